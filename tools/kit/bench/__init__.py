@@ -1,0 +1,1 @@
+"""tools/bench. A section is one module, listed in __main__.SECTIONS."""

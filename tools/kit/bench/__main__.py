@@ -1,0 +1,68 @@
+"""Measure batchfs, each figure beside its baseline, and print a Markdown table."""
+
+import argparse
+import math
+from contextlib import ExitStack
+from pathlib import Path
+
+from kit import programs
+from kit.bench import cold, first, growth, index, machine, many, warm
+from kit.bench.figure import Figure, render
+from kit.bench.workbench import Workbench
+from kit.command import progress, run_main, temporary_folder
+
+# Each has `measure(bench) -> list[Figure]`, and a docstring that gives its method.
+SECTIONS = {"first": first, "warm": warm, "cold": cold, "index": index, "growth": growth,
+            "many": many}
+
+
+def parse_arguments() -> argparse.Namespace:
+    summaries = [f"  {name:8}{str(module.__doc__).splitlines()[0]}"
+                 for name, module in SECTIONS.items()]
+    parser = argparse.ArgumentParser(
+        prog="tools/bench", description=__doc__, epilog="\n".join(["sections:", *summaries]),
+        formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all of them")
+    parser.add_argument("--scale", type=float, default=1,
+                        help="multiply every sample count; at 1 the data takes about 20 GB")
+    parser.add_argument("--rounds", type=int, default=5, help="timed rounds (default: 5)")
+    parser.add_argument("--dir", type=Path,
+                        help="keep and reuse the datasets here (default: a temporary folder)")
+    programs.add_option(parser)
+    arguments = parser.parse_args()
+    for name in arguments.sections:
+        if name not in SECTIONS:
+            parser.error(f"no section {name!r}; choose from {', '.join(SECTIONS)}")
+    if not 0 < arguments.scale < math.inf or arguments.rounds < 1:
+        parser.error("--scale and --rounds must be above 0")
+    return arguments
+
+
+def report(bench: Workbench, figures: list[Figure]) -> None:
+    print(render(figures))
+    print(f"\nMedian (lowest-highest) of {bench.rounds} rounds, at scale {bench.scale:g}. "
+          "Shuffled batches of 128, one client.")
+    print(f"Machine: {machine.describe(bench.data)}.")
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    built = programs.prepare(arguments.batchfs, "bench")
+    with ExitStack() as stack:
+        data = (arguments.dir or stack.enter_context(temporary_folder())).resolve()
+        data.mkdir(parents=True, exist_ok=True)
+        scratch = stack.enter_context(temporary_folder(data))
+        bench = Workbench(built, data, scratch, arguments.scale, arguments.rounds)
+        figures: list[Figure] = []
+        try:
+            for name in arguments.sections or SECTIONS:
+                progress(f"measuring: {name}")
+                figures += SECTIONS[name].measure(bench)
+        finally:
+            # A late failure or Ctrl-C should not cost the sections that are done.
+            if figures:
+                report(bench, figures)
+
+
+if __name__ == "__main__":
+    run_main("bench", main)

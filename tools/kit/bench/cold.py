@@ -1,0 +1,66 @@
+"""The stream against the same samples as loose files, read from the disk.
+
+Before each turn, the data pages of that side's files are dropped with POSIX_FADV_DONTNEED. Mapped
+pages would stay, so nothing is mounted then. The turn reads a tenth of the samples, so that few
+have come in with a neighbour.
+
+Not dropped: directory entries and inodes (which helps the loose files most), the index, and any
+cache below the kernel, such as a hypervisor's or a drive's.
+"""
+
+import os
+import resource
+from collections.abc import Callable
+
+from kit.bench.figure import RATE, AtLeast, Figure
+from kit.bench.workbench import KIB, SAMPLES, Dataset, Workbench
+from kit.command import Failure
+
+READS = SAMPLES // 10
+BLOCK_SIZE = 512  # The unit of ru_inblock.
+
+
+def measure(bench: Workbench) -> list[Figure]:
+    loose, shards = bench.loose(10 * KIB), bench.shards(10 * KIB)
+
+    def stream(*options: str) -> float:
+        with bench.mount(shards, *options) as mount:
+            return bench.rate("raw", mount.root, shards, READS)
+
+    stream()  # Builds the index, which would warm the shards in a timed turn.
+    turns = bench.interleave(
+        lambda: _cold(bench, shards, stream),
+        lambda: _cold(bench, loose, lambda: bench.rate("files", loose.folder, loose, READS)),
+        lambda: _cold(bench, shards, lambda: stream("io=pread")),
+        warm_up=False,
+    )
+    (raw, raw_kib), (files, files_kib), (pread, _) = (zip(*turn) for turn in turns)
+    title = "10 KiB stream vs loose files, cold"
+    return [
+        Figure(title, RATE, raw, files, AtLeast(3)),
+        Figure(f"{title}, io=pread", RATE, pread, files),
+        Figure(f"{title}: read from the disk", "KiB/sample", raw_kib, files_kib),
+    ]
+
+
+def _cold(bench: Workbench, dataset: Dataset, read: Callable[[], float]) -> tuple[float, float]:
+    """The rate of `read` after eviction, and the KiB that it took from the disk for a sample."""
+    _evict(dataset)
+    before = _disk_bytes()
+    rate = read()
+    per_sample = (_disk_bytes() - before) / bench.scaled(READS)
+    if per_sample < dataset.layout.size / 2:
+        raise Failure(f"{dataset.folder}: stays in memory; give --dir a folder on a local disk")
+    return rate, per_sample / KIB
+
+
+def _evict(dataset: Dataset) -> None:
+    os.sync()
+    for path in dataset.files():
+        with path.open("rb", buffering=0) as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _disk_bytes() -> int:
+    """Counts the reader and the daemon alike, as both have exited by the end of a turn."""
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * BLOCK_SIZE

@@ -1,0 +1,1 @@
+executable('bench-reader', 'reader.c', install: false)
