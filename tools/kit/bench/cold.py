@@ -14,14 +14,15 @@ from collections.abc import Callable
 
 from kit.bench.figure import RATE, AtLeast, Figure
 from kit.bench.workbench import KIB, SAMPLES, Dataset, Workbench
-from kit.command import Failure
+from kit.command import progress
 
+SAMPLE_KIB = 10
 READS = SAMPLES // 10
 BLOCK_SIZE = 512  # The unit of ru_inblock.
 
 
 def measure(bench: Workbench) -> list[Figure]:
-    loose, shards = bench.loose(10 * KIB), bench.shards(10 * KIB)
+    loose, shards = bench.loose(SAMPLE_KIB * KIB), bench.shards(SAMPLE_KIB * KIB)
 
     def stream(*options: str) -> float:
         with bench.mount(shards, *options) as mount:
@@ -35,11 +36,15 @@ def measure(bench: Workbench) -> list[Figure]:
         warm_up=False,
     )
     (raw, raw_kib), (files, files_kib), (pread, _) = (zip(*turn) for turn in turns)
-    title = "10 KiB stream vs loose files, cold"
+    title = f"{SAMPLE_KIB} KiB stream vs loose files, cold"
+    disk = Figure(f"{title}: read from the disk", "KiB/sample", raw_kib, files_kib)
+    if min(*raw_kib, *files_kib) < SAMPLE_KIB / 2:
+        progress("cold: no rates, as the data stayed in memory; give --dir a folder on a disk")
+        return [disk]
     return [
         Figure(title, RATE, raw, files, AtLeast(3)),
         Figure(f"{title}, io=pread", RATE, pread, files),
-        Figure(f"{title}: read from the disk", "KiB/sample", raw_kib, files_kib),
+        disk,
     ]
 
 
@@ -48,10 +53,7 @@ def _cold(bench: Workbench, dataset: Dataset, read: Callable[[], float]) -> tupl
     _evict(dataset)
     before = _disk_bytes()
     rate = read()
-    per_sample = (_disk_bytes() - before) / bench.scaled(READS)
-    if per_sample < dataset.layout.size / 2:
-        raise Failure(f"{dataset.folder}: stays in memory; give --dir a folder on a local disk")
-    return rate, per_sample / KIB
+    return rate, (_disk_bytes() - before) / KIB / bench.scaled(READS)
 
 
 def _evict(dataset: Dataset) -> None:
