@@ -1,0 +1,72 @@
+import contextlib
+import os
+import shutil
+
+import pytest
+
+from support.daemon import Mounter
+from support.data import KIB, content, samples, write_files, write_shard
+from support.programs import BATCHFS
+
+
+def pytest_sessionstart():
+    if not os.access(BATCHFS, os.X_OK):
+        raise pytest.UsageError(f"{BATCHFS} is not built: run tools/test, or set BATCHFS")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(item):
+    """In CI a skip is a failure, or a broken machine would pass."""
+    report = (yield).get_result()
+    excused = item.get_closest_marker("outside_data")
+    if report.skipped and os.environ.get("CI") == "true" and not excused:
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no skips: {report.longrepr}"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remove_data_after_success(request, tmp_path_factory):
+    yield
+    if not request.session.testsfailed:
+        shutil.rmtree(tmp_path_factory.getbasetemp(), ignore_errors=True)
+
+
+@pytest.fixture
+def tmp_path(tmp_path_factory):
+    """pytest's own holds the test's name, which could pass for the words sought in a message."""
+    return tmp_path_factory.mktemp("case-")
+
+
+@pytest.fixture
+def source(tmp_path):
+    (tmp_path / "data").mkdir()
+    return tmp_path / "data"
+
+
+@pytest.fixture
+def mount(tmp_path):
+    """mount(source, "option", ...) serves until the test ends, and must then exit cleanly."""
+    with contextlib.closing(Mounter(tmp_path)) as mounter:
+        yield mounter
+
+
+@pytest.fixture(params=["io=auto", "io=pread"])
+def engine(request):
+    return request.param
+
+
+@pytest.fixture
+def files(source):
+    """Fills `source` with loose files and two shards, and gives their bytes by mounted path."""
+    sizes = {"cat/1.jpg": 1000, "cat/2.jpg": 512, "dog/7.jpg": 3, "empty": 0, "big": 1500 * KIB}
+    return {
+        **write_files(source, {name: content(name, size) for name, size in sizes.items()}),
+        **write_shard(source, "train/a.tar", samples("a{}.jpg", 20, 10 * KIB + 1)),
+        **write_shard(source, "train/b.tar", samples("sub/b{}.jpg", 20, 700)),
+    }
+
+
+@pytest.fixture
+def fs(mount, source, files):
+    """A mount of `files`."""
+    return mount(source)

@@ -1,0 +1,172 @@
+"""Starts and stops real mounts."""
+
+import contextlib
+import errno
+import os
+import signal
+import subprocess
+import threading
+
+from support import programs, streams
+from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, run, wait_until
+
+
+def mount_options(point):
+    """The kernel's flags for the mount, or None if nothing is mounted. Asks no daemon."""
+    with open("/proc/self/mounts", errors="surrogateescape") as table:
+        for _, where, _, options, *_ in map(str.split, table):
+            if where.replace("\\040", " ") == str(point):
+                return options.split(",")
+    return None
+
+
+def is_mounted(point):
+    return mount_options(point) is not None
+
+
+def detach(point):
+    if is_mounted(point):
+        run("fusermount3", "-uz", point)
+
+
+class Mount:
+    """A daemon in the foreground, as a child process, with its log in a file."""
+
+    def __init__(self, command, root):
+        self.root = root
+        self.control = root / ".batchfs"
+        self.batches = self.control / "batches"
+        self._log = root.with_suffix(".log")
+        self._discarded = False
+        with open(self._log, "wb") as log:
+            self.daemon = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stderr=log, env=ENVIRONMENT
+            )
+        # No signal frees a test that waits on a hung daemon, but the daemon's death does.
+        self._watchdog = threading.Timer(6 * PATIENCE, self.daemon.kill)
+        self._watchdog.start()
+
+    def wait_for_start(self):
+        """Whether the daemon came to serve, or else exited."""
+        wait_until(
+            lambda: self.daemon.poll() is not None or os.path.ismount(self.root),
+            "the mount starts",
+        )
+        if self.daemon.poll() is None:
+            return True
+        assert not is_mounted(self.root), self.log()
+        self.discard()
+        return False
+
+    def unmount(self):
+        """Sanitizers report through the exit status, so every test checks it."""
+        if self._discarded:
+            return
+        try:
+            result = run("fusermount3", "-u", self.root)
+            assert result.returncode == 0, result.stderr + self.log()
+            assert self.daemon.wait(PATIENCE) == 0, self.log()
+        finally:
+            self.discard()
+
+    def discard(self):
+        self._discarded = True
+        self._watchdog.cancel()
+        self.daemon.kill()
+        detach(self.root)
+        self.daemon.wait(PATIENCE)
+
+    @contextlib.contextmanager
+    def paused(self):
+        self.daemon.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self.daemon.pid, os.WSTOPPED)
+        try:
+            yield
+        finally:
+            self.daemon.send_signal(signal.SIGCONT)
+
+    def log(self):
+        return os.fsdecode(self._log.read_bytes())
+
+    def memory(self):
+        return programs.anonymous_memory(self.daemon.pid)
+
+    def descriptors(self):
+        """What each of the daemon's descriptors refers to."""
+        folder = f"/proc/{self.daemon.pid}/fd"
+        return [os.readlink(f"{folder}/{number}") for number in os.listdir(folder)]
+
+    def errors(self):
+        return os.fsdecode((self.control / "errors").read_bytes())
+
+    def names(self):
+        return os.fsdecode((self.control / "list0").read_bytes()).split("\0")[:-1]
+
+    def ctl(self):
+        """Unbuffered: each read or write is one system call."""
+        return open(self.control / "ctl", "r+b", buffering=0)
+
+    def stream(self, request):
+        with self.ctl() as ctl:
+            return streams.exchange(ctl, request)
+
+    def tar(self, *lines):
+        return streams.tar_entries(self.stream(streams.manifest(*lines)))
+
+    def raw(self, *lines):
+        return streams.raw_entries(self.stream(streams.manifest(streams.RAW, *lines)))
+
+    def refusal(self, request):
+        """The name of the errno with which the batch fails before its first byte, or None."""
+        with self.ctl() as ctl:
+            try:
+                streams.send(ctl, request)
+                ctl.read(1)
+            except OSError as error:
+                return errno.errorcode[error.errno]
+        return None
+
+
+class Mounter:
+    """Makes one test's mounts, which share an index directory."""
+
+    def __init__(self, folder):
+        self.index = folder / "index"
+        self._folder = folder
+        self._mounts = contextlib.ExitStack()
+        self._count = 0
+
+    def __call__(self, source, *options, prefix=()):
+        mount = self.start(source, *options, prefix=prefix)
+        assert mount.wait_for_start(), mount.log()
+        return mount
+
+    def start(self, source, *options, prefix=()):
+        self._count += 1
+        root = self._folder / f"mnt{self._count}"
+        root.mkdir()
+        mount = Mount([*prefix, BATCHFS, "mount", source, root, "-f", *self._flags(options)], root)
+        self._mounts.callback(mount.unmount)
+        return mount
+
+    def failure(self, source, *options):
+        """The message of a mount that must fail."""
+        mount = self.start(source, *options)
+        assert not mount.wait_for_start(), "it mounted:\n" + mount.log()
+        assert mount.daemon.returncode == 1, mount.log()
+        return mount.log()
+
+    def index_command(self, source, *options):
+        return [BATCHFS, "index", source, *self._flags(options)]
+
+    def reindex(self, source, *options):
+        programs.output_of(*self.index_command(source, *options))
+
+    def index_files(self):
+        return sorted(self.index.glob("*/*.index"))
+
+    def close(self):
+        self._mounts.close()
+
+    def _flags(self, options):
+        return "-o", ",".join([f"index={self.index}", *options])

@@ -1,0 +1,88 @@
+"""Runs batchfs, other programs and forked clients, none of them for ever."""
+
+import contextlib
+import multiprocessing
+import os
+import pathlib
+import subprocess
+import sys
+import time
+
+REPOSITORY = pathlib.Path(__file__).resolve().parents[3]
+BATCHFS = pathlib.Path(os.environ.get("BATCHFS", REPOSITORY / "build/batchfs")).absolute()
+
+# Seconds after which something counts as hung. Nothing that passes comes near it.
+PATIENCE = 20
+
+# By default a sanitizer exits with 1, which would pass for an ordinary failure. The small
+# quarantine keeps freed memory out of the tests that measure memory.
+ENVIRONMENT = {
+    **os.environ,
+    "ASAN_OPTIONS": "exitcode=86:quarantine_size_mb=8:allocator_release_to_os_interval_ms=0",
+    "UBSAN_OPTIONS": "exitcode=86:halt_on_error=1:print_stacktrace=1",
+    "TSAN_OPTIONS": "exitcode=86",
+    "LC_ALL": "C",
+}
+
+FORK = multiprocessing.get_context("fork")
+
+
+def run(*command, stdin=b"", stdout=subprocess.PIPE, cwd=None):
+    """Standard output stays bytes; standard error becomes text."""
+    result = subprocess.run(
+        command, input=stdin, stdout=stdout, stderr=subprocess.PIPE, cwd=cwd, env=ENVIRONMENT,
+        timeout=3 * PATIENCE,
+    )
+    result.stderr = os.fsdecode(result.stderr)
+    return result
+
+
+def output_of(*command, **options):
+    result = run(*command, **options)
+    if result.returncode != 0:
+        raise AssertionError(f"{command} exited with {result.returncode}:\n{result.stderr}")
+    return result.stdout
+
+
+def shell(script, cwd):
+    return output_of("bash", "-euo", "pipefail", "-c", script, cwd=cwd)
+
+
+def forbidding(action, *system_calls):
+    """A command prefix under which the calls fail with an errno's name, or "KILL" the caller."""
+    launcher = pathlib.Path(__file__).with_name("forbid.py")
+    return sys.executable, launcher, action, ",".join(system_calls)
+
+
+def wait_until(condition, what):
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise AssertionError(f"gave up waiting until {what}")
+        time.sleep(0.002)
+
+
+def anonymous_memory(pid):
+    """Resident bytes other than mapped files; 0 once the process has exited."""
+    for line in pathlib.Path(f"/proc/{pid}/status").read_text().splitlines():
+        if line.startswith("RssAnon:"):
+            return int(line.split()[1]) * 1024
+    return 0
+
+
+@contextlib.contextmanager
+def forked(function, *arguments):
+    """Runs the function in a process of its own, whose exit code is 1 if it raises."""
+    process = FORK.Process(target=function, args=arguments)
+    process.start()
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.join(PATIENCE)
+
+
+def exit_code(process):
+    """None if the process does not end."""
+    process.join(PATIENCE)
+    return process.exitcode

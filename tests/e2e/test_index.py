@@ -1,0 +1,162 @@
+"""The index is built once, atomically and in bounded memory, and checked before use."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support.data import (
+    END_MARKER, MIB, header, member, path_of_length, write_file, write_shard, write_tar,
+)
+from support.programs import ENVIRONMENT, PATIENCE, anonymous_memory, forbidding, run
+from support.streams import entries, manifest
+
+MANY = [f"{number % 97:02}/{number:06}" for number in range(50_000)]
+
+
+@pytest.fixture(scope="module")
+def large_shard(tmp_path_factory):
+    return write_tar(tmp_path_factory.mktemp("large") / "large.tar", *map(member, MANY))
+
+
+def identities(paths):
+    return [(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in paths]
+
+
+def test_second_mount_reuses_the_index(mount, source, fs, files):
+    fs.unmount()
+    before = identities(mount.index_files())
+    write_file(source / "unseen", b"added after indexing")
+
+    second = mount(source)
+    assert len(before) == 1
+    assert identities(mount.index_files()) == before
+    assert second.names() == sorted(files)
+    assert second.tar(*files) == entries(files, files)
+
+
+def test_reused_index_knows_a_file_that_changed_between_mounts(mount, source, fs):
+    fs.unmount()
+    (source / "cat/1.jpg").write_bytes(b"changed")
+    assert mount(source).refusal(manifest("cat/1.jpg")) == "ESTALE"
+
+
+def test_index_command_picks_up_changes_and_spares_a_live_mount(mount, source, fs, files):
+    write_file(source / "added", b"new")
+    (source / "cat/1.jpg").unlink()
+    mount.reindex(source)
+
+    assert set(mount(source).names()) == set(files) - {"cat/1.jpg"} | {"added"}
+    assert fs.names() == sorted(files)
+    assert fs.raw("dog/7.jpg") == [files["dog/7.jpg"]]
+
+
+def test_sources_and_archive_modes_do_not_share_an_index(mount, tmp_path):
+    write_shard(tmp_path / "one/data", "a.tar", {"x": b"1"})
+    write_shard(tmp_path / "two/data", "a.tar", {"y": b"2"})
+    assert mount(tmp_path / "one/data").names() == ["a.tar/x"]
+    assert mount(tmp_path / "two/data").names() == ["a.tar/y"]
+    assert mount(tmp_path / "two/data", "archives=merge").names() == ["y"]
+
+
+def test_mounts_that_start_together_all_get_a_whole_index(mount, large_shard):
+    for fs in [mount.start(large_shard) for _ in range(3)]:
+        assert fs.wait_for_start(), fs.log()
+        assert fs.names() == sorted(MANY)
+
+
+def test_failed_indexing_keeps_the_old_index(mount, source, files):
+    mount.reindex(source)
+    write_file(source / "cut.tar", member("x", bytes(2000))[:1000])
+    assert run(*mount.index_command(source)).returncode == 1
+    assert mount(source).names() == sorted(files)
+
+
+@pytest.mark.parametrize("had_index", [False, True], ids=["first index", "later index"])
+def test_kill_at_any_moment_leaves_the_old_index_or_none(mount, source, large_shard, had_index):
+    write_file(source / "old", b"1")
+    if had_index:
+        mount.reindex(source)
+    old = mount.index_files()
+    os.link(large_shard, source / "large.tar")
+    whole = sorted(f"large.tar/{name}" for name in MANY) + ["old"]
+
+    # Each try is killed later than the last, until one gets as far as publishing.
+    kills = 0
+    while mount.index_files() == old:
+        with subprocess.Popen(mount.index_command(source), env=ENVIRONMENT) as indexer:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                indexer.wait(0.001 * 1.4**kills)
+            indexer.kill()
+        if indexer.returncode != -signal.SIGKILL:
+            assert indexer.returncode == 0
+            break
+        kills += 1
+
+    assert kills > 0
+    assert mount(source).names() == whole
+
+
+@pytest.mark.parametrize(
+    "calls",
+    [("fsync", "fdatasync"), ("rename", "renameat", "renameat2", "link", "linkat")],
+    ids=["before syncing", "before publishing"],
+)
+def test_kill_at_the_last_step_leaves_the_old_index(mount, source, files, calls):
+    mount.reindex(source)
+    write_file(source / "added", b"new")
+    killed = run(*forbidding("KILL", *calls), *mount.index_command(source))
+    assert killed.returncode == -signal.SIGSYS
+    assert mount(source).names() == sorted(files)
+
+
+def with_name_changed(index):
+    assert b"a13.jpg" in index
+    return index.replace(b"a13.jpg", b"a13.jpX")
+
+
+DAMAGES = {
+    "emptied": lambda index: b"",
+    "cut in half": lambda index: index[:len(index) // 2],
+    "zeroed": lambda index: bytes(len(index)),
+    "start overwritten": lambda index: b"\xa5" * 8192 + index[8192:],
+    "all but the start overwritten": lambda index: index[:8192].ljust(len(index), b"\xa5"),
+    "one name changed": with_name_changed,
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+def test_damaged_index_is_refused_until_it_is_rebuilt(mount, source, files, damage):
+    mount.reindex(source)
+    [index] = mount.index_files()
+    damaged = damage(index.read_bytes())
+    index.unlink()
+    index.write_bytes(damaged)
+
+    assert "damaged" in mount.failure(source)
+    mount.reindex(source)
+    assert mount(source).tar(*files) == entries(files, files)
+
+
+def test_indexing_holds_less_in_memory_than_the_names_it_sorts(mount, source):
+    count, folder = 50_000, path_of_length(3500)
+    shard = source / "names.tar"
+    template = header(f"{folder}/######")
+    with open(shard, "wb") as file:
+        for number in range(count):
+            file.write(template.replace(b"######", b"%06d" % (number * 7919 % count)))
+        file.write(END_MARKER)
+
+    peak, deadline = 0, time.monotonic() + 3 * PATIENCE
+    with subprocess.Popen(mount.index_command(shard), env=ENVIRONMENT) as indexer:
+        while indexer.poll() is None and time.monotonic() < deadline:
+            peak = max(peak, anonymous_memory(indexer.pid))
+            time.sleep(0.005)
+        indexer.kill()
+
+    assert indexer.returncode == 0
+    assert 0 < peak < 128 * MIB < count * len(folder)
+    assert mount(shard).raw(f"{folder}/000000", f"{folder}/{count - 1:06}") == [b"", b""]
