@@ -1,0 +1,59 @@
+#include "base/buffer.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "base/number.h"
+
+enum {
+    FIRST_CAPACITY = 256
+};
+
+void *buffer_extend(struct buffer *buffer, size_t size)
+{
+    size_t needed;
+    if (__builtin_add_overflow(buffer->size, size, &needed))
+        return NULL;
+    if (needed > buffer->capacity || !buffer->data) {
+        size_t capacity = MAX(MAX(needed, (size_t)FIRST_CAPACITY), buffer->capacity * 2);
+        char *data = realloc(buffer->data, capacity);
+        if (!data)
+            return NULL;
+        buffer->data = data;
+        buffer->capacity = capacity;
+    }
+    char *added = buffer->data + buffer->size;
+    buffer->size = needed;
+    return added;
+}
+
+int buffer_append(struct buffer *buffer, const void *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+    void *added = buffer_extend(buffer, size);
+    if (!added)
+        return -ENOMEM;
+    memcpy(added, data, size);
+    return 0;
+}
+
+int buffer_resize(struct buffer *buffer, size_t size)
+{
+    if (size <= buffer->size) {
+        buffer->size = size;
+        return 0;
+    }
+    size_t growth = size - buffer->size;
+    void *added = buffer_extend(buffer, growth);
+    if (!added)
+        return -ENOMEM;
+    memset(added, 0, growth);
+    return 0;
+}
+
+void buffer_release(struct buffer *buffer)
+{
+    free(buffer->data);
+    *buffer = (struct buffer){0};
+}

@@ -1,0 +1,32 @@
+/* A growable array of bytes. A zeroed struct is an empty buffer. */
+#pragma once
+
+#include "base/text.h"
+
+struct buffer {
+    char *data;
+    size_t size;
+    size_t capacity;
+};
+
+/* Adds `size` uninitialised bytes and returns them, or NULL when memory runs out. Earlier pointers
+ * into the buffer become invalid. */
+void *buffer_extend(struct buffer *buffer, size_t size);
+
+int buffer_append(struct buffer *buffer, const void *data, size_t size);
+
+/* Cuts the buffer, or extends it with zeroes. */
+int buffer_resize(struct buffer *buffer, size_t size);
+
+/* Frees the bytes and leaves an empty buffer. */
+void buffer_release(struct buffer *buffer);
+
+static inline void cleanup_buffer_release(struct buffer *buffer)
+{
+    buffer_release(buffer);
+}
+
+static inline struct text buffer_text(const struct buffer *buffer)
+{
+    return (struct text){buffer->data ? buffer->data : "", buffer->size};
+}

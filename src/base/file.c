@@ -1,0 +1,86 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/number.h"
+
+int file_write_all(int fd, const void *data, size_t size)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+        if (count < 0)
+            return -errno;
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+ssize_t file_read_at(int fd, void *data, size_t size, uint64_t offset)
+{
+    size_t done = 0;
+    while (done < size) {
+        ssize_t count =
+            TEMP_FAILURE_RETRY(pread(fd, (char *)data + done, size - done, (off_t)(offset + done)));
+        if (count < 0)
+            return -errno;
+        if (count == 0)
+            break;
+        done += (size_t)count;
+    }
+    return (ssize_t)done;
+}
+
+int file_read_all(int fd, struct buffer *buffer, size_t limit)
+{
+    char chunk[64 * KIB];
+    while (buffer->size <= limit) {
+        ssize_t count = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)));
+        if (count <= 0)
+            return count < 0 ? -errno : 0;
+        TRY(buffer_append(buffer, chunk, (size_t)count));
+    }
+    return -E2BIG;
+}
+
+int file_open_scratch(const char *directory)
+{
+    int fd = open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600);
+    if (fd >= 0)
+        return fd;
+
+    /* NFS has no O_TMPFILE. */
+    AUTO(free) char *path = NULL;
+    if (asprintf(&path, "%s/scratch.XXXXXX", directory) < 0)
+        return -ENOMEM;
+    fd = mkostemp(path, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    unlink(path);
+    return fd;
+}
+
+int file_make_directories(const char *path, mode_t mode)
+{
+    AUTO(free) char *partial = strdup(path);
+    if (!partial)
+        return -ENOMEM;
+    for (char *slash = strchr(partial, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (slash != partial && mkdir(partial, mode) < 0 && errno != EEXIST)
+            return -errno;
+        *slash = '/';
+    }
+    return mkdir(path, mode) < 0 && errno != EEXIST ? -errno : 0;
+}
+
+int file_commit(int fd, int directory_fd, const char *temporary_name, const char *name)
+{
+    if (fsync(fd) < 0 || renameat(directory_fd, temporary_name, directory_fd, name) < 0 ||
+        fsync(directory_fd) < 0)
+        return -errno;
+    return 0;
+}

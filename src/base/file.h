@@ -1,0 +1,25 @@
+/* Whole-buffer file operations. They retry after signals and short transfers. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buffer.h"
+
+int file_write_all(int fd, const void *data, size_t size);
+
+/* Returns the count read, which is less than `size` only at the end of the file. */
+ssize_t file_read_at(int fd, void *data, size_t size, uint64_t offset);
+
+/* Appends the rest of the file. Fails with -E2BIG once the buffer is larger than `limit`. */
+int file_read_all(int fd, struct buffer *buffer, size_t limit);
+
+/* Returns the descriptor of a file in `directory` that has no name, so a kill leaves nothing. */
+int file_open_scratch(const char *directory);
+
+/* Like `mkdir -p`. */
+int file_make_directories(const char *path, mode_t mode);
+
+/* Renames a finished file in place, durably: a crash leaves the old file or the whole new one. */
+int file_commit(int fd, int directory_fd, const char *temporary_name, const char *name);

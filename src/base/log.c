@@ -1,0 +1,70 @@
+#include "base/log.h"
+
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <syslog.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+
+#define ERASE_LINE "\r\033[K"
+
+enum {
+    PROGRESS_INTERVAL_MS = 200,
+    PROGRESS_WIDTH = 70
+};
+
+static atomic_bool use_syslog;
+static atomic_bool progress_shown;
+static _Atomic int64_t progress_due_ms;
+
+void log_line(const char *format, ...)
+{
+    char line[ERROR_MESSAGE_CAPACITY];
+    char escaped[ERROR_MESSAGE_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    text_escape(line, escaped, sizeof(escaped));
+
+    log_progress_end();
+    if (use_syslog)
+        syslog(LOG_WARNING, "%s", escaped);
+    else
+        fprintf(stderr, "batchfs: %s\n", escaped);
+}
+
+void log_progress(const char *format, ...)
+{
+    int64_t now = clock_ms();
+    int64_t due = progress_due_ms;
+    if (now < due)
+        return;
+    progress_due_ms = now + PROGRESS_INTERVAL_MS;
+    /* The first call only starts the clock, so quick work shows nothing. */
+    if (due == 0 || !isatty(STDERR_FILENO))
+        return;
+
+    char line[PROGRESS_WIDTH];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    fprintf(stderr, ERASE_LINE "batchfs: %s", line);
+    progress_shown = true;
+}
+
+void log_progress_end(void)
+{
+    if (atomic_exchange(&progress_shown, false))
+        fputs(ERASE_LINE, stderr);
+}
+
+void log_to_syslog(void)
+{
+    openlog("batchfs", LOG_PID, LOG_DAEMON);
+    use_syslog = true;
+}

@@ -1,0 +1,13 @@
+/* Messages for people: `batchfs: what: why`, on standard error or, in a daemon, in syslog. */
+#pragma once
+
+#include "base/error.h"
+
+/* Writes one line, with control characters escaped. Any thread may call it. */
+void log_line(const char *format, ...) PRINTF_LIKE(1);
+
+/* Shows a line that the next one overwrites, a few times a second at most, on a terminal only. */
+void log_progress(const char *format, ...) PRINTF_LIKE(1);
+void log_progress_end(void);
+
+void log_to_syslog(void);

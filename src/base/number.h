@@ -1,0 +1,27 @@
+/* Sizes, rounding and overflow-checked arithmetic. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/param.h>
+
+#define KIB ((size_t)1 << 10)
+#define MIB ((size_t)1 << 20)
+#define GIB ((size_t)1 << 30)
+
+#define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Negative, zero or positive, as qsort wants. */
+#define COMPARE(a, b) (((a) > (b)) - ((a) < (b)))
+
+static inline uint64_t round_up(uint64_t value, uint64_t unit)
+{
+    return (value + unit - 1) / unit * unit;
+}
+
+/* Whether [start, start + length) lies inside [0, size). */
+static inline bool range_fits(uint64_t start, uint64_t length, uint64_t size)
+{
+    return start <= size && length <= size - start;
+}

@@ -1,0 +1,71 @@
+#include "batch/gather.h"
+
+#include "base/number.h"
+
+void gather_start(struct gather *gather, struct dataset *dataset, struct error *error)
+{
+    gather->dataset = dataset;
+    gather->error = error;
+    gather->count = 0;
+}
+
+int gather_flush(struct gather *gather)
+{
+    struct reader *reader = gather->dataset->reader;
+    size_t count = gather->count;
+    gather->count = 0;
+    return count > 0 ? reader->operations->read(reader, gather->ranges, count, gather->error) : 0;
+}
+
+static int add_range(struct gather *gather, uint32_t object, uint64_t offset, size_t size,
+                     char *destination)
+{
+    if (size == 0)
+        return 0;
+    if (gather->count == COUNT_OF(gather->ranges))
+        TRY(gather_flush(gather));
+    gather->ranges[gather->count++] =
+        (struct read_range){object, (uint32_t)size, offset, destination};
+    return 0;
+}
+
+/* The first extent in [low, high) that ends after `offset`. */
+static uint64_t find_extent(const struct index *index, uint64_t low, uint64_t high, uint64_t offset)
+{
+    while (low < high) {
+        uint64_t middle = low + (high - low) / 2;
+        const struct index_extent *extent = index_extent(index, middle);
+        if (extent->file_offset + extent->size <= offset)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+static int add_sparse(struct gather *gather, const struct index_node *file, uint64_t offset,
+                      size_t size, char *destination)
+{
+    const struct index *index = gather->dataset->index;
+    if (destination)
+        memset(destination, 0, size);
+    uint64_t last = file->offset + index_extent(index, file->offset)->size;
+    for (uint64_t i = find_extent(index, file->offset + 1, last + 1, offset); i <= last; i++) {
+        const struct index_extent *extent = index_extent(index, i);
+        if (extent->file_offset >= offset + size)
+            break;
+        uint64_t start = MAX(offset, extent->file_offset);
+        uint64_t end = MIN(offset + size, extent->file_offset + extent->size);
+        TRY(add_range(gather, file->object, extent->object_offset + (start - extent->file_offset),
+                      end - start, destination ? destination + (start - offset) : NULL));
+    }
+    return 0;
+}
+
+int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
+               char *destination)
+{
+    if (file->layout == INDEX_SPARSE)
+        return add_sparse(gather, file, offset, size, destination);
+    return add_range(gather, file->object, file->offset + offset, size, destination);
+}

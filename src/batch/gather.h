@@ -1,0 +1,20 @@
+/* Collects pieces of files, so that the reader gets them together. */
+#pragma once
+
+#include "batch/dataset.h"
+
+struct gather {
+    struct dataset *dataset;
+    struct error *error;
+    size_t count;
+    struct read_range ranges[1024];
+};
+
+void gather_start(struct gather *gather, struct dataset *dataset, struct error *error);
+
+/* The piece must lie inside the file and be under 4 GiB. `destination` is filled by the next flush
+ * at the latest. Pieces with no destination are only fetched ahead, and must come last. */
+int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
+               char *destination);
+
+int gather_flush(struct gather *gather);

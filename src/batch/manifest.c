@@ -1,0 +1,78 @@
+#include "batch/manifest.h"
+
+#include <iconv.h>
+
+#include "base/cleanup.h"
+#include "base/path.h"
+#include "batch/manifest_syntax.h"
+
+static int decode_utf16(struct text input, const char *encoding, struct buffer *decoded,
+                        struct error *error)
+{
+    size_t room = input.size / 2 * 3;
+    char *out = buffer_extend(decoded, room);
+    if (!out)
+        return error_no_memory(error);
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if (converter == (iconv_t)-1)
+        return error_system(error, -errno, "decoding %s", encoding);
+    char *in = (char *)input.data;
+    size_t left = input.size;
+    iconv(converter, &in, &left, &out, &room);
+    iconv_close(converter);
+    decoded->size -= room;
+    if (left > 0)
+        return error_set(error, -EINVAL, "byte %zu: not valid UTF-16", input.size - left + 2);
+    return 0;
+}
+
+int manifest_parse(struct text input, struct manifest *manifest, struct error *error)
+{
+    if (input.size > MANIFEST_BYTE_LIMIT)
+        return manifest_refuse_size(error);
+    AUTO(buffer_release) struct buffer decoded = {0};
+    const char *encoding = NULL;
+    if (text_skip(&input, "\xff\xfe"))
+        encoding = "UTF-16LE";
+    else if (text_skip(&input, "\xfe\xff"))
+        encoding = "UTF-16BE";
+    if (encoding) {
+        TRY(decode_utf16(input, encoding, &decoded, error));
+        input = buffer_text(&decoded);
+    }
+    text_skip(&input, UTF8_BOM);
+
+    if (text_starts_with(text_trim(input), text_of("{")))
+        return manifest_parse_json(input, manifest, error);
+    manifest->storage = decoded;
+    decoded = (struct buffer){0};
+    return manifest_parse_text(input, manifest, error);
+}
+
+void manifest_release(struct manifest *manifest)
+{
+    buffer_release(&manifest->entries);
+    buffer_release(&manifest->storage);
+}
+
+int manifest_refuse_size(struct error *error)
+{
+    return error_set(error, -E2BIG, "the manifest is larger than 1 GiB");
+}
+
+int manifest_add(struct manifest *manifest, const struct manifest_entry *entry, struct error *error)
+{
+    if (manifest_count(manifest) == MANIFEST_ENTRY_LIMIT)
+        return error_set(error, -E2BIG, "the manifest has more than %d entries",
+                         MANIFEST_ENTRY_LIMIT);
+    return buffer_append(&manifest->entries, entry, sizeof(*entry)) < 0 ? error_no_memory(error)
+                                                                        : 0;
+}
+
+int manifest_check_name(struct text name, size_t allowance, struct error *error)
+{
+    if (name.size <= PATH_LIMIT + allowance)
+        return 0;
+    return error_set(error, -ENAMETOOLONG, "%.80s...: path is longer than %d bytes", name.data,
+                     PATH_LIMIT);
+}

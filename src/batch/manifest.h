@@ -1,0 +1,93 @@
+/* A manifest, parsed: what to read and how to frame it. It knows nothing of any dataset. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum {
+    MANIFEST_ENTRY_LIMIT = 16000000,
+    MANIFEST_BYTE_LIMIT = 1 << 30,
+    MANIFEST_TO_END = -1,
+};
+
+#define UTF8_BOM "\xef\xbb\xbf"
+
+enum manifest_syntax {
+    MANIFEST_LINES, /* stray spaces and backslashes are forgiven */
+    MANIFEST_NUL_SEPARATED,
+    MANIFEST_JSON,
+};
+
+enum stream_format {
+    STREAM_TAR,
+    STREAM_RAW,
+};
+
+/* Its path, bucket and member lie one after another at `offset` in the manifest's `names`. */
+struct manifest_entry {
+    uint32_t offset;
+    uint32_t line; /* in JSON, the position in `in`; both count from 1 */
+    uint16_t path_size;
+    uint16_t bucket_size;
+    uint16_t member_size;
+    int64_t start;
+    int64_t length;
+};
+
+struct manifest {
+    enum manifest_syntax syntax;
+    enum stream_format format;
+    bool continue_on_error;
+    bool names_have_bucket;
+    const char *names;
+    struct buffer entries;
+    struct buffer storage; /* the names, where they are not the input's own bytes */
+};
+
+/* `manifest` must be zeroed, and released even after a failure. It may borrow from `input`. Fails
+ * with -EINVAL, -E2BIG or -ENAMETOOLONG, and names the line in `error`. */
+int manifest_parse(struct text input, struct manifest *manifest, struct error *error);
+void manifest_release(struct manifest *manifest);
+
+static inline void cleanup_manifest_release(struct manifest *manifest)
+{
+    manifest_release(manifest);
+}
+
+int manifest_refuse_size(struct error *error);
+
+static inline size_t manifest_count(const struct manifest *manifest)
+{
+    return manifest->entries.size / sizeof(struct manifest_entry);
+}
+
+static inline const struct manifest_entry *manifest_entry(const struct manifest *manifest,
+                                                          size_t position)
+{
+    return (const struct manifest_entry *)manifest->entries.data + position;
+}
+
+static inline struct text manifest_path(const struct manifest *manifest,
+                                        const struct manifest_entry *entry)
+{
+    return (struct text){manifest->names + entry->offset, entry->path_size};
+}
+
+static inline struct text manifest_bucket(const struct manifest *manifest,
+                                          const struct manifest_entry *entry)
+{
+    return (struct text){manifest->names + entry->offset + entry->path_size, entry->bucket_size};
+}
+
+static inline struct text manifest_member(const struct manifest *manifest,
+                                          const struct manifest_entry *entry)
+{
+    return (struct text){manifest_bucket(manifest, entry).data + entry->bucket_size,
+                         entry->member_size};
+}
+
+/* What `line` counts, for messages. */
+static inline const char *manifest_unit(const struct manifest *manifest)
+{
+    return manifest->syntax == MANIFEST_LINES ? "line" : "entry";
+}

@@ -1,0 +1,202 @@
+/* AIStore's GetBatch request. Jansson parses one value at a time while this file steps through the
+ * outer object and its list: a tree of the whole request would take twenty times its size. */
+#include <jansson.h>
+
+#include "base/cleanup.h"
+#include "base/number.h"
+#include "base/path.h"
+#include "batch/manifest_syntax.h"
+
+#define VALUE_LIMIT (4 * MIB)
+
+DEFINE_CLEANUP(json_t, json_decref)
+
+struct parser {
+    struct text input;
+    struct text rest;
+    struct manifest *manifest;
+    struct error *error;
+    bool has_list;
+};
+
+static int malformed(const struct parser *parser, size_t ahead, const char *what)
+{
+    const char *end = parser->rest.data + MIN(ahead, parser->rest.size);
+    size_t line = 1;
+    for (const char *byte = parser->input.data; byte < end; byte++)
+        line += *byte == '\n';
+    return error_set(parser->error, -EINVAL, "line %zu: malformed JSON: %s", line, what);
+}
+
+static bool accept(struct parser *parser, const char *token)
+{
+    parser->rest = text_trim(parser->rest);
+    return text_skip(&parser->rest, token);
+}
+
+static int parse_value(struct parser *parser, json_t **value)
+{
+    json_error_t failure;
+    *value = json_loadb(parser->rest.data, MIN(parser->rest.size, VALUE_LIMIT),
+                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &failure);
+    if (!*value && (size_t)failure.position >= VALUE_LIMIT)
+        return error_set(parser->error, -E2BIG, "one JSON value is larger than 4 MiB");
+    if (!*value)
+        return malformed(parser, (size_t)failure.position, failure.text);
+    parser->rest = text_after(parser->rest, (size_t)failure.position);
+    return 0;
+}
+
+/* Go clients write null for what they leave out. */
+static const json_t *optional(const json_t *object, const char *key)
+{
+    const json_t *value = json_object_get(object, key);
+    return json_is_null(value) ? NULL : value;
+}
+
+static int store_name(struct parser *parser, const json_t *item, const char *key, uint16_t *size)
+{
+    const json_t *value = optional(item, key);
+    if (!value)
+        return 0;
+    if (!json_is_string(value))
+        return error_set(parser->error, -EINVAL, "\"%s\" must be a string", key);
+    struct text name = {json_string_value(value), json_string_length(value)};
+    TRY(manifest_check_name(name, 0, parser->error));
+    *size = (uint16_t)name.size;
+    if (buffer_append(&parser->manifest->storage, name.data, name.size) < 0)
+        return error_no_memory(parser->error);
+    return 0;
+}
+
+static int read_integer(struct parser *parser, const json_t *item, const char *key, int64_t *number)
+{
+    const json_t *value = optional(item, key);
+    if (value && !json_is_integer(value))
+        return error_set(parser->error, -EINVAL, "\"%s\" must be a whole number", key);
+    *number = json_integer_value(value);
+    return 0;
+}
+
+static int read_range(struct parser *parser, const json_t *item, struct manifest_entry *entry)
+{
+    TRY(read_integer(parser, item, "start", &entry->start));
+    TRY(read_integer(parser, item, "length", &entry->length));
+    if (entry->start < 0 || entry->length < MANIFEST_TO_END)
+        return error_set(parser->error, -EINVAL, "\"start\" or \"length\" is negative");
+    if (entry->start > 0 && entry->length == 0)
+        return error_set(parser->error, -EINVAL, "\"start\" needs a \"length\"; -1 is the rest");
+    if (entry->length == 0)
+        entry->length = MANIFEST_TO_END;
+    return 0;
+}
+
+static int add_item(struct parser *parser, const json_t *item, uint32_t position)
+{
+    struct manifest_entry entry = {.offset = (uint32_t)parser->manifest->storage.size,
+                                   .line = position};
+    TRY(store_name(parser, item, "objname", &entry.path_size));
+    if (entry.path_size == 0)
+        return error_set(parser->error, -EINVAL, "must be an object with an \"objname\"");
+    TRY(store_name(parser, item, "bucket", &entry.bucket_size));
+    TRY(store_name(parser, item, "archpath", &entry.member_size));
+    TRY(read_range(parser, item, &entry));
+    return manifest_add(parser->manifest, &entry, parser->error);
+}
+
+static int parse_list(struct parser *parser)
+{
+    if (parser->has_list)
+        return malformed(parser, 0, "\"in\" is given twice");
+    parser->has_list = true;
+    if (accept(parser, "null"))
+        return 0;
+    if (!accept(parser, "["))
+        return malformed(parser, 0, "\"in\" must be a list");
+    if (accept(parser, "]"))
+        return 0;
+    uint32_t position = 0;
+    do {
+        AUTO(json_decref) json_t *item = NULL;
+        TRY(parse_value(parser, &item));
+        int result = add_item(parser, item, ++position);
+        if (result < 0)
+            return error_wrap(parser->error, result, "entry %u", position);
+    } while (accept(parser, ","));
+    return accept(parser, "]") ? 0 : malformed(parser, 0, "expected ',' or ']'");
+}
+
+static int set_mime(struct parser *parser, const json_t *value)
+{
+    if (!json_is_string(value))
+        return error_set(parser->error, -EINVAL, "\"mime\" must be a string");
+    struct text mime = text_of(json_string_value(value));
+    if (mime.size == 0 || text_is(mime, ".tar") || text_is(mime, "tar") ||
+        text_is(mime, "application/x-tar"))
+        return 0;
+    return error_set(parser->error, -EINVAL, "\"mime\": %.80s is not supported; use .tar",
+                     mime.data);
+}
+
+static int set_option(struct parser *parser, const char *key, const json_t *value)
+{
+    if (json_is_null(value))
+        return 0;
+    if (strcmp(key, "mime") == 0)
+        return set_mime(parser, value);
+    bool is_coer = strcmp(key, "coer") == 0;
+    if (!is_coer && strcmp(key, "onob") != 0)
+        return 0;
+    if (!json_is_boolean(value))
+        return error_set(parser->error, -EINVAL, "\"%s\" must be true or false", key);
+    if (is_coer)
+        parser->manifest->continue_on_error = json_is_true(value);
+    else
+        parser->manifest->names_have_bucket = json_is_false(value);
+    return 0;
+}
+
+static int parse_request(struct parser *parser, bool is_outermost);
+
+static int parse_field(struct parser *parser, bool is_outermost)
+{
+    AUTO(json_decref) json_t *name = NULL;
+    TRY(parse_value(parser, &name));
+    const char *key = json_string_value(name);
+    if (!key || !accept(parser, ":"))
+        return malformed(parser, 0, "expected a name and ':'");
+    if (strcmp(key, "in") == 0)
+        return parse_list(parser);
+    /* AIStore's own examples wrap the request: {"action": "getbatch", "value": {...}}. */
+    if (is_outermost && strcmp(key, "value") == 0)
+        return parse_request(parser, false);
+    AUTO(json_decref) json_t *value = NULL;
+    TRY(parse_value(parser, &value));
+    return set_option(parser, key, value);
+}
+
+static int parse_request(struct parser *parser, bool is_outermost)
+{
+    if (!accept(parser, "{"))
+        return malformed(parser, 0, "expected '{'");
+    if (accept(parser, "}"))
+        return 0;
+    do
+        TRY(parse_field(parser, is_outermost));
+    while (accept(parser, ","));
+    return accept(parser, "}") ? 0 : malformed(parser, 0, "expected ',' or '}'");
+}
+
+int manifest_parse_json(struct text input, struct manifest *manifest, struct error *error)
+{
+    struct parser parser = {.input = input, .rest = input, .manifest = manifest, .error = error};
+    manifest->syntax = MANIFEST_JSON;
+    manifest->names_have_bucket = true;
+    TRY(parse_request(&parser, true));
+    if (text_trim(parser.rest).size > 0)
+        return malformed(&parser, 0, "something follows the request");
+    if (!parser.has_list)
+        return error_set(error, -EINVAL, "the JSON request has no \"in\" list");
+    manifest->names = manifest->storage.data;
+    return 0;
+}

@@ -1,0 +1,197 @@
+#include "batch/plan.h"
+
+#include <batchfs/control.h>
+#include <inttypes.h>
+
+#include "base/number.h"
+#include "batch/plan_member.h"
+#include "batch/resolve.h"
+
+#define MISSING_PREFIX "__404__/"
+
+enum {
+    CHECKED_SLOTS = 1024
+};
+
+struct planner {
+    struct plan *plan;
+    const struct manifest *manifest;
+    const struct reporter *reporter;
+    struct error *error;
+    uint32_t checked[CHECKED_SLOTS]; /* objects found unchanged, plus one, by their low bits */
+    struct path name;
+};
+
+static int check_object(struct planner *planner, uint32_t object)
+{
+    uint32_t *slot = &planner->checked[object % CHECKED_SLOTS];
+    if (*slot != object + 1) {
+        TRY(dataset_check(planner->plan->dataset, object, planner->error));
+        *slot = object + 1;
+    }
+    return 0;
+}
+
+static int fit_range(const struct manifest_entry *wanted, struct plan_entry *entry,
+                     struct error *error)
+{
+    uint64_t size = entry->file->size;
+    entry->start = (uint64_t)wanted->start;
+    bool to_end = wanted->length == MANIFEST_TO_END;
+    if (!range_fits(entry->start, to_end ? 0 : (uint64_t)wanted->length, size))
+        return error_set(error, -ERANGE,
+                         "start %" PRId64 ", length %" PRId64 " is past its end at byte %" PRIu64,
+                         wanted->start, wanted->length, size);
+    entry->length = to_end ? (int64_t)(size - entry->start) : wanted->length;
+    return 0;
+}
+
+static int append_bucket(struct planner *planner, const struct manifest_entry *wanted)
+{
+    struct text bucket = manifest_bucket(planner->manifest, wanted);
+    struct path tidied;
+    path_cut(&tidied, 0);
+    TRY(path_append_confined(
+        &tidied, bucket.size > 0 ? bucket : text_of(planner->plan->dataset->names.bucket)));
+    TRY(buffer_append(&planner->plan->names, tidied.data, tidied.size));
+    return buffer_append(&planner->plan->names, "/", tidied.size > 0);
+}
+
+static int append_name(struct planner *planner, const struct manifest_entry *wanted,
+                       struct text name, struct plan_entry *entry)
+{
+    struct buffer *names = &planner->plan->names;
+    entry->name_offset = names->size;
+    if (!entry->file)
+        TRY(buffer_append(names, MISSING_PREFIX, strlen(MISSING_PREFIX)));
+    if (planner->manifest->names_have_bucket)
+        TRY(append_bucket(planner, wanted));
+    if (name.size == 0)
+        name = text_of(".");
+    TRY(buffer_append(names, name.data, name.size));
+    entry->name_size = (uint32_t)(names->size - entry->name_offset);
+    return 0;
+}
+
+static int place_entry(struct planner *planner, const struct manifest_entry *wanted,
+                       struct text name, struct plan_entry *entry)
+{
+    struct plan *plan = planner->plan;
+    uint64_t size = plan_payload_size(entry);
+    if (plan->format == STREAM_TAR) {
+        if (append_name(planner, wanted, name, entry) < 0)
+            return error_no_memory(planner->error);
+        struct tar_member member = plan_member(plan, entry);
+        entry->frame_size = (uint32_t)tar_frame_size(&member);
+        size = entry->frame_size + round_up(size, TAR_BLOCK);
+    }
+    if (!range_fits(plan->body_end, size, INT64_MAX / 2))
+        return error_set(planner->error, -E2BIG, "the stream would be larger than 4 EiB");
+    entry->stream_offset = plan->body_end;
+    plan->body_end += size;
+    return 0;
+}
+
+/* A shortage in the daemon, or a source that cannot be reached, says nothing about the sample. */
+static bool may_pass_over(const struct planner *planner, int result)
+{
+    return planner->manifest->continue_on_error && result != -ENAMETOOLONG && result != -EIO;
+}
+
+/* `found` is what index_find gave for `name`, which needs no more work if it is a regular file. */
+static int plan_entry(struct planner *planner, size_t position, struct text name, uint32_t found)
+{
+    const struct manifest *manifest = planner->manifest;
+    const struct manifest_entry *wanted = manifest_entry(manifest, position);
+    struct dataset *dataset = planner->plan->dataset;
+    struct plan_entry *entry = &planner->plan->entries[position];
+    *entry =
+        (struct plan_entry){.file = found == INDEX_NONE ? NULL : index_node(dataset->index, found)};
+
+    int result = 0;
+    if (!entry->file || !S_ISREG(entry->file->mode) || wanted->bucket_size || wanted->member_size) {
+        result =
+            resolve_entry(dataset, manifest, wanted, &planner->name, &entry->file, planner->error);
+        name = path_text(&planner->name);
+    }
+    if (result == 0)
+        result = fit_range(wanted, entry, planner->error);
+    if (result == 0)
+        result = check_object(planner, entry->file->object);
+    if (result < 0) {
+        struct text path = manifest_path(manifest, wanted);
+        struct text member = manifest_member(manifest, wanted);
+        error_prepend(planner->error, "%s %u: %.*s%s%.*s", manifest_unit(manifest), wanted->line,
+                      TEXT_ARG(text_first(path, MIN(path.size, (size_t)PATH_LIMIT))),
+                      member.size > 0 ? "/" : "", TEXT_ARG(member));
+        if (!may_pass_over(planner, result))
+            return result;
+        journal_report(planner->reporter, planner->error->message);
+        *entry = (struct plan_entry){.length = result};
+    }
+    return place_entry(planner, wanted, name, entry);
+}
+
+static int plan_entries(struct planner *planner)
+{
+    const struct manifest *manifest = planner->manifest;
+    const struct plan *plan = planner->plan;
+    for (size_t first = 0; first < plan->count; first += INDEX_FIND_GROUP) {
+        size_t count = MIN(plan->count - first, (size_t)INDEX_FIND_GROUP);
+        struct text paths[INDEX_FIND_GROUP];
+        uint32_t found[INDEX_FIND_GROUP];
+        for (size_t i = 0; i < count; i++)
+            paths[i] = resolve_relative(
+                plan->dataset, manifest_path(manifest, manifest_entry(manifest, first + i)));
+        index_find_group(plan->dataset->index, paths, count, found);
+        for (size_t i = 0; i < count; i++)
+            TRY(plan_entry(planner, first + i, paths[i], found[i]));
+    }
+    return 0;
+}
+
+int plan_build(struct dataset *dataset, struct text input, const struct reporter *reporter,
+               struct plan **plan, struct error *error)
+{
+    AUTO(manifest_release) struct manifest manifest = {0};
+    TRY(manifest_parse(input, &manifest, error));
+
+    AUTO(plan_unref) struct plan *built = malloc(sizeof(*built));
+    if (!built)
+        return error_no_memory(error);
+    size_t count = manifest_count(&manifest);
+    *built = (struct plan){
+        .dataset = dataset_ref(dataset),
+        .format = manifest.format,
+        .count = count,
+        .entries = malloc(MAX(count, 1) * sizeof(struct plan_entry)),
+        .references = 1,
+    };
+    if (!built->entries)
+        return error_no_memory(error);
+    if (built->format == STREAM_RAW)
+        built->body_end = sizeof(struct batchfs_raw_header) + count * sizeof(int64_t);
+
+    struct planner planner = {
+        .plan = built, .manifest = &manifest, .reporter = reporter, .error = error};
+    TRY(plan_entries(&planner));
+    built->stream_size = built->body_end + (built->format == STREAM_TAR ? TAR_FRAME_END_SIZE : 0);
+    *plan = TAKE(built);
+    return 0;
+}
+
+struct plan *plan_ref(struct plan *plan)
+{
+    plan->references++;
+    return plan;
+}
+
+void plan_unref(struct plan *plan)
+{
+    if (!plan || --plan->references > 0)
+        return;
+    dataset_unref(plan->dataset);
+    buffer_release(&plan->names);
+    free(plan->entries);
+    free(plan);
+}

@@ -1,0 +1,44 @@
+/* A plan is a manifest resolved against one index version: for each entry, its file, its range and
+ * its place in the stream. It never changes once built, so any number of threads may read it. It
+ * holds a reference to its dataset, and none of the payload. */
+#pragma once
+
+#include "batch/dataset.h"
+#include "batch/journal.h"
+#include "batch/manifest.h"
+
+struct plan_entry {
+    const struct index_node *file; /* NULL: the entry failed, and `length` is its negative errno */
+    uint64_t start;
+    int64_t length;
+    uint64_t stream_offset; /* of its frame, which its payload follows */
+    uint64_t name_offset;
+    uint32_t name_size;
+    uint32_t frame_size;
+};
+
+struct plan {
+    struct dataset *dataset;
+    enum stream_format format;
+    uint64_t stream_size;
+    uint64_t body_end; /* where the last entry stops */
+    size_t count;
+    struct plan_entry *entries;
+    struct buffer names;
+    atomic_uint references;
+};
+
+/* Parses and resolves `input`, and checks that no source it needs has changed. `error` names the
+ * manifest's line. Entries that `continue` passes over are told to `reporter`. */
+int plan_build(struct dataset *dataset, struct text input, const struct reporter *reporter,
+               struct plan **plan, struct error *error);
+
+struct plan *plan_ref(struct plan *plan);
+void plan_unref(struct plan *plan);
+DEFINE_CLEANUP(struct plan, plan_unref)
+
+/* Fills `data` with the stream from `offset` on. Returns the count, which is short only at the end
+ * of the stream. `fetched_until` starts at 0, and lets one reader's calls share their read-ahead.
+ */
+ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
+                  _Atomic uint64_t *fetched_until, struct error *error);

@@ -1,0 +1,15 @@
+/* From a name in a manifest to a file in the index. Nothing resolves outside the dataset. */
+#pragma once
+
+#include "batch/dataset.h"
+#include "batch/manifest.h"
+
+/* Takes a mount point, a slash or `./` off the front. What is left is usually a path as the index
+ * spells it, and index_find then does all that resolve_entry would. */
+struct text resolve_relative(const struct dataset *dataset, struct text path);
+
+/* Sets `name` to the tidied path whether or not there is such a file, except when it fails with
+ * -ENAMETOOLONG. Other failures are -ENOENT, -EISDIR, -ELOOP and -EINVAL. */
+int resolve_entry(const struct dataset *dataset, const struct manifest *manifest,
+                  const struct manifest_entry *entry, struct path *name,
+                  const struct index_node **file, struct error *error);

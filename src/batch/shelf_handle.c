@@ -1,0 +1,198 @@
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/lock.h"
+#include "base/number.h"
+#include "batch/shelf_file.h"
+
+struct shelf_handle {
+    struct shelf *shelf;
+    struct shelf_file *file;
+    int flags;
+    char label[NAME_MAX + sizeof("batches/")];
+    struct draft_text *draft;
+    struct stream stream;
+};
+
+struct draft_text *draft_text_create(void)
+{
+    struct draft_text *draft = malloc(sizeof(*draft));
+    if (draft) {
+        *draft = (struct draft_text){.references = 1, .unpublished = true};
+        pthread_mutex_init(&draft->mutex, NULL);
+    }
+    return draft;
+}
+
+static struct draft_text *draft_text_ref(struct draft_text *draft)
+{
+    draft->references++;
+    return draft;
+}
+
+void draft_text_unref(struct draft_text *draft)
+{
+    if (!draft || --draft->references > 0)
+        return;
+    buffer_release(&draft->text);
+    free(draft);
+}
+
+static bool is_writer(int flags)
+{
+    return (flags & O_ACCMODE) != O_RDONLY;
+}
+
+static void make_current(struct shelf_file *file, struct draft_text *draft)
+{
+    struct draft_text *previous = file->draft;
+    file->draft = draft_text_ref(draft);
+    draft_text_unref(previous);
+}
+
+int shelf_open(struct shelf *shelf, uid_t uid, uint64_t number, int flags,
+               struct shelf_handle **handle)
+{
+    LOCKED(&shelf->mutex);
+    struct shelf_file *file = shelf_file_by_number(shelf, number);
+    /* The kernel answers ESTALE by looking the name up again. */
+    if (!file || file->uid != uid)
+        return -ESTALE;
+    if (file->plan && (is_writer(flags) || flags & O_TRUNC))
+        return -EACCES;
+    AUTO(free) struct shelf_handle *opened = malloc(sizeof(*opened));
+    if (!opened)
+        return -ENOMEM;
+    *opened = (struct shelf_handle){.shelf = shelf, .file = file, .flags = flags};
+    snprintf(opened->label, sizeof(opened->label), "batches/%s", file->name);
+
+    if (file->plan) {
+        stream_open(&opened->stream, plan_ref(file->plan));
+    } else {
+        bool afresh = is_writer(flags) && flags & O_TRUNC;
+        opened->draft = afresh ? draft_text_create() : draft_text_ref(file->draft);
+        if (!opened->draft)
+            return -ENOMEM;
+        make_current(file, opened->draft);
+    }
+    file->open_count++;
+    *handle = TAKE(opened);
+    return 0;
+}
+
+void shelf_close(struct shelf_handle *handle)
+{
+    struct shelf *shelf = handle->shelf;
+    struct shelf_file *file = handle->file;
+    stream_close(&handle->stream);
+    draft_text_unref(handle->draft);
+    free(handle);
+    LOCKED(&shelf->mutex);
+    file->open_count--;
+    shelf_sweep(shelf);
+}
+
+static struct reporter labelled(const struct shelf_handle *handle, const struct reporter *reporter)
+{
+    return (struct reporter){reporter->journal, reporter->uid, handle->label};
+}
+
+ssize_t shelf_read(struct shelf_handle *handle, char *data, size_t size, uint64_t offset,
+                   const struct reporter *reporter)
+{
+    if (!handle->draft) {
+        struct error error;
+        struct reporter own = labelled(handle, reporter);
+        return stream_read(&handle->stream, data, size, offset, &own, &error);
+    }
+    LOCKED(&handle->draft->mutex);
+    const struct buffer *text = &handle->draft->text;
+    if (offset >= text->size)
+        return 0;
+    size = MIN(size, text->size - offset);
+    memcpy(data, text->data + offset, size);
+    return (ssize_t)size;
+}
+
+/* After a failure the text is incomplete, and must never be published. */
+static int resize_text(struct draft_text *draft, uint64_t size)
+{
+    draft->unpublished = true;
+    if (size == 0)
+        draft->write_failure = 0;
+    if (draft->write_failure == 0)
+        draft->write_failure =
+            size > MANIFEST_BYTE_LIMIT ? -E2BIG : buffer_resize(&draft->text, size);
+    if (draft->write_failure < 0)
+        buffer_release(&draft->text);
+    draft->size = draft->text.size;
+    return draft->write_failure;
+}
+
+int shelf_write(struct shelf_handle *handle, struct text data, uint64_t offset)
+{
+    struct draft_text *draft = handle->draft;
+    LOCKED(&draft->mutex);
+    if (handle->flags & O_APPEND)
+        offset = draft->text.size;
+    if (data.size == 0)
+        return 0;
+    TRY(resize_text(draft, MAX(draft->text.size, offset + data.size)));
+    memcpy(draft->text.data + offset, data.data, data.size);
+    return 0;
+}
+
+int shelf_resize(struct shelf_handle *handle, uint64_t size)
+{
+    LOCKED(&handle->draft->mutex);
+    return resize_text(handle->draft, size);
+}
+
+static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
+                      const struct reporter *reporter, struct plan **plan, struct error *error)
+{
+    if (draft->write_failure < 0)
+        return draft->write_failure == -E2BIG ? manifest_refuse_size(error)
+                                              : error_no_memory(error);
+    TRY(plan_build(dataset, buffer_text(&draft->text), reporter, plan, error));
+    if ((*plan)->format == STREAM_TAR)
+        return 0;
+    plan_unref(TAKE(*plan));
+    return error_set(error, -EINVAL,
+                     "a named batch is always a plain tar; use ctl for other formats");
+}
+
+static int install(struct shelf_handle *handle, struct plan *plan, bool is_last)
+{
+    LOCKED(&handle->shelf->mutex);
+    struct shelf_file *file = handle->file;
+    /* The last call comes some time after close returns, when a newer draft may be in place. */
+    if (!file->has_name || (is_last && file->draft != handle->draft))
+        return 0;
+    make_current(file, handle->draft);
+    clock_gettime(CLOCK_REALTIME, &file->mtime);
+    return shelf_set_archive(handle->shelf, file, plan);
+}
+
+int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_last,
+                  const struct reporter *reporter)
+{
+    if (!is_writer(handle->flags))
+        return 0;
+    struct draft_text *draft = handle->draft;
+    LOCKED(&draft->mutex);
+    if (draft->text.size == 0 && draft->write_failure == 0 && !is_last)
+        return 0;
+    if (!draft->unpublished)
+        return draft->publish_failure;
+
+    struct error error;
+    struct reporter own = labelled(handle, reporter);
+    AUTO(plan_unref) struct plan *plan = NULL;
+    draft->unpublished = false;
+    draft->publish_failure = plan_draft(draft, dataset, &own, &plan, &error);
+    if (draft->publish_failure < 0)
+        journal_report(&own, error.message);
+    TRY(install(handle, plan, is_last));
+    return draft->publish_failure;
+}

@@ -1,0 +1,56 @@
+/* `ctl`: each open is a session. */
+#include <fcntl.h>
+
+#include "batch/session.h"
+#include "fuse/node.h"
+
+static int ctl_getattr(const struct call *call, struct stat *status)
+{
+    *status = control_status(call, S_IFREG | 0666, 0);
+    status->st_ino = node_id(NODE_CTL, 0);
+    return 0;
+}
+
+static int ctl_open(const struct call *call, int flags, struct opened *opened)
+{
+    if ((flags & O_ACCMODE) == O_WRONLY) {
+        journal_report(&call->reporter, "ctl: opened only for writing; write and read through one "
+                                        "open (exec 3<>ctl), or use " RESERVED_NAME "/batches/");
+        return -EINVAL;
+    }
+    struct session *session;
+    TRY(session_create(&session));
+    *opened = (struct opened){.state = session, .direct = true};
+    return 0;
+}
+
+static ssize_t ctl_read(const struct call *call, char *data, size_t size, uint64_t offset)
+{
+    return session_read(call->state, call->filesystem->dataset, data, size, offset,
+                        &call->reporter);
+}
+
+static int ctl_write(const struct call *call, struct text data, uint64_t offset)
+{
+    (void)offset;
+    return session_write(call->state, data);
+}
+
+static void ctl_failure(const struct call *call, char *message, size_t capacity)
+{
+    session_failure(call->state, message, capacity);
+}
+
+static void ctl_release(const struct call *call)
+{
+    session_free(call->state);
+}
+
+const struct node_operations ctl_operations = {
+    .getattr = ctl_getattr,
+    .open = ctl_open,
+    .read = ctl_read,
+    .write = ctl_write,
+    .failure = ctl_failure,
+    .release = ctl_release,
+};

@@ -1,0 +1,155 @@
+#include <batchfs/control.h>
+
+#include "base/thread.h"
+#include "fuse/dispatch.h"
+
+/* A call that may wait on a source, and so runs under the watchdog. */
+struct slow_call {
+    struct dispatcher *dispatcher;
+    struct handle *handle;
+    struct call call;
+    struct watch watch;
+};
+
+static void begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino_t id,
+                            const struct fuse_file_info *file)
+{
+    slow->dispatcher = fuse_req_userdata(request);
+    slow->handle = handle_of(file);
+    slow->call = call_from(request, id, file);
+    if (slow->handle)
+        slow->handle->references++;
+    watchdog_begin(slow->dispatcher->watchdog, &slow->watch, request);
+}
+
+/* Replies to a failure itself. Returns whether a success is left for the caller to reply to. */
+static bool end_slow_call(struct slow_call *slow, ssize_t result)
+{
+    bool is_awaited = watchdog_end(slow->dispatcher->watchdog, &slow->watch);
+    handle_unref(slow->dispatcher, slow->handle);
+    if (is_awaited && result < 0)
+        fuse_reply_err(slow->watch.request, (int)-result);
+    return is_awaited && result >= 0;
+}
+
+static int open_node(struct dispatcher *dispatcher, struct call call, struct fuse_file_info *file)
+{
+    const struct node_operations *operations = operations_of(call.id);
+    if (!operations->write && ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC))
+        return -EROFS;
+    struct opened opened = {0};
+    if (operations->open)
+        TRY(operations->open(&call, file->flags, &opened));
+    if (opened.state) {
+        struct handle *handle;
+        call.state = opened.state;
+        TRY(handle_create(dispatcher, &call, &handle));
+        file->fh = (uintptr_t)handle;
+    }
+    file->direct_io = opened.direct;
+    file->keep_cache = opened.keeps_cache;
+    file->cache_readdir = opened.keeps_cache;
+    file->noflush = !opened.wants_flush;
+    return 0;
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, NULL);
+    int result = open_node(slow.dispatcher, slow.call, file);
+    /* No release comes for an open whose reply was lost. */
+    if (!end_slow_call(&slow, result) || fuse_reply_open(request, file) < 0)
+        handle_unref(slow.dispatcher, handle_of(file));
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *file)
+{
+    (void)mode;
+    const struct node_operations *operations = operations_of(parent);
+    struct dispatcher *dispatcher = fuse_req_userdata(request);
+    struct call call = call_from(request, parent, NULL);
+    struct fuse_entry_param entry;
+    uint64_t id;
+    int result = operations->create ? operations->create(&call, name, &id) : -EROFS;
+    if (result == 0)
+        result = describe_entry(&call, id, &entry);
+    if (result == 0)
+        result = open_node(dispatcher, call_from(request, id, NULL), file);
+    if (result < 0)
+        fuse_reply_err(request, -result);
+    else if (fuse_reply_create(request, &entry, file) < 0)
+        handle_unref(dispatcher, handle_of(file));
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file);
+    char *data = thread_scratch(size);
+    ssize_t count =
+        data ? operations_of(id)->read(&slow.call, data, size, (uint64_t)offset) : -ENOMEM;
+    if (end_slow_call(&slow, count))
+        fuse_reply_buf(request, data, (size_t)count);
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *file)
+{
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file);
+    int result = operations_of(id)->write(&slow.call, (struct text){data, size}, (uint64_t)offset);
+    if (end_slow_call(&slow, result))
+        fuse_reply_write(request, size);
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    const struct node_operations *operations = operations_of(id);
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file);
+    if (end_slow_call(&slow, operations->flush ? operations->flush(&slow.call) : 0))
+        fuse_reply_err(request, 0);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    handle_unref(fuse_req_userdata(request), handle_of(file));
+    fuse_reply_err(request, 0);
+}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
+                     struct fuse_file_info *file, unsigned flags, const void *input,
+                     size_t input_size, size_t output_size)
+{
+    const struct node_operations *operations = operations_of(id);
+    if (command != BATCHFS_GET_FAILURE || !operations->failure) {
+        fuse_reply_err(request, ENOTTY);
+        return;
+    }
+    struct batchfs_failure failure = {0};
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file);
+    operations->failure(&slow.call, failure.message, sizeof(failure.message));
+    if (end_slow_call(&slow, 0))
+        fuse_reply_ioctl(request, 0, &failure, sizeof(failure));
+}
+#pragma GCC diagnostic pop
+
+void dispatch_add_file_callbacks(struct fuse_lowlevel_ops *callbacks)
+{
+    callbacks->open = on_open;
+    callbacks->opendir = on_open;
+    callbacks->create = on_create;
+    callbacks->read = on_read;
+    callbacks->write = on_write;
+    callbacks->flush = on_flush;
+    callbacks->ioctl = on_ioctl;
+    callbacks->release = on_release;
+    callbacks->releasedir = on_release;
+}

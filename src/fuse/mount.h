@@ -1,0 +1,17 @@
+/* A dataset, mounted. */
+#pragma once
+
+#include "batch/dataset.h"
+
+struct mount;
+
+/* Requests wait from now until mount_serve. `mountpoint` must be absolute. */
+int mount_create(struct dataset *dataset, const char *mountpoint, struct mount **mount,
+                 struct error *error);
+
+/* Serves until the file system is unmounted, or SIGTERM, SIGINT or SIGHUP arrives. */
+int mount_serve(struct mount *mount, struct error *error);
+
+/* Unmounts, if that is still to do. */
+void mount_free(struct mount *mount);
+DEFINE_CLEANUP(struct mount, mount_free)

@@ -1,0 +1,104 @@
+/* What a kind of file in the mount must provide. dispatch.c turns FUSE requests into these calls
+ * and their results into replies, so a kind knows nothing of libfuse. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "batch/dataset.h"
+#include "batch/journal.h"
+#include "batch/listing.h"
+#include "batch/shelf.h"
+
+enum node_kind {
+    NODE_TREE,
+    NODE_CONTROL_DIRECTORY,
+    NODE_CTL,
+    NODE_LIST,
+    NODE_ERRORS,
+    NODE_SHELF,
+    NODE_SHELF_FILE,
+    NODE_KIND_COUNT,
+};
+
+/* A node id is its kind above a number that the kind chooses. A tree node's is its index number
+ * plus one, so the root is 1, as FUSE wants, and bits 32 to 55 are free for a version. */
+enum {
+    NODE_KIND_SHIFT = 56
+};
+
+static inline uint64_t node_id(enum node_kind kind, uint64_t number)
+{
+    return (uint64_t)kind << NODE_KIND_SHIFT | number;
+}
+
+static inline uint64_t node_number(uint64_t id)
+{
+    return id & (((uint64_t)1 << NODE_KIND_SHIFT) - 1);
+}
+
+/* What the kinds share. */
+struct filesystem {
+    struct dataset *dataset;
+    struct journal *journal;
+    struct shelf *shelf;
+    struct timespec mounted_at;
+    _Atomic uint64_t ctl_lookups;
+    pthread_mutex_t listings_mutex;
+    struct listing *listings[2]; /* list and list0, made when first wanted */
+};
+
+struct call {
+    struct filesystem *filesystem;
+    uint64_t id;
+    struct reporter reporter; /* holds the caller's uid */
+    void *state;              /* what `open` gave, for a call on an open file */
+};
+
+struct opened {
+    void *state;
+    bool direct;      /* bypass the page cache */
+    bool keeps_cache; /* what earlier opens cached is still right */
+    bool wants_flush;
+};
+
+/* Takes a directory's entries, until it returns false. `next` is the offset that follows. */
+struct directory_filler {
+    bool (*add)(struct directory_filler *filler, struct text name, uint64_t id, mode_t mode,
+                uint64_t next);
+};
+
+/* Only `getattr` is required. All return 0 or a count, or a negative errno. */
+struct node_operations {
+    bool is_constant; /* the kernel may keep its name and attributes */
+    int (*getattr)(const struct call *call, struct stat *status);
+    const char *(*readlink)(const struct call *call);
+
+    int (*lookup)(const struct call *call, const char *name, uint64_t *id);
+    /* `.` and `..` are not its concern. It starts at offset 0. */
+    int (*readdir)(const struct call *call, uint64_t offset, struct directory_filler *filler);
+    uint64_t (*parent)(const struct call *call);
+    int (*create)(const struct call *call, const char *name, uint64_t *id);
+    int (*unlink)(const struct call *call, const char *name);
+    int (*rename)(const struct call *call, const char *name, const char *new_name,
+                  bool may_replace);
+
+    /* Opens directories too. `release` runs once no other call uses the state. */
+    int (*open)(const struct call *call, int flags, struct opened *opened);
+    ssize_t (*read)(const struct call *call, char *data, size_t size, uint64_t offset);
+    int (*write)(const struct call *call, struct text data, uint64_t offset);
+    int (*truncate)(const struct call *call, uint64_t size);
+    int (*flush)(const struct call *call);
+    void (*failure)(const struct call *call, char *message, size_t capacity);
+    void (*release)(const struct call *call);
+};
+
+extern const struct node_operations tree_operations;
+extern const struct node_operations control_directory_operations;
+extern const struct node_operations ctl_operations;
+extern const struct node_operations list_operations;
+extern const struct node_operations errors_operations;
+extern const struct node_operations shelf_operations;
+extern const struct node_operations shelf_file_operations;
+
+/* The attributes that control files have in common. */
+struct stat control_status(const struct call *call, mode_t mode, uint64_t size);

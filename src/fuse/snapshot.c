@@ -1,0 +1,28 @@
+#include "fuse/snapshot.h"
+
+#include "batch/window.h"
+
+int snapshot_open(struct buffer *content, struct opened *opened)
+{
+    struct buffer *kept = malloc(sizeof(*kept));
+    if (!kept)
+        return -ENOMEM;
+    *kept = *content;
+    *content = (struct buffer){0};
+    *opened = (struct opened){.state = kept, .direct = true};
+    return 0;
+}
+
+ssize_t snapshot_read(const struct call *call, char *data, size_t size, uint64_t offset)
+{
+    const struct buffer *content = call->state;
+    struct window window = {data, offset, offset + size};
+    window_put(&window, 0, content->data, content->size);
+    return (ssize_t)window_overlap(&window, 0, content->size).size;
+}
+
+void snapshot_release(const struct call *call)
+{
+    buffer_release(call->state);
+    free(call->state);
+}

@@ -1,0 +1,155 @@
+/* The dataset's own files and directories. */
+#include "base/number.h"
+#include "fuse/node.h"
+
+enum {
+    DISK_BLOCK = 4096,
+    STAT_BLOCK = 512,
+    /* ext4 keeps shorter link targets in the inode. */
+    INLINE_LINK_SIZE = 60,
+};
+
+static const struct index *index_of(const struct call *call)
+{
+    return call->filesystem->dataset->index;
+}
+
+static uint32_t number_of(const struct call *call)
+{
+    return (uint32_t)call->id - 1;
+}
+
+static const struct index_node *node_of(const struct call *call)
+{
+    return index_node(index_of(call), number_of(call));
+}
+
+static uint64_t id_of(const struct call *call, uint32_t number)
+{
+    return node_id(NODE_TREE, (uint64_t)index_node(index_of(call), number)->inode + 1);
+}
+
+/* What the file would take on a disk, so that du says the same here as there. */
+static uint64_t disk_bytes(const struct index *index, const struct index_node *node)
+{
+    if (S_ISLNK(node->mode) && node->size < INLINE_LINK_SIZE)
+        return 0;
+    if (!S_ISREG(node->mode) || node->layout != INDEX_SPARSE)
+        return round_up(node->size, DISK_BLOCK);
+    uint64_t total = 0;
+    uint64_t counted_until = 0;
+    for (uint64_t i = 1; i <= index_extent(index, node->offset)->size; i++) {
+        const struct index_extent *extent = index_extent(index, node->offset + i);
+        if (extent->size == 0)
+            continue;
+        uint64_t start = MAX(counted_until, extent->file_offset / DISK_BLOCK * DISK_BLOCK);
+        counted_until = round_up(extent->file_offset + extent->size, DISK_BLOCK);
+        total += counted_until - start;
+    }
+    return total;
+}
+
+static int tree_getattr(const struct call *call, struct stat *status)
+{
+    const struct index_node *node = node_of(call);
+    struct timespec mtime = {node->mtime_seconds, node->mtime_nanoseconds};
+    *status = (struct stat){
+        .st_ino = (ino_t)node->inode + 1,
+        .st_mode = node->mode,
+        .st_nlink = node->link_count,
+        .st_uid = node->uid,
+        .st_gid = node->gid,
+        .st_rdev = S_ISCHR(node->mode) || S_ISBLK(node->mode) ? node->offset : 0,
+        .st_size = (off_t)node->size,
+        .st_blksize = DISK_BLOCK,
+        .st_blocks = (blkcnt_t)(disk_bytes(index_of(call), node) / STAT_BLOCK),
+        .st_atim = mtime,
+        .st_mtim = mtime,
+        .st_ctim = mtime,
+    };
+    return 0;
+}
+
+static const char *tree_readlink(const struct call *call)
+{
+    return index_link_target(index_of(call), node_of(call));
+}
+
+static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
+{
+    if (number_of(call) == INDEX_ROOT && strcmp(name, RESERVED_NAME) == 0) {
+        *id = node_id(NODE_CONTROL_DIRECTORY, 0);
+        return 0;
+    }
+    struct path path;
+    TRY(path_join(&path, index_path(index_of(call), node_of(call)), text_of(name)));
+    uint32_t number = index_find(index_of(call), path_text(&path));
+    if (number == INDEX_NONE)
+        return -ENOENT;
+    *id = id_of(call, number);
+    return 0;
+}
+
+/* An offset is how far the next child lies past the first. */
+static int tree_readdir(const struct call *call, uint64_t offset, struct directory_filler *filler)
+{
+    const struct index *index = index_of(call);
+    struct text own_path = index_path(index, node_of(call));
+    uint64_t first = (uint64_t)number_of(call) + 1;
+    for (uint64_t child = first + offset, next; child < node_of(call)->end; child = next) {
+        const struct index_node *node = index_node(index, (uint32_t)child);
+        struct text path = index_path(index, node);
+        next = index_next_sibling(index, (uint32_t)child);
+        /* seekdir can land anywhere, even on a grandchild. */
+        if (node->mode == 0 || path_parent(path).size != own_path.size)
+            continue;
+        if (!filler->add(filler, path_base(path), id_of(call, (uint32_t)child), node->mode,
+                         next - first))
+            break;
+    }
+    return 0;
+}
+
+static uint64_t tree_parent(const struct call *call)
+{
+    const struct index *index = index_of(call);
+    uint32_t parent = index_find(index, path_parent(index_path(index, node_of(call))));
+    return id_of(call, parent == INDEX_NONE ? INDEX_ROOT : parent);
+}
+
+static int report(const struct call *call, int code, struct error *error)
+{
+    error_prepend(error, "%.*s", TEXT_ARG(index_path(index_of(call), node_of(call))));
+    journal_report(&call->reporter, error->message);
+    return code;
+}
+
+static int tree_open(const struct call *call, int flags, struct opened *opened)
+{
+    (void)flags;
+    opened->keeps_cache = true;
+    if (!S_ISREG(node_of(call)->mode))
+        return 0;
+    struct error error;
+    int result = dataset_check(call->filesystem->dataset, node_of(call)->object, &error);
+    return result < 0 ? report(call, result, &error) : 0;
+}
+
+static ssize_t tree_read(const struct call *call, char *data, size_t size, uint64_t offset)
+{
+    struct error error;
+    ssize_t count =
+        dataset_read_file(call->filesystem->dataset, node_of(call), data, size, offset, &error);
+    return count < 0 ? report(call, (int)count, &error) : count;
+}
+
+const struct node_operations tree_operations = {
+    .is_constant = true,
+    .getattr = tree_getattr,
+    .readlink = tree_readlink,
+    .lookup = tree_lookup,
+    .readdir = tree_readdir,
+    .parent = tree_parent,
+    .open = tree_open,
+    .read = tree_read,
+};

@@ -1,0 +1,197 @@
+#include "index/builder.h"
+
+#include "base/number.h"
+#include "index/container.h"
+#include "index/draft.h"
+
+#define SORT_RUN_BYTES (16 * MIB)
+
+struct builder {
+    const char *directory;
+    struct draft draft;
+    struct sorter *entries;
+    uint64_t entry_count;
+};
+
+static int scratch_failure(const struct builder *builder, int code, struct error *error)
+{
+    return code < 0 ? error_system(error, code, "%s", builder->directory) : 0;
+}
+
+static int open_scratch_files(struct builder *builder)
+{
+    struct draft *draft = &builder->draft;
+    for (int array = 0; array < INDEX_ARRAY_COUNT; array++)
+        TRY(spill_open(&draft->arrays[array], builder->directory));
+    TRY(spill_open(&draft->origins, builder->directory));
+    TRY(spill_open(&draft->replaced, builder->directory));
+    TRY(spill_open(&draft->links, builder->directory));
+    return sorter_create(builder->directory, SORT_RUN_BYTES, &builder->entries);
+}
+
+int builder_create(const char *directory, struct builder **builder, struct error *error)
+{
+    AUTO(builder_free) struct builder *created = calloc(1, sizeof(*created));
+    if (!created)
+        return error_no_memory(error);
+    created->directory = directory;
+    TRY(scratch_failure(created, open_scratch_files(created), error));
+    *builder = TAKE(created);
+    return 0;
+}
+
+void builder_free(struct builder *builder)
+{
+    if (!builder)
+        return;
+    for (int array = 0; array < INDEX_ARRAY_COUNT; array++)
+        spill_close(&builder->draft.arrays[array]);
+    spill_close(&builder->draft.origins);
+    spill_close(&builder->draft.replaced);
+    spill_close(&builder->draft.links);
+    sorter_free(builder->entries);
+    free(builder);
+}
+
+static int add_string(struct draft *draft, struct text string, uint64_t *offset)
+{
+    if (string.size > PATH_LIMIT)
+        return -ENAMETOOLONG;
+    *offset = draft->arrays[INDEX_STRINGS].size;
+    TRY(spill_append(&draft->arrays[INDEX_STRINGS], string.data, string.size));
+    return spill_append(&draft->arrays[INDEX_STRINGS], "", 1);
+}
+
+int builder_add_object(struct builder *builder, struct text path, uint64_t size, uint64_t stamp,
+                       uint32_t *number, struct error *error)
+{
+    struct spill *objects = &builder->draft.arrays[INDEX_OBJECTS];
+    struct index_object object = {.size = size, .stamp = stamp};
+    *number = (uint32_t)(objects->size / sizeof(object));
+    TRY(scratch_failure(builder, add_string(&builder->draft, path, &object.path_offset), error));
+    return scratch_failure(builder, spill_append(objects, &object, sizeof(object)), error);
+}
+
+static int add_extents(struct draft *draft, const struct index_entry *entry, uint64_t *first)
+{
+    struct spill *extents = &draft->arrays[INDEX_EXTENTS];
+    struct index_extent count = {.size = entry->extent_count};
+    *first = extents->size / sizeof(count);
+    TRY(spill_append(extents, &count, sizeof(count)));
+    return spill_append(extents, entry->extents, entry->extent_count * sizeof(count));
+}
+
+static int add_hard_link(struct draft *draft, const struct index_entry *entry, uint64_t order)
+{
+    struct draft_link link = {order, (uint32_t)entry->path.size, (uint32_t)entry->link.size};
+    TRY(spill_append(&draft->links, &link, sizeof(link)));
+    TRY(spill_append(&draft->links, entry->path.data, entry->path.size));
+    return spill_append(&draft->links, entry->link.data, entry->link.size);
+}
+
+static int add_entry(struct builder *builder, const struct index_entry *entry)
+{
+    struct draft_entry record = {
+        .node.size = S_ISLNK(entry->mode) ? entry->link.size : entry->size,
+        .node.offset = entry->offset,
+        .node.mtime_seconds = entry->mtime.tv_sec,
+        .node.mtime_nanoseconds = (uint32_t)entry->mtime.tv_nsec,
+        .node.object = entry->object,
+        .node.uid = entry->uid,
+        .node.gid = entry->gid,
+        .node.mode = (uint16_t)entry->mode,
+        .node.layout = (uint8_t)entry->layout,
+        .origin = {.order = builder->entry_count++, .object = entry->object},
+    };
+    if (entry->mode == 0)
+        TRY(add_hard_link(&builder->draft, entry, record.origin.order));
+    else if (S_ISLNK(entry->mode))
+        TRY(add_string(&builder->draft, entry->link, &record.node.offset));
+    else if (entry->layout != INDEX_CONTIGUOUS)
+        TRY(add_extents(&builder->draft, entry, &record.node.offset));
+
+    char directory_key[PATH_LIMIT + 1];
+    struct text key = entry->path;
+    if (S_ISDIR(entry->mode) && key.size > 0) {
+        memcpy(directory_key, key.data, key.size);
+        directory_key[key.size] = '/';
+        key = (struct text){directory_key, key.size + 1};
+    }
+    return sorter_add(builder->entries, key, (struct text){(char *)&record, sizeof(record)});
+}
+
+int builder_add(struct builder *builder, const struct index_entry *entry, struct error *error)
+{
+    if (entry->path.size > PATH_LIMIT || entry->link.size > PATH_LIMIT)
+        return error_set(error, -ENAMETOOLONG, "%.*s: path or link is longer than %d bytes",
+                         TEXT_ARG(entry->path), PATH_LIMIT);
+    if (entry->path.size == 0 && !S_ISDIR(entry->mode))
+        return error_set(error, -EINVAL, "the root must be a directory");
+    if (builder->entry_count == INDEX_ENTRY_LIMIT)
+        return error_set(error, -E2BIG, "more than %d entries", INDEX_ENTRY_LIMIT);
+    return scratch_failure(builder, add_entry(builder, entry), error);
+}
+
+const char *draft_object_path(const struct draft *draft, uint32_t object)
+{
+    if (object == INDEX_NONE)
+        return "the source directory";
+    const struct index_object *objects = (struct index_object *)draft->arrays[INDEX_OBJECTS].data;
+    return draft->arrays[INDEX_STRINGS].data + objects[object].path_offset;
+}
+
+int draft_refuse_clash(const struct draft *draft, struct text path, uint32_t first_object,
+                       uint32_t second_object, struct error *error)
+{
+    return error_set(error, -EEXIST, "%.*s: in both %s and %s; archives=dirs keeps them apart",
+                     TEXT_ARG(path), draft_object_path(draft, first_object),
+                     draft_object_path(draft, second_object));
+}
+
+static int run_stages(struct builder *builder, struct error *error)
+{
+    struct draft *draft = &builder->draft;
+    TRY(spill_map(&draft->arrays[INDEX_OBJECTS]));
+    TRY(spill_map(&draft->arrays[INDEX_STRINGS]));
+    TRY(spill_map(&draft->arrays[INDEX_EXTENTS]));
+    TRY(sorter_finish(builder->entries));
+    TRY(draft_write_tree(draft, builder->entries, error));
+    sorter_free(TAKE(builder->entries));
+
+    TRY(spill_map(&draft->arrays[INDEX_NODES]));
+    TRY(spill_map(&draft->arrays[INDEX_PATHS]));
+    TRY(spill_map(&draft->origins));
+    TRY(draft_write_table(draft, error));
+
+    TRY(spill_map(&draft->replaced));
+    TRY(spill_map(&draft->links));
+    draft_resolve_links(draft);
+    return 0;
+}
+
+static void count_files(const struct draft *draft, struct index_header *header)
+{
+    for (uint32_t number = 0; number < draft_node_count(draft); number++) {
+        const struct index_node *node = draft_node(draft, number);
+        if (S_ISREG(node->mode)) {
+            header->file_count++;
+            header->file_bytes += node->size;
+        }
+    }
+}
+
+int builder_finish(struct builder *builder, const char *path, struct error *error)
+{
+    int result = run_stages(builder, error);
+    if (result < 0)
+        return result == -EEXIST ? result : scratch_failure(builder, result, error);
+
+    struct index_header header = {0};
+    const char *arrays[INDEX_ARRAY_COUNT];
+    for (int array = 0; array < INDEX_ARRAY_COUNT; array++) {
+        arrays[array] = builder->draft.arrays[array].data;
+        header.array_sizes[array] = builder->draft.arrays[array].size;
+    }
+    count_files(&builder->draft, &header);
+    return container_write(path, &header, arrays, error);
+}

@@ -1,0 +1,28 @@
+/* The LMDB file that holds an index's arrays. */
+#pragma once
+
+#include "base/error.h"
+#include "index/format.h"
+
+struct container {
+    struct MDB_env *environment;
+    struct MDB_txn *transaction;
+    struct index_header header;
+    const char **segments[INDEX_ARRAY_COUNT];
+};
+
+/* Writes a new file at `path`. It is not yet durable. */
+int container_write(const char *path, const struct index_header *header,
+                    const char *const arrays[INDEX_ARRAY_COUNT], struct error *error);
+
+/* Checks the whole file before LMDB sees it. Fails with -EBADMSG when it is damaged, and -ENOTSUP
+ * when its format is newer. `container` must be zeroed, and closed even after a failure. */
+int container_open(const char *path, struct container *container, struct error *error);
+void container_close(struct container *container);
+
+/* The next INDEX_SEGMENT_OVERLAP bytes of the array are contiguous. */
+static inline const void *container_at(const struct container *container, enum index_array array,
+                                       uint64_t offset)
+{
+    return container->segments[array][offset / INDEX_SEGMENT_BYTES] + offset % INDEX_SEGMENT_BYTES;
+}

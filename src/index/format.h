@@ -1,0 +1,111 @@
+/* The index file, whole. docs/index-format.md describes it for other programs.
+ *
+ * It is an LMDB database followed by a trailer. The database holds a header and six flat arrays,
+ * each cut into segments. Numbers are little-endian. A file never changes once it has its name.
+ *
+ * Nodes are sorted by path, with a slash after a directory's. So files lie in byte order, a subtree
+ * is a range of nodes, and a directory's next sibling is its `end`. */
+#pragma once
+
+#include <assert.h>
+#include <stdint.h>
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are read in place");
+
+#define INDEX_MAGIC "batchfs"
+#define INDEX_HEADER_KEY "header"
+#define INDEX_SEGMENT_KEY "%u.%u" /* the array, then the segment */
+#define INDEX_NONE UINT32_MAX
+
+enum {
+    INDEX_FORMAT_VERSION = 1,
+    INDEX_ROOT = 0,
+    INDEX_SEGMENT_BYTES = 16 << 20,
+    /* A segment repeats this much of the next, so that no record is split between two. */
+    INDEX_SEGMENT_OVERLAP = 8192,
+    /* Unused bytes before a segment's data. After LMDB's page header they reach a cache line. */
+    INDEX_SEGMENT_PADDING = 48,
+    INDEX_DIGEST_CHUNK = 1 << 20,
+};
+
+enum index_array {
+    INDEX_NODES,   /* struct index_node */
+    INDEX_PATHS,   /* each node's full path */
+    INDEX_TABLE,   /* struct index_slot */
+    INDEX_OBJECTS, /* struct index_object */
+    INDEX_STRINGS, /* objects' paths and links' targets, terminated */
+    INDEX_EXTENTS, /* struct index_extent */
+    INDEX_ARRAY_COUNT,
+};
+
+/* The last bytes of the file, in every format version. LMDB has no checksums of its own. */
+struct index_trailer {
+    uint64_t database_size;
+    uint64_t digest; /* XXH3 of each chunk of the database, seeded with that of the chunk before */
+    uint32_t format_version;
+    uint32_t reserved;
+    char magic[8];
+};
+
+struct index_header {
+    uint64_t array_sizes[INDEX_ARRAY_COUNT]; /* in bytes */
+    uint64_t file_count;
+    uint64_t file_bytes;
+};
+
+enum index_layout {
+    INDEX_CONTIGUOUS, /* `offset` is where the bytes start in the object */
+    INDEX_SPARSE,     /* `offset` is the number of the file's first extent */
+};
+
+struct index_node {
+    uint64_t path_offset;
+    uint64_t size;
+    uint64_t offset; /* a file: see `layout`; a link: its target's string; a device: its number */
+    int64_t mtime_seconds;
+    uint32_t mtime_nanoseconds;
+    union {
+        uint32_t object; /* a file's bytes are there */
+        uint32_t end;    /* a directory: the first node past its subtree */
+    };
+    uint32_t inode; /* the node that stands for all hard links to this one */
+    uint32_t link_count;
+    uint32_t uid;
+    uint32_t gid;
+    uint16_t mode; /* as st_mode; 0: the node was replaced, and is skipped */
+    uint16_t path_size;
+    uint8_t layout;
+    uint8_t reserved[3];
+};
+
+/* Open addressing on the path's XXH3: the high half picks the slot and the low half is the tag. */
+struct index_slot {
+    uint32_t tag;
+    uint32_t node_plus_one; /* 0: empty */
+};
+
+struct index_object {
+    uint64_t path_offset;
+    uint64_t size;
+    uint64_t stamp;
+};
+
+/* A sparse file has a record that only counts its extents, in `size`, and then the extents, in
+ * order. All else in the file is zeroes. */
+struct index_extent {
+    uint64_t file_offset;
+    uint64_t size;
+    uint64_t object_offset;
+};
+
+static_assert(sizeof(struct index_trailer) == 32, "stored layout");
+static_assert(sizeof(struct index_header) == 64, "stored layout");
+static_assert(sizeof(struct index_node) == 64, "stored layout");
+static_assert(sizeof(struct index_slot) == 8, "stored layout");
+static_assert(sizeof(struct index_object) == 24, "stored layout");
+static_assert(sizeof(struct index_extent) == 24, "stored layout");
+
+static inline uint64_t index_home_slot(uint64_t hash, uint64_t slot_count)
+{
+    return (hash >> 32) * slot_count >> 32;
+}

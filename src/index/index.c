@@ -1,0 +1,99 @@
+#include "index/index.h"
+
+#include "base/hash.h"
+#include "index/validate.h"
+
+int index_open(const char *path, struct index **index, struct error *error)
+{
+    AUTO(index_close) struct index *opened = calloc(1, sizeof(*opened));
+    if (!opened)
+        return error_no_memory(error);
+    TRY(container_open(path, &opened->container, error));
+    if (!index_is_sound(opened))
+        return error_set(error, -EBADMSG, "%s: damaged: a record points outside it", path);
+    *index = TAKE(opened);
+    return 0;
+}
+
+void index_close(struct index *index)
+{
+    if (!index)
+        return;
+    container_close(&index->container);
+    free(index);
+}
+
+static uint64_t slot_count(const struct index *index)
+{
+    return index_header(index)->array_sizes[INDEX_TABLE] / sizeof(struct index_slot);
+}
+
+static const struct index_slot *slot_at(const struct index *index, uint64_t position)
+{
+    return container_at(&index->container, INDEX_TABLE, position * sizeof(struct index_slot));
+}
+
+/* The next node from `*position` on whose tag matches. The table always has an empty slot. */
+static uint32_t next_candidate(const struct index *index, uint64_t hash, uint64_t *position)
+{
+    for (;;) {
+        const struct index_slot *slot = slot_at(index, *position);
+        *position = *position + 1 == slot_count(index) ? 0 : *position + 1;
+        if (slot->node_plus_one == 0)
+            return INDEX_NONE;
+        if (slot->tag == (uint32_t)hash)
+            return slot->node_plus_one - 1;
+    }
+}
+
+static uint32_t confirm(const struct index *index, struct text path, uint64_t hash,
+                        uint64_t position, uint32_t candidate)
+{
+    for (; candidate != INDEX_NONE; candidate = next_candidate(index, hash, &position)) {
+        const struct index_node *node = index_node(index, candidate);
+        if (node->mode != 0 && text_equal(index_path(index, node), path))
+            break;
+    }
+    return candidate;
+}
+
+void index_find_group(const struct index *index, const struct text *paths, size_t count,
+                      uint32_t *numbers)
+{
+    uint64_t hashes[INDEX_FIND_GROUP];
+    uint64_t positions[INDEX_FIND_GROUP];
+    for (size_t i = 0; i < count; i++) {
+        hashes[i] = hash_bytes(paths[i].data, paths[i].size);
+        positions[i] = index_home_slot(hashes[i], slot_count(index));
+        __builtin_prefetch(slot_at(index, positions[i]));
+    }
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] = next_candidate(index, hashes[i], &positions[i]);
+        if (numbers[i] != INDEX_NONE)
+            __builtin_prefetch(index_node(index, numbers[i]));
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (numbers[i] != INDEX_NONE)
+            __builtin_prefetch(index_path(index, index_node(index, numbers[i])).data);
+    }
+    for (size_t i = 0; i < count; i++)
+        numbers[i] = confirm(index, paths[i], hashes[i], positions[i], numbers[i]);
+}
+
+uint32_t index_find(const struct index *index, struct text path)
+{
+    uint32_t number;
+    index_find_group(index, &path, 1, &number);
+    return number;
+}
+
+struct object index_object(const struct index *index, uint32_t number)
+{
+    const struct index_object *object =
+        container_at(&index->container, INDEX_OBJECTS, number * sizeof(*object));
+    return (struct object){
+        .path = container_at(&index->container, INDEX_STRINGS, object->path_offset),
+        .size = object->size,
+        .stamp = object->stamp,
+    };
+}

@@ -1,0 +1,80 @@
+/* One version of an index, read in place. It never changes, so any number of threads may use it.
+ * Opening checks every record, and nothing afterwards can fail. What it returns lasts until it is
+ * closed. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/path.h"
+#include "index/container.h"
+#include "source/reader.h"
+
+struct index {
+    struct container container;
+};
+
+/* Fails with -EBADMSG when the file is damaged, and -ENOTSUP when its format is newer. */
+int index_open(const char *path, struct index **index, struct error *error);
+void index_close(struct index *index);
+DEFINE_CLEANUP(struct index, index_close)
+
+/* The node with exactly this path, or INDEX_NONE: one probe, whatever the depth. */
+uint32_t index_find(const struct index *index, struct text path);
+
+enum {
+    INDEX_FIND_GROUP = 32
+};
+
+/* The same for up to INDEX_FIND_GROUP paths, with their cache misses overlapped. */
+void index_find_group(const struct index *index, const struct text *paths, size_t count,
+                      uint32_t *numbers);
+
+struct object index_object(const struct index *index, uint32_t number);
+
+static inline const struct index_header *index_header(const struct index *index)
+{
+    return &index->container.header;
+}
+
+static inline uint32_t index_node_count(const struct index *index)
+{
+    return (uint32_t)(index_header(index)->array_sizes[INDEX_NODES] / sizeof(struct index_node));
+}
+
+static inline uint32_t index_object_count(const struct index *index)
+{
+    return (uint32_t)(index_header(index)->array_sizes[INDEX_OBJECTS] /
+                      sizeof(struct index_object));
+}
+
+static inline const struct index_node *index_node(const struct index *index, uint32_t number)
+{
+    return container_at(&index->container, INDEX_NODES, number * sizeof(struct index_node));
+}
+
+static inline struct text index_path(const struct index *index, const struct index_node *node)
+{
+    if (node->path_size == 0)
+        return text_of("");
+    return (struct text){container_at(&index->container, INDEX_PATHS, node->path_offset),
+                         node->path_size};
+}
+
+static inline const char *index_link_target(const struct index *index,
+                                            const struct index_node *node)
+{
+    return container_at(&index->container, INDEX_STRINGS, node->offset);
+}
+
+static inline const struct index_extent *index_extent(const struct index *index, uint64_t number)
+{
+    return container_at(&index->container, INDEX_EXTENTS, number * sizeof(struct index_extent));
+}
+
+/* A directory's first child is the node after it, and its children stop at its `end`. */
+static inline uint32_t index_next_sibling(const struct index *index, uint32_t number)
+{
+    const struct index_node *node = index_node(index, number);
+    return S_ISDIR(node->mode) ? node->end : number + 1;
+}

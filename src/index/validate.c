@@ -1,0 +1,91 @@
+#include "index/validate.h"
+
+#include "base/number.h"
+
+static uint64_t array_size(const struct index *index, enum index_array array)
+{
+    return index_header(index)->array_sizes[array];
+}
+
+static bool string_is_sound(const struct index *index, uint64_t offset)
+{
+    uint64_t size = array_size(index, INDEX_STRINGS);
+    return offset < size && memchr(container_at(&index->container, INDEX_STRINGS, offset), '\0',
+                                   MIN(size - offset, (uint64_t)PATH_LIMIT + 1)) != NULL;
+}
+
+static bool extents_are_sound(const struct index *index, const struct index_node *node,
+                              uint64_t object_size)
+{
+    uint64_t total = array_size(index, INDEX_EXTENTS) / sizeof(struct index_extent);
+    if (node->offset >= total)
+        return false;
+    uint64_t count = index_extent(index, node->offset)->size;
+    if (!range_fits(node->offset + 1, count, total))
+        return false;
+    uint64_t covered = 0;
+    for (uint64_t i = 1; i <= count; i++) {
+        const struct index_extent *extent = index_extent(index, node->offset + i);
+        if (extent->file_offset < covered ||
+            !range_fits(extent->file_offset, extent->size, node->size) ||
+            !range_fits(extent->object_offset, extent->size, object_size))
+            return false;
+        covered = extent->file_offset + extent->size;
+    }
+    return true;
+}
+
+static bool file_is_sound(const struct index *index, const struct index_node *node)
+{
+    if (node->object >= index_object_count(index))
+        return false;
+    uint64_t object_size = index_object(index, node->object).size;
+    if (node->layout == INDEX_SPARSE)
+        return extents_are_sound(index, node, object_size);
+    return node->layout == INDEX_CONTIGUOUS && range_fits(node->offset, node->size, object_size);
+}
+
+static bool node_is_sound(const struct index *index, uint32_t number)
+{
+    const struct index_node *node = index_node(index, number);
+    if (node->path_size > PATH_LIMIT || node->size > INT64_MAX ||
+        !range_fits(node->path_offset, node->path_size, array_size(index, INDEX_PATHS)) ||
+        node->inode >= index_node_count(index))
+        return false;
+    if (S_ISDIR(node->mode))
+        return node->end > number && node->end <= index_node_count(index);
+    if (S_ISLNK(node->mode))
+        return string_is_sound(index, node->offset);
+    return !S_ISREG(node->mode) || file_is_sound(index, node);
+}
+
+static bool table_is_sound(const struct index *index)
+{
+    uint64_t count = array_size(index, INDEX_TABLE) / sizeof(struct index_slot);
+    uint32_t highest = 0;
+    bool has_empty_slot = false;
+    for (uint64_t i = 0; i < count; i++) {
+        const struct index_slot *slot =
+            container_at(&index->container, INDEX_TABLE, i * sizeof(*slot));
+        highest = MAX(highest, slot->node_plus_one);
+        has_empty_slot |= slot->node_plus_one == 0;
+    }
+    return has_empty_slot && count <= UINT32_MAX && highest <= index_node_count(index);
+}
+
+bool index_is_sound(const struct index *index)
+{
+    if (index_node_count(index) == 0 || !S_ISDIR(index_node(index, INDEX_ROOT)->mode))
+        return false;
+    for (uint32_t i = 0; i < index_object_count(index); i++) {
+        const struct index_object *object =
+            container_at(&index->container, INDEX_OBJECTS, i * sizeof(*object));
+        if (!string_is_sound(index, object->path_offset) || object->size > INT64_MAX)
+            return false;
+    }
+    for (uint32_t i = 0; i < index_node_count(index); i++) {
+        if (!node_is_sound(index, i))
+            return false;
+    }
+    return table_is_sound(index);
+}

@@ -1,0 +1,350 @@
+/* Walks a tar's headers and skips its data: v7, ustar, GNU and pax. */
+#include <inttypes.h>
+#include <sys/sysmacros.h>
+
+#include "base/log.h"
+#include "base/number.h"
+#include "scan/archive.h"
+#include "scan/tar_fields.h"
+
+#define EXTENSION_LIMIT (16 * MIB)
+
+struct tar {
+    struct input *input;
+    const struct member_visitor *visitor;
+    struct error *error;
+    uint64_t offset; /* of the next block */
+    uint64_t header_offset;
+    struct tar_header header;
+    struct tar_overrides overrides;
+    struct tar_overrides global;
+    bool awaits_member;    /* an extension was read, and its member was not */
+    uint64_t zero_blocks;  /* since the last header */
+    struct buffer name;    /* of the last member */
+    struct buffer payload; /* of the last extension */
+};
+
+static int damaged(const struct tar *tar, const char *what)
+{
+    if (tar->name.size == 0)
+        return error_set(tar->error, -EBADMSG, "damaged at byte %" PRIu64 ": %s",
+                         tar->header_offset, what);
+    return error_set(tar->error, -EBADMSG, "damaged at byte %" PRIu64 ", near %.*s: %s",
+                     tar->header_offset, TEXT_ARG(buffer_text(&tar->name)), what);
+}
+
+static int cut_off(const struct tar *tar)
+{
+    uint64_t size = tar->input->size;
+    if (size < tar->header_offset && !tar->awaits_member)
+        return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside %.*s", size,
+                         TEXT_ARG(buffer_text(&tar->name)));
+    return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside a header", size);
+}
+
+static int read_blocks(struct tar *tar, void *data, size_t size)
+{
+    ssize_t count = tar->input->read_at(tar->input, data, size, tar->offset, tar->error);
+    if (count < 0)
+        return (int)count;
+    tar->offset += round_up(size, TAR_BLOCK);
+    return (size_t)count < size ? cut_off(tar) : 0;
+}
+
+static int read_extension(struct tar *tar, uint64_t size)
+{
+    if (size > EXTENSION_LIMIT)
+        return damaged(tar, "an extended header is larger than 16 MiB");
+    tar->payload.size = 0;
+    if (!buffer_extend(&tar->payload, size))
+        return error_no_memory(tar->error);
+    TRY(read_blocks(tar, tar->payload.data, size));
+
+    char type = tar->header.type;
+    tar->awaits_member |= type != TAR_PAX_GLOBAL;
+    int result;
+    if (type == TAR_GNU_LONG_NAME || type == TAR_GNU_LONG_LINK) {
+        struct buffer *target =
+            type == TAR_GNU_LONG_NAME ? &tar->overrides.path : &tar->overrides.link;
+        target->size = 0;
+        result = buffer_append(target, tar->payload.data, strnlen(tar->payload.data, size));
+    } else {
+        result = tar_apply_pax(type == TAR_PAX_GLOBAL ? &tar->global : &tar->overrides,
+                               buffer_text(&tar->payload));
+    }
+    return result < 0 ? damaged(tar, "malformed extended header") : 0;
+}
+
+static int add_sparse_fields(struct tar *tar, const struct tar_sparse_field *fields, size_t count)
+{
+    for (size_t i = 0; i < count && fields[i].size[0] != '\0'; i++) {
+        int64_t offset;
+        int64_t size;
+        if (!TAR_NUMBER(fields[i].offset, &offset) || !TAR_NUMBER(fields[i].size, &size) ||
+            tar_add_extent(&tar->overrides, offset, size) < 0)
+            return damaged(tar, "malformed sparse map");
+    }
+    return 0;
+}
+
+static int read_gnu_sparse_map(struct tar *tar)
+{
+    struct tar_override *real_size = &tar->overrides.real_size;
+    real_size->given = TAR_NUMBER(tar->header.gnu.real_size, &real_size->value);
+    if (!real_size->given || real_size->value < 0)
+        return damaged(tar, "malformed sparse size");
+    TRY(add_sparse_fields(tar, tar->header.gnu.map, COUNT_OF(tar->header.gnu.map)));
+    struct tar_sparse_block block = {.map_continues = tar->header.gnu.map_continues};
+    while (block.map_continues) {
+        TRY(read_blocks(tar, &block, sizeof(block)));
+        TRY(add_sparse_fields(tar, block.map, COUNT_OF(block.map)));
+    }
+    return 0;
+}
+
+struct decimal_lines {
+    char block[TAR_BLOCK];
+    size_t used;
+};
+
+static int read_decimal_line(struct tar *tar, struct decimal_lines *lines, int64_t *value)
+{
+    char digits[20];
+    for (size_t count = 0; count < sizeof(digits); count++) {
+        if (lines->used == TAR_BLOCK) {
+            TRY(read_blocks(tar, lines->block, TAR_BLOCK));
+            lines->used = 0;
+        }
+        digits[count] = lines->block[lines->used++];
+        if (digits[count] == '\n' && text_to_integer((struct text){digits, count}, value))
+            return 0;
+    }
+    return damaged(tar, "malformed sparse map");
+}
+
+/* Pax sparse format 1.0 starts the member's data with its map, a number to a line. */
+static int read_leading_sparse_map(struct tar *tar)
+{
+    struct decimal_lines lines = {.used = TAR_BLOCK};
+    int64_t count = 0;
+    TRY(read_decimal_line(tar, &lines, &count));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t offset = 0;
+        int64_t size = 0;
+        TRY(read_decimal_line(tar, &lines, &offset));
+        TRY(read_decimal_line(tar, &lines, &size));
+        if (tar_add_extent(&tar->overrides, offset, size) < 0)
+            return damaged(tar, "malformed sparse map");
+    }
+    return 0;
+}
+
+/* The extents' bytes lie one after another, from the current offset to `data_end`. */
+static int place_extents(struct tar *tar, uint64_t data_end, struct index_entry *member)
+{
+    if (tar->overrides.sparse_major.value > 0)
+        TRY(read_leading_sparse_map(tar));
+    struct index_extent *extents = (struct index_extent *)tar->overrides.extents.data;
+    member->layout = INDEX_SPARSE;
+    member->size = (uint64_t)tar->overrides.real_size.value;
+    member->extents = extents;
+    member->extent_count = tar->overrides.extents.size / sizeof(*extents);
+
+    uint64_t stored = tar->offset;
+    uint64_t covered = 0;
+    for (size_t i = 0; i < member->extent_count; i++) {
+        if (extents[i].file_offset < covered ||
+            !range_fits(extents[i].file_offset, extents[i].size, member->size) ||
+            !range_fits(stored, extents[i].size, data_end))
+            return damaged(tar, "the sparse map does not fit the member");
+        extents[i].object_offset = stored;
+        stored += extents[i].size;
+        covered = extents[i].file_offset + extents[i].size;
+    }
+    return stored == data_end ? 0 : damaged(tar, "the sparse map does not fit the member");
+}
+
+static int read_name(struct tar *tar)
+{
+    const struct tar_overrides *overrides = &tar->overrides;
+    const struct buffer *given =
+        overrides->sparse_path.size > 0 ? &overrides->sparse_path : &overrides->path;
+    tar->name.size = 0;
+    if (given->size > 0)
+        return buffer_append(&tar->name, given->data, given->size);
+
+    struct text prefix = TAR_TEXT(tar->header.prefix);
+    if (prefix.size > 0 &&
+        memcmp(tar->header.magic, TAR_POSIX_MAGIC, sizeof(TAR_POSIX_MAGIC)) == 0) {
+        TRY(buffer_append(&tar->name, prefix.data, prefix.size));
+        TRY(buffer_append(&tar->name, "/", 1));
+    }
+    struct text name = TAR_TEXT(tar->header.name);
+    return buffer_append(&tar->name, name.data, name.size);
+}
+
+/* POSIX has readers take an unknown type for a regular file. */
+static mode_t file_type(const struct tar *tar)
+{
+    switch (tar->header.type) {
+    case TAR_HARD_LINK:
+        return 0;
+    case TAR_SYMLINK:
+        return S_IFLNK;
+    case TAR_CHARACTER_DEVICE:
+        return S_IFCHR;
+    case TAR_BLOCK_DEVICE:
+        return S_IFBLK;
+    case TAR_FIFO:
+        return S_IFIFO;
+    case TAR_DIRECTORY:
+    case TAR_GNU_DUMP_DIRECTORY:
+        return S_IFDIR;
+    default:
+        return text_ends_with_any_case(buffer_text(&tar->name), "/") ? S_IFDIR : S_IFREG;
+    }
+}
+
+static int64_t choose(struct tar_override own, struct tar_override global, int64_t in_header)
+{
+    if (own.given)
+        return own.value;
+    return global.given ? global.value : in_header;
+}
+
+static int read_attributes(struct tar *tar, struct index_entry *member)
+{
+    const struct tar_header *header = &tar->header;
+    const struct tar_overrides *own = &tar->overrides;
+    const struct tar_overrides *global = &tar->global;
+    int64_t mode;
+    int64_t uid;
+    int64_t gid;
+    int64_t mtime;
+    if (!TAR_NUMBER(header->mode, &mode) || !TAR_NUMBER(header->uid, &uid) ||
+        !TAR_NUMBER(header->gid, &gid) || !TAR_NUMBER(header->mtime, &mtime))
+        return damaged(tar, "a header field is not a number");
+
+    mode_t type = file_type(tar);
+    member->mode = type == 0 ? 0 : type | (type == S_IFLNK ? 0777 : (mode_t)mode & 07777);
+    member->uid = (uint32_t)choose(own->uid, global->uid, uid);
+    member->gid = (uint32_t)choose(own->gid, global->gid, gid);
+    member->mtime.tv_sec = choose(own->mtime, global->mtime, mtime);
+    member->mtime.tv_nsec = own->mtime.given ? own->mtime_nanoseconds : global->mtime_nanoseconds;
+    if (type == 0 || type == S_IFLNK)
+        member->link = own->link.size > 0 ? buffer_text(&own->link) : TAR_TEXT(header->link);
+
+    int64_t major;
+    int64_t minor;
+    if ((type == S_IFCHR || type == S_IFBLK) && TAR_NUMBER(header->major, &major) &&
+        TAR_NUMBER(header->minor, &minor))
+        member->offset = makedev((unsigned)major, (unsigned)minor);
+    return 0;
+}
+
+static int read_member(struct tar *tar, uint64_t size)
+{
+    char type = tar->header.type;
+    if (read_name(tar) < 0)
+        return error_no_memory(tar->error);
+    if (type == TAR_GNU_CONTINUATION)
+        return damaged(tar, "multi-volume archives are not supported");
+    if (type == TAR_GNU_SPARSE)
+        TRY(read_gnu_sparse_map(tar));
+    if (tar->overrides.size.given)
+        size = (uint64_t)tar->overrides.size.value;
+    /* No data follows these, whatever their headers say. */
+    if (type >= TAR_HARD_LINK && type <= TAR_FIFO)
+        size = 0;
+    if (!range_fits(tar->offset, size, INT64_MAX - TAR_BLOCK))
+        return damaged(tar, "the member's size is impossible");
+
+    uint64_t data_end = tar->offset + size;
+    struct index_entry member = {.path = buffer_text(&tar->name)};
+    if (type != TAR_GNU_VOLUME_LABEL) {
+        TRY(read_attributes(tar, &member));
+        if (S_ISREG(member.mode)) {
+            member.size = size;
+            member.offset = tar->offset;
+            if (tar->overrides.real_size.given)
+                TRY(place_extents(tar, data_end, &member));
+        }
+        TRY(tar->visitor->visit(tar->visitor->context, &member));
+    }
+    tar->offset = round_up(data_end, TAR_BLOCK);
+    tar->awaits_member = false;
+    tar_overrides_reset(&tar->overrides);
+    return 0;
+}
+
+static int read_header(struct tar *tar)
+{
+    if (tar_block_is_zero(&tar->header)) {
+        tar->zero_blocks++;
+        return tar->awaits_member ? damaged(tar, "a header is all zeroes") : 0;
+    }
+    int64_t size;
+    if (!tar_checksum_is_right(&tar->header))
+        return damaged(tar, tar->header_offset == 0 ? "not a tar header" : "bad header checksum");
+    if (!TAR_NUMBER(tar->header.size, &size) || size < 0)
+        return damaged(tar, "the member's size is not a number");
+    if (tar->zero_blocks == 1)
+        log_line("%s: a lone zero block at byte %" PRIu64 " may be a lost member",
+                 tar->visitor->archive_name, tar->header_offset - TAR_BLOCK);
+    /* Global records belong to the archive that just ended. */
+    if (tar->zero_blocks > 1)
+        tar_overrides_reset(&tar->global);
+    tar->zero_blocks = 0;
+
+    switch (tar->header.type) {
+    case TAR_PAX:
+    case TAR_SOLARIS_PAX:
+    case TAR_PAX_GLOBAL:
+    case TAR_GNU_LONG_NAME:
+    case TAR_GNU_LONG_LINK:
+        return read_extension(tar, (uint64_t)size);
+    default:
+        return read_member(tar, (uint64_t)size);
+    }
+}
+
+/* The last read gave less than a block, and the rest of `header` is zeroed. */
+static int check_ending(const struct tar *tar)
+{
+    bool in_padding = tar->zero_blocks > 0 && tar_block_is_zero(&tar->header);
+    if (tar->awaits_member || (tar->input->size != tar->header_offset && !in_padding))
+        return cut_off(tar);
+    /* Some writers leave the marker out, so this cannot be refused. */
+    if (tar->zero_blocks == 0)
+        log_line("%s: ends at byte %" PRIu64 " with no end marker; it may be cut off",
+                 tar->visitor->archive_name, tar->header_offset);
+    return 0;
+}
+
+static int read_headers(struct tar *tar)
+{
+    for (;;) {
+        tar->header_offset = tar->offset;
+        ssize_t count =
+            tar->input->read_at(tar->input, &tar->header, TAR_BLOCK, tar->offset, tar->error);
+        if (count < 0)
+            return (int)count;
+        if (count < TAR_BLOCK) {
+            memset((char *)&tar->header + count, 0, TAR_BLOCK - (size_t)count);
+            return check_ending(tar);
+        }
+        tar->offset += TAR_BLOCK;
+        TRY(read_header(tar));
+    }
+}
+
+int tar_scan(struct input *input, const struct member_visitor *visitor, struct error *error)
+{
+    struct tar tar = {.input = input, .visitor = visitor, .error = error};
+    int result = read_headers(&tar);
+    tar_overrides_release(&tar.overrides);
+    tar_overrides_release(&tar.global);
+    buffer_release(&tar.name);
+    buffer_release(&tar.payload);
+    return result;
+}

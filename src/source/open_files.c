@@ -1,0 +1,194 @@
+/* One mutex guards the table and the counts. Opening and closing happen outside it, so a file
+ * system that hangs holds up only the threads that need it. */
+#include "source/open_files.h"
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include "base/lock.h"
+#include "base/number.h"
+
+enum {
+    MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
+    READS_BEFORE_MAPPING = 8,
+    SMALLEST_MAPPED_FILE = 64 * 1024,
+};
+
+struct open_files {
+    const struct source *source;
+    struct object_catalog catalog;
+    _Atomic int64_t mappable_bytes;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t room;
+    size_t free_slots;
+    TAILQ_HEAD(, open_file) idle;
+    LIST_HEAD(, open_file) buckets[MOST_OPEN_FILES];
+};
+
+/* Half of the descriptor limit stays free for rings, the index and /dev/fuse. */
+static size_t descriptor_allowance(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur < 32)
+        return 1;
+    return MIN((limit.rlim_cur - 16) / 2, (rlim_t)MOST_OPEN_FILES);
+}
+
+int open_files_create(const struct source *source, struct object_catalog catalog,
+                      struct open_files **files)
+{
+    struct open_files *created = calloc(1, sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    created->source = source;
+    created->catalog = catalog;
+    /* More than the machine's memory cannot be resident, and page tables cost 0.2% of it. */
+    created->mappable_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    created->free_slots = descriptor_allowance();
+    pthread_mutex_init(&created->mutex, NULL);
+    pthread_cond_init(&created->room, NULL);
+    TAILQ_INIT(&created->idle);
+    *files = created;
+    return 0;
+}
+
+static void close_file(struct open_files *files, struct open_file *file)
+{
+    if (!file)
+        return;
+    const char *mapping = atomic_load(&file->mapping);
+    if (mapping) {
+        munmap((void *)mapping, file->object.size);
+        files->mappable_bytes += (int64_t)file->object.size;
+    }
+    close(file->fd);
+    free(file);
+}
+
+void open_files_free(struct open_files *files)
+{
+    if (!files)
+        return;
+    for (struct open_file *file = TAILQ_FIRST(&files->idle), *next; file; file = next) {
+        next = TAILQ_NEXT(file, idle_link);
+        close_file(files, file);
+    }
+    free(files);
+}
+
+static void return_slot(struct open_files *files)
+{
+    LOCKED(&files->mutex);
+    files->free_slots++;
+    pthread_cond_broadcast(&files->room);
+}
+
+static struct open_file *use_if_open(struct open_files *files, uint32_t number)
+{
+    struct open_file *file = LIST_FIRST(&files->buckets[number % MOST_OPEN_FILES]);
+    while (file && file->number != number)
+        file = LIST_NEXT(file, bucket_link);
+    if (file && file->users++ == 0)
+        TAILQ_REMOVE(&files->idle, file, idle_link);
+    return file;
+}
+
+/* Finds the file, or claims a slot for it. The caller closes `*evicted`. */
+static int find_or_claim(struct open_files *files, uint32_t number, bool may_wait,
+                         struct open_file **file, struct open_file **evicted)
+{
+    LOCKED(&files->mutex);
+    while (!(*file = use_if_open(files, number))) {
+        if (files->free_slots > 0) {
+            files->free_slots--;
+            return 0;
+        }
+        *evicted = TAILQ_FIRST(&files->idle);
+        if (*evicted) {
+            TAILQ_REMOVE(&files->idle, *evicted, idle_link);
+            LIST_REMOVE(*evicted, bucket_link);
+            return 0;
+        }
+        if (!may_wait)
+            return -EAGAIN;
+        pthread_cond_wait(&files->room, &files->mutex);
+    }
+    return 0;
+}
+
+/* Two threads may open one object at once. Both copies work, and the spare one ages out. */
+static int open_into_slot(struct open_files *files, uint32_t number, struct open_file **file)
+{
+    struct object object = files->catalog.find(files->catalog.context, number);
+    AUTO(close) int fd = source_open_object(files->source, object.path);
+    if (fd < 0)
+        return fd == -EAGAIN ? -EBUSY : fd;
+    *file = malloc(sizeof(**file));
+    if (!*file)
+        return -ENOMEM;
+    **file = (struct open_file){.number = number, .object = object, .fd = take_fd(&fd), .users = 1};
+    LOCKED(&files->mutex);
+    LIST_INSERT_HEAD(&files->buckets[number % MOST_OPEN_FILES], *file, bucket_link);
+    return 0;
+}
+
+int open_files_acquire(struct open_files *files, uint32_t number, bool may_wait,
+                       struct open_file **file)
+{
+    struct open_file *evicted = NULL;
+    TRY(find_or_claim(files, number, may_wait, file, &evicted));
+    if (*file)
+        return 0;
+    close_file(files, evicted);
+    int result = open_into_slot(files, number, file);
+    if (result < 0)
+        return_slot(files);
+    return result;
+}
+
+/* Returns whether the caller must close the file. */
+static bool drop_user(struct open_files *files, struct open_file *file, bool stale)
+{
+    LOCKED(&files->mutex);
+    if (stale && !file->retired) {
+        file->retired = true;
+        LIST_REMOVE(file, bucket_link);
+    }
+    if (--file->users > 0)
+        return false;
+    if (!file->retired) {
+        TAILQ_INSERT_TAIL(&files->idle, file, idle_link);
+        pthread_cond_broadcast(&files->room);
+    }
+    return file->retired;
+}
+
+void open_files_release(struct open_files *files, struct open_file *file, bool stale)
+{
+    if (drop_user(files, file, stale)) {
+        close_file(files, file);
+        return_slot(files);
+    }
+}
+
+const char *open_files_mapping(struct open_files *files, struct open_file *file)
+{
+    const char *mapping = atomic_load_explicit(&file->mapping, memory_order_acquire);
+    int64_t size = (int64_t)file->object.size;
+    if (mapping || size < SMALLEST_MAPPED_FILE ||
+        atomic_fetch_add(&file->reads, 1) != READS_BEFORE_MAPPING)
+        return mapping;
+
+    void *created = MAP_FAILED;
+    if (atomic_fetch_sub(&files->mappable_bytes, size) >= size)
+        created = mmap(NULL, (size_t)size, PROT_READ, MAP_SHARED, file->fd, 0);
+    if (created == MAP_FAILED) {
+        files->mappable_bytes += size;
+        return NULL;
+    }
+    /* A fault on a cold page must not drag its neighbourhood in. */
+    madvise(created, (size_t)size, MADV_RANDOM);
+    atomic_store_explicit(&file->mapping, created, memory_order_release);
+    return created;
+}

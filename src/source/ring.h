@@ -1,0 +1,26 @@
+/* io_uring, one ring for each thread that needs one. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/uio.h>
+
+enum {
+    RING_DEPTH = 256
+};
+
+struct ring_read {
+    int fd;
+    uint64_t offset;
+    uint64_t size;
+    const struct iovec *vectors;
+    unsigned vector_count; /* 0: only start bringing the range into the page cache */
+    bool whole;            /* set when every byte arrived */
+};
+
+/* Submits up to RING_DEPTH reads together and waits for them. Returns false when there is no ring.
+ */
+bool ring_run(struct ring_read *reads, size_t count);
+
+/* Whether io_uring is allowed here. The first refusal in the process is logged. */
+bool ring_is_available(void);

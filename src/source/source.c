@@ -1,0 +1,135 @@
+#include "source/source.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+
+#include "base/hash.h"
+#include "source/braces.h"
+
+static int classify(const char *location, enum source_kind *kind, size_t *root_size)
+{
+    struct stat status;
+    const char *end_of_root = location + strlen(location);
+    if (stat(location, &status) == 0) {
+        *kind = S_ISDIR(status.st_mode) ? SOURCE_DIRECTORY : SOURCE_FILE;
+        if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+            return -ESPIPE;
+    } else {
+        int failure = -errno;
+        *kind = SOURCE_PATTERN;
+        end_of_root = braces_find(location);
+        if (!end_of_root)
+            return failure;
+    }
+    while (*kind != SOURCE_DIRECTORY && end_of_root > location && end_of_root[-1] != '/')
+        end_of_root--;
+    *root_size = (size_t)(end_of_root - location);
+    return 0;
+}
+
+static char *make_label(const char *location, const char *name)
+{
+    struct text spelt = text_of(location);
+    while (spelt.size > 0 && spelt.data[spelt.size - 1] == '/')
+        spelt.size--;
+    struct text label = path_base(spelt);
+    if (text_is(label, ".") || text_is(label, ".."))
+        label = path_base(text_of(name));
+    return strndup(label.data, label.size);
+}
+
+static int locate(const char *location, struct source *source)
+{
+    size_t root_size = 0;
+    TRY(classify(location, &source->kind, &root_size));
+    AUTO(free) char *root = root_size > 0 ? strndup(location, root_size) : strdup(".");
+    source->pattern = strdup(location + root_size);
+    if (!root || !source->pattern)
+        return -ENOMEM;
+    source->root = realpath(root, NULL);
+    if (!source->root)
+        return -errno;
+    if (asprintf(&source->name, "%s%s%s", source->root, *source->pattern ? "/" : "",
+                 source->pattern) < 0)
+        return -ENOMEM;
+    source->label = make_label(location, source->name);
+    if (!source->label)
+        return -ENOMEM;
+    source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return source->root_fd < 0 ? -errno : 0;
+}
+
+int source_open(const char *location, struct source **source, struct error *error)
+{
+    if (strstr(location, "://") && access(location, F_OK) < 0)
+        return error_set(error, -ENOTSUP, "%s: only local sources are supported", location);
+    AUTO(source_close) struct source *opened = calloc(1, sizeof(*opened));
+    if (!opened)
+        return error_no_memory(error);
+    opened->root_fd = -1;
+    int result = locate(location, opened);
+    if (result == -ESPIPE)
+        return error_set(error, result, "%s: not a directory or a regular file", location);
+    if (result < 0)
+        return error_system(error, result, "%s", location);
+    *source = TAKE(opened);
+    return 0;
+}
+
+void source_close(struct source *source)
+{
+    if (!source)
+        return;
+    cleanup_close(&source->root_fd);
+    free(source->root);
+    free(source->pattern);
+    free(source->name);
+    free(source->label);
+    free(source);
+}
+
+static int open_under(int directory_fd, const char *path)
+{
+    int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    return fd < 0 ? -errno : fd;
+}
+
+int source_open_object(const struct source *source, const char *path)
+{
+    const char *slash = strchr(path, '/');
+    if (!slash || strlen(path) < PATH_MAX)
+        return open_under(source->root_fd, path);
+
+    /* Our longest path is one byte longer than the kernel's, so it takes two steps. */
+    AUTO(free) char *first = strndup(path, (size_t)(slash - path));
+    AUTO(close) int directory_fd = first ? open_under(source->root_fd, first) : -ENOMEM;
+    return directory_fd < 0 ? directory_fd : open_under(directory_fd, slash + 1);
+}
+
+bool source_link_leads_out(const struct source *source, const char *path, struct stat *status)
+{
+    AUTO(free) char *link = NULL;
+    if (fstatat(source->root_fd, path, status, 0) < 0 || !S_ISREG(status->st_mode) ||
+        asprintf(&link, "%s/%s", source->root, path) < 0)
+        return false;
+    AUTO(free) char *target = realpath(link, NULL);
+    if (!target)
+        return false;
+    struct text rest = text_of(target);
+    return !path_skip_directory(&rest, text_of(source->root));
+}
+
+uint64_t source_stamp(const struct stat *status)
+{
+    /* The device number is left out: it changes from one boot to the next. */
+    const uint64_t facts[] = {
+        status->st_ino,
+        (uint64_t)status->st_size,
+        (uint64_t)status->st_mtim.tv_sec,
+        (uint64_t)status->st_mtim.tv_nsec,
+        (uint64_t)status->st_ctim.tv_sec,
+        (uint64_t)status->st_ctim.tv_nsec,
+    };
+    return hash_bytes(facts, sizeof(facts));
+}

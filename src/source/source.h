@@ -1,0 +1,55 @@
+/* A source is where a dataset lies. Its files are objects: a shard, or one loose sample. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "base/path.h"
+
+enum source_kind {
+    SOURCE_DIRECTORY,
+    SOURCE_FILE,
+    SOURCE_PATTERN,
+};
+
+struct source {
+    enum source_kind kind;
+    char *root;    /* absolute; objects' paths are relative to it */
+    char *pattern; /* the file or the brace pattern under the root; empty for a directory */
+    char *name;    /* both together: the same however the user spelt it */
+    char *label;   /* the last component, as the user spelt it */
+    int root_fd;   /* keeps the data in reach even when the mount covers it */
+};
+
+/* One thing found in a source. Its texts last for the visit. */
+struct source_item {
+    struct text path; /* terminated */
+    struct stat status;
+    struct text link;    /* a symbolic link's target */
+    bool named_outright; /* SOURCE names it, so it is an archive whatever its suffix */
+};
+
+struct source_visitor {
+    int (*visit)(void *context, const struct source_item *item);
+    void *context;
+    const char *excluded; /* a directory to leave out, or NULL */
+};
+
+int source_open(const char *location, struct source **source, struct error *error);
+void source_close(struct source *source);
+DEFINE_CLEANUP(struct source, source_close)
+
+/* Visits the root and everything under it, each directory before what it holds. */
+int source_list(const struct source *source, const struct source_visitor *visitor,
+                struct error *error);
+
+/* Returns a read-only descriptor. It never blocks on a FIFO that took the file's place. */
+int source_open_object(const struct source *source, const char *path);
+
+/* Whether the symbolic link `path` leads to a regular file outside the source; if so, describes it.
+ */
+bool source_link_leads_out(const struct source *source, const char *path, struct stat *status);
+
+/* Changes whenever the file does. It holds the change time, which no tool can set back. */
+uint64_t source_stamp(const struct stat *status);
