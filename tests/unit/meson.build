@@ -1,0 +1,20 @@
+check = dependency('check', required: false)
+if check.found()
+  unit = executable(
+    'unit',
+    'main.c',
+    'support.c',
+    'base/path_test.c',
+    'base/sorter_test.c',
+    'base/text_test.c',
+    'source/braces_test.c',
+    'source/reader_test.c',
+    'index/builder_test.c',
+    'index/damage_test.c',
+    'scan/tar_fields_test.c',
+    'batch/manifest_test.c',
+    'batch/plan_test.c',
+    dependencies: [core, check],
+  )
+  test('unit', unit, timeout: 300)
+endif

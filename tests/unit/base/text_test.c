@@ -1,0 +1,22 @@
+#include "../support.h"
+
+START_TEST(integers_are_whole_and_in_range)
+{
+    int64_t value = 0;
+    ck_assert(text_to_integer(text_of("9223372036854775807"), &value) && value == INT64_MAX);
+    ck_assert(text_to_integer(text_of("-1"), &value) && value == -1);
+    const char *refused[] = {"", "-", "1x", " 1", "1.0", "9223372036854775808"};
+    for (size_t i = 0; i < sizeof(refused) / sizeof(*refused); i++)
+        ck_assert_msg(!text_to_integer(text_of(refused[i]), &value), "%s", refused[i]);
+}
+
+START_TEST(control_characters_are_escaped_within_the_capacity)
+{
+    char escaped[16];
+    text_escape("a\nb\033", escaped, sizeof(escaped));
+    ck_assert_str_eq(escaped, "a\\x0ab\\x1b");
+    text_escape("\n\n\n\n\n\n", escaped, sizeof(escaped));
+    ck_assert_str_eq(escaped, "\\x0a\\x0a\\x0a");
+}
+
+TEST_CASE(text, integers_are_whole_and_in_range, control_characters_are_escaped_within_the_capacity)

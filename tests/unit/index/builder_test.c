@@ -1,0 +1,132 @@
+#include "../support.h"
+
+#include <stdio.h>
+
+#include "base/buffer.h"
+
+static struct builder *builder;
+static struct index *built;
+static uint32_t current_object;
+
+static void start_archive(const char *name)
+{
+    if (!builder)
+        assert_ok(builder_create(".", &builder, &failure));
+    assert_ok(builder_add_object(builder, text_of(name), UINT32_MAX, 0, &current_object, &failure));
+}
+
+static void add(const char *path, mode_t mode, uint64_t size, const char *link)
+{
+    struct index_entry entry = {
+        .path = text_of(path),
+        .mode = mode,
+        .size = size,
+        .object = current_object,
+        .link = text_of(link),
+    };
+    assert_ok(builder_add(builder, &entry, &failure));
+}
+
+static void add_file(const char *path, uint64_t size)
+{
+    add(path, S_IFREG | 0644, size, "");
+}
+
+static void finish(void)
+{
+    assert_ok(builder_finish(builder, "index", &failure));
+    assert_ok(index_open("index", &built, &failure));
+}
+
+static const struct index_node *node_at(const char *path)
+{
+    uint32_t number = index_find(built, text_of(path));
+    ck_assert_msg(number != INDEX_NONE, "%s is missing", path);
+    return index_node(built, number);
+}
+
+START_TEST(nodes_lie_in_byte_order_with_directories_implied)
+{
+    start_archive("a.tar");
+    add_file("a0", 1);
+    add_file("a/b/c", 1);
+    add_file("a.b", 1);
+    finish();
+    AUTO(buffer_release) struct buffer order = {0};
+    for (uint32_t i = 0; i < index_node_count(built); i++) {
+        struct text path = index_path(built, index_node(built, i));
+        assert_ok(buffer_append(&order, path.data, path.size));
+        assert_ok(buffer_append(&order, " ", 1));
+    }
+    assert_text(buffer_text(&order), " a.b a a/b a/b/c a0 ");
+    ck_assert_uint_eq(node_at("a")->end, index_find(built, text_of("a0")));
+    ck_assert_uint_eq(node_at("a")->link_count, 3);
+    ck_assert_uint_eq(index_find(built, text_of("a/")), INDEX_NONE);
+}
+
+START_TEST(hard_links_keep_what_their_target_was)
+{
+    start_archive("a.tar");
+    add_file("target", 1);
+    add("first", 0, 0, "target");
+    add("chained", 0, 0, "first");
+    add_file("target", 2);
+    add("target", 0, 0, "target");
+    add("late", 0, 0, "target");
+    add("dangling", 0, 0, "nothing");
+    finish();
+    ck_assert_uint_eq(node_at("first")->size, 1);
+    ck_assert_uint_eq(node_at("chained")->inode, node_at("first")->inode);
+    ck_assert_uint_eq(index_node(built, node_at("chained")->inode)->link_count, 2);
+    ck_assert_uint_eq(node_at("late")->size, 2);
+    ck_assert_uint_eq(node_at("late")->inode, node_at("target")->inode);
+    ck_assert_uint_eq(index_find(built, text_of("dangling")), INDEX_NONE);
+}
+
+START_TEST(a_file_replaces_only_an_empty_directory)
+{
+    start_archive("a.tar");
+    add("empty", S_IFDIR | 0755, 0, "");
+    add_file("empty", 1);
+    add_file("full/x", 1);
+    add_file("full.between", 1);
+    add_file("full", 1);
+    finish();
+    ck_assert(S_ISREG(node_at("empty")->mode));
+    ck_assert(S_ISDIR(node_at("full")->mode));
+    ck_assert_uint_eq(node_at("")->link_count, 3);
+    ck_assert_uint_eq(index_header(built)->file_count, 3);
+}
+
+START_TEST(one_name_in_two_archives_names_both)
+{
+    start_archive("a.tar");
+    add_file("x", 1);
+    start_archive("b.tar");
+    add_file("x", 1);
+    ck_assert_int_eq(builder_finish(builder, "index", &failure), -EEXIST);
+    assert_mentions("x: in both a.tar and b.tar");
+}
+
+START_TEST(paths_are_found_on_both_sides_of_a_segment_boundary)
+{
+    enum {
+        NAME_SIZE = 3000,
+        COUNT = INDEX_SEGMENT_BYTES / NAME_SIZE + 100
+    };
+    char name[NAME_SIZE + 1];
+    start_archive("a.tar");
+    for (unsigned i = 0; i < COUNT; i++) {
+        snprintf(name, sizeof(name), "%0*u", NAME_SIZE, i);
+        add_file(name, i);
+    }
+    finish();
+    for (unsigned i = 0; i < COUNT; i++) {
+        snprintf(name, sizeof(name), "%0*u", NAME_SIZE, i);
+        ck_assert_uint_eq(node_at(name)->size, i);
+    }
+}
+
+TEST_CASE(builder, nodes_lie_in_byte_order_with_directories_implied,
+          hard_links_keep_what_their_target_was, a_file_replaces_only_an_empty_directory,
+          one_name_in_two_archives_names_both, paths_are_found_on_both_sides_of_a_segment_boundary)

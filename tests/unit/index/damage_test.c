@@ -1,0 +1,97 @@
+#include "../support.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+
+static struct index_node nodes[2];
+static struct index_slot slots[3];
+static const struct index_object objects[] = {{.size = 10}};
+
+/* A root and one file, written without the builder so that any field can be wrong. */
+static void describe_sound_index(void)
+{
+    nodes[0] = (struct index_node){.mode = S_IFDIR, .end = 2};
+    nodes[1] = (struct index_node){.mode = S_IFREG, .size = 10, .path_size = 1, .inode = 1};
+    memset(slots, 0, sizeof(slots));
+}
+
+static void write_index(void)
+{
+    struct index_header header = {
+        .array_sizes = {sizeof(nodes), 1, sizeof(slots), sizeof(objects), 2}};
+    const char *arrays[INDEX_ARRAY_COUNT] = {(char *)nodes, "x", (char *)slots, (char *)objects,
+                                             "x"};
+    unlink("index");
+    assert_ok(container_write("index", &header, arrays, &failure));
+}
+
+static int try_to_open(void)
+{
+    AUTO(index_close) struct index *index = NULL;
+    return index_open("index", &index, &failure);
+}
+
+static void assert_refused(void)
+{
+    write_index();
+    ck_assert_int_eq(try_to_open(), -EBADMSG);
+    describe_sound_index();
+}
+
+START_TEST(records_that_point_outside_are_refused_despite_a_good_checksum)
+{
+    describe_sound_index();
+    write_index();
+    assert_ok(try_to_open());
+    nodes[0].end = 3;
+    assert_refused();
+    nodes[1].path_offset = 1;
+    assert_refused();
+    nodes[1].offset = 1;
+    assert_refused();
+    nodes[1].object = 1;
+    assert_refused();
+    nodes[1].layout = INDEX_SPARSE;
+    assert_refused();
+    slots[0].node_plus_one = 3;
+    assert_refused();
+    slots[0].node_plus_one = slots[1].node_plus_one = slots[2].node_plus_one = 1;
+    assert_refused();
+}
+
+static struct buffer sound_file(void)
+{
+    struct buffer file = {0};
+    describe_sound_index();
+    write_index();
+    AUTO(close) int fd = open("index", O_RDONLY);
+    assert_ok(file_read_all(fd, &file, SIZE_MAX));
+    return file;
+}
+
+START_TEST(any_flipped_bit_or_cut_is_noticed)
+{
+    AUTO(buffer_release) struct buffer file = sound_file();
+    for (int round = 0; round < 100; round++) {
+        uint32_t position = random_below((uint32_t)(file.size - sizeof(struct index_trailer)));
+        write_file("index", file.data, position);
+        ck_assert_int_eq(try_to_open(), -EBADMSG);
+        file.data[position] ^= 1;
+        write_file("index", file.data, file.size);
+        ck_assert_int_eq(try_to_open(), -EBADMSG);
+        file.data[position] ^= 1;
+    }
+}
+
+START_TEST(a_newer_format_is_told_apart_from_damage)
+{
+    AUTO(buffer_release) struct buffer file = sound_file();
+    ((struct index_trailer *)(file.data + file.size))[-1].format_version++;
+    write_file("index", file.data, file.size);
+    ck_assert_int_eq(try_to_open(), -ENOTSUP);
+    assert_mentions("newer");
+}
+
+TEST_CASE(damage, records_that_point_outside_are_refused_despite_a_good_checksum,
+          any_flipped_bit_or_cut_is_noticed, a_newer_format_is_told_apart_from_damage)

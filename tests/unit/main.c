@@ -1,0 +1,22 @@
+#include <check.h>
+#include <stdlib.h>
+
+#define FOR_EACH_CASE(apply)                                                                       \
+    apply(path) apply(sorter) apply(text) apply(braces) apply(reader) apply(builder) apply(damage) \
+        apply(tar_fields) apply(manifest) apply(plan)
+
+#define DECLARE(name) TCase *name##_tests(void);
+#define ADD(name) suite_add_tcase(suite, name##_tests());
+
+FOR_EACH_CASE(DECLARE)
+
+int main(void)
+{
+    Suite *suite = suite_create("batchfs");
+    FOR_EACH_CASE(ADD)
+    SRunner *runner = srunner_create(suite);
+    srunner_run_all(runner, CK_ENV);
+    int failed = srunner_ntests_failed(runner) > 0 || srunner_ntests_run(runner) == 0;
+    srunner_free(runner);
+    return failed ? EXIT_FAILURE : EXIT_SUCCESS;
+}
