@@ -8,9 +8,6 @@
  *
  * A SIZE above 0 says that the samples are those of synthetic.py, and a wrong one then fails the
  * run: each has that size, starts with the number in its base name and ends with its complement. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
 
 #include <endian.h>
 #include <err.h>
@@ -179,6 +176,14 @@ static bool read_files(struct client *client, const struct sample *batch, size_t
     return whole;
 }
 
+/* The kernel pins all the pages that a read offers, so a known size bounds the offer. */
+static size_t stream_read_size(const struct client *client)
+{
+    uint64_t framed_batch = (BATCH_SAMPLES + 1) * (client->sample_size + 2 * TAR_BLOCK);
+
+    return client->sample_size ? smaller(framed_batch, READ_SIZE) : READ_SIZE;
+}
+
 static struct input request(struct client *client, const char *option, const struct sample *batch,
                             size_t count)
 {
@@ -193,7 +198,8 @@ static struct input request(struct client *client, const char *option, const str
             err(1, "writing a manifest");
         next += written;
     }
-    return (struct input){.name = "batch stream", .fd = client->ctl, .read_size = READ_SIZE};
+    return (struct input){
+        .name = "batch stream", .fd = client->ctl, .read_size = stream_read_size(client)};
 }
 
 static bool read_raw(struct client *client, const struct sample *batch, size_t count)
