@@ -1,0 +1,97 @@
+"""The examples, the demo and the benchmark work. No test here judges a speed."""
+
+import os
+import re
+import signal
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+
+import pytest
+
+from support.daemon import Mount, Mounter
+from support.data import MIB, content, samples, write_files, write_shard
+from support.programs import BATCHFS, PATIENCE, REPOSITORY, output_of, run, wait_until
+
+EXAMPLES = REPOSITORY / "examples"
+DEMO = (REPOSITORY / "tools/demo", "--batchfs", BATCHFS)
+BENCH = (REPOSITORY / "tools/bench", "--batchfs", BATCHFS, "--scale", "0.002")
+
+Files = dict[str, bytes]
+
+
+@pytest.fixture
+def temporary(tmp_path: Path) -> Iterator[Path]:
+    """A TMPDIR in which a tool must leave no folder, and so no mount."""
+    folder = tmp_path / "temporary"
+    folder.mkdir()
+    yield folder
+    assert list(folder.iterdir()) == []
+
+
+def using(temporary: Path, *command: str | Path) -> list[str | Path]:
+    return ["env", f"TMPDIR={temporary}", *command]
+
+
+def test_shell_example_lists_each_batch(fs: Mount, files: Files) -> None:
+    listing = output_of(EXAMPLES / "read-batches.sh", fs.root, "2").decode()
+    names = [line.split()[-1] for line in listing.splitlines() if line.startswith("-")]
+    assert sorted(names) == sorted([*files] * 2)
+
+
+def test_python_example_reads_every_file_once(mount: Mounter, source: Path) -> None:
+    write_shard(source, "a.tar", samples("{}.jpg", 300, 10))
+    report = output_of(EXAMPLES / "read_batches.py", mount(source).root).decode()
+    assert report.splitlines() == ["128 files, 1280 bytes"] * 2 + ["44 files, 440 bytes"]
+
+
+def test_demo_takes_any_names_and_sizes(source: Path, files: Files, temporary: Path) -> None:
+    names = ["#hash", "{brace", "new\nline", "t\tab", " space ", os.fsdecode(b"\xff")]
+    awkward = {name: content(name, 9) for name in names}
+    everything = files | write_files(source, awkward | {"huge": content("huge", 40 * MIB)})
+    report = output_of(*using(temporary, *DEMO, source)).decode()
+    assert "the rate of per-file reads" in report
+    assert f"{sum(map(len, everything.values())):,} bytes of {len(everything)} files" in report
+
+
+def test_demo_takes_a_brace_range(source: Path, temporary: Path) -> None:
+    for shard in range(3):
+        write_shard(source, f"part-{shard}.tar", samples("{}.jpg", 5, 100))
+    assert b"of 10 files" in output_of(*using(temporary, *DEMO, source / "part-{0..1}.tar"))
+
+
+@pytest.mark.parametrize("name, cause", [(".", "no files"), ("lost", "could not be mounted")])
+def test_failed_demo_says_why(source: Path, temporary: Path, name: str, cause: str) -> None:
+    result = run(*using(temporary, *DEMO, source / name))
+    assert result.returncode == 1
+    assert cause in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("section", ["first", "warm", "cold", "index", "growth", "many"])
+def test_benchmark_section_gives_figures(temporary: Path, section: str) -> None:
+    report = output_of(*using(temporary, *BENCH, "--rounds", "2", section)).decode()
+    assert re.search(r"\| [\d,.]+ \([\d,.]+-[\d,.]+\) +\|", report)
+    assert "Machine: " in report
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_interrupted_benchmark_unmounts(temporary: Path, stop: signal.Signals) -> None:
+    # A shell's background jobs, which this may be one of, inherit an ignored SIGINT.
+    command = using(temporary, "env", "--default-signal", *BENCH, "--rounds", "1000", "warm")
+    with subprocess.Popen(command) as bench:
+        try:
+            wait_until(lambda: sum(map(os.path.ismount, temporary.iterdir())) == 2, "it mounts")
+        finally:
+            bench.send_signal(stop)
+        assert bench.wait(PATIENCE) == 128 + stop
+
+
+def test_benchmark_fails_on_wrong_bytes_in_a_kept_dataset(tmp_path: Path) -> None:
+    command = (*BENCH, "--dir", tmp_path / "kept", "--rounds", "1", "first")
+    output_of(*command)
+    [shard] = tmp_path.glob("kept/*/*.tar")
+    with shard.open("r+b") as file:
+        file.seek(512)
+        file.write(b"damage")
+    result = run(*command)
+    assert result.returncode == 1 and "wrong bytes" in result.stderr
