@@ -66,6 +66,19 @@ def test_open_notices_a_change_that_no_batch_has_seen(fs, source, change):
             open(fs.root / name, "rb").close()
 
 
+def test_replaced_directory_never_gives_its_new_files(fs, source, files):
+    fs.raw("cat/1.jpg")
+    (source / "cat").rename(source / "moved")
+    write_file(source / "cat/1.jpg", content("other", 1000))
+    assert fs.raw(CONTINUE, "cat/1.jpg") in ([files["cat/1.jpg"]], [-errno.ESTALE])
+
+
+def test_file_replaced_by_a_pipe_does_not_stall_the_daemon(fs, source):
+    delete(source / "cat/1.jpg")
+    os.mkfifo(source / "cat/1.jpg")
+    assert fs.refusal(manifest("cat/1.jpg")) == "ESTALE"
+
+
 @pytest.fixture
 def large(source):
     """More in each source than is read ahead."""
@@ -88,7 +101,7 @@ def read_until_failure(file, expected, done=0):
     return False
 
 
-@pytest.mark.parametrize("change", [overwrite, replace, truncate, delete])
+@pytest.mark.parametrize("change", CHANGES)
 @pytest.mark.parametrize("path", ["a.tar", "loose"])
 def test_change_in_mid_stream_gives_the_indexed_bytes_or_a_lasting_error(
     mount, source, large, engine, change, path
@@ -109,7 +122,7 @@ def test_change_in_mid_stream_gives_the_indexed_bytes_or_a_lasting_error(
         ]
 
 
-@pytest.mark.parametrize("change", [overwrite, replace, truncate, delete])
+@pytest.mark.parametrize("change", CHANGES)
 def test_change_under_an_open_file_never_gives_other_bytes(mount, source, large, change):
     fs = mount(source)
     for path, name in (("a.tar", "a.tar/70"), ("loose", "loose")):
@@ -118,12 +131,13 @@ def test_change_under_an_open_file_never_gives_other_bytes(mount, source, large,
             read_until_failure(file, large[name])
 
 
-def test_truncation_under_a_named_batch_fails_its_reads(mount, source, large):
+@pytest.mark.parametrize("change", [overwrite, truncate])
+def test_change_under_a_named_batch_fails_its_reads(mount, source, large, change):
     fs = mount(source)
     expected = fs.stream(manifest(*large))
     (fs.batches / "b").write_bytes(manifest(*large))
     with open(fs.batches / "b.tar", "rb", buffering=0) as file:
-        truncate(source / "a.tar")
+        change(source / "a.tar")
         assert read_until_failure(file, expected)
 
 

@@ -111,4 +111,4 @@ def test_failure_to_start_in_the_background_reaches_the_caller(background, tmp_p
 def test_missing_mount_point_is_named(tmp_path, source):
     result = run(BATCHFS, "mount", source, tmp_path / "absent", "-o", f"index={tmp_path}/index")
     assert result.returncode == 1
-    assert result.stderr.startswith(f"batchfs: {tmp_path}/absent: ")
+    assert f"{tmp_path}/absent: No such file or directory" in result.stderr

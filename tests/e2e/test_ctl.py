@@ -1,5 +1,6 @@
 """The control file: one open, a manifest in, a stream out."""
 
+import contextlib
 import io
 import os
 import tarfile
@@ -91,12 +92,10 @@ def test_each_open_is_private(fs, files):
 def test_sendfile_never_gives_another_opens_bytes(fs, tmp_path):
     def copied(ctl):
         with open(tmp_path / "copy", "w+b", buffering=0) as copy:
-            try:
-                while os.sendfile(copy.fileno(), ctl.fileno(), None, MIB):
-                    pass
-            except OSError:
-                # Programs fall back on read() where the kernel cannot splice.
-                copy.write(receive(ctl))
+            # Kernels differ: some refuse, and some stop at once without asking the daemon.
+            with contextlib.suppress(OSError):
+                os.sendfile(copy.fileno(), ctl.fileno(), None, MIB)
+            copy.write(receive(ctl))
         return (tmp_path / "copy").read_bytes()
 
     with fs.ctl() as one, fs.ctl() as other:

@@ -1,13 +1,17 @@
 """A damaged shard is reported by name and offset, and never indexed short in silence."""
 
+import random
 import re
 import tarfile
 
 import pytest
 
 from support.data import (
-    BLOCK, END_MARKER, content, hard_link, header, member, tar_of, write_file, write_tar,
+    BLOCK, END_MARKER, KIB, MIB, content, hard_link, header, member, symlink, tar_of, write_file,
+    write_sparse, write_tar,
 )
+from support.programs import output_of
+from support.streams import CONTINUE
 
 FIRST = member("first", content("first", 3000))
 SECOND = member("second", content("second", 5000))
@@ -15,6 +19,7 @@ LONG_NAMES = {
     "gnu": member("n" * 200, b"data"),
     "pax": member("n" * 200, b"data", dialect=tarfile.PAX_FORMAT),
 }
+AWKWARD_VALUES = [b"\0", b"\n", b"-1", b"0", b"9", b"7" * 11, b"\x80\x7f", b"\xff", b"/.."]
 
 
 def with_field(block, offset, value):
@@ -96,3 +101,35 @@ def test_repaired_shard_mounts(mount, source, bad):
     mount.failure(source)
     write_tar(bad, FIRST, SECOND)
     assert mount(source).raw("bad.tar/second") == [content("second", 5000)]
+
+
+def scramble(choose, archive):
+    """Overwrites some bytes that are in use. Headers keep a right checksum, to be parsed on."""
+    at = choose.choice([offset for offset, byte in enumerate(archive) if byte])
+    start, offset = at - at % BLOCK, at % BLOCK
+    value = choose.choice(AWKWARD_VALUES)[:BLOCK - offset]
+    block = archive[start:start + BLOCK]
+    if block[257:262] == b"ustar":
+        block = with_field(block, offset, value)
+    else:
+        block = block[:offset] + value + block[offset + len(value):]
+    return archive[:start] + block + archive[start + BLOCK:]
+
+
+@pytest.mark.parametrize(
+    "flags", ["--format=gnu", "--format=pax --sparse-version=0.1", "--format=pax"]
+)
+def test_scrambled_shard_is_refused_or_served_without_a_crash(mount, tmp_path, flags):
+    write_sparse(tmp_path / "holes", MIB, {number * 64 * KIB: b"x" for number in range(1, 7)})
+    sparse = output_of("tar", "--sparse", *flags.split(), "-c", "holes", cwd=tmp_path)
+    whole = sparse + tar_of(*LONG_NAMES.values(), symlink("s", "holes"), hard_link("h", "s"))
+
+    choose = random.Random(flags)
+    for number in range(20):
+        fs = mount.start(write_file(tmp_path / f"{number}.tar", scramble(choose, whole)))
+        if fs.wait_for_start():
+            names = (fs.control / "list").read_text(errors="surrogateescape").splitlines()
+            assert len(fs.raw(CONTINUE, *(f"{name}\t0\t{MIB}" for name in names))) == len(names)
+            fs.unmount()
+        else:
+            assert fs.daemon.returncode == 1 and f"{number}.tar" in fs.log(), fs.log()

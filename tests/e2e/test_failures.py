@@ -1,6 +1,7 @@
 """Manifests that fail, continuing past what fails, the limits, and the errors file."""
 
 import errno
+import random
 import re
 import struct
 
@@ -10,6 +11,7 @@ from support.streams import (
 )
 
 ENTRY_LIMIT = 16_000_000
+REFUSALS = {"EINVAL", "ENOENT", "ENOTDIR", "EISDIR", "ERANGE", "ENAMETOOLONG"}
 
 UNSERVABLE = {
     "absent": "ENOENT",
@@ -45,6 +47,22 @@ def test_malformed_line_fails_even_when_continuing(fs):
 
 def test_broken_utf16_is_malformed(fs):
     assert fs.refusal("\ufeffbig\n".encode("utf-16-le")[:-1]) == "EINVAL"
+
+
+def test_noise_is_refused_or_served_and_the_descriptor_recovers(fs, files):
+    words = [
+        b"big", b"cat/", b"..", b"/", b"\\", b" ", b"\t", b"\n", b"\r", b"\0", b"-1", b"7", b"#",
+        b"{", b"\xff\xfe", b"\xfe\xff", b"\xef\xbb\xbf", b"\xd8", b"x" * 4000, manifest(CONTINUE),
+    ]
+    choose = random.Random(0)
+    with fs.ctl() as ctl:
+        for _ in range(2000):
+            noise = b"".join(choose.choices(words, k=choose.randint(1, 9)))
+            try:
+                tar_entries(exchange(ctl, choose.choice([b"", manifest(CONTINUE)]) + noise))
+            except OSError as error:
+                assert errno.errorcode[error.errno] in REFUSALS, noise
+        assert tar_entries(exchange(ctl, manifest("big"))) == entries(files, ["big"])
 
 
 def test_continuing_tar_has_an_empty_placeholder_for_each_failure(fs, files):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import time
@@ -128,17 +129,27 @@ DAMAGES = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
-def test_damaged_index_is_refused_until_it_is_rebuilt(mount, source, files, damage):
+def write_altered_index(mount, source, alter):
     mount.reindex(source)
     [index] = mount.index_files()
-    damaged = damage(index.read_bytes())
+    altered = alter(index.read_bytes())
     index.unlink()
-    index.write_bytes(damaged)
+    index.write_bytes(altered)
 
+
+@pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
+def test_damaged_index_is_refused_until_it_is_rebuilt(mount, source, files, damage):
+    write_altered_index(mount, source, damage)
     assert "damaged" in mount.failure(source)
     mount.reindex(source)
     assert mount(source).tar(*files) == entries(files, files)
+
+
+def test_index_of_a_later_format_is_refused(mount, source, files):
+    # The format version is the trailer's third field; see src/index/format.h.
+    later = (999).to_bytes(4, "little")
+    write_altered_index(mount, source, lambda index: index[:-16] + later + index[-12:])
+    assert re.search(r"format.*\b999\b", mount.failure(source))
 
 
 def test_indexing_holds_less_in_memory_than_the_names_it_sorts(mount, source):

@@ -8,7 +8,7 @@ import random
 import pytest
 
 from support.data import (
-    GIB, KIB, MIB, content, evict, samples, write_file, write_files, write_shard, write_sparse,
+    GIB, KIB, MIB, content, evict, samples, write_files, write_shard, write_sparse,
 )
 from support.streams import RAW, entries, manifest, send
 
@@ -61,10 +61,9 @@ def test_many_batches_leave_no_descriptors_behind(fs, files):
 
 @pytest.fixture(scope="module")
 def crowd(tmp_path_factory):
-    """Many times more shards, loose files and levels than the low limit has descriptors."""
+    """Many times more shards and loose files than the low limit has descriptors."""
     root = tmp_path_factory.mktemp("crowd")
     files = write_files(root, samples("loose/{}", 500, 300))
-    files["d/" * 150 + "f"] = write_file(root / ("d/" * 150 + "f"), b"deep").read_bytes()
     for number in range(500):
         files |= write_shard(root, f"shards/{number}.tar", samples(f"{number}-{{}}", 2, 300))
     return root, files
@@ -90,3 +89,9 @@ def test_more_files_are_open_than_the_daemon_has_descriptors(mount, crowd):
     with contextlib.ExitStack() as stack:
         opened = [stack.enter_context(open(fs.root / name, "rb")) for name in names]
         assert [file.read() for file in opened] == [files[name] for name in names]
+
+
+def test_tree_has_more_levels_than_the_daemon_has_descriptors(mount, source):
+    files = write_files(source, {"d/" * depth + "f": b"%d" % depth for depth in (0, 75, 150)})
+    fs = mount(source, prefix=LOW_DESCRIPTOR_LIMIT)
+    assert fs.tar(*files) == list(files.items())

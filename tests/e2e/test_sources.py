@@ -37,6 +37,13 @@ def test_merging_one_name_from_two_archives_names_both(mount, source):
     assert "a.tar" in message and "b.tar" in message and "same.jpg" in message
 
 
+def test_merging_a_member_over_a_loose_file_is_an_error(mount, source):
+    write_shard(source, "a.tar", {"same.jpg": b"1"})
+    write_file(source / "same.jpg", b"2")
+    message = mount.failure(source, "archives=merge")
+    assert "a.tar" in message and "same.jpg" in message
+
+
 def test_merging_allows_a_name_repeated_within_one_archive(mount, source):
     write_tar(source / "a.tar", member("x", b"old"), member("x", b"new"))
     assert files_in(mount(source, "archives=merge").root) == {"x": b"new"}
@@ -64,6 +71,7 @@ def test_loose_tree_keeps_links_modes_and_empty_directories(mount, source):
     write_files(source, {"a/b/c": b"1", ".hidden": b"2", os.fsdecode(b"\xff\xfe"): b"3"})
     (source / "a/b/c").chmod(0o640)
     (source / "hollow").mkdir()
+    os.link(source / ".hidden", source / "a/twin")
     (source / "link").symlink_to("a/b/c")
     (source / "dangling").symlink_to("nowhere")
     (source / "a/cycle").symlink_to("..")

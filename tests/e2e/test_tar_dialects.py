@@ -138,6 +138,22 @@ def test_directory_listed_after_its_files_keeps_its_mode_and_time(mount_like_tar
     assert (status.st_mode, status.st_mtime) == (0o40750, MTIME + 7)
 
 
+def test_pipes_and_old_spellings_of_files_and_directories(mount_like_tar, shard):
+    write_tar(
+        shard,
+        header("pipe", type=tarfile.FIFOTYPE), header("folder/", type=tarfile.AREGTYPE),
+        member("folder/file", b"1", type=tarfile.AREGTYPE),
+        member("contiguous", b"2", type=tarfile.CONTTYPE),
+    )
+    assert mount_like_tar(shard).names() == ["contiguous", "folder/file"]
+
+
+def test_incremental_dump(mount_like_tar, tmp_path, shard):
+    files = write_files(tmp_path / "tree", {"a/b": b"1", "c": b"2"})
+    output_of("tar", "-g", tmp_path / "state", "-cf", shard, "-C", tmp_path / "tree", ".")
+    assert files_in(mount_like_tar(shard).root) == files
+
+
 def test_last_of_a_repeated_name_wins(mount_like_tar, shard):
     write_tar(
         shard,
@@ -194,3 +210,14 @@ def test_hard_link_to_a_symbolic_link(mount_like_tar, shard):
 def test_member_named_with_dots_or_a_slash_stays_inside_its_archive(mount, source, name, shown):
     write_tar(source / "sub/shard.tar", member(name, b"inside"))
     assert files_in(mount(source).root) == {f"sub/shard.tar/{shown}": b"inside"}
+
+
+def test_member_below_a_symbolic_link_stays_inside_its_archive(mount, source, shard):
+    write_tar(shard, symlink("out", ".."), member("out/x", b"inside"))
+    assert files_in(mount(source).root) == {"shard.tar/out/x": b"inside"}
+
+
+def test_hard_link_finds_its_target_in_its_own_archive(mount, source):
+    for name in "ab":
+        write_tar(source / f"{name}.tar", member("x", name.encode()), hard_link("link", "/x"))
+    assert mount(source).raw("a.tar/link", "b.tar/link") == [b"a", b"b"]

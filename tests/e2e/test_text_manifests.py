@@ -67,10 +67,14 @@ def test_exact_name_wins_over_a_forgiven_one(mount, source):
 
 
 def test_names_between_nuls_are_literal(mount, source):
-    files = write_files(source, {"a\t0\t1": b"1", "b\nc": b"2", "#format=raw": b"3", "a": b"4"})
+    files = write_files(source, {"a\t0\t1": b"1", "b\nc": b"2", " d\\e ": b"3", "a": b"4"})
     fs = mount(source)
     assert tar_entries(fs.stream("\0".join(files).encode())) == list(files.items())
     assert fs.refusal(b" a\0") == "ENOENT"
+
+
+def test_options_can_precede_names_between_nuls(fs, files):
+    assert raw_entries(fs.stream(b"#format=raw\nbig\0empty\0")) == [files["big"], b""]
 
 
 def test_manifest_that_names_nothing_gives_an_empty_stream(fs):

@@ -40,8 +40,11 @@ def _describe(path):
         return "directory"
     if stat.S_ISLNK(status.st_mode):
         return "link", status.st_size, os.readlink(path)
+    if not stat.S_ISREG(status.st_mode):
+        return stat.filemode(status.st_mode)
     digest = hashlib.sha256(path.read_bytes()).hexdigest()
-    return stat.filemode(status.st_mode), status.st_size, int(status.st_mtime), digest
+    mode = stat.filemode(status.st_mode)
+    return mode, status.st_nlink, status.st_size, int(status.st_mtime), digest
 
 
 def _raise(error):
