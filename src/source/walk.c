@@ -2,6 +2,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 
+#include "base/buffer.h"
 #include "source/braces.h"
 #include "source/source.h"
 
@@ -16,8 +17,6 @@ struct walk {
     char link[PATH_LIMIT];
 };
 
-static int walk_directory(struct walk *walk, int parent_fd, const char *name);
-
 static int fail(const struct walk *walk, int code)
 {
     return error_system(walk->error, code, "%s/%s", walk->source->root, walk->path.data);
@@ -31,8 +30,8 @@ static bool is_excluded(const struct walk *walk, const char *name, const struct 
            (status->st_ino == walk->excluded.st_ino && status->st_dev == walk->excluded.st_dev);
 }
 
-/* Visits `name`, whose path is already in `walk->path`, and what it holds. */
-static int walk_item(struct walk *walk, int parent_fd, const char *name, bool named_outright)
+/* Visits `name`, whose path is already in `walk->path`. Returns 1 for a directory to enter. */
+static int visit_item(struct walk *walk, int parent_fd, const char *name, bool named_outright)
 {
     struct source_item item = {.path = path_text(&walk->path), .named_outright = named_outright};
     if (fstatat(parent_fd, name, &item.status, named_outright ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
@@ -46,22 +45,26 @@ static int walk_item(struct walk *walk, int parent_fd, const char *name, bool na
         item.link = (struct text){walk->link, (size_t)size};
     }
     TRY(walk->visitor->visit(walk->visitor->context, &item));
-
-    bool whole_root = walk->source->kind == SOURCE_DIRECTORY;
-    if (S_ISDIR(item.status.st_mode) && (walk->path.size > 0 || whole_root))
-        return walk_directory(walk, parent_fd, name);
-    return 0;
+    return S_ISDIR(item.status.st_mode);
 }
 
-static int walk_directory(struct walk *walk, int parent_fd, const char *name)
+static int enter(struct walk *walk, struct text name)
 {
-    AUTO(close) int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (path_append(&walk->path, name) == 0)
+        return 0;
+    return error_set(walk->error, -ENAMETOOLONG, "%s/%.*s: path is longer than %d bytes",
+                     walk->path.data, TEXT_ARG(name), PATH_LIMIT);
+}
+
+static int visit_children(struct walk *walk, struct buffer *subdirectories)
+{
+    AUTO(close) int fd = source_open_object(walk->source, walk->path.size ? walk->path.data : ".");
     /* Only root may read the lost+found of a volume, and it holds no dataset. */
-    if (fd < 0 && errno == EACCES && strcmp(name, "lost+found") == 0)
+    if (fd == -EACCES && text_is(path_base(path_text(&walk->path)), "lost+found"))
         return 0;
     AUTO(closedir) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
-        return fail(walk, -errno);
+        return fail(walk, fd < 0 ? fd : -errno);
     int directory_fd = take_fd(&fd);
 
     size_t own_size = walk->path.size;
@@ -70,14 +73,30 @@ static int walk_directory(struct walk *walk, int parent_fd, const char *name)
         const struct dirent *entry = readdir(directory);
         if (!entry)
             return errno != 0 ? fail(walk, -errno) : 0;
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+        const char *name = entry->d_name;
+        if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
             continue;
-        if (path_append(&walk->path, text_of(entry->d_name)) < 0)
-            return error_set(walk->error, -ENAMETOOLONG, "%s/%s: path is longer than %d bytes",
-                             walk->path.data, entry->d_name, PATH_LIMIT);
-        TRY(walk_item(walk, directory_fd, entry->d_name, false));
+        TRY(enter(walk, text_of(name)));
+        int is_directory = visit_item(walk, directory_fd, name, false);
+        TRY(is_directory);
+        if (is_directory && buffer_append(subdirectories, name, strlen(name) + 1) < 0)
+            return error_no_memory(walk->error);
         path_cut(&walk->path, own_size);
     }
+}
+
+/* Subdirectories wait until their parent is closed, so any depth takes one descriptor. */
+static int walk_directory(struct walk *walk)
+{
+    AUTO(buffer_release) struct buffer subdirectories = {0};
+    TRY(visit_children(walk, &subdirectories));
+    size_t own_size = walk->path.size;
+    for (struct text names = buffer_text(&subdirectories); names.size > 0;) {
+        TRY(enter(walk, text_split(&names, '\0')));
+        TRY(walk_directory(walk));
+        path_cut(&walk->path, own_size);
+    }
+    return 0;
 }
 
 static int walk_named(void *context, const char *name)
@@ -86,7 +105,8 @@ static int walk_named(void *context, const char *name)
     path_cut(&walk->path, 0);
     if (path_append_confined(&walk->path, text_of(name)) < 0)
         return fail(walk, -ENAMETOOLONG);
-    return walk_item(walk, walk->source->root_fd, walk->path.data, true);
+    int is_directory = visit_item(walk, walk->source->root_fd, walk->path.data, true);
+    return is_directory > 0 ? walk_directory(walk) : is_directory;
 }
 
 int source_list(const struct source *source, const struct source_visitor *visitor,
@@ -95,10 +115,10 @@ int source_list(const struct source *source, const struct source_visitor *visito
     struct walk walk = {.source = source, .visitor = visitor, .error = error};
     if (visitor->excluded && stat(visitor->excluded, &walk.excluded) < 0)
         return error_system(error, -errno, "%s", visitor->excluded);
-    TRY(walk_item(&walk, source->root_fd, ".", false));
+    TRY(visit_item(&walk, source->root_fd, ".", false));
     if (source->kind == SOURCE_FILE)
         return walk_named(&walk, source->pattern);
     if (source->kind == SOURCE_PATTERN)
         return braces_expand(source->pattern, walk_named, &walk, error);
-    return 0;
+    return walk_directory(&walk);
 }
