@@ -2,8 +2,12 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <sys/mman.h>
 
 #include "base/number.h"
+
+#define SMALL_SCRATCH (128 * KIB)
+#define HUGE_PAGE (2 * MIB)
 
 static pthread_key_t scratch_key;
 
@@ -35,8 +39,12 @@ char *thread_scratch(size_t size)
     if (scratch && size <= capacity)
         return scratch;
     free(scratch);
-    capacity = round_up(MAX(size, 1), MIB);
-    scratch = aligned_alloc(4 * KIB, capacity);
+    /* The kernel pins a reply page by page, which is much quicker inside one huge page. */
+    size_t unit = size > SMALL_SCRATCH ? HUGE_PAGE : SMALL_SCRATCH;
+    capacity = round_up(MAX(size, 1), unit);
+    scratch = aligned_alloc(unit, capacity);
+    if (scratch && unit == HUGE_PAGE)
+        madvise(scratch, capacity, MADV_HUGEPAGE);
     pthread_setspecific(scratch_key, scratch);
     return scratch;
 }
