@@ -92,4 +92,4 @@ core = declare_dependency(
   dependencies: libraries,
 )
 
-fuse = dependency('fuse3', version: '>=3.12.0')
+fuse = dependency('fuse3', version: '>=3.12.0', include_type: 'system')
