@@ -24,4 +24,16 @@ struct batchfs_failure {
 /* Asks an open control file why its batch failed. */
 #define BATCHFS_GET_FAILURE _IOR(0xBF, 1, struct batchfs_failure)
 
+struct batchfs_refresh {
+    int32_t error; /* 0, or an errno value, with the cause in `failure` */
+    uint32_t version;
+    uint64_t id;
+    uint32_t is_published;
+    uint32_t reserved;
+    struct batchfs_failure failure;
+};
+
+/* Does what `batchfs refresh` does. */
+#define BATCHFS_REFRESH _IOR(0xBF, 2, struct batchfs_refresh)
+
 #endif

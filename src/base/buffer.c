@@ -1,6 +1,7 @@
 #include "base/buffer.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdlib.h>
 
 #include "base/number.h"
@@ -36,6 +37,24 @@ int buffer_append(struct buffer *buffer, const void *data, size_t size)
         return -ENOMEM;
     memcpy(added, data, size);
     return 0;
+}
+
+int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *encoding)
+{
+    size_t room = 3 * text.size;
+    char *out = buffer_extend(buffer, room);
+    if (!out)
+        return -ENOMEM;
+    char *in = (char *)text.data;
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    if (converter != (iconv_t)-1) {
+        iconv(converter, &in, &text.size, &out, &room);
+        iconv_close(converter);
+    }
+    buffer->size -= room;
+    if (converter == (iconv_t)-1)
+        return -ENOTSUP;
+    return text.size > 0 ? -EILSEQ : 0;
 }
 
 int buffer_resize(struct buffer *buffer, size_t size)

@@ -15,6 +15,9 @@ void *buffer_extend(struct buffer *buffer, size_t size);
 
 int buffer_append(struct buffer *buffer, const void *data, size_t size);
 
+/* Converts from iconv's `encoding`. Fails with -EILSEQ, keeping what came before the bad bytes. */
+int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *encoding);
+
 /* Cuts the buffer, or extends it with zeroes. */
 int buffer_resize(struct buffer *buffer, size_t size);
 

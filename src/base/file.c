@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <ftw.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -12,6 +13,18 @@ int file_write_all(int fd, const void *data, size_t size)
 {
     for (size_t done = 0; done < size;) {
         ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)data + done, size - done));
+        if (count < 0)
+            return -errno;
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+int file_write_at(int fd, const void *data, size_t size, uint64_t offset)
+{
+    for (size_t done = 0; done < size;) {
+        ssize_t count = TEMP_FAILURE_RETRY(
+            pwrite(fd, (const char *)data + done, size - done, (off_t)(offset + done)));
         if (count < 0)
             return -errno;
         done += (size_t)count;
@@ -53,14 +66,43 @@ int file_open_scratch(const char *directory)
         return fd;
 
     /* NFS has no O_TMPFILE. */
-    AUTO(free) char *path = NULL;
-    if (asprintf(&path, "%s/scratch.XXXXXX", directory) < 0)
+    AUTO(free) char *path = file_join(directory, "scratch.XXXXXX");
+    if (!path)
         return -ENOMEM;
     fd = mkostemp(path, O_CLOEXEC);
     if (fd < 0)
         return -errno;
     unlink(path);
     return fd;
+}
+
+char *file_join(const char *directory, const char *name)
+{
+    char *path = NULL;
+    return asprintf(&path, "%s/%s", directory, name) < 0 ? NULL : path;
+}
+
+char *file_absolute(const char *path)
+{
+    if (path[0] == '/')
+        return strdup(path);
+    AUTO(free) char *here = get_current_dir_name();
+    return here ? file_join(here, path) : NULL;
+}
+
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
+{
+    (void)status;
+    (void)type;
+    (void)place;
+    return remove(path);
+}
+
+int file_remove_tree(const char *path)
+{
+    return nftw(path, remove_one, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT) < 0 && errno != ENOENT
+               ? -errno
+               : 0;
 }
 
 int file_make_directories(const char *path, mode_t mode)

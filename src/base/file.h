@@ -8,6 +8,7 @@
 #include "base/buffer.h"
 
 int file_write_all(int fd, const void *data, size_t size);
+int file_write_at(int fd, const void *data, size_t size, uint64_t offset);
 
 /* Returns the count read, which is less than `size` only at the end of the file. */
 ssize_t file_read_at(int fd, void *data, size_t size, uint64_t offset);
@@ -17,6 +18,13 @@ int file_read_all(int fd, struct buffer *buffer, size_t limit);
 
 /* Returns the descriptor of a file in `directory` that has no name, so a kill leaves nothing. */
 int file_open_scratch(const char *directory);
+
+/* These two return a string to free, or NULL. */
+char *file_join(const char *directory, const char *name);
+char *file_absolute(const char *path);
+
+/* Like `rm -rf`. */
+int file_remove_tree(const char *path);
 
 /* Like `mkdir -p`. */
 int file_make_directories(const char *path, mode_t mode);

@@ -57,7 +57,12 @@ static int write_run(struct sorter *sorter)
     size_t count = sorter->starts.size / sizeof(*starts);
     if (count == 0)
         return 0;
-    qsort_r(starts, count, sizeof(*starts), compare_starts, sorter->records.data);
+    size_t ordered = 1;
+    while (ordered < count &&
+           compare_starts(&starts[ordered - 1], &starts[ordered], sorter->records.data) < 0)
+        ordered++;
+    if (ordered < count)
+        qsort_r(starts, count, sizeof(*starts), compare_starts, sorter->records.data);
 
     struct run run = {sorter->spill.size, sorter->spill.size + sorter->records.size};
     for (size_t i = 0; i < count; i++) {

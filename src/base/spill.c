@@ -67,10 +67,7 @@ int spill_overwrite(struct spill *spill, uint64_t offset, const void *data, size
         memcpy(spill->pending.data + (offset - flushed), data, size);
         return 0;
     }
-    ssize_t written = pwrite(spill->fd, data, size, (off_t)offset);
-    if (written < 0)
-        return -errno;
-    return (size_t)written == size ? 0 : -ENOSPC;
+    return file_write_at(spill->fd, data, size, offset);
 }
 
 int spill_map(struct spill *spill)

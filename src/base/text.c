@@ -18,6 +18,18 @@ bool text_ends_with_any_case(struct text text, const char *suffix)
     return text.size >= size && strncasecmp(text.data + text.size - size, suffix, size) == 0;
 }
 
+bool text_is_utf8(struct text text)
+{
+    int awaited = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        if ((awaited > 0) != (byte >> 6 == 2) || byte == 0xc0 || byte == 0xc1 || byte > 0xf4)
+            return false;
+        awaited = awaited > 0 ? awaited - 1 : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
+    }
+    return awaited == 0;
+}
+
 bool text_skip(struct text *text, const char *prefix)
 {
     if (!text_starts_with(*text, text_of(prefix)))

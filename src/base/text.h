@@ -55,6 +55,8 @@ int text_compare(struct text a, struct text b);
 
 bool text_ends_with_any_case(struct text text, const char *suffix);
 
+bool text_is_utf8(struct text text);
+
 /* Takes `prefix` off `*text` if it is there. */
 bool text_skip(struct text *text, const char *prefix);
 

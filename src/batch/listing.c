@@ -2,8 +2,8 @@
  * nodes, from where a read writes it again. */
 #include "batch/listing.h"
 
+#include "base/window.h"
 #include "batch/manifest.h"
-#include "batch/window.h"
 
 enum {
     NODES_PER_MARK = 256

@@ -1,7 +1,5 @@
 #include "batch/manifest.h"
 
-#include <iconv.h>
-
 #include "base/cleanup.h"
 #include "base/path.h"
 #include "batch/manifest_syntax.h"
@@ -9,21 +7,10 @@
 static int decode_utf16(struct text input, const char *encoding, struct buffer *decoded,
                         struct error *error)
 {
-    size_t room = input.size / 2 * 3;
-    char *out = buffer_extend(decoded, room);
-    if (!out)
-        return error_no_memory(error);
-    iconv_t converter = iconv_open("UTF-8", encoding);
-    if (converter == (iconv_t)-1)
-        return error_system(error, -errno, "decoding %s", encoding);
-    char *in = (char *)input.data;
-    size_t left = input.size;
-    iconv(converter, &in, &left, &out, &room);
-    iconv_close(converter);
-    decoded->size -= room;
-    if (left > 0)
-        return error_set(error, -EINVAL, "byte %zu: not valid UTF-16", input.size - left + 2);
-    return 0;
+    int result = buffer_append_as_utf8(decoded, input, encoding);
+    if (result == -EILSEQ)
+        return error_set(error, -EINVAL, "the manifest starts as UTF-16, but is not valid UTF-16");
+    return result < 0 ? error_system(error, result, "decoding %s", encoding) : 0;
 }
 
 int manifest_parse(struct text input, struct manifest *manifest, struct error *error)

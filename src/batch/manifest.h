@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "codec/codec.h"
 
 enum {
     MANIFEST_ENTRY_LIMIT = 16000000,
@@ -21,6 +22,7 @@ enum manifest_syntax {
 enum stream_format {
     STREAM_TAR,
     STREAM_RAW,
+    STREAM_ZIP,
 };
 
 /* Its path, bucket and member lie one after another at `offset` in the manifest's `names`. */
@@ -37,6 +39,7 @@ struct manifest_entry {
 struct manifest {
     enum manifest_syntax syntax;
     enum stream_format format;
+    enum codec codec; /* around a tar */
     bool continue_on_error;
     bool names_have_bucket;
     const char *names;

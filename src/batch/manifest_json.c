@@ -11,6 +11,16 @@
 
 DEFINE_CLEANUP(json_t, json_decref)
 
+static const struct mime {
+    const char *name;
+    enum stream_format format;
+    enum codec codec;
+} mimes[] = {
+    {"", STREAM_TAR, CODEC_NONE},       {"tar", STREAM_TAR, CODEC_NONE},
+    {"tgz", STREAM_TAR, CODEC_GZIP},    {"tar.gz", STREAM_TAR, CODEC_GZIP},
+    {"tar.lz4", STREAM_TAR, CODEC_LZ4}, {"zip", STREAM_ZIP, CODEC_NONE},
+};
+
 struct parser {
     struct text input;
     struct text rest;
@@ -131,10 +141,17 @@ static int set_mime(struct parser *parser, const json_t *value)
     if (!json_is_string(value))
         return error_set(parser->error, -EINVAL, "\"mime\" must be a string");
     struct text mime = text_of(json_string_value(value));
-    if (mime.size == 0 || text_is(mime, ".tar") || text_is(mime, "tar") ||
-        text_is(mime, "application/x-tar"))
-        return 0;
-    return error_set(parser->error, -EINVAL, "\"mime\": %.80s is not supported; use .tar",
+    struct text name = mime;
+    if (!text_skip(&name, "application/x-") && !text_skip(&name, "application/"))
+        text_skip(&name, ".");
+    for (size_t i = 0; i < COUNT_OF(mimes); i++) {
+        if (text_is(name, mimes[i].name)) {
+            parser->manifest->format = mimes[i].format;
+            parser->manifest->codec = mimes[i].codec;
+            return 0;
+        }
+    }
+    return error_set(parser->error, -EINVAL, "\"mime\": %.80s is not .tar, .tgz, .tar.lz4 or .zip",
                      mime.data);
 }
 

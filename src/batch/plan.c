@@ -6,6 +6,7 @@
 #include "base/number.h"
 #include "batch/plan_member.h"
 #include "batch/resolve.h"
+#include "batch/zip_writer.h"
 
 #define MISSING_PREFIX "__404__/"
 
@@ -52,7 +53,7 @@ static int append_bucket(struct planner *planner, const struct manifest_entry *w
     struct path tidied;
     path_cut(&tidied, 0);
     TRY(path_append_confined(
-        &tidied, bucket.size > 0 ? bucket : text_of(planner->plan->dataset->names.bucket)));
+        &tidied, bucket.size > 0 ? bucket : text_of(planner->plan->dataset->collection->bucket)));
     TRY(buffer_append(&planner->plan->names, tidied.data, tidied.size));
     return buffer_append(&planner->plan->names, "/", tidied.size > 0);
 }
@@ -78,13 +79,16 @@ static int place_entry(struct planner *planner, const struct manifest_entry *wan
 {
     struct plan *plan = planner->plan;
     uint64_t size = plan_payload_size(entry);
+    if (plan->format != STREAM_RAW && append_name(planner, wanted, name, entry) < 0)
+        return error_no_memory(planner->error);
     if (plan->format == STREAM_TAR) {
-        if (append_name(planner, wanted, name, entry) < 0)
-            return error_no_memory(planner->error);
         struct tar_member member = plan_member(plan, entry);
         entry->frame_size = (uint32_t)tar_frame_size(&member);
-        size = entry->frame_size + round_up(size, TAR_BLOCK);
+        size = round_up(size, TAR_BLOCK);
+    } else if (plan->format == STREAM_ZIP) {
+        entry->frame_size = (uint32_t)zip_frame_size(entry->name_size, size);
     }
+    size += entry->frame_size;
     if (!range_fits(plan->body_end, size, INT64_MAX / 2))
         return error_set(planner->error, -E2BIG, "the stream would be larger than 4 EiB");
     entry->stream_offset = plan->body_end;
@@ -92,7 +96,7 @@ static int place_entry(struct planner *planner, const struct manifest_entry *wan
     return 0;
 }
 
-/* A shortage in the daemon, or a source that cannot be reached, says nothing about the sample. */
+/* A source that cannot be reached says nothing about the sample. */
 static bool may_pass_over(const struct planner *planner, int result)
 {
     return planner->manifest->continue_on_error && result != -ENAMETOOLONG && result != -EIO;
@@ -118,6 +122,8 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
         result = fit_range(wanted, entry, planner->error);
     if (result == 0)
         result = check_object(planner, entry->file->object);
+    if (result == 0)
+        result = dataset_recall_damage(dataset, entry->file, planner->error);
     if (result < 0) {
         struct text path = manifest_path(manifest, wanted);
         struct text member = manifest_member(manifest, wanted);
@@ -125,9 +131,9 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
                       TEXT_ARG(text_first(path, MIN(path.size, (size_t)PATH_LIMIT))),
                       member.size > 0 ? "/" : "", TEXT_ARG(member));
         if (!may_pass_over(planner, result))
-            return result;
+            return dataset_public_errno(result);
         journal_report(planner->reporter, planner->error->message);
-        *entry = (struct plan_entry){.length = result};
+        *entry = (struct plan_entry){.length = dataset_public_errno(result)};
     }
     return place_entry(planner, wanted, name, entry);
 }
@@ -163,6 +169,7 @@ int plan_build(struct dataset *dataset, struct text input, const struct reporter
     *built = (struct plan){
         .dataset = dataset_ref(dataset),
         .format = manifest.format,
+        .codec = manifest.codec,
         .count = count,
         .entries = malloc(MAX(count, 1) * sizeof(struct plan_entry)),
         .references = 1,

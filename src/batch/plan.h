@@ -3,9 +3,9 @@
  * holds a reference to its dataset, and none of the payload. */
 #pragma once
 
-#include "batch/dataset.h"
 #include "batch/journal.h"
 #include "batch/manifest.h"
+#include "dataset/dataset.h"
 
 struct plan_entry {
     const struct index_node *file; /* NULL: the entry failed, and `length` is its negative errno */
@@ -20,6 +20,7 @@ struct plan_entry {
 struct plan {
     struct dataset *dataset;
     enum stream_format format;
+    enum codec codec;
     uint64_t stream_size;
     uint64_t body_end; /* where the last entry stops */
     size_t count;
@@ -39,6 +40,6 @@ DEFINE_CLEANUP(struct plan, plan_unref)
 
 /* Fills `data` with the stream from `offset` on. Returns the count, which is short only at the end
  * of the stream. `fetched_until` starts at 0, and lets one reader's calls share their read-ahead.
- */
+ * Of a zip it gives only the payloads, and it does not compress: encoded.h does the rest. */
 ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
                   _Atomic uint64_t *fetched_until, struct error *error);

@@ -1,8 +1,8 @@
-/* What plan.c and plan_read.c must agree on. */
+/* What plan.c and the writers of its streams must agree on. */
 #pragma once
 
+#include "base/tar_frame.h"
 #include "batch/plan.h"
-#include "batch/tar_frame.h"
 
 static inline uint64_t plan_payload_size(const struct plan_entry *entry)
 {
@@ -15,5 +15,6 @@ static inline struct tar_member plan_member(const struct plan *plan, const struc
         .name = {plan->names.data + entry->name_offset, entry->name_size},
         .size = plan_payload_size(entry),
         .mtime = entry->file ? entry->file->mtime_seconds : 0,
+        .mode = S_IFREG | 0644,
     };
 }

@@ -2,9 +2,9 @@
  * is kept between reads, since what is fetched ahead waits in the reader's cache. */
 #include <batchfs/control.h>
 
-#include "batch/gather.h"
+#include "base/window.h"
 #include "batch/plan_member.h"
-#include "batch/window.h"
+#include "dataset/gather.h"
 
 #define AHEAD_BYTES (4 * MIB)
 
@@ -101,7 +101,7 @@ ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t off
     struct window window = {data, offset, offset + MIN(size, plan->stream_size - offset)};
     if (plan->format == STREAM_RAW)
         put_raw_header(plan, &window);
-    else
+    else if (plan->format == STREAM_TAR)
         window_zero(&window, plan->body_end, TAR_FRAME_END_SIZE);
 
     struct gather gather;

@@ -17,8 +17,8 @@ struct text resolve_relative(const struct dataset *dataset, struct text path)
 {
     if (text_skip(&path, "./") || !text_starts_with(path, text_of("/")))
         return path;
-    for (size_t i = 0; i < COUNT_OF(dataset->names.mountpoints); i++) {
-        const char *mountpoint = dataset->names.mountpoints[i];
+    for (size_t i = 0; i < COUNT_OF(dataset->collection->mountpoints); i++) {
+        const char *mountpoint = dataset->collection->mountpoints[i];
         if (mountpoint && path_skip_directory(&path, text_of(mountpoint)))
             return path;
     }
@@ -50,19 +50,29 @@ static void walk_to_root(struct walk *walk)
 
 static int walk_path(struct walk *walk, struct text path);
 
+/* A target inside one of the sources means that file's place in the mount. */
+static int follow_absolute_link(struct walk *walk, struct text target)
+{
+    const struct collection *collection = walk->dataset->collection;
+    walk_to_root(walk);
+    for (size_t i = collection->part_count; i-- > 0;) {
+        if (path_skip_directory(&target, text_of(collection->parts[i].source->root))) {
+            TRY(walk_path(walk, text_of(collection->parts[i].name)));
+            return walk_path(walk, target);
+        }
+    }
+    return walk_path(walk, resolve_relative(walk->dataset, target));
+}
+
 static int follow_link(struct walk *walk)
 {
     if (walk->links_left-- == 0)
         return -ELOOP;
     struct text target = text_of(index_link_target(walk->dataset->index, walk->node));
-    if (!text_starts_with(target, text_of("/"))) {
-        TRY(walk_up(walk));
-        return target.size > 0 ? walk_path(walk, target) : -ENOENT;
-    }
-    if (!path_skip_directory(&target, text_of(walk->dataset->source->root)))
-        target = resolve_relative(walk->dataset, target);
-    walk_to_root(walk);
-    return walk_path(walk, target);
+    if (text_starts_with(target, text_of("/")))
+        return follow_absolute_link(walk, target);
+    TRY(walk_up(walk));
+    return target.size > 0 ? walk_path(walk, target) : -ENOENT;
 }
 
 static int walk_path(struct walk *walk, struct text path)
@@ -129,25 +139,57 @@ static int resolve_loosely(const struct dataset *dataset, struct text path, stru
     return resolve_loosely(dataset, (struct text){slashed, path.size}, name, file);
 }
 
-/* Under archives=dirs the member lies below its archive. Otherwise it lies beside where the archive
- * would be, and counts only if it did come from there. */
-static int resolve_member(const struct dataset *dataset, struct text archive, struct text member,
-                          struct path *name, const struct index_node **file)
+static int find_in_part(const struct dataset *dataset, const struct part *part, struct text path,
+                        const struct index_node **file)
 {
+    struct path full;
+    TRY(path_join(&full, text_of(part->name), path));
+    return find_file(dataset, path_text(&full), file);
+}
+
+static bool came_from(const struct dataset *dataset, const struct index_node *file,
+                      const struct part *part, struct text archive)
+{
+    const struct part *own = &dataset->parts[index_object(dataset->index, file->object)->root];
+    if (own != part && !path_skip_directory(&archive, text_of(own->name)))
+        return false;
+    return text_is(archive, index_object_path(dataset->index, file->object));
+}
+
+/* Under archives=dirs a member lies below its archive. Otherwise it lies beside where the archive
+ * would be, and counts only if it did come from there. */
+static int resolve_object(const struct dataset *dataset, const struct part *part,
+                          struct text object, struct text member, struct path *name,
+                          const struct index_node **file)
+{
+    object = resolve_relative(dataset, object);
     path_cut(name, 0);
-    TRY(path_append_confined(name, resolve_relative(dataset, archive)));
-    archive = path_text(name);
+    TRY(path_append_confined(name, object));
+    struct text archive = path_text(name);
     TRY(path_append_confined(name, member));
-    int result = find_file(dataset, path_text(name), file);
-    if (result != -ENOENT)
+    if (!part)
+        return -ENOENT;
+    if (member.size == 0 && !*part->name)
+        return find_file(dataset, object, file);
+    int result = find_in_part(dataset, part, path_text(name), file);
+    if (result != -ENOENT || member.size == 0)
         return result;
 
     struct path beside;
     TRY(path_join(&beside, path_parent(archive), text_of("")));
     TRY(path_append_confined(&beside, member));
-    if (find_file(dataset, path_text(&beside), file) < 0)
-        return -ENOENT;
-    return text_is(archive, index_object(dataset->index, (*file)->object).path) ? 0 : -ENOENT;
+    bool found = find_in_part(dataset, part, path_text(&beside), file) == 0 &&
+                 came_from(dataset, *file, part, archive);
+    return found ? 0 : -ENOENT;
+}
+
+static const struct part *find_bucket(const struct collection *collection, struct text bucket)
+{
+    for (size_t i = 0; i < collection->part_count; i++) {
+        if (text_is(bucket, collection->parts[i].name))
+            return &collection->parts[i];
+    }
+    return text_is(bucket, collection->bucket) ? &collection->parts[0] : NULL;
 }
 
 static const char *describe(int result)
@@ -172,16 +214,17 @@ int resolve_entry(const struct dataset *dataset, const struct manifest *manifest
 {
     struct text path = manifest_path(manifest, entry);
     struct text bucket = manifest_bucket(manifest, entry);
+    const struct part *part = find_bucket(dataset->collection, bucket);
     int result;
-    if (entry->member_size > 0)
-        result = resolve_member(dataset, path, manifest_member(manifest, entry), name, file);
+    if (manifest->syntax == MANIFEST_JSON)
+        result = resolve_object(dataset, part, path, manifest_member(manifest, entry), name, file);
     else if (manifest->syntax == MANIFEST_LINES)
         result = resolve_loosely(dataset, path, name, file);
     else
         result = resolve_path(dataset, path, name, file);
 
-    if (result != -ENAMETOOLONG && bucket.size > 0 && !text_is(bucket, dataset->names.bucket))
-        return error_set(error, -ENOENT, "no bucket %.*s here; the mount's is %s", TEXT_ARG(bucket),
-                         dataset->names.bucket);
+    if (result == -ENOENT && !part)
+        return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
+                         TEXT_ARG(bucket), dataset->collection->bucket);
     return result < 0 ? error_set(error, result, "%s", describe(result)) : 0;
 }

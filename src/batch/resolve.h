@@ -1,8 +1,8 @@
 /* From a name in a manifest to a file in the index. Nothing resolves outside the dataset. */
 #pragma once
 
-#include "batch/dataset.h"
 #include "batch/manifest.h"
+#include "dataset/dataset.h"
 
 /* Takes a mount point, a slash or `./` off the front. What is left is usually a path as the index
  * spells it, and index_find then does all that resolve_entry would. */

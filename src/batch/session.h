@@ -2,8 +2,8 @@
  * Calls from several threads take turns. */
 #pragma once
 
-#include "batch/dataset.h"
 #include "batch/journal.h"
+#include "dataset/dataset.h"
 
 struct session;
 

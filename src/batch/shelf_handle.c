@@ -155,7 +155,7 @@ static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
         return draft->write_failure == -E2BIG ? manifest_refuse_size(error)
                                               : error_no_memory(error);
     TRY(plan_build(dataset, buffer_text(&draft->text), reporter, plan, error));
-    if ((*plan)->format == STREAM_TAR)
+    if ((*plan)->format == STREAM_TAR && (*plan)->codec == CODEC_NONE)
         return 0;
     plan_unref(TAKE(*plan));
     return error_set(error, -EINVAL,

@@ -2,49 +2,89 @@
 
 #include <getopt.h>
 
-static int apply_flag(const struct command *command, int flag, const char *word,
-                      struct arguments *arguments, struct error *error)
+enum {
+    OPERAND = 1,        /* what getopt gives for one */
+    FIRST_LONG = 0x100, /* a long flag's value is this times its enum flag */
+};
+
+static const struct option long_flags[] = {
+    {"help", no_argument, NULL, 'h'},
+    {"options", required_argument, NULL, FIRST_LONG *FLAG_OPTIONS},
+    {"foreground", no_argument, NULL, FIRST_LONG *FLAG_FOREGROUND},
+    {"publish", no_argument, NULL, FIRST_LONG *FLAG_PUBLISH},
+    {"checksum", no_argument, NULL, FIRST_LONG *FLAG_CHECKSUM},
+    {"keep", required_argument, NULL, FIRST_LONG *FLAG_KEEP},
+    {"shard-size", required_argument, NULL, FIRST_LONG *FLAG_SHARD_SIZE},
+    {"shuffle", required_argument, NULL, FIRST_LONG *FLAG_SHUFFLE},
+    {0},
+};
+
+static int add_operand(const struct command *command, char *operand, struct arguments *arguments,
+                       struct error *error)
 {
-    if (flag == 1) {
-        if (arguments->operand_count == command->most_operands)
-            return error_set(error, -EINVAL,
-                             "%s: one argument too many; a brace range needs quotes around it",
-                             optarg);
-        arguments->operands[arguments->operand_count++] = optarg;
+    if (arguments->operand_count == command->most_operands)
+        return error_set(error, -EINVAL,
+                         "%s: one argument too many; a brace range needs quotes around it",
+                         operand);
+    arguments->operands[arguments->operand_count++] = operand;
+    return 0;
+}
+
+static int apply_value(unsigned flag, char *value, struct arguments *arguments, struct error *error)
+{
+    int64_t number = 0;
+    switch (flag) {
+    case FLAG_OPTIONS:
+        return options_parse(value, &arguments->options, error);
+    case FLAG_KEEP:
+        if (!text_to_integer(text_of(value), &number) || number < 1)
+            return error_set(error, -EINVAL, "--keep %s: expected a count of at least 1", value);
+        arguments->keep = (uint64_t)number;
+        return 0;
+    case FLAG_SHARD_SIZE:
+        if (!options_parse_size(value, &number) || number < 1)
+            return error_set(error, -EINVAL, "--shard-size %s: expected a size such as 256M",
+                             value);
+        arguments->shard_size = (uint64_t)number;
+        return 0;
+    case FLAG_SHUFFLE:
+        if (!text_to_integer(text_of(value), &number) || number < 0)
+            return error_set(error, -EINVAL, "--shuffle %s: expected a whole number as the seed",
+                             value);
+        arguments->seed = (uint64_t)number;
+        return 0;
+    default:
         return 0;
     }
-    if (flag == 'o' && command->flags & FLAG_OPTIONS)
-        return options_parse(optarg, &arguments->options, error);
-    if (flag == 'f' && command->flags & FLAG_FOREGROUND) {
-        arguments->foreground = true;
-        return 0;
-    }
-    return error_set(error, -EINVAL, "%s: %s", word,
-                     flag == ':' ? "needs a value" : "unknown flag");
+}
+
+static unsigned flag_of(int found)
+{
+    if (found == 'o')
+        return FLAG_OPTIONS;
+    return found == 'f' ? FLAG_FOREGROUND : (unsigned)found / FIRST_LONG;
 }
 
 int arguments_parse(const struct command *command, int count, char **words,
                     struct arguments *arguments, struct error *error)
 {
-    static const struct option long_flags[] = {
-        {"help", no_argument, NULL, 'h'},
-        {"foreground", no_argument, NULL, 'f'},
-        {"options", required_argument, NULL, 'o'},
-        {0},
-    };
     for (;;) {
         const char *word = words[optind];
-        int flag = getopt_long(count, words, "-:ho:f", long_flags, NULL);
-        if (flag == -1)
+        int found = getopt_long(count, words, "-:ho:f", long_flags, NULL);
+        unsigned flag = flag_of(found) & command->flags;
+        if (found == -1)
             break;
-        if (flag == 'h')
+        if (found == 'h')
             return ARGUMENTS_WANT_HELP;
-        TRY(apply_flag(command, flag, word, arguments, error));
+        if (found != OPERAND && flag == 0)
+            return error_set(error, -EINVAL, "%s: %s", word,
+                             found == ':' ? "needs a value" : "unknown flag");
+        arguments->given |= flag;
+        TRY(found == OPERAND ? add_operand(command, optarg, arguments, error)
+                             : apply_value(flag, optarg, arguments, error));
     }
-    for (; optind < count; optind++) {
-        optarg = words[optind];
-        TRY(apply_flag(command, 1, optarg, arguments, error));
-    }
+    for (; optind < count; optind++)
+        TRY(add_operand(command, words[optind], arguments, error));
     if (arguments->operand_count < command->fewest_operands)
         return error_set(error, -EINVAL, "%s: an argument is missing", command->name);
     return 0;

@@ -6,13 +6,21 @@
 enum flag {
     FLAG_OPTIONS = 1 << 0,
     FLAG_FOREGROUND = 1 << 1,
+    FLAG_PUBLISH = 1 << 2,
+    FLAG_CHECKSUM = 1 << 3,
+    FLAG_KEEP = 1 << 4,
+    FLAG_SHARD_SIZE = 1 << 5,
+    FLAG_SHUFFLE = 1 << 6,
 };
 
 struct arguments {
     char *operands[2];
     int operand_count;
-    struct options options;
-    bool foreground;
+    unsigned given; /* enum flag */
+    struct collection_options options;
+    uint64_t keep;
+    uint64_t shard_size;
+    uint64_t seed;
 };
 
 struct command {
@@ -30,6 +38,12 @@ struct command {
 extern const struct command mount_command;
 extern const struct command get_command;
 extern const struct command index_command;
+extern const struct command pack_command;
+extern const struct command versions_command;
+extern const struct command refresh_command;
+extern const struct command verify_command;
+
+#define PUBLISHED_NOTICE "the published index is in use; `batchfs index --publish` takes in changes"
 
 enum {
     ARGUMENTS_WANT_HELP = 1

@@ -4,20 +4,8 @@
 #include "base/file.h"
 #include "base/number.h"
 #include "batch/manifest.h"
+#include "cli/client.h"
 #include "cli/command.h"
-
-static int open_control(const char *mountpoint, struct error *error)
-{
-    AUTO(close) int root = open(mountpoint, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (root < 0)
-        return error_system(error, -errno, "%s", mountpoint);
-    int control = openat(root, BATCHFS_CONTROL_PATH, O_RDWR | O_CLOEXEC);
-    if (control < 0 && errno == ENOENT)
-        return error_set(error, -ENOENT, "%s: not a batchfs mount point", mountpoint);
-    if (control < 0)
-        return error_system(error, -errno, "%s/" BATCHFS_CONTROL_PATH, mountpoint);
-    return control;
-}
 
 static int send_manifest(const char *path, int control, struct error *error)
 {
@@ -46,7 +34,7 @@ static int explain_failure(int control, int code, struct error *error)
 
 static int run_get(const struct arguments *arguments, struct error *error)
 {
-    AUTO(close) int control = open_control(arguments->operands[0], error);
+    AUTO(close) int control = client_open_control(arguments->operands[0], error);
     TRY(control);
     TRY(send_manifest(arguments->operands[1], control, error));
 

@@ -8,7 +8,9 @@ enum {
     EXIT_USAGE = 2
 };
 
-static const struct command *const commands[] = {&mount_command, &get_command, &index_command};
+static const struct command *const commands[] = {
+    &mount_command,    &get_command,     &index_command, &pack_command,
+    &versions_command, &refresh_command, &verify_command};
 
 static void print_overview(FILE *out)
 {

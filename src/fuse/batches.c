@@ -131,12 +131,12 @@ static int file_write(const struct call *call, struct text data, uint64_t offset
 
 static int file_flush(const struct call *call)
 {
-    return shelf_publish(call->state, call->filesystem->dataset, false, &call->reporter);
+    return shelf_publish(call->state, dataset_of(call), false, &call->reporter);
 }
 
 static void file_release(const struct call *call)
 {
-    shelf_publish(call->state, call->filesystem->dataset, true, &call->reporter);
+    shelf_publish(call->state, dataset_of(call), true, &call->reporter);
     shelf_close(call->state);
 }
 

@@ -8,9 +8,12 @@ static const struct control_file {
     unsigned number;
     mode_t type;
 } control_files[] = {
-    {"batches", NODE_SHELF, 0, S_IFDIR}, {"ctl", NODE_CTL, 0, S_IFREG},
-    {"errors", NODE_ERRORS, 0, S_IFREG}, {"list", NODE_LIST, 0, S_IFREG},
+    {"batches", NODE_SHELF, 0, S_IFDIR},
+    {"ctl", NODE_CTL, 0, S_IFREG},
+    {"errors", NODE_REPORT, REPORT_ERRORS, S_IFREG},
+    {"list", NODE_LIST, 0, S_IFREG},
     {"list0", NODE_LIST, 1, S_IFREG},
+    {"version", NODE_REPORT, REPORT_VERSION, S_IFREG},
 };
 
 struct stat control_status(const struct call *call, mode_t mode, uint64_t size)
@@ -45,8 +48,12 @@ static int control_lookup(const struct call *call, const char *name, uint64_t *i
             continue;
         /* With one inode for all, the kernel would serialise writers and share pages among readers.
          */
-        bool is_private = file->kind == NODE_CTL;
-        *id = node_id(file->kind, is_private ? ++call->filesystem->ctl_lookups : file->number);
+        if (file->kind == NODE_CTL)
+            *id = node_id(file->kind, ++call->filesystem->ctl_lookups);
+        else if (file->kind == NODE_LIST)
+            *id = node_versioned_id(file->kind, call->generation, file->number);
+        else
+            *id = node_id(file->kind, file->number);
         return 0;
     }
     return -ENOENT;
@@ -68,7 +75,7 @@ static int control_readdir(const struct call *call, uint64_t offset,
 static uint64_t control_parent(const struct call *call)
 {
     (void)call;
-    return node_id(NODE_TREE, INDEX_ROOT + 1);
+    return NODE_ROOT_ID;
 }
 
 const struct node_operations control_directory_operations = {

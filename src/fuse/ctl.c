@@ -26,8 +26,7 @@ static int ctl_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t ctl_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    return session_read(call->state, call->filesystem->dataset, data, size, offset,
-                        &call->reporter);
+    return session_read(call->state, dataset_of(call), data, size, offset, &call->reporter);
 }
 
 static int ctl_write(const struct call *call, struct text data, uint64_t offset)

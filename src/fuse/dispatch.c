@@ -1,7 +1,6 @@
 #include "fuse/dispatch.h"
 
 #include "base/lock.h"
-#include "base/number.h"
 
 const struct node_operations *operations_of(uint64_t id)
 {
@@ -10,7 +9,7 @@ const struct node_operations *operations_of(uint64_t id)
         [NODE_CONTROL_DIRECTORY] = &control_directory_operations,
         [NODE_CTL] = &ctl_operations,
         [NODE_LIST] = &list_operations,
-        [NODE_ERRORS] = &errors_operations,
+        [NODE_REPORT] = &report_operations,
         [NODE_SHELF] = &shelf_operations,
         [NODE_SHELF_FILE] = &shelf_file_operations,
     };
@@ -23,10 +22,10 @@ int dispatcher_create(struct dataset *dataset, struct dispatcher **dispatcher)
     if (!created)
         return -ENOMEM;
     struct filesystem *filesystem = &created->filesystem;
-    filesystem->dataset = dataset_ref(dataset);
+    generations_start(&filesystem->generations);
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
-    pthread_mutex_init(&filesystem->listings_mutex, NULL);
     pthread_mutex_init(&created->handles_mutex, NULL);
+    TRY(generations_advance(&filesystem->generations, dataset));
     TRY(journal_create(&filesystem->journal));
     TRY(shelf_create(&filesystem->shelf));
     TRY(watchdog_start(&created->watchdog));
@@ -37,33 +36,71 @@ int dispatcher_create(struct dataset *dataset, struct dispatcher **dispatcher)
 void dispatcher_free(struct dispatcher *dispatcher)
 {
     struct filesystem *filesystem = &dispatcher->filesystem;
+    refresher_stop(dispatcher->refresher);
     watchdog_stop(dispatcher->watchdog);
     while (!LIST_EMPTY(&dispatcher->handles))
         handle_unref(dispatcher, LIST_FIRST(&dispatcher->handles));
     shelf_free(filesystem->shelf);
     journal_free(filesystem->journal);
-    for (size_t i = 0; i < COUNT_OF(filesystem->listings); i++)
-        listing_free(filesystem->listings[i]);
-    dataset_unref(filesystem->dataset);
+    generations_end(&filesystem->generations);
     free(dispatcher);
+}
+
+static bool has_own_generation(uint64_t id)
+{
+    return operations_of(id)->is_versioned && id != NODE_ROOT_ID;
+}
+
+static uint32_t serial_of(uint64_t id)
+{
+    return (uint32_t)(node_number(id) >> NODE_SERIAL_SHIFT);
+}
+
+/* Whoever knows a node's id keeps its generation alive, so it is always found. */
+static struct generation *generation_of(struct filesystem *filesystem, uint64_t id)
+{
+    struct generations *generations = &filesystem->generations;
+    return has_own_generation(id) ? generations_find(generations, serial_of(id))
+                                  : generations_current(generations);
+}
+
+void node_remember(struct filesystem *filesystem, uint64_t id)
+{
+    if (has_own_generation(id))
+        generation_of(filesystem, id);
+}
+
+void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count)
+{
+    if (has_own_generation(id))
+        generation_drop(generation_of(filesystem, id), count + 1);
+}
+
+bool node_is_current(const struct call *parent, uint64_t id)
+{
+    return !has_own_generation(id) || serial_of(id) == parent->generation->serial;
 }
 
 struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_info *file)
 {
-    const struct handle *handle = handle_of(file);
-    if (handle)
-        return handle->call;
     struct dispatcher *dispatcher = fuse_req_userdata(request);
-    return (struct call){
-        .filesystem = &dispatcher->filesystem,
+    struct filesystem *filesystem = &dispatcher->filesystem;
+    struct call call = {
+        .filesystem = filesystem,
         .id = id,
-        .reporter = {.journal = dispatcher->filesystem.journal, .uid = fuse_req_ctx(request)->uid},
+        .reporter = {.journal = filesystem->journal, .uid = fuse_req_ctx(request)->uid},
     };
+    if (handle_of(file))
+        call = handle_of(file)->call;
+    call.generation = generation_of(filesystem, id);
+    return call;
 }
 
 int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_param *entry)
 {
-    struct call call = {.filesystem = parent->filesystem, .id = id, .reporter = parent->reporter};
+    struct call call = *parent;
+    call.id = id;
+    call.state = NULL;
     *entry = (struct fuse_entry_param){
         .ino = id,
         .entry_timeout = timeout_for(id),
@@ -80,6 +117,7 @@ int handle_create(struct dispatcher *dispatcher, const struct call *call, struct
         return -ENOMEM;
     }
     **handle = (struct handle){.call = *call, .references = 1};
+    (*handle)->call.generation = NULL;
     LOCKED(&dispatcher->handles_mutex);
     LIST_INSERT_HEAD(&dispatcher->handles, *handle, link);
     return 0;
@@ -89,7 +127,9 @@ void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
 {
     if (!handle || --handle->references > 0)
         return;
-    operations_of(handle->call.id)->release(&handle->call);
+    AUTO(call_end) struct call call = handle->call;
+    call.generation = generation_of(call.filesystem, call.id);
+    operations_of(call.id)->release(&call);
     LOCKED(&dispatcher->handles_mutex);
     LIST_REMOVE(handle, link);
     free(handle);

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "fuse/node.h"
+#include "fuse/refresh.h"
 #include "fuse/watchdog.h"
 
 /* An open file that has state. A call holds a reference, because the file can be released while a
  * worker whose caller was killed still uses it. */
 struct handle {
-    struct call call;
+    struct call call; /* with no generation */
     atomic_uint references;
     LIST_ENTRY(handle) link;
 };
@@ -17,6 +18,7 @@ struct handle {
 struct dispatcher {
     struct filesystem filesystem;
     struct watchdog *watchdog;
+    struct refresher *refresher; /* once there is a session */
     pthread_mutex_t handles_mutex;
     LIST_HEAD(, handle) handles;
 };
@@ -32,11 +34,23 @@ void dispatch_add_file_callbacks(struct fuse_lowlevel_ops *callbacks);
 
 const struct node_operations *operations_of(uint64_t id);
 
-/* `file` may be NULL. */
+/* `file` may be NULL. The call holds its generation until call_end. */
 struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_info *file);
+
+static inline void cleanup_call_end(struct call *call)
+{
+    generation_unref(call->generation);
+}
 
 /* Describes node `id` as the answer to a lookup. */
 int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_param *entry);
+
+/* The kernel counts the times that it is told of a node, and gives them back when it forgets it. */
+void node_remember(struct filesystem *filesystem, uint64_t id);
+void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count);
+
+/* Whether the node may be given a name in the kernel under this parent. */
+bool node_is_current(const struct call *parent, uint64_t id);
 
 int handle_create(struct dispatcher *dispatcher, const struct call *call, struct handle **handle);
 void handle_unref(struct dispatcher *dispatcher, struct handle *handle);

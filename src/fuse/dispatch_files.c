@@ -27,6 +27,7 @@ static bool end_slow_call(struct slow_call *slow, ssize_t result)
 {
     bool is_awaited = watchdog_end(slow->dispatcher->watchdog, &slow->watch);
     handle_unref(slow->dispatcher, slow->handle);
+    cleanup_call_end(&slow->call);
     if (is_awaited && result < 0)
         fuse_reply_err(slow->watch.request, (int)-result);
     return is_awaited && result >= 0;
@@ -69,14 +70,16 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
     (void)mode;
     const struct node_operations *operations = operations_of(parent);
     struct dispatcher *dispatcher = fuse_req_userdata(request);
-    struct call call = call_from(request, parent, NULL);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
     struct fuse_entry_param entry;
     uint64_t id;
     int result = operations->create ? operations->create(&call, name, &id) : -EROFS;
     if (result == 0)
         result = describe_entry(&call, id, &entry);
-    if (result == 0)
-        result = open_node(dispatcher, call_from(request, id, NULL), file);
+    if (result == 0) {
+        call.id = id;
+        result = open_node(dispatcher, call, file);
+    }
     if (result < 0)
         fuse_reply_err(request, -result);
     else if (fuse_reply_create(request, &entry, file) < 0)
@@ -121,23 +124,39 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     fuse_reply_err(request, 0);
 }
 
+static void tell_failure(fuse_req_t request, fuse_ino_t id, const struct fuse_file_info *file)
+{
+    struct batchfs_failure failure = {0};
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file);
+    operations_of(id)->failure(&slow.call, failure.message, sizeof(failure.message));
+    if (end_slow_call(&slow, 0))
+        fuse_reply_ioctl(request, 0, &failure, sizeof(failure));
+}
+
+static void refresh(fuse_req_t request, fuse_ino_t id)
+{
+    struct batchfs_refresh outcome;
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, NULL);
+    refresher_run(slow.dispatcher->refresher, &outcome);
+    if (end_slow_call(&slow, 0))
+        fuse_reply_ioctl(request, 0, &outcome, sizeof(outcome));
+}
+
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
                      struct fuse_file_info *file, unsigned flags, const void *input,
                      size_t input_size, size_t output_size)
 {
-    const struct node_operations *operations = operations_of(id);
-    if (command != BATCHFS_GET_FAILURE || !operations->failure) {
+    bool is_ctl = operations_of(id) == &ctl_operations;
+    if (is_ctl && command == BATCHFS_GET_FAILURE)
+        tell_failure(request, id, file);
+    else if (is_ctl && command == BATCHFS_REFRESH)
+        refresh(request, id);
+    else
         fuse_reply_err(request, ENOTTY);
-        return;
-    }
-    struct batchfs_failure failure = {0};
-    struct slow_call slow;
-    begin_slow_call(&slow, request, id, file);
-    operations->failure(&slow.call, failure.message, sizeof(failure.message));
-    if (end_slow_call(&slow, 0))
-        fuse_reply_ioctl(request, 0, &failure, sizeof(failure));
 }
 #pragma GCC diagnostic pop
 

@@ -16,22 +16,34 @@ enum {
 
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
-    struct call call = call_from(request, parent, NULL);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
     struct fuse_entry_param entry = {.entry_timeout = timeout_for(parent)};
-    uint64_t id;
+    uint64_t id = 0;
     int result = operations_of(parent)->lookup(&call, name, &id);
     if (result == 0)
         result = describe_entry(&call, id, &entry);
-    /* An entry with no node lets the kernel remember that the name is missing. */
-    if (result == 0 || (result == -ENOENT && entry.ino == 0 && entry.entry_timeout > 0))
+    if (result == 0) {
+        node_remember(call.filesystem, id);
+        if (fuse_reply_entry(request, &entry) < 0)
+            node_forget(call.filesystem, id, 1);
+    } else if (result == -ENOENT && entry.ino == 0 && entry.entry_timeout > 0) {
+        /* An entry with no node lets the kernel remember that the name is missing. */
         fuse_reply_entry(request, &entry);
-    else
+    } else {
         fuse_reply_err(request, -result);
+    }
+}
+
+static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
+{
+    struct dispatcher *dispatcher = fuse_req_userdata(request);
+    node_forget(&dispatcher->filesystem, id, count);
+    fuse_reply_none(request);
 }
 
 static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
-    struct call call = call_from(request, id, file);
+    AUTO(call_end) struct call call = call_from(request, id, file);
     struct stat status;
     int result = operations_of(id)->getattr(&call, &status);
     if (result < 0)
@@ -45,7 +57,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
                        struct fuse_file_info *file)
 {
     const struct node_operations *operations = operations_of(id);
-    struct call call = call_from(request, id, file);
+    AUTO(call_end) struct call call = call_from(request, id, file);
     int result = operations->write ? 0 : -EROFS;
     if (fields & FUSE_SET_ATTR_SIZE && operations->truncate)
         result = operations->truncate(&call, (uint64_t)wanted->st_size);
@@ -58,7 +70,7 @@ static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, i
 static void on_access(fuse_req_t request, fuse_ino_t id, int wanted)
 {
     const struct node_operations *operations = operations_of(id);
-    struct call call = call_from(request, id, NULL);
+    AUTO(call_end) struct call call = call_from(request, id, NULL);
     struct stat status;
     int result = operations->getattr(&call, &status);
     if (result == 0 && wanted & W_OK && !operations->write && !operations->create)
@@ -70,7 +82,7 @@ static void on_access(fuse_req_t request, fuse_ino_t id, int wanted)
 
 static void on_readlink(fuse_req_t request, fuse_ino_t id)
 {
-    struct call call = call_from(request, id, NULL);
+    AUTO(call_end) struct call call = call_from(request, id, NULL);
     fuse_reply_readlink(request, operations_of(id)->readlink(&call));
 }
 
@@ -83,6 +95,11 @@ struct reply_filler {
     size_t capacity;
     size_t used;
 };
+
+static ino_t inode_of(uint64_t id)
+{
+    return operations_of(id) == &tree_operations ? (uint32_t)id : id;
+}
 
 static bool add_to_reply(struct reply_filler *filler, const char *name,
                          const struct fuse_entry_param *entry, uint64_t next)
@@ -107,10 +124,15 @@ static bool add_child(struct directory_filler *base, struct text name, uint64_t 
     char terminated[LONGEST_LISTED_NAME + 1];
     *(char *)mempcpy(terminated, name.data, name.size) = '\0';
 
-    struct fuse_entry_param entry = {.attr = {.st_ino = id, .st_mode = mode}};
-    if (filler->with_attributes && operations_of(id) == &tree_operations)
+    struct fuse_entry_param entry = {.attr = {.st_ino = inode_of(id), .st_mode = mode}};
+    if (filler->with_attributes && operations_of(id) == &tree_operations &&
+        node_is_current(filler->call, id))
         describe_entry(filler->call, id, &entry);
-    return add_to_reply(filler, terminated, &entry, next + DOT_ENTRIES);
+    if (!add_to_reply(filler, terminated, &entry, next + DOT_ENTRIES))
+        return false;
+    if (entry.ino != 0)
+        node_remember(filler->call->filesystem, id);
+    return true;
 }
 
 static int fill_directory(struct reply_filler *filler, uint64_t offset)
@@ -119,7 +141,7 @@ static int fill_directory(struct reply_filler *filler, uint64_t offset)
     const struct node_operations *operations = operations_of(call->id);
     for (; offset < DOT_ENTRIES; offset++) {
         struct fuse_entry_param entry = {
-            .attr = {.st_ino = offset == 0 ? call->id : operations->parent(call),
+            .attr = {.st_ino = inode_of(offset == 0 ? call->id : operations->parent(call)),
                      .st_mode = S_IFDIR}};
         if (!add_to_reply(filler, offset == 0 ? "." : "..", &entry, offset + 1))
             return 0;
@@ -127,9 +149,10 @@ static int fill_directory(struct reply_filler *filler, uint64_t offset)
     return operations->readdir(call, offset - DOT_ENTRIES, &filler->base);
 }
 
-static void list_directory(fuse_req_t request, struct call call, size_t size, off_t offset,
-                           bool with_attributes)
+static void list_directory(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                           const struct fuse_file_info *file, bool with_attributes)
 {
+    AUTO(call_end) struct call call = call_from(request, id, file);
     struct reply_filler filler = {
         .base.add = add_child,
         .request = request,
@@ -148,18 +171,19 @@ static void list_directory(fuse_req_t request, struct call call, size_t size, of
 static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                        struct fuse_file_info *file)
 {
-    list_directory(request, call_from(request, id, file), size, offset, false);
+    list_directory(request, id, size, offset, file, false);
 }
 
 static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                            struct fuse_file_info *file)
 {
-    list_directory(request, call_from(request, id, file), size, offset, true);
+    list_directory(request, id, size, offset, file, true);
 }
 
 static void on_statfs(fuse_req_t request, fuse_ino_t id)
 {
-    const struct index *index = call_from(request, id, NULL).filesystem->dataset->index;
+    AUTO(call_end) struct call call = call_from(request, id, NULL);
+    const struct index *index = dataset_of(&call)->index;
     struct statvfs status = {
         .f_bsize = STATFS_BLOCK,
         .f_frsize = STATFS_BLOCK,
@@ -173,7 +197,7 @@ static void on_statfs(fuse_req_t request, fuse_ino_t id)
 static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
     const struct node_operations *operations = operations_of(parent);
-    struct call call = call_from(request, parent, NULL);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
     fuse_reply_err(request, operations->unlink ? -operations->unlink(&call, name) : EROFS);
 }
 
@@ -181,7 +205,7 @@ static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
                       fuse_ino_t new_parent, const char *new_name, unsigned flags)
 {
     const struct node_operations *operations = operations_of(parent);
-    struct call call = call_from(request, parent, NULL);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
     int result;
     if (!operations->rename || new_parent != parent)
         result = -EROFS;
@@ -214,6 +238,7 @@ static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
 void dispatch_add_name_callbacks(struct fuse_lowlevel_ops *callbacks)
 {
     callbacks->lookup = on_lookup;
+    callbacks->forget = on_forget;
     callbacks->getattr = on_getattr;
     callbacks->setattr = on_setattr;
     callbacks->access = on_access;

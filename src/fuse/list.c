@@ -4,13 +4,13 @@
 
 static int find_listing(const struct call *call, const struct listing **listing)
 {
-    struct filesystem *filesystem = call->filesystem;
-    uint64_t which = node_number(call->id);
-    LOCKED(&filesystem->listings_mutex);
-    if (!filesystem->listings[which])
-        TRY(listing_create(filesystem->dataset->index, which == 0 ? '\n' : '\0',
-                           &filesystem->listings[which]));
-    *listing = filesystem->listings[which];
+    struct generation *generation = call->generation;
+    uint32_t which = (uint32_t)call->id;
+    LOCKED(&generation->listings_mutex);
+    if (!generation->listings[which])
+        TRY(listing_create(generation->dataset->index, which == 0 ? '\n' : '\0',
+                           &generation->listings[which]));
+    *listing = generation->listings[which];
     return 0;
 }
 
@@ -39,6 +39,7 @@ static ssize_t list_read(const struct call *call, char *data, size_t size, uint6
 
 const struct node_operations list_operations = {
     .is_constant = true,
+    .is_versioned = true,
     .getattr = list_getattr,
     .open = list_open,
     .read = list_read,

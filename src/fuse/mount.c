@@ -39,11 +39,11 @@ log_from_libfuse(enum fuse_log_level level, const char *format, va_list argument
     log_line("%.*s", TEXT_ARG(text_trim(text_of(line))));
 }
 
-static struct fuse_session *create_session(struct dispatcher *dispatcher)
+static struct fuse_session *create_session(struct dispatcher *dispatcher, const char *source_name)
 {
     AUTO(free) char *name = NULL;
     AUTO(free) char *options = NULL;
-    if (asprintf(&name, "fsname=%s", dispatcher->filesystem.dataset->source->name) < 0 ||
+    if (asprintf(&name, "fsname=%s", source_name) < 0 ||
         fuse_opt_add_opt(&options, "subtype=batchfs,nosuid,nodev,noatime") < 0 ||
         fuse_opt_add_opt_escaped(&options, name) < 0)
         return NULL;
@@ -70,13 +70,18 @@ int mount_create(struct dataset *dataset, const char *mountpoint, struct mount *
         return error_system(error, result, "%s", mountpoint);
 
     fuse_set_log_func(log_from_libfuse);
-    created->session = create_session(created->dispatcher);
+    created->session = create_session(created->dispatcher, dataset->parts[0].source->name);
     created->handles_signals = created->session && fuse_set_signal_handlers(created->session) == 0;
     created->is_mounted =
         created->handles_signals && fuse_session_mount(created->session, mountpoint) == 0;
     if (!created->is_mounted)
         return error_set(error, -EIO, "%s: cannot mount; batchfs needs /dev/fuse and fusermount3",
                          mountpoint);
+    struct dispatcher *dispatcher = created->dispatcher;
+    result = refresher_start(&dispatcher->filesystem.generations, created->session,
+                             &dispatcher->refresher);
+    if (result < 0)
+        return error_system(error, result, "%s", mountpoint);
     *mount = TAKE(created);
     return 0;
 }

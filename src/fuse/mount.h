@@ -1,7 +1,7 @@
 /* A dataset, mounted. */
 #pragma once
 
-#include "batch/dataset.h"
+#include "dataset/dataset.h"
 
 struct mount;
 

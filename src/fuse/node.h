@@ -4,26 +4,33 @@
 
 #include <sys/stat.h>
 
-#include "batch/dataset.h"
 #include "batch/journal.h"
-#include "batch/listing.h"
 #include "batch/shelf.h"
+#include "fuse/generation.h"
 
 enum node_kind {
     NODE_TREE,
     NODE_CONTROL_DIRECTORY,
     NODE_CTL,
     NODE_LIST,
-    NODE_ERRORS,
+    NODE_REPORT,
     NODE_SHELF,
     NODE_SHELF_FILE,
     NODE_KIND_COUNT,
 };
 
-/* A node id is its kind above a number that the kind chooses. A tree node's is its index number
- * plus one, so the root is 1, as FUSE wants, and bits 32 to 55 are free for a version. */
+enum report {
+    REPORT_ERRORS,
+    REPORT_VERSION,
+};
+
+/* A node id is its kind above a number that the kind chooses. A versioned kind has a generation's
+ * serial number above 32 bits of its own. A tree node's are its index number plus one, except that
+ * the root is 1, as FUSE wants, in every generation. */
 enum {
-    NODE_KIND_SHIFT = 56
+    NODE_SERIAL_SHIFT = 32,
+    NODE_KIND_SHIFT = NODE_SERIAL_SHIFT + GENERATION_SERIAL_BITS,
+    NODE_ROOT_ID = 1,
 };
 
 static inline uint64_t node_id(enum node_kind kind, uint64_t number)
@@ -36,23 +43,33 @@ static inline uint64_t node_number(uint64_t id)
     return id & (((uint64_t)1 << NODE_KIND_SHIFT) - 1);
 }
 
+static inline uint64_t node_versioned_id(enum node_kind kind, const struct generation *generation,
+                                         uint32_t number)
+{
+    return node_id(kind, (uint64_t)generation->serial << NODE_SERIAL_SHIFT | number);
+}
+
 /* What the kinds share. */
 struct filesystem {
-    struct dataset *dataset;
+    struct generations generations;
     struct journal *journal;
     struct shelf *shelf;
     struct timespec mounted_at;
     _Atomic uint64_t ctl_lookups;
-    pthread_mutex_t listings_mutex;
-    struct listing *listings[2]; /* list and list0, made when first wanted */
 };
 
 struct call {
     struct filesystem *filesystem;
     uint64_t id;
-    struct reporter reporter; /* holds the caller's uid */
-    void *state;              /* what `open` gave, for a call on an open file */
+    struct generation *generation; /* the node's own, or else the current one */
+    struct reporter reporter;      /* holds the caller's uid */
+    void *state;                   /* what `open` gave, for a call on an open file */
 };
+
+static inline struct dataset *dataset_of(const struct call *call)
+{
+    return call->generation->dataset;
+}
 
 struct opened {
     void *state;
@@ -70,6 +87,7 @@ struct directory_filler {
 /* Only `getattr` is required. All return 0 or a count, or a negative errno. */
 struct node_operations {
     bool is_constant; /* the kernel may keep its name and attributes */
+    bool is_versioned;
     int (*getattr)(const struct call *call, struct stat *status);
     const char *(*readlink)(const struct call *call);
 
@@ -96,7 +114,7 @@ extern const struct node_operations tree_operations;
 extern const struct node_operations control_directory_operations;
 extern const struct node_operations ctl_operations;
 extern const struct node_operations list_operations;
-extern const struct node_operations errors_operations;
+extern const struct node_operations report_operations;
 extern const struct node_operations shelf_operations;
 extern const struct node_operations shelf_file_operations;
 

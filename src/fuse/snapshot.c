@@ -1,6 +1,6 @@
 #include "fuse/snapshot.h"
 
-#include "batch/window.h"
+#include "base/window.h"
 
 int snapshot_open(struct buffer *content, struct opened *opened)
 {

@@ -11,7 +11,7 @@ enum {
 
 static const struct index *index_of(const struct call *call)
 {
-    return call->filesystem->dataset->index;
+    return dataset_of(call)->index;
 }
 
 static uint32_t number_of(const struct call *call)
@@ -26,7 +26,10 @@ static const struct index_node *node_of(const struct call *call)
 
 static uint64_t id_of(const struct call *call, uint32_t number)
 {
-    return node_id(NODE_TREE, (uint64_t)index_node(index_of(call), number)->inode + 1);
+    if (number == INDEX_ROOT)
+        return NODE_ROOT_ID;
+    return node_versioned_id(NODE_TREE, call->generation,
+                             index_node(index_of(call), number)->inode + 1);
 }
 
 /* What the file would take on a disk, so that du says the same here as there. */
@@ -90,8 +93,9 @@ static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
     return 0;
 }
 
-/* An offset is how far the next child lies past the first. */
-static int tree_readdir(const struct call *call, uint64_t offset, struct directory_filler *filler)
+/* An offset is how far the next child lies past the first, plus `mark`. */
+static void list_children(const struct call *call, uint64_t offset, uint64_t mark,
+                          struct directory_filler *filler)
 {
     const struct index *index = index_of(call);
     struct text own_path = index_path(index, node_of(call));
@@ -104,9 +108,27 @@ static int tree_readdir(const struct call *call, uint64_t offset, struct directo
         if (node->mode == 0 || path_parent(path).size != own_path.size)
             continue;
         if (!filler->add(filler, path_base(path), id_of(call, (uint32_t)child), node->mode,
-                         next - first))
+                         mark + next - first))
             break;
     }
+}
+
+/* The root has one id in all generations, so its offsets say which one a listing started in. */
+static int tree_readdir(const struct call *call, uint64_t offset, struct directory_filler *filler)
+{
+    if (call->id != NODE_ROOT_ID) {
+        list_children(call, offset, 0, filler);
+        return 0;
+    }
+    uint32_t serial =
+        offset > 0 ? (uint32_t)(offset >> NODE_SERIAL_SHIFT) : call->generation->serial;
+    AUTO(generation_unref)
+    struct generation *generation = generations_find(&call->filesystem->generations, serial);
+    if (!generation)
+        return -ESTALE;
+    struct call started = *call;
+    started.generation = generation;
+    list_children(&started, (uint32_t)offset, (uint64_t)serial << NODE_SERIAL_SHIFT, filler);
     return 0;
 }
 
@@ -121,30 +143,38 @@ static int report(const struct call *call, int code, struct error *error)
 {
     error_prepend(error, "%.*s", TEXT_ARG(index_path(index_of(call), node_of(call))));
     journal_report(&call->reporter, error->message);
-    return code;
+    return dataset_public_errno(code);
 }
 
 static int tree_open(const struct call *call, int flags, struct opened *opened)
 {
     (void)flags;
     opened->keeps_cache = true;
+    /* An open root keeps its generation, to finish a listing in. */
+    if (call->id == NODE_ROOT_ID)
+        opened->state = generation_ref(call->generation);
     if (!S_ISREG(node_of(call)->mode))
         return 0;
     struct error error;
-    int result = dataset_check(call->filesystem->dataset, node_of(call)->object, &error);
+    int result = dataset_check(dataset_of(call), node_of(call)->object, &error);
     return result < 0 ? report(call, result, &error) : 0;
 }
 
 static ssize_t tree_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
     struct error error;
-    ssize_t count =
-        dataset_read_file(call->filesystem->dataset, node_of(call), data, size, offset, &error);
+    ssize_t count = dataset_read_file(dataset_of(call), node_of(call), data, size, offset, &error);
     return count < 0 ? report(call, (int)count, &error) : count;
+}
+
+static void tree_release(const struct call *call)
+{
+    generation_unref(call->state);
 }
 
 const struct node_operations tree_operations = {
     .is_constant = true,
+    .is_versioned = true,
     .getattr = tree_getattr,
     .readlink = tree_readlink,
     .lookup = tree_lookup,
@@ -152,4 +182,5 @@ const struct node_operations tree_operations = {
     .parent = tree_parent,
     .open = tree_open,
     .read = tree_read,
+    .release = tree_release,
 };

@@ -11,6 +11,7 @@ struct builder {
     struct draft draft;
     struct sorter *entries;
     uint64_t entry_count;
+    struct index_header header;
 };
 
 static int scratch_failure(const struct builder *builder, int code, struct error *error)
@@ -62,14 +63,36 @@ static int add_string(struct draft *draft, struct text string, uint64_t *offset)
     return spill_append(&draft->arrays[INDEX_STRINGS], "", 1);
 }
 
-int builder_add_object(struct builder *builder, struct text path, uint64_t size, uint64_t stamp,
+uint32_t builder_object_count(const struct builder *builder)
+{
+    return (uint32_t)(builder->draft.arrays[INDEX_OBJECTS].size / sizeof(struct index_object));
+}
+
+int builder_add_object(struct builder *builder, struct text path, struct index_object object,
                        uint32_t *number, struct error *error)
 {
+    struct draft *draft = &builder->draft;
+    *number = builder_object_count(builder);
+    if (object.codec == CODEC_NONE)
+        TRY(scratch_failure(builder, add_string(draft, path, &object.file.path_offset), error));
+    return scratch_failure(
+        builder, spill_append(&draft->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
+}
+
+int builder_replace_object(struct builder *builder, uint32_t number,
+                           const struct index_object *packed, struct error *error)
+{
     struct spill *objects = &builder->draft.arrays[INDEX_OBJECTS];
-    struct index_object object = {.size = size, .stamp = stamp};
-    *number = (uint32_t)(objects->size / sizeof(object));
-    TRY(scratch_failure(builder, add_string(&builder->draft, path, &object.path_offset), error));
-    return scratch_failure(builder, spill_append(objects, &object, sizeof(object)), error);
+    return scratch_failure(
+        builder, spill_overwrite(objects, number * sizeof(*packed), packed, sizeof(*packed)),
+        error);
+}
+
+/* Several archives may declare one directory, and its node keeps only the last one's word. */
+static int add_declaration(struct draft *draft, struct text path, struct index_node directory)
+{
+    TRY(add_string(draft, path, &directory.offset));
+    return spill_append(&draft->arrays[INDEX_DECLARATIONS], &directory, sizeof(directory));
 }
 
 static int add_extents(struct draft *draft, const struct index_entry *entry, uint64_t *first)
@@ -101,12 +124,14 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
         .node.gid = entry->gid,
         .node.mode = (uint16_t)entry->mode,
         .node.layout = (uint8_t)entry->layout,
-        .origin = {.order = builder->entry_count++, .object = entry->object},
+        .origin = {.order = builder->entry_count++, .object = entry->origin},
     };
     if (entry->mode == 0)
         TRY(add_hard_link(&builder->draft, entry, record.origin.order));
     else if (S_ISLNK(entry->mode))
         TRY(add_string(&builder->draft, entry->link, &record.node.offset));
+    else if (S_ISDIR(entry->mode) && entry->origin != INDEX_NONE)
+        TRY(add_declaration(&builder->draft, entry->path, record.node));
     else if (entry->layout != INDEX_CONTIGUOUS)
         TRY(add_extents(&builder->draft, entry, &record.node.offset));
 
@@ -136,8 +161,7 @@ const char *draft_object_path(const struct draft *draft, uint32_t object)
 {
     if (object == INDEX_NONE)
         return "the source directory";
-    const struct index_object *objects = (struct index_object *)draft->arrays[INDEX_OBJECTS].data;
-    return draft->arrays[INDEX_STRINGS].data + objects[object].path_offset;
+    return draft->arrays[INDEX_STRINGS].data + draft_object(draft, object)->file.path_offset;
 }
 
 int draft_refuse_clash(const struct draft *draft, struct text path, uint32_t first_object,
@@ -154,6 +178,7 @@ static int run_stages(struct builder *builder, struct error *error)
     TRY(spill_map(&draft->arrays[INDEX_OBJECTS]));
     TRY(spill_map(&draft->arrays[INDEX_STRINGS]));
     TRY(spill_map(&draft->arrays[INDEX_EXTENTS]));
+    TRY(spill_map(&draft->arrays[INDEX_DECLARATIONS]));
     TRY(sorter_finish(builder->entries));
     TRY(draft_write_tree(draft, builder->entries, error));
     sorter_free(TAKE(builder->entries));
@@ -169,29 +194,39 @@ static int run_stages(struct builder *builder, struct error *error)
     return 0;
 }
 
-static void count_files(const struct draft *draft, struct index_header *header)
-{
-    for (uint32_t number = 0; number < draft_node_count(draft); number++) {
-        const struct index_node *node = draft_node(draft, number);
-        if (S_ISREG(node->mode)) {
-            header->file_count++;
-            header->file_bytes += node->size;
-        }
-    }
-}
-
-int builder_finish(struct builder *builder, const char *path, struct error *error)
+int builder_seal(struct builder *builder, uint64_t state, struct error *error)
 {
     int result = run_stages(builder, error);
     if (result < 0)
         return result == -EEXIST ? result : scratch_failure(builder, result, error);
+    builder->header.state = state;
+    draft_summarise(&builder->draft, &builder->header);
+    return 0;
+}
 
-    struct index_header header = {0};
+int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error)
+{
+    struct spill *array = &builder->draft.arrays[INDEX_CHECKSUMS];
+    uint64_t size = draft_node_count(&builder->draft) * sizeof(**checksums);
+    TRY(scratch_failure(builder, spill_append_zeroes(array, size), error));
+    TRY(scratch_failure(builder, spill_map(array), error));
+    *checksums = (uint64_t *)array->data;
+    return 0;
+}
+
+int builder_write(struct builder *builder, const char *path, mode_t mode, struct error *error)
+{
+    const struct draft *draft = &builder->draft;
+    struct index_header header = builder->header;
     const char *arrays[INDEX_ARRAY_COUNT];
     for (int array = 0; array < INDEX_ARRAY_COUNT; array++) {
-        arrays[array] = builder->draft.arrays[array].data;
-        header.array_sizes[array] = builder->draft.arrays[array].size;
+        arrays[array] = draft->arrays[array].data;
+        header.array_sizes[array] = draft->arrays[array].size;
     }
-    count_files(&builder->draft, &header);
-    return container_write(path, &header, arrays, error);
+    const uint64_t *checksums = (const uint64_t *)arrays[INDEX_CHECKSUMS];
+    for (uint32_t number = 0; checksums && number < draft_node_count(draft); number++) {
+        const struct index_node *node = draft_node(draft, number);
+        header.checksum_count += S_ISREG(node->mode) && checksums[node->inode] != 0;
+    }
+    return container_write(path, mode, &header, arrays, error);
 }

@@ -7,6 +7,7 @@
 #include "base/cleanup.h"
 #include "base/error.h"
 #include "base/path.h"
+#include "codec/codec.h"
 #include "index/format.h"
 
 enum {
@@ -21,7 +22,8 @@ struct index_entry {
     uint32_t gid;
     struct timespec mtime;
     uint64_t size;
-    uint32_t object; /* where the entry came from, or INDEX_NONE */
+    uint32_t origin; /* the archive or loose file that it came from, or INDEX_NONE */
+    uint32_t object; /* holds a file's bytes; otherwise the same as `origin` */
     uint64_t offset; /* of a file's bytes in the object; a device's number */
     struct text link;
     enum index_layout layout;
@@ -36,11 +38,22 @@ int builder_create(const char *directory, struct builder **builder, struct error
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder, builder_free)
 
-int builder_add_object(struct builder *builder, struct text path, uint64_t size, uint64_t stamp,
+/* `path` is a file's; a packed object has none. */
+int builder_add_object(struct builder *builder, struct text path, struct index_object object,
                        uint32_t *number, struct error *error);
+int builder_replace_object(struct builder *builder, uint32_t number,
+                           const struct index_object *packed, struct error *error);
+uint32_t builder_object_count(const struct builder *builder);
 
-/* Of two entries with one path the later wins, if they came from one object or are directories;
- * otherwise builder_finish fails with -EEXIST. Missing directories are implied. */
+/* Of two entries with one path the later wins, if they have one origin or are directories;
+ * otherwise builder_seal fails with -EEXIST. Missing directories are implied. */
 int builder_add(struct builder *builder, const struct index_entry *entry, struct error *error);
 
-int builder_finish(struct builder *builder, const char *path, struct error *error);
+/* Ends adding. `state` goes in the header. */
+int builder_seal(struct builder *builder, uint64_t state, struct error *error);
+
+/* Gives a sealed builder a checksum for each node, all 0, for the caller to fill in. */
+int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error);
+
+/* Writes a sealed builder to a new file, and may be called again. */
+int builder_write(struct builder *builder, const char *path, mode_t mode, struct error *error);

@@ -70,7 +70,7 @@ static int put_value(MDB_env *environment, char *name, size_t padding, struct te
     return from_lmdb(mdb_txn_commit(TAKE(transaction)));
 }
 
-static int write_database(const char *path, const struct index_header *header,
+static int write_database(const char *path, mode_t mode, const struct index_header *header,
                           const char *const arrays[INDEX_ARRAY_COUNT])
 {
     uint64_t total = 0;
@@ -79,7 +79,7 @@ static int write_database(const char *path, const struct index_header *header,
     AUTO(mdb_env_close) MDB_env *environment = NULL;
     TRY(from_lmdb(mdb_env_create(&environment)));
     TRY(from_lmdb(mdb_env_set_mapsize(environment, round_up(total + total / 64, MIB) + 16 * MIB)));
-    TRY(from_lmdb(mdb_env_open(environment, path, OPEN_FLAGS | MDB_NOSYNC, 0600)));
+    TRY(from_lmdb(mdb_env_open(environment, path, OPEN_FLAGS | MDB_NOSYNC, mode)));
 
     char key[KEY_CAPACITY] = INDEX_HEADER_KEY;
     TRY(put_value(environment, key, 0, (struct text){(const char *)header, sizeof(*header)}, 0));
@@ -119,10 +119,10 @@ static int refine_write_failure(const char *path, int code)
     return result < 0 ? result : code;
 }
 
-int container_write(const char *path, const struct index_header *header,
+int container_write(const char *path, mode_t mode, const struct index_header *header,
                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error)
 {
-    int result = write_database(path, header, arrays);
+    int result = write_database(path, mode, header, arrays);
     if (result == 0)
         result = append_trailer(path);
     return result < 0 ? error_system(error, refine_write_failure(path, result), "%s", path) : 0;

@@ -1,6 +1,8 @@
 /* The LMDB file that holds an index's arrays. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/error.h"
 #include "index/format.h"
 
@@ -12,7 +14,7 @@ struct container {
 };
 
 /* Writes a new file at `path`. It is not yet durable. */
-int container_write(const char *path, const struct index_header *header,
+int container_write(const char *path, mode_t mode, const struct index_header *header,
                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error);
 
 /* Checks the whole file before LMDB sees it. Fails with -EBADMSG when it is damaged, and -ENOTSUP

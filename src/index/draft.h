@@ -3,6 +3,7 @@
  *   draft_tree.c   sorted entries -> nodes and paths, with implied directories
  *   draft_table.c  nodes -> hash table; settles a file against a directory of the same name
  *   draft_links.c  gives each hard link what its target was when the link was made
+ *   draft_summary.c  counts the files and derives the id
  *
  * Every array is a spill, so memory does not grow with the dataset. The stages return plain errno
  * values for scratch files, and -EEXIST, with the cause in `error`, for a clash of names. */
@@ -41,6 +42,7 @@ struct draft {
 int draft_write_tree(struct draft *draft, struct sorter *entries, struct error *error);
 int draft_write_table(struct draft *draft, struct error *error);
 void draft_resolve_links(struct draft *draft);
+void draft_summarise(const struct draft *draft, struct index_header *header);
 
 /* Works once the table is written. Unlike index_find, it finds unresolved links too. */
 uint32_t draft_find(const struct draft *draft, struct text path);
@@ -62,4 +64,16 @@ static inline struct index_node *draft_node(const struct draft *draft, uint32_t 
 static inline const struct origin *draft_origin(const struct draft *draft, uint32_t number)
 {
     return (const struct origin *)draft->origins.data + number;
+}
+
+static inline struct text draft_path(const struct draft *draft, const struct index_node *node)
+{
+    if (node->path_size == 0)
+        return text_of("");
+    return (struct text){draft->arrays[INDEX_PATHS].data + node->path_offset, node->path_size};
+}
+
+static inline const struct index_object *draft_object(const struct draft *draft, uint32_t number)
+{
+    return (const struct index_object *)draft->arrays[INDEX_OBJECTS].data + number;
 }

@@ -27,9 +27,14 @@ static struct index_node *version_before(const struct draft *draft, uint32_t num
 }
 
 /* An archive may name a link before its target; then the target's last version is meant. */
-static struct index_node *find_target(const struct draft *draft, struct text path, uint64_t order)
+static struct index_node *find_target(const struct draft *draft, struct text path, uint64_t order,
+                                      uint32_t archive)
 {
     uint32_t number = draft_find(draft, path);
+    /* Each archive stands alone, so that any one can be reused or dropped. */
+    if (number != INDEX_NONE && archive != INDEX_NONE &&
+        draft_origin(draft, number)->object != archive)
+        return NULL;
     struct index_node *target = version_before(draft, number, order);
     if (!target && number != INDEX_NONE)
         target = draft_node(draft, number);
@@ -43,7 +48,8 @@ static void resolve_link(struct draft *draft, struct text path, struct text targ
     if (S_ISDIR(draft_node(draft, number)->mode))
         return;
     struct index_node *link = version_before(draft, number, order + 1);
-    struct index_node *target = find_target(draft, target_path, order);
+    struct index_node *target =
+        find_target(draft, target_path, order, draft_origin(draft, number)->object);
     if (!target) {
         log_line("%s: %.*s is left out: it is a hard link to %.*s, which is missing",
                  draft_object_path(draft, draft_origin(draft, number)->object), TEXT_ARG(path),

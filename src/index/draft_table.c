@@ -11,10 +11,7 @@ enum {
 
 static struct text path_of(const struct draft *draft, uint32_t number)
 {
-    const struct index_node *node = draft_node(draft, number);
-    if (node->path_size == 0)
-        return text_of("");
-    return (struct text){draft->arrays[INDEX_PATHS].data + node->path_offset, node->path_size};
+    return draft_path(draft, draft_node(draft, number));
 }
 
 static struct index_slot *home_slot(const struct draft *draft, uint64_t hash)

@@ -1,6 +1,6 @@
 /* The index file, whole. docs/index-format.md describes it for other programs.
  *
- * It is an LMDB database followed by a trailer. The database holds a header and six flat arrays,
+ * It is an LMDB database followed by a trailer. The database holds a header and eight flat arrays,
  * each cut into segments. Numbers are little-endian. A file never changes once it has its name.
  *
  * Nodes are sorted by path, with a slash after a directory's. So files lie in byte order, a subtree
@@ -29,12 +29,14 @@ enum {
 };
 
 enum index_array {
-    INDEX_NODES,   /* struct index_node */
-    INDEX_PATHS,   /* each node's full path */
-    INDEX_TABLE,   /* struct index_slot */
-    INDEX_OBJECTS, /* struct index_object */
-    INDEX_STRINGS, /* objects' paths and links' targets, terminated */
-    INDEX_EXTENTS, /* struct index_extent */
+    INDEX_NODES,        /* struct index_node */
+    INDEX_PATHS,        /* each node's full path */
+    INDEX_TABLE,        /* struct index_slot */
+    INDEX_OBJECTS,      /* struct index_object */
+    INDEX_STRINGS,      /* objects' paths and links' targets, terminated */
+    INDEX_EXTENTS,      /* struct index_extent */
+    INDEX_DECLARATIONS, /* struct index_node: each directory entry of an archive, for reuse */
+    INDEX_CHECKSUMS,    /* nothing, or for each node the XXH3 of its content; 0: not known */
     INDEX_ARRAY_COUNT,
 };
 
@@ -51,6 +53,9 @@ struct index_header {
     uint64_t array_sizes[INDEX_ARRAY_COUNT]; /* in bytes */
     uint64_t file_count;
     uint64_t file_bytes;
+    uint64_t checksum_count; /* of files that have one */
+    uint64_t id;             /* derives from the content, and is the same on every machine */
+    uint64_t state;          /* a digest of the source's listing, with its stamps */
 };
 
 enum index_layout {
@@ -58,6 +63,7 @@ enum index_layout {
     INDEX_SPARSE,     /* `offset` is the number of the file's first extent */
 };
 
+/* A declaration has its path's string in `offset`, and its archive in `object`. */
 struct index_node {
     uint64_t path_offset;
     uint64_t size;
@@ -65,7 +71,7 @@ struct index_node {
     int64_t mtime_seconds;
     uint32_t mtime_nanoseconds;
     union {
-        uint32_t object; /* a file's bytes are there */
+        uint32_t object; /* a file's bytes are there; other members came from there */
         uint32_t end;    /* a directory: the first node past its subtree */
     };
     uint32_t inode; /* the node that stands for all hard links to this one */
@@ -84,10 +90,35 @@ struct index_slot {
     uint32_t node_plus_one; /* 0: empty */
 };
 
+enum {
+    INDEX_OBJECT_ARCHIVE = 1 << 0,  /* a file whose members are in the tree */
+    INDEX_OBJECT_PORTABLE = 1 << 1, /* a file that a copy may stand in for */
+    INDEX_OBJECT_MEMBER = 1 << 2,   /* packed, and one member of a zip, with a CRC */
+};
+
+/* A file of the source; or, if it has a codec, a packed object: what a range of such a file expands
+ * to. Packed objects directly follow their container. */
 struct index_object {
-    uint64_t path_offset;
     uint64_t size;
-    uint64_t stamp;
+    union {
+        struct {
+            uint64_t path_offset;
+            uint64_t stamp;
+            uint64_t fingerprint;
+            uint64_t lineage;
+        } file;
+        struct {
+            uint64_t offset;
+            uint64_t size;
+            uint32_t container;
+            uint32_t crc;
+            uint64_t reserved;
+        } packed;
+    };
+    uint8_t codec;
+    uint8_t flags;
+    uint16_t root; /* which of the dataset's sources holds it */
+    uint32_t reserved;
 };
 
 /* A sparse file has a record that only counts its extents, in `size`, and then the extents, in
@@ -99,10 +130,10 @@ struct index_extent {
 };
 
 static_assert(sizeof(struct index_trailer) == 32, "stored layout");
-static_assert(sizeof(struct index_header) == 64, "stored layout");
+static_assert(sizeof(struct index_header) == 104, "stored layout");
 static_assert(sizeof(struct index_node) == 64, "stored layout");
 static_assert(sizeof(struct index_slot) == 8, "stored layout");
-static_assert(sizeof(struct index_object) == 24, "stored layout");
+static_assert(sizeof(struct index_object) == 48, "stored layout");
 static_assert(sizeof(struct index_extent) == 24, "stored layout");
 
 static inline uint64_t index_home_slot(uint64_t hash, uint64_t slot_count)

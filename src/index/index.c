@@ -1,6 +1,7 @@
 #include "index/index.h"
 
 #include "base/hash.h"
+#include "base/number.h"
 #include "index/validate.h"
 
 int index_open(const char *path, struct index **index, struct error *error)
@@ -11,6 +12,11 @@ int index_open(const char *path, struct index **index, struct error *error)
     TRY(container_open(path, &opened->container, error));
     if (!index_is_sound(opened))
         return error_set(error, -EBADMSG, "%s: damaged: a record points outside it", path);
+    for (uint32_t number = 0; number < index_object_count(opened); number++) {
+        const struct index_object *object = index_object(opened, number);
+        opened->has_packed_objects |= object->codec != CODEC_NONE;
+        opened->root_count = MAX(opened->root_count, object->root + 1U);
+    }
     *index = TAKE(opened);
     return 0;
 }
@@ -87,13 +93,9 @@ uint32_t index_find(const struct index *index, struct text path)
     return number;
 }
 
-struct object index_object(const struct index *index, uint32_t number)
+const struct index_node *index_find_file(const struct index *index, struct text path)
 {
-    const struct index_object *object =
-        container_at(&index->container, INDEX_OBJECTS, number * sizeof(*object));
-    return (struct object){
-        .path = container_at(&index->container, INDEX_STRINGS, object->path_offset),
-        .size = object->size,
-        .stamp = object->stamp,
-    };
+    uint32_t number = index_find(index, path);
+    const struct index_node *node = number == INDEX_NONE ? NULL : index_node(index, number);
+    return node && S_ISREG(node->mode) ? node : NULL;
 }

@@ -7,11 +7,13 @@
 
 #include "base/cleanup.h"
 #include "base/path.h"
+#include "codec/codec.h"
 #include "index/container.h"
-#include "source/reader.h"
 
 struct index {
     struct container container;
+    bool has_packed_objects;
+    unsigned root_count; /* how many sources its objects need */
 };
 
 /* Fails with -EBADMSG when the file is damaged, and -ENOTSUP when its format is newer. */
@@ -30,7 +32,8 @@ enum {
 void index_find_group(const struct index *index, const struct text *paths, size_t count,
                       uint32_t *numbers);
 
-struct object index_object(const struct index *index, uint32_t number);
+/* The regular file with exactly this path, or NULL. */
+const struct index_node *index_find_file(const struct index *index, struct text path);
 
 static inline const struct index_header *index_header(const struct index *index)
 {
@@ -61,10 +64,58 @@ static inline struct text index_path(const struct index *index, const struct ind
                          node->path_size};
 }
 
+static inline const char *index_string(const struct index *index, uint64_t offset)
+{
+    return container_at(&index->container, INDEX_STRINGS, offset);
+}
+
 static inline const char *index_link_target(const struct index *index,
                                             const struct index_node *node)
 {
-    return container_at(&index->container, INDEX_STRINGS, node->offset);
+    return index_string(index, node->offset);
+}
+
+static inline const struct index_object *index_object(const struct index *index, uint32_t number)
+{
+    return container_at(&index->container, INDEX_OBJECTS, number * sizeof(struct index_object));
+}
+
+/* The file that holds an object: itself, unless it is packed. */
+static inline uint32_t index_container(const struct index *index, uint32_t number)
+{
+    const struct index_object *object = index_object(index, number);
+    return object->codec == CODEC_NONE ? number : object->packed.container;
+}
+
+static inline const char *index_object_path(const struct index *index, uint32_t number)
+{
+    return index_string(index,
+                        index_object(index, index_container(index, number))->file.path_offset);
+}
+
+static inline uint32_t index_declaration_count(const struct index *index)
+{
+    return (uint32_t)(index_header(index)->array_sizes[INDEX_DECLARATIONS] /
+                      sizeof(struct index_node));
+}
+
+static inline const struct index_node *index_declaration(const struct index *index, uint32_t number)
+{
+    return container_at(&index->container, INDEX_DECLARATIONS, number * sizeof(struct index_node));
+}
+
+static inline bool index_has_checksums(const struct index *index)
+{
+    return index_header(index)->array_sizes[INDEX_CHECKSUMS] > 0;
+}
+
+/* 0 when the file has none. */
+static inline uint64_t index_checksum(const struct index *index, const struct index_node *file)
+{
+    if (!index_has_checksums(index))
+        return 0;
+    return *(const uint64_t *)container_at(&index->container, INDEX_CHECKSUMS,
+                                           file->inode * sizeof(uint64_t));
 }
 
 static inline const struct index_extent *index_extent(const struct index *index, uint64_t number)

@@ -3,23 +3,24 @@
  */
 #pragma once
 
+#include "base/buffer.h"
 #include "index/builder.h"
 #include "index/index.h"
 
 struct store {
-    char *directory;
-    int fd;
+    char *directory; /* made when it is first locked */
+    bool is_published;
     int lock_fd;
 };
 
-/* Opens or makes the directory for `identity` under `parent`; NULL means the user's cache. */
-int store_open(const char *parent, const char *label, const char *identity, struct store **store,
-               struct error *error);
+/* Names the directory for `identity` under `parent`. A published store is readable by all. */
+int store_open(const char *parent, const char *label, const char *identity, bool is_published,
+               struct store **store, struct error *error);
 void store_close(struct store *store);
 DEFINE_CLEANUP(struct store, store_close)
 
-/* Waits until no other process is building here. The lock lasts until the store is closed. */
-int store_lock(struct store *store, struct error *error);
+/* Appends the versions' numbers, as uint32_t, oldest first. */
+int store_list(const struct store *store, struct buffer *versions, struct error *error);
 
 /* Gives 0 when there is no version. */
 int store_newest(const struct store *store, uint32_t *version, struct error *error);
@@ -27,6 +28,20 @@ int store_newest(const struct store *store, uint32_t *version, struct error *err
 int store_open_version(const struct store *store, uint32_t version, struct index **index,
                        struct error *error);
 
-/* Finishes `builder` as the next version. The store must be locked. */
+/* When the version was made, or 0. */
+time_t store_version_time(const struct store *store, uint32_t version);
+
+/* Waits until no other process is changing the store. The lock lasts until the store is closed, and
+ * the rest of these need it. */
+int store_lock(struct store *store, struct error *error);
+
+/* Opens what a sealed builder holds so far, without making it a version. */
+int store_preview(struct store *store, struct builder *builder, struct index **index,
+                  struct error *error);
+
+/* Makes a sealed builder the next version. */
 int store_commit(struct store *store, struct builder *builder, uint32_t *version,
                  struct error *error);
+
+/* Mounts that have the version open keep it. */
+int store_remove(struct store *store, uint32_t version, struct error *error);

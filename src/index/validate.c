@@ -39,7 +39,7 @@ static bool file_is_sound(const struct index *index, const struct index_node *no
 {
     if (node->object >= index_object_count(index))
         return false;
-    uint64_t object_size = index_object(index, node->object).size;
+    uint64_t object_size = index_object(index, node->object)->size;
     if (node->layout == INDEX_SPARSE)
         return extents_are_sound(index, node, object_size);
     return node->layout == INDEX_CONTIGUOUS && range_fits(node->offset, node->size, object_size);
@@ -54,6 +54,8 @@ static bool node_is_sound(const struct index *index, uint32_t number)
         return false;
     if (S_ISDIR(node->mode))
         return node->end > number && node->end <= index_node_count(index);
+    if (node->mode != 0 && node->object != INDEX_NONE && node->object >= index_object_count(index))
+        return false;
     if (S_ISLNK(node->mode))
         return string_is_sound(index, node->offset);
     return !S_ISREG(node->mode) || file_is_sound(index, node);
@@ -73,14 +75,40 @@ static bool table_is_sound(const struct index *index)
     return has_empty_slot && count <= UINT32_MAX && highest <= index_node_count(index);
 }
 
+static bool object_is_sound(const struct index *index, uint32_t number)
+{
+    const struct index_object *object = index_object(index, number);
+    if (object->size > INT64_MAX || object->codec >= CODEC_COUNT)
+        return false;
+    if (object->codec == CODEC_NONE)
+        return string_is_sound(index, object->file.path_offset);
+    if (object->packed.container >= number ||
+        index_container(index, number - 1) != object->packed.container ||
+        object->flags & INDEX_OBJECT_ARCHIVE)
+        return false;
+    return range_fits(object->packed.offset, object->packed.size,
+                      index_object(index, object->packed.container)->size);
+}
+
+static bool declaration_is_sound(const struct index *index, const struct index_node *directory)
+{
+    return S_ISDIR(directory->mode) && directory->object < index_object_count(index) &&
+           string_is_sound(index, directory->offset);
+}
+
 bool index_is_sound(const struct index *index)
 {
     if (index_node_count(index) == 0 || !S_ISDIR(index_node(index, INDEX_ROOT)->mode))
         return false;
+    if (index_has_checksums(index) &&
+        array_size(index, INDEX_CHECKSUMS) != index_node_count(index) * sizeof(uint64_t))
+        return false;
     for (uint32_t i = 0; i < index_object_count(index); i++) {
-        const struct index_object *object =
-            container_at(&index->container, INDEX_OBJECTS, i * sizeof(*object));
-        if (!string_is_sound(index, object->path_offset) || object->size > INT64_MAX)
+        if (!object_is_sound(index, i))
+            return false;
+    }
+    for (uint32_t i = 0; i < index_declaration_count(index); i++) {
+        if (!declaration_is_sound(index, index_declaration(index, i)))
             return false;
     }
     for (uint32_t i = 0; i < index_node_count(index); i++) {

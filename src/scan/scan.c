@@ -1,11 +1,10 @@
-#include "scan/scan.h"
-
 #include <inttypes.h>
 
 #include "base/log.h"
 #include "base/number.h"
-#include "base/sorter.h"
-#include "scan/archive.h"
+#include "scan/recognise.h"
+#include "scan/scanner.h"
+#include "source/identity.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
 
@@ -13,24 +12,7 @@ enum {
     PROGRESS_STEP = 256
 };
 
-struct scan {
-    const struct source *source;
-    const struct scan_options *options;
-    struct builder *builder;
-    struct error *error;
-    struct sorter *linked_files; /* loose files with several names, by device and inode */
-    uint64_t entry_count;
-    uint64_t damaged_count;
-    struct error last_damage;
-
-    /* The archive being read. */
-    const char *archive_name;
-    uint32_t object;
-    struct text prefix;
-    struct file_input input;
-};
-
-static int add_entry(struct scan *scan, const struct index_entry *entry)
+int scan_add_entry(struct scan *scan, const struct index_entry *entry)
 {
     if (scan->entry_count++ % PROGRESS_STEP == 0)
         log_progress("indexing: %" PRIu64 " entries", scan->entry_count);
@@ -42,7 +24,7 @@ static int add_entry(struct scan *scan, const struct index_entry *entry)
     return builder_add(scan->builder, entry, scan->error);
 }
 
-static struct index_entry entry_from_status(struct text path, const struct stat *status)
+struct index_entry scan_entry_from_status(struct text path, const struct stat *status)
 {
     return (struct index_entry){
         .path = path,
@@ -51,102 +33,65 @@ static struct index_entry entry_from_status(struct text path, const struct stat 
         .gid = status->st_gid,
         .mtime = status->st_mtim,
         .size = (uint64_t)status->st_size,
+        .origin = INDEX_NONE,
         .object = INDEX_NONE,
         .offset = S_ISREG(status->st_mode) ? 0 : status->st_rdev,
     };
 }
 
-static int add_object(struct scan *scan, struct text path, const struct stat *status,
-                      uint32_t *object)
+int scan_describe_object(const struct scan *scan, int fd, const struct stat *status,
+                         struct index_object *object)
 {
-    return builder_add_object(scan->builder, path, (uint64_t)status->st_size, source_stamp(status),
-                              object, scan->error);
-}
-
-static int place_in_archive(const struct scan *scan, struct text *name, struct path *placed)
-{
-    if (path_join(placed, scan->prefix, text_of("")) < 0 || path_append_confined(placed, *name) < 0)
-        return error_set(scan->error, -EBADMSG, "%.*s...: path is longer than %d bytes",
-                         TEXT_ARG(text_first(*name, MIN(name->size, 200))), PATH_LIMIT);
-    *name = path_text(placed);
-    return 0;
-}
-
-static int add_member(void *context, struct index_entry *member)
-{
-    struct scan *scan = context;
-    struct path path;
-    struct path link;
-    TRY(place_in_archive(scan, &member->path, &path));
-    if (member->mode == 0)
-        TRY(place_in_archive(scan, &member->link, &link));
-    member->object = scan->object;
-    if (S_ISDIR(member->mode))
-        member->size = INDEX_DIRECTORY_SIZE;
-
-    if (path.size == scan->prefix.size) {
-        if (!S_ISDIR(member->mode))
-            log_line("%s: a member with no name is left out", scan->archive_name);
-        /* A merged archive's `./` must not restyle the directory that holds the archive. */
-        bool shares_root =
-            scan->options->archives == ARCHIVES_MERGE && scan->source->kind != SOURCE_FILE;
-        if (!S_ISDIR(member->mode) || shares_root)
-            return 0;
+    const struct scan_options *options = scan->options;
+    *object = (struct index_object){
+        .size = (uint64_t)status->st_size,
+        .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
+    };
+    if (!options->anonymous_root) {
+        object->file.stamp = identity_stamp(status);
+        object->file.lineage = options->portable ? identity_lineage(fd) : 0;
     }
-    return add_entry(scan, member);
+    return fd < 0 ? 0 : identity_fingerprint(fd, object->size, &object->file.fingerprint);
 }
 
-static int begin_archive(struct scan *scan, struct text path, const struct stat *status)
+/* The earlier index's record of a loose file, if the file has not changed since. */
+static const struct index_object *known_loose_file(const struct scan *scan, struct text path,
+                                                   const struct stat *status)
 {
-    scan->archive_name = path.data;
-    TRY(add_object(scan, path, status, &scan->object));
-    if (scan->options->archives == ARCHIVES_MERGE || scan->source->kind == SOURCE_FILE) {
-        scan->prefix = path_parent(path);
+    const struct index *previous = scan->options->previous;
+    const struct index_node *file = previous ? index_find_file(previous, path) : NULL;
+    const struct index_object *object = file ? index_object(previous, file->object) : NULL;
+    if (!object || object->codec != CODEC_NONE || object->flags & INDEX_OBJECT_ARCHIVE)
+        return NULL;
+    return object->file.stamp == identity_stamp(status) ? object : NULL;
+}
+
+static int describe_loose_file(const struct scan *scan, struct text path, const struct stat *status,
+                               struct index_object *object)
+{
+    if (!scan->options->portable)
+        return scan_describe_object(scan, -1, status, object);
+    const struct index_object *known = known_loose_file(scan, path, status);
+    if (known) {
+        *object = *known;
         return 0;
     }
-    scan->prefix = path;
-    struct index_entry directory = entry_from_status(path, status);
-    mode_t readers = status->st_mode & 0444;
-    directory.mode = S_IFDIR | S_IWUSR | readers | readers >> 2;
-    directory.size = INDEX_DIRECTORY_SIZE;
-    return add_entry(scan, &directory);
-}
-
-static int read_archive(struct scan *scan, struct text path)
-{
-    AUTO(close) int fd = source_open_object(scan->source, path.data);
-    struct stat before;
-    struct stat after;
-    if (fd < 0 || fstat(fd, &before) < 0)
-        return error_set(scan->error, -EBADMSG, "%s", strerror(fd < 0 ? -fd : errno));
-    TRY(begin_archive(scan, path, &before));
-
-    struct member_visitor visitor = {add_member, scan, path.data};
-    file_input_start(&scan->input, fd, (uint64_t)before.st_size);
-    int result = tar_scan(&scan->input.base, &visitor, scan->error);
-    if (fstat(fd, &after) < 0 || source_stamp(&after) != source_stamp(&before))
-        return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
-    return result;
-}
-
-static int add_archive(struct scan *scan, struct text path)
-{
-    int result = read_archive(scan, path);
-    if (result < 0)
-        error_prepend(scan->error, "%s", path.data);
-    if (result != -EBADMSG)
-        return result;
-    if (scan->damaged_count++ > 0)
-        log_line("%s", scan->last_damage.message);
-    scan->last_damage = *scan->error;
-    return 0;
+    struct path terminated;
+    TRY(path_join(&terminated, path, text_of("")));
+    AUTO(close) int fd = source_open_object(scan->source, terminated.data);
+    return fd < 0 ? fd : scan_describe_object(scan, fd, status, object);
 }
 
 static int add_loose_file(struct scan *scan, struct text path, const struct stat *status)
 {
-    struct index_entry entry = entry_from_status(path, status);
-    TRY(add_object(scan, path, status, &entry.object));
-    return add_entry(scan, &entry);
+    struct index_object object;
+    int result = describe_loose_file(scan, path, status, &object);
+    if (result < 0)
+        return error_system(scan->error, result, "%.*s", TEXT_ARG(path));
+    struct index_entry entry = scan_entry_from_status(path, status);
+    TRY(builder_add_object(scan->builder, path, object, &entry.object, scan->error));
+    entry.origin = entry.object;
+    return scan_add_entry(scan, &entry);
 }
 
 struct file_identity {
@@ -180,9 +125,10 @@ static int add_linked_files(struct scan *scan)
             struct index_entry link = {
                 .path = path,
                 .link = text_after(first, sizeof(struct file_identity)),
+                .origin = INDEX_NONE,
                 .object = INDEX_NONE,
             };
-            TRY(add_entry(scan, &link));
+            TRY(scan_add_entry(scan, &link));
         } else {
             struct stat status;
             memcpy(&status, record.value.data, sizeof(status));
@@ -193,32 +139,48 @@ static int add_linked_files(struct scan *scan)
     return 0;
 }
 
-/* A link to a shard elsewhere counts, since download caches lay datasets out that way. */
-static bool is_archive(const struct scan *scan, const struct source_item *item)
+static bool holds_tar(struct scan *scan, struct text path, const struct stat *status)
 {
-    struct stat target;
-    if (scan->options->archives == ARCHIVES_FILES ||
-        (!item->named_outright && !text_ends_with_any_case(item->path, ".tar")))
+    if (known_loose_file(scan, path, status))
         return false;
-    if (S_ISLNK(item->status.st_mode))
-        return source_link_leads_out(scan->source, item->path.data, &target);
-    /* macOS writes `._x.tar` beside `x.tar`, and it is no archive. */
-    return S_ISREG(item->status.st_mode) &&
-           (item->named_outright || !text_starts_with(path_base(item->path), text_of("._")));
+    AUTO(close) int fd = source_open_object(scan->source, path.data);
+    file_input_start(&scan->inputs[0], fd, (uint64_t)status->st_size);
+    return fd >= 0 && recognise_compressed_tar(&scan->inputs[0].base);
+}
+
+/* A link to a shard elsewhere counts, since download caches lay datasets out that way. `status`
+ * then becomes the shard's. */
+static bool is_archive(struct scan *scan, const struct source_item *item, struct stat *status)
+{
+    enum archive_likelihood likelihood =
+        item->named_outright ? ARCHIVE_ALWAYS : recognise_name(item->path);
+    if (scan->options->archives == ARCHIVES_FILES || likelihood == ARCHIVE_NEVER)
+        return false;
+    *status = item->status;
+    if (S_ISLNK(status->st_mode) && !source_link_leads_out(scan->source, item->path.data, status))
+        return false;
+    return S_ISREG(status->st_mode) &&
+           (likelihood == ARCHIVE_ALWAYS || holds_tar(scan, item->path, status));
 }
 
 static int add_item(void *context, const struct source_item *item)
 {
     struct scan *scan = context;
-    if (is_archive(scan, item))
-        return add_archive(scan, item->path);
+    const struct stat *anonymous_root = scan->options->anonymous_root;
+    if (!anonymous_root)
+        scan->state += scan_item_state(scan->source, item);
+    struct stat archive;
+    if (is_archive(scan, item, &archive))
+        return scan_add_archive(scan, item->path, &archive);
     if (S_ISREG(item->status.st_mode) && item->status.st_nlink > 1 && !item->named_outright)
         return defer_linked_file(scan, item);
     if (S_ISREG(item->status.st_mode))
         return add_loose_file(scan, item->path, &item->status);
-    struct index_entry entry = entry_from_status(item->path, &item->status);
+    bool stands_in = anonymous_root && item->path.size == 0;
+    struct index_entry entry =
+        scan_entry_from_status(item->path, stands_in ? anonymous_root : &item->status);
     entry.link = item->link;
-    return add_entry(scan, &entry);
+    return scan_add_entry(scan, &entry);
 }
 
 static int report_damage(const struct scan *scan)
@@ -231,8 +193,11 @@ static int report_damage(const struct scan *scan)
 }
 
 int scan_source(const struct source *source, const struct scan_options *options,
-                struct builder *builder, struct error *error)
+                struct builder *builder, uint64_t *state, struct error *error)
 {
+    AUTO(copier_free) struct copier *copier = NULL;
+    if (options->previous)
+        TRY(copier_create(options->previous, builder, &copier, error));
     AUTO(sorter_free) struct sorter *linked_files = NULL;
     int result = sorter_create(options->scratch_directory, LINKED_RUN_BYTES, &linked_files);
     if (result < 0)
@@ -242,9 +207,16 @@ int scan_source(const struct source *source, const struct scan_options *options,
         .options = options,
         .builder = builder,
         .error = error,
+        .copier = copier,
         .linked_files = linked_files,
     };
-    struct source_visitor visitor = {add_item, &scan, options->scratch_directory};
+    struct source_visitor visitor = {add_item, &scan, options->excluded_directory};
     TRY(source_list(source, &visitor, error));
-    return scan.damaged_count > 0 ? report_damage(&scan) : add_linked_files(&scan);
+    if (scan.damaged_count > 0)
+        return report_damage(&scan);
+    *state = scan.state;
+    if (copier && !options->needs_entries && scan.state == index_header(options->previous)->state)
+        return SCAN_UNCHANGED;
+    TRY(add_linked_files(&scan));
+    return copier ? copier_add_members(copier, error) : 0;
 }

@@ -1,20 +1,41 @@
 /* Turns a source into index entries. */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "index/builder.h"
+#include "index/index.h"
 #include "source/source.h"
 
 enum archive_mode {
     ARCHIVES_DIRS,  /* an archive is a directory of its own name */
     ARCHIVES_MERGE, /* its members join the directory that holds it */
     ARCHIVES_FILES, /* it stays a file */
+    ARCHIVE_MODE_COUNT,
 };
 
 struct scan_options {
     enum archive_mode archives;
-    const char *scratch_directory; /* left out of the scan, should it lie inside the source */
+    const char *scratch_directory;
+    const char *excluded_directory; /* where local indexes live; may be NULL */
+    /* An earlier scan with these options, or NULL. What has not changed since is not read again. */
+    const struct index *previous;
+    bool needs_entries; /* even if nothing has changed */
+    bool portable;      /* record what another machine needs to recognise the objects */
+    /* If set, it stands in for the root, and nothing that depends on this machine is recorded. */
+    const struct stat *anonymous_root;
 };
 
-/* Damaged archives are all logged before the scan fails, so one run names every one of them. */
+enum {
+    SCAN_UNCHANGED = 1
+};
+
+/* `state` is a digest of the source's listing. When it equals that of `previous`, this returns
+ * SCAN_UNCHANGED and leaves the builder incomplete. Damaged archives are all logged before the scan
+ * fails, so one run names every one of them. */
 int scan_source(const struct source *source, const struct scan_options *options,
-                struct builder *builder, struct error *error);
+                struct builder *builder, uint64_t *state, struct error *error);
+
+/* Only the state: it lists the source and reads no file. It gives up when `cancelled` is set. */
+int scan_state(const struct source *source, const char *excluded_directory,
+               const atomic_bool *cancelled, uint64_t *state, struct error *error);

@@ -269,7 +269,7 @@ static int read_member(struct tar *tar, uint64_t size)
             if (tar->overrides.real_size.given)
                 TRY(place_extents(tar, data_end, &member));
         }
-        TRY(tar->visitor->visit(tar->visitor->context, &member));
+        TRY(tar->visitor->visit(tar->visitor->context, &member, NULL));
     }
     tar->offset = round_up(data_end, TAR_BLOCK);
     tar->awaits_member = false;

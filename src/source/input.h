@@ -1,4 +1,4 @@
-/* One object, read from front to back while it is scanned. */
+/* One object, or what it expands to, read piece by piece. */
 #pragma once
 
 #include <stdint.h>
@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 struct input {
-    /* Offsets never go backwards. Returns the count read, short only at the end of the object. */
+    /* Returns the count read, short only at the end. Only a file can be read backwards. */
     ssize_t (*read_at)(struct input *input, void *data, size_t size, uint64_t offset,
                        struct error *error);
     /* Known at the latest once a read has come back short. */

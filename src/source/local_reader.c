@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "source/ring.h"
 #include "source/transfer.h"
+#include "source/vetting.h"
 
 enum {
     /* After meeting the disk, this much is read the cold way before memory is tried again. */
@@ -19,6 +20,8 @@ struct local_reader {
     struct object_catalog catalog;
     struct open_files *files;
     enum io_engine engine;
+    bool ignores_changes;
+    struct vetting vetting;
     _Atomic int64_t cold_spell_left;
 };
 
@@ -40,23 +43,13 @@ static int describe_failure(const struct local_reader *reader, uint32_t number, 
 {
     const char *path = reader->catalog.find(reader->catalog.context, number).path;
     if (code == -ENOENT || code == -ENOTDIR || code == -ELOOP)
-        return error_set(error, -ESTALE, "%s: gone since it was indexed; run `batchfs index`",
-                         path);
-    if (code == -ESTALE || code == -ENODATA)
-        return error_set(error, -ESTALE, "%s: changed since it was indexed; run `batchfs index`",
-                         path);
+        return error_set(error, -ESTALE, "%s: gone since it was indexed", path);
+    if (code == -ENODATA)
+        return error_set(error, -ESTALE, "%s: cut off since it was indexed", path);
+    if (code == -ESTALE)
+        return error_set(error, -ESTALE, "%s: changed since it was indexed", path);
     error_write_system(error, code, "%s", path);
     return -EIO;
-}
-
-static int compare_stamp(const struct open_file *file)
-{
-    struct stat status;
-    if (fstat(file->fd, &status) < 0)
-        return -errno;
-    if (source_stamp(&status) == file->object.stamp)
-        return 0;
-    return status.st_nlink == 0 ? -ENOENT : -ESTALE;
 }
 
 static int local_check(struct reader *base, uint32_t object, struct error *error)
@@ -65,7 +58,7 @@ static int local_check(struct reader *base, uint32_t object, struct error *error
     struct open_file *file;
     int result = open_files_acquire(reader->files, object, true, &file);
     if (result == 0) {
-        result = compare_stamp(file);
+        result = vetting_check(&reader->vetting, file);
         open_files_release(reader->files, file, result < 0);
     }
     return result < 0 ? describe_failure(reader, object, result, error) : 0;
@@ -130,7 +123,8 @@ static int finish_group(struct local_reader *reader, const struct group *group, 
     }
     for (size_t i = 0; i < group->pin_count; i++) {
         struct open_file *file = group->pins[i].file;
-        int comparison = group->pins[i].was_read ? compare_stamp(file) : 0;
+        bool matters = group->pins[i].was_read && !reader->ignores_changes;
+        int comparison = matters ? vetting_check(&reader->vetting, file) : 0;
         if (comparison < 0)
             result = describe_failure(reader, file->number, comparison, error);
         open_files_release(reader->files, file, comparison < 0);
@@ -162,30 +156,42 @@ static int local_read(struct reader *base, const struct read_range *ranges, size
     return 0;
 }
 
+static void local_retire(struct reader *base)
+{
+    open_files_shrink(((struct local_reader *)base)->files);
+}
+
 static void local_free(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
     open_files_free(reader->files);
+    vetting_end(&reader->vetting);
     free(reader);
 }
 
-int local_reader_create(const struct source *source, struct object_catalog catalog,
-                        enum io_engine engine, struct reader **reader)
+int local_reader_create(struct object_catalog catalog, enum io_engine engine, bool ignores_changes,
+                        struct reader **reader)
 {
     static const struct reader_operations operations = {
         .check = local_check,
         .read = local_read,
         .is_cold = local_is_cold,
+        .retire = local_retire,
         .free = local_free,
     };
-    AUTO(free) struct local_reader *created = calloc(1, sizeof(*created));
+    struct local_reader *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     created->base.operations = &operations;
     created->catalog = catalog;
     /* Asking now puts a refusal in front of whoever mounts. */
     created->engine = engine == IO_ENGINE_AUTO && ring_is_available() ? engine : IO_ENGINE_PREAD;
-    TRY(open_files_create(source, catalog, &created->files));
-    *reader = &TAKE(created)->base;
+    created->ignores_changes = ignores_changes;
+    if (vetting_start(&created->vetting, catalog.count) < 0 ||
+        open_files_create(catalog, &created->files) < 0) {
+        local_free(&created->base);
+        return -ENOMEM;
+    }
+    *reader = &created->base;
     return 0;
 }

@@ -10,18 +10,19 @@
 
 enum {
     MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
+    MOST_OPEN_WHEN_SHRUNK = 64,
     READS_BEFORE_MAPPING = 8,
     SMALLEST_MAPPED_FILE = 64 * 1024,
 };
 
 struct open_files {
-    const struct source *source;
     struct object_catalog catalog;
     _Atomic int64_t mappable_bytes;
 
     pthread_mutex_t mutex;
     pthread_cond_t room;
-    size_t free_slots;
+    size_t capacity;
+    size_t open_count;
     TAILQ_HEAD(, open_file) idle;
     LIST_HEAD(, open_file) buckets[MOST_OPEN_FILES];
 };
@@ -35,17 +36,15 @@ static size_t descriptor_allowance(void)
     return MIN((limit.rlim_cur - 16) / 2, (rlim_t)MOST_OPEN_FILES);
 }
 
-int open_files_create(const struct source *source, struct object_catalog catalog,
-                      struct open_files **files)
+int open_files_create(struct object_catalog catalog, struct open_files **files)
 {
     struct open_files *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
-    created->source = source;
     created->catalog = catalog;
     /* More than the machine's memory cannot be resident, and page tables cost 0.2% of it. */
     created->mappable_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    created->free_slots = descriptor_allowance();
+    created->capacity = descriptor_allowance();
     pthread_mutex_init(&created->mutex, NULL);
     pthread_cond_init(&created->room, NULL);
     TAILQ_INIT(&created->idle);
@@ -70,17 +69,14 @@ void open_files_free(struct open_files *files)
 {
     if (!files)
         return;
-    for (struct open_file *file = TAILQ_FIRST(&files->idle), *next; file; file = next) {
-        next = TAILQ_NEXT(file, idle_link);
-        close_file(files, file);
-    }
+    open_files_shrink(files);
     free(files);
 }
 
 static void return_slot(struct open_files *files)
 {
     LOCKED(&files->mutex);
-    files->free_slots++;
+    files->open_count--;
     pthread_cond_broadcast(&files->room);
 }
 
@@ -94,22 +90,38 @@ static struct open_file *use_if_open(struct open_files *files, uint32_t number)
     return file;
 }
 
+static struct open_file *take_oldest(struct open_files *files)
+{
+    struct open_file *file = TAILQ_FIRST(&files->idle);
+    if (file) {
+        TAILQ_REMOVE(&files->idle, file, idle_link);
+        LIST_REMOVE(file, bucket_link);
+    }
+    return file;
+}
+
+void open_files_shrink(struct open_files *files)
+{
+    LOCKED(&files->mutex);
+    files->capacity = MIN(files->capacity / 16 + 1, (size_t)MOST_OPEN_WHEN_SHRUNK);
+    for (struct open_file *file; (file = take_oldest(files)); files->open_count--)
+        close_file(files, file);
+    pthread_cond_broadcast(&files->room);
+}
+
 /* Finds the file, or claims a slot for it. The caller closes `*evicted`. */
 static int find_or_claim(struct open_files *files, uint32_t number, bool may_wait,
                          struct open_file **file, struct open_file **evicted)
 {
     LOCKED(&files->mutex);
     while (!(*file = use_if_open(files, number))) {
-        if (files->free_slots > 0) {
-            files->free_slots--;
+        if (files->open_count < files->capacity) {
+            files->open_count++;
             return 0;
         }
-        *evicted = TAILQ_FIRST(&files->idle);
-        if (*evicted) {
-            TAILQ_REMOVE(&files->idle, *evicted, idle_link);
-            LIST_REMOVE(*evicted, bucket_link);
+        *evicted = take_oldest(files);
+        if (*evicted)
             return 0;
-        }
         if (!may_wait)
             return -EAGAIN;
         pthread_cond_wait(&files->room, &files->mutex);
@@ -121,7 +133,7 @@ static int find_or_claim(struct open_files *files, uint32_t number, bool may_wai
 static int open_into_slot(struct open_files *files, uint32_t number, struct open_file **file)
 {
     struct object object = files->catalog.find(files->catalog.context, number);
-    AUTO(close) int fd = source_open_object(files->source, object.path);
+    AUTO(close) int fd = source_open_object(object.source, object.path);
     if (fd < 0)
         return fd == -EAGAIN ? -EBUSY : fd;
     *file = malloc(sizeof(**file));

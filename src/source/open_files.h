@@ -23,9 +23,11 @@ struct open_file {
 
 struct open_files;
 
-int open_files_create(const struct source *source, struct object_catalog catalog,
-                      struct open_files **files);
+int open_files_create(struct object_catalog catalog, struct open_files **files);
 void open_files_free(struct open_files *files);
+
+/* Closes the idle files, and keeps few open from now on. */
+void open_files_shrink(struct open_files *files);
 
 /* When every descriptor is in use, this waits, or fails with -EAGAIN. A caller that already holds
  * files must not wait, or two callers could wait on each other. */

@@ -1,21 +1,26 @@
 /* A reader fetches byte ranges of one index version's objects. Any number of threads may use it at
- * once. It gives the indexed bytes or fails: -ESTALE when the object changed or is gone, -EIO
- * otherwise. */
+ * once. It gives the indexed bytes or fails: -ESTALE when the object changed or is gone, -EBADMSG
+ * when its content is damaged for good, and -EIO otherwise. */
 #pragma once
 
 #include "source/source.h"
 
 /* What the index knows of an object. */
 struct object {
+    const struct source *source;
     const char *path;
     uint64_t size;
-    uint64_t stamp;
+    uint64_t stamp; /* see identity.h for these three */
+    uint64_t fingerprint;
+    uint64_t lineage;
+    bool is_portable; /* a copy will do */
 };
 
 /* Turns object numbers into objects. The answers last as long as the reader. */
 struct object_catalog {
     struct object (*find)(const void *context, uint32_t number);
     const void *context;
+    uint32_t count;
 };
 
 struct read_range {
@@ -35,6 +40,8 @@ struct reader_operations {
                 struct error *error);
     /* Whether reads have lately had to wait, so that fetching ahead would pay. */
     bool (*is_cold)(struct reader *reader);
+    /* Gives up most of what it keeps open, now that a newer version has a reader. */
+    void (*retire)(struct reader *reader);
     void (*free)(struct reader *reader);
 };
 
@@ -47,6 +54,6 @@ enum io_engine {
     IO_ENGINE_PREAD,
 };
 
-/* `source` must outlive the reader. */
-int local_reader_create(const struct source *source, struct object_catalog catalog,
-                        enum io_engine engine, struct reader **reader);
+/* With `ignores_changes`, reads give whatever the files hold now, and only `check` compares. */
+int local_reader_create(struct object_catalog catalog, enum io_engine engine, bool ignores_changes,
+                        struct reader **reader);

@@ -4,7 +4,6 @@
 #include <limits.h>
 #include <stdio.h>
 
-#include "base/hash.h"
 #include "source/braces.h"
 
 static int classify(const char *location, enum source_kind *kind, size_t *root_size)
@@ -54,7 +53,8 @@ static int locate(const char *location, struct source *source)
                  source->pattern) < 0)
         return -ENOMEM;
     source->label = make_label(location, source->name);
-    if (!source->label)
+    source->reachable_root = strdup(source->root);
+    if (!source->label || !source->reachable_root)
         return -ENOMEM;
     source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return source->root_fd < 0 ? -errno : 0;
@@ -86,6 +86,8 @@ void source_close(struct source *source)
     free(source->pattern);
     free(source->name);
     free(source->label);
+    free(source->reachable_root);
+    free(source->covered);
     free(source);
 }
 
@@ -120,16 +122,18 @@ bool source_link_leads_out(const struct source *source, const char *path, struct
     return !path_skip_directory(&rest, text_of(source->root));
 }
 
-uint64_t source_stamp(const struct stat *status)
+int source_expect_mount(struct source *source, const char *mountpoint)
 {
-    /* The device number is left out: it changes from one boot to the next. */
-    const uint64_t facts[] = {
-        status->st_ino,
-        (uint64_t)status->st_size,
-        (uint64_t)status->st_mtim.tv_sec,
-        (uint64_t)status->st_mtim.tv_nsec,
-        (uint64_t)status->st_ctim.tv_sec,
-        (uint64_t)status->st_ctim.tv_nsec,
-    };
-    return hash_bytes(facts, sizeof(facts));
+    struct text below = text_of(mountpoint);
+    if (path_skip_directory(&below, text_of(source->root)) && below.size > 0) {
+        source->covered = strdup(below.data);
+        if (!source->covered)
+            return -ENOMEM;
+        return stat(mountpoint, &source->covered_status) < 0 ? -errno : 0;
+    }
+    below = text_of(source->root);
+    if (!path_skip_directory(&below, text_of(mountpoint)))
+        return 0;
+    free(TAKE(source->reachable_root));
+    return asprintf(&source->reachable_root, "/proc/self/fd/%d", source->root_fd) < 0 ? -ENOMEM : 0;
 }

@@ -15,11 +15,14 @@ enum source_kind {
 
 struct source {
     enum source_kind kind;
-    char *root;    /* absolute; objects' paths are relative to it */
-    char *pattern; /* the file or the brace pattern under the root; empty for a directory */
-    char *name;    /* both together: the same however the user spelt it */
-    char *label;   /* the last component, as the user spelt it */
-    int root_fd;   /* keeps the data in reach even when the mount covers it */
+    char *root;           /* absolute; objects' paths are relative to it */
+    char *pattern;        /* the file or the brace pattern under the root; empty for a directory */
+    char *name;           /* both together: the same however the user spelt it */
+    char *label;          /* the last component, as the user spelt it */
+    int root_fd;          /* keeps the data in reach even when the mount covers it */
+    char *reachable_root; /* a path to the root, for which the same holds */
+    char *covered;        /* the directory under the root that the mount hides, or NULL */
+    struct stat covered_status;
 };
 
 /* One thing found in a source. Its texts last for the visit. */
@@ -51,5 +54,5 @@ int source_open_object(const struct source *source, const char *path);
  */
 bool source_link_leads_out(const struct source *source, const char *path, struct stat *status);
 
-/* Changes whenever the file does. It holds the change time, which no tool can set back. */
-uint64_t source_stamp(const struct stat *status);
+/* Tells the source of a mount that is about to be made, so that listings never enter it. */
+int source_expect_mount(struct source *source, const char *mountpoint);

@@ -34,6 +34,10 @@ static bool is_excluded(const struct walk *walk, const char *name, const struct 
 static int visit_item(struct walk *walk, int parent_fd, const char *name, bool named_outright)
 {
     struct source_item item = {.path = path_text(&walk->path), .named_outright = named_outright};
+    if (walk->source->covered && text_is(item.path, walk->source->covered)) {
+        item.status = walk->source->covered_status;
+        return walk->visitor->visit(walk->visitor->context, &item);
+    }
     if (fstatat(parent_fd, name, &item.status, named_outright ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
         return fail(walk, -errno);
     if (is_excluded(walk, name, &item.status))
@@ -113,8 +117,9 @@ int source_list(const struct source *source, const struct source_visitor *visito
                 struct error *error)
 {
     struct walk walk = {.source = source, .visitor = visitor, .error = error};
-    if (visitor->excluded && stat(visitor->excluded, &walk.excluded) < 0)
-        return error_system(error, -errno, "%s", visitor->excluded);
+    /* A directory that does not exist needs no leaving out. */
+    if (visitor->excluded)
+        stat(visitor->excluded, &walk.excluded);
     TRY(visit_item(&walk, source->root_fd, ".", false));
     if (source->kind == SOURCE_FILE)
         return walk_named(&walk, source->pattern);

@@ -1,8 +1,6 @@
 #include "support.h"
 
 #include <fcntl.h>
-#include <ftw.h>
-#include <stdio.h>
 
 #include "base/file.h"
 
@@ -16,17 +14,9 @@ static void enter_directory(void)
     ck_assert_int_eq(chdir(directory), 0);
 }
 
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
-{
-    (void)status;
-    (void)type;
-    (void)place;
-    return remove(path);
-}
-
 static void remove_directory(void)
 {
-    ck_assert_int_eq(nftw(directory, remove_one, 16, FTW_DEPTH | FTW_PHYS), 0);
+    ck_assert_int_eq(file_remove_tree(directory), 0);
 }
 
 TCase *make_case(const char *name, const TTest *const *tests)

@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/number.h"
+#include "base/tar_frame.h"
 #include "batch/plan.h"
-#include "batch/tar_frame.h"
-#include "scan/indexer.h"
+#include "dataset/versions.h"
 
 enum {
     SAMPLE_SIZE = 1500
@@ -13,7 +13,7 @@ enum {
 
 static char sample[SAMPLE_SIZE];
 static char long_name[200];
-static struct source *source;
+static struct collection *collection;
 static struct dataset *dataset;
 static struct reporter reporter;
 
@@ -30,12 +30,12 @@ static void open_dataset(void)
     snprintf(path, sizeof(path), "data/%s", long_name);
     write_file(path, "long", 4);
 
-    struct index *index;
-    struct indexer_options options = {.directory = "index"};
-    struct dataset_names names = {.bucket = "data", .mountpoints = {"/mnt/data"}};
-    assert_ok(source_open("data", &source, &failure));
-    assert_ok(indexer_open(source, &options, &index, &failure));
-    assert_ok(dataset_create(source, index, names, IO_ENGINE_AUTO, &dataset));
+    struct version version;
+    struct collection_options options = {.index_directory = "index"};
+    assert_ok(collection_open("data", &options, &collection, &failure));
+    collection->mountpoints[0] = strdup("/mnt/data");
+    assert_ok(versions_open(collection, true, &version, &failure));
+    assert_ok(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
     assert_ok(journal_create(&reporter.journal));
 }
 
@@ -85,7 +85,7 @@ START_TEST(a_stream_is_the_same_whatever_the_read_size)
 
 START_TEST(values_too_large_for_ustar_go_in_a_pax_header)
 {
-    struct tar_member member = {text_of("x"), (uint64_t)1 << 33, -1};
+    struct tar_member member = {.name = text_of("x"), .size = (uint64_t)1 << 33, .mtime = -1};
     char frame[TAR_FRAME_CAPACITY];
     tar_frame_write(&member, frame);
     ck_assert_uint_eq(tar_frame_size(&member), 3 * TAR_BLOCK);

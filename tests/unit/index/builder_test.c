@@ -12,7 +12,8 @@ static void start_archive(const char *name)
 {
     if (!builder)
         assert_ok(builder_create(".", &builder, &failure));
-    assert_ok(builder_add_object(builder, text_of(name), UINT32_MAX, 0, &current_object, &failure));
+    assert_ok(builder_add_object(builder, text_of(name), (struct index_object){.size = UINT32_MAX},
+                                 &current_object, &failure));
 }
 
 static void add(const char *path, mode_t mode, uint64_t size, const char *link)
@@ -21,6 +22,7 @@ static void add(const char *path, mode_t mode, uint64_t size, const char *link)
         .path = text_of(path),
         .mode = mode,
         .size = size,
+        .origin = current_object,
         .object = current_object,
         .link = text_of(link),
     };
@@ -34,7 +36,8 @@ static void add_file(const char *path, uint64_t size)
 
 static void finish(void)
 {
-    assert_ok(builder_finish(builder, "index", &failure));
+    assert_ok(builder_seal(builder, 0, &failure));
+    assert_ok(builder_write(builder, "index", 0600, &failure));
     assert_ok(index_open("index", &built, &failure));
 }
 
@@ -104,7 +107,7 @@ START_TEST(one_name_in_two_archives_names_both)
     add_file("x", 1);
     start_archive("b.tar");
     add_file("x", 1);
-    ck_assert_int_eq(builder_finish(builder, "index", &failure), -EEXIST);
+    ck_assert_int_eq(builder_seal(builder, 0, &failure), -EEXIST);
     assert_mentions("x: in both a.tar and b.tar");
 }
 

@@ -23,7 +23,7 @@ static void write_index(void)
     const char *arrays[INDEX_ARRAY_COUNT] = {(char *)nodes, "x", (char *)slots, (char *)objects,
                                              "x"};
     unlink("index");
-    assert_ok(container_write("index", &header, arrays, &failure));
+    assert_ok(container_write("index", 0600, &header, arrays, &failure));
 }
 
 static int try_to_open(void)

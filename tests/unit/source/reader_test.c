@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/number.h"
+#include "source/identity.h"
 #include "source/transfer.h"
 
 enum {
@@ -29,9 +30,10 @@ static struct object_catalog make_shard(void)
     fill_randomly(shard, sizeof(shard));
     write_file("shard", shard, sizeof(shard));
     ck_assert_int_eq(stat("shard", &status), 0);
-    only_object.stamp = source_stamp(&status);
+    only_object.stamp = identity_stamp(&status);
     assert_ok(source_open(".", &source, &failure));
-    return (struct object_catalog){find_object, NULL};
+    only_object.source = source;
+    return (struct object_catalog){find_object, NULL, 1};
 }
 
 /* The ranges crowd one file, so they touch, overlap and leave small gaps. */
@@ -73,7 +75,7 @@ START_TEST(a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process)
     struct open_files *files;
     struct open_file *file;
     struct object_catalog catalog = make_shard();
-    assert_ok(open_files_create(source, catalog, &files));
+    assert_ok(open_files_create(catalog, &files));
     assert_ok(open_files_acquire(files, 0, true, &file));
     for (int reads = 0; !open_files_mapping(files, file); reads++)
         ck_assert_int_lt(reads, 100);
@@ -90,7 +92,7 @@ START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
 {
     struct reader *reader;
     struct object_catalog catalog = make_shard();
-    assert_ok(local_reader_create(source, catalog, IO_ENGINE_AUTO, &reader));
+    assert_ok(local_reader_create(catalog, IO_ENGINE_AUTO, false, &reader));
     struct read_range range = {.size = 100, .destination = received[0]};
     assert_ok(reader->operations->read(reader, &range, 1, &failure));
 

@@ -1,20 +1,42 @@
-#include "batch/gather.h"
+#include "dataset/gather.h"
 
+#include "base/hash.h"
 #include "base/number.h"
+
+/* A part of a file up to this size is worth reading all of it, to check it. */
+#define LARGEST_CHECKED_IN_PART (256 * KIB)
 
 void gather_start(struct gather *gather, struct dataset *dataset, struct error *error)
 {
     gather->dataset = dataset;
     gather->error = error;
-    gather->count = 0;
+    gather->count = gather->whole_count = 0;
 }
 
-int gather_flush(struct gather *gather)
+static int read_ranges(struct gather *gather)
 {
     struct reader *reader = gather->dataset->reader;
     size_t count = gather->count;
     gather->count = 0;
     return count > 0 ? reader->operations->read(reader, gather->ranges, count, gather->error) : 0;
+}
+
+int gather_flush(struct gather *gather)
+{
+    struct dataset *dataset = gather->dataset;
+    size_t count = gather->whole_count;
+    gather->whole_count = 0;
+    TRY(read_ranges(gather));
+    int result = 0;
+    for (size_t i = 0; i < count; i++) {
+        const struct index_node *file = gather->wholes[i].file;
+        if (hash_bytes(gather->wholes[i].data, file->size) !=
+            index_checksum(dataset->index, file)) {
+            bitset_add(&dataset->damaged, file->inode);
+            result = dataset_recall_damage(dataset, file, gather->error);
+        }
+    }
+    return result;
 }
 
 static int add_range(struct gather *gather, uint32_t object, uint64_t offset, size_t size,
@@ -23,7 +45,7 @@ static int add_range(struct gather *gather, uint32_t object, uint64_t offset, si
     if (size == 0)
         return 0;
     if (gather->count == COUNT_OF(gather->ranges))
-        TRY(gather_flush(gather));
+        TRY(read_ranges(gather));
     gather->ranges[gather->count++] =
         (struct read_range){object, (uint32_t)size, offset, destination};
     return 0;
@@ -62,10 +84,39 @@ static int add_sparse(struct gather *gather, const struct index_node *file, uint
     return 0;
 }
 
-int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
-               char *destination)
+static int add_piece(struct gather *gather, const struct index_node *file, uint64_t offset,
+                     size_t size, char *destination)
 {
     if (file->layout == INDEX_SPARSE)
         return add_sparse(gather, file, offset, size, destination);
     return add_range(gather, file->object, file->offset + offset, size, destination);
+}
+
+static int add_whole(struct gather *gather, const struct index_node *file, char *destination)
+{
+    if (gather->whole_count == COUNT_OF(gather->wholes))
+        TRY(gather_flush(gather));
+    gather->wholes[gather->whole_count].file = file;
+    gather->wholes[gather->whole_count++].data = destination;
+    return add_piece(gather, file, 0, file->size, destination);
+}
+
+int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
+               char *destination)
+{
+    bool is_whole = size == file->size;
+    if (!gather->dataset->checks_samples || !destination ||
+        (!is_whole && file->size > LARGEST_CHECKED_IN_PART) ||
+        index_checksum(gather->dataset->index, file) == 0)
+        return add_piece(gather, file, offset, size, destination);
+    if (is_whole)
+        return add_whole(gather, file, destination);
+
+    AUTO(free) char *whole = malloc(file->size);
+    if (!whole)
+        return error_no_memory(gather->error);
+    TRY(add_whole(gather, file, whole));
+    TRY(gather_flush(gather));
+    memcpy(destination, whole + offset, size);
+    return 0;
 }

@@ -1,13 +1,19 @@
-/* Collects pieces of files, so that the reader gets them together. */
+/* Collects pieces of files, so that the reader gets them together, and holds them to their
+ * checksums where the dataset asks for that. */
 #pragma once
 
-#include "batch/dataset.h"
+#include "dataset/dataset.h"
 
 struct gather {
     struct dataset *dataset;
     struct error *error;
     size_t count;
     struct read_range ranges[1024];
+    size_t whole_count;
+    struct {
+        const struct index_node *file;
+        const char *data;
+    } wholes[1024]; /* to be checked once they are read */
 };
 
 void gather_start(struct gather *gather, struct dataset *dataset, struct error *error);

@@ -1,11 +1,12 @@
-#include "batch/tar_frame.h"
+#include "base/tar_frame.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #include "base/number.h"
 
-#define OCTAL_LIMIT ((int64_t)1 << 33)
+#define LONG_DIGITS 11
+#define SHORT_DIGITS 7
 #define NAME_SIZE sizeof(((struct tar_header *)0)->name)
 #define PREFIX_SIZE sizeof(((struct tar_header *)0)->prefix)
 
@@ -18,9 +19,9 @@ static ptrdiff_t prefix_size(struct text name)
     return slash && (size_t)(slash - name.data) <= PREFIX_SIZE ? slash - name.data : -1;
 }
 
-static bool fits_octal(int64_t value)
+static bool fits_octal(int64_t value, size_t digits)
 {
-    return value >= 0 && value < OCTAL_LIMIT;
+    return value >= 0 && value >> 3 * digits == 0;
 }
 
 /* With no `records`, these two only measure. */
@@ -38,8 +39,11 @@ static size_t write_record(char *records, size_t used, const char *key, struct t
     return used + size;
 }
 
-static size_t write_number_record(char *records, size_t used, const char *key, int64_t value)
+static size_t write_record_if_large(char *records, size_t used, const char *key, int64_t value,
+                                    size_t room)
 {
+    if (fits_octal(value, room))
+        return used;
     char digits[24];
     snprintf(digits, sizeof(digits), "%" PRId64, value);
     return write_record(records, used, key, text_of(digits));
@@ -50,32 +54,23 @@ static size_t write_records(const struct tar_member *member, char *records)
     size_t used = 0;
     if (prefix_size(member->name) < 0)
         used = write_record(records, used, "path", member->name);
-    if (!fits_octal((int64_t)member->size))
-        used = write_number_record(records, used, "size", (int64_t)member->size);
-    if (!fits_octal(member->mtime))
-        used = write_number_record(records, used, "mtime", member->mtime);
-    return used;
+    if (member->link.size > NAME_SIZE)
+        used = write_record(records, used, "linkpath", member->link);
+    used = write_record_if_large(records, used, "size", (int64_t)member->size, LONG_DIGITS);
+    used = write_record_if_large(records, used, "mtime", member->mtime, LONG_DIGITS);
+    used = write_record_if_large(records, used, "uid", member->uid, SHORT_DIGITS);
+    return write_record_if_large(records, used, "gid", member->gid, SHORT_DIGITS);
 }
 
 static void write_octal(char *field, size_t digits, int64_t value)
 {
-    uint64_t rest = fits_octal(value) ? (uint64_t)value : 0;
+    uint64_t rest = fits_octal(value, digits) ? (uint64_t)value : 0;
     for (size_t i = digits; i-- > 0; rest >>= 3)
         field[i] = (char)('0' + (rest & 7));
 }
 
-static void write_header(const struct tar_member *member, char type, struct tar_header *header)
+static void write_names(const struct tar_member *member, struct tar_header *header)
 {
-    static const struct tar_header blank = {
-        .mode = "0000644",
-        .uid = "0000000",
-        .gid = "0000000",
-        .checksum = {' ', ' ', ' ', ' ', ' ', ' ', ' ', ' '},
-        .magic = TAR_POSIX_MAGIC,
-        .version = {'0', '0'},
-    };
-    *header = blank;
-    header->type = type;
     struct text name = member->name;
     ptrdiff_t prefix = prefix_size(name);
     if (prefix > 0) {
@@ -83,16 +78,43 @@ static void write_header(const struct tar_member *member, char type, struct tar_
         name = text_after(name, (size_t)prefix + 1);
     }
     /* A cut name that ended in a slash would pass for a directory's. */
-    size_t name_size = MIN(name.size, NAME_SIZE);
-    memcpy(header->name, name.data, name_size - (name.data[name_size - 1] == '/'));
-    write_octal(header->size, sizeof(header->size) - 1, (int64_t)member->size);
-    write_octal(header->mtime, sizeof(header->mtime) - 1, member->mtime);
+    if (name.size > NAME_SIZE)
+        name.size = NAME_SIZE - (name.data[NAME_SIZE - 1] == '/');
+    memcpy(header->name, name.data, name.size);
+    if (member->link.size > 0)
+        memcpy(header->link, member->link.data, MIN(member->link.size, NAME_SIZE));
+}
+
+static void write_header(const struct tar_member *member, char type, struct tar_header *header)
+{
+    static const struct tar_header blank = {
+        .checksum = {' ', ' ', ' ', ' ', ' ', ' ', ' ', ' '},
+        .magic = TAR_POSIX_MAGIC,
+        .version = {'0', '0'},
+    };
+    *header = blank;
+    header->type = type;
+    write_names(member, header);
+    write_octal(header->mode, SHORT_DIGITS, member->mode & 07777);
+    write_octal(header->uid, SHORT_DIGITS, member->uid);
+    write_octal(header->gid, SHORT_DIGITS, member->gid);
+    write_octal(header->size, LONG_DIGITS, (int64_t)member->size);
+    write_octal(header->mtime, LONG_DIGITS, member->mtime);
 
     unsigned sum = 0;
     for (size_t i = 0; i < TAR_BLOCK; i++)
         sum += ((const unsigned char *)header)[i];
     write_octal(header->checksum, 6, sum);
     header->checksum[6] = '\0';
+}
+
+static char type_of(mode_t mode)
+{
+    if (S_ISDIR(mode))
+        return TAR_DIRECTORY;
+    if (S_ISLNK(mode))
+        return TAR_SYMLINK;
+    return S_ISFIFO(mode) ? TAR_FIFO : TAR_FILE;
 }
 
 size_t tar_frame_size(const struct tar_member *member)
@@ -105,10 +127,10 @@ void tar_frame_write(const struct tar_member *member, char *frame)
 {
     size_t records = write_records(member, frame + TAR_BLOCK);
     if (records > 0) {
-        struct tar_member extension = {.name = text_of("PaxHeader"), .size = records};
+        struct tar_member extension = {.name = text_of("PaxHeader"), .size = records, .mode = 0644};
         write_header(&extension, TAR_PAX, (struct tar_header *)frame);
         memset(frame + TAR_BLOCK + records, 0, round_up(records, TAR_BLOCK) - records);
         frame += TAR_BLOCK + round_up(records, TAR_BLOCK);
     }
-    write_header(member, TAR_FILE, (struct tar_header *)frame);
+    write_header(member, type_of(member->mode), (struct tar_header *)frame);
 }

@@ -1,0 +1,35 @@
+/* A set of small numbers that any thread may add to. It takes memory only where it has members. */
+#pragma once
+
+#include <errno.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+
+struct bitset {
+    _Atomic uint64_t *words;
+    atomic_bool has_members; /* spares the usual, empty, set a cache miss */
+};
+
+static inline int bitset_start(struct bitset *set, uint32_t bound)
+{
+    set->words = calloc(bound / 64 + 1, sizeof(*set->words));
+    return set->words ? 0 : -ENOMEM;
+}
+
+static inline void bitset_release(struct bitset *set)
+{
+    free((void *)set->words);
+}
+
+static inline void bitset_add(struct bitset *set, uint32_t number)
+{
+    set->words[number / 64] |= (uint64_t)1 << number % 64;
+    set->has_members = true;
+}
+
+static inline bool bitset_has(const struct bitset *set, uint32_t number)
+{
+    return set->has_members && set->words[number / 64] >> number % 64 & 1;
+}

@@ -1,0 +1,28 @@
+/* Little-endian numbers at any alignment. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+static inline uint64_t load_le(const char *bytes, size_t size)
+{
+    uint64_t value = 0;
+    while (size-- > 0)
+        value = value << 8 | (unsigned char)bytes[size];
+    return value;
+}
+
+static inline uint16_t load_le16(const char *bytes)
+{
+    return (uint16_t)load_le(bytes, 2);
+}
+
+static inline uint32_t load_le32(const char *bytes)
+{
+    return (uint32_t)load_le(bytes, 4);
+}
+
+static inline uint64_t load_le64(const char *bytes)
+{
+    return load_le(bytes, 8);
+}

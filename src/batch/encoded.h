@@ -1,0 +1,20 @@
+/* Streams that can only be made in order: compressed tars, and zips, whose headers hold CRCs. One
+ * piece is kept at a time, and a read before it starts again from the beginning. The pieces do not
+ * depend on the reads, so neither do the bytes. One thread may use it at a time. */
+#pragma once
+
+#include "batch/plan.h"
+
+struct encoded;
+
+static inline bool plan_needs_encoding(const struct plan *plan)
+{
+    return plan->format == STREAM_ZIP || plan->codec != CODEC_NONE;
+}
+
+/* `plan` must outlive it. */
+int encoded_create(const struct plan *plan, struct encoded **encoded);
+void encoded_free(struct encoded *encoded);
+
+ssize_t encoded_read(struct encoded *encoded, char *data, size_t size, uint64_t offset,
+                     struct error *error);

@@ -1,0 +1,38 @@
+#include "pack/pack.h"
+
+#include <inttypes.h>
+
+#include "base/number.h"
+#include "cli/command.h"
+
+#define DEFAULT_SHARD_SIZE (256 * MIB)
+
+static int run_pack(const struct arguments *arguments, struct error *error)
+{
+    struct pack_options options = {
+        .shard_size =
+            arguments->given & FLAG_SHARD_SIZE ? arguments->shard_size : DEFAULT_SHARD_SIZE,
+        .shuffles = arguments->given & FLAG_SHUFFLE,
+        .seed = arguments->seed,
+    };
+    struct pack_summary summary;
+    TRY(pack_dataset(arguments->operands[0], &arguments->options, arguments->operands[1], &options,
+                     &summary, error));
+    printf("%" PRIu64 " files, %" PRIu64 " bytes, in %" PRIu64 " shards\n", summary.file_count,
+           summary.file_bytes, summary.shard_count);
+    return 0;
+}
+
+const struct command pack_command = {
+    .name = "pack",
+    .usage = "SOURCE DEST [--shard-size SIZE] [--shuffle SEED] [-o OPTIONS]",
+    .summary = "Pack a tree into plain tar shards with a published index.",
+    .details =
+        "If it is stopped, run it again: it goes on from the finished shards.\n\n"
+        "  --shard-size SIZE          the most for a shard; takes K, M, G, T (default: 256M)\n"
+        "  --shuffle SEED             mix the samples across shards\n",
+    .fewest_operands = 2,
+    .most_operands = 2,
+    .flags = FLAG_OPTIONS | FLAG_SHARD_SIZE | FLAG_SHUFFLE,
+    .run = run_pack,
+};

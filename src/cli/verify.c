@@ -1,0 +1,58 @@
+#include "dataset/verify.h"
+
+#include "base/log.h"
+#include "cli/command.h"
+#include "dataset/versions.h"
+
+static void print_bad_file(struct text path, const char *why)
+{
+    char line[ERROR_MESSAGE_CAPACITY];
+    char escaped[ERROR_MESSAGE_CAPACITY];
+    snprintf(line, sizeof(line), "%.*s: %s", TEXT_ARG(path), why);
+    text_escape(line, escaped, sizeof(escaped));
+    log_progress_end();
+    puts(escaped);
+}
+
+static int run_verify(const struct arguments *arguments, struct error *error)
+{
+    const char *source = arguments->operands[0];
+    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    struct version version;
+    struct verification found = {.report = print_bad_file};
+    TRY(collection_open(source, &arguments->options, &collection, error));
+    TRY(versions_open(collection, false, &version, error));
+    TRY(dataset_create(collection, 0, version, DATASET_INSPECT, &dataset, error));
+    TRY(verify_dataset(dataset, &found, error));
+    fflush(stdout);
+
+    const struct index_header *header = index_header(dataset->index);
+    if (header->checksum_count < header->file_count)
+        log_line("%s: could not check the content of %" PRIu64 " files, which have no checksum; "
+                 "`batchfs index --checksum` adds them",
+                 source, header->file_count - header->checksum_count);
+    if (found.bad_files > 0)
+        return error_set(error, -EBADMSG,
+                         "%s: %" PRIu64 " of %" PRIu64 " files are damaged or missing", source,
+                         found.bad_files, header->file_count);
+    if (found.changed_objects > 0)
+        return error_set(error, -ESTALE,
+                         "%s: every sample is intact, but a mount would refuse the "
+                         "%" PRIu64 " changed archives until they are indexed again",
+                         source, found.changed_objects);
+    log_line("%s: version %" PRIu32 ": no damage found in %" PRIu64 " files", source,
+             version.number, header->file_count);
+    return 0;
+}
+
+const struct command verify_command = {
+    .name = "verify",
+    .usage = "SOURCE [-o OPTIONS]",
+    .summary = "Check the data against its index, and name each damaged sample.",
+    .details = "It reads everything, and exits 1 if anything is damaged or missing.\n",
+    .fewest_operands = 1,
+    .most_operands = 1,
+    .flags = FLAG_OPTIONS,
+    .run = run_verify,
+};

@@ -1,0 +1,87 @@
+#include "dataset/versions.h"
+
+#include <time.h>
+
+#include "base/log.h"
+#include "cli/command.h"
+#include "dataset/history.h"
+
+static int print_version(const struct store *store, uint32_t number, struct error *error)
+{
+    AUTO(index_close) struct index *index = NULL;
+    TRY(store_open_version(store, number, &index, error));
+    char made[32];
+    struct tm fields;
+    time_t time = store_version_time(store, number);
+    strftime(made, sizeof(made), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time, &fields));
+    const struct index_header *header = index_header(index);
+    printf("%" PRIu32 " " VERSION_ID_FORMAT " %s %" PRIu64 " files %" PRIu64 " bytes%s%s\n", number,
+           header->id, made, header->file_count, header->file_bytes,
+           store->is_published ? " published" : "", index_has_checksums(index) ? " checksums" : "");
+    return 0;
+}
+
+static int print_versions(const struct store *store, struct error *error)
+{
+    AUTO(buffer_release) struct buffer list = {0};
+    TRY(store_list(store, &list, error));
+    int result = 0;
+    for (size_t i = 0; i < list.size / sizeof(uint32_t); i++) {
+        if (print_version(store, ((const uint32_t *)list.data)[i], error) < 0) {
+            log_line("%s", error->message);
+            result = -EBADMSG;
+        }
+    }
+    error->message[0] = '\0';
+    return result;
+}
+
+static int prune(struct store *store, const struct arguments *arguments, struct error *error)
+{
+    if (store->is_published && !(arguments->given & FLAG_PUBLISH))
+        return error_set(error, -EINVAL,
+                         "%s: its versions are published, so --keep needs --publish",
+                         arguments->operands[0]);
+    AUTO(buffer_release) struct buffer list = {0};
+    TRY(store_lock(store, error));
+    TRY(store_list(store, &list, error));
+    const uint32_t *numbers = (const uint32_t *)list.data;
+    size_t count = list.size / sizeof(*numbers);
+    if (count <= arguments->keep)
+        return 0;
+    /* Good versions must not go while the one that is to replace them is damaged. */
+    AUTO(index_close) struct index *newest = NULL;
+    TRY(store_open_version(store, numbers[count - 1], &newest, error));
+    for (size_t i = 0; i < count - arguments->keep; i++)
+        TRY(store_remove(store, numbers[i], error));
+    return 0;
+}
+
+static int run_versions(const struct arguments *arguments, struct error *error)
+{
+    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(store_close) struct store *store = NULL;
+    uint32_t newest = 0;
+    TRY(collection_open(arguments->operands[0], &arguments->options, &collection, error));
+    TRY(history_of_collection(collection, &store, error));
+    TRY(store_newest(store, &newest, error));
+    if (newest == 0)
+        return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first",
+                         arguments->operands[0]);
+    if (arguments->given & FLAG_KEEP)
+        TRY(prune(store, arguments, error));
+    return print_versions(store, error);
+}
+
+const struct command versions_command = {
+    .name = "versions",
+    .usage = "SOURCE [-o OPTIONS] [--keep COUNT [--publish]]",
+    .summary = "List the index's versions, or prune old ones.",
+    .details = "Each line has a version's number, id, time and size.\n\n"
+               "  --keep COUNT               first delete all but the newest COUNT\n"
+               "  --publish                  let --keep delete published versions\n",
+    .fewest_operands = 1,
+    .most_operands = 1,
+    .flags = FLAG_OPTIONS | FLAG_KEEP | FLAG_PUBLISH,
+    .run = run_versions,
+};

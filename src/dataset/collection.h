@@ -1,0 +1,53 @@
+/* The sources that make up one namespace, and what all of its versions share. */
+#pragma once
+
+#include "cache/expansions.h"
+#include "scan/scan.h"
+#include "source/reader.h"
+
+enum {
+    COLLECTION_EXTRA_LIMIT = 1024
+};
+
+/* A zeroed struct gives the defaults. Its strings must outlive the collection. */
+struct collection_options {
+    const char *index_directory;
+    const char *cache_directory;
+    int64_t cache_size;
+    bool cache_size_given;
+    enum archive_mode archives;
+    bool archives_given; /* if not, a published index decides */
+    enum io_engine engine;
+    bool skips_checksums;
+    const char *bucket;
+    const char *version;
+    size_t extra_count;
+    struct {
+        const char *name;
+        const char *location;
+    } extras[COLLECTION_EXTRA_LIMIT];
+};
+
+struct part {
+    const char *name; /* its directory in the tree; empty for the first */
+    struct source *source;
+};
+
+struct collection {
+    struct collection_options options;
+    char *index_directory; /* absolute; NULL when the user has no cache directory */
+    const char *bucket;
+    char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
+    struct expansions *expansions;
+    size_t part_count;
+    struct part parts[];
+};
+
+int collection_open(const char *location, const struct collection_options *options,
+                    struct collection **collection, struct error *error);
+void collection_close(struct collection *collection);
+DEFINE_CLEANUP(struct collection, collection_close)
+
+/* Lets manifests name files by the mount point. Call it before mounting. */
+int collection_expect_mount(struct collection *collection, const char *mountpoint,
+                            struct error *error);

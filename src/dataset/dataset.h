@@ -1,0 +1,57 @@
+/* One index version with the means to read its files. Any number of threads may use it. */
+#pragma once
+
+#include "base/bitset.h"
+#include "dataset/collection.h"
+#include "index/index.h"
+
+struct version {
+    struct index *index;
+    uint32_t number;
+    bool is_published;
+    bool is_new; /* this process has just made it */
+};
+
+enum dataset_use {
+    DATASET_SERVE,
+    DATASET_HASH,    /* read once, in order, with no cache and no checksums */
+    DATASET_INSPECT, /* the same, and reads give what the files hold now, changed or not */
+};
+
+struct dataset {
+    const struct collection *collection;
+    const struct part *parts; /* by the objects' root numbers */
+    struct version version;
+    struct index *index; /* the version's */
+    struct reader *reader;
+    struct expansions *no_cache;
+    bool checks_samples;
+    struct bitset damaged; /* files that failed their checksums, by inode */
+    atomic_uint references;
+};
+
+/* Takes the version's index, even when it fails. The index's sources start at `first_part`.
+ * `collection` must outlive the dataset. */
+int dataset_create(const struct collection *collection, size_t first_part, struct version version,
+                   enum dataset_use use, struct dataset **dataset, struct error *error);
+struct dataset *dataset_ref(struct dataset *dataset);
+void dataset_unref(struct dataset *dataset);
+DEFINE_CLEANUP(struct dataset, dataset_unref)
+
+/* Fails with -ESTALE when the object changed, or went, since it was indexed. Here and in reads,
+ * -EBADMSG means content that is damaged for good. */
+int dataset_check(struct dataset *dataset, uint32_t object, struct error *error);
+
+/* Fails with -EBADMSG if an earlier read found the file damaged. */
+int dataset_recall_damage(const struct dataset *dataset, const struct index_node *file,
+                          struct error *error);
+
+/* Returns the count read, which is less than `size` only at the end of the file. */
+ssize_t dataset_read_file(struct dataset *dataset, const struct index_node *file, char *data,
+                          size_t size, uint64_t offset, struct error *error);
+
+/* To programs that read the mount, damage is an I/O error. */
+static inline int dataset_public_errno(int code)
+{
+    return code == -EBADMSG ? -EIO : code;
+}

@@ -1,0 +1,81 @@
+#include "fuse/generation.h"
+
+#include "base/lock.h"
+#include "base/number.h"
+
+static void free_generation(struct generation *generation)
+{
+    for (size_t i = 0; i < COUNT_OF(generation->listings); i++)
+        listing_free(generation->listings[i]);
+    dataset_unref(generation->dataset);
+    free(generation);
+}
+
+void generations_start(struct generations *generations)
+{
+    *generations = (struct generations){0};
+    pthread_mutex_init(&generations->mutex, NULL);
+}
+
+void generations_end(struct generations *generations)
+{
+    for (struct generation *generation = LIST_FIRST(&generations->all), *next; generation;
+         generation = next) {
+        next = LIST_NEXT(generation, link);
+        free_generation(generation);
+    }
+}
+
+int generations_advance(struct generations *generations, struct dataset *dataset)
+{
+    AUTO(generation_unref) struct generation *previous = NULL;
+    struct generation *next = malloc(sizeof(*next));
+    if (!next)
+        return -ENOMEM;
+    *next =
+        (struct generation){.owner = generations, .dataset = dataset_ref(dataset), .references = 1};
+    pthread_mutex_init(&next->listings_mutex, NULL);
+
+    LOCKED(&generations->mutex);
+    next->serial = generations->next_serial++ % (1U << GENERATION_SERIAL_BITS);
+    LIST_INSERT_HEAD(&generations->all, next, link);
+    previous = atomic_exchange(&generations->current, next);
+    return 0;
+}
+
+struct generation *generations_current(struct generations *generations)
+{
+    LOCKED(&generations->mutex);
+    return generation_ref(generations->current);
+}
+
+struct generation *generations_find(struct generations *generations, uint32_t serial)
+{
+    LOCKED(&generations->mutex);
+    struct generation *generation = LIST_FIRST(&generations->all);
+    while (generation && generation->serial != serial)
+        generation = LIST_NEXT(generation, link);
+    return generation ? generation_ref(generation) : NULL;
+}
+
+struct generation *generation_ref(struct generation *generation)
+{
+    generation->references++;
+    return generation;
+}
+
+/* The count reaches 0 only under the mutex, so generations_find never revives the dead. */
+static bool drop_to_zero(struct generation *generation, uint64_t count)
+{
+    LOCKED(&generation->owner->mutex);
+    if ((generation->references -= count) > 0)
+        return false;
+    LIST_REMOVE(generation, link);
+    return true;
+}
+
+void generation_drop(struct generation *generation, uint64_t count)
+{
+    if (drop_to_zero(generation, count))
+        free_generation(generation);
+}

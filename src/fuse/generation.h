@@ -1,0 +1,53 @@
+/* A generation is a version as the kernel knows it. Its serial number is part of its nodes' ids, so
+ * what the kernel caches under an id never goes stale. It lives while it is current, a call uses
+ * it, or the kernel remembers one of its nodes. Any thread may call these. */
+#pragma once
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+#include "batch/listing.h"
+#include "dataset/dataset.h"
+
+enum {
+    GENERATION_SERIAL_BITS = 24
+};
+
+struct generation {
+    struct generations *owner;
+    uint32_t serial;
+    struct dataset *dataset;
+    atomic_bool is_behind; /* the source has changed since */
+    _Atomic uint64_t references;
+    pthread_mutex_t listings_mutex;
+    struct listing *listings[2]; /* list and list0, made when first wanted */
+    LIST_ENTRY(generation) link;
+};
+
+struct generations {
+    pthread_mutex_t mutex;
+    _Atomic(struct generation *) current;
+    uint32_t next_serial;
+    LIST_HEAD(, generation) all;
+};
+
+void generations_start(struct generations *generations);
+
+/* Frees them all, since the kernel says no farewells at unmount. */
+void generations_end(struct generations *generations);
+
+/* Makes `dataset` the current generation's, in one step. */
+int generations_advance(struct generations *generations, struct dataset *dataset);
+
+/* These two add a reference. The second gives NULL for a generation that is gone. */
+struct generation *generations_current(struct generations *generations);
+struct generation *generations_find(struct generations *generations, uint32_t serial);
+
+struct generation *generation_ref(struct generation *generation);
+void generation_drop(struct generation *generation, uint64_t count);
+
+static inline void generation_unref(struct generation *generation)
+{
+    generation_drop(generation, 1);
+}
+DEFINE_CLEANUP(struct generation, generation_unref)

@@ -1,0 +1,147 @@
+/* Below the root, a new generation has new node ids. So only the root's own entries, and the lists,
+ * can be stale in the kernel. */
+#include "fuse/refresh.h"
+
+#include <stdio.h>
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/thread.h"
+#include "dataset/versions.h"
+#include "fuse/node.h"
+
+enum {
+    /* Since Linux 6.16 this expires every name at once. libfuse has it only from 3.18. */
+    NOTIFY_INCREMENT_EPOCH = 8
+};
+
+struct refresher {
+    struct generations *generations;
+    struct fuse_session *session;
+    pthread_mutex_t mutex; /* one refresh at a time */
+    pthread_t checker;
+    bool has_checker;
+    atomic_bool stopping;
+};
+
+static void *check_source(void *context)
+{
+    struct refresher *refresher = context;
+    AUTO(generation_unref)
+    struct generation *generation = generations_current(refresher->generations);
+    struct error error;
+    int result = versions_is_behind(generation->dataset, &refresher->stopping, &error);
+    if (result == 0 || refresher->stopping)
+        return NULL;
+    if (result < 0)
+        log_line("checking the source: %s", error.message);
+    log_line("%s: refresh due: it has changed since version %u; run `batchfs refresh`",
+             generation->dataset->parts[0].source->name, generation->dataset->version.number);
+    generation->is_behind = true;
+    return NULL;
+}
+
+int refresher_start(struct generations *generations, struct fuse_session *session,
+                    struct refresher **refresher)
+{
+    AUTO(free) struct refresher *started = malloc(sizeof(*started));
+    if (!started)
+        return -ENOMEM;
+    *started = (struct refresher){.generations = generations, .session = session};
+    pthread_mutex_init(&started->mutex, NULL);
+
+    AUTO(generation_unref) struct generation *generation = generations_current(generations);
+    const struct dataset *dataset = generation->dataset;
+    bool is_newest_published =
+        dataset->version.is_published && !dataset->collection->options.version;
+    started->has_checker = !dataset->version.is_new && !is_newest_published;
+    if (started->has_checker)
+        TRY(thread_start(&started->checker, check_source, started));
+    *refresher = TAKE(started);
+    return 0;
+}
+
+void refresher_stop(struct refresher *refresher)
+{
+    if (!refresher)
+        return;
+    refresher->stopping = true;
+    if (refresher->has_checker)
+        pthread_join(refresher->checker, NULL);
+    free(refresher);
+}
+
+static bool expire_every_name(struct fuse_session *session)
+{
+    struct {
+        uint32_t size;
+        int32_t code;
+        uint64_t request;
+    } notice = {sizeof(notice), NOTIFY_INCREMENT_EPOCH, 0};
+    return write(fuse_session_fd(session), &notice, sizeof(notice)) == sizeof(notice);
+}
+
+/* Names that `done` has too are passed over. */
+static void drop_root_names(struct fuse_session *session, const struct index *index,
+                            const struct index *done)
+{
+    for (uint32_t child = INDEX_ROOT + 1; child < index_node_count(index);
+         child = index_next_sibling(index, child)) {
+        struct path name;
+        if (path_join(&name, index_path(index, index_node(index, child)), text_of("")) == 0 &&
+            (!done || index_find(done, path_text(&name)) == INDEX_NONE))
+            fuse_lowlevel_notify_inval_entry(session, FUSE_ROOT_ID, name.data, name.size);
+    }
+}
+
+/* The old names are dropped even where they have all expired, so that the kernel lets the old
+ * generation go. The root goes last as well, in case it was listed in between. */
+static void tell_kernel(struct fuse_session *session, const struct index *old,
+                        const struct index *new)
+{
+    expire_every_name(session);
+    fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, 0, 0);
+    uint64_t control = node_id(NODE_CONTROL_DIRECTORY, 0);
+    fuse_lowlevel_notify_inval_entry(session, control, "list", strlen("list"));
+    fuse_lowlevel_notify_inval_entry(session, control, "list0", strlen("list0"));
+    drop_root_names(session, old, NULL);
+    drop_root_names(session, new, old);
+    fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, 0, 0);
+}
+
+static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *outcome,
+                          struct error *error)
+{
+    AUTO(generation_unref) struct generation *old = generations_current(refresher->generations);
+    const struct collection *collection = old->dataset->collection;
+    struct version version;
+    TRY(versions_update(collection, (struct update){0}, &version, error));
+    outcome->version = version.number;
+    outcome->id = index_header(version.index)->id;
+    outcome->is_published = version.is_published;
+    if (version.number == old->dataset->version.number &&
+        memcmp(index_header(version.index), index_header(old->dataset->index),
+               sizeof(struct index_header)) == 0) {
+        index_close(version.index);
+        old->is_behind = false;
+        return 0;
+    }
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    TRY(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, error));
+    if (generations_advance(refresher->generations, dataset) < 0)
+        return error_no_memory(error);
+    tell_kernel(refresher->session, old->dataset->index, dataset->index);
+    old->dataset->reader->operations->retire(old->dataset->reader);
+    return 0;
+}
+
+void refresher_run(struct refresher *refresher, struct batchfs_refresh *outcome)
+{
+    LOCKED(&refresher->mutex);
+    struct error error;
+    *outcome = (struct batchfs_refresh){0};
+    outcome->error = -move_to_newest(refresher, outcome, &error);
+    if (outcome->error != 0)
+        snprintf(outcome->failure.message, sizeof(outcome->failure.message), "%.8000s",
+                 error.message);
+}

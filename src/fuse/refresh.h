@@ -1,0 +1,17 @@
+/* Moving a live mount to a new version, and noticing when that is due. */
+#pragma once
+
+#include <batchfs/control.h>
+#include <fuse_lowlevel.h>
+
+#include "fuse/generation.h"
+
+struct refresher;
+
+/* Starts a check of the source in the background, unless the version has only just been made. */
+int refresher_start(struct generations *generations, struct fuse_session *session,
+                    struct refresher **refresher);
+void refresher_stop(struct refresher *refresher);
+
+/* Returns once the kernel, too, knows only the new version by name. A failure changes nothing. */
+void refresher_run(struct refresher *refresher, struct batchfs_refresh *outcome);

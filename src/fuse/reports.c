@@ -1,0 +1,47 @@
+/* `errors` and `version`: text for people, as it stood at open. */
+#include <stdio.h>
+
+#include "dataset/versions.h"
+#include "fuse/snapshot.h"
+
+static int write_version(const struct call *call, struct buffer *text)
+{
+    const struct dataset *dataset = dataset_of(call);
+    char lines[160];
+    snprintf(lines, sizeof(lines), "%" PRIu32 " " VERSION_ID_FORMAT "\n%s", dataset->version.number,
+             index_header(dataset->index)->id,
+             call->generation->is_behind
+                 ? "refresh due: the source has changed; run `batchfs refresh`\n"
+                 : "");
+    return buffer_append(text, lines, strlen(lines));
+}
+
+static int write_report(const struct call *call, struct buffer *text)
+{
+    if (node_number(call->id) == REPORT_VERSION)
+        return write_version(call, text);
+    return journal_read(call->filesystem->journal, call->reporter.uid, text);
+}
+
+static int report_getattr(const struct call *call, struct stat *status)
+{
+    AUTO(buffer_release) struct buffer text = {0};
+    TRY(write_report(call, &text));
+    *status = control_status(call, S_IFREG | 0444, text.size);
+    return 0;
+}
+
+static int report_open(const struct call *call, int flags, struct opened *opened)
+{
+    (void)flags;
+    AUTO(buffer_release) struct buffer text = {0};
+    TRY(write_report(call, &text));
+    return snapshot_open(&text, opened);
+}
+
+const struct node_operations report_operations = {
+    .getattr = report_getattr,
+    .open = report_open,
+    .read = snapshot_read,
+    .release = snapshot_release,
+};

@@ -1,0 +1,55 @@
+/* Every member's place, worked out from the index before any data is read. So threads can write in
+ * any order, and a second run can tell what the first has finished. */
+#pragma once
+
+#include "base/spill.h"
+#include "base/tar_frame.h"
+#include "index/index.h"
+#include "pack/pack.h"
+
+enum {
+    /* A chunk is at most this large, unless it is one member. */
+    LAYOUT_CHUNK_BYTES = 2 << 20
+};
+
+/* Consecutive members of one shard. */
+struct chunk {
+    uint64_t shard;
+    uint64_t offset;
+    uint64_t size;
+    uint64_t first; /* in `order` */
+    uint64_t count;
+};
+
+struct shard {
+    uint64_t size;
+    uint64_t chunk_count;
+};
+
+struct layout {
+    struct spill order;   /* node numbers, as uint32_t */
+    struct buffer chunks; /* struct chunk */
+    struct buffer shards; /* struct shard; at least one */
+    int64_t latest_mtime;
+};
+
+/* `layout` must be zeroed, and released even after a failure. */
+int layout_build(const struct index *index, const struct pack_options *options,
+                 const char *scratch_directory, struct layout *layout, struct error *error);
+void layout_release(struct layout *layout);
+
+static inline void cleanup_layout_release(struct layout *layout)
+{
+    layout_release(layout);
+}
+
+/* The node as a tar member. `name` is storage for it. */
+struct tar_member layout_member(const struct index *index, uint32_t number, struct path *name);
+
+static inline uint64_t layout_shard_count(const struct layout *layout)
+{
+    return layout->shards.size / sizeof(struct shard);
+}
+
+/* Shards' numbers all have this many digits. */
+int layout_digits(const struct layout *layout);

@@ -1,0 +1,145 @@
+#include "pack/pack.h"
+
+#include <stdio.h>
+
+#include "base/file.h"
+#include "dataset/history.h"
+#include "dataset/indexer.h"
+#include "dataset/versions.h"
+#include "pack/writer.h"
+
+enum {
+    RECIPE_CAPACITY = 128,
+    RECIPE_FORMAT = 1,
+};
+
+/* The source gets an index of its own for the occasion, unless the user names one. */
+static int open_source(struct collection *sources, const struct destination *destination,
+                       struct dataset **dataset, struct error *error)
+{
+    struct collection_options *options = &sources->options;
+    if (!options->index_directory && !options->version) {
+        free(sources->index_directory);
+        sources->index_directory = strdup(destination->scratch);
+    }
+    if (!options->archives_given && sources->parts[0].source->kind == SOURCE_DIRECTORY)
+        options->archives = ARCHIVES_FILES;
+    struct version version;
+    TRY(options->version ? versions_open(sources, false, &version, error)
+                         : versions_update(sources, (struct update){0}, &version, error));
+    return dataset_create(sources, 0, version, DATASET_SERVE, dataset, error);
+}
+
+static void write_recipe(const struct dataset *dataset, const struct pack_options *options,
+                         char *recipe)
+{
+    char seed[32] = "none";
+    if (options->shuffles)
+        snprintf(seed, sizeof(seed), "%" PRIu64, options->seed);
+    snprintf(recipe, RECIPE_CAPACITY,
+             "batchfs pack %d\nsource " VERSION_ID_FORMAT "\nshard-size %" PRIu64 "\nshuffle %s\n",
+             RECIPE_FORMAT, index_header(dataset->index)->id, options->shard_size, seed);
+}
+
+struct written {
+    const struct index *source;
+    const uint64_t *checksums;
+};
+
+/* Files that an earlier run wrote have none here, and are hashed from their shards. */
+static uint64_t recall_written(const void *context, const struct index *index,
+                               const struct index_node *file)
+{
+    const struct written *written = context;
+    uint32_t number = index_find(written->source, index_path(index, file));
+    return number == INDEX_NONE ? 0 : written->checksums[number];
+}
+
+/* The shards are scanned like any others, by name, so that their order is the same everywhere. */
+static int publish(const struct destination *destination, const struct layout *layout,
+                   const struct written *written, struct error *error)
+{
+    AUTO(collection_close) struct collection *packed = NULL;
+    AUTO(store_close) struct store *store = NULL;
+    TRY(collection_open(destination->path, &(struct collection_options){0}, &packed, error));
+    struct source *source = packed->parts[0].source;
+    TRY(history_published(source, ARCHIVES_MERGE, &store, error));
+
+    int digits = layout_digits(layout);
+    free(TAKE(source->pattern));
+    source->kind = SOURCE_PATTERN;
+    if (asprintf(&source->pattern, SHARD_PREFIX "{%0*d..%0*" PRIu64 "}" SHARD_SUFFIX, digits, 0,
+                 digits, layout_shard_count(layout) - 1) < 0)
+        return error_no_memory(error);
+
+    const struct index_node *source_root = index_node(written->source, INDEX_ROOT);
+    struct stat root = {
+        .st_mode = source_root->mode,
+        .st_uid = source_root->uid,
+        .st_gid = source_root->gid,
+        .st_size = INDEX_DIRECTORY_SIZE,
+        .st_mtim.tv_sec = layout->latest_mtime,
+    };
+    struct build build = {
+        .collection = packed,
+        .store = store,
+        .archives = ARCHIVES_MERGE,
+        .checksum = true,
+        .known = {recall_written, written},
+        .anonymous_root = &root,
+    };
+    struct version version;
+    TRY(indexer_scan(&build, &version, error));
+    index_close(version.index);
+    return 0;
+}
+
+static void cleanup_spill_close(struct spill *spill)
+{
+    spill_close(spill);
+}
+
+static int write_pack(struct dataset *dataset, const struct layout *layout,
+                      const struct destination *destination, struct error *error)
+{
+    AUTO(spill_close) struct spill checksums = {0};
+    int result = spill_open(&checksums, destination->scratch);
+    if (result == 0)
+        result =
+            spill_append_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
+    if (result == 0)
+        result = spill_map(&checksums);
+    if (result < 0)
+        return error_system(error, result, "%s", destination->scratch);
+    TRY(writer_run(dataset, layout, destination, (uint64_t *)checksums.data, error));
+    return publish(destination, layout,
+                   &(struct written){dataset->index, (uint64_t *)checksums.data}, error);
+}
+
+int pack_dataset(const char *source, const struct collection_options *source_options,
+                 const char *destination_path, const struct pack_options *options,
+                 struct pack_summary *summary, struct error *error)
+{
+    AUTO(collection_close) struct collection *sources = NULL;
+    AUTO(destination_close) struct destination *destination = NULL;
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    AUTO(layout_release) struct layout layout = {0};
+    TRY(collection_open(source, source_options, &sources, error));
+    TRY(destination_open(destination_path, sources, &destination, error));
+    int result = file_make_directories(destination->scratch, 0700);
+    if (result < 0)
+        return error_system(error, result, "%s", destination->scratch);
+    TRY(open_source(sources, destination, &dataset, error));
+    TRY(layout_build(dataset->index, options, destination->scratch, &layout, error));
+
+    const struct index_header *header = index_header(dataset->index);
+    *summary =
+        (struct pack_summary){header->file_count, header->file_bytes, layout_shard_count(&layout)};
+    char recipe[RECIPE_CAPACITY];
+    write_recipe(dataset, options, recipe);
+    TRY(destination_begin(destination, recipe, header->state, error));
+    if (destination->is_finished)
+        return 0;
+    TRY(write_pack(dataset, &layout, destination, error));
+    return destination_finish(destination, recipe, error);
+}

@@ -1,0 +1,150 @@
+/* Puts one archive's members in the tree. */
+#include "base/log.h"
+#include "base/number.h"
+#include "scan/archive.h"
+#include "scan/recognise.h"
+#include "scan/scanner.h"
+#include "source/identity.h"
+
+struct archive {
+    struct scan *scan;
+    struct text path;
+    struct text prefix; /* where its root is in the tree */
+    uint32_t object;
+    uint32_t content; /* the object that a tar's offsets count in */
+};
+
+static int place(const struct archive *archive, struct text *name, struct path *placed)
+{
+    if (path_join(placed, archive->prefix, text_of("")) < 0 ||
+        path_append_confined(placed, *name) < 0)
+        return error_set(archive->scan->error, -EBADMSG, "%.*s...: path is longer than %d bytes",
+                         TEXT_ARG(text_first(*name, MIN(name->size, 200))), PATH_LIMIT);
+    *name = path_text(placed);
+    return 0;
+}
+
+static bool has_own_directory(const struct scan *scan)
+{
+    return scan->options->archives == ARCHIVES_DIRS && scan->source->kind != SOURCE_FILE;
+}
+
+static int add_packed(const struct archive *archive, struct index_object packed, uint32_t *number)
+{
+    packed.packed.container = archive->object;
+    return builder_add_object(archive->scan->builder, text_of(""), packed, number,
+                              archive->scan->error);
+}
+
+static int add_member(void *context, struct index_entry *member, const struct index_object *packing)
+{
+    struct archive *archive = context;
+    struct scan *scan = archive->scan;
+    struct path path;
+    struct path link;
+    TRY(place(archive, &member->path, &path));
+    if (member->mode == 0)
+        TRY(place(archive, &member->link, &link));
+    if (S_ISDIR(member->mode))
+        member->size = INDEX_DIRECTORY_SIZE;
+
+    if (path.size == archive->prefix.size) {
+        if (!S_ISDIR(member->mode))
+            log_line("%s: a member with no name is left out", archive->path.data);
+        /* A merged archive's `./` must not restyle the directory that holds the archive. */
+        if (!S_ISDIR(member->mode) ||
+            (!has_own_directory(scan) && scan->source->kind != SOURCE_FILE))
+            return 0;
+    }
+    member->origin = archive->object;
+    member->object = S_ISREG(member->mode) ? archive->content : archive->object;
+    if (packing)
+        TRY(add_packed(archive, *packing, &member->object));
+    return scan_add_entry(scan, member);
+}
+
+static int add_own_directory(struct scan *scan, struct text path, const struct stat *status)
+{
+    struct index_entry directory = scan_entry_from_status(path, status);
+    mode_t readers = status->st_mode & 0444;
+    directory.mode = S_IFDIR | S_IWUSR | readers | readers >> 2;
+    directory.size = INDEX_DIRECTORY_SIZE;
+    return scan_add_entry(scan, &directory);
+}
+
+static int read_compressed_tar(struct archive *archive, enum codec codec, struct input *file,
+                               const struct member_visitor *visitor)
+{
+    struct scan *scan = archive->scan;
+    AUTO(decoder_free) struct decoder *decoder = NULL;
+    struct index_object packed = {
+        .packed = {.size = file->size, .container = archive->object},
+        .codec = (uint8_t)codec,
+    };
+    TRY(add_packed(archive, packed, &archive->content));
+    TRY(decoder_create(codec, file, 0, file->size, &decoder, scan->error));
+    TRY(tar_scan(decoder_input(decoder), visitor, scan->error));
+    packed.size = decoder_position(decoder);
+    return builder_replace_object(scan->builder, archive->content, &packed, scan->error);
+}
+
+static int read_members(struct archive *archive, int fd, const struct stat *status)
+{
+    struct scan *scan = archive->scan;
+    struct member_visitor visitor = {add_member, archive, archive->path.data, status->st_uid,
+                                     status->st_gid};
+    struct input *file = &scan->inputs[0].base;
+    file_input_start(&scan->inputs[0], fd, (uint64_t)status->st_size);
+    file_input_start(&scan->inputs[1], fd, (uint64_t)status->st_size);
+
+    struct archive_format format;
+    TRY(recognise_content(file, &format, scan->error));
+    if (format.is_zip)
+        return zip_scan(file, &scan->inputs[1].base, &visitor, scan->error);
+    if (format.codec != CODEC_NONE)
+        return read_compressed_tar(archive, format.codec, file, &visitor);
+    return tar_scan(file, &visitor, scan->error);
+}
+
+static int read_archive(struct scan *scan, struct text path)
+{
+    AUTO(close) int fd = source_open_object(scan->source, path.data);
+    struct stat before;
+    struct stat after;
+    struct index_object object;
+    if (fd < 0 || fstat(fd, &before) < 0)
+        return error_set(scan->error, -EBADMSG, "%s", strerror(fd < 0 ? -fd : errno));
+    int result = scan_describe_object(scan, fd, &before, &object);
+    if (result < 0)
+        return error_set(scan->error, -EBADMSG, "%s", strerror(-result));
+    object.flags |= INDEX_OBJECT_ARCHIVE;
+
+    struct archive archive = {scan, path, has_own_directory(scan) ? path : path_parent(path), 0, 0};
+    TRY(builder_add_object(scan->builder, path, object, &archive.object, scan->error));
+    archive.content = archive.object;
+    result = read_members(&archive, fd, &before);
+    if (fstat(fd, &after) < 0 || identity_stamp(&after) != identity_stamp(&before))
+        return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
+    return result;
+}
+
+int scan_add_archive(struct scan *scan, struct text path, const struct stat *status)
+{
+    if (has_own_directory(scan))
+        TRY(add_own_directory(scan, path, status));
+    int result = scan->copier
+                     ? copier_take_archive(scan->copier, path, identity_stamp(status), scan->error)
+                     : 0;
+    if (result != 0)
+        return MIN(result, 0);
+
+    result = read_archive(scan, path);
+    if (result < 0)
+        error_prepend(scan->error, "%s", path.data);
+    if (result != -EBADMSG)
+        return result;
+    if (scan->damaged_count++ > 0)
+        log_line("%s", scan->last_damage.message);
+    scan->last_damage = *scan->error;
+    return 0;
+}

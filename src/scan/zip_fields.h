@@ -1,0 +1,31 @@
+/* The encodings inside a zip's central headers. */
+#pragma once
+
+#include <sys/stat.h>
+#include <time.h>
+
+#include "base/buffer.h"
+#include "base/zip_format.h"
+
+struct zip_header {
+    struct zip_central fixed;
+    struct text name;
+    struct text extra;
+};
+
+struct zip_extent {
+    uint64_t size;
+    uint64_t packed_size;
+    uint64_t local_offset;
+};
+
+/* Fails with -EBADMSG when a zip64 field is wanted and missing. */
+int zip_extent(const struct zip_header *header, struct zip_extent *extent);
+
+/* Replaces `name` with the member's name in UTF-8, with forward slashes. */
+int zip_name(const struct zip_header *header, struct buffer *name);
+
+mode_t zip_mode(const struct zip_header *header, struct text name);
+
+/* A DOS time has no zone. It is taken as UTC, so that it is the same on every machine. */
+time_t zip_mtime(const struct zip_header *header);

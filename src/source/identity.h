@@ -1,0 +1,22 @@
+/* Ways to tell whether a local file is still the one that was indexed. Indexes store all three. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/stat.h>
+
+/* Changes whenever the file does. It holds the change time, which no tool can set back, so it does
+ * not survive a copy either. */
+uint64_t identity_stamp(const struct stat *status);
+
+/* Survives a copy: a hash of the size and of the content, or of samples of a large file's. */
+int identity_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
+
+/* Which file this is, and when it was last written; 0 where the file system cannot say. It catches
+ * a write to the original that falls between the fingerprint's samples. */
+uint64_t identity_lineage(int fd);
+
+static inline bool identity_was_rewritten(uint64_t indexed_lineage, uint64_t lineage)
+{
+    return lineage != indexed_lineage && lineage >> 32 == indexed_lineage >> 32;
+}

@@ -1,0 +1,15 @@
+/* Decides whether open files are the indexed objects. An object of a published index may be a copy,
+ * with a stamp of its own: that is accepted once by its fingerprint, and then must not move. */
+#pragma once
+
+#include "source/open_files.h"
+
+struct vetting {
+    _Atomic uint64_t *verdicts; /* by object: the stamp that was judged, and in bit 0 the outcome */
+};
+
+int vetting_start(struct vetting *vetting, uint32_t object_count);
+void vetting_end(struct vetting *vetting);
+
+/* Fails with -ESTALE when the file has changed, and -ENOENT when it was deleted. */
+int vetting_check(struct vetting *vetting, const struct open_file *file);
