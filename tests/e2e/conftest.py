@@ -5,8 +5,10 @@ import shutil
 import pytest
 
 from support.daemon import Mounter
-from support.data import KIB, content, samples, write_files, write_shard
+from support.data import KIB, MANY, content, member, samples, write_files, write_shard, write_tar
 from support.programs import BATCHFS
+from support.streams import entries
+from support.trees import extract, files_in, snapshot
 
 
 def pytest_sessionstart():
@@ -70,3 +72,28 @@ def files(source):
 def fs(mount, source, files):
     """A mount of `files`."""
     return mount(source)
+
+
+@pytest.fixture
+def mount_checked(mount, tmp_path):
+    """Mounts an archive, and checks its tree, its list and a batch of it against tar or unzip."""
+
+    def check(archive, renamed=None):
+        extracted = extract(archive, tmp_path / "extracted")
+        for old, new in (renamed or {}).items():
+            (extracted / os.fsdecode(old)).rename(extracted / new)
+        files = files_in(extracted)
+        names = sorted(files, key=os.fsencode)
+        fs = mount(archive)
+        assert snapshot(fs.root) == snapshot(extracted)
+        assert fs.names() == names
+        assert fs.tar("", *names) == entries(files, names)
+        return fs
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def large_shard(tmp_path_factory):
+    """Takes long enough to index that a kill can fall at many points. Its members are MANY."""
+    return write_tar(tmp_path_factory.mktemp("large") / "large.tar", *map(member, MANY))

@@ -10,7 +10,8 @@ from support.data import (
     KIB, MIB, MTIME, content, evict, samples, write_file, write_files, write_shard,
 )
 from support.streams import (
-    CONTINUE, RAW, exchange, fails_with, manifest, placeholder, raw_entries, send,
+    CONTINUE, RAW, exchange, fails_with, manifest, placeholder, raw_entries, read_until_failure,
+    send,
 )
 
 
@@ -86,19 +87,6 @@ def large(source):
         **write_shard(source, "a.tar", samples("{}", 80, 100 * KIB)),
         **write_files(source, {"loose": content("loose", 8 * MIB)}),
     }
-
-
-def read_until_failure(file, expected, done=0):
-    """Whether the file failed. What it gave first must be right, and it must not end early."""
-    try:
-        while piece := file.read(256 * KIB):
-            assert piece == expected[done:done + len(piece)]
-            done += len(piece)
-    except OSError as error:
-        assert error.errno in (errno.EIO, errno.ESTALE)
-        return True
-    assert done == len(expected)
-    return False
 
 
 @pytest.mark.parametrize("change", CHANGES)

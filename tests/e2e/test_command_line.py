@@ -15,7 +15,9 @@ from support.trees import files_in
 PR_SET_CHILD_SUBREAPER = 36
 
 
-@pytest.mark.parametrize("command", ["", "mount", "get", "index"])
+@pytest.mark.parametrize(
+    "command", ["", "mount", "get", "index", "pack", "versions", "refresh", "verify"]
+)
 def test_help_goes_to_standard_output(command):
     result = run(BATCHFS, *command.split(), "--help")
     assert (result.returncode, result.stderr) == (0, "")
@@ -24,7 +26,8 @@ def test_help_goes_to_standard_output(command):
 
 def test_help_for_mount_lists_its_options():
     text = output_of(BATCHFS, "mount", "--help").decode()
-    assert all(option in text for option in ("index=", "archives=", "bucket=", "io="))
+    names = "index archives bucket io version cache cache_size mount checksums".split()
+    assert [name for name in names if f"{name}=" not in text] == []
 
 
 @pytest.mark.parametrize(
@@ -34,6 +37,12 @@ def test_help_for_mount_lists_its_options():
         "mount data mnt --frobnicate", "mount data mnt -o", "mount data mnt -o frobnicate",
         "mount data mnt -o archives=some", "mount data mnt -o io=some", "mount data mnt -o index",
         "get", "get mnt manifest extra", "index", "index data extra",
+        "mount data mnt -o cache_size=lots", "mount data mnt -o mount=nameless",
+        "mount data mnt -o mount=a/b=data", "mount data mnt -o checksums=some",
+        "pack", "pack data", "pack data out extra", "pack data out --shard-size 0",
+        "pack data out --shard-size lots", "pack data out --shuffle", "versions",
+        "versions data --keep 0", "versions data --keep some", "refresh", "refresh mnt extra",
+        "verify", "verify data extra",
     ],
 )
 def test_wrong_usage_exits_with_2(tmp_path, arguments):

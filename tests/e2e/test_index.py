@@ -1,30 +1,21 @@
 """The index is built once, atomically and in bounded memory, and checked before use."""
 
-import contextlib
 import os
 import re
-import signal
 import subprocess
 import time
 
 import pytest
 
 from support.data import (
-    END_MARKER, MIB, header, member, path_of_length, write_file, write_shard, write_tar,
+    END_MARKER, MANY, MIB, header, member, path_of_length, write_file, write_shard,
 )
-from support.programs import ENVIRONMENT, PATIENCE, anonymous_memory, forbidding, run
+from support.programs import (
+    BATCHFS, ENVIRONMENT, LAST_STEPS, PATIENCE, anonymous_memory, failure_of, killed_at, kills_of,
+    output_of, run,
+)
 from support.streams import entries, manifest
-
-MANY = [f"{number % 97:02}/{number:06}" for number in range(50_000)]
-
-
-@pytest.fixture(scope="module")
-def large_shard(tmp_path_factory):
-    return write_tar(tmp_path_factory.mktemp("large") / "large.tar", *map(member, MANY))
-
-
-def identities(paths):
-    return [(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in paths]
+from support.trees import identities, published_indexes
 
 
 def test_second_mount_reuses_the_index(mount, source, fs, files):
@@ -85,32 +76,17 @@ def test_kill_at_any_moment_leaves_the_old_index_or_none(mount, source, large_sh
     os.link(large_shard, source / "large.tar")
     whole = sorted(f"large.tar/{name}" for name in MANY) + ["old"]
 
-    # Each try is killed later than the last, until one gets as far as publishing.
-    kills = 0
-    while mount.index_files() == old:
-        with subprocess.Popen(mount.index_command(source), env=ENVIRONMENT) as indexer:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                indexer.wait(0.001 * 1.4**kills)
-            indexer.kill()
-        if indexer.returncode != -signal.SIGKILL:
-            assert indexer.returncode == 0
+    for _ in kills_of(*mount.index_command(source)):
+        if mount.index_files() != old:
             break
-        kills += 1
-
-    assert kills > 0
     assert mount(source).names() == whole
 
 
-@pytest.mark.parametrize(
-    "calls",
-    [("fsync", "fdatasync"), ("rename", "renameat", "renameat2", "link", "linkat")],
-    ids=["before syncing", "before publishing"],
-)
+@pytest.mark.parametrize("calls", LAST_STEPS.values(), ids=LAST_STEPS)
 def test_kill_at_the_last_step_leaves_the_old_index(mount, source, files, calls):
     mount.reindex(source)
     write_file(source / "added", b"new")
-    killed = run(*forbidding("KILL", *calls), *mount.index_command(source))
-    assert killed.returncode == -signal.SIGSYS
+    killed_at(calls, *mount.index_command(source))
     assert mount(source).names() == sorted(files)
 
 
@@ -129,26 +105,38 @@ DAMAGES = {
 }
 
 
-def write_altered_index(mount, source, alter):
-    mount.reindex(source)
-    [index] = mount.index_files()
-    altered = alter(index.read_bytes())
-    index.unlink()
-    index.write_bytes(altered)
+@pytest.fixture(params=[(), ("--publish",)], ids=["local", "published"])
+def where(request):
+    return request.param
+
+
+@pytest.fixture
+def alter_index(mount, source, files, where):
+    def write(alter):
+        mount.reindex(source, *where)
+        [index] = published_indexes(source) if where else mount.index_files()
+        altered = alter(index.read_bytes())
+        index.unlink()
+        index.write_bytes(altered)
+
+    return write
 
 
 @pytest.mark.parametrize("damage", DAMAGES.values(), ids=DAMAGES)
-def test_damaged_index_is_refused_until_it_is_rebuilt(mount, source, files, damage):
-    write_altered_index(mount, source, damage)
+def test_damaged_index_is_refused_until_it_is_rebuilt(
+    mount, source, files, where, alter_index, damage
+):
+    alter_index(damage)
     assert "damaged" in mount.failure(source)
-    mount.reindex(source)
+    assert "damaged" in failure_of(*mount.command("verify", source))
+    mount.reindex(source, *where)
     assert mount(source).tar(*files) == entries(files, files)
 
 
-def test_index_of_a_later_format_is_refused(mount, source, files):
+def test_index_of_a_later_format_is_refused(mount, source, alter_index):
     # The format version is the trailer's third field; see src/index/format.h.
     later = (999).to_bytes(4, "little")
-    write_altered_index(mount, source, lambda index: index[:-16] + later + index[-12:])
+    alter_index(lambda index: index[:-16] + later + index[-12:])
     assert re.search(r"format.*\b999\b", mount.failure(source))
 
 
@@ -171,3 +159,29 @@ def test_indexing_holds_less_in_memory_than_the_names_it_sorts(mount, source):
     assert indexer.returncode == 0
     assert 0 < peak < 128 * MIB < count * len(folder)
     assert mount(shard).raw(f"{folder}/000000", f"{folder}/{count - 1:06}") == [b"", b""]
+
+
+@pytest.mark.parametrize(
+    "user, variables, expected",
+    [
+        (0, ["XDG_CACHE_HOME={}/xdg"], "system/batchfs"),
+        (1000, ["XDG_CACHE_HOME={}/xdg"], "xdg/batchfs"),
+        (1000, ["XDG_CACHE_HOME=relative"], "home/.cache/batchfs"),
+        (1000, [], "home/.cache/batchfs"),
+    ],
+    ids=["root", "XDG_CACHE_HOME", "relative XDG_CACHE_HOME", "HOME"],
+)
+def test_index_goes_to_the_users_cache_by_default(tmp_path, source, user, variables, expected):
+    # In a namespace of its own, /var/cache is a folder of this test's.
+    private = "unshare", "--map-root-user", "--mount"
+    if run(*private, "true").returncode != 0:
+        pytest.skip("needs user namespaces")
+    (tmp_path / "system").mkdir()
+    output_of(
+        *private, "sh", "-c", 'mount --bind system /var/cache && exec "$@"', "sh",
+        "unshare", f"--map-user={user}",
+        "env", "--unset=XDG_CACHE_HOME", f"HOME={tmp_path}/home",
+        *(variable.format(tmp_path) for variable in variables),
+        BATCHFS, "index", source, cwd=tmp_path,
+    )
+    assert [path.parents[1] for path in tmp_path.rglob("1.index")] == [tmp_path / expected]

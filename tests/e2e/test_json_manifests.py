@@ -6,14 +6,10 @@ import json
 import pytest
 
 from support.data import write_file
-from support.streams import placeholder, receive, tar_entries
+from support.streams import placeholder, receive, request, tar_entries
 
 CAT = {"objname": "cat/1.jpg"}
 MEMBER = {"objname": "train/b.tar", "archpath": "sub/b3.jpg"}
-
-
-def request(*wanted, **options):
-    return json.dumps({"in": wanted, **options}).encode()
 
 
 def batch(fs, *wanted, **options):

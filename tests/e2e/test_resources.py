@@ -50,7 +50,7 @@ def test_stalled_readers_of_huge_cold_batches_hold_bounded_memory(mount, source,
 
 def test_many_batches_leave_no_descriptors_behind(fs, files):
     def open_files():
-        return [target for target in fs.descriptors() if target.startswith("/")]
+        return [target for target in fs.descriptors().values() if target.startswith("/")]
 
     fs.raw(*files)
     before = len(open_files())

@@ -9,11 +9,9 @@ from support.data import (
     BLOCK, END_MARKER, GIB, KIB, MIB, MTIME, content, directory, hard_link, header, member,
     members, samples, symlink, tar_of, write_file, write_files, write_sparse, write_tar,
 )
-from support.programs import REPOSITORY, output_of
-from support.streams import entries
-from support.trees import extract, files_in, snapshot
+from support.programs import output_of
+from support.trees import files_in, snapshot
 
-COLLECTION = REPOSITORY.parent / "shared/archives"
 NOT_UTF8 = os.fsdecode(b"caf\xe9/\xff\x80.jpg")
 DIALECTS = {"gnu": tarfile.GNU_FORMAT, "pax": tarfile.PAX_FORMAT}
 
@@ -23,34 +21,10 @@ def shard(source):
     return source / "shard.tar"
 
 
-@pytest.fixture
-def mount_like_tar(mount, tmp_path):
-    """Mounts an archive, and checks its tree, its list and a batch of it against GNU tar."""
-
-    def check(archive):
-        extracted = extract(archive, tmp_path / "extracted")
-        files = files_in(extracted)
-        names = sorted(files, key=os.fsencode)
-        fs = mount(archive)
-        assert snapshot(fs.root) == snapshot(extracted)
-        assert fs.names() == names
-        assert fs.tar("", *names) == entries(files, names)
-        return fs
-
-    return check
-
-
-@pytest.mark.outside_data
-@pytest.mark.skipif(not COLLECTION.is_dir(), reason="../shared/archives is absent")
-@pytest.mark.parametrize("name", sorted(path.name for path in COLLECTION.glob("*.tar")) or ["-"])
-def test_archive_from_another_tool_matches_gnu_tar(mount_like_tar, name):
-    mount_like_tar(COLLECTION / name)
-
-
 @pytest.mark.parametrize(
     "dialect, longest", [("v7", 90), ("ustar", 240), ("oldgnu", 900), ("gnu", 900), ("pax", 900)]
 )
-def test_each_format_that_gnu_tar_writes(mount_like_tar, tmp_path, shard, dialect, longest):
+def test_each_format_that_gnu_tar_writes(mount_checked, tmp_path, shard, dialect, longest):
     tree = tmp_path / "tree"
     long_name = "/".join(["n" * 29] * (longest // 30))
     write_files(tree, {f"size/{size}": content("x", size) for size in (0, 1, 511, 512, 513, 70000)})
@@ -61,25 +35,25 @@ def test_each_format_that_gnu_tar_writes(mount_like_tar, tmp_path, shard, dialec
     os.link(tree / "size/512", tree / "hard")
     output_of("tar", f"--format={dialect}", "-cf", shard, "-C", tree, ".")
 
-    assert snapshot(mount_like_tar(shard).root) == snapshot(tree)
+    assert snapshot(mount_checked(shard).root) == snapshot(tree)
 
 
 @pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
-def test_names_and_link_targets_around_the_field_widths(mount_like_tar, shard, dialect):
+def test_names_and_link_targets_around_the_field_widths(mount_checked, shard, dialect):
     parts = []
     for length in (99, 100, 101, 155, 156, 255):
         name = "n" * length
         parts.append(member(name, content(name, 10), dialect=dialect))
         parts.append(symlink(f"soft{length}", name, dialect=dialect))
         parts.append(hard_link(f"hard{length}", name, dialect=dialect))
-    mount_like_tar(write_tar(shard, *parts, member("short", b"after", dialect=dialect)))
+    mount_checked(write_tar(shard, *parts, member("short", b"after", dialect=dialect)))
 
 
 @pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
-def test_times_too_wide_for_octal(mount_like_tar, shard, dialect):
+def test_times_too_wide_for_octal(mount_checked, shard, dialect):
     before_1970 = member("old", b"1", mtime=-86400, dialect=dialect)
     after_2242 = member("new", b"2", mtime=8**11 + 5, dialect=dialect)
-    mount_like_tar(write_tar(shard, before_1970, after_2242))
+    mount_checked(write_tar(shard, before_1970, after_2242))
 
 
 @pytest.mark.parametrize("dialect", DIALECTS.values(), ids=DIALECTS)
@@ -94,9 +68,9 @@ def test_member_too_large_for_an_octal_size(mount, shard, dialect):
     assert fs.raw(f"huge\t{size - 6}\t-1", "after") == [b"\0\0tail", b"next"]
 
 
-def test_global_pax_header_and_volume_label_are_not_files(mount_like_tar, shard):
+def test_global_pax_header_and_volume_label_are_not_files(mount_checked, shard):
     comment = tarfile.TarInfo.create_pax_global_header({"comment": "0123abcd"})
-    fs = mount_like_tar(write_tar(shard, header("label", type=b"V"), comment, member("a", b"1")))
+    fs = mount_checked(write_tar(shard, header("label", type=b"V"), comment, member("a", b"1")))
     assert os.listdir(fs.root) == ["a"]
 
 
@@ -105,7 +79,7 @@ def test_global_pax_header_and_volume_label_are_not_files(mount_like_tar, shard)
     ["--format=gnu", "--format=oldgnu"]
     + [f"--format=pax --sparse-version={version}" for version in ("0.0", "0.1", "1.0")],
 )
-def test_sparse_members(mount_like_tar, tmp_path, shard, flags):
+def test_sparse_members(mount_checked, tmp_path, shard, flags):
     tree = tmp_path / "tree"
     tree.mkdir()
     # Enough pieces to overflow the map of every format into further blocks.
@@ -117,44 +91,44 @@ def test_sparse_members(mount_like_tar, tmp_path, shard, flags):
     output_of("tar", "--sparse", *flags.split(), "-cf", shard, "-C", tree, ".")
     assert shard.stat().st_size < 2 * MIB
 
-    fs = mount_like_tar(shard)
+    fs = mount_checked(shard)
     assert fs.raw("many\t16000\t40000", "many\t10\t10") == [many[16000:56000], bytes(10)]
 
 
-def test_dot_slash_prefixes_and_doubled_slashes(mount_like_tar, shard):
+def test_dot_slash_prefixes_and_doubled_slashes(mount_checked, shard):
     names = ["./a", "././b", "c//d", "c/./e"]
     write_tar(shard, directory("./"), *(member(name, name.encode()) for name in names))
-    assert mount_like_tar(shard).names() == ["a", "b", "c/d", "c/e"]
+    assert mount_checked(shard).names() == ["a", "b", "c/d", "c/e"]
 
 
-def test_directories_that_are_only_implied(mount_like_tar, shard):
+def test_directories_that_are_only_implied(mount_checked, shard):
     write_tar(shard, member("a/b/c/d", b"1"), member("a/b.c", b"2"), member("a/b0/e", b"3"))
-    assert sorted(os.listdir(mount_like_tar(shard).root / "a")) == ["b", "b.c", "b0"]
+    assert sorted(os.listdir(mount_checked(shard).root / "a")) == ["b", "b.c", "b0"]
 
 
-def test_directory_listed_after_its_files_keeps_its_mode_and_time(mount_like_tar, shard):
+def test_directory_listed_after_its_files_keeps_its_mode_and_time(mount_checked, shard):
     write_tar(shard, member("d/a", b"1"), directory("d", mode=0o750, mtime=MTIME + 7))
-    status = (mount_like_tar(shard).root / "d").stat()
+    status = (mount_checked(shard).root / "d").stat()
     assert (status.st_mode, status.st_mtime) == (0o40750, MTIME + 7)
 
 
-def test_pipes_and_old_spellings_of_files_and_directories(mount_like_tar, shard):
+def test_pipes_and_old_spellings_of_files_and_directories(mount_checked, shard):
     write_tar(
         shard,
         header("pipe", type=tarfile.FIFOTYPE), header("folder/", type=tarfile.AREGTYPE),
         member("folder/file", b"1", type=tarfile.AREGTYPE),
         member("contiguous", b"2", type=tarfile.CONTTYPE),
     )
-    assert mount_like_tar(shard).names() == ["contiguous", "folder/file"]
+    assert mount_checked(shard).names() == ["contiguous", "folder/file"]
 
 
-def test_incremental_dump(mount_like_tar, tmp_path, shard):
+def test_incremental_dump(mount_checked, tmp_path, shard):
     files = write_files(tmp_path / "tree", {"a/b": b"1", "c": b"2"})
     output_of("tar", "-g", tmp_path / "state", "-cf", shard, "-C", tmp_path / "tree", ".")
-    assert files_in(mount_like_tar(shard).root) == files
+    assert files_in(mount_checked(shard).root) == files
 
 
-def test_last_of_a_repeated_name_wins(mount_like_tar, shard):
+def test_last_of_a_repeated_name_wins(mount_checked, shard):
     write_tar(
         shard,
         member("file", b"first"), member("to-link", b"file"), symlink("to-file", "file"),
@@ -162,7 +136,7 @@ def test_last_of_a_repeated_name_wins(mount_like_tar, shard):
         symlink("to-link", "file"), member("to-file", b"was a link"), member("file", b"third"),
         member("to-file-too", b"was a directory"), directory("to-directory"),
     )
-    assert (mount_like_tar(shard).root / "file").read_bytes() == b"third"
+    assert (mount_checked(shard).root / "file").read_bytes() == b"third"
 
 
 @pytest.mark.parametrize("order", [1, -1], ids=["file first", "file last"])
@@ -171,36 +145,36 @@ def test_directory_with_files_wins_over_a_file_of_its_name(mount, shard, order):
     assert files_in(mount(shard).root) == {"x/y": b"inside"}
 
 
-def test_tars_joined_end_to_end(mount_like_tar, shard):
+def test_tars_joined_end_to_end(mount_checked, shard):
     first = tar_of(member("a", b"old"), member("b", b"2")) + bytes(7 * BLOCK)
     write_file(shard, first + tar_of() + tar_of(member("a", b"new"), member("c", b"3")))
-    assert mount_like_tar(shard).names() == ["a", "b", "c"]
+    assert mount_checked(shard).names() == ["a", "b", "c"]
 
 
-def test_member_that_is_a_tar_adds_no_members(mount_like_tar, shard):
+def test_member_that_is_a_tar_adds_no_members(mount_checked, shard):
     write_tar(shard, member("inner.tar", tar_of(*members(samples("{}", 3, 10)))))
-    assert mount_like_tar(shard).names() == ["inner.tar"]
+    assert mount_checked(shard).names() == ["inner.tar"]
 
 
-def test_hard_links_share_an_inode(mount_like_tar, shard):
+def test_hard_links_share_an_inode(mount_checked, shard):
     write_tar(shard, member("./m", b"1"), hard_link("a/link", "./m"), hard_link("z", "a/link"))
-    root = mount_like_tar(shard).root
+    root = mount_checked(shard).root
     found = [(root / name).stat() for name in ("m", "a/link", "z")]
     assert {(status.st_ino, status.st_nlink) for status in found} == {(found[0].st_ino, 3)}
 
 
-def test_hard_link_keeps_its_bytes_when_its_target_is_replaced(mount_like_tar, shard):
+def test_hard_link_keeps_its_bytes_when_its_target_is_replaced(mount_checked, shard):
     write_tar(
         shard,
         member("a", b"old"), hard_link("early", "a"), member("a", b"newer"), hard_link("late", "a"),
     )
-    fs = mount_like_tar(shard)
+    fs = mount_checked(shard)
     assert files_in(fs.root) == {"a": b"newer", "early": b"old", "late": b"newer"}
 
 
-def test_hard_link_to_a_symbolic_link(mount_like_tar, shard):
+def test_hard_link_to_a_symbolic_link(mount_checked, shard):
     write_tar(shard, member("a", b"1"), symlink("soft", "a"), hard_link("hard", "soft"))
-    assert os.readlink(mount_like_tar(shard).root / "hard") == "a"
+    assert os.readlink(mount_checked(shard).root / "hard") == "a"
 
 
 @pytest.mark.parametrize(

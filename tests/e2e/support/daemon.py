@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import os
+import re
 import signal
 import subprocess
 import threading
 
 from support import programs, streams
 from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, run, wait_until
+from support.trees import files_in
 
 
 def mount_options(point):
@@ -29,14 +31,21 @@ def detach(point):
         run("fusermount3", "-uz", point)
 
 
+def reported_version(output):
+    """(number, id) from the one line that `index` and `refresh` print."""
+    match = re.fullmatch(r"version (\d+) ([0-9a-f]{16})\b.*\n", output.decode())
+    assert match, output
+    return int(match[1]), match[2]
+
+
 class Mount:
     """A daemon in the foreground, as a child process, with its log in a file."""
 
-    def __init__(self, command, root):
+    def __init__(self, command, root, log_path):
         self.root = root
         self.control = root / ".batchfs"
         self.batches = self.control / "batches"
-        self._log = root.with_suffix(".log")
+        self._log = log_path
         self._discarded = False
         with open(self._log, "wb") as log:
             self.daemon = subprocess.Popen(
@@ -92,9 +101,37 @@ class Mount:
         return programs.anonymous_memory(self.daemon.pid)
 
     def descriptors(self):
-        """What each of the daemon's descriptors refers to."""
+        """What each of the daemon's descriptors refers to, by its path in /proc."""
         folder = f"/proc/{self.daemon.pid}/fd"
-        return [os.readlink(f"{folder}/{number}") for number in os.listdir(folder)]
+        targets = {}
+        for number in os.listdir(folder):
+            # The daemon may close one meanwhile.
+            with contextlib.suppress(FileNotFoundError):
+                targets[f"{folder}/{number}"] = os.readlink(f"{folder}/{number}")
+        return targets
+
+    def bytes_read(self):
+        """By read and pread, from any file. Mappings and io_uring are not counted."""
+        with open(f"/proc/{self.daemon.pid}/io") as counters:
+            return int(re.search(r"rchar: (\d+)", counters.read())[1])
+
+    def version(self):
+        text = (self.control / "version").read_text()
+        match = re.fullmatch(r"(\d+) ([0-9a-f]{16})\n(refresh due.*\n)?", text)
+        assert match, text
+        return int(match[1]), match[2]
+
+    def refresh_is_due(self):
+        return "\nrefresh due" in (self.control / "version").read_text()
+
+    def refresh(self):
+        return reported_version(programs.output_of(BATCHFS, "refresh", self.root))
+
+    def assert_serves(self, files):
+        """These files and no others, in the list, in a batch and in the tree."""
+        assert self.names() == sorted(files, key=os.fsencode)
+        assert self.tar("", *files) == list(files.items())
+        assert files_in(self.root) == files
 
     def errors(self):
         return os.fsdecode((self.control / "errors").read_bytes())
@@ -136,16 +173,17 @@ class Mounter:
         self._mounts = contextlib.ExitStack()
         self._count = 0
 
-    def __call__(self, source, *options, prefix=()):
-        mount = self.start(source, *options, prefix=prefix)
+    def __call__(self, source, *options, **placement):
+        mount = self.start(source, *options, **placement)
         assert mount.wait_for_start(), mount.log()
         return mount
 
-    def start(self, source, *options, prefix=()):
+    def start(self, source, *options, prefix=(), root=None):
         self._count += 1
-        root = self._folder / f"mnt{self._count}"
-        root.mkdir()
-        mount = Mount([*prefix, BATCHFS, "mount", source, root, "-f", *self._flags(options)], root)
+        root = root or self._folder / f"mnt{self._count}"
+        root.mkdir(exist_ok=True)
+        command = [*prefix, BATCHFS, "mount", source, root, "-f", *self._flags(options)]
+        mount = Mount(command, root, self._folder / f"mnt{self._count}.log")
         self._mounts.callback(mount.unmount)
         return mount
 
@@ -156,11 +194,18 @@ class Mounter:
         assert mount.daemon.returncode == 1, mount.log()
         return mount.log()
 
+    def command(self, name, source, *options):
+        return [BATCHFS, name, source, *self._flags(options)]
+
     def index_command(self, source, *options):
-        return [BATCHFS, "index", source, *self._flags(options)]
+        return self.command("index", source, *options)
 
     def reindex(self, source, *options):
-        programs.output_of(*self.index_command(source, *options))
+        return reported_version(programs.output_of(*self.index_command(source, *options)))
+
+    def versions(self, source, *options):
+        lines = programs.output_of(*self.command("versions", source, *options)).decode()
+        return [(int(words[0]), words[1]) for words in map(str.split, lines.splitlines())]
 
     def index_files(self):
         return sorted(self.index.glob("*/*.index"))
@@ -169,4 +214,7 @@ class Mounter:
         self._mounts.close()
 
     def _flags(self, options):
-        return "-o", ",".join([f"index={self.index}", *options])
+        """What starts with two dashes is a flag, and the rest goes to -o."""
+        flags = [word for option in options if option.startswith("--") for word in option.split()]
+        listed = [option for option in options if not option.startswith("--")]
+        return *flags, "-o", ",".join([f"index={self.index}", *listed])

@@ -12,6 +12,8 @@ BLOCK = 512
 END_MARKER = bytes(2 * BLOCK)
 MTIME = 1_600_000_000
 
+MANY = [f"{number % 97:02}/{number:06}" for number in range(50_000)]
+
 
 def content(name, size):
     """Bytes that depend on the name and never repeat, so that any misplaced read shows."""
@@ -94,6 +96,16 @@ def write_sparse(path, size, pieces):
             file.seek(offset)
             file.write(data)
     return path
+
+
+def flip_bit(data, position):
+    return data[:position] + bytes([data[position] ^ 1]) + data[position + 1:]
+
+
+def damage(path, sample):
+    """Changes one bit in the middle of a sample that the file holds."""
+    data = path.read_bytes()
+    path.write_bytes(flip_bit(data, data.index(sample) + len(sample) // 2))
 
 
 def evict_file(path, start=0, length=0):

@@ -1,9 +1,11 @@
 """Runs batchfs, other programs and forked clients, none of them for ever."""
 
 import contextlib
+import itertools
 import multiprocessing
 import os
 import pathlib
+import signal
 import subprocess
 import sys
 import time
@@ -22,9 +24,16 @@ ENVIRONMENT = {
     "UBSAN_OPTIONS": "exitcode=86:halt_on_error=1:print_stacktrace=1",
     "TSAN_OPTIONS": "exitcode=86",
     "LC_ALL": "C",
+    "TZ": "UTC",
 }
 
 FORK = multiprocessing.get_context("fork")
+
+# The system calls that make a stored file last, and those that give it its name.
+LAST_STEPS = {
+    "before syncing": ("fsync", "fdatasync"),
+    "before publishing": ("rename", "renameat", "renameat2", "link", "linkat"),
+}
 
 
 def run(*command, stdin=b"", stdout=subprocess.PIPE, cwd=None):
@@ -44,6 +53,42 @@ def output_of(*command, **options):
     return result.stdout
 
 
+def failure_of(*command, **options):
+    """The message of a command that must fail."""
+    result = run(*command, **options)
+    if result.returncode != 1 or not result.stderr.startswith("batchfs: "):
+        raise AssertionError(f"{command} exited with {result.returncode}:\n{result.stderr}")
+    return result.stderr
+
+
+@contextlib.contextmanager
+def started(*command, stderr=None):
+    """A program that runs until the block ends, at most."""
+    with subprocess.Popen(
+        command, stdout=subprocess.DEVNULL, stderr=stderr, env=ENVIRONMENT
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def growing_delays():
+    """Seconds to wait before a kill, so that tries fall all over a run of any length."""
+    return (0.001 * 1.4**step for step in itertools.count())
+
+
+def kills_of(*command):
+    """Runs the command again and again and yields after killing it, until it gets to finish."""
+    for kills, delay in enumerate(growing_delays()):
+        with started(*command) as process, contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(delay)
+        if process.returncode != -signal.SIGKILL:
+            assert process.returncode == 0 and kills > 0, (process.returncode, kills)
+            return
+        yield
+
+
 def shell(script, cwd):
     return output_of("bash", "-euo", "pipefail", "-c", script, cwd=cwd)
 
@@ -52,6 +97,11 @@ def forbidding(action, *system_calls):
     """A command prefix under which the calls fail with an errno's name, or "KILL" the caller."""
     launcher = pathlib.Path(__file__).with_name("forbid.py")
     return sys.executable, launcher, action, ",".join(system_calls)
+
+
+def killed_at(system_calls, *command):
+    result = run(*forbidding("KILL", *system_calls), *command)
+    assert result.returncode == -signal.SIGSYS, result.stderr
 
 
 def wait_until(condition, what):

@@ -3,13 +3,14 @@
 import contextlib
 import errno
 import io
+import json
 import os
 import struct
 import tarfile
 
 import pytest
 
-from support.data import BLOCK, END_MARKER, MIB
+from support.data import BLOCK, END_MARKER, KIB, MIB
 
 RAW = "#format=raw"
 CONTINUE = "#on-error=continue"
@@ -17,6 +18,10 @@ CONTINUE = "#on-error=continue"
 
 def manifest(*lines):
     return os.fsencode("".join(f"{line}\n" for line in lines))
+
+
+def request(*wanted, **options):
+    return json.dumps({"in": wanted, **options}).encode()
 
 
 def entries(files, names):
@@ -38,8 +43,8 @@ def receive(ctl):
     return b"".join(iter(lambda: ctl.read(MIB), b""))
 
 
-def exchange(ctl, request):
-    send(ctl, request)
+def exchange(ctl, data):
+    send(ctl, data)
     return receive(ctl)
 
 
@@ -62,6 +67,19 @@ def raw_entries(stream):
     lengths = struct.unpack(f"<{count}q", reader.read(8 * count))
     assert len(stream) == reader.tell() + sum(length for length in lengths if length > 0)
     return [length if length < 0 else reader.read(length) for length in lengths]
+
+
+def read_until_failure(file, expected, done=0):
+    """Whether the file failed. What it gave first must be right, and it must not end early."""
+    try:
+        while piece := file.read(256 * KIB):
+            assert piece == expected[done:done + len(piece)]
+            done += len(piece)
+    except OSError as error:
+        assert error.errno in (errno.EIO, errno.ESTALE)
+        return True
+    assert done == len(expected)
+    return False
 
 
 @contextlib.contextmanager

@@ -1,10 +1,10 @@
-"""Describes directory trees, so that a mount can be compared with what GNU tar extracts."""
+"""Describes directory trees, so that a mount can be compared with what tar or unzip extracts."""
 
 import hashlib
 import os
 import stat
 
-from support.programs import output_of
+from support.programs import output_of, run
 
 
 def paths_in(root):
@@ -25,10 +25,32 @@ def snapshot(root):
     return {name: _describe(root / name) for name in paths_in(root)}
 
 
+def identities(paths):
+    """What changes when a file is written again, even with the same bytes."""
+    return [(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in paths]
+
+
+def published_indexes(root):
+    return sorted(root.glob(".batchfs/*/*.index"))
+
+
+def copy_of(root, name):
+    """As on another machine: the same bytes, with other inodes and times."""
+    output_of("cp", "-r", root, root.with_name(name))
+    return root.with_name(name)
+
+
 def extract(archive, destination):
-    destination.mkdir(parents=True)
+    destination.mkdir(parents=True, exist_ok=True)
+    if archive.suffix == ".zip":
+        script = 'umask 022; LC_ALL=C.UTF-8 exec unzip -qo "$0" -d "$1"'
+        result = run("sh", "-c", script, archive, destination)
+        # 1 stands for a warning, such as that of a prefix.
+        assert result.returncode in (0, 1), result.stderr
+        return destination
     # Restoring directories last keeps their times, though later members go into them.
-    flags = "--no-same-owner", "--delay-directory-restore"
+    flags = ["--no-same-owner", "--delay-directory-restore"]
+    flags += {".lz4": ["-Ilz4"], ".pzstd": ["-Izstd"]}.get(archive.suffix, [])
     output_of("tar", "-xipf", archive, *flags, "-C", destination)
     return destination
 
