@@ -11,7 +11,7 @@ from support.data import (
     KIB, MIB, content, flip_bit, hard_link, member, members, samples, symlink, tar_of, under,
     write_file, write_files, write_sparse,
 )
-from support.programs import output_of
+from support.programs import forbidding, output_of
 from support.streams import entries, fails_with, manifest
 from support.watch import files_read_in
 
@@ -110,6 +110,12 @@ def write_shards(source, suffix, count=4):
     return files
 
 
+def mount_counted(mount, source, *options):
+    """Leaves the daemon only pread for the shards, since no counter sees a mapping or a ring."""
+    mappings = (f"mmap:1:{shard.stat().st_size}" for shard in source.iterdir())
+    return mount(source, "io=pread", *options, prefix=forbidding("ENODEV", *mappings))
+
+
 def read_epoch(fs, files, seed, count=None):
     names = random.Random(seed).sample(list(files), count or len(files))
     batches = [names[start:start + 16] for start in range(0, len(names), 16)]
@@ -121,7 +127,7 @@ def read_epoch(fs, files, seed, count=None):
 @pytest.mark.parametrize("suffix", COMPRESSORS)
 def test_shuffled_epochs_decompress_each_shard_once(mount, source, suffix):
     files = write_shards(source, suffix)
-    fs = mount(source)
+    fs = mount_counted(mount, source)
     before = fs.bytes_read()
     with files_read_in(source) as first:
         read_epoch(fs, files, 1)
@@ -136,11 +142,11 @@ def test_shuffled_epochs_decompress_each_shard_once(mount, source, suffix):
 def test_large_zip_member_is_decompressed_once(mount, source):
     data = content("large", 8 * MIB)
     write_archive(source, "a.zip", {"large": data})
-    fs = mount(source)
+    fs = mount_counted(mount, source)
     before = fs.bytes_read()
     for start in range(len(data) - 100, 0, -200 * KIB):
         assert fs.raw(f"a.zip/large\t{start}\t100") == [data[start:start + 100]]
-    assert fs.bytes_read() - before < 2 * len(data)
+    assert len(data) < fs.bytes_read() - before < 1.5 * len(data)
 
 
 def disk_use(fs, folder):
@@ -173,7 +179,7 @@ def test_cache_keeps_to_its_size_and_the_rest_is_still_served(mount, tmp_path, s
 
 def test_cache_gives_up_the_shard_that_was_used_longest_ago(mount, source):
     write_shards(source, "gz")
-    fs = mount(source, "cache_size=2500K")
+    fs = mount_counted(mount, source, "cache_size=2500K")
 
     def decompresses(number):
         with files_read_in(source) as read:

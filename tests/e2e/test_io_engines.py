@@ -67,7 +67,7 @@ def test_cold_file_reads(mount, source, files, engine):
 
 def test_cold_reads_use_a_ring_unless_the_log_says_why_not(fs, source, files):
     read_cold_from_many_threads(fs, source, files)
-    assert ("anon_inode:[io_uring]" in fs.descriptors()) != bool(notices(fs))
+    assert ("anon_inode:[io_uring]" in fs.descriptors().values()) != bool(notices(fs))
 
 
 @pytest.mark.parametrize("error", ["EPERM", "ENOSYS"])

@@ -55,19 +55,23 @@ def test_without_checksums_it_says_what_it_could_not_check(mount, source, files,
 
 
 def test_with_checksums_only_samples_that_differ_are_named(mount, source, files, verify):
-    for name in ("c.tar.gz", "d.zip"):
-        write_archive(source, name, {"same": b"1", "other": content("old", KIB)})
+    write_archive(source, "d.zip", {"same": b"1", "other": content("old", KIB)})
     mount.reindex(source, "--checksum")
 
     for name in ("a7.jpg", "a19.jpg"):
         damage(source / "train/a.tar", files[f"train/a.tar/{name}"])
     damage(source / "big", files["big"])
     os.utime(source / "train/b.tar")
-    write_archive(source, "c.tar.gz", {"same": b"1", "other": content("new", KIB)})
     damage(source / "d.zip", content("old", KIB))
-    assert verify(source)[0] == [
-        "big", "c.tar.gz/other", "d.zip/other", "train/a.tar/a19.jpg", "train/a.tar/a7.jpg",
-    ]
+    assert verify(source)[0] == ["big", "d.zip/other", "train/a.tar/a19.jpg", "train/a.tar/a7.jpg"]
+
+
+@pytest.mark.parametrize("other", [bytes(KIB), content("new", KIB)], ids=["shorter", "longer"])
+def test_unchanged_sample_of_a_recompressed_shard_is_not_named(mount, source, verify, other):
+    write_archive(source, "a.tar.gz", {"same": b"1", "other": content("old", 512) + bytes(512)})
+    mount.reindex(source, "--checksum")
+    write_archive(source, "a.tar.gz", {"same": b"1", "other": other})
+    assert verify(source)[0] == ["a.tar.gz/other"]
 
 
 def test_samples_past_a_cut_are_named(mount, source, verify):

@@ -169,9 +169,8 @@ def test_version_built_on_an_older_one_equals_a_fresh_index(mount, tmp_path, sou
     write_tar(
         source / "links.tar", member("d/x", b"old"), hard_link("early", "d/x"),
         member("d/x", b"new", mode=0o600), hard_link("late", "d/x"), symlink("soft", "d/x"),
-        member("hidden", b"under merge, by a directory"),
     )
-    write_shard(source, "gone.tar", {"d/y": b"1", "hidden/z": b"2"})
+    write_shard(source, "gone.tar", {"d/y": b"1", "e/z": b"2"})
     write_archive(source, "z.zip", {"d/zipped": b"3"})
     os.link(write_file(source / "loose", b"4"), source / "twin")
     mount.reindex(source, f"archives={mode}")

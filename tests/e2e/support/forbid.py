@@ -1,6 +1,7 @@
 """usage: forbid.py ERRNO|KILL CALL[,CALL...] COMMAND...
 
-Runs COMMAND under a seccomp filter, as a container runtime would.
+Runs COMMAND under a seccomp filter, as a container runtime would. A CALL written
+NAME:POSITION:VALUE is forbidden only with that argument.
 """
 
 import errno
@@ -18,8 +19,13 @@ def main(action_name, system_calls, *command):
     else:
         action = seccomp.ERRNO(getattr(errno, action_name))
     rules = seccomp.SyscallFilter(seccomp.ALLOW)
-    for name in system_calls.split(","):
-        rules.add_rule(action, name)
+    for call in system_calls.split(","):
+        name, *condition = call.split(":")
+        arguments = []
+        if condition:
+            position, value = map(int, condition)
+            arguments.append(seccomp.Arg(position, seccomp.EQ, value))
+        rules.add_rule(action, name, *arguments)
     rules.load()
     os.execv(command[0], command)
 
