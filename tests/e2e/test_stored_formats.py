@@ -1,0 +1,45 @@
+"""What earlier releases stored still opens whole. tests/formats/ holds a sample of each format."""
+
+import pytest
+
+from support.data import write_files
+from support.programs import REPOSITORY, output_of
+from support.trees import extract, files_in, published_indexes, snapshot
+
+FORMATS = REPOSITORY / "tests/formats"
+
+
+@pytest.fixture(params=sorted(path.name for path in FORMATS.glob("*.tar.xz")))
+def sample(request, tmp_path):
+    return extract(FORMATS / request.param, tmp_path / "sample")
+
+
+@pytest.mark.parametrize("name", ["published", "packed"])
+def test_sample_opens_whole(mount, sample, name):
+    dataset, expected = sample / name, sample / "expected" / name
+    versions = mount.versions(dataset)
+    assert expected.with_suffix(".versions").read_text().split() == [
+        str(word) for version in versions for word in version
+    ]
+
+    files = files_in(expected)
+    for version in versions:
+        fs = mount(dataset, f"version={version[0]}")
+        assert fs.version() == version
+        fs.assert_serves({path: files[path] for path in fs.names()})
+    assert snapshot(fs.root) == snapshot(expected)
+    output_of(*mount.command("verify", dataset))
+    assert mount.index_files() == []
+
+
+def test_sample_takes_a_new_version(mount, sample):
+    added = write_files(sample / "published", {"added": b"new"})
+    assert mount.reindex(sample / "published", "--publish")[0] == 3
+    mount(sample / "published").assert_serves(files_in(sample / "expected/published") | added)
+
+
+def test_present_format_has_a_sample(mount, source):
+    mount.reindex(source, "--publish")
+    [index] = published_indexes(source)
+    number = int.from_bytes(index.read_bytes()[-16:-12], "little")
+    assert (FORMATS / f"format-{number}.tar.xz").exists()
