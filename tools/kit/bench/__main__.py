@@ -6,25 +6,25 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from kit import programs
-from kit.bench import cold, first, growth, index, machine, many, warm
+from kit.bench import cold, first, growth, index, machine, many, pack, reindex, tgz, warm
 from kit.bench.figure import Figure, render
 from kit.bench.workbench import Workbench
 from kit.command import progress, run_main, temporary_folder
 
 # Each has `measure(bench) -> list[Figure]`, and a docstring that gives its method.
 SECTIONS = {"first": first, "warm": warm, "cold": cold, "index": index, "growth": growth,
-            "many": many}
+            "many": many, "tgz": tgz, "pack": pack, "reindex": reindex}
 
 
 def parse_arguments() -> argparse.Namespace:
-    summaries = [f"  {name:8}{str(module.__doc__).splitlines()[0]}"
+    summaries = [f"  {name:9}{str(module.__doc__).splitlines()[0]}"
                  for name, module in SECTIONS.items()]
     parser = argparse.ArgumentParser(
         prog="tools/bench", description=__doc__, epilog="\n".join(["sections:", *summaries]),
         formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all of them")
     parser.add_argument("--scale", type=float, default=1,
-                        help="multiply every sample count; at 1 the data takes about 20 GB")
+                        help="multiply every sample count; at 1 the data takes about 30 GB")
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds (default: 5)")
     parser.add_argument("--dir", type=Path,
                         help="keep and reuse the datasets here (default: a temporary folder)")

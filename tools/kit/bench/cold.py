@@ -8,17 +8,15 @@ Not dropped: directory entries and inodes (which helps the loose files most), th
 cache below the kernel, such as a hypervisor's or a drive's.
 """
 
-import os
-import resource
 from collections.abc import Callable
 
+from kit.bench.disk import disk_bytes, evict
 from kit.bench.figure import RATE, AtLeast, Figure
 from kit.bench.workbench import KIB, SAMPLES, Dataset, Workbench
 from kit.command import progress
 
 SAMPLE_KIB = 10
 READS = SAMPLES // 10
-BLOCK_SIZE = 512  # The unit of ru_inblock.
 
 
 def measure(bench: Workbench) -> list[Figure]:
@@ -50,19 +48,7 @@ def measure(bench: Workbench) -> list[Figure]:
 
 def _cold(bench: Workbench, dataset: Dataset, read: Callable[[], float]) -> tuple[float, float]:
     """The rate of `read` after eviction, and the KiB that it took from the disk for a sample."""
-    _evict(dataset)
-    before = _disk_bytes()
+    evict(dataset.folder)
+    before = disk_bytes()
     rate = read()
-    return rate, (_disk_bytes() - before) / KIB / bench.scaled(READS)
-
-
-def _evict(dataset: Dataset) -> None:
-    os.sync()
-    for path in dataset.files():
-        with path.open("rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _disk_bytes() -> int:
-    """Counts the reader and the daemon alike, as both have exited by the end of a turn."""
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock * BLOCK_SIZE
+    return rate, (disk_bytes() - before) / KIB / bench.scaled(READS)
