@@ -20,6 +20,8 @@ struct file_input {
     struct input base;
     int fd;
     uint64_t last_end;
+    uint64_t run_start; /* where the reader last made a long skip */
+    uint64_t fetched_until;
     uint64_t window_offset;
     size_t window_size;
     char window[64 * 1024];
