@@ -63,9 +63,10 @@ int zip_name(const struct zip_header *header, struct buffer *name)
 {
     struct text stored = header->name;
     name->size = 0;
-    /* macOS and others write UTF-8 without saying so, and CP437 text is hardly ever valid UTF-8. */
+    /* Unix tools store names as they are. Others may write UTF-8 without saying so, and CP437 text
+     * is hardly ever valid UTF-8. */
     if (find_unicode_path(header, &stored) || header->fixed.member.flags & ZIP_FLAG_UTF8 ||
-        text_is_utf8(stored))
+        made_on_unix(header) || text_is_utf8(stored))
         TRY(buffer_append(name, stored.data, stored.size));
     else
         TRY(buffer_append_as_utf8(name, stored, "CP437"));

@@ -22,7 +22,7 @@ struct zip_extent {
 /* Fails with -EBADMSG when a zip64 field is wanted and missing. */
 int zip_extent(const struct zip_header *header, struct zip_extent *extent);
 
-/* Replaces `name` with the member's name in UTF-8, with forward slashes. */
+/* Replaces `name` with the member's name as unzip would write it. */
 int zip_name(const struct zip_header *header, struct buffer *name);
 
 mode_t zip_mode(const struct zip_header *header, struct text name);
