@@ -2,14 +2,13 @@ project(
   'batchfs',
   'c',
   version: '0.1.0',
-  meson_version: '>=1.0.0',
+  meson_version: '>=0.61.0',
   default_options: ['c_std=c11', 'warning_level=2', 'buildtype=debugoptimized'],
 )
 
 compiler = meson.get_compiler('c')
 add_project_arguments(
   '-D_GNU_SOURCE',
-  '-DFUSE_USE_VERSION=312',
   '-DBATCHFS_VERSION="@0@"'.format(meson.project_version()),
   compiler.get_supported_arguments(
     '-Wformat=2',
@@ -23,7 +22,7 @@ add_project_arguments(
 )
 
 subdir('src')
-executable('batchfs', program_sources, dependencies: [core, fuse], install: true)
+executable('batchfs', program_sources, c_args: fuse_api, dependencies: [core, fuse], install: true)
 
 subdir('tools/kit')
 subdir('tests/unit')

@@ -106,7 +106,8 @@ program_sources = files(
 )
 
 xxhash = dependency('libxxhash', version: '>=0.8.0')
-if compiler.has_header('xxh_x86dispatch.h') and compiler.has_function('XXH3_64bits_dispatch', dependencies: xxhash)
+has_dispatch = compiler.has_function('XXH3_64bits_dispatch', dependencies: xxhash)
+if has_dispatch and compiler.has_header('xxh_x86dispatch.h')
   xxhash = declare_dependency(dependencies: xxhash, compile_args: '-DHAVE_XXH_DISPATCH')
 endif
 
@@ -136,4 +137,5 @@ core = declare_dependency(
   dependencies: libraries,
 )
 
-fuse = dependency('fuse3', version: '>=3.12.0', include_type: 'system')
+fuse = dependency('fuse3', version: '>=3.10.0', include_type: 'system')
+fuse_api = '-DFUSE_USE_VERSION=' + (fuse.version().version_compare('>=3.12.0') ? '312' : '35')

@@ -4,8 +4,8 @@
 #include <stdio.h>
 #include <string.h>
 
-static void write_with_cause(struct error *error, const char *cause, const char *format,
-                             va_list arguments)
+__attribute__((format(printf, 3, 0))) static void
+write_with_cause(struct error *error, const char *cause, const char *format, va_list arguments)
 {
     vsnprintf(error->message, sizeof(error->message), format, arguments);
     size_t used = strlen(error->message);

@@ -50,7 +50,9 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
     file->direct_io = opened.direct;
     file->keep_cache = opened.keeps_cache;
     file->cache_readdir = opened.keeps_cache;
+#if FUSE_USE_VERSION >= 312
     file->noflush = !opened.wants_flush;
+#endif
     return 0;
 }
 

@@ -68,7 +68,7 @@ struct generation *generation_ref(struct generation *generation)
 static bool drop_to_zero(struct generation *generation, uint64_t count)
 {
     LOCKED(&generation->owner->mutex);
-    if ((generation->references -= count) > 0)
+    if (atomic_fetch_sub(&generation->references, count) > count)
         return false;
     LIST_REMOVE(generation, link);
     return true;

@@ -86,15 +86,25 @@ int mount_create(struct dataset *dataset, const char *mountpoint, struct mount *
     return 0;
 }
 
-int mount_serve(struct mount *mount, struct error *error)
+static int run_workers(struct fuse_session *session)
 {
+    unsigned threads = (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_THREADS);
+#if FUSE_USE_VERSION >= 312
     struct fuse_loop_config *config = fuse_loop_cfg_create();
     if (!config)
-        return error_no_memory(error);
-    fuse_loop_cfg_set_max_threads(config,
-                                  (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_THREADS));
-    int result = fuse_session_loop_mt(mount->session, config);
+        return -ENOMEM;
+    fuse_loop_cfg_set_max_threads(config, threads);
+    int result = fuse_session_loop_mt(session, config);
     fuse_loop_cfg_destroy(config);
+    return result;
+#else
+    return fuse_session_loop_mt(session, &(struct fuse_loop_config){.max_idle_threads = threads});
+#endif
+}
+
+int mount_serve(struct mount *mount, struct error *error)
+{
+    int result = run_workers(mount->session);
     /* A positive result is the signal that asked for the end. */
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }

@@ -4,6 +4,7 @@
 
 #include <stdio.h>
 
+#include "base/file.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/thread.h"
@@ -11,7 +12,7 @@
 #include "fuse/node.h"
 
 enum {
-    /* Since Linux 6.16 this expires every name at once. libfuse has it only from 3.18. */
+    /* Since Linux 6.16 this expires every name at once. */
     NOTIFY_INCREMENT_EPOCH = 8
 };
 
@@ -71,14 +72,15 @@ void refresher_stop(struct refresher *refresher)
     free(refresher);
 }
 
-static bool expire_every_name(struct fuse_session *session)
+/* An older kernel refuses it, and then sees the names go one by one. */
+static void expire_every_name(struct fuse_session *session)
 {
     struct {
         uint32_t size;
         int32_t code;
         uint64_t request;
     } notice = {sizeof(notice), NOTIFY_INCREMENT_EPOCH, 0};
-    return write(fuse_session_fd(session), &notice, sizeof(notice)) == sizeof(notice);
+    file_write_all(fuse_session_fd(session), &notice, sizeof(notice));
 }
 
 /* Names that `done` has too are passed over. */

@@ -140,6 +140,7 @@ static int finish_shard(const struct job *job)
                                          job->names.temporary, job->names.final));
 }
 
+/* The one shard of an empty tree has an empty chunk, and no `data`. */
 static int write_chunk(struct writer *writer, const struct chunk *chunk, char *data,
                        struct error *error)
 {
@@ -156,7 +157,7 @@ static int write_chunk(struct writer *writer, const struct chunk *chunk, char *d
     if (fd < 0)
         return disk_failure(&job, -errno);
     job.fd = fd;
-    if (chunk->count > 0) {
+    if (data) {
         job.members = (const uint32_t *)writer->layout->order.data + chunk->first;
         TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&job) : write_members(&job));
     }
