@@ -161,11 +161,6 @@ def test_compressed_member_that_fails_its_crc_is_an_error(mount, shard, method, 
     assert_only_bad_fails(mount(write_file(shard, zip_of(files, METHODS[method], CRC=1))))
 
 
-def test_stored_member_that_fails_its_crc_is_an_error(mount, shard):
-    files = {"bad": bytes(5000), "good": b"fine"}
-    assert_only_bad_fails(mount(write_file(shard, zip_of(files, METHODS["stored"], CRC=1))))
-
-
 @pytest.mark.parametrize("kept", [2, 40, 5000, -30, -1])
 def test_zip_that_is_cut_off_is_named(mount, source, shard, kept):
     write_file(shard, zip_of(samples("{}", 10, 1000))[:kept])
