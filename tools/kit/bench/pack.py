@@ -8,8 +8,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kit.bench.disk import evict
-from kit.bench.figure import AtLeast, Figure
-from kit.bench.workbench import KIB, Workbench, seconds_to_run
+from kit.bench.figure import RATE, AtLeast, Figure
+from kit.bench.workbench import KIB, Dataset, Workbench, seconds_to_run
 from kit.command import temporary_folder
 
 FILES = 200_000
@@ -29,4 +29,14 @@ def measure(bench: Workbench) -> list[Figure]:
         warm_up=False,
     )
     title = f"packing {loose.layout.count:,} cold 10 KiB files vs `tar cf`"
-    return [Figure(title, "files/s", packs, tars, AtLeast(2))]
+    return [Figure(title, "files/s", packs, tars, AtLeast(2)), _checking(bench, loose)]
+
+
+def _checking(bench: Workbench, loose: Dataset) -> Figure:
+    with temporary_folder(bench.scratch) as output:
+        packed = Dataset(loose.layout, output / "packed")
+        seconds_to_run([bench.programs.batchfs, "pack", loose.folder, packed.folder])
+        with bench.mount(packed) as checked, bench.mount(packed, "checksums=off") as unchecked:
+            on, off = bench.interleave(lambda: bench.rate("raw", checked.root, packed, FILES),
+                                       lambda: bench.rate("raw", unchecked.root, packed, FILES))
+    return Figure("10 KiB stream from a pack, warm, vs checksums=off", RATE, on, off)
