@@ -26,9 +26,16 @@ void generations_end(struct generations *generations)
     }
 }
 
+static struct generation *make_current(struct generations *generations, struct generation *next)
+{
+    LOCKED(&generations->mutex);
+    next->serial = generations->next_serial++ % (1U << GENERATION_SERIAL_BITS);
+    LIST_INSERT_HEAD(&generations->all, next, link);
+    return atomic_exchange(&generations->current, next);
+}
+
 int generations_advance(struct generations *generations, struct dataset *dataset)
 {
-    AUTO(generation_unref) struct generation *previous = NULL;
     struct generation *next = malloc(sizeof(*next));
     if (!next)
         return -ENOMEM;
@@ -36,10 +43,9 @@ int generations_advance(struct generations *generations, struct dataset *dataset
         (struct generation){.owner = generations, .dataset = dataset_ref(dataset), .references = 1};
     pthread_mutex_init(&next->listings_mutex, NULL);
 
-    LOCKED(&generations->mutex);
-    next->serial = generations->next_serial++ % (1U << GENERATION_SERIAL_BITS);
-    LIST_INSERT_HEAD(&generations->all, next, link);
-    previous = atomic_exchange(&generations->current, next);
+    struct generation *previous = make_current(generations, next);
+    if (previous)
+        generation_unref(previous);
     return 0;
 }
 
