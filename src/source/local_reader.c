@@ -13,7 +13,7 @@ enum {
     PIN_SLOTS = 2 * TRANSFER_GROUP_LIMIT,
 };
 
-_Static_assert((int)TRANSFER_GROUP_LIMIT <= (int)RING_DEPTH, "a group goes out in one submission");
+_Static_assert((int)TRANSFER_GROUP_LIMIT <= (int)RING_DEPTH, "a whole group is in flight at once");
 
 struct local_reader {
     struct reader base;

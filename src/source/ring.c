@@ -8,6 +8,13 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/number.h"
+
+enum {
+    /* The kernel holds a submission back while it allocates pages for it. In small steps, the disk
+     * works meanwhile. */
+    SUBMISSION_STEP = 8
+};
 
 static pthread_key_t ring_key;
 static atomic_bool forbidden;
@@ -91,18 +98,22 @@ bool ring_run(struct ring_read *reads, size_t count)
     struct io_uring *ring = thread_ring();
     if (!ring)
         return false;
-    for (size_t i = 0; i < count; i++)
-        queue_read(ring, &reads[i]);
-    int submitted = io_uring_submit(ring);
-    if (submitted > 0)
-        await_completions(ring, (unsigned)submitted);
-    if (submitted == (int)count)
+    size_t submitted = 0;
+    int result = SUBMISSION_STEP;
+    while (submitted < count && result == SUBMISSION_STEP) {
+        for (size_t i = submitted; i < MIN(count, submitted + SUBMISSION_STEP); i++)
+            queue_read(ring, &reads[i]);
+        result = io_uring_submit(ring);
+        submitted += (size_t)MAX(result, 0);
+    }
+    await_completions(ring, (unsigned)submitted);
+    if (submitted == count)
         return true;
 
     /* What was left in the queue points at buffers that are about to go. */
     drop_thread_ring();
-    if (submitted == -EPERM || submitted == -ENOSYS)
-        note_refusal(submitted);
+    if (result == -EPERM || result == -ENOSYS)
+        note_refusal(result);
     return submitted > 0;
 }
 

@@ -18,7 +18,7 @@ struct ring_read {
     bool whole;            /* set when every byte arrived */
 };
 
-/* Submits up to RING_DEPTH reads together and waits for them. Returns false when there is no ring.
+/* Puts up to RING_DEPTH reads in flight and waits for them. Returns false when there is no ring.
  */
 bool ring_run(struct ring_read *reads, size_t count);
 
