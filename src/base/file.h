@@ -1,11 +1,15 @@
 /* Whole-buffer file operations. They retry after signals and short transfers. */
 #pragma once
 
+#include <dirent.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
+#include "base/cleanup.h"
+
+DEFINE_CLEANUP(DIR, closedir)
 
 int file_write_all(int fd, const void *data, size_t size);
 int file_write_at(int fd, const void *data, size_t size, uint64_t offset);

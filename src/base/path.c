@@ -18,10 +18,15 @@ int path_append(struct path *path, struct text name)
     return 0;
 }
 
-int path_join(struct path *path, struct text parent, struct text name)
+int path_set(struct path *path, struct text text)
 {
     path_cut(path, 0);
-    TRY(path_append(path, parent));
+    return path_append(path, text);
+}
+
+int path_join(struct path *path, struct text parent, struct text name)
+{
+    TRY(path_set(path, parent));
     return path_append(path, name);
 }
 

@@ -30,6 +30,8 @@ static inline void path_cut(struct path *path, size_t size)
 /* Adds `name`, after a slash unless either is empty. Fails with -ENAMETOOLONG. */
 int path_append(struct path *path, struct text name);
 
+int path_set(struct path *path, struct text text);
+
 /* Sets `path` to `parent`, then adds `name`. */
 int path_join(struct path *path, struct text parent, struct text name);
 

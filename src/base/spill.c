@@ -32,7 +32,7 @@ void spill_close(struct spill *spill)
     *spill = (struct spill){0};
 }
 
-int spill_flush(struct spill *spill)
+static int spill_flush(struct spill *spill)
 {
     TRY(file_write_all(spill->fd, spill->pending.data, spill->pending.size));
     spill->pending.size = 0;
@@ -45,18 +45,6 @@ int spill_append(struct spill *spill, const void *data, size_t size)
         TRY(spill_flush(spill));
     TRY(buffer_append(&spill->pending, data, size));
     spill->size += size;
-    return 0;
-}
-
-int spill_append_zeroes(struct spill *spill, uint64_t size)
-{
-    while (size > 0) {
-        size_t step = MIN(size, PENDING_LIMIT);
-        TRY(spill_flush(spill));
-        TRY(buffer_resize(&spill->pending, step));
-        spill->size += step;
-        size -= step;
-    }
     return 0;
 }
 
@@ -80,4 +68,16 @@ int spill_map(struct spill *spill)
         return -errno;
     spill->data = data;
     return 0;
+}
+
+int spill_map_zeroes(struct spill *spill, uint64_t size)
+{
+    while (size > 0) {
+        size_t step = MIN(size, PENDING_LIMIT);
+        TRY(spill_flush(spill));
+        TRY(buffer_resize(&spill->pending, step));
+        spill->size += step;
+        size -= step;
+    }
+    return spill_map(spill);
 }

@@ -19,12 +19,12 @@ int spill_open(struct spill *spill, const char *directory);
 void spill_close(struct spill *spill);
 
 int spill_append(struct spill *spill, const void *data, size_t size);
-int spill_append_zeroes(struct spill *spill, uint64_t size);
 
 /* Replaces bytes that were appended in one call. */
 int spill_overwrite(struct spill *spill, uint64_t offset, const void *data, size_t size);
 
-int spill_flush(struct spill *spill);
-
 /* Ends appending, and makes `data` readable and writable. It stays NULL for an empty array. */
 int spill_map(struct spill *spill);
+
+/* Appends `size` zeroes first. */
+int spill_map_zeroes(struct spill *spill, uint64_t size);

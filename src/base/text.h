@@ -29,6 +29,11 @@ static inline struct text text_first(struct text text, size_t count)
     return (struct text){text.data, count};
 }
 
+static inline struct text text_at_most(struct text text, size_t limit)
+{
+    return text.size > limit ? text_first(text, limit) : text;
+}
+
 static inline bool text_starts_with(struct text text, struct text prefix)
 {
     return text.size >= prefix.size &&

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/number.h"
+#include "base/text.h"
 
 struct window {
     char *data;
@@ -42,4 +43,12 @@ static inline void window_zero(const struct window *window, uint64_t offset, uin
     struct overlap overlap = window_overlap(window, offset, size);
     if (overlap.data)
         memset(overlap.data, 0, overlap.size);
+}
+
+/* Reads `content` as a file would be read. Returns the count. */
+static inline size_t window_read(struct text content, char *data, size_t size, uint64_t offset)
+{
+    struct window window = {data, offset, offset + size};
+    window_put(&window, 0, content.data, content.size);
+    return window_overlap(&window, 0, content.size).size;
 }

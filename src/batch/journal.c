@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <time.h>
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/lock.h"
 
@@ -51,14 +52,10 @@ static struct page *find_page(const struct journal *journal, uid_t uid)
 
 static char *format_line(const char *context, const char *message)
 {
-    char stamp[32];
-    time_t now = time(NULL);
-    struct tm fields;
-    strftime(stamp, sizeof(stamp), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&now, &fields));
-
+    struct clock_text now = clock_format(time(NULL));
     AUTO(free) char *line = NULL;
-    if (asprintf(&line, "%s %s%s%s", stamp, context ? context : "", context ? ": " : "", message) <
-        0)
+    if (asprintf(&line, "%s %s%s%s", now.text, context ? context : "", context ? ": " : "",
+                 message) < 0)
         return NULL;
     char escaped[ERROR_MESSAGE_CAPACITY];
     text_escape(line, escaped, sizeof(escaped));

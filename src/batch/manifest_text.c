@@ -1,5 +1,4 @@
 #include "base/cleanup.h"
-#include "base/number.h"
 #include "base/path.h"
 #include "batch/manifest_syntax.h"
 
@@ -7,7 +6,7 @@
  */
 #define PREFIX_ALLOWANCE PATH_LIMIT
 
-#define QUOTED(text) TEXT_ARG(text_first(text, MIN((text).size, 200)))
+#define QUOTED(text) TEXT_ARG(text_at_most(text, 200))
 
 static int parse_comment(struct text line, struct manifest *manifest, struct error *error)
 {

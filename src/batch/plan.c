@@ -128,8 +128,8 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
         struct text path = manifest_path(manifest, wanted);
         struct text member = manifest_member(manifest, wanted);
         error_prepend(planner->error, "%s %u: %.*s%s%.*s", manifest_unit(manifest), wanted->line,
-                      TEXT_ARG(text_first(path, MIN(path.size, (size_t)PATH_LIMIT))),
-                      member.size > 0 ? "/" : "", TEXT_ARG(member));
+                      TEXT_ARG(text_at_most(path, PATH_LIMIT)), member.size > 0 ? "/" : "",
+                      TEXT_ARG(member));
         if (!may_pass_over(planner, result))
             return dataset_public_errno(result);
         journal_report(planner->reporter, planner->error->message);

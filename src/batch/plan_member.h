@@ -9,6 +9,12 @@ static inline uint64_t plan_payload_size(const struct plan_entry *entry)
     return entry->file ? (uint64_t)entry->length : 0;
 }
 
+/* Past the last entry, it is where the body ends. */
+static inline uint64_t plan_entry_start(const struct plan *plan, size_t position)
+{
+    return position < plan->count ? plan->entries[position].stream_offset : plan->body_end;
+}
+
 static inline struct tar_member plan_member(const struct plan *plan, const struct plan_entry *entry)
 {
     return (struct tar_member){

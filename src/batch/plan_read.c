@@ -81,8 +81,7 @@ static int gather_window(const struct plan *plan, const struct window *window,
 static struct window window_ahead(const struct plan *plan, uint64_t position,
                                   _Atomic uint64_t *fetched_until)
 {
-    size_t last = entry_at(plan, position) + AHEAD_ENTRIES;
-    uint64_t end = last < plan->count ? plan->entries[last].stream_offset : plan->body_end;
+    uint64_t end = plan_entry_start(plan, entry_at(plan, position) + AHEAD_ENTRIES);
     end = MAX(position, MIN(end, position + AHEAD_BYTES));
     uint64_t start = *fetched_until;
     if (start < position || start > end)

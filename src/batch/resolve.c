@@ -176,7 +176,7 @@ static int resolve_object(const struct dataset *dataset, const struct part *part
         return result;
 
     struct path beside;
-    TRY(path_join(&beside, path_parent(archive), text_of("")));
+    TRY(path_set(&beside, path_parent(archive)));
     TRY(path_append_confined(&beside, member));
     bool found = find_in_part(dataset, part, path_text(&beside), file) == 0 &&
                  came_from(dataset, *file, part, archive);

@@ -3,6 +3,7 @@
 
 #include "base/lock.h"
 #include "base/number.h"
+#include "base/window.h"
 #include "batch/shelf_file.h"
 
 struct shelf_handle {
@@ -106,12 +107,7 @@ ssize_t shelf_read(struct shelf_handle *handle, char *data, size_t size, uint64_
         return stream_read(&handle->stream, data, size, offset, &own, &error);
     }
     LOCKED(&handle->draft->mutex);
-    const struct buffer *text = &handle->draft->text;
-    if (offset >= text->size)
-        return 0;
-    size = MIN(size, text->size - offset);
-    memcpy(data, text->data + offset, size);
-    return (ssize_t)size;
+    return (ssize_t)window_read(buffer_text(&handle->draft->text), data, size, offset);
 }
 
 /* After a failure the text is incomplete, and must never be published. */

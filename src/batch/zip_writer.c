@@ -78,11 +78,6 @@ static int write_local(struct zip_writer *writer, const struct plan *plan, uint3
     return buffer_append(&writer->crcs, &crc, sizeof(crc)) < 0 ? error_no_memory(error) : 0;
 }
 
-static uint64_t member_start(const struct plan *plan, size_t position)
-{
-    return position < plan->count ? plan->entries[position].stream_offset : plan->body_end;
-}
-
 /* Replaces `piece` with the body from `start` towards `end`. Headers are left blank. */
 static int read_body(struct zip_writer *writer, const struct plan *plan, uint64_t start,
                      uint64_t end, struct buffer *piece, struct error *error)
@@ -99,7 +94,7 @@ static int write_large_header(struct zip_writer *writer, const struct plan *plan
                               struct buffer *piece, struct error *error)
 {
     const struct plan_entry *entry = &plan->entries[writer->next_member];
-    uint64_t end = member_start(plan, writer->next_member + 1);
+    uint64_t end = plan_entry_start(plan, writer->next_member + 1);
     uint32_t crc = 0;
     for (uint64_t offset = entry->stream_offset + entry->frame_size; offset < end;
          offset += piece->size) {
@@ -115,16 +110,16 @@ static int write_body(struct zip_writer *writer, const struct plan *plan, struct
                       struct error *error)
 {
     uint64_t start = writer->body_offset;
-    if (start < member_start(plan, writer->next_member))
-        return read_body(writer, plan, start, member_start(plan, writer->next_member), piece,
+    if (start < plan_entry_start(plan, writer->next_member))
+        return read_body(writer, plan, start, plan_entry_start(plan, writer->next_member), piece,
                          error);
     size_t past = writer->next_member;
-    while (past < plan->count && member_start(plan, past + 1) - start <= PIECE)
+    while (past < plan->count && plan_entry_start(plan, past + 1) - start <= PIECE)
         past++;
     if (past == writer->next_member)
         return write_large_header(writer, plan, piece, error);
 
-    TRY(read_body(writer, plan, start, member_start(plan, past), piece, error));
+    TRY(read_body(writer, plan, start, plan_entry_start(plan, past), piece, error));
     while (writer->next_member < past) {
         const struct plan_entry *entry = &plan->entries[writer->next_member];
         char *frame = piece->data + (entry->stream_offset - start);

@@ -1,7 +1,6 @@
 #include "dataset/versions.h"
 
-#include <time.h>
-
+#include "base/clock.h"
 #include "base/log.h"
 #include "cli/command.h"
 #include "dataset/history.h"
@@ -10,13 +9,10 @@ static int print_version(const struct store *store, uint32_t number, struct erro
 {
     AUTO(index_close) struct index *index = NULL;
     TRY(store_open_version(store, number, &index, error));
-    char made[32];
-    struct tm fields;
-    time_t time = store_version_time(store, number);
-    strftime(made, sizeof(made), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&time, &fields));
+    struct clock_text made = clock_format(store_version_time(store, number));
     const struct index_header *header = index_header(index);
     printf("%" PRIu32 " " VERSION_ID_FORMAT " %s %" PRIu64 " files %" PRIu64 " bytes%s%s\n", number,
-           header->id, made, header->file_count, header->file_bytes,
+           header->id, made.text, header->file_count, header->file_bytes,
            store->is_published ? " published" : "", index_has_checksums(index) ? " checksums" : "");
     return 0;
 }

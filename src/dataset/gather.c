@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/number.h"
+#include "base/window.h"
 
 /* A part of a file up to this size is worth reading all of it, to check it. */
 #define LARGEST_CHECKED_IN_PART (256 * KIB)
@@ -69,17 +70,16 @@ static int add_sparse(struct gather *gather, const struct index_node *file, uint
                       size_t size, char *destination)
 {
     const struct index *index = gather->dataset->index;
-    if (destination)
-        memset(destination, 0, size);
+    struct window window = {destination, offset, offset + size};
+    window_zero(&window, offset, size);
     uint64_t last = file->offset + index_extent(index, file->offset)->size;
     for (uint64_t i = find_extent(index, file->offset + 1, last + 1, offset); i <= last; i++) {
         const struct index_extent *extent = index_extent(index, i);
-        if (extent->file_offset >= offset + size)
+        if (extent->file_offset >= window.end)
             break;
-        uint64_t start = MAX(offset, extent->file_offset);
-        uint64_t end = MIN(offset + size, extent->file_offset + extent->size);
-        TRY(add_range(gather, file->object, extent->object_offset + (start - extent->file_offset),
-                      end - start, destination ? destination + (start - offset) : NULL));
+        struct overlap part = window_overlap(&window, extent->file_offset, extent->size);
+        TRY(add_range(gather, file->object, extent->object_offset + part.skipped, part.size,
+                      part.data));
     }
     return 0;
 }

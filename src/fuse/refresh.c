@@ -90,7 +90,7 @@ static void drop_root_names(struct fuse_session *session, const struct index *in
     for (uint32_t child = INDEX_ROOT + 1; child < index_node_count(index);
          child = index_next_sibling(index, child)) {
         struct path name;
-        if (path_join(&name, index_path(index, index_node(index, child)), text_of("")) == 0 &&
+        if (path_set(&name, index_path(index, index_node(index, child))) == 0 &&
             (!done || index_find(done, path_text(&name)) == INDEX_NONE))
             fuse_lowlevel_notify_inval_entry(session, FUSE_ROOT_ID, name.data, name.size);
     }

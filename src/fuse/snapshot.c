@@ -15,10 +15,7 @@ int snapshot_open(struct buffer *content, struct opened *opened)
 
 ssize_t snapshot_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    const struct buffer *content = call->state;
-    struct window window = {data, offset, offset + size};
-    window_put(&window, 0, content->data, content->size);
-    return (ssize_t)window_overlap(&window, 0, content->size).size;
+    return (ssize_t)window_read(buffer_text(call->state), data, size, offset);
 }
 
 void snapshot_release(const struct call *call)

@@ -208,8 +208,7 @@ int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct 
 {
     struct spill *array = &builder->draft.arrays[INDEX_CHECKSUMS];
     uint64_t size = draft_node_count(&builder->draft) * sizeof(**checksums);
-    TRY(scratch_failure(builder, spill_append_zeroes(array, size), error));
-    TRY(scratch_failure(builder, spill_map(array), error));
+    TRY(scratch_failure(builder, spill_map_zeroes(array, size), error));
     *checksums = (uint64_t *)array->data;
     return 0;
 }

@@ -78,8 +78,7 @@ int draft_write_table(struct draft *draft, struct error *error)
 {
     uint32_t count = draft_node_count(draft);
     uint64_t slot_count = (uint64_t)count + count / 2 + 1;
-    TRY(spill_append_zeroes(&draft->arrays[INDEX_TABLE], slot_count * sizeof(struct index_slot)));
-    TRY(spill_map(&draft->arrays[INDEX_TABLE]));
+    TRY(spill_map_zeroes(&draft->arrays[INDEX_TABLE], slot_count * sizeof(struct index_slot)));
 
     uint64_t hashes[LOOKAHEAD] = {0};
     for (uint32_t number = 0; number < count + LOOKAHEAD; number++) {

@@ -17,8 +17,6 @@
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
 
-DEFINE_CLEANUP(DIR, closedir)
-
 /* store_open leaves room for the longest name. */
 struct file_path {
     char text[PATH_MAX];

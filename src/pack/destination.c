@@ -13,8 +13,6 @@
 #define RECIPE RESERVED_NAME "/pack"
 #define SCRATCH RESERVED_NAME "/scratch"
 
-DEFINE_CLEANUP(DIR, closedir)
-
 static bool exists(int directory_fd, const char *name)
 {
     return faccessat(directory_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;

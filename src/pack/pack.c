@@ -105,10 +105,7 @@ static int write_pack(struct dataset *dataset, const struct layout *layout,
     AUTO(spill_close) struct spill checksums = {0};
     int result = spill_open(&checksums, destination->scratch);
     if (result == 0)
-        result =
-            spill_append_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
-    if (result == 0)
-        result = spill_map(&checksums);
+        result = spill_map_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
     TRY(writer_run(dataset, layout, destination, (uint64_t *)checksums.data, error));

@@ -16,10 +16,9 @@ struct archive {
 
 static int place(const struct archive *archive, struct text *name, struct path *placed)
 {
-    if (path_join(placed, archive->prefix, text_of("")) < 0 ||
-        path_append_confined(placed, *name) < 0)
+    if (path_set(placed, archive->prefix) < 0 || path_append_confined(placed, *name) < 0)
         return error_set(archive->scan->error, -EBADMSG, "%.*s...: path is longer than %d bytes",
-                         TEXT_ARG(text_first(*name, MIN(name->size, 200))), PATH_LIMIT);
+                         TEXT_ARG(text_at_most(*name, 200)), PATH_LIMIT);
     *name = path_text(placed);
     return 0;
 }

@@ -77,7 +77,7 @@ static int describe_loose_file(const struct scan *scan, struct text path, const 
         return 0;
     }
     struct path terminated;
-    TRY(path_join(&terminated, path, text_of("")));
+    TRY(path_set(&terminated, path));
     AUTO(close) int fd = source_open_object(scan->source, terminated.data);
     return fd < 0 ? fd : scan_describe_object(scan, fd, status, object);
 }

@@ -66,8 +66,7 @@ static int read_extension(struct tar *tar, uint64_t size)
     if (type == TAR_GNU_LONG_NAME || type == TAR_GNU_LONG_LINK) {
         struct buffer *target =
             type == TAR_GNU_LONG_NAME ? &tar->overrides.path : &tar->overrides.link;
-        target->size = 0;
-        result = buffer_append(target, tar->payload.data, strnlen(tar->payload.data, size));
+        result = tar_set_text(target, buffer_text(&tar->payload));
     } else {
         result = tar_apply_pax(type == TAR_PAX_GLOBAL ? &tar->global : &tar->overrides,
                                buffer_text(&tar->payload));

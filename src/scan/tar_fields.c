@@ -90,7 +90,7 @@ int tar_add_extent(struct tar_overrides *overrides, int64_t offset, int64_t size
     return buffer_append(&overrides->extents, &extent, sizeof(extent));
 }
 
-static int set_text(struct buffer *target, struct text value)
+int tar_set_text(struct buffer *target, struct text value)
 {
     target->size = 0;
     return buffer_append(target, value.data, strnlen(value.data, value.size));
@@ -139,7 +139,7 @@ static int apply_sparse_map(struct tar_overrides *overrides, struct text map)
 static int apply_sparse_record(struct tar_overrides *overrides, struct text key, struct text value)
 {
     if (text_is(key, "name"))
-        return set_text(&overrides->sparse_path, value);
+        return tar_set_text(&overrides->sparse_path, value);
     if (text_is(key, "size") || text_is(key, "realsize"))
         return set_count(&overrides->real_size, value);
     if (text_is(key, "major"))
@@ -167,9 +167,9 @@ static int apply_record(struct tar_overrides *overrides, struct text key, struct
     if (text_is(key, "mtime"))
         return set_time(overrides, value);
     if (text_is(key, "path"))
-        return set_text(&overrides->path, value);
+        return tar_set_text(&overrides->path, value);
     if (text_is(key, "linkpath"))
-        return set_text(&overrides->link, value);
+        return tar_set_text(&overrides->link, value);
     if (text_is(key, "size"))
         return set_count(&overrides->size, value);
     if (text_is(key, "uid"))

@@ -33,6 +33,9 @@ struct tar_overrides {
 void tar_overrides_reset(struct tar_overrides *overrides);
 void tar_overrides_release(struct tar_overrides *overrides);
 
+/* Replaces `target` with `value` up to its first NUL. */
+int tar_set_text(struct buffer *target, struct text value);
+
 /* These fail with -EBADMSG. */
 int tar_apply_pax(struct tar_overrides *overrides, struct text records);
 int tar_add_extent(struct tar_overrides *overrides, int64_t offset, int64_t size);

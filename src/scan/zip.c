@@ -210,8 +210,7 @@ static int visit_member(struct zip *zip, const struct zip_header *header, uint64
     if (result == 0 && S_ISLNK(member.mode))
         result = read_link(zip, &content, &member.link);
     if (result < 0)
-        return error_wrap(zip->error, result, "%.*s",
-                          TEXT_ARG(text_first(name, MIN(name.size, 1000))));
+        return error_wrap(zip->error, result, "%.*s", TEXT_ARG(text_at_most(name, 1000)));
 
     bool is_packed = S_ISREG(member.mode) && content.codec != CODEC_NONE;
     member.size = content.size;

@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <stdio.h>
 
+#include "base/file.h"
 #include "source/braces.h"
 
 static int classify(const char *location, enum source_kind *kind, size_t *root_size)
@@ -111,11 +112,10 @@ int source_open_object(const struct source *source, const char *path)
 
 bool source_link_leads_out(const struct source *source, const char *path, struct stat *status)
 {
-    AUTO(free) char *link = NULL;
-    if (fstatat(source->root_fd, path, status, 0) < 0 || !S_ISREG(status->st_mode) ||
-        asprintf(&link, "%s/%s", source->root, path) < 0)
+    if (fstatat(source->root_fd, path, status, 0) < 0 || !S_ISREG(status->st_mode))
         return false;
-    AUTO(free) char *target = realpath(link, NULL);
+    AUTO(free) char *link = file_join(source->root, path);
+    AUTO(free) char *target = link ? realpath(link, NULL) : NULL;
     if (!target)
         return false;
     struct text rest = text_of(target);

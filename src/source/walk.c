@@ -2,11 +2,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 
-#include "base/buffer.h"
+#include "base/file.h"
 #include "source/braces.h"
 #include "source/source.h"
-
-DEFINE_CLEANUP(DIR, closedir)
 
 struct walk {
     const struct source *source;
