@@ -8,7 +8,6 @@
 
 #define KIB ((size_t)1 << 10)
 #define MIB ((size_t)1 << 20)
-#define GIB ((size_t)1 << 30)
 
 #define COUNT_OF(array) (sizeof(array) / sizeof((array)[0]))
 

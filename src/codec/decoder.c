@@ -7,13 +7,12 @@
 #define SKIP_CHUNK (32 * KIB)
 
 struct decoder {
-    struct input base;
+    struct input base; /* its size is how much has been expanded so far */
     enum codec codec;
     void *frame; /* NULL between frames */
     bool has_had_frame;
     bool ended;
     const char *fault;
-    uint64_t position;
     bool tracks_crc;
     uint32_t crc;
 
@@ -86,7 +85,7 @@ static ssize_t expand(struct decoder *decoder, char *data, size_t size, struct e
     size_t count = size - flow.out_size;
     if (decoder->tracks_crc)
         decoder->crc = codec_crc32(decoder->crc, data, count);
-    decoder->base.size = decoder->position += count;
+    decoder->base.size += count;
     if (decoder->fault)
         return error_set(error, -EBADMSG, "the %s data %s at byte %" PRIu64,
                          engines[decoder->codec].name, decoder->fault,
@@ -98,10 +97,10 @@ static ssize_t decoder_read_at(struct input *base, void *data, size_t size, uint
                                struct error *error)
 {
     struct decoder *decoder = (struct decoder *)base;
-    while (decoder->position < offset) {
+    while (decoder->base.size < offset) {
         char skipped[SKIP_CHUNK];
         ssize_t count =
-            expand(decoder, skipped, MIN(sizeof(skipped), offset - decoder->position), error);
+            expand(decoder, skipped, MIN(sizeof(skipped), offset - decoder->base.size), error);
         if (count <= 0)
             return count;
     }
@@ -141,7 +140,7 @@ struct input *decoder_input(struct decoder *decoder)
 
 uint64_t decoder_position(const struct decoder *decoder)
 {
-    return decoder->position;
+    return decoder->base.size;
 }
 
 void decoder_track_crc(struct decoder *decoder)

@@ -31,7 +31,9 @@ static struct generation *make_current(struct generations *generations, struct g
     LOCKED(&generations->mutex);
     next->serial = generations->next_serial++ % (1U << GENERATION_SERIAL_BITS);
     LIST_INSERT_HEAD(&generations->all, next, link);
-    return atomic_exchange(&generations->current, next);
+    struct generation *previous = generations->current;
+    generations->current = next;
+    return previous;
 }
 
 int generations_advance(struct generations *generations, struct dataset *dataset)

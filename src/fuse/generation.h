@@ -26,7 +26,7 @@ struct generation {
 
 struct generations {
     pthread_mutex_t mutex;
-    _Atomic(struct generation *) current;
+    struct generation *current;
     uint32_t next_serial;
     LIST_HEAD(, generation) all;
 };

@@ -7,7 +7,7 @@
 #include "fuse/dispatch.h"
 
 enum {
-    /* Each may hold 2 MiB of buffers. */
+    /* Each may hold 3 MiB of buffers. */
     FEWEST_THREADS = 32,
     BACKGROUND_REQUESTS = 64,
 };

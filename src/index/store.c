@@ -80,8 +80,6 @@ void store_close(struct store *store)
 
 int store_lock(struct store *store, struct error *error)
 {
-    if (store->lock_fd >= 0)
-        return 0;
     int result = file_make_directories(store->directory, store->is_published ? 0777 : 0700);
     if (result < 0)
         return error_system(error, result, "index directory %s", store->directory);

@@ -1,5 +1,5 @@
-/* One mutex guards the table and the counts. Opening and closing happen outside it, so a file
- * system that hangs holds up only the threads that need it. */
+/* One mutex guards the table and the counts. Except in shrinking, opening and closing happen
+ * outside it, so a file system that hangs holds up only the threads that need it. */
 #include "source/open_files.h"
 
 #include <sys/mman.h>

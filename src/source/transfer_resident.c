@@ -81,6 +81,7 @@ static void copy_lanes(const struct lane *lanes, size_t count)
 /* Returns whether to go on. */
 static bool empty_lanes(struct hopeful_copy *copy)
 {
+    /* No destination can alias a local copy, so the compiler may keep it in registers. */
     struct lane lanes[LANES];
     memcpy(lanes, copy->lanes, sizeof(lanes));
     copy_lanes(lanes, copy->lane_count);
