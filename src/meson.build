@@ -1,109 +1,18 @@
-# docs/architecture.md gives the order of these folders.
-core_sources = files(
-  'pack/destination.c',
-  'pack/layout.c',
-  'pack/pack.c',
-  'pack/writer.c',
-  'batch/encoded.c',
-  'batch/journal.c',
-  'batch/listing.c',
-  'batch/manifest.c',
-  'batch/manifest_json.c',
-  'batch/manifest_text.c',
-  'batch/plan.c',
-  'batch/plan_read.c',
-  'batch/resolve.c',
-  'batch/session.c',
-  'batch/shelf.c',
-  'batch/shelf_handle.c',
-  'batch/stream.c',
-  'batch/zip_writer.c',
-  'dataset/collection.c',
-  'dataset/dataset.c',
-  'dataset/gather.c',
-  'dataset/history.c',
-  'dataset/indexer.c',
-  'dataset/sweep.c',
-  'dataset/verify.c',
-  'dataset/versions.c',
-  'scan/members.c',
-  'scan/recognise.c',
-  'scan/scan.c',
-  'scan/state.c',
-  'scan/tar.c',
-  'scan/tar_fields.c',
-  'scan/zip.c',
-  'scan/zip_fields.c',
-  'cache/expansions.c',
-  'cache/unpacker.c',
-  'cache/unpacking_reader.c',
-  'index/builder.c',
-  'index/container.c',
-  'index/copy.c',
-  'index/draft_links.c',
-  'index/draft_summary.c',
-  'index/draft_table.c',
-  'index/draft_tree.c',
-  'index/index.c',
-  'index/store.c',
-  'index/validate.c',
-  'codec/decoder.c',
-  'codec/detect.c',
-  'codec/encoder.c',
-  'codec/engines.c',
-  'source/braces.c',
-  'source/identity.c',
-  'source/input.c',
-  'source/local_reader.c',
-  'source/open_files.c',
-  'source/ring.c',
-  'source/source.c',
-  'source/transfer_cold.c',
-  'source/transfer_resident.c',
-  'source/vetting.c',
-  'source/walk.c',
-  'base/buffer.c',
-  'base/error.c',
-  'base/file.c',
-  'base/guard.c',
-  'base/hash.c',
-  'base/log.c',
-  'base/path.c',
-  'base/sorter.c',
-  'base/spill.c',
-  'base/tar_frame.c',
-  'base/text.c',
-  'base/thread.c',
-)
+core_sources = []
+program_sources = []
 
-program_sources = files(
-  'cli/client.c',
-  'cli/command.c',
-  'cli/daemon.c',
-  'cli/get.c',
-  'cli/index.c',
-  'cli/main.c',
-  'cli/mount.c',
-  'cli/options.c',
-  'cli/pack.c',
-  'cli/refresh.c',
-  'cli/verify.c',
-  'cli/versions.c',
-  'fuse/batches.c',
-  'fuse/control.c',
-  'fuse/ctl.c',
-  'fuse/dispatch.c',
-  'fuse/dispatch_files.c',
-  'fuse/dispatch_names.c',
-  'fuse/generation.c',
-  'fuse/list.c',
-  'fuse/mount.c',
-  'fuse/refresh.c',
-  'fuse/reports.c',
-  'fuse/snapshot.c',
-  'fuse/tree.c',
-  'fuse/watchdog.c',
-)
+# docs/architecture.md says what each folder does. Includes point down this list.
+subdir('cli')
+subdir('fuse')
+subdir('pack')
+subdir('batch')
+subdir('dataset')
+subdir('scan')
+subdir('cache')
+subdir('index')
+subdir('codec')
+subdir('source')
+subdir('base')
 
 xxhash = dependency('libxxhash', version: '>=0.8.0')
 has_dispatch = compiler.has_function('XXH3_64bits_dispatch', dependencies: xxhash)

@@ -1,15 +1,13 @@
 /* AIStore's GetBatch request. Jansson parses one value at a time while this file steps through the
  * outer object and its list: a tree of the whole request would take twenty times its size. */
-#include <jansson.h>
 
 #include "base/cleanup.h"
+#include "base/json.h"
 #include "base/number.h"
 #include "base/path.h"
 #include "batch/manifest_syntax.h"
 
 #define VALUE_LIMIT (4 * MIB)
-
-DEFINE_CLEANUP(json_t, json_decref)
 
 static const struct mime {
     const char *name;

@@ -70,9 +70,11 @@ static int gather_window(const struct plan *plan, const struct window *window,
             put_tar_framing(plan, entry, window);
         struct overlap payload = window_overlap(window, entry->stream_offset + entry->frame_size,
                                                 plan_payload_size(entry));
+        struct intent intent = {.start = entry->start,
+                                .end = entry->start + plan_payload_size(entry)};
         if (payload.size > 0)
-            TRY(gather_add(gather, entry->file, entry->start + payload.skipped, payload.size,
-                           payload.data));
+            TRY(gather_add_part(gather, entry->file, intent, entry->start + payload.skipped,
+                                payload.size, payload.data));
     }
     return 0;
 }
@@ -81,8 +83,9 @@ static int gather_window(const struct plan *plan, const struct window *window,
 static struct window window_ahead(const struct plan *plan, uint64_t position,
                                   _Atomic uint64_t *fetched_until)
 {
-    uint64_t end = plan_entry_start(plan, entry_at(plan, position) + AHEAD_ENTRIES);
-    end = MAX(position, MIN(end, position + AHEAD_BYTES));
+    size_t reach = plan->dataset->reader->reach;
+    uint64_t end = plan_entry_start(plan, entry_at(plan, position) + reach * AHEAD_ENTRIES);
+    end = MAX(position, MIN(end, position + reach * AHEAD_BYTES));
     uint64_t start = *fetched_until;
     if (start < position || start > end)
         start = position;

@@ -15,7 +15,10 @@ static ssize_t read_container(struct input *input, void *data, size_t size, uint
                               struct error *error)
 {
     struct unpacker *unpacker = (struct unpacker *)input;
-    struct read_range range = {unpacker->object->packed.container, (uint32_t)size, offset, data};
+    struct read_range range = {.object = unpacker->object->packed.container,
+                               .size = (uint32_t)size,
+                               .offset = offset,
+                               .destination = data};
     TRY(unpacker->files->operations->read(unpacker->files, &range, 1, error));
     return (ssize_t)size;
 }

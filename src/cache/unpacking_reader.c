@@ -201,9 +201,10 @@ static int unpacking_read(struct reader *base, const struct read_range *ranges, 
     for (size_t i = 0; i < packed_count && reader->files->operations->is_cold(reader->files); i++) {
         const struct index_object *object = index_object(reader->index, packed[i].object);
         if (is_read_on_the_spot(object, &packed[i]) && object->packed.size > 0)
-            plain[plain_count++] = (struct read_range){object->packed.container,
-                                                       (uint32_t)MIN(object->packed.size, MIB),
-                                                       object->packed.offset, NULL};
+            plain[plain_count++] =
+                (struct read_range){.object = object->packed.container,
+                                    .size = (uint32_t)MIN(object->packed.size, MIB),
+                                    .offset = object->packed.offset};
     }
     TRY(reader->files->operations->read(reader->files, plain, plain_count, error));
     return read_all_packed(reader, packed, packed_count, error);
@@ -218,6 +219,30 @@ static int unpacking_check(struct reader *base, uint32_t object, struct error *e
         return 0;
     return error_set(error, -EBADMSG, "%s: its compressed data was found damaged",
                      index_object_path(reader->index, object));
+}
+
+static int unpacking_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
+                              struct error *error)
+{
+    struct unpacking_reader *reader = (struct unpacking_reader *)base;
+    for (size_t i = 0; i < count; i++) {
+        char byte;
+        struct read_range first = ranges[i];
+        first.size = 1;
+        first.destination = &byte;
+        TRY(index_object(reader->index, first.object)->codec == CODEC_NONE
+                ? reader->files->operations->prefetch(reader->files, &ranges[i], 1, error)
+                : unpacking_read(base, &first, 1, error));
+    }
+    return 0;
+}
+
+static bool unpacking_locate(struct reader *base, const struct read_range *range,
+                             struct place *place)
+{
+    struct unpacking_reader *reader = (struct unpacking_reader *)base;
+    return index_object(reader->index, range->object)->codec == CODEC_NONE &&
+           reader->files->operations->locate(reader->files, range, place);
 }
 
 static bool unpacking_is_cold(struct reader *base)
@@ -249,6 +274,8 @@ int unpacking_reader_create(const struct index *index, struct reader *files,
     static const struct reader_operations operations = {
         .check = unpacking_check,
         .read = unpacking_read,
+        .prefetch = unpacking_prefetch,
+        .locate = unpacking_locate,
         .is_cold = unpacking_is_cold,
         .retire = unpacking_retire,
         .free = unpacking_free,
@@ -259,6 +286,7 @@ int unpacking_reader_create(const struct index *index, struct reader *files,
         return -ENOMEM;
     }
     created->base.operations = &operations;
+    created->base.reach = files->reach;
     created->index = index;
     created->files = files;
     created->expansions = expansions;

@@ -2,6 +2,8 @@
 #pragma once
 
 #include "cache/expansions.h"
+#include "cache/fetch_mode.h"
+#include "net/options.h"
 #include "scan/scan.h"
 #include "source/reader.h"
 
@@ -15,6 +17,10 @@ struct collection_options {
     const char *cache_directory;
     int64_t cache_size;
     bool cache_size_given;
+    int64_t ram_size;
+    bool ram_size_given;
+    enum fetch_mode fetch;
+    struct remote_options remote;
     enum archive_mode archives;
     bool archives_given; /* if not, a published index decides */
     enum io_engine engine;
@@ -39,6 +45,7 @@ struct collection {
     const char *bucket;
     char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
     struct expansions *expansions;
+    char *cache_path; /* of the file that PLACE_CACHE means; NULL with none */
     size_t part_count;
     struct part parts[];
 };

@@ -11,6 +11,7 @@ void gather_start(struct gather *gather, struct dataset *dataset, struct error *
 {
     gather->dataset = dataset;
     gather->error = error;
+    gather->prefetches = false;
     gather->count = gather->whole_count = 0;
 }
 
@@ -19,7 +20,11 @@ static int read_ranges(struct gather *gather)
     struct reader *reader = gather->dataset->reader;
     size_t count = gather->count;
     gather->count = 0;
-    return count > 0 ? reader->operations->read(reader, gather->ranges, count, gather->error) : 0;
+    if (count == 0)
+        return 0;
+    return gather->prefetches
+               ? reader->operations->prefetch(reader, gather->ranges, count, gather->error)
+               : reader->operations->read(reader, gather->ranges, count, gather->error);
 }
 
 int gather_flush(struct gather *gather)
@@ -40,15 +45,13 @@ int gather_flush(struct gather *gather)
     return result;
 }
 
-static int add_range(struct gather *gather, uint32_t object, uint64_t offset, size_t size,
-                     char *destination)
+static int add_range(struct gather *gather, struct read_range range)
 {
-    if (size == 0)
+    if (range.size == 0)
         return 0;
     if (gather->count == COUNT_OF(gather->ranges))
         TRY(read_ranges(gather));
-    gather->ranges[gather->count++] =
-        (struct read_range){object, (uint32_t)size, offset, destination};
+    gather->ranges[gather->count++] = range;
     return 0;
 }
 
@@ -78,18 +81,28 @@ static int add_sparse(struct gather *gather, const struct index_node *file, uint
         if (extent->file_offset >= window.end)
             break;
         struct overlap part = window_overlap(&window, extent->file_offset, extent->size);
-        TRY(add_range(gather, file->object, extent->object_offset + part.skipped, part.size,
-                      part.data));
+        struct margins rest = margins_within(0, extent->size, part.skipped, part.size);
+        TRY(add_range(gather, (struct read_range){file->object, (uint32_t)part.size,
+                                                  extent->object_offset + part.skipped, part.data,
+                                                  rest, rest, 0}));
     }
     return 0;
 }
 
-static int add_piece(struct gather *gather, const struct index_node *file, uint64_t offset,
-                     size_t size, char *destination)
+static int add_piece(struct gather *gather, const struct index_node *file, struct intent intent,
+                     uint64_t offset, size_t size, char *destination)
 {
     if (file->layout == INDEX_SPARSE)
         return add_sparse(gather, file, offset, size, destination);
-    return add_range(gather, file->object, file->offset + offset, size, destination);
+    return add_range(gather, (struct read_range){
+                                 .object = file->object,
+                                 .size = (uint32_t)size,
+                                 .offset = file->offset + offset,
+                                 .destination = destination,
+                                 .file = margins_within(0, file->size, offset, size),
+                                 .wanted = margins_within(intent.start, intent.end, offset, size),
+                                 .ahead = (uint32_t)MIN(intent.ahead, file->size - offset - size),
+                             });
 }
 
 static int add_whole(struct gather *gather, const struct index_node *file, char *destination)
@@ -98,17 +111,25 @@ static int add_whole(struct gather *gather, const struct index_node *file, char 
         TRY(gather_flush(gather));
     gather->wholes[gather->whole_count].file = file;
     gather->wholes[gather->whole_count++].data = destination;
-    return add_piece(gather, file, 0, file->size, destination);
+    return add_piece(gather, file, (struct intent){.end = file->size}, 0, file->size, destination);
 }
 
 int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
                char *destination)
 {
+    return gather_add_part(gather, file, (struct intent){.end = file->size}, offset, size,
+                           destination);
+}
+
+int gather_add_part(struct gather *gather, const struct index_node *file, struct intent intent,
+                    uint64_t offset, size_t size, char *destination)
+{
     bool is_whole = size == file->size;
-    if (!gather->dataset->checks_samples || !destination ||
-        (!is_whole && file->size > LARGEST_CHECKED_IN_PART) ||
+    if (!gather->dataset->checks_samples || (!is_whole && file->size > LARGEST_CHECKED_IN_PART) ||
         index_checksum(gather->dataset->index, file) == 0)
-        return add_piece(gather, file, offset, size, destination);
+        return add_piece(gather, file, intent, offset, size, destination);
+    if (!destination)
+        return add_piece(gather, file, (struct intent){.end = file->size}, 0, file->size, NULL);
     if (is_whole)
         return add_whole(gather, file, destination);
 

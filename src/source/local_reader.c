@@ -1,6 +1,7 @@
 /* Reads local objects in groups: pin their files, move the bytes, then compare each file's stamp
  * with the index. Comparing after the copy is what makes a racing writer harmless, since a write
  * moves the file's times before it moves any data. */
+#include "base/counters.h"
 #include "base/number.h"
 #include "source/ring.h"
 #include "source/transfer.h"
@@ -116,11 +117,18 @@ static void move_bytes(struct local_reader *reader, struct transfer *transfers, 
 static int finish_group(struct local_reader *reader, const struct group *group, struct error *error)
 {
     int result = 0;
+    uint64_t count = 0;
+    uint64_t bytes = 0;
     for (size_t i = 0; i < group->transfer_count && result == 0; i++) {
         const struct transfer *transfer = &group->transfers[i];
         if (transfer->result < 0)
             result = describe_failure(reader, transfer->file->number, transfer->result, error);
+        count += transfer->destination != NULL;
+        bytes += transfer->destination ? transfer->size : 0;
     }
+    counters_add_served(TIER_SOURCE, count, bytes);
+    counters_add(COUNTER_SOURCE_REQUESTS, count);
+    counters_add(COUNTER_SOURCE_BYTES, bytes);
     for (size_t i = 0; i < group->pin_count; i++) {
         struct open_file *file = group->pins[i].file;
         bool matters = group->pins[i].was_read && !reader->ignores_changes;
@@ -156,6 +164,32 @@ static int local_read(struct reader *base, const struct read_range *ranges, size
     return 0;
 }
 
+/* The page cache takes them, and reading each one's last byte waits for that. */
+static int local_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
+                          struct error *error)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    reader->cold_spell_left = COLD_SPELL;
+    TRY(local_read(base, ranges, count, error));
+    for (size_t i = 0; i < count; i++) {
+        char byte;
+        struct read_range last = {.object = ranges[i].object,
+                                  .size = 1,
+                                  .offset = ranges[i].offset + ranges[i].size - 1,
+                                  .destination = &byte};
+        TRY(local_read(base, &last, 1, error));
+    }
+    return 0;
+}
+
+static bool local_locate(struct reader *base, const struct read_range *range, struct place *place)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    struct object object = reader->catalog.find(reader->catalog.context, range->object);
+    *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
+    return vetting_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
+}
+
 static void local_retire(struct reader *base)
 {
     open_files_shrink(((struct local_reader *)base)->files);
@@ -175,6 +209,8 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     static const struct reader_operations operations = {
         .check = local_check,
         .read = local_read,
+        .prefetch = local_prefetch,
+        .locate = local_locate,
         .is_cold = local_is_cold,
         .retire = local_retire,
         .free = local_free,
@@ -183,6 +219,7 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     if (!created)
         return -ENOMEM;
     created->base.operations = &operations;
+    created->base.reach = 1;
     created->catalog = catalog;
     /* Asking now puts a refusal in front of whoever mounts. */
     created->engine = engine == IO_ENGINE_AUTO && ring_is_available() ? engine : IO_ENGINE_PREAD;

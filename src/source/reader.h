@@ -1,8 +1,10 @@
 /* A reader fetches byte ranges of one index version's objects. Any number of threads may use it at
  * once. It gives the indexed bytes or fails: -ESTALE when the object changed or is gone, -EBADMSG
- * when its content is damaged for good, and -EIO otherwise. */
+ * when its content is damaged for good, -EINTR when the thread's caller has given up
+ * (base/patience.h), and -EIO otherwise. */
 #pragma once
 
+#include "base/number.h"
 #include "source/source.h"
 
 /* What the index knows of an object. */
@@ -23,11 +25,42 @@ struct object_catalog {
     uint32_t count;
 };
 
+/* How far something reaches on either side of a range. */
+struct margins {
+    uint32_t before;
+    uint32_t after;
+};
+
+/* Of [start, end) around the range that it holds. */
+static inline struct margins margins_within(uint64_t start, uint64_t end, uint64_t offset,
+                                            uint64_t size)
+{
+    return (struct margins){(uint32_t)MIN(offset - start, UINT32_MAX),
+                            (uint32_t)MIN(end - offset - size, UINT32_MAX)};
+}
+
+/* The margins and `ahead` only guide what a cache fetches and keeps, and may all be 0. */
 struct read_range {
     uint32_t object;
     uint32_t size;
     uint64_t offset;
-    char *destination; /* NULL: only start fetching it, for a later read */
+    char *destination;     /* NULL: only start fetching it, for a later read */
+    struct margins file;   /* the file that the range is part of */
+    struct margins wanted; /* the part of that file that the caller is going to read */
+    uint32_t ahead;        /* for a sequential reader: how much of what follows to start on */
+};
+
+/* Where another process can read bytes for itself. */
+struct place {
+    enum {
+        PLACE_SOURCE, /* in the object's own file */
+        PLACE_CACHE,  /* in a record of the cache's file: see cache/leaves.h */
+    } kind;
+    uint32_t size;
+    uint64_t offset;      /* of the bytes in a source; of the record in the cache */
+    uint64_t proof;       /* the stamp that a source must have after the read; a record's key */
+    uint32_t record_size; /* of a record's content */
+    uint32_t skipped;     /* the content before the bytes */
 };
 
 struct reader;
@@ -38,6 +71,12 @@ struct reader_operations {
     /* Fills every destination. Ranges without one come last, and never fail the read. */
     int (*read)(struct reader *reader, const struct read_range *ranges, size_t count,
                 struct error *error);
+    /* Brings ranges that have no destinations close, behind every other read, and returns when they
+     * are. Fails with -ENOSPC when there is no room until some have been read. */
+    int (*prefetch)(struct reader *reader, const struct read_range *ranges, size_t count,
+                    struct error *error);
+    /* Finds as much of the start of `range` as lies in one place, with no waiting on a store. */
+    bool (*locate)(struct reader *reader, const struct read_range *range, struct place *place);
     /* Whether reads have lately had to wait, so that fetching ahead would pay. */
     bool (*is_cold)(struct reader *reader);
     /* Gives up most of what it keeps open, now that a newer version has a reader. */
@@ -47,6 +86,7 @@ struct reader_operations {
 
 struct reader {
     const struct reader_operations *operations;
+    unsigned reach; /* how many times farther than for a disk it pays to fetch ahead */
 };
 
 enum io_engine {

@@ -2,19 +2,17 @@
 
 #include "source/identity.h"
 
-enum {
-    ACCEPTED = 1
-};
-
 int vetting_start(struct vetting *vetting, uint32_t object_count)
 {
-    vetting->verdicts = calloc((size_t)object_count + 1, sizeof(*vetting->verdicts));
-    return vetting->verdicts ? 0 : -ENOMEM;
+    vetting->accepted = calloc((size_t)object_count + 1, sizeof(*vetting->accepted));
+    vetting->refused = calloc((size_t)object_count + 1, sizeof(*vetting->refused));
+    return vetting->accepted && vetting->refused ? 0 : -ENOMEM;
 }
 
 void vetting_end(struct vetting *vetting)
 {
-    free((void *)vetting->verdicts);
+    free((void *)vetting->accepted);
+    free((void *)vetting->refused);
 }
 
 static int judge_copy(const struct open_file *file, const struct stat *status)
@@ -32,12 +30,14 @@ static int check_portable(struct vetting *vetting, const struct open_file *file,
                           const struct stat *status)
 {
     uint64_t stamp = identity_stamp(status);
-    uint64_t verdict = vetting->verdicts[file->number];
-    if (verdict & ACCEPTED || (verdict | ACCEPTED) == (stamp | ACCEPTED))
-        return verdict == (stamp | ACCEPTED) ? 0 : -ESTALE;
+    uint64_t accepted = vetting->accepted[file->number];
+    if (accepted != 0 || vetting->refused[file->number] == stamp)
+        return accepted == stamp ? 0 : -ESTALE;
     int result = stamp == file->object.stamp ? 0 : judge_copy(file, status);
-    if (result == 0 || result == -ESTALE)
-        vetting->verdicts[file->number] = (stamp & ~(uint64_t)ACCEPTED) | (result == 0);
+    if (result == 0)
+        vetting->accepted[file->number] = stamp;
+    if (result == -ESTALE)
+        vetting->refused[file->number] = stamp;
     return result;
 }
 
@@ -52,4 +52,11 @@ int vetting_check(struct vetting *vetting, const struct open_file *file)
     else
         result = identity_stamp(&status) == file->object.stamp ? 0 : -ESTALE;
     return result == -ESTALE && status.st_nlink == 0 ? -ENOENT : result;
+}
+
+bool vetting_accepted_stamp(const struct vetting *vetting, uint32_t number,
+                            const struct object *object, uint64_t *stamp)
+{
+    *stamp = object->is_portable ? vetting->accepted[number] : object->stamp;
+    return *stamp != 0;
 }

@@ -1,0 +1,16 @@
+core_sources += files(
+  'buffer.c',
+  'counters.c',
+  'error.c',
+  'file.c',
+  'guard.c',
+  'hash.c',
+  'log.c',
+  'path.c',
+  'patience.c',
+  'sorter.c',
+  'spill.c',
+  'tar_frame.c',
+  'text.c',
+  'thread.c',
+)

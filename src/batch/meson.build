@@ -1,0 +1,16 @@
+core_sources += files(
+  'encoded.c',
+  'journal.c',
+  'listing.c',
+  'manifest.c',
+  'manifest_json.c',
+  'manifest_text.c',
+  'plan.c',
+  'plan_read.c',
+  'resolve.c',
+  'session.c',
+  'shelf.c',
+  'shelf_handle.c',
+  'stream.c',
+  'zip_writer.c',
+)

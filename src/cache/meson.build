@@ -1,0 +1,6 @@
+core_sources += files(
+  'expansions.c',
+  'leaves.c',
+  'unpacker.c',
+  'unpacking_reader.c',
+)

@@ -1,0 +1,6 @@
+core_sources += files(
+  'decoder.c',
+  'detect.c',
+  'encoder.c',
+  'engines.c',
+)

@@ -1,0 +1,16 @@
+program_sources += files(
+  'batches.c',
+  'control.c',
+  'ctl.c',
+  'dispatch.c',
+  'dispatch_files.c',
+  'dispatch_names.c',
+  'generation.c',
+  'list.c',
+  'mount.c',
+  'refresh.c',
+  'reports.c',
+  'snapshot.c',
+  'tree.c',
+  'watchdog.c',
+)

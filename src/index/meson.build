@@ -1,0 +1,12 @@
+core_sources += files(
+  'builder.c',
+  'container.c',
+  'copy.c',
+  'draft_links.c',
+  'draft_summary.c',
+  'draft_table.c',
+  'draft_tree.c',
+  'index.c',
+  'store.c',
+  'validate.c',
+)

@@ -1,0 +1,40 @@
+/* How to reach a store. A zeroed struct gives the defaults. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum role {
+    ROLE_NONE,
+    ROLE_CONTAINER,
+    ROLE_INSTANCE,
+};
+
+enum addressing {
+    ADDRESSING_AUTO,
+    ADDRESSING_PATH,
+    ADDRESSING_VIRTUAL,
+};
+
+struct remote_options {
+    const char *endpoint;
+    const char *region;
+    const char *profile;
+    bool anonymous;
+    enum role role;
+    enum addressing addressing;
+    const char *ca_file;
+    int64_t timeout_ms;
+    unsigned connections;
+    bool never_hedges;
+};
+
+static inline int64_t remote_timeout_ms(const struct remote_options *options)
+{
+    return options->timeout_ms > 0 ? options->timeout_ms : 60 * 1000;
+}
+
+static inline unsigned remote_connections(const struct remote_options *options)
+{
+    return options->connections > 0 ? options->connections : 64;
+}

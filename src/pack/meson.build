@@ -1,0 +1,6 @@
+core_sources += files(
+  'destination.c',
+  'layout.c',
+  'pack.c',
+  'writer.c',
+)
