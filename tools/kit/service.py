@@ -1,0 +1,53 @@
+"""Runs a server on loopback for the length of a block."""
+
+import http.client
+import os
+import socket
+import subprocess
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+
+from kit.command import Failure
+
+HOST = "127.0.0.1"
+START_SECONDS = 60
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        ports = [held.enter_context(socket.create_server((HOST, 0))).getsockname()[1]
+                 for _ in range(count)]
+    return ports
+
+
+@contextmanager
+def running(command: Sequence[str], log: Path, port: int, ready_path: str | None,
+            settings: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Enters once `ready_path` answers 200 or, without one, once the port is open."""
+    environment = {"PATH": os.environ["PATH"], **(settings or {})}
+    with open(log, "wb") as output, subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=environment
+    ) as server:
+        try:
+            deadline = time.monotonic() + START_SECONDS
+            while not _is_ready(port, ready_path):
+                if server.poll() is not None or time.monotonic() > deadline:
+                    raise Failure(f"{command[0]} did not start:\n{log.read_text()}")
+                time.sleep(0.02)
+            yield
+        finally:
+            server.kill()
+
+
+def _is_ready(port: int, path: str | None) -> bool:
+    try:
+        with closing(http.client.HTTPConnection(HOST, port, timeout=5)) as connection:
+            connection.connect()
+            if path is None:
+                return True
+            connection.request("GET", path)
+            return connection.getresponse().status == 200
+    except (OSError, http.client.HTTPException):
+        return False
