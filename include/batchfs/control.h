@@ -117,6 +117,8 @@ struct batchfs_place {
     /* Unless 0, the 64-bit XXH3 that all of the entry's payload must have. A part of a file that
      * the mount would check by reading the whole has no place. */
     uint64_t checksum;
+    uint64_t payload_offset; /* of all of the entry's payload, in the stream */
+    uint64_t payload_size;
     uint32_t size; /* from 1 byte to 1 GiB */
     uint32_t kind;
     uint32_t file; /* for BATCHFS_GET_PATHS; one number serves all of the cache's records */
@@ -131,7 +133,7 @@ struct batchfs_places {
     uint32_t count; /* out */
     uint32_t flags; /* in: none yet */
     uint64_t reserved;
-    struct batchfs_place places[255]; /* out: in the stream's order, inside [start, end) */
+    struct batchfs_place places[200]; /* out: in the stream's order, inside [start, end) */
 };
 
 /* Asks for the next places. There is none for framing, holes, the RAM tier, what is yet to be
