@@ -1,1 +1,1 @@
-"""What tools/bench and tools/demo share."""
+"""What tools/bench, tools/cluster and tools/demo share."""

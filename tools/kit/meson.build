@@ -1,1 +1,10 @@
-executable('bench-reader', 'reader.c', install: false)
+kit_samples = static_library('samples', 'samples.c')
+kit_curl = dependency('libcurl')
+kit_threads = dependency('threads')
+
+alias_target(
+  'bench-helpers',
+  executable('bench-reader', 'reader.c', link_with: kit_samples, dependencies: kit_threads),
+  executable('bench-fetcher', 'fetcher.c', link_with: kit_samples, dependencies: kit_curl),
+  executable('bench-proxy', 'proxy.c', dependencies: kit_threads),
+)

@@ -2,10 +2,11 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,19 +25,27 @@ class Mount:
         return self.root / ".batchfs" / name
 
 
+def mounted(batchfs: Path, source: str | Path, index: Path, *options: str,
+            environment: Mapping[str, str] | None = None) -> AbstractContextManager[Mount]:
+    option_list = ",".join([f"index={index}", *options])
+    return mounted_by(lambda root: [batchfs, "mount", source, root, "-f", "-o", option_list],
+                      source, environment)
+
+
 @contextmanager
-def mounted(batchfs: Path, source: str | Path, index: Path, *options: str) -> Iterator[Mount]:
+def mounted_by(command: Callable[[Path], Sequence[str | Path]], source: str | Path,
+               environment: Mapping[str, str] | None = None) -> Iterator[Mount]:
+    """`command` gives any FUSE daemon's command line for a mount point, in the foreground."""
     with ExitStack() as stack:
         # Outside every folder that is removed recursively, in case the unmount fails.
         root = Path(tempfile.mkdtemp(prefix="batchfs-mount-"))
         stack.callback(root.rmdir)
-        option_list = ",".join([f"index={index}", *options])
         start = time.perf_counter()
         # Its own process group keeps Ctrl-C from the daemon, so that the unmount is orderly.
-        daemon = subprocess.Popen([batchfs, "mount", source, root, "-f", "-o", option_list],
-                                  stdin=subprocess.DEVNULL, start_new_session=True)
+        daemon = subprocess.Popen(command(root), stdin=subprocess.DEVNULL, stdout=sys.stderr,
+                                  env=environment, start_new_session=True)
         stack.callback(_stop, daemon, root)
-        while not os.path.exists(root / ".batchfs" / "ctl"):
+        while not os.path.ismount(root):
             if daemon.poll() is not None:
                 raise Failure(f"{source}: could not be mounted")
             time.sleep(0.001)

@@ -1,6 +1,8 @@
-"""Builds or finds the two programs that a measurement needs."""
+"""Builds or finds the programs that a measurement needs."""
 
 import argparse
+import os
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -10,28 +12,52 @@ from kit.command import Failure
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 RELEASE = REPOSITORY / "build" / "release"
-READER = "tools/kit/bench-reader"
+CONDA_PREFIXES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchfs-tools")
+
+
+class Missing(Failure):
+    """A program that cannot be had here."""
 
 
 @dataclass(frozen=True)
 class Programs:
     batchfs: Path
-    reader: Path
+
+    def helper(self, name: str) -> Path:
+        """One of the kit's C programs, from the binary's own build folder if that has it."""
+        target = f"tools/kit/bench-{name}"
+        beside = self.batchfs.parent / target
+        return beside if beside.exists() else _build(target)
+
+    @property
+    def reader(self) -> Path:
+        return self.helper("reader")
 
 
 def add_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batchfs", type=Path, metavar="PATH",
-                        help="use this binary, and install nothing (default: a release build)")
+                        help="use this binary, and run no apt-get (default: a release build)")
 
 
 def prepare(batchfs: Path | None, *package_groups: str) -> Programs:
-    """Install and build, or take the given binary and the reader of its build folder."""
+    """Install and build, or take the given binary."""
     if batchfs is None:
         _run(REPOSITORY / "tools" / "install-deps", *package_groups)
-        return Programs(_build("batchfs"), _build(READER))
-    batchfs = batchfs.resolve(strict=True)
-    reader = batchfs.parent / READER
-    return Programs(batchfs, reader if reader.exists() else _build(READER))
+        _build("bench-helpers")
+        return Programs(_build("batchfs"))
+    return Programs(batchfs.resolve(strict=True))
+
+
+def from_conda(name: str, package: str) -> Path:
+    """A program that Debian lacks: from PATH, or else in a conda-forge environment of its own."""
+    prefix = CONDA_PREFIXES / package
+    if found := shutil.which(name) or shutil.which(name, path=prefix / "bin"):
+        return Path(found)
+    if not shutil.which("micromamba"):
+        raise Missing(f"{name} is not on PATH, nor is micromamba, which could install it")
+    _run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--override-channels",
+         "--channel", "conda-forge", package)
+    return prefix / "bin" / name
 
 
 def _build(target: str) -> Path:

@@ -1,42 +1,31 @@
 /* bench-reader: the one client behind every rate, so that a baseline is as lean as the stream.
  *
- *     bench-reader files|raw|tar ROOT LIST SIZE SECONDS
+ *     bench-reader files|raw|tar|shards ROOT LIST SIZE SECONDS READERS
  *
- * LIST holds paths below ROOT, each ended by NUL. They are read in that order, one open each or in
- * batches through ROOT/.batchfs/ctl, until they run out or SECONDS pass. The output is one line:
- * samples, bytes, seconds.
+ * LIST holds paths below ROOT. They are read in that order until they run out or SECONDS pass: one
+ * open each, in batches through ROOT/.batchfs/ctl, or as whole tar shards of samples. Several
+ * READERS take one path at a time each, and time no batches.
  *
  * A SIZE above 0 says that the samples are those of synthetic.py, and a wrong one then fails the
- * run: each has that size, starts with the number in its base name and ends with its complement. */
+ * run. samples.h gives the check and the output. */
 
-#include <endian.h>
 #include <err.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
-#include <stdbool.h>
-#include <stdio.h>
+#include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
+#include "samples.h"
+
 enum {
-    BATCH_SAMPLES = 128,
+    MOST_READERS = 256,
     READ_SIZE = 4 << 20,
     PIECE_SIZE = 16 << 20, /* larger samples pass through the buffer in pieces */
     BUFFER_SIZE = 2 * PIECE_SIZE,
     MANIFEST_SIZE = (BATCH_SAMPLES + 1) * PATH_MAX,
-    TAR_BLOCK = 512,
-    TAR_SIZE_FIELD = 124,
-    TAR_TYPE_FIELD = 156,
-};
-
-struct sample {
-    const char *path;
-    uint64_t id;
 };
 
 /* A descriptor being read into the reused buffer. */
@@ -55,62 +44,24 @@ struct client {
     char *manifest;
     uint64_t sample_size;
     double deadline;
-    uint64_t samples;
-    uint64_t bytes;
+    struct tally tally;
 };
 
 /* Returns false if time ran out inside a sample. */
 typedef bool batch_reader(struct client *client, const struct sample *batch, size_t count);
 
-static double now(void)
-{
-    struct timespec time;
+struct job {
+    batch_reader *read_batch;
+    const struct sample *samples;
+    size_t count;
+    atomic_size_t next;
+};
 
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
-}
-
-static size_t smaller(uint64_t a, uint64_t b)
-{
-    return (size_t)(a < b ? a : b);
-}
-
-static uint64_t load_u64(const char *bytes)
-{
-    uint64_t value;
-
-    memcpy(&value, bytes, sizeof(value));
-    return le64toh(value);
-}
-
-/* Page-aligned, zeroed and already faulted in, which keeps those faults out of the timing. */
-static void *allocate(size_t size)
-{
-    int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
-    void *memory = mmap(NULL, size, PROT_READ | PROT_WRITE, flags, -1, 0);
-
-    if (memory == MAP_FAILED)
-        err(1, "allocating %zu bytes", size);
-    return memory;
-}
-
-static int open_at(int directory, const char *path, int flags)
-{
-    int fd = openat(directory, path, flags);
-
-    if (fd < 0)
-        err(1, "%s", path);
-    return fd;
-}
-
-static uint64_t file_size(int fd, const char *path)
-{
-    struct stat status;
-
-    if (fstat(fd, &status) < 0)
-        err(1, "%s", path);
-    return (uint64_t)status.st_size;
-}
+struct reader {
+    struct job *job;
+    struct client client;
+    pthread_t thread;
+};
 
 /* The next `size` bytes, at most PIECE_SIZE. They stay valid until the next call. */
 static const char *take(char *buffer, struct input *input, size_t size)
@@ -134,12 +85,6 @@ static const char *take(char *buffer, struct input *input, size_t size)
     return buffer + input->taken - size;
 }
 
-static bool is_sample(const struct client *client, uint64_t id, const char *data, uint64_t size)
-{
-    return size == client->sample_size && load_u64(data) == id &&
-           load_u64(data + size - sizeof(id)) == ~id;
-}
-
 static bool take_sample(struct client *client, struct input *input, const struct sample *sample,
                         uint64_t size)
 {
@@ -147,16 +92,16 @@ static bool take_sample(struct client *client, struct input *input, const struct
 
     for (; left > PIECE_SIZE; left -= PIECE_SIZE) {
         take(client->buffer, input, PIECE_SIZE);
-        client->bytes += PIECE_SIZE;
+        client->tally.bytes += PIECE_SIZE;
         if (now() > client->deadline)
             return false;
     }
     const char *data = take(client->buffer, input, left);
 
-    if (client->sample_size && !is_sample(client, sample->id, data, size))
-        errx(1, "%s: wrong bytes", sample->path);
-    client->bytes += left;
-    client->samples++;
+    if (client->sample_size)
+        check_sample(sample, client->sample_size, data, size);
+    client->tally.bytes += left;
+    client->tally.samples++;
     return true;
 }
 
@@ -220,46 +165,48 @@ static bool read_raw(struct client *client, const struct sample *batch, size_t c
 }
 
 /* Knows plain ustar members only, which is all that the benchmark's short names need. */
+static bool take_member(struct client *client, struct input *input, const struct sample *sample,
+                        const char *header)
+{
+    if (header[TAR_TYPE_FIELD] != '0')
+        errx(1, "%s: not a plain tar member", sample->path);
+    uint64_t size = strtoull(header + TAR_SIZE_FIELD, NULL, 8);
+
+    if (!take_sample(client, input, sample, size))
+        return false;
+    take(client->buffer, input, -size % TAR_BLOCK);
+    return true;
+}
+
 static bool read_tar(struct client *client, const struct sample *batch, size_t count)
 {
     struct input input = request(client, "#format=tar", batch, count);
 
     for (size_t i = 0; i < count; i++) {
-        const char *header = take(client->buffer, &input, TAR_BLOCK);
-
-        if (header[TAR_TYPE_FIELD] != '0')
-            errx(1, "%s: not a plain tar member", batch[i].path);
-        uint64_t size = strtoull(header + TAR_SIZE_FIELD, NULL, 8);
-
-        if (!take_sample(client, &input, &batch[i], size))
+        if (!take_member(client, &input, &batch[i], take(client->buffer, &input, TAR_BLOCK)))
             return false;
-        take(client->buffer, &input, -size % TAR_BLOCK);
     }
     take(client->buffer, &input, 2 * TAR_BLOCK);
     return true;
 }
 
-static struct sample *load_samples(const char *list, size_t *count)
+static bool read_shards(struct client *client, const struct sample *shards, size_t count)
 {
-    int fd = open_at(AT_FDCWD, list, O_RDONLY);
-    size_t size = file_size(fd, list);
-    const char *path = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_POPULATE, fd, 0);
+    bool whole = true;
 
-    if (path == MAP_FAILED || path[size - 1] != '\0')
-        errx(1, "%s: not a list of paths ended by NUL", list);
-    close(fd);
+    for (size_t i = 0; whole && i < count; i++) {
+        const char *path = shards[i].path, *header;
+        int fd = open_at(client->root, path, O_RDONLY);
+        struct input input = {.name = path, .fd = fd, .read_size = stream_read_size(client)};
 
-    *count = 0;
-    for (size_t i = 0; i < size; i++)
-        *count += path[i] == '\0';
-    struct sample *samples = allocate(*count * sizeof(*samples));
+        while (whole && *(header = take(client->buffer, &input, TAR_BLOCK))) {
+            struct sample member = {.path = path, .id = sample_at(header).id};
 
-    for (size_t i = 0; i < *count; i++, path += strlen(path) + 1) {
-        if (strlen(path) >= PATH_MAX)
-            errx(1, "%s: path %zu is too long", list, i + 1);
-        samples[i] = (struct sample){.path = path, .id = strtoull(basename(path), NULL, 10)};
+            whole = take_member(client, &input, &member, header);
+        }
+        close(fd);
     }
-    return samples;
+    return whole;
 }
 
 static batch_reader *find_reader(const char *mode)
@@ -270,37 +217,87 @@ static batch_reader *find_reader(const char *mode)
         return read_raw;
     if (strcmp(mode, "tar") == 0)
         return read_tar;
+    if (strcmp(mode, "shards") == 0)
+        return read_shards;
     errx(2, "%s: unknown mode", mode);
+}
+
+static void read_alone(struct job *job, struct client *client)
+{
+    double start = now();
+
+    for (size_t done = 0; done < job->count && start <= client->deadline; done += BATCH_SAMPLES) {
+        size_t batch_size = smaller(BATCH_SAMPLES, job->count - done);
+
+        if (!job->read_batch(client, job->samples + done, batch_size))
+            break;
+        double end = now();
+
+        client->tally.latencies[client->tally.batches++] = end - start;
+        start = end;
+    }
+}
+
+static void *read_share(void *argument)
+{
+    struct reader *reader = argument;
+    struct job *job = reader->job;
+
+    for (size_t i; (i = job->next++) < job->count && now() <= reader->client.deadline;)
+        job->read_batch(&reader->client, job->samples + i, 1);
+    return NULL;
+}
+
+static void read_together(struct job *job, struct client *client, size_t count)
+{
+    struct reader readers[MOST_READERS];
+
+    for (size_t i = 0; i < count; i++) {
+        readers[i] = (struct reader){.job = job, .client = *client};
+        readers[i].client.buffer = malloc(BUFFER_SIZE);
+        if (!readers[i].client.buffer ||
+            pthread_create(&readers[i].thread, NULL, read_share, &readers[i]) != 0)
+            errx(1, "cannot start reader %zu", i + 1);
+    }
+    for (size_t i = 0; i < count; i++) {
+        pthread_join(readers[i].thread, NULL);
+        client->tally.samples += readers[i].client.tally.samples;
+        client->tally.bytes += readers[i].client.tally.bytes;
+        free(readers[i].client.buffer);
+    }
 }
 
 int main(int argc, char **argv)
 {
-    if (argc != 6)
-        errx(2, "usage: bench-reader files|raw|tar ROOT LIST SIZE SECONDS");
+    if (argc != 7)
+        errx(2, "usage: bench-reader files|raw|tar|shards ROOT LIST SIZE SECONDS READERS");
 
-    batch_reader *read_batch = find_reader(argv[1]);
-    size_t count;
-    const struct sample *samples = load_samples(argv[3], &count);
+    struct job job = {.read_batch = find_reader(argv[1])};
+
+    job.samples = load_samples(argv[3], &job.count);
+    size_t readers = strtoul(argv[6], NULL, 10);
+    bool uses_ctl = job.read_batch == read_raw || job.read_batch == read_tar;
     struct client client = {
         .root = open_at(AT_FDCWD, argv[2], O_PATH | O_DIRECTORY),
         .buffer = allocate(BUFFER_SIZE),
         .manifest = allocate(MANIFEST_SIZE),
         .sample_size = strtoull(argv[4], NULL, 10),
+        .tally = tally_for(job.count),
     };
 
     if (client.sample_size && (client.sample_size < 16 || client.sample_size > PIECE_SIZE))
         errx(2, "SIZE must be 0, or from 16 to %d", PIECE_SIZE);
-    client.ctl = read_batch == read_files ? -1 : open_at(client.root, ".batchfs/ctl", O_RDWR);
+    if (readers < 1 || readers > (uses_ctl ? 1 : MOST_READERS))
+        errx(2, "READERS must be 1 for batches, and at most %d otherwise", MOST_READERS);
+    client.ctl = uses_ctl ? open_at(client.root, ".batchfs/ctl", O_RDWR) : -1;
 
     double start = now();
 
     client.deadline = start + strtod(argv[5], NULL);
-    for (size_t done = 0; done < count; done += BATCH_SAMPLES) {
-        size_t batch_size = smaller(BATCH_SAMPLES, count - done);
-
-        if (!read_batch(&client, samples + done, batch_size) || now() > client.deadline)
-            break;
-    }
-    printf("%" PRIu64 " %" PRIu64 " %.9f\n", client.samples, client.bytes, now() - start);
+    if (readers == 1)
+        read_alone(&job, &client);
+    else
+        read_together(&job, &client, readers);
+    report(&client.tally, now() - start);
     return 0;
 }

@@ -3,12 +3,14 @@
 import math
 import subprocess
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-Mode = Literal["files", "raw", "tar"]
+Mode = Literal["files", "raw", "tar", "shards"]
+
+BATCH_SAMPLES = 128
 
 
 @dataclass(frozen=True)
@@ -16,6 +18,7 @@ class Reading:
     samples: int
     size: int
     seconds: float
+    batch_seconds: list[float]
 
     @property
     def rate(self) -> float:
@@ -31,12 +34,18 @@ def nul_ended(names: Iterable[bytes]) -> bytes:
 
 
 def timed_read(reader: Path, mode: Mode, root: Path, names: Iterable[bytes], *,
-               sample_size: int = 0, seconds: float = math.inf) -> Reading:
+               sample_size: int = 0, seconds: float = math.inf, readers: int = 1) -> Reading:
     """Read `names` in order. With `sample_size`, they are checked as synthetic samples."""
+    return run_client(reader, mode, root, names, (sample_size, seconds, readers))
+
+
+def run_client(client: Path, mode: str, place: str | Path, names: Iterable[bytes],
+               numbers: Iterable[float], environment: Mapping[str, str] | None = None) -> Reading:
+    """Any of the clients that are built on samples.h."""
     with tempfile.NamedTemporaryFile(prefix="batchfs-list-") as listing:
         listing.write(nul_ended(names))
         listing.flush()
-        output = subprocess.check_output(
-            [reader, mode, root, listing.name, str(sample_size), str(seconds)])
-    samples, size, elapsed = output.split()
-    return Reading(int(samples), int(size), float(elapsed))
+        output = subprocess.check_output([client, mode, place, listing.name, *map(str, numbers)],
+                                         env=environment)
+    samples, size, elapsed, *latencies = output.split()
+    return Reading(int(samples), int(size), float(elapsed), list(map(float, latencies)))

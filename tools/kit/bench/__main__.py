@@ -1,31 +1,38 @@
 """Measure batchfs, each figure beside its baseline, and print a Markdown table."""
 
 import argparse
+import importlib
 import math
 from contextlib import ExitStack
 from pathlib import Path
 
 from kit import programs
-from kit.bench import cold, first, growth, index, machine, many, pack, reindex, tgz, warm
+from kit.bench import machine
 from kit.bench.figure import Figure, render
 from kit.bench.workbench import Workbench
 from kit.command import progress, run_main, temporary_folder
 
 # Each has `measure(bench) -> list[Figure]`, and a docstring that gives its method.
-SECTIONS = {"first": first, "warm": warm, "cold": cold, "index": index, "growth": growth,
-            "many": many, "tgz": tgz, "pack": pack, "reindex": reindex}
+SECTIONS = {name: importlib.import_module("kit.bench." + name.replace("-", "_")) for name in """
+    first warm cold index growth many tgz pack reindex
+    files epochs
+    first-epoch loose-objects mounts second-epoch hedging first-batch traffic
+    """.split()}
+DELAYS_MS = [0, 20]
 
 
 def parse_arguments() -> argparse.Namespace:
-    summaries = [f"  {name:9}{str(module.__doc__).splitlines()[0]}"
+    summaries = [f"  {name:15}{str(module.__doc__).splitlines()[0]}"
                  for name, module in SECTIONS.items()]
     parser = argparse.ArgumentParser(
         prog="tools/bench", description=__doc__, epilog="\n".join(["sections:", *summaries]),
         formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all of them")
     parser.add_argument("--scale", type=float, default=1,
-                        help="multiply every sample count; at 1 the data takes about 30 GB")
+                        help="multiply every sample count; at 1 the data takes about 40 GB")
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds (default: 5)")
+    parser.add_argument("--delay", type=int, action="append", metavar="MS",
+                        help="add this to each request to S3; may repeat (default: 0, then 20)")
     parser.add_argument("--dir", type=Path,
                         help="keep and reuse the datasets here (default: a temporary folder)")
     programs.add_option(parser)
@@ -35,13 +42,15 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"no section {name!r}; choose from {', '.join(SECTIONS)}")
     if not 0 < arguments.scale < math.inf or arguments.rounds < 1:
         parser.error("--scale and --rounds must be above 0")
+    if min(arguments.delay or DELAYS_MS) < 0:
+        parser.error("--delay must be 0 or more")
     return arguments
 
 
 def report(bench: Workbench, figures: list[Figure]) -> None:
     print(render(figures))
     print(f"\nMedian (lowest-highest) of {bench.rounds} rounds, at scale {bench.scale:g}. "
-          "Shuffled batches of 128, one client.")
+          "Shuffled batches of 128.")
     print(f"Machine: {machine.describe(bench.data)}.")
 
 
@@ -52,12 +61,18 @@ def main() -> None:
         data = (arguments.dir or stack.enter_context(temporary_folder())).resolve()
         data.mkdir(parents=True, exist_ok=True)
         scratch = stack.enter_context(temporary_folder(data))
-        bench = Workbench(built, data, scratch, arguments.scale, arguments.rounds)
+        bench = Workbench(built, data, scratch, arguments.scale, arguments.rounds,
+                          arguments.delay or DELAYS_MS)
         figures: list[Figure] = []
         try:
             for name in arguments.sections or SECTIONS:
                 progress(f"measuring: {name}")
-                figures += SECTIONS[name].measure(bench)
+                try:
+                    figures += SECTIONS[name].measure(bench)
+                except programs.Missing as missing:
+                    if arguments.sections:
+                        raise
+                    progress(f"{name}: left out, as {missing}")
         finally:
             # A late failure or Ctrl-C should not cost the sections that are done.
             if figures:

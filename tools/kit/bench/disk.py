@@ -1,4 +1,4 @@
-"""Making data cold, and checking that it was."""
+"""Making data cold or warm, and checking that it was cold."""
 
 import os
 import resource
@@ -14,6 +14,13 @@ def evict(folder: Path) -> None:
         for name in names:
             with open(os.path.join(parent, name), "rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def warm(folder: Path) -> None:
+    """Bring every file below into the page cache."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            path.read_bytes()
 
 
 def disk_bytes() -> int:

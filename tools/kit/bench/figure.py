@@ -1,6 +1,7 @@
 """A measured figure, its target, and the table that shows them."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -45,6 +46,12 @@ class Figure:
     def ratios(self) -> list[float]:
         # Within a round, so that a slow spell of the machine slows both sides.
         return [value / base for value, base in zip(self.values, self.baseline)]
+
+
+def percentile(values: Iterable[float], percent: float) -> float:
+    """By nearest rank, so it is always a value that was seen."""
+    ranked = sorted(values)
+    return ranked[math.ceil(len(ranked) * percent / 100) - 1]
 
 
 def render(figures: Sequence[Figure]) -> str:

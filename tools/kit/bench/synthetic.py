@@ -15,8 +15,9 @@ SHARD_SAMPLES = 10_000
 _ID = struct.Struct("<Q")
 _ID_MASK = 2**64 - 1
 _NOISE_STARTS = 1_000_003
+_LARGEST_SAMPLE = 1 << 20
 # Random filler, so that no layer below can compress or share the data.
-_NOISE = random.Random(0).randbytes(2 * _NOISE_STARTS)
+_NOISE = random.Random(0).randbytes(_NOISE_STARTS + _LARGEST_SAMPLE)
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Layout:
     def _write_shards(self, folder: Path) -> None:
         for shard, first in enumerate(range(0, self.count, self.per_shard)):
             ids = range(first, min(first + self.per_shard, self.count))
-            members = ((_name(sample), self._content(sample)) for sample in ids)
+            members = ((_name(sample), self.content(sample)) for sample in ids)
             write_shard(folder / _shard_name(shard).decode(), members)
 
     def _write_loose(self, folder: Path) -> None:
@@ -59,9 +60,9 @@ class Layout:
             path = folder / _name(sample).decode()
             if sample < CLASSES:
                 path.parent.mkdir()
-            path.write_bytes(self._content(sample))
+            path.write_bytes(self.content(sample))
 
-    def _content(self, sample: int) -> bytes:
+    def content(self, sample: int) -> bytes:
         start = sample * 7919 % _NOISE_STARTS
         filler = _NOISE[start:start + self.size - 2 * _ID.size]
         return _ID.pack(sample) + filler + _ID.pack(sample ^ _ID_MASK)

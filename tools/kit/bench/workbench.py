@@ -13,9 +13,10 @@ from kit.bench.synthetic import SHARD_SAMPLES, Layout
 from kit.command import generate_once, temporary_folder
 from kit.mount import Mount, mounted
 from kit.programs import Programs
-from kit.reader import Mode, timed_read
+from kit.reader import Mode, Reading, timed_read
 
 KIB = 1024
+MIB = 1024 * KIB
 SAMPLES = 100_000
 
 Result = TypeVar("Result")
@@ -29,6 +30,13 @@ class Dataset:
     def files(self) -> list[Path]:
         return sorted(path for path in self.folder.rglob("*") if path.is_file())
 
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.files())
+
+    def cache_size(self, share: float) -> int:
+        return round(self.size * share)
+
 
 @dataclass(frozen=True)
 class Workbench:
@@ -37,6 +45,7 @@ class Workbench:
     scratch: Path  # Never does, so that each binary builds its own indexes.
     scale: float
     rounds: int
+    delays_ms: Sequence[int]
     shuffler: random.Random = field(default_factory=lambda: random.Random(0))
 
     def scaled(self, count: int) -> int:
@@ -69,11 +78,15 @@ class Workbench:
             ids += self.shuffler.sample(population, min(wanted - len(ids), len(population)))
         return dataset.layout.paths(ids)
 
-    def rate(self, mode: Mode, root: Path, dataset: Dataset, reads: int) -> float:
+    def rate(self, mode: Mode, root: Path, dataset: Dataset, reads: int,
+             readers: int = 1) -> float:
         """Samples a second in a new shuffle of the dataset, as it shows under `root`."""
-        names = self.shuffled(dataset, reads)
-        size = dataset.layout.size
-        return timed_read(self.programs.reader, mode, root, names, sample_size=size).rate
+        return self.read(mode, root, dataset, reads, readers).rate
+
+    def read(self, mode: Mode, root: Path, dataset: Dataset, reads: int,
+             readers: int = 1) -> Reading:
+        return timed_read(self.programs.reader, mode, root, self.shuffled(dataset, reads),
+                          sample_size=dataset.layout.size, readers=readers)
 
     def interleave(self, *turns: Callable[[], Result], warm_up: bool = True) -> list[list[Result]]:
         """Each turn's results, one a round. Odd rounds run backwards, so no turn always leads."""

@@ -1,0 +1,54 @@
+/* What the benchmark's clients share: the list of samples, their check and the report.
+ *
+ * A list holds paths, each ended by NUL. A sample of synthetic.py starts with the number in its
+ * base name and ends with that number's complement. Any failure ends the program. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    BATCH_SAMPLES = 128,
+    TAR_BLOCK = 512,
+    TAR_SIZE_FIELD = 124,
+    TAR_TYPE_FIELD = 156,
+};
+
+struct sample {
+    const char *path;
+    uint64_t id;
+};
+
+struct tally {
+    uint64_t samples;
+    uint64_t bytes;
+    double *latencies; /* seconds for each batch */
+    size_t batches;
+};
+
+double now(void);
+
+static inline size_t smaller(uint64_t a, uint64_t b)
+{
+    return (size_t)(a < b ? a : b);
+}
+
+uint64_t load_u64(const char *bytes);
+
+/* Page-aligned, zeroed and already faulted in, which keeps those faults out of the timing. */
+void *allocate(size_t size);
+
+int open_at(int directory, const char *path, int flags);
+uint64_t file_size(int fd, const char *path);
+
+struct sample sample_at(const char *path);
+struct sample *load_samples(const char *list, size_t *count);
+void check_sample(const struct sample *sample, uint64_t wanted_size, const char *data,
+                  uint64_t size);
+
+/* Has room for the latencies of `count` samples' batches. */
+struct tally tally_for(size_t count);
+
+/* Prints samples, bytes and seconds, and then each batch's seconds. */
+void report(const struct tally *tally, double seconds);
