@@ -3,8 +3,8 @@
 Needs boto3, so Debian's own Python. `tools/install-deps servers` installs everything.
 """
 
+import itertools
 import os
-import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -16,11 +16,10 @@ from typing import Any
 import boto3  # type: ignore[import]
 from botocore.config import Config  # type: ignore[import]
 
-from kit.command import Failure
-from kit.service import HOST, free_ports, running
+from kit.service import HOST, find_program, free_ports, require_program, running
+from kit.swift import swift
 
-MINIO = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache",
-             "batchfs-tools/minio/bin/minio")
+SECRET = "owner/secret+of-the-loopback-server"
 
 
 @dataclass(frozen=True)
@@ -96,15 +95,33 @@ class S3:
             aws_access_key_id=self.keys.access, aws_secret_access_key=self.keys.secret)
 
 
+class Swift(S3):
+    """It has no service for temporary keys, so users take turns, with tokens that it ignores."""
+
+    OWNER = Keys("batchfs:owner", SECRET)
+    USERS = [Keys(f"batchfs:user{number}", f"secret/of+user{number}", f"token/of+user{number}=")
+             for number in range(16)]
+
+    def __init__(self, port: int, region: str) -> None:
+        super().__init__("Swift", port, self.OWNER, region)
+        self._turns = itertools.cycle(self.USERS)
+
+    def temporary_keys(self) -> Keys:
+        return next(self._turns)
+
+
 @contextmanager
 def s3_server(folder: Path, region: str = "us-east-1") -> Iterator[S3]:
-    """Keeps its objects in `folder`, where a later server finds them again."""
-    program = shutil.which("minio") or shutil.which(str(MINIO))
-    if program is None:
-        raise Failure("no S3 server: run tools/install-deps servers")
+    """MinIO, or else Swift. Its objects stay in `folder`, where a later server finds them."""
     folder.mkdir(parents=True, exist_ok=True)
+    program = find_program("minio")
+    if program is None or os.environ.get("BATCHFS_S3") == "swift":
+        secrets = {keys.access: keys.secret for keys in (Swift.OWNER, *Swift.USERS)}
+        with swift(folder, region, secrets) as port:
+            yield Swift(port, region)
+        return
     (port,) = free_ports(1)
-    keys = Keys("batchfs-owner", "owner/secret+of-the-loopback-server")
+    keys = Keys("batchfs-owner", SECRET)
     settings = {"MINIO_ROOT_USER": keys.access, "MINIO_ROOT_PASSWORD": keys.secret,
                 "MINIO_SITE_REGION": region, "MINIO_DOMAIN": "localhost", "MINIO_UPDATE": "off",
                 "MINIO_BROWSER": "off", "MINIO_CI_CD": "on", "HOME": str(folder)}
@@ -133,9 +150,6 @@ class Web:
 @contextmanager
 def web_server(folder: Path, root: Path, directives: str = "") -> Iterator[Web]:
     """nginx serving `root`, plain and over TLS. `directives` go into its server block."""
-    program = shutil.which("nginx") or shutil.which("/usr/sbin/nginx")
-    if program is None:
-        raise Failure("no nginx: run tools/install-deps servers")
     folder.mkdir(parents=True, exist_ok=True)
     port, tls_port = free_ports(2)
     web = Web(root, port, tls_port, *make_certificate(folder))
@@ -154,7 +168,7 @@ def web_server(folder: Path, root: Path, directives: str = "") -> Iterator[Web]:
                 {directives}
             }}
         }}""")
-    command = [program, "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
+    command = [require_program("nginx"), "-p", str(folder), "-c", "nginx.conf", "-e", "stderr"]
     with running(command, folder / "nginx.log", port, "/ready"):
         yield web
 

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import shutil
 import socket
 import subprocess
 import time
@@ -13,6 +14,19 @@ from kit.command import Failure
 
 HOST = "127.0.0.1"
 START_SECONDS = 60
+TOOLS = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchfs-tools/bin")
+
+
+def find_program(name: str) -> str | None:
+    """On PATH, or where tools/install-deps puts it."""
+    return shutil.which(name, path=f"{os.environ['PATH']}:/usr/sbin:{TOOLS}")
+
+
+def require_program(name: str) -> str:
+    program = find_program(name)
+    if program is None:
+        raise Failure(f"no {name}: run tools/install-deps servers")
+    return program
 
 
 def free_ports(count: int) -> list[int]:
