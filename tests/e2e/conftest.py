@@ -4,9 +4,13 @@ import shutil
 
 import pytest
 
+from kit import servers
 from support.daemon import Mounter
 from support.data import KIB, MANY, content, member, samples, write_files, write_shard, write_tar
-from support.programs import BATCHFS
+from support.disk import Disk
+from support.programs import BATCHFS, ENVIRONMENT, output_of, run
+from support.proxy import Proxy
+from support.stores import Bucket, Site
 from support.streams import entries
 from support.trees import extract, files_in, snapshot
 
@@ -46,8 +50,11 @@ def source(tmp_path):
 
 
 @pytest.fixture
-def mount(tmp_path):
+def mount(tmp_path, request):
     """mount(source, "option", ...) serves until the test ends, and must then exit cleanly."""
+    # Stores come first, so that they outlive the mounts.
+    for name in {"store", "bucket", "site"}.intersection(request.fixturenames):
+        request.getfixturevalue(name)
     with contextlib.closing(Mounter(tmp_path)) as mounter:
         yield mounter
 
@@ -93,7 +100,77 @@ def mount_checked(mount, tmp_path):
     return check
 
 
+@pytest.fixture
+def disk(tmp_path):
+    root = tmp_path / "disk"
+    root.mkdir()
+    if run("mount", "-t", "tmpfs", "-o", "size=16m", "small", root).returncode != 0:
+        pytest.skip("mounting a small tmpfs needs root")
+    yield Disk(root)
+    output_of("umount", "--lazy", root)
+
+
 @pytest.fixture(scope="session")
 def large_shard(tmp_path_factory):
     """Takes long enough to index that a kill can fall at many points. Its members are MANY."""
     return write_tar(tmp_path_factory.mktemp("large") / "large.tar", *map(member, MANY))
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    with servers.s3_server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def web(tmp_path_factory):
+    directives = "location ~ /rangeless/ { max_ranges 0; }"
+    folders = map(tmp_path_factory.mktemp, ("nginx", "www"))
+    with servers.web_server(*folders, directives) as server:
+        yield server
+
+
+@pytest.fixture
+def proxies():
+    """proxies(port) stands in front of that port until the test ends."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *given, **named: stack.enter_context(Proxy(*given, **named))
+
+
+@pytest.fixture
+def environment(tmp_path, proxies):
+    """The variables of what the test starts, which lead to nothing but the test's own servers."""
+    fence = proxies()
+    before = dict(ENVIRONMENT)
+    del ENVIRONMENT["AWS_CONFIG_FILE"], ENVIRONMENT["AWS_SHARED_CREDENTIALS_FILE"]
+    (tmp_path / "home/.aws").mkdir(parents=True)
+    ENVIRONMENT.update(
+        HOME=str(tmp_path / "home"), AWS_ENDPOINT_URL=fence.url, http_proxy=fence.url,
+        https_proxy=fence.url, no_proxy="127.0.0.1,localhost",
+        AWS_EC2_METADATA_SERVICE_ENDPOINT=fence.url,
+    )
+    yield ENVIRONMENT
+    ENVIRONMENT.clear()
+    ENVIRONMENT.update(before)
+    assert fence.requests == []
+
+
+@pytest.fixture
+def bucket(s3, proxies, environment, tmp_path):
+    """An empty prefix in a new bucket, behind a proxy that the environment names."""
+    bucket = Bucket(s3, proxies(s3.port), tmp_path.name)
+    environment.update(s3.keys.environment(), AWS_ENDPOINT_URL=bucket.proxy.url)
+    return bucket
+
+
+@pytest.fixture
+def site(web, proxies, environment, tmp_path):
+    """An empty folder that nginx serves, behind a proxy."""
+    site = Site(web, proxies(web.port), tmp_path.name)
+    yield site
+    shutil.rmtree(site.folder)
+
+
+@pytest.fixture(params=["bucket", "site"], ids=["s3", "http"])
+def store(request):
+    return request.getfixturevalue(request.param)

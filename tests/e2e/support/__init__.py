@@ -2,4 +2,4 @@
 
 import pytest
 
-pytest.register_assert_rewrite("support.daemon", "support.streams")
+pytest.register_assert_rewrite("support.daemon", "support.stores", "support.streams")

@@ -5,6 +5,7 @@ import itertools
 import multiprocessing
 import os
 import pathlib
+import re
 import signal
 import subprocess
 import sys
@@ -16,10 +17,15 @@ BATCHFS = pathlib.Path(os.environ.get("BATCHFS", REPOSITORY / "build/batchfs")).
 # Seconds after which something counts as hung. Nothing that passes comes near it.
 PATIENCE = 20
 
+# Nothing that a test starts may find the user's own keys, stores or proxies.
+PRIVATE = re.compile(r"AWS_.*|SSL_CERT_.*|.*_proxy", re.IGNORECASE)
+
 # By default a sanitizer exits with 1, which would pass for an ordinary failure. The small
 # quarantine keeps freed memory out of the tests that measure memory.
 ENVIRONMENT = {
-    **os.environ,
+    **{name: value for name, value in os.environ.items() if not PRIVATE.fullmatch(name)},
+    "AWS_CONFIG_FILE": os.devnull,
+    "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "ASAN_OPTIONS": "exitcode=86:quarantine_size_mb=8:allocator_release_to_os_interval_ms=0",
     "UBSAN_OPTIONS": "exitcode=86:halt_on_error=1:print_stacktrace=1",
     "TSAN_OPTIONS": "exitcode=86",
