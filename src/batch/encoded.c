@@ -7,8 +7,8 @@
 
 struct encoded {
     const struct plan *plan;
-    struct buffer piece;
-    uint64_t piece_offset;
+    struct buffer kept;
+    uint64_t kept_offset;
     bool ended;
 
     struct zip_writer zip;
@@ -28,7 +28,7 @@ int encoded_create(const struct plan *plan, struct encoded **encoded)
 
 static void start_again(struct encoded *encoded)
 {
-    buffer_release(&encoded->piece);
+    buffer_release(&encoded->kept);
     zip_writer_release(&encoded->zip);
     encoder_free(encoded->encoder);
     *encoded = (struct encoded){.plan = encoded->plan};
@@ -41,7 +41,7 @@ void encoded_free(struct encoded *encoded)
     free(encoded);
 }
 
-static int compress_next(struct encoded *encoded, struct error *error)
+static int compress_next(struct encoded *encoded, struct buffer *piece, struct error *error)
 {
     const struct plan *plan = encoded->plan;
     AUTO(free) char *tar = malloc(TAR_PIECE);
@@ -53,31 +53,47 @@ static int compress_next(struct encoded *encoded, struct error *error)
         return (int)count;
     encoded->tar_offset += (uint64_t)count;
     encoded->ended = encoded->tar_offset == plan->stream_size;
-    int result = encoder_write(encoded->encoder, (struct text){tar, (size_t)count}, encoded->ended,
-                               &encoded->piece);
+    int result =
+        encoder_write(encoded->encoder, (struct text){tar, (size_t)count}, encoded->ended, piece);
     return result < 0 ? error_system(error, result, "compressing the stream") : 0;
 }
 
-static int make_next_piece(struct encoded *encoded, struct error *error)
+static int add_next_piece(struct encoded *encoded, struct error *error)
 {
-    encoded->piece_offset += encoded->piece.size;
-    encoded->piece.size = 0;
-    if (encoded->plan->format != STREAM_ZIP)
-        return compress_next(encoded, error);
-    return zip_writer_next(&encoded->zip, encoded->plan, &encoded->piece, &encoded->ended, error);
+    AUTO(buffer_release) struct buffer piece = {0};
+    TRY(encoded->plan->format == STREAM_ZIP
+            ? zip_writer_next(&encoded->zip, encoded->plan, &piece, &encoded->ended, error)
+            : compress_next(encoded, &piece, error));
+    return buffer_append(&encoded->kept, piece.data, piece.size) < 0 ? error_no_memory(error) : 0;
+}
+
+static void drop_before(struct encoded *encoded, uint64_t offset)
+{
+    struct buffer *kept = &encoded->kept;
+    size_t count = MIN(offset - encoded->kept_offset, kept->size);
+    /* Waiting until half is spent spares small reads from moving the rest each time. */
+    if (count == 0 || count < kept->size / 2)
+        return;
+    kept->size -= count;
+    memmove(kept->data, kept->data + count, kept->size);
+    encoded->kept_offset += count;
 }
 
 ssize_t encoded_read(struct encoded *encoded, char *data, size_t size, uint64_t offset,
                      struct error *error)
 {
-    if (offset < encoded->piece_offset)
+    if (offset < encoded->kept_offset)
         start_again(encoded);
-    struct window window = {data, offset, offset + size};
-    for (;;) {
-        window_put(&window, encoded->piece_offset, encoded->piece.data, encoded->piece.size);
-        uint64_t end = encoded->piece_offset + encoded->piece.size;
-        if (end >= window.end || encoded->ended)
-            return (ssize_t)window_overlap(&window, 0, end).size;
-        TRY(make_next_piece(encoded, error));
+    drop_before(encoded, offset);
+    while (encoded->kept_offset + encoded->kept.size < offset + size && !encoded->ended) {
+        TRY(add_next_piece(encoded, error));
+        drop_before(encoded, offset);
     }
+    return (ssize_t)window_read(buffer_text(&encoded->kept), data, size,
+                                offset - encoded->kept_offset);
+}
+
+uint64_t encoded_progress(const struct encoded *encoded)
+{
+    return encoded->plan->format == STREAM_ZIP ? encoded->zip.body_offset : encoded->tar_offset;
 }

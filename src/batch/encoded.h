@@ -1,6 +1,7 @@
-/* Streams that can only be made in order: compressed tars, and zips, whose headers hold CRCs. One
- * piece is kept at a time, and a read before it starts again from the beginning. The pieces do not
- * depend on the reads, so neither do the bytes. One thread may use it at a time. */
+/* Streams that can only be made in order: compressed tars, and zips, whose headers hold CRCs. What
+ * the last read covered is kept, so that it can be made again; a read before that starts from the
+ * beginning. The pieces do not depend on the reads, so neither do the bytes. One thread may use it
+ * at a time. */
 #pragma once
 
 #include "batch/plan.h"
@@ -18,3 +19,6 @@ void encoded_free(struct encoded *encoded);
 
 ssize_t encoded_read(struct encoded *encoded, char *data, size_t size, uint64_t offset,
                      struct error *error);
+
+/* How far into the plan it has got. */
+uint64_t encoded_progress(const struct encoded *encoded);

@@ -4,8 +4,8 @@
 #include <time.h>
 
 #include "base/clock.h"
-#include "base/error.h"
 #include "base/lock.h"
+#include "batch/stats.h"
 
 struct page {
     struct page *next;
@@ -66,6 +66,7 @@ void journal_report(const struct reporter *reporter, const char *message)
 {
     AUTO(free) char *line = format_line(reporter->context, message);
     struct journal *journal = reporter->journal;
+    stats_add_error();
     LOCKED(&journal->mutex);
     struct page *page = find_page(journal, reporter->uid);
     if (!page) {
@@ -79,6 +80,20 @@ void journal_report(const struct reporter *reporter, const char *message)
     free(page->lines[page->oldest]);
     page->lines[page->oldest] = TAKE(line);
     page->oldest = (page->oldest + 1) % JOURNAL_LINES;
+}
+
+int journal_failure(const struct reporter *reporter, int code, const struct error *error)
+{
+    if (code != -EINTR)
+        journal_report(reporter, error->message);
+    return dataset_public_errno(code);
+}
+
+int journal_answer(const char *message, struct batchfs_failure *failure)
+{
+    struct text kept = text_at_most(text_of(message ? message : ""), sizeof(failure->message) - 1);
+    *(char *)mempcpy(failure->message, kept.data, kept.size) = '\0';
+    return (int)kept.size + 1;
 }
 
 int journal_read(struct journal *journal, uid_t uid, struct buffer *lines)

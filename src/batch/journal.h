@@ -1,9 +1,11 @@
 /* Each user's latest failures, as lines for people. Any thread may call these. */
 #pragma once
 
+#include <batchfs/control.h>
 #include <sys/types.h>
 
 #include "base/buffer.h"
+#include "base/error.h"
 
 enum {
     JOURNAL_LINES = 1000
@@ -22,6 +24,13 @@ struct reporter {
 };
 
 void journal_report(const struct reporter *reporter, const char *message);
+
+/* Reports `error` unless the call was only interrupted. Returns `code` as a reader should see it.
+ */
+int journal_failure(const struct reporter *reporter, int code, const struct error *error);
+
+/* Puts `message`, which may be NULL, in an ioctl's answer. Returns the bytes used. */
+int journal_answer(const char *message, struct batchfs_failure *failure);
 
 /* Appends the user's lines, oldest first. */
 int journal_read(struct journal *journal, uid_t uid, struct buffer *lines);

@@ -11,6 +11,7 @@ enum {
 
 struct listing {
     const struct index *index;
+    mode_t type;
     char terminator;
     uint64_t size;
     size_t mark_count;
@@ -37,7 +38,8 @@ static uint64_t put_line(const struct listing *listing, uint32_t number,
 {
     const struct index_node *node = index_node(listing->index, number);
     struct text path = index_path(listing->index, node);
-    if (!S_ISREG(node->mode) || (listing->terminator == '\n' && !fits_on_a_line(path)))
+    if ((node->mode & S_IFMT) != listing->type ||
+        (listing->terminator == '\n' && !fits_on_a_line(path)))
         return offset;
     if (needs_dot_slash(path)) {
         window_put(window, offset, "./", 2);
@@ -48,13 +50,18 @@ static uint64_t put_line(const struct listing *listing, uint32_t number,
     return offset + path.size + 1;
 }
 
-int listing_create(const struct index *index, char terminator, struct listing **listing)
+int listing_create(const struct index *index, enum listing_kind kind, struct listing **listing)
 {
     size_t mark_count = round_up(index_node_count(index), NODES_PER_MARK) / NODES_PER_MARK;
     struct listing *created = malloc(sizeof(*created) + mark_count * sizeof(uint64_t));
     if (!created)
         return -ENOMEM;
-    *created = (struct listing){.index = index, .terminator = terminator, .mark_count = mark_count};
+    *created = (struct listing){
+        .index = index,
+        .type = kind == LISTING_LINKS0 ? S_IFLNK : S_IFREG,
+        .terminator = kind == LISTING_FILES ? '\n' : '\0',
+        .mark_count = mark_count,
+    };
     const struct window nowhere = {0};
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         if (number % NODES_PER_MARK == 0)

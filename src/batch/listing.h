@@ -1,13 +1,20 @@
-/* Every regular file's path in byte order, as a manifest that can be read at any offset. */
+/* Every regular file's path, or every symbolic link's, in byte order, as a manifest that can be
+ * read at any offset. */
 #pragma once
 
 #include "index/index.h"
 
 struct listing;
 
-/* With '\n' as the terminator, names that a line cannot carry are left out. `index` must outlive
- * the listing. Any number of threads may then use it. */
-int listing_create(const struct index *index, char terminator, struct listing **listing);
+enum listing_kind {
+    LISTING_FILES, /* in lines, so without the names that a line cannot carry */
+    LISTING_FILES0,
+    LISTING_LINKS0,
+    LISTING_KIND_COUNT,
+};
+
+/* `index` must outlive the listing. Any number of threads may then use it. */
+int listing_create(const struct index *index, enum listing_kind kind, struct listing **listing);
 void listing_free(struct listing *listing);
 
 uint64_t listing_size(const struct listing *listing);

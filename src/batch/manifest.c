@@ -47,6 +47,11 @@ int manifest_refuse_size(struct error *error)
     return error_set(error, -E2BIG, "the manifest is larger than 1 GiB");
 }
 
+int manifest_refuse(int code, struct error *error)
+{
+    return code == -E2BIG ? manifest_refuse_size(error) : error_no_memory(error);
+}
+
 int manifest_add(struct manifest *manifest, const struct manifest_entry *entry, struct error *error)
 {
     if (manifest_count(manifest) == MANIFEST_ENTRY_LIMIT)

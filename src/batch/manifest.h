@@ -50,6 +50,10 @@ struct manifest {
 /* `manifest` must be zeroed, and released even after a failure. It may borrow from `input`. Fails
  * with -EINVAL, -E2BIG or -ENAMETOOLONG, and names the line in `error`. */
 int manifest_parse(struct text input, struct manifest *manifest, struct error *error);
+
+/* The same for the syntax of BATCHFS_SEND_EXACT. */
+int manifest_parse_exact(struct text input, struct manifest *manifest, struct error *error);
+
 void manifest_release(struct manifest *manifest);
 
 static inline void cleanup_manifest_release(struct manifest *manifest)
@@ -58,6 +62,9 @@ static inline void cleanup_manifest_release(struct manifest *manifest)
 }
 
 int manifest_refuse_size(struct error *error);
+
+/* Explains why a manifest's text could not be kept, and returns `code`. */
+int manifest_refuse(int code, struct error *error);
 
 static inline size_t manifest_count(const struct manifest *manifest)
 {

@@ -113,3 +113,30 @@ int manifest_parse_text(struct text input, struct manifest *manifest, struct err
     }
     return 0;
 }
+
+static int parse_exact_entry(struct text *input, uint32_t number, struct manifest *manifest,
+                             struct error *error)
+{
+    struct manifest_entry entry = {.line = number, .length = MANIFEST_TO_END};
+    struct text path = text_split(input, '\0');
+    size_t left = input->size;
+    struct text range = text_split(input, '\0');
+    if (range.size == left)
+        return error_set(error, -EINVAL, "%.*s: an entry is PATH, NUL, RANGE, NUL", QUOTED(path));
+    if (range.size > 0)
+        TRY(parse_range(path, range, &entry, error));
+    return add_path(path, entry, manifest, error);
+}
+
+int manifest_parse_exact(struct text input, struct manifest *manifest, struct error *error)
+{
+    manifest->names = input.data;
+    manifest->syntax = MANIFEST_NUL_SEPARATED;
+    manifest->format = STREAM_RAW;
+    for (uint32_t number = 1; input.size > 0; number++) {
+        int result = parse_exact_entry(&input, number, manifest, error);
+        if (result < 0)
+            return error_wrap(error, result, "%s %u", manifest_unit(manifest), number);
+    }
+    return 0;
+}

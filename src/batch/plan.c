@@ -1,7 +1,6 @@
 #include "batch/plan.h"
 
 #include <batchfs/control.h>
-#include <inttypes.h>
 
 #include "base/number.h"
 #include "batch/plan_member.h"
@@ -9,6 +8,7 @@
 #include "batch/zip_writer.h"
 
 #define MISSING_PREFIX "__404__/"
+#define MESSAGE_BYTES (4 * MIB)
 
 enum {
     CHECKED_SLOTS = 1024
@@ -30,20 +30,6 @@ static int check_object(struct planner *planner, uint32_t object)
         TRY(dataset_check(planner->plan->dataset, object, planner->error));
         *slot = object + 1;
     }
-    return 0;
-}
-
-static int fit_range(const struct manifest_entry *wanted, struct plan_entry *entry,
-                     struct error *error)
-{
-    uint64_t size = entry->file->size;
-    entry->start = (uint64_t)wanted->start;
-    bool to_end = wanted->length == MANIFEST_TO_END;
-    if (!range_fits(entry->start, to_end ? 0 : (uint64_t)wanted->length, size))
-        return error_set(error, -ERANGE,
-                         "start %" PRId64 ", length %" PRId64 " is past its end at byte %" PRIu64,
-                         wanted->start, wanted->length, size);
-    entry->length = to_end ? (int64_t)(size - entry->start) : wanted->length;
     return 0;
 }
 
@@ -96,10 +82,19 @@ static int place_entry(struct planner *planner, const struct manifest_entry *wan
     return 0;
 }
 
-/* A source that cannot be reached says nothing about the sample. */
-static bool may_pass_over(const struct planner *planner, int result)
+static struct plan_entry failed_entry(struct plan *plan, int code, const char *message)
 {
-    return planner->manifest->continue_on_error && result != -ENAMETOOLONG && result != -EIO;
+    struct plan_entry entry = {.length = dataset_public_errno(code)};
+    size_t offset = plan->messages.size;
+    if (offset < MESSAGE_BYTES && buffer_append(&plan->messages, message, strlen(message) + 1) == 0)
+        entry.start = offset + 1;
+    return entry;
+}
+
+const char *plan_entry_failure(const struct plan *plan, size_t position)
+{
+    const struct plan_entry *entry = &plan->entries[position];
+    return entry->file || entry->start == 0 ? NULL : plan->messages.data + entry->start - 1;
 }
 
 /* `found` is what index_find gave for `name`, which needs no more work if it is a regular file. */
@@ -109,8 +104,10 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
     const struct manifest_entry *wanted = manifest_entry(manifest, position);
     struct dataset *dataset = planner->plan->dataset;
     struct plan_entry *entry = &planner->plan->entries[position];
-    *entry =
-        (struct plan_entry){.file = found == INDEX_NONE ? NULL : index_node(dataset->index, found)};
+    *entry = (struct plan_entry){
+        .file = found == INDEX_NONE ? NULL : index_node(dataset->index, found),
+        .start = (uint64_t)wanted->start,
+    };
 
     int result = 0;
     if (!entry->file || !S_ISREG(entry->file->mode) || wanted->bucket_size || wanted->member_size) {
@@ -119,21 +116,14 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
         name = path_text(&planner->name);
     }
     if (result == 0)
-        result = fit_range(wanted, entry, planner->error);
+        result = resolve_length(wanted, entry->file, &entry->length, planner->error);
     if (result == 0)
         result = check_object(planner, entry->file->object);
     if (result == 0)
         result = dataset_recall_damage(dataset, entry->file, planner->error);
     if (result < 0) {
-        struct text path = manifest_path(manifest, wanted);
-        struct text member = manifest_member(manifest, wanted);
-        error_prepend(planner->error, "%s %u: %.*s%s%.*s", manifest_unit(manifest), wanted->line,
-                      TEXT_ARG(text_at_most(path, PATH_LIMIT)), member.size > 0 ? "/" : "",
-                      TEXT_ARG(member));
-        if (!may_pass_over(planner, result))
-            return dataset_public_errno(result);
-        journal_report(planner->reporter, planner->error->message);
-        *entry = (struct plan_entry){.length = dataset_public_errno(result)};
+        TRY(resolve_pass_over(manifest, wanted, result, planner->reporter, planner->error));
+        *entry = failed_entry(planner->plan, result, planner->error->message);
     }
     return place_entry(planner, wanted, name, entry);
 }
@@ -156,20 +146,17 @@ static int plan_entries(struct planner *planner)
     return 0;
 }
 
-int plan_build(struct dataset *dataset, struct text input, const struct reporter *reporter,
-               struct plan **plan, struct error *error)
+int plan_build(struct dataset *dataset, const struct manifest *manifest,
+               const struct reporter *reporter, struct plan **plan, struct error *error)
 {
-    AUTO(manifest_release) struct manifest manifest = {0};
-    TRY(manifest_parse(input, &manifest, error));
-
     AUTO(plan_unref) struct plan *built = malloc(sizeof(*built));
     if (!built)
         return error_no_memory(error);
-    size_t count = manifest_count(&manifest);
+    size_t count = manifest_count(manifest);
     *built = (struct plan){
         .dataset = dataset_ref(dataset),
-        .format = manifest.format,
-        .codec = manifest.codec,
+        .format = manifest->format,
+        .codec = manifest->codec,
         .count = count,
         .entries = malloc(MAX(count, 1) * sizeof(struct plan_entry)),
         .references = 1,
@@ -180,7 +167,7 @@ int plan_build(struct dataset *dataset, struct text input, const struct reporter
         built->body_end = sizeof(struct batchfs_raw_header) + count * sizeof(int64_t);
 
     struct planner planner = {
-        .plan = built, .manifest = &manifest, .reporter = reporter, .error = error};
+        .plan = built, .manifest = manifest, .reporter = reporter, .error = error};
     TRY(plan_entries(&planner));
     built->stream_size = built->body_end + (built->format == STREAM_TAR ? TAR_FRAME_END_SIZE : 0);
     *plan = TAKE(built);
@@ -199,6 +186,7 @@ void plan_unref(struct plan *plan)
         return;
     dataset_unref(plan->dataset);
     buffer_release(&plan->names);
+    buffer_release(&plan->messages);
     free(plan->entries);
     free(plan);
 }

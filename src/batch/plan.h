@@ -9,7 +9,7 @@
 
 struct plan_entry {
     const struct index_node *file; /* NULL: the entry failed, and `length` is its negative errno */
-    uint64_t start;
+    uint64_t start;                /* of a failed entry: where its message is, plus one */
     int64_t length;
     uint64_t stream_offset; /* of its frame, which its payload follows */
     uint64_t name_offset;
@@ -26,20 +26,27 @@ struct plan {
     size_t count;
     struct plan_entry *entries;
     struct buffer names;
+    struct buffer messages;
     atomic_uint references;
 };
 
-/* Parses and resolves `input`, and checks that no source it needs has changed. `error` names the
+/* Resolves `manifest`, and checks that no source it needs has changed. `error` names the
  * manifest's line. Entries that `continue` passes over are told to `reporter`. */
-int plan_build(struct dataset *dataset, struct text input, const struct reporter *reporter,
-               struct plan **plan, struct error *error);
+int plan_build(struct dataset *dataset, const struct manifest *manifest,
+               const struct reporter *reporter, struct plan **plan, struct error *error);
 
 struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);
 DEFINE_CLEANUP(struct plan, plan_unref)
+
+/* Why the entry was passed over, or NULL if it was not or that was not kept. */
+const char *plan_entry_failure(const struct plan *plan, size_t position);
 
 /* Fills `data` with the stream from `offset` on. Returns the count, which is short only at the end
  * of the stream. `fetched_until` starts at 0, and lets one reader's calls share their read-ahead.
  * Of a zip it gives only the payloads, and it does not compress: encoded.h does the rest. */
 ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
                   _Atomic uint64_t *fetched_until, struct error *error);
+
+/* Starts on what a first read would fetch ahead, and does not wait for it. */
+void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_until);

@@ -9,6 +9,9 @@ static inline uint64_t plan_payload_size(const struct plan_entry *entry)
     return entry->file ? (uint64_t)entry->length : 0;
 }
 
+/* The last entry that starts at or before `offset`, or the first. */
+size_t plan_entry_at(const struct plan *plan, uint64_t offset);
+
 /* Past the last entry, it is where the body ends. */
 static inline uint64_t plan_entry_start(const struct plan *plan, size_t position)
 {

@@ -12,8 +12,7 @@ enum {
     AHEAD_ENTRIES = 256
 };
 
-/* The last entry that starts at or before `offset`, or the first. */
-static size_t entry_at(const struct plan *plan, uint64_t offset)
+size_t plan_entry_at(const struct plan *plan, uint64_t offset)
 {
     size_t low = 0;
     size_t high = plan->count;
@@ -62,7 +61,7 @@ static void put_tar_framing(const struct plan *plan, const struct plan_entry *en
 static int gather_window(const struct plan *plan, const struct window *window,
                          struct gather *gather)
 {
-    for (size_t i = entry_at(plan, window->start); i < plan->count; i++) {
+    for (size_t i = plan_entry_at(plan, window->start); i < plan->count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
         if (entry->stream_offset >= window->end)
             break;
@@ -84,7 +83,7 @@ static struct window window_ahead(const struct plan *plan, uint64_t position,
                                   _Atomic uint64_t *fetched_until)
 {
     size_t reach = plan->dataset->reader->reach;
-    uint64_t end = plan_entry_start(plan, entry_at(plan, position) + reach * AHEAD_ENTRIES);
+    uint64_t end = plan_entry_start(plan, plan_entry_at(plan, position) + reach * AHEAD_ENTRIES);
     end = MAX(position, MIN(end, position + reach * AHEAD_BYTES));
     uint64_t start = *fetched_until;
     if (start < position || start > end)
@@ -93,6 +92,25 @@ static struct window window_ahead(const struct plan *plan, uint64_t position,
         return (struct window){0};
     *fetched_until = end;
     return (struct window){.start = start, .end = end};
+}
+
+static int gather_ahead(const struct plan *plan, uint64_t position, _Atomic uint64_t *fetched_until,
+                        struct gather *gather)
+{
+    struct reader *reader = plan->dataset->reader;
+    if (!reader->operations->is_cold(reader))
+        return 0;
+    struct window ahead = window_ahead(plan, position, fetched_until);
+    return gather_window(plan, &ahead, gather);
+}
+
+void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_until)
+{
+    struct error ignored;
+    struct gather gather;
+    gather_start(&gather, plan->dataset, &ignored);
+    if (gather_ahead(plan, 0, fetched_until, &gather) == 0)
+        gather_flush(&gather);
 }
 
 ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
@@ -109,11 +127,7 @@ ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t off
     struct gather gather;
     gather_start(&gather, plan->dataset, error);
     TRY(gather_window(plan, &window, &gather));
-    struct reader *reader = plan->dataset->reader;
-    if (reader->operations->is_cold(reader)) {
-        struct window ahead = window_ahead(plan, window.end, fetched_until);
-        TRY(gather_window(plan, &ahead, &gather));
-    }
+    TRY(gather_ahead(plan, window.end, fetched_until, &gather));
     TRY(gather_flush(&gather));
     return (ssize_t)(window.end - window.start);
 }

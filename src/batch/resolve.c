@@ -1,5 +1,7 @@
 #include "batch/resolve.h"
 
+#include <inttypes.h>
+
 #include "base/number.h"
 
 enum {
@@ -227,4 +229,33 @@ int resolve_entry(const struct dataset *dataset, const struct manifest *manifest
         return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
                          TEXT_ARG(bucket), dataset->collection->bucket);
     return result < 0 ? error_set(error, result, "%s", describe(result)) : 0;
+}
+
+int resolve_length(const struct manifest_entry *entry, const struct index_node *file,
+                   int64_t *length, struct error *error)
+{
+    bool to_end = entry->length == MANIFEST_TO_END;
+    if (!range_fits((uint64_t)entry->start, to_end ? 0 : (uint64_t)entry->length, file->size))
+        return error_set(error, -ERANGE,
+                         "start %" PRId64 ", length %" PRId64 " is past its end at byte %" PRIu64,
+                         entry->start, entry->length, file->size);
+    *length = to_end ? (int64_t)file->size - entry->start : entry->length;
+    return 0;
+}
+
+int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
+                      const struct reporter *reporter, struct error *error)
+{
+    if (code == -EINTR)
+        return code;
+    struct text path = manifest_path(manifest, entry);
+    struct text member = manifest_member(manifest, entry);
+    error_prepend(error, "%s %u: %.*s%s%.*s", manifest_unit(manifest), entry->line,
+                  TEXT_ARG(text_at_most(path, PATH_LIMIT)), member.size > 0 ? "/" : "",
+                  TEXT_ARG(member));
+    /* A source that cannot be reached says nothing about the sample. */
+    if (!manifest->continue_on_error || code == -ENAMETOOLONG || code == -EIO || code == -ENOMEM)
+        return dataset_public_errno(code);
+    journal_report(reporter, error->message);
+    return 0;
 }

@@ -1,6 +1,7 @@
 /* From a name in a manifest to a file in the index. Nothing resolves outside the dataset. */
 #pragma once
 
+#include "batch/journal.h"
 #include "batch/manifest.h"
 #include "dataset/dataset.h"
 
@@ -9,7 +10,16 @@
 struct text resolve_relative(const struct dataset *dataset, struct text path);
 
 /* Sets `name` to the tidied path whether or not there is such a file, except when it fails with
- * -ENAMETOOLONG. Other failures are -ENOENT, -EISDIR, -ELOOP and -EINVAL. */
+ * -ENAMETOOLONG. Other failures are -ENOENT, -ELOOP, -EINVAL, and -EISDIR, which sets `file`. */
 int resolve_entry(const struct dataset *dataset, const struct manifest *manifest,
                   const struct manifest_entry *entry, struct path *name,
                   const struct index_node **file, struct error *error);
+
+/* The length of the entry's range in `file`. Fails with -ERANGE. */
+int resolve_length(const struct manifest_entry *entry, const struct index_node *file,
+                   int64_t *length, struct error *error);
+
+/* Names the entry in `error`, which says why it failed with `code`. If the manifest goes on past
+ * that, it tells `reporter` and returns 0. */
+int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
+                      const struct reporter *reporter, struct error *error);

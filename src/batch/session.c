@@ -1,16 +1,15 @@
 #include "batch/session.h"
 
-#include <stdio.h>
-
-#include "base/lock.h"
 #include "base/number.h"
+#include "batch/intake.h"
+#include "batch/places.h"
 #include "batch/stream.h"
-
-#define LARGEST_KEPT_BUFFER (64 * KIB)
+#include "batch/turn.h"
 
 enum session_state {
     SESSION_NEW,
     SESSION_WRITING,
+    SESSION_WRITTEN, /* the manifest has ended, but its planning was interrupted */
     SESSION_READING,
     SESSION_FAILED,
 };
@@ -18,11 +17,10 @@ enum session_state {
 struct session {
     pthread_mutex_t mutex;
     enum session_state state;
-    struct buffer manifest;
-    uint64_t written;
+    struct intake intake;
     struct stream stream;
     uint64_t stream_start;
-    int failure; /* while writing: what the first read will give */
+    int failure;
     char *cause;
 };
 
@@ -38,88 +36,139 @@ int session_create(struct session **session)
 void session_free(struct session *session)
 {
     stream_close(&session->stream);
-    buffer_release(&session->manifest);
+    intake_release(&session->intake);
     free(session->cause);
     free(session);
 }
 
-/* A write that failed would make the rest of the manifest pass for a new one. So a manifest that
- * cannot be kept is swallowed, and fails at its read; only a writer that never stops is refused. */
+static void start_writing(struct session *session)
+{
+    if (session->state == SESSION_WRITING)
+        return;
+    stream_close(&session->stream);
+    intake_clear(&session->intake);
+    free(TAKE(session->cause));
+    session->state = SESSION_WRITING;
+}
+
 int session_write(struct session *session, struct text data)
 {
-    LOCKED(&session->mutex);
-    if (session->state != SESSION_WRITING) {
-        stream_close(&session->stream);
-        free(TAKE(session->cause));
-        session->state = SESSION_WRITING;
-        session->written = 0;
-        session->failure = 0;
-    }
-    session->written += data.size;
-    if (session->written > MANIFEST_BYTE_LIMIT)
-        session->failure = -E2BIG;
-    if (session->failure == 0)
-        session->failure = buffer_append(&session->manifest, data.data, data.size);
-    if (session->failure < 0)
-        buffer_release(&session->manifest);
-    return session->written > 2 * (uint64_t)MANIFEST_BYTE_LIMIT ? -E2BIG : 0;
+    TAKE_TURN(&session->mutex);
+    start_writing(session);
+    return intake_add(&session->intake, data);
 }
 
 static int fail(struct session *session, int code, const struct error *error)
 {
+    if (code == -EINTR)
+        return code;
     stream_close(&session->stream);
+    intake_clear(&session->intake);
     session->state = SESSION_FAILED;
     session->failure = code;
     session->cause = strdup(error->message);
     return code;
 }
 
-static int start_stream(struct session *session, struct dataset *dataset,
-                        const struct reporter *reporter, struct error *error)
+static int plan_intake(struct session *session, struct dataset *dataset,
+                       const struct reporter *reporter, struct plan **plan, struct error *error)
 {
     if (session->state == SESSION_NEW)
         return error_set(error, -ENODATA,
                          "ctl: read with no manifest; write and read through one open, "
                          "or use " RESERVED_NAME "/batches/");
-    if (session->failure < 0)
-        return session->failure == -E2BIG ? manifest_refuse_size(error) : error_no_memory(error);
+    session->state = SESSION_WRITTEN;
+    AUTO(manifest_release) struct manifest manifest = {0};
+    TRY(intake_parse(&session->intake, &manifest, error));
+    return plan_build(dataset, &manifest, reporter, plan, error);
+}
 
+static int start_stream(struct session *session, struct dataset *dataset, uint64_t start,
+                        const struct reporter *reporter)
+{
+    int64_t began_us = clock_us();
+    struct error error;
     struct plan *plan = NULL;
-    int result = plan_build(dataset, buffer_text(&session->manifest), reporter, &plan, error);
-    session->manifest.size = 0;
-    if (session->manifest.capacity > LARGEST_KEPT_BUFFER)
-        buffer_release(&session->manifest);
+    int result = plan_intake(session, dataset, reporter, &plan, &error);
+    if (result < 0)
+        return fail(session, journal_failure(reporter, result, &error), &error);
+    intake_clear(&session->intake);
     stream_open(&session->stream, plan);
-    return result;
+    stream_count_wait(&session->stream, began_us);
+    session->state = SESSION_READING;
+    session->stream_start = start;
+    return 0;
 }
 
 ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
                      uint64_t offset, const struct reporter *reporter)
 {
-    LOCKED(&session->mutex);
-    struct error error;
+    TAKE_TURN(&session->mutex);
     if (session->state == SESSION_FAILED)
         return session->failure;
-    if (session->state != SESSION_READING) {
-        int result = start_stream(session, dataset, reporter, &error);
-        if (result < 0) {
-            journal_report(reporter, error.message);
-            return fail(session, result, &error);
-        }
-        session->state = SESSION_READING;
-        session->stream_start = offset;
-    }
+    if (session->state != SESSION_READING)
+        TRY(start_stream(session, dataset, offset, reporter));
     if (offset < session->stream_start) {
         journal_report(reporter, "ctl: read before the position at which the stream started");
         return -EINVAL;
     }
+    struct error error;
     ssize_t count =
         stream_read(&session->stream, data, size, offset - session->stream_start, reporter, &error);
     return count < 0 ? fail(session, (int)count, &error) : count;
 }
 
-void session_failure(struct session *session, char *message, size_t capacity)
+int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
+                 const struct reporter *reporter)
 {
-    LOCKED(&session->mutex);
-    snprintf(message, capacity, "%s", session->cause ? session->cause : "");
+    TRY(intake_check_piece(piece));
+    TAKE_TURN(&session->mutex);
+    start_writing(session);
+    TRY(intake_add_piece(&session->intake, piece));
+    if (!(piece->flags & BATCHFS_SEND_END))
+        return 0;
+    TRY(start_stream(session, dataset, 0, reporter));
+    const struct plan *plan = session->stream.plan;
+    if (piece->flags & BATCHFS_SEND_AHEAD)
+        plan_start_fetching(plan, &session->stream.fetched_until);
+    piece->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
+    piece->count = (uint32_t)plan->count;
+    return offsetof(struct batchfs_send, flags);
+}
+
+int session_failure(struct session *session, struct batchfs_failure *failure)
+{
+    TAKE_TURN(&session->mutex);
+    return journal_answer(session->cause, failure);
+}
+
+static int need_plan(const struct session *session)
+{
+    if (session->state == SESSION_FAILED)
+        return session->failure;
+    return session->state == SESSION_READING ? 0 : -ENODATA;
+}
+
+int session_entry_failure(struct session *session, struct batchfs_entry_failure *asked)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(need_plan(session));
+    if (asked->entry >= session->stream.plan->count)
+        return -EINVAL;
+    return (int)offsetof(struct batchfs_entry_failure, failure) +
+           journal_answer(plan_entry_failure(session->stream.plan, asked->entry), &asked->failure);
+}
+
+int session_places(struct session *session, struct batchfs_places *places)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(need_plan(session));
+    return places_find(&session->stream, places);
+}
+
+int session_paths(struct session *session, struct batchfs_paths *paths)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(need_plan(session));
+    return places_name_files(session->stream.plan, paths);
 }

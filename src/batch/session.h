@@ -1,6 +1,8 @@
 /* One open of the control file: a manifest is written, its stream is read, and so on in turn.
- * Calls from several threads take turns. */
+ * Calls from several threads take turns. One that fails with -EINTR can be made again. */
 #pragma once
+
+#include <batchfs/control.h>
 
 #include "batch/journal.h"
 #include "dataset/dataset.h"
@@ -18,5 +20,11 @@ int session_write(struct session *session, struct text data);
 ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
                      uint64_t offset, const struct reporter *reporter);
 
-/* Copies the cause of the current failure, or an empty string. */
-void session_failure(struct session *session, char *message, size_t capacity);
+/* These do what <batchfs/control.h> says of their ioctls. They return how much of the structure
+ * holds the answer. */
+int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
+                 const struct reporter *reporter);
+int session_failure(struct session *session, struct batchfs_failure *failure);
+int session_entry_failure(struct session *session, struct batchfs_entry_failure *asked);
+int session_places(struct session *session, struct batchfs_places *places);
+int session_paths(struct session *session, struct batchfs_paths *paths);

@@ -148,9 +148,10 @@ static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
                       const struct reporter *reporter, struct plan **plan, struct error *error)
 {
     if (draft->write_failure < 0)
-        return draft->write_failure == -E2BIG ? manifest_refuse_size(error)
-                                              : error_no_memory(error);
-    TRY(plan_build(dataset, buffer_text(&draft->text), reporter, plan, error));
+        return manifest_refuse(draft->write_failure, error);
+    AUTO(manifest_release) struct manifest manifest = {0};
+    TRY(manifest_parse(buffer_text(&draft->text), &manifest, error));
+    TRY(plan_build(dataset, &manifest, reporter, plan, error));
     if ((*plan)->format == STREAM_TAR && (*plan)->codec == CODEC_NONE)
         return 0;
     plan_unref(TAKE(*plan));
@@ -185,10 +186,11 @@ int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_
     struct error error;
     struct reporter own = labelled(handle, reporter);
     AUTO(plan_unref) struct plan *plan = NULL;
+    int result = plan_draft(draft, dataset, &own, &plan, &error);
+    if (result == -EINTR)
+        return result;
     draft->unpublished = false;
-    draft->publish_failure = plan_draft(draft, dataset, &own, &plan, &error);
-    if (draft->publish_failure < 0)
-        journal_report(&own, error.message);
+    draft->publish_failure = result < 0 ? journal_failure(&own, result, &error) : 0;
     TRY(install(handle, plan, is_last));
     return draft->publish_failure;
 }

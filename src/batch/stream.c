@@ -1,5 +1,11 @@
 #include "batch/stream.h"
 
+#include "base/clock.h"
+#include "base/patience.h"
+#include "base/window.h"
+#include "batch/plan_member.h"
+#include "batch/stats.h"
+
 void stream_open(struct stream *stream, struct plan *plan)
 {
     *stream = (struct stream){.plan = plan};
@@ -11,14 +17,53 @@ void stream_close(struct stream *stream)
     plan_unref(TAKE(stream->plan));
 }
 
-static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t offset,
-                       struct error *error)
+void stream_count_wait(struct stream *stream, int64_t began_us)
 {
-    if (!plan_needs_encoding(stream->plan))
-        return plan_read(stream->plan, data, size, offset, &stream->fetched_until, error);
+    int64_t waited_us = clock_us() - began_us;
+    stream->waited_us += waited_us;
+    stats_add_wait(waited_us);
+}
+
+void stream_count_batch(struct stream *stream)
+{
+    if (!atomic_exchange(&stream->is_counted, true))
+        stats_add_batch(stream->waited_us);
+}
+
+/* A sample counts when its last byte is given. */
+static void count_given(struct stream *stream, const struct window *given)
+{
+    const struct plan *plan = stream->plan;
+    uint64_t samples = 0;
+    uint64_t bytes = 0;
+    for (size_t i = plan_entry_at(plan, given->start);
+         i < plan->count && plan->entries[i].stream_offset <= given->end; i++) {
+        const struct plan_entry *entry = &plan->entries[i];
+        uint64_t start = entry->stream_offset + entry->frame_size;
+        uint64_t end = start + plan_payload_size(entry);
+        bytes += window_overlap(given, start, end - start).size;
+        samples += entry->file && end > given->start && end <= given->end;
+    }
+    stats_add_samples(samples, bytes);
+    if (given->end >= plan->body_end && given->start < given->end)
+        stream_count_batch(stream);
+}
+
+/* `given` is the part of the plan that went into it. */
+static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t offset,
+                       struct window *given, struct error *error)
+{
+    if (!plan_needs_encoding(stream->plan)) {
+        ssize_t count = plan_read(stream->plan, data, size, offset, &stream->fetched_until, error);
+        *given = (struct window){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
+        return count;
+    }
     if (!stream->encoded && encoded_create(stream->plan, &stream->encoded) < 0)
         return error_no_memory(error);
-    return encoded_read(stream->encoded, data, size, offset, error);
+    given->start = encoded_progress(stream->encoded);
+    ssize_t count = encoded_read(stream->encoded, data, size, offset, error);
+    given->end = encoded_progress(stream->encoded);
+    return count;
 }
 
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
@@ -27,10 +72,14 @@ ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t off
     error->message[0] = '\0';
     if (stream->failure < 0)
         return stream->failure;
-    ssize_t count = produce(stream, data, size, offset, error);
-    if (count >= 0)
-        return count;
-    journal_report(reporter, error->message);
-    stream->failure = dataset_public_errno((int)count);
-    return stream->failure;
+    int64_t began_us = clock_us();
+    struct window given = {0};
+    ssize_t count = produce(stream, data, size, offset, &given, error);
+    stream_count_wait(stream, began_us);
+    if (count == -EINTR || patience_is_lost())
+        return -EINTR;
+    if (count < 0)
+        return stream->failure = journal_failure(reporter, (int)count, error);
+    count_given(stream, &given);
+    return count;
 }

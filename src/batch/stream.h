@@ -1,5 +1,5 @@
-/* One reader's view of a plan. A failure sticks, because the kernel hides an error that comes
- * part-way through a large read, and a tar that merely ends early looks whole. */
+/* One reader's view of a plan. A failure other than -EINTR sticks, because the kernel hides an
+ * error that comes part-way through a large read, and a tar that merely ends early looks whole. */
 #pragma once
 
 #include "batch/encoded.h"
@@ -9,6 +9,8 @@ struct stream {
     struct encoded *encoded; /* made at the first read, if the plan needs it */
     _Atomic uint64_t fetched_until;
     atomic_int failure;
+    _Atomic int64_t waited_us;
+    atomic_bool is_counted;
 };
 
 /* Takes the caller's reference to `plan`. */
@@ -21,3 +23,8 @@ void stream_close(struct stream *stream);
  * told, at the first failure only; afterwards `error` is left empty. */
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
                     const struct reporter *reporter, struct error *error);
+
+/* For the statistics, of work that is not a read: the reader has waited since `began_us` on
+ * clock_us; it has been given the last entry. */
+void stream_count_wait(struct stream *stream, int64_t began_us);
+void stream_count_batch(struct stream *stream);

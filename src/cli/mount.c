@@ -20,7 +20,8 @@ static int open_and_mount(const struct collection *collection, struct mount **mo
     mallopt(M_MMAP_THRESHOLD, MIB);
     mallopt(M_TRIM_THRESHOLD, 2 * MIB);
     malloc_trim(0);
-    return mount_create(dataset, collection->mountpoints[0], mount, error);
+    return mount_create(dataset, collection->mountpoints[0], &(struct mount_options){0}, mount,
+                        error);
 }
 
 static int run_mount(const struct arguments *arguments, struct error *error)

@@ -11,8 +11,12 @@ static const struct control_file {
     {"batches", NODE_SHELF, 0, S_IFDIR},
     {"ctl", NODE_CTL, 0, S_IFREG},
     {"errors", NODE_REPORT, REPORT_ERRORS, S_IFREG},
-    {"list", NODE_LIST, 0, S_IFREG},
-    {"list0", NODE_LIST, 1, S_IFREG},
+    {"links0", NODE_LIST, LISTING_LINKS0, S_IFREG},
+    {"list", NODE_LIST, LISTING_FILES, S_IFREG},
+    {"list0", NODE_LIST, LISTING_FILES0, S_IFREG},
+    {"metrics", NODE_REPORT, REPORT_METRICS, S_IFREG},
+    {"prefetch", NODE_PREFETCH, 0, S_IFREG},
+    {"stats", NODE_REPORT, REPORT_STATS, S_IFREG},
     {"version", NODE_REPORT, REPORT_VERSION, S_IFREG},
 };
 
@@ -48,8 +52,8 @@ static int control_lookup(const struct call *call, const char *name, uint64_t *i
             continue;
         /* With one inode for all, the kernel would serialise writers and share pages among readers.
          */
-        if (file->kind == NODE_CTL)
-            *id = node_id(file->kind, ++call->filesystem->ctl_lookups);
+        if (file->kind == NODE_CTL || file->kind == NODE_PREFETCH)
+            *id = node_id(file->kind, ++call->filesystem->private_lookups);
         else if (file->kind == NODE_LIST)
             *id = node_versioned_id(file->kind, call->generation, file->number);
         else

@@ -3,6 +3,7 @@
 
 #include "batch/session.h"
 #include "fuse/node.h"
+#include "fuse/refresh.h"
 
 static int ctl_getattr(const struct call *call, struct stat *status)
 {
@@ -35,9 +36,25 @@ static int ctl_write(const struct call *call, struct text data, uint64_t offset)
     return session_write(call->state, data);
 }
 
-static void ctl_failure(const struct call *call, char *message, size_t capacity)
+static int ctl_ioctl(const struct call *call, unsigned command, void *data)
 {
-    session_failure(call->state, message, capacity);
+    switch (command) {
+    case BATCHFS_SEND:
+        return session_send(call->state, dataset_of(call), data, &call->reporter);
+    case BATCHFS_GET_FAILURE:
+        return session_failure(call->state, data);
+    case BATCHFS_GET_ENTRY_FAILURE:
+        return session_entry_failure(call->state, data);
+    case BATCHFS_GET_PLACES:
+        return session_places(call->state, data);
+    case BATCHFS_GET_PATHS:
+        return session_paths(call->state, data);
+    case BATCHFS_REFRESH:
+        refresher_run(call->filesystem->refresher, data);
+        return sizeof(struct batchfs_refresh);
+    default:
+        return -ENOTTY;
+    }
 }
 
 static void ctl_release(const struct call *call)
@@ -50,6 +67,6 @@ const struct node_operations ctl_operations = {
     .open = ctl_open,
     .read = ctl_read,
     .write = ctl_write,
-    .failure = ctl_failure,
+    .ioctl = ctl_ioctl,
     .release = ctl_release,
 };

@@ -1,6 +1,7 @@
 #include "fuse/dispatch.h"
 
 #include "base/lock.h"
+#include "batch/stats.h"
 
 const struct node_operations *operations_of(uint64_t id)
 {
@@ -12,22 +13,28 @@ const struct node_operations *operations_of(uint64_t id)
         [NODE_REPORT] = &report_operations,
         [NODE_SHELF] = &shelf_operations,
         [NODE_SHELF_FILE] = &shelf_file_operations,
+        [NODE_PREFETCH] = &prefetch_operations,
     };
     return by_kind[id >> NODE_KIND_SHIFT];
 }
 
-int dispatcher_create(struct dataset *dataset, struct dispatcher **dispatcher)
+int dispatcher_create(struct dataset *dataset, const struct mount_options *options,
+                      struct dispatcher **dispatcher)
 {
     AUTO(dispatcher_free) struct dispatcher *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     struct filesystem *filesystem = &created->filesystem;
+    filesystem->options = *options;
+    stats_start();
+    pthread_mutex_init(&filesystem->echoes.mutex, NULL);
     generations_start(&filesystem->generations);
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
     pthread_mutex_init(&created->handles_mutex, NULL);
     TRY(generations_advance(&filesystem->generations, dataset));
     TRY(journal_create(&filesystem->journal));
     TRY(shelf_create(&filesystem->shelf));
+    TRY(prefetcher_start(&filesystem->prefetcher));
     TRY(watchdog_start(&created->watchdog));
     *dispatcher = TAKE(created);
     return 0;
@@ -36,11 +43,12 @@ int dispatcher_create(struct dataset *dataset, struct dispatcher **dispatcher)
 void dispatcher_free(struct dispatcher *dispatcher)
 {
     struct filesystem *filesystem = &dispatcher->filesystem;
-    refresher_stop(dispatcher->refresher);
+    refresher_stop(filesystem->refresher);
     watchdog_stop(dispatcher->watchdog);
     while (!LIST_EMPTY(&dispatcher->handles))
         handle_unref(dispatcher, LIST_FIRST(&dispatcher->handles));
     shelf_free(filesystem->shelf);
+    prefetcher_stop(filesystem->prefetcher);
     journal_free(filesystem->journal);
     generations_end(&filesystem->generations);
     free(dispatcher);
@@ -92,6 +100,7 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     };
     if (handle_of(file))
         call = handle_of(file)->call;
+    call.thread = fuse_req_ctx(request)->pid;
     call.generation = generation_of(filesystem, id);
     return call;
 }

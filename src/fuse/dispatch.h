@@ -10,6 +10,7 @@
  * worker whose caller was killed still uses it. */
 struct handle {
     struct call call; /* with no generation */
+    bool is_direct;
     atomic_uint references;
     LIST_ENTRY(handle) link;
 };
@@ -18,12 +19,12 @@ struct handle {
 struct dispatcher {
     struct filesystem filesystem;
     struct watchdog *watchdog;
-    struct refresher *refresher; /* once there is a session */
     pthread_mutex_t handles_mutex;
     LIST_HEAD(, handle) handles;
 };
 
-int dispatcher_create(struct dataset *dataset, struct dispatcher **dispatcher);
+int dispatcher_create(struct dataset *dataset, const struct mount_options *options,
+                      struct dispatcher **dispatcher);
 
 /* No request may be running. Files that are still open are released. */
 void dispatcher_free(struct dispatcher *dispatcher);

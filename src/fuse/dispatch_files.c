@@ -12,14 +12,14 @@ struct slow_call {
 };
 
 static void begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino_t id,
-                            const struct fuse_file_info *file)
+                            const struct fuse_file_info *file, enum caller_wait wait)
 {
     slow->dispatcher = fuse_req_userdata(request);
     slow->handle = handle_of(file);
     slow->call = call_from(request, id, file);
     if (slow->handle)
         slow->handle->references++;
-    watchdog_begin(slow->dispatcher->watchdog, &slow->watch, request);
+    watchdog_begin(slow->dispatcher->watchdog, &slow->watch, request, wait);
 }
 
 /* Replies to a failure itself. Returns whether a success is left for the caller to reply to. */
@@ -45,6 +45,7 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
         struct handle *handle;
         call.state = opened.state;
         TRY(handle_create(dispatcher, &call, &handle));
+        handle->is_direct = opened.direct;
         file->fh = (uintptr_t)handle;
     }
     file->direct_io = opened.direct;
@@ -59,7 +60,7 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, NULL);
+    begin_slow_call(&slow, request, id, NULL, CALLER_WAITS);
     int result = open_node(slow.dispatcher, slow.call, file);
     /* No release comes for an open whose reply was lost. */
     if (!end_slow_call(&slow, result) || fuse_reply_open(request, file) < 0)
@@ -91,11 +92,14 @@ static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, m
 static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
                     struct fuse_file_info *file)
 {
+    const struct node_operations *operations = operations_of(id);
+    bool is_direct = handle_of(file) && handle_of(file)->is_direct;
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file);
+    begin_slow_call(&slow, request, id, file, is_direct ? CALLER_READS : CALLER_WAITS_FOR_A_PAGE);
     char *data = thread_scratch(size);
-    ssize_t count =
-        data ? operations_of(id)->read(&slow.call, data, size, (uint64_t)offset) : -ENOMEM;
+    ssize_t count = data ? 0 : -ENOMEM;
+    if (data && operations->read)
+        count = operations->read(&slow.call, data, size, (uint64_t)offset);
     if (end_slow_call(&slow, count))
         fuse_reply_buf(request, data, (size_t)count);
 }
@@ -104,7 +108,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
                      struct fuse_file_info *file)
 {
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file);
+    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
     int result = operations_of(id)->write(&slow.call, (struct text){data, size}, (uint64_t)offset);
     if (end_slow_call(&slow, result))
         fuse_reply_write(request, size);
@@ -114,8 +118,18 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *f
 {
     const struct node_operations *operations = operations_of(id);
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file);
+    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
     if (end_slow_call(&slow, operations->flush ? operations->flush(&slow.call) : 0))
+        fuse_reply_err(request, 0);
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *file)
+{
+    (void)data_only;
+    const struct node_operations *operations = operations_of(id);
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
+    if (end_slow_call(&slow, operations->fsync ? operations->fsync(&slow.call) : 0))
         fuse_reply_err(request, 0);
 }
 
@@ -126,39 +140,25 @@ static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info 
     fuse_reply_err(request, 0);
 }
 
-static void tell_failure(fuse_req_t request, fuse_ino_t id, const struct fuse_file_info *file)
-{
-    struct batchfs_failure failure = {0};
-    struct slow_call slow;
-    begin_slow_call(&slow, request, id, file);
-    operations_of(id)->failure(&slow.call, failure.message, sizeof(failure.message));
-    if (end_slow_call(&slow, 0))
-        fuse_reply_ioctl(request, 0, &failure, sizeof(failure));
-}
-
-static void refresh(fuse_req_t request, fuse_ino_t id)
-{
-    struct batchfs_refresh outcome;
-    struct slow_call slow;
-    begin_slow_call(&slow, request, id, NULL);
-    refresher_run(slow.dispatcher->refresher, &outcome);
-    if (end_slow_call(&slow, 0))
-        fuse_reply_ioctl(request, 0, &outcome, sizeof(outcome));
-}
-
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
                      struct fuse_file_info *file, unsigned flags, const void *input,
                      size_t input_size, size_t output_size)
 {
-    bool is_ctl = operations_of(id) == &ctl_operations;
-    if (is_ctl && command == BATCHFS_GET_FAILURE)
-        tell_failure(request, id, file);
-    else if (is_ctl && command == BATCHFS_REFRESH)
-        refresh(request, id);
-    else
+    const struct node_operations *operations = operations_of(id);
+    if (!operations->ioctl || _IOC_TYPE(command) != _IOC_TYPE(BATCHFS_SEND)) {
         fuse_reply_err(request, ENOTTY);
+        return;
+    }
+    struct slow_call slow;
+    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
+    char *data = thread_scratch(_IOC_SIZE(command));
+    if (data && input_size > 0)
+        memcpy(data, input, MIN(input_size, _IOC_SIZE(command)));
+    int used = data ? operations->ioctl(&slow.call, command, data) : -ENOMEM;
+    if (end_slow_call(&slow, used))
+        fuse_reply_ioctl(request, 0, data, (size_t)used);
 }
 #pragma GCC diagnostic pop
 
@@ -170,6 +170,7 @@ void dispatch_add_file_callbacks(struct fuse_lowlevel_ops *callbacks)
     callbacks->read = on_read;
     callbacks->write = on_write;
     callbacks->flush = on_flush;
+    callbacks->fsync = on_fsync;
     callbacks->ioctl = on_ioctl;
     callbacks->release = on_release;
     callbacks->releasedir = on_release;

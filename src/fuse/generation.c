@@ -7,6 +7,7 @@ static void free_generation(struct generation *generation)
 {
     for (size_t i = 0; i < COUNT_OF(generation->listings); i++)
         listing_free(generation->listings[i]);
+    readahead_free(generation->readahead);
     dataset_unref(generation->dataset);
     free(generation);
 }
@@ -38,14 +39,20 @@ static struct generation *make_current(struct generations *generations, struct g
 
 int generations_advance(struct generations *generations, struct dataset *dataset)
 {
-    struct generation *next = malloc(sizeof(*next));
+    AUTO(free) struct generation *next = malloc(sizeof(*next));
     if (!next)
         return -ENOMEM;
-    *next =
-        (struct generation){.owner = generations, .dataset = dataset_ref(dataset), .references = 1};
+    struct readahead *readahead;
+    TRY(readahead_create(dataset, &readahead));
+    *next = (struct generation){
+        .owner = generations,
+        .dataset = dataset_ref(dataset),
+        .readahead = readahead,
+        .references = 1,
+    };
     pthread_mutex_init(&next->listings_mutex, NULL);
 
-    struct generation *previous = make_current(generations, next);
+    struct generation *previous = make_current(generations, TAKE(next));
     if (previous)
         generation_unref(previous);
     return 0;

@@ -7,7 +7,7 @@
 #include <sys/queue.h>
 
 #include "batch/listing.h"
-#include "dataset/dataset.h"
+#include "batch/readahead.h"
 
 enum {
     GENERATION_SERIAL_BITS = 24
@@ -17,10 +17,11 @@ struct generation {
     struct generations *owner;
     uint32_t serial;
     struct dataset *dataset;
+    struct readahead *readahead;
     atomic_bool is_behind; /* the source has changed since */
     _Atomic uint64_t references;
     pthread_mutex_t listings_mutex;
-    struct listing *listings[2]; /* list and list0, made when first wanted */
+    struct listing *listings[LISTING_KIND_COUNT]; /* made when first wanted */
     LIST_ENTRY(generation) link;
 };
 

@@ -1,15 +1,14 @@
-/* `list` and `list0`. */
+/* `list`, `list0` and `links0`. */
 #include "base/lock.h"
 #include "fuse/node.h"
 
 static int find_listing(const struct call *call, const struct listing **listing)
 {
     struct generation *generation = call->generation;
-    uint32_t which = (uint32_t)call->id;
+    enum listing_kind which = (uint32_t)call->id;
     LOCKED(&generation->listings_mutex);
     if (!generation->listings[which])
-        TRY(listing_create(generation->dataset->index, which == 0 ? '\n' : '\0',
-                           &generation->listings[which]));
+        TRY(listing_create(generation->dataset->index, which, &generation->listings[which]));
     *listing = generation->listings[which];
     return 0;
 }

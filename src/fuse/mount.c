@@ -7,9 +7,10 @@
 #include "fuse/dispatch.h"
 
 enum {
+    /* A worker is busy for as long as its request waits on a store. */
+    MOST_THREADS = 1024,
     /* Each may hold 3 MiB of buffers. */
-    FEWEST_THREADS = 32,
-    BACKGROUND_REQUESTS = 64,
+    FEWEST_IDLE_THREADS = 16,
 };
 
 struct mount {
@@ -27,8 +28,11 @@ static void on_init(void *dispatcher, struct fuse_conn_info *connection)
     connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
     /* A stream's start is where its first read is, so reads must arrive in order. */
     connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
-    connection->max_background = BACKGROUND_REQUESTS;
+    connection->max_background = MOST_THREADS;
 }
+
+/* libfuse gives its log no context. While a mount is being made, its last line goes here. */
+static _Thread_local struct error *mount_failure;
 
 __attribute__((format(printf, 2, 0))) static void
 log_from_libfuse(enum fuse_log_level level, const char *format, va_list arguments)
@@ -36,16 +40,32 @@ log_from_libfuse(enum fuse_log_level level, const char *format, va_list argument
     (void)level;
     char line[1024];
     vsnprintf(line, sizeof(line), format, arguments);
-    log_line("%.*s", TEXT_ARG(text_trim(text_of(line))));
+    if (mount_failure)
+        error_write(mount_failure, "%.*s", TEXT_ARG(text_trim(text_of(line))));
+    else
+        log_line("%.*s", TEXT_ARG(text_trim(text_of(line))));
+}
+
+static int write_kernel_options(const struct mount_options *given, const char *source_name,
+                                char **options)
+{
+    AUTO(free) char *name = NULL;
+    if (asprintf(&name, "fsname=%s", given->name ? given->name : source_name) < 0)
+        return -ENOMEM;
+    TRY(fuse_opt_add_opt(options, "subtype=batchfs,nosuid,nodev,noatime"));
+    if (given->allow_other)
+        TRY(fuse_opt_add_opt(options, "allow_other,default_permissions"));
+    else if (given->allow_root)
+        TRY(fuse_opt_add_opt(options, "allow_root"));
+    if (given->noexec)
+        TRY(fuse_opt_add_opt(options, "noexec"));
+    return fuse_opt_add_opt_escaped(options, name);
 }
 
 static struct fuse_session *create_session(struct dispatcher *dispatcher, const char *source_name)
 {
-    AUTO(free) char *name = NULL;
     AUTO(free) char *options = NULL;
-    if (asprintf(&name, "fsname=%s", source_name) < 0 ||
-        fuse_opt_add_opt(&options, "subtype=batchfs,nosuid,nodev,noatime") < 0 ||
-        fuse_opt_add_opt_escaped(&options, name) < 0)
+    if (write_kernel_options(&dispatcher->filesystem.options, source_name, &options) < 0)
         return NULL;
 
     struct fuse_lowlevel_ops callbacks = {.init = on_init};
@@ -59,27 +79,34 @@ static struct fuse_session *create_session(struct dispatcher *dispatcher, const 
     return session;
 }
 
-int mount_create(struct dataset *dataset, const char *mountpoint, struct mount **mount,
-                 struct error *error)
+static int attach(struct mount *mount, const char *source_name, const char *mountpoint,
+                  struct error *error)
+{
+    /* fusermount3 writes its own reason to standard error. */
+    error_write(error, "fusermount3 refused, or is not installed");
+    mount_failure = error;
+    fuse_set_log_func(log_from_libfuse);
+    mount->session = create_session(mount->dispatcher, source_name);
+    mount->handles_signals = mount->session && fuse_set_signal_handlers(mount->session) == 0;
+    mount->is_mounted =
+        mount->handles_signals && fuse_session_mount(mount->session, mountpoint) == 0;
+    mount_failure = NULL;
+    return mount->is_mounted ? 0 : error_wrap(error, -EIO, "%s: cannot mount", mountpoint);
+}
+
+int mount_create(struct dataset *dataset, const char *mountpoint,
+                 const struct mount_options *options, struct mount **mount, struct error *error)
 {
     AUTO(mount_free) struct mount *created = calloc(1, sizeof(*created));
     if (!created)
         return error_no_memory(error);
-    int result = dispatcher_create(dataset, &created->dispatcher);
+    int result = dispatcher_create(dataset, options, &created->dispatcher);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
 
-    fuse_set_log_func(log_from_libfuse);
-    created->session = create_session(created->dispatcher, dataset->parts[0].source->name);
-    created->handles_signals = created->session && fuse_set_signal_handlers(created->session) == 0;
-    created->is_mounted =
-        created->handles_signals && fuse_session_mount(created->session, mountpoint) == 0;
-    if (!created->is_mounted)
-        return error_set(error, -EIO, "%s: cannot mount; batchfs needs /dev/fuse and fusermount3",
-                         mountpoint);
-    struct dispatcher *dispatcher = created->dispatcher;
-    result = refresher_start(&dispatcher->filesystem.generations, created->session,
-                             &dispatcher->refresher);
+    TRY(attach(created, dataset->parts[0].source->name, mountpoint, error));
+    struct filesystem *filesystem = &created->dispatcher->filesystem;
+    result = refresher_start(&filesystem->generations, created->session, &filesystem->refresher);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
     *mount = TAKE(created);
@@ -88,17 +115,18 @@ int mount_create(struct dataset *dataset, const char *mountpoint, struct mount *
 
 static int run_workers(struct fuse_session *session)
 {
-    unsigned threads = (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_THREADS);
+    unsigned idle = (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_IDLE_THREADS);
 #if FUSE_USE_VERSION >= 312
     struct fuse_loop_config *config = fuse_loop_cfg_create();
     if (!config)
         return -ENOMEM;
-    fuse_loop_cfg_set_max_threads(config, threads);
+    fuse_loop_cfg_set_max_threads(config, MOST_THREADS);
+    fuse_loop_cfg_set_idle_threads(config, idle);
     int result = fuse_session_loop_mt(session, config);
     fuse_loop_cfg_destroy(config);
     return result;
 #else
-    return fuse_session_loop_mt(session, &(struct fuse_loop_config){.max_idle_threads = threads});
+    return fuse_session_loop_mt(session, &(struct fuse_loop_config){.max_idle_threads = idle});
 #endif
 }
 

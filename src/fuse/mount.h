@@ -2,12 +2,13 @@
 #pragma once
 
 #include "dataset/dataset.h"
+#include "fuse/options.h"
 
 struct mount;
 
 /* Requests wait from now until mount_serve. `mountpoint` must be absolute. */
-int mount_create(struct dataset *dataset, const char *mountpoint, struct mount **mount,
-                 struct error *error);
+int mount_create(struct dataset *dataset, const char *mountpoint,
+                 const struct mount_options *options, struct mount **mount, struct error *error);
 
 /* Serves until the file system is unmounted, or SIGTERM, SIGINT or SIGHUP arrives. */
 int mount_serve(struct mount *mount, struct error *error);

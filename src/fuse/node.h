@@ -5,8 +5,11 @@
 #include <sys/stat.h>
 
 #include "batch/journal.h"
+#include "batch/prefetcher.h"
 #include "batch/shelf.h"
+#include "fuse/echoes.h"
 #include "fuse/generation.h"
+#include "fuse/options.h"
 
 enum node_kind {
     NODE_TREE,
@@ -16,11 +19,14 @@ enum node_kind {
     NODE_REPORT,
     NODE_SHELF,
     NODE_SHELF_FILE,
+    NODE_PREFETCH,
     NODE_KIND_COUNT,
 };
 
 enum report {
     REPORT_ERRORS,
+    REPORT_METRICS,
+    REPORT_STATS,
     REPORT_VERSION,
 };
 
@@ -51,11 +57,15 @@ static inline uint64_t node_versioned_id(enum node_kind kind, const struct gener
 
 /* What the kinds share. */
 struct filesystem {
+    struct mount_options options;
     struct generations generations;
     struct journal *journal;
     struct shelf *shelf;
+    struct prefetcher *prefetcher;
+    struct refresher *refresher; /* once there is a session */
+    struct echoes echoes;
     struct timespec mounted_at;
-    _Atomic uint64_t ctl_lookups;
+    _Atomic uint64_t private_lookups;
 };
 
 struct call {
@@ -63,7 +73,8 @@ struct call {
     uint64_t id;
     struct generation *generation; /* the node's own, or else the current one */
     struct reporter reporter;      /* holds the caller's uid */
-    void *state;                   /* what `open` gave, for a call on an open file */
+    pid_t thread;
+    void *state; /* what `open` gave, for a call on an open file */
 };
 
 static inline struct dataset *dataset_of(const struct call *call)
@@ -106,7 +117,9 @@ struct node_operations {
     int (*write)(const struct call *call, struct text data, uint64_t offset);
     int (*truncate)(const struct call *call, uint64_t size);
     int (*flush)(const struct call *call);
-    void (*failure)(const struct call *call, char *message, size_t capacity);
+    int (*fsync)(const struct call *call);
+    /* `data` is the command's structure. Returns how much of it holds the answer. */
+    int (*ioctl)(const struct call *call, unsigned command, void *data);
     void (*release)(const struct call *call);
 };
 
@@ -114,6 +127,7 @@ extern const struct node_operations tree_operations;
 extern const struct node_operations control_directory_operations;
 extern const struct node_operations ctl_operations;
 extern const struct node_operations list_operations;
+extern const struct node_operations prefetch_operations;
 extern const struct node_operations report_operations;
 extern const struct node_operations shelf_operations;
 extern const struct node_operations shelf_file_operations;

@@ -106,6 +106,7 @@ static void tell_kernel(struct fuse_session *session, const struct index *old,
     uint64_t control = node_id(NODE_CONTROL_DIRECTORY, 0);
     fuse_lowlevel_notify_inval_entry(session, control, "list", strlen("list"));
     fuse_lowlevel_notify_inval_entry(session, control, "list0", strlen("list0"));
+    fuse_lowlevel_notify_inval_entry(session, control, "links0", strlen("links0"));
     drop_root_names(session, old, NULL);
     drop_root_names(session, new, old);
     fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, 0, 0);

@@ -1,6 +1,7 @@
-/* `errors` and `version`: text for people, as it stood at open. */
+/* `errors`, `metrics`, `stats` and `version`: text, as it stood at open. */
 #include <stdio.h>
 
+#include "batch/stats.h"
 #include "dataset/versions.h"
 #include "fuse/snapshot.h"
 
@@ -18,9 +19,16 @@ static int write_version(const struct call *call, struct buffer *text)
 
 static int write_report(const struct call *call, struct buffer *text)
 {
-    if (node_number(call->id) == REPORT_VERSION)
+    switch (node_number(call->id)) {
+    case REPORT_METRICS:
+        return stats_write_metrics(dataset_of(call), text);
+    case REPORT_STATS:
+        return stats_write_json(dataset_of(call), text);
+    case REPORT_VERSION:
         return write_version(call, text);
-    return journal_read(call->filesystem->journal, call->reporter.uid, text);
+    default:
+        return journal_read(call->filesystem->journal, call->reporter.uid, text);
+    }
 }
 
 static int report_getattr(const struct call *call, struct stat *status)

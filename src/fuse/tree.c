@@ -1,5 +1,7 @@
 /* The dataset's own files and directories. */
+#include "base/clock.h"
 #include "base/number.h"
+#include "batch/stats.h"
 #include "fuse/node.h"
 
 enum {
@@ -52,16 +54,25 @@ static uint64_t disk_bytes(const struct index *index, const struct index_node *n
     return total;
 }
 
+static mode_t ownership_mode(const struct mount_options *ownership, const struct index_node *node)
+{
+    if (!ownership->has_umask || S_ISLNK(node->mode))
+        return node->mode;
+    mode_t fullest = S_ISDIR(node->mode) || node->mode & 0111 ? 0777 : 0666;
+    return (node->mode & S_IFMT) | (fullest & ~ownership->umask);
+}
+
 static int tree_getattr(const struct call *call, struct stat *status)
 {
     const struct index_node *node = node_of(call);
+    const struct mount_options *ownership = &call->filesystem->options;
     struct timespec mtime = {node->mtime_seconds, node->mtime_nanoseconds};
     *status = (struct stat){
         .st_ino = (ino_t)node->inode + 1,
-        .st_mode = node->mode,
+        .st_mode = ownership_mode(ownership, node),
         .st_nlink = node->link_count,
-        .st_uid = node->uid,
-        .st_gid = node->gid,
+        .st_uid = ownership->has_uid ? ownership->uid : node->uid,
+        .st_gid = ownership->has_gid ? ownership->gid : node->gid,
         .st_rdev = S_ISCHR(node->mode) || S_ISBLK(node->mode) ? node->offset : 0,
         .st_size = (off_t)node->size,
         .st_blksize = DISK_BLOCK,
@@ -142,8 +153,7 @@ static uint64_t tree_parent(const struct call *call)
 static int report(const struct call *call, int code, struct error *error)
 {
     error_prepend(error, "%.*s", TEXT_ARG(index_path(index_of(call), node_of(call))));
-    journal_report(&call->reporter, error->message);
-    return dataset_public_errno(code);
+    return journal_failure(&call->reporter, code, error);
 }
 
 static int tree_open(const struct call *call, int flags, struct opened *opened)
@@ -155,6 +165,8 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
         opened->state = generation_ref(call->generation);
     if (!S_ISREG(node_of(call)->mode))
         return 0;
+    stats_add_files(1, 0);
+    echoes_drop(&call->filesystem->echoes, call->id);
     struct error error;
     int result = dataset_check(dataset_of(call), node_of(call)->object, &error);
     return result < 0 ? report(call, result, &error) : 0;
@@ -162,9 +174,21 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t tree_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
+    struct echoes *echoes = &call->filesystem->echoes;
+    TRY(echoes_find(echoes, call->id, offset));
+    int64_t began_us = clock_us();
     struct error error;
-    ssize_t count = dataset_read_file(dataset_of(call), node_of(call), data, size, offset, &error);
-    return count < 0 ? report(call, (int)count, &error) : count;
+    struct file_read read = {number_of(call), call->thread, data, size, offset};
+    ssize_t count = readahead_read(call->generation->readahead, &read, &error);
+    stats_add_wait(clock_us() - began_us);
+    if (count >= 0) {
+        stats_add_files(0, (uint64_t)count);
+        return count;
+    }
+    struct echo echo = {
+        .id = call->id, .start = offset, .end = offset + size, .failure = (int)count};
+    echoes_add(echoes, echo, began_us);
+    return report(call, (int)count, &error);
 }
 
 static void tree_release(const struct call *call)

@@ -3,15 +3,17 @@
 #include "fuse/watchdog.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <stdio.h>
 
-#include "base/file.h"
+#include "base/buffer.h"
 #include "base/lock.h"
+#include "base/patience.h"
 #include "base/thread.h"
 
 enum {
-    TICK_NS = 100 * 1000 * 1000
+    TICK_NS = 100 * 1000 * 1000,
+    /* A worker that waits on a disk cannot be called off, and a reader with a timer would use up
+     * the threads by asking again and again. */
+    MOST_ABANDONED = 128,
 };
 
 struct watchdog {
@@ -20,38 +22,63 @@ struct watchdog {
     pthread_cond_t stop;
     bool stopping;
     LIST_HEAD(, watch) watches;
+    unsigned abandoned_count;
 };
 
-static bool kill_is_pending(const char *status, const char *field)
-{
-    const char *line = strstr(status, field);
-    return line && strtoull(line + strlen(field), NULL, 16) & 1ULL << (SIGKILL - 1);
-}
+struct suspect {
+    const struct watch *watch; /* only compared, since it may have ended */
+    pid_t caller;
+    enum caller_wait wait;
+    enum caller_state state;
+};
 
-/* The kernel turns any signal that kills into a pending SIGKILL. */
-static bool caller_is_dying(const struct watch *watch)
+static bool must_answer(const struct watchdog *watchdog, const struct watch *watch,
+                        enum caller_state state)
 {
-    char path[32];
-    char status[8192];
-    snprintf(path, sizeof(path), "/proc/%d/status", (int)watch->caller);
-    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : file_read_at(fd, status, sizeof(status) - 1, 0);
-    /* A caller that cannot be seen from here is let go on any signal. */
-    if (size <= 0)
+    if (state == CALLER_IS_UNSEEN)
         return fuse_req_interrupted(watch->request);
-    status[size] = '\0';
-    return kill_is_pending(status, "\nSigPnd:") || kill_is_pending(status, "\nShdPnd:");
+    return state == CALLER_IS_DYING ||
+           (state == CALLER_WANTS_OUT && watchdog->abandoned_count < MOST_ABANDONED);
 }
 
-static void release_the_dying(struct watchdog *watchdog)
+/* The suspects are in the list's order, and a watch that began since has an age of 0. */
+static void answer_suspects(struct watchdog *watchdog, const struct suspect *suspect,
+                            const struct suspect *past)
 {
     for (struct watch *watch = LIST_FIRST(&watchdog->watches), *next; watch; watch = next) {
         next = LIST_NEXT(watch, link);
-        if (watch->age++ > 0 && caller_is_dying(watch)) {
+        if (watch->age <= 1)
+            continue;
+        while (suspect < past && suspect->watch != watch)
+            suspect++;
+        if (suspect < past && must_answer(watchdog, watch, suspect->state)) {
             LIST_REMOVE(watch, link);
-            fuse_reply_err(TAKE(watch->request), EINTR);
+            watch->is_answered = true;
+            watchdog->abandoned_count++;
+            fuse_reply_err(watch->request, EINTR);
         }
     }
+}
+
+/* Lets go of the mutex while it reads /proc. */
+static void release_the_impatient(struct watchdog *watchdog)
+{
+    AUTO(buffer_release) struct buffer suspects = {0};
+    for (struct watch *watch = LIST_FIRST(&watchdog->watches); watch;
+         watch = LIST_NEXT(watch, link)) {
+        struct suspect suspect = {.watch = watch, .caller = watch->caller, .wait = watch->wait};
+        if (watch->age++ > 0)
+            buffer_append(&suspects, &suspect, sizeof(suspect));
+    }
+    if (suspects.size == 0)
+        return;
+    struct suspect *first = (struct suspect *)suspects.data;
+    struct suspect *past = first + suspects.size / sizeof(*first);
+    pthread_mutex_unlock(&watchdog->mutex);
+    for (struct suspect *suspect = first; suspect < past; suspect++)
+        suspect->state = caller_examine(suspect->caller, suspect->wait);
+    pthread_mutex_lock(&watchdog->mutex);
+    answer_suspects(watchdog, first, past);
 }
 
 static void *patrol(void *context)
@@ -65,7 +92,7 @@ static void *patrol(void *context)
         next.tv_sec += next.tv_nsec / 1000000000;
         next.tv_nsec %= 1000000000;
         pthread_cond_clockwait(&watchdog->stop, &watchdog->mutex, CLOCK_MONOTONIC, &next);
-        release_the_dying(watchdog);
+        release_the_impatient(watchdog);
     }
     return NULL;
 }
@@ -95,17 +122,22 @@ void watchdog_stop(struct watchdog *watchdog)
     free(watchdog);
 }
 
-void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request)
+void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request,
+                    enum caller_wait wait)
 {
-    *watch = (struct watch){.request = request, .caller = fuse_req_ctx(request)->pid};
+    *watch = (struct watch){.request = request, .caller = fuse_req_ctx(request)->pid, .wait = wait};
+    patience_follow(&watch->is_answered);
     LOCKED(&watchdog->mutex);
     LIST_INSERT_HEAD(&watchdog->watches, watch, link);
 }
 
 bool watchdog_end(struct watchdog *watchdog, struct watch *watch)
 {
+    patience_follow(NULL);
     LOCKED(&watchdog->mutex);
-    if (watch->request)
+    if (watch->is_answered)
+        watchdog->abandoned_count--;
+    else
         LIST_REMOVE(watch, link);
-    return watch->request != NULL;
+    return !watch->is_answered;
 }

@@ -1,17 +1,23 @@
-/* A process that waits for a reply outlives even SIGKILL. The watchdog answers for a worker that is
- * slow when its caller has been killed. A caller that merely handles a signal goes on waiting, as
- * it would on a disk, so it never sees EINTR and never loses its place in a stream. */
+/* A process that waits for a reply outlives even SIGKILL. So the watchdog answers EINTR for a slow
+ * worker whose caller has been killed, or is reading and has a signal to handle that asks it to
+ * stop. The worker then loses its patience (base/patience.h). A caller with any other signal goes
+ * on waiting, as it would on a disk. */
 #pragma once
 
 #include <fuse_lowlevel.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 #include <sys/queue.h>
+
+#include "fuse/caller.h"
 
 struct watchdog;
 
 struct watch {
-    fuse_req_t request; /* NULL once the watchdog has answered it */
+    fuse_req_t request;
+    atomic_bool is_answered;
     pid_t caller;
+    enum caller_wait wait;
     unsigned age;
     LIST_ENTRY(watch) link;
 };
@@ -21,5 +27,6 @@ void watchdog_stop(struct watchdog *watchdog);
 
 /* Between these two the worker must not touch the request. It replies only if watchdog_end
  * returns true. */
-void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request);
+void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request,
+                    enum caller_wait wait);
 bool watchdog_end(struct watchdog *watchdog, struct watch *watch);

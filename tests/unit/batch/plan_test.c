@@ -44,7 +44,9 @@ static struct buffer read_in_steps(const char *manifest, size_t step)
     AUTO(plan_unref) struct plan *plan = NULL;
     struct buffer stream = {0};
     _Atomic uint64_t fetched_until = 0;
-    assert_ok(plan_build(dataset, text_of(manifest), &reporter, &plan, &failure));
+    AUTO(manifest_release) struct manifest parsed = {0};
+    assert_ok(manifest_parse(text_of(manifest), &parsed, &failure));
+    assert_ok(plan_build(dataset, &parsed, &reporter, &plan, &failure));
     memset(buffer_extend(&stream, plan->stream_size), '?', plan->stream_size);
     for (size_t offset = 0; offset < stream.size; offset += step)
         ck_assert_int_eq(

@@ -1,0 +1,26 @@
+/* A queue of wishlists, and the thread that fetches them. Any thread may call these. */
+#pragma once
+
+#include "batch/wishlist.h"
+
+struct prefetcher;
+
+int prefetcher_start(struct prefetcher **prefetcher);
+
+/* Drops what is queued. Every ticket must be dropped first. */
+void prefetcher_stop(struct prefetcher *prefetcher);
+
+/* Stands for the lists that were queued with it. Dropping it cancels nothing. */
+struct prefetch_ticket;
+
+int prefetch_ticket_create(struct prefetcher *prefetcher, struct prefetch_ticket **ticket);
+void prefetch_ticket_drop(struct prefetch_ticket *ticket);
+
+/* Takes `list`, even when it fails with -EAGAIN because the queue is full. A failure to fetch is
+ * told to a copy of `reporter`, unless that is NULL. */
+int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct wishlist *list,
+                          const struct reporter *reporter, struct error *error);
+
+/* Waits for the ticket's lists, and gives their first failure since the last wait. While it waits,
+ * a list for which the cache has no room fails at once, with -ENOSPC. */
+int prefetch_ticket_wait(struct prefetch_ticket *ticket, struct error *error);

@@ -1,0 +1,160 @@
+/* A run is a file that is being read from one place onwards. A scan is a thread that goes through
+ * files in the order of their nodes, which is the order of a listing and of a sorted walk. When two
+ * meet in a table, the older is forgotten and starts small again. */
+#include "batch/readahead.h"
+
+#include "base/lock.h"
+#include "base/number.h"
+#include "dataset/gather.h"
+
+#define SMALL_FILE (256 * KIB)
+#define AHEAD_BYTES (4 * MIB)
+#define LARGEST_HINT MIB
+
+enum {
+    RUN_SETS = 256,
+    RUN_WAYS = 4,
+    RUN_GROWTH = 4,
+    SCAN_SLOTS = 251,
+    LONGEST_STRIDE = 8,
+    STEPS_TO_PROVE = 3,
+    FIRST_WINDOW = 4,
+    AHEAD_NODES = 256,
+};
+
+struct run {
+    uint32_t node; /* the root is no file, so 0 is free */
+    uint64_t end;
+    uint64_t length;
+};
+
+struct run_set {
+    struct run ways[RUN_WAYS];
+    unsigned oldest;
+};
+
+struct scan {
+    pid_t thread;
+    uint32_t node;
+    uint32_t steps;
+    uint32_t hinted_from;
+    uint32_t hinted_until;
+};
+
+struct readahead {
+    struct dataset *dataset;
+    pthread_mutex_t mutex;
+    struct run_set runs[RUN_SETS];
+    struct scan scans[SCAN_SLOTS];
+};
+
+int readahead_create(struct dataset *dataset, struct readahead **readahead)
+{
+    *readahead = calloc(1, sizeof(**readahead));
+    if (!*readahead)
+        return -ENOMEM;
+    (*readahead)->dataset = dataset;
+    pthread_mutex_init(&(*readahead)->mutex, NULL);
+    return 0;
+}
+
+void readahead_free(struct readahead *readahead)
+{
+    free(readahead);
+}
+
+/* How much of its run came before this read. The kernel's requests can overtake each other. */
+static uint64_t follow_run(struct readahead *readahead, const struct file_read *read)
+{
+    LOCKED(&readahead->mutex);
+    struct run_set *set = &readahead->runs[read->node % RUN_SETS];
+    uint64_t end = read->offset + read->size;
+    for (struct run *run = set->ways; run < set->ways + RUN_WAYS; run++) {
+        if (run->node == read->node && read->offset <= run->end + read->size &&
+            run->end <= end + read->size) {
+            run->end = MAX(run->end, end);
+            run->length += read->size;
+            return run->length - read->size;
+        }
+    }
+    set->ways[set->oldest++ % RUN_WAYS] = (struct run){read->node, end, read->size};
+    return 0;
+}
+
+static struct intent intent_of(struct readahead *readahead, const struct index_node *file,
+                               const struct file_read *read)
+{
+    if (file->size <= SMALL_FILE)
+        return (struct intent){.end = file->size};
+    uint64_t before = follow_run(readahead, read);
+    if (before == 0 && read->offset > 0)
+        return (struct intent){.start = read->offset, .end = read->offset + read->size};
+    uint64_t ahead = MIN(before * RUN_GROWTH, readahead->dataset->reader->reach * AHEAD_BYTES);
+    return (struct intent){.end = file->size, .ahead = (uint32_t)ahead};
+}
+
+static size_t hint_size(const struct index_node *node)
+{
+    return S_ISREG(node->mode) ? MIN(node->size, LARGEST_HINT) : 0;
+}
+
+/* The window grows with the scan, and is topped up once half of it is used. */
+static uint32_t top_up(const struct dataset *dataset, const struct scan *scan)
+{
+    uint64_t reach = dataset->reader->reach;
+    uint64_t window = MIN((uint64_t)scan->steps * FIRST_WINDOW / 2, reach * AHEAD_NODES);
+    uint64_t limit = MIN(scan->node + 1 + window, index_node_count(dataset->index));
+    uint32_t end = scan->node + 1;
+    for (uint64_t bytes = 0; end < limit && bytes < reach * AHEAD_BYTES; end++)
+        bytes += hint_size(index_node(dataset->index, end));
+    return end;
+}
+
+struct hints {
+    uint32_t first;
+    uint32_t end;
+};
+
+static struct hints follow_scan(struct readahead *readahead, const struct file_read *read)
+{
+    struct reader *reader = readahead->dataset->reader;
+    LOCKED(&readahead->mutex);
+    struct scan *scan = &readahead->scans[(uint32_t)read->thread % SCAN_SLOTS];
+    if (scan->thread != read->thread || read->node - scan->node > LONGEST_STRIDE)
+        *scan = (struct scan){.thread = read->thread, .node = read->node};
+    if (scan->node == read->node)
+        return (struct hints){0};
+    scan->node = read->node;
+    bool half_is_left =
+        scan->node < scan->hinted_from + (scan->hinted_until - scan->hinted_from) / 2;
+    if (++scan->steps < STEPS_TO_PROVE || half_is_left || !reader->operations->is_cold(reader))
+        return (struct hints){0};
+    struct hints hints = {MAX(scan->hinted_until, scan->node + 1),
+                          top_up(readahead->dataset, scan)};
+    scan->hinted_from = scan->node;
+    scan->hinted_until = MAX(hints.first, hints.end);
+    return hints;
+}
+
+ssize_t readahead_read(struct readahead *readahead, const struct file_read *read,
+                       struct error *error)
+{
+    const struct index *index = readahead->dataset->index;
+    const struct index_node *file = index_node(index, read->node);
+    if (read->offset >= file->size)
+        return 0;
+    struct file_read fitted = *read;
+    fitted.size = MIN(read->size, file->size - read->offset);
+    struct gather gather;
+    gather_start(&gather, readahead->dataset, error);
+    TRY(gather_add_part(&gather, file, intent_of(readahead, file, &fitted), fitted.offset,
+                        fitted.size, fitted.data));
+    struct hints hints = follow_scan(readahead, read);
+    for (uint32_t number = hints.first; number < hints.end; number++) {
+        const struct index_node *next = index_node(index, number);
+        if (hint_size(next) > 0)
+            TRY(gather_add(&gather, next, 0, hint_size(next), NULL));
+    }
+    TRY(gather_flush(&gather));
+    return (ssize_t)fitted.size;
+}

@@ -1,0 +1,30 @@
+/* For a mutex whose holder may be waiting on a store. */
+#pragma once
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/patience.h"
+
+/* As LOCKED, but returns -EINTR from the calling function once patience is lost. A call that was
+ * given up never gets its turn, which by then could come after its caller's next call. */
+#define TAKE_TURN(mutex)                                                                           \
+    TRY(turn_wait(mutex));                                                                         \
+    AUTO(unlock) __attribute__((unused)) pthread_mutex_t *held = (mutex)
+
+static inline int turn_wait(pthread_mutex_t *mutex)
+{
+    const int64_t nap_ms = 50;
+    int result = pthread_mutex_trylock(mutex);
+    while (result != 0 && !patience_is_lost()) {
+        int64_t until = clock_ms() + nap_ms;
+        result = pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC,
+                                         &(struct timespec){until / 1000, until % 1000 * 1000000});
+    }
+    if (!patience_is_lost())
+        return 0;
+    if (result == 0)
+        pthread_mutex_unlock(mutex);
+    return -EINTR;
+}

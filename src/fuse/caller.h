@@ -1,0 +1,19 @@
+/* What /proc tells of a thread that is waiting for a reply. */
+#pragma once
+
+#include <sys/types.h>
+
+enum caller_wait {
+    CALLER_WAITS,            /* in a call that only its death may end */
+    CALLER_READS,            /* in a read that bypasses the page cache */
+    CALLER_WAITS_FOR_A_PAGE, /* in a read, or in a page fault, where a failure would be SIGBUS */
+};
+
+enum caller_state {
+    CALLER_IS_PATIENT,
+    CALLER_IS_UNSEEN, /* it has gone, or is in a namespace out of sight */
+    CALLER_IS_DYING,
+    CALLER_WANTS_OUT, /* it is in a read, with a handled signal pending that asks it to stop */
+};
+
+enum caller_state caller_examine(pid_t thread, enum caller_wait wait);

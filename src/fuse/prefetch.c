@@ -1,0 +1,57 @@
+/* `prefetch`: each open is a session, and each close or fsync ends a manifest. */
+#include "batch/prefetch_session.h"
+#include "fuse/node.h"
+
+static int prefetch_getattr(const struct call *call, struct stat *status)
+{
+    *status = control_status(call, S_IFREG | 0666, 0);
+    status->st_ino = node_id(NODE_PREFETCH, 0);
+    return 0;
+}
+
+static int prefetch_open(const struct call *call, int flags, struct opened *opened)
+{
+    (void)flags;
+    struct prefetch_session *session;
+    TRY(prefetch_session_create(call->filesystem->prefetcher, &session));
+    *opened = (struct opened){.state = session, .direct = true, .wants_flush = true};
+    return 0;
+}
+
+static int prefetch_write(const struct call *call, struct text data, uint64_t offset)
+{
+    (void)offset;
+    return prefetch_session_write(call->state, data);
+}
+
+static int prefetch_flush(const struct call *call)
+{
+    return prefetch_session_end(call->state, dataset_of(call), false, &call->reporter);
+}
+
+static int prefetch_fsync(const struct call *call)
+{
+    return prefetch_session_end(call->state, dataset_of(call), true, &call->reporter);
+}
+
+static int prefetch_ioctl(const struct call *call, unsigned command, void *data)
+{
+    if (command == BATCHFS_SEND)
+        return prefetch_session_send(call->state, dataset_of(call), data, &call->reporter);
+    return command == BATCHFS_GET_FAILURE ? prefetch_session_failure(call->state, data) : -ENOTTY;
+}
+
+static void prefetch_release(const struct call *call)
+{
+    prefetch_session_free(call->state);
+}
+
+const struct node_operations prefetch_operations = {
+    .getattr = prefetch_getattr,
+    .open = prefetch_open,
+    .write = prefetch_write,
+    .flush = prefetch_flush,
+    .fsync = prefetch_fsync,
+    .ioctl = prefetch_ioctl,
+    .release = prefetch_release,
+};
