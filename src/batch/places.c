@@ -76,6 +76,8 @@ static bool place_entry(struct finder *finder, size_t position)
             .offset = place.offset,
             .proof = place.proof,
             .checksum = checksum_of(plan->dataset, entry->file),
+            .payload_offset = start,
+            .payload_size = end - start,
             .size = place.size,
             .kind = is_cached ? BATCHFS_PLACE_CACHE : BATCHFS_PLACE_SOURCE,
             .file = is_cached ? CACHE_FILE : (uint32_t)position,

@@ -1,3 +1,5 @@
+#include <sys/resource.h>
+
 #include "base/clock.h"
 #include "base/number.h"
 #include "batch/stats_figures.h"
@@ -69,8 +71,15 @@ void stats_add_batch(int64_t latency_us)
     counted.latencies[bucket_of(latency)]++;
 }
 
+static uint64_t microseconds(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
+}
+
 void stats_take(struct figures *figures)
 {
+    struct rusage usage = {0};
+    getrusage(RUSAGE_SELF, &usage);
     *figures = (struct figures){
         .uptime_us = (uint64_t)(clock_us() - counted.started_us),
         .samples = counted.samples,
@@ -79,6 +88,8 @@ void stats_take(struct figures *figures)
         .file_bytes = counted.file_bytes,
         .wait_us = counted.wait_us,
         .errors = counted.errors,
+        .cpu_us = microseconds(usage.ru_utime) + microseconds(usage.ru_stime),
+        .disk_read_bytes = (uint64_t)usage.ru_inblock * DEV_BSIZE,
         .latency_total = counted.latency_total,
         .latency_max = counted.latency_max,
     };

@@ -19,6 +19,8 @@ struct figures {
     uint64_t file_bytes;
     uint64_t wait_us;
     uint64_t errors;
+    uint64_t cpu_us;
+    uint64_t disk_read_bytes;
     uint64_t latency_total;
     uint64_t latency_max;
     uint64_t latencies[LATENCY_BUCKETS];

@@ -10,7 +10,7 @@ enum {
     /* The histogram has a bound at each power of two between these, in microseconds. */
     FIRST_BOUND = 1 << 5,
     LAST_BOUND = 1 << 26,
-    TOTAL_COUNT = 13,
+    TOTAL_COUNT = 15,
 };
 
 static const char *const tier_names[TIER_COUNT] = {
@@ -44,6 +44,9 @@ static struct totals totals_of(const struct figures *figures)
         {"file_bytes", "Bytes given to readers of single files.", figures->file_bytes, false},
         {"wait_seconds", "Time that readers spent waiting for reads.", figures->wait_us, true},
         {"errors", "Failures reported to readers.", figures->errors, false},
+        {"cpu_seconds", "Processor time of the daemon.", figures->cpu_us, true},
+        {"disk_read_bytes", "Bytes that the daemon read from disks.", figures->disk_read_bytes,
+         false},
         {"source_requests", "Requests to a store, or reads of local files.",
          counters_get(COUNTER_SOURCE_REQUESTS), false},
         {"source_bytes", "Bytes taken from the source.", counters_get(COUNTER_SOURCE_BYTES), false},
