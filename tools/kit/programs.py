@@ -1,7 +1,6 @@
 """Builds or finds the programs that a measurement needs."""
 
 import argparse
-import os
 import shutil
 import subprocess
 import sys
@@ -9,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit.command import Failure
+from kit.service import TOOLS, find_program
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 RELEASE = REPOSITORY / "build" / "release"
-CONDA_PREFIXES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "batchfs-tools")
 
 
 class Missing(Failure):
@@ -48,16 +47,16 @@ def prepare(batchfs: Path | None, *package_groups: str) -> Programs:
     return Programs(batchfs.resolve(strict=True))
 
 
-def from_conda(name: str, package: str) -> Path:
+def from_conda(name: str, package: str) -> str:
     """A program that Debian lacks: from PATH, or else in a conda-forge environment of its own."""
-    prefix = CONDA_PREFIXES / package
-    if found := shutil.which(name) or shutil.which(name, path=prefix / "bin"):
-        return Path(found)
+    prefix = TOOLS.parent / package
+    if found := find_program(name) or shutil.which(name, path=prefix / "bin"):
+        return found
     if not shutil.which("micromamba"):
         raise Missing(f"{name} is not on PATH, nor is micromamba, which could install it")
     _run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--override-channels",
          "--channel", "conda-forge", package)
-    return prefix / "bin" / name
+    return str(prefix / "bin" / name)
 
 
 def _build(target: str) -> Path:

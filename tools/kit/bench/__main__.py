@@ -17,6 +17,7 @@ SECTIONS = {name: importlib.import_module("kit.bench." + name.replace("-", "_"))
     first warm cold index growth many tgz pack reindex
     files epochs
     first-epoch loose-objects mounts second-epoch hedging first-batch traffic
+    peers failover getbatch
     """.split()}
 DELAYS_MS = [0, 20]
 

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from kit.bench.disk import warm
 from kit.bench.figure import Figure
 from kit.bench.workbench import SAMPLES, Dataset, Workbench
-from kit.command import generate_once
+from kit.command import generate_once, progress
 from kit.reader import Reading, run_client
 from kit.route import BUCKET, Route, proxied, straight
 from kit.servers import s3_server
@@ -25,9 +25,11 @@ def serving(bench: Workbench, *datasets: Dataset) -> Iterator[Route]:
     home = bench.data / "s3"
     with s3_server(home) as s3:
         route = straight(bench.programs, s3)
-        generate_once(home / "done" / BUCKET, lambda _: s3.make_bucket(BUCKET))
+        progress(f"the S3 server is {s3.name}")
+        done = home / f"in-{s3.name}"
+        generate_once(done / BUCKET, lambda _: s3.make_bucket(BUCKET))
         for dataset in datasets:
-            generate_once(home / "done" / dataset.layout.label,
+            generate_once(done / dataset.layout.label,
                           lambda _: route.publish(dataset.folder, bench.scratch))
             warm(home / "objects" / BUCKET / dataset.layout.label)
         yield route

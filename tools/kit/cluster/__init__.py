@@ -1,0 +1,1 @@
+"""tools/cluster, and the parts of it that tools/bench uses too."""
