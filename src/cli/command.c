@@ -16,6 +16,10 @@ static const struct option long_flags[] = {
     {"keep", required_argument, NULL, FIRST_LONG *FLAG_KEEP},
     {"shard-size", required_argument, NULL, FIRST_LONG *FLAG_SHARD_SIZE},
     {"shuffle", required_argument, NULL, FIRST_LONG *FLAG_SHUFFLE},
+    {"wait", no_argument, NULL, FIRST_LONG *FLAG_WAIT},
+    {"json", no_argument, NULL, FIRST_LONG *FLAG_JSON},
+    {"need", required_argument, NULL, FIRST_LONG *FLAG_NEED},
+    {"seconds", required_argument, NULL, FIRST_LONG *FLAG_SECONDS},
     {0},
 };
 
@@ -52,6 +56,15 @@ static int apply_value(unsigned flag, char *value, struct arguments *arguments, 
             return error_set(error, -EINVAL, "--shuffle %s: expected a whole number as the seed",
                              value);
         arguments->seed = (uint64_t)number;
+        return 0;
+    case FLAG_NEED:
+        if (!options_parse_real(value, 0.001, 1e12, &arguments->need))
+            return error_set(error, -EINVAL, "--need %s: expected samples a second, such as 5000",
+                             value);
+        return 0;
+    case FLAG_SECONDS:
+        if (!options_parse_real(value, 0.1, 3600, &arguments->seconds))
+            return error_set(error, -EINVAL, "--seconds %s: expected 0.1 to 3600", value);
         return 0;
     default:
         return 0;

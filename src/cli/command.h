@@ -11,16 +11,23 @@ enum flag {
     FLAG_KEEP = 1 << 4,
     FLAG_SHARD_SIZE = 1 << 5,
     FLAG_SHUFFLE = 1 << 6,
+    FLAG_WAIT = 1 << 7,
+    FLAG_JSON = 1 << 8,
+    FLAG_NEED = 1 << 9,
+    FLAG_SECONDS = 1 << 10,
 };
 
 struct arguments {
     char *operands[2];
     int operand_count;
+    bool is_bare;   /* the command was left out, as mount.fuse3 does */
     unsigned given; /* enum flag */
-    struct collection_options options;
+    struct options options;
     uint64_t keep;
     uint64_t shard_size;
     uint64_t seed;
+    double need;
+    double seconds;
 };
 
 struct command {
@@ -42,6 +49,9 @@ extern const struct command pack_command;
 extern const struct command versions_command;
 extern const struct command refresh_command;
 extern const struct command verify_command;
+extern const struct command prefetch_command;
+extern const struct command stats_command;
+extern const struct command doctor_command;
 
 #define PUBLISHED_NOTICE "the published index is in use; `batchfs index --publish` takes in changes"
 

@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <stdarg.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
+#include <syslog.h>
 
 #include "base/cleanup.h"
 #include "base/file.h"
@@ -70,4 +73,17 @@ void daemon_detach(struct daemon *daemon)
         dup2(null, fd);
     file_write_all(daemon->ready_fd, "", 1);
     close(take_fd(&daemon->ready_fd));
+}
+
+void daemon_log(int priority, const char *format, ...)
+{
+    char line[ERROR_MESSAGE_CAPACITY];
+    char escaped[ERROR_MESSAGE_CAPACITY];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(line, sizeof(line), format, arguments);
+    va_end(arguments);
+    text_escape(line, escaped, sizeof(escaped));
+    openlog("batchfs", LOG_PID, LOG_DAEMON);
+    syslog(priority, "%s", escaped);
 }

@@ -16,3 +16,6 @@ int daemon_fork(struct daemon *daemon, struct error *error);
 
 /* Leaves the terminal, and lets the parent return. */
 void daemon_detach(struct daemon *daemon);
+
+/* Writes one line to syslog alone, before detaching or after. */
+void daemon_log(int priority, const char *format, ...) PRINTF_LIKE(2);

@@ -10,7 +10,8 @@ static int run_index(const struct arguments *arguments, struct error *error)
         .checksum = arguments->given & FLAG_CHECKSUM,
     };
     struct version version;
-    TRY(collection_open(arguments->operands[0], &arguments->options, &collection, error));
+    TRY(collection_open(arguments->operands[0], &arguments->options.collection, &collection,
+                        error));
     TRY(versions_update(collection, update, &version, error));
     const struct index_header *header = index_header(version.index);
     printf("version %" PRIu32 " " VERSION_ID_FORMAT " with %" PRIu64 " files, %" PRIu64 " bytes\n",

@@ -3,14 +3,16 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "cli/command.h"
+#include "cli/mount.h"
+#include "cli/spelling.h"
 
 enum {
     EXIT_USAGE = 2
 };
 
 static const struct command *const commands[] = {
-    &mount_command,    &get_command,     &index_command, &pack_command,
-    &versions_command, &refresh_command, &verify_command};
+    &mount_command,   &get_command,    &index_command,    &pack_command,  &versions_command,
+    &refresh_command, &verify_command, &prefetch_command, &stats_command, &doctor_command};
 
 static void print_overview(FILE *out)
 {
@@ -29,6 +31,14 @@ static const struct command *find_command(const char *name)
     return NULL;
 }
 
+static void report_unknown(const char *name)
+{
+    struct spelling spelling = {.word = name};
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
+        spelling_consider(&spelling, text_of(commands[i]->name));
+    log_line("%s: unknown command%s", name, spelling_hint(&spelling).text);
+}
+
 /* mount.fuse3 runs `batchfs SOURCE MOUNTPOINT -o OPTIONS`. A misspelt command is no such source. */
 static bool is_bare_mount(int count, char **words)
 {
@@ -45,9 +55,9 @@ static void raise_descriptor_limit(void)
     }
 }
 
-static int run(const struct command *command, int count, char **words)
+static int run(const struct command *command, bool is_bare, int count, char **words)
 {
-    struct arguments arguments = {0};
+    struct arguments arguments = {.is_bare = is_bare};
     struct error error = {{0}};
     int result = arguments_parse(command, count, words, &arguments, &error);
     if (result == ARGUMENTS_WANT_HELP) {
@@ -59,7 +69,6 @@ static int run(const struct command *command, int count, char **words)
         fprintf(stderr, "Usage: batchfs %s %s\n", command->name, command->usage);
         return EXIT_USAGE;
     }
-    raise_descriptor_limit();
     result = command->run(&arguments, &error);
     if (result == 0 && fflush(stdout) != 0)
         result = error_system(&error, -errno, "standard output");
@@ -70,6 +79,9 @@ static int run(const struct command *command, int count, char **words)
 
 int main(int count, char **words)
 {
+    raise_descriptor_limit();
+    if (text_starts_with(text_of(program_invocation_short_name), text_of("mount.")))
+        return mount_helper_main(count, words);
     const char *first = count > 1 ? words[1] : "";
     if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
         print_overview(stdout);
@@ -81,11 +93,11 @@ int main(int count, char **words)
     }
     const struct command *command = find_command(first);
     if (command)
-        return run(command, count - 1, words + 1);
+        return run(command, false, count - 1, words + 1);
     if (is_bare_mount(count, words))
-        return run(&mount_command, count, words);
+        return run(&mount_command, true, count, words);
     if (count > 1)
-        log_line("%s: unknown command", first);
+        report_unknown(first);
     print_overview(stderr);
     return EXIT_USAGE;
 }

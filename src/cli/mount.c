@@ -1,48 +1,119 @@
-#include "fuse/mount.h"
+#include "cli/mount.h"
 
 #include <malloc.h>
 #include <sys/statfs.h>
+#include <syslog.h>
 
+#include "base/log.h"
 #include "base/number.h"
 #include "cli/command.h"
 #include "cli/daemon.h"
+#include "cli/mount_name.h"
+#include "cli/mount_point.h"
 #include "dataset/versions.h"
 
-static int open_and_mount(const struct collection *collection, struct mount **mount,
-                          struct error *error)
+enum {
+    ALREADY_MOUNTED = 1
+};
+
+/* Returns 0 if the way is clear, or ALREADY_MOUNTED. One mount never hides another of ours. */
+static int clear_way(const struct mount_request *request, struct error *error)
+{
+    AUTO(free) char *occupant = NULL;
+    TRY(mount_point_prepare(request->mountpoint, &occupant, error));
+    if (!occupant)
+        return 0;
+    AUTO(free) char *name = mount_name_of(request->source);
+    if (request->is_from_mount8 && name && mount_names_agree(name, occupant))
+        return ALREADY_MOUNTED;
+    return error_set(error, -EBUSY, "mount point %s: %s is already mounted there",
+                     request->mountpoint, occupant);
+}
+
+static int open_dataset(const struct collection *collection, struct dataset **dataset,
+                        struct error *error)
 {
     struct version version;
-    AUTO(dataset_unref) struct dataset *dataset = NULL;
     TRY(versions_open(collection, true, &version, error));
-    TRY(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, error));
+    TRY(dataset_create(collection, 0, version, DATASET_SERVE, dataset, error));
 
     /* A fixed threshold, so that the memory of a large batch goes back to the system with it. */
     mallopt(M_MMAP_THRESHOLD, MIB);
     mallopt(M_TRIM_THRESHOLD, 2 * MIB);
     malloc_trim(0);
-    return mount_create(dataset, collection->mountpoints[0], &(struct mount_options){0}, mount,
-                        error);
+    return 0;
+}
+
+/* Leaves `*mount` NULL if another process has mounted the source meanwhile. */
+static int open_and_mount(const struct mount_request *request, const struct collection *collection,
+                          struct mount **mount, struct error *error)
+{
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    TRY(open_dataset(collection, &dataset, error));
+    /* Indexing may have taken long. */
+    int result = clear_way(request, error);
+    if (result != 0)
+        return MIN(result, 0);
+    AUTO(free) char *name = request->is_from_mount8 ? mount_name_of(request->source) : NULL;
+    struct mount_options options = request->options->mount;
+    options.name = name;
+    return mount_create(dataset, collection->mountpoints[0], &options, mount, error);
+}
+
+/* `daemon` is NULL in the foreground. */
+static int serve(const struct mount_request *request, struct daemon *daemon, struct error *error)
+{
+    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(mount_free) struct mount *mount = NULL;
+    TRY(collection_open(request->source, &request->options->collection, &collection, error));
+    TRY(collection_expect_mount(collection, request->mountpoint, error));
+    TRY(open_and_mount(request, collection, &mount, error));
+    if (daemon)
+        daemon_detach(daemon);
+    if (!mount)
+        return 0;
+    const char *where = collection->mountpoints[0];
+    if (daemon)
+        daemon_log(LOG_INFO, "%s: serving %s", where, collection->parts[0].source->name);
+    TRY(mount_serve(mount, error));
+    if (daemon)
+        daemon_log(LOG_INFO, "%s: unmounted", where);
+    return 0;
+}
+
+int mount_run(const struct mount_request *request, struct error *error)
+{
+    int result = clear_way(request, error);
+    if (result != 0)
+        return MIN(result, 0);
+    if (request->is_from_mount8 && request->options->source_may_be_absent &&
+        mount_source_is_absent(request->source)) {
+        log_line("%s: does not exist, which nofail allows; not mounted", request->source);
+        return 0;
+    }
+    if (request->in_foreground)
+        return serve(request, NULL, error);
+
+    struct daemon daemon = {0};
+    TRY(daemon_fork(&daemon, error));
+    if (!daemon.is_parent)
+        return serve(request, &daemon, error);
+    struct statfs answer;
+    if (statfs(request->mountpoint, &answer) < 0)
+        return error_system(error, -errno, "%s", request->mountpoint);
+    return 0;
 }
 
 static int run_mount(const struct arguments *arguments, struct error *error)
 {
-    const char *mountpoint = arguments->operands[1];
-    bool in_background = !(arguments->given & FLAG_FOREGROUND);
-    struct daemon daemon = {0};
-    if (in_background)
-        TRY(daemon_fork(&daemon, error));
-    if (daemon.is_parent) {
-        struct statfs answer;
-        return statfs(mountpoint, &answer) < 0 ? error_system(error, -errno, "%s", mountpoint) : 0;
-    }
-    AUTO(collection_close) struct collection *collection = NULL;
-    AUTO(mount_free) struct mount *mount = NULL;
-    TRY(collection_open(arguments->operands[0], &arguments->options, &collection, error));
-    TRY(collection_expect_mount(collection, mountpoint, error));
-    TRY(open_and_mount(collection, &mount, error));
-    if (in_background)
-        daemon_detach(&daemon);
-    return mount_serve(mount, error);
+    struct mount_request request = {
+        .source = arguments->operands[0],
+        .mountpoint = arguments->operands[1],
+        .options = &arguments->options,
+        .in_foreground = arguments->given & FLAG_FOREGROUND,
+        .is_from_mount8 = arguments->is_bare,
+    };
+    return mount_run(&request, error);
 }
 
 const struct command mount_command = {
@@ -50,8 +121,9 @@ const struct command mount_command = {
     .usage = "SOURCE MOUNTPOINT [-o OPTIONS] [-f]",
     .summary = "Mount a dataset, indexing it first if it has no index.",
     .details =
-        "SOURCE is a directory, an archive or a quoted brace range: 'train-{000..127}.tar'.\n"
-        "It returns once the mount serves. `umount` or `fusermount3 -u` ends it.\n\n"
+        "SOURCE is a directory, an archive, s3://BUCKET/PREFIX or an http(s):// URL, and may\n"
+        "hold a quoted brace range: 'train-{000..127}.tar'. It returns once the mount\n"
+        "serves. `umount` or `fusermount3 -u` ends it. For fstab, see mount.batchfs(8).\n\n"
         "  -f, --foreground           stay in the foreground, and log to standard error\n",
     .fewest_operands = 2,
     .most_operands = 2,

@@ -16,8 +16,8 @@ static int run_pack(const struct arguments *arguments, struct error *error)
         .seed = arguments->seed,
     };
     struct pack_summary summary;
-    TRY(pack_dataset(arguments->operands[0], &arguments->options, arguments->operands[1], &options,
-                     &summary, error));
+    TRY(pack_dataset(arguments->operands[0], &arguments->options.collection, arguments->operands[1],
+                     &options, &summary, error));
     printf("%" PRIu64 " files, %" PRIu64 " bytes, in %" PRIu64 " shards\n", summary.file_count,
            summary.file_bytes, summary.shard_count);
     return 0;

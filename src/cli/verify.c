@@ -21,7 +21,7 @@ static int run_verify(const struct arguments *arguments, struct error *error)
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     struct version version;
     struct verification found = {.report = print_bad_file};
-    TRY(collection_open(source, &arguments->options, &collection, error));
+    TRY(collection_open(source, &arguments->options.collection, &collection, error));
     TRY(versions_open(collection, false, &version, error));
     TRY(dataset_create(collection, 0, version, DATASET_INSPECT, &dataset, error));
     TRY(verify_dataset(dataset, &found, error));

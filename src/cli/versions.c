@@ -58,7 +58,8 @@ static int run_versions(const struct arguments *arguments, struct error *error)
     AUTO(collection_close) struct collection *collection = NULL;
     AUTO(store_close) struct store *store = NULL;
     uint32_t newest = 0;
-    TRY(collection_open(arguments->operands[0], &arguments->options, &collection, error));
+    TRY(collection_open(arguments->operands[0], &arguments->options.collection, &collection,
+                        error));
     TRY(history_of_collection(collection, &store, error));
     TRY(store_newest(store, &newest, error));
     if (newest == 0)

@@ -1,0 +1,48 @@
+#include "cli/doctor/scratch.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "base/file.h"
+
+__attribute__((noreturn)) static void remove_when_closed(int lifeline, const char *path)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    char nothing;
+    while (read(lifeline, &nothing, 1) > 0)
+        continue;
+    _exit(file_remove_tree(path) < 0);
+}
+
+int scratch_create(struct scratch *scratch, struct error *error)
+{
+    const char *parent = getenv("TMPDIR");
+    parent = parent && *parent ? parent : "/var/tmp";
+    scratch->path = file_join(parent, "batchfs-doctor.XXXXXX");
+    if (!scratch->path || !mkdtemp(scratch->path))
+        return error_system(error, -errno, "%s", parent);
+    int ends[2] = {-1, -1};
+    scratch->remover = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (scratch->remover == 0) {
+        close(ends[1]);
+        remove_when_closed(ends[0], scratch->path);
+    }
+    int result = scratch->remover < 0 ? error_system(error, -errno, "starting a process") : 0;
+    if (result < 0)
+        rmdir(scratch->path);
+    cleanup_close(&ends[0]);
+    scratch->lifeline = ends[1];
+    return result;
+}
+
+void cleanup_scratch_remove(struct scratch *scratch)
+{
+    if (scratch->remover != 0)
+        cleanup_close(&scratch->lifeline);
+    if (scratch->remover > 0)
+        TEMP_FAILURE_RETRY(waitpid(scratch->remover, NULL, 0));
+    free(scratch->path);
+}

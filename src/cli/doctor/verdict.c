@@ -1,0 +1,181 @@
+#include "cli/doctor/verdict.h"
+
+#include <stdio.h>
+
+#include "base/number.h"
+#include "cli/doctor/bottleneck.h"
+#include "cli/doctor/paragraph.h"
+#include "cli/doctor/timings.h"
+
+/* Above this, the copy through the kernel costs more than opening a file does. */
+#define LARGE_SAMPLE (30.0 * KIB)
+
+static bool reads_the_mount(enum test test)
+{
+    return test < TEST_COPYING || test > TEST_COPY_WARM;
+}
+
+/* Returns whether there were any. */
+static bool report_failures(const struct examination *examination)
+{
+    const char *cause = NULL;
+    size_t failures = 0;
+    bool was_cut_off = false;
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        const struct trial *trial = &examination->trials[test];
+        was_cut_off |= trial->was_cut_off;
+        if (reads_the_mount(test) && trial->failures > 0) {
+            cause = cause ? cause : trial->failure;
+            failures += trial->failures;
+        }
+    }
+    if (cause)
+        paragraph_print("Reads fail, %s of them here, so the rates say little. The first: %s. "
+                        "`batchfs refresh MOUNTPOINT` takes in a source that has changed, and "
+                        "`batchfs verify SOURCE` names what is damaged.",
+                        figure_count((double)failures).text, cause);
+    if (was_cut_off)
+        paragraph_print("The source is stalled or very slow: a read was still waiting when time "
+                        "ran out. `--seconds` allows more, and `-o timeout=` sets how long a job "
+                        "waits.");
+    return cause || was_cut_off;
+}
+
+static void report_need(const struct examination *examination, double need)
+{
+    const struct trial *step = examination_step_for(examination, need);
+    const struct trial *first = &examination->trials[TEST_FIRST];
+    const struct trial *repeat = &examination->trials[TEST_REPEAT];
+    bool will_warm = examination_dataset_fits(examination) && examination_began_cold(examination);
+    const struct trial *cold = examination->sweep_is_of_new_samples ? step : first;
+    const struct trial *warm = will_warm && trial_rate(repeat) > trial_rate(step) ? repeat : step;
+    const char *answer = trial_rate(warm) < need ? "Too slow" : "Fast enough";
+    if (will_warm && trial_rate(cold) < need && trial_rate(warm) >= need)
+        answer = "Fast enough only once cached";
+    else
+        warm = trial_rate(step) >= need ? step : warm;
+    paragraph_print("%s. The job needs %s samples a second, and the mount gives %s to %u reader%s.",
+                    answer, figure_count(need).text, figure_count(trial_rate(warm)).text,
+                    warm->readers, plural(warm->readers));
+}
+
+static void report_readers(const struct examination *examination)
+{
+    double most = trial_rate(examination_fastest_step(examination));
+    double alone = trial_rate(&examination->trials[TEST_SWEEP]);
+    const struct trial *enough = examination_step_for(examination, 0.85 * most);
+    /* A cache that filled during the sweep would pass for a gain from readers. */
+    if (examination->sweep_is_of_new_samples && examination->mount.source.is_remote &&
+        mount_stats_share(&enough->work, TIER_SOURCE) <
+            0.7 * mount_stats_share(&examination->trials[TEST_SWEEP].work, TIER_SOURCE))
+        return;
+    if (trial_rate(enough) > 1.3 * alone)
+        paragraph_print("%u readers get %.1f times what one does. In PyTorch that is "
+                        "`num_workers=%u`.",
+                        enough->readers, ratio(trial_rate(enough), alone), enough->readers);
+    else
+        paragraph_print("More readers than one gain little.");
+}
+
+static void report_start_up(const struct trial *first)
+{
+    double usual = timings_quantile(first, 0.5);
+    double opening = first->timings[0].seconds;
+    if (opening > 0.25 && opening > 5 * usual)
+        paragraph_print("Start-up is slow: the first batch took %s, and a usual one %s. Give the "
+                        "job's first samples to `batchfs prefetch` while it starts.",
+                        figure_time(opening).text, figure_time(usual).text);
+    double early = timings_rate_between(first, 0, 1.0 / 3);
+    double late = timings_rate_between(first, 2.0 / 3, 1);
+    if (first->seconds > 1 && first->timing_count >= 30 && late < 0.5 * early &&
+        timings_stalls(first).share < 0.1)
+        paragraph_print("The rate fell from %s to %s samples a second, as when a disk or a store "
+                        "runs out of its burst. A longer run, with `--seconds`, shows where it "
+                        "settles.",
+                        figure_count(early).text, figure_count(late).text);
+}
+
+static void report_stalls(const struct trial *steady)
+{
+    struct stalls stalls = timings_stalls(steady);
+    if (stalls.share < 0.2)
+        return;
+    const char *remedy = "Look for other work on the disk or the processors.";
+    if (steady->work.source.is_remote && steady->work.totals[TOTAL_SOURCE_REQUESTS] > 0)
+        remedy = steady->work.totals[TOTAL_HEDGES] == 0
+                     ? "No slow request was sent twice; `-o hedge=on` does that."
+                     : "Give the epoch's order to `batchfs prefetch`, which fetches ahead.";
+    paragraph_print("Slow batches cost %.0f%% of the time: %zu of %s stalled, for up to %s. %s",
+                    100 * stalls.share, stalls.count,
+                    figure_count((double)steady->timing_count).text,
+                    figure_time(timings_quantile(steady, 1)).text, remedy);
+}
+
+static void report_retries(const struct examination *examination)
+{
+    double retries = 0;
+    double requests = 0;
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        retries += examination->trials[test].work.totals[TOTAL_RETRIES];
+        requests += examination->trials[test].work.totals[TOTAL_SOURCE_REQUESTS];
+    }
+    if (retries > 0.01 * requests)
+        paragraph_print("The store refused or dropped %.0f%% of the requests, which were sent "
+                        "again. If it is throttling, lower `-o connections=`.",
+                        100 * ratio(retries, requests));
+}
+
+static void report_files(const struct trial *trials, double need)
+{
+    double files = trial_rate(&trials[TEST_FILES]);
+    double gain = ratio(trial_rate(&trials[TEST_REPEAT]), files);
+    if (gain > 2)
+        paragraph_print("A reader that opens each file gets %s samples a second%s; batches give "
+                        "%.0f times that. Read through `batchfs.torch`, `.batchfs/epochs` or "
+                        "`.batchfs/ctl`.",
+                        figure_count(files).text, files < need ? ", less than the job needs" : "",
+                        gain);
+}
+
+static void report_copy(const struct trial *trials)
+{
+    const struct trial *repeat = &trials[TEST_REPEAT];
+    if (trials[TEST_COPY_WARM].samples == 0)
+        return;
+    double gain = ratio(trial_rate(&trials[TEST_COPY_WARM]), trial_rate(repeat));
+    bool was_cached =
+        !repeat->work.source.is_remote || mount_stats_share(&repeat->work, TIER_SOURCE) < 0.05;
+    if (gain < 1.2)
+        paragraph_print("A local copy would not beat the mount's cached data.");
+    else if (was_cached && ratio(repeat->bytes, repeat->samples) > LARGE_SAMPLE)
+        paragraph_print("A local copy in memory is %.1f times as fast, since samples this large "
+                        "are dear to pass through the kernel. `libbatchfs` reads them directly.",
+                        gain);
+    else
+        paragraph_print("A local copy in memory is %.1f times as fast.", gain);
+}
+
+static void report_other_readers(const struct trial *steady)
+{
+    if (steady->work.totals[TOTAL_SAMPLES] > 1.1 * (double)steady->taken)
+        paragraph_print("Others were reading the mount, and these rates are what they left.");
+}
+
+bool verdict_print(const struct examination *examination, double need)
+{
+    const struct trial *trials = examination->trials;
+    puts("\nVerdict");
+    if (report_failures(examination))
+        return false;
+    if (need > 0)
+        report_need(examination, need);
+    bottleneck_print(examination);
+    report_retries(examination);
+    report_stalls(&trials[TEST_STEADY]);
+    report_start_up(&trials[TEST_FIRST]);
+    report_readers(examination);
+    report_files(trials, need);
+    report_copy(trials);
+    report_other_readers(&trials[TEST_STEADY]);
+    return true;
+}

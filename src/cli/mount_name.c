@@ -1,0 +1,76 @@
+#include "cli/mount_name.h"
+
+#include <stdio.h>
+#include <sys/stat.h>
+
+#include "base/file.h"
+#include "source/braces.h"
+
+#define PREFIX "batchfs:"
+
+static bool is_url(const char *source)
+{
+    return strstr(source, "://") && source[0] != '/';
+}
+
+/* The directory that holds a file or a pattern; `*rest` is what follows it. */
+static char *directory_of(const char *source, const char **rest)
+{
+    const char *brace = braces_find(source);
+    *rest = brace ? brace : source + strlen(source);
+    while (*rest > source && (*rest)[-1] != '/')
+        --*rest;
+    return *rest > source ? strndup(source, (size_t)(*rest - source)) : strdup(".");
+}
+
+static int name_path(const char *source, char **name)
+{
+    struct stat status;
+    const char *rest = "";
+    bool is_directory = stat(source, &status) == 0 && S_ISDIR(status.st_mode);
+    AUTO(free) char *directory = is_directory ? strdup(source) : directory_of(source, &rest);
+    AUTO(free) char *resolved = directory ? realpath(directory, NULL) : NULL;
+    return resolved ? asprintf(name, PREFIX "%s%s%s", resolved, *rest ? "/" : "", rest)
+                    : asprintf(name, PREFIX "%s", source);
+}
+
+/* Everyone can read the table, so `user:password@` and the query stay out of it. */
+static int name_url(const char *source, char **name)
+{
+    if (strncasecmp(source, "s3:", 3) == 0)
+        return asprintf(name, PREFIX "%s", source);
+    const char *authority = strstr(source, "://") + 3;
+    const char *at = memrchr(authority, '@', strcspn(authority, "/?"));
+    const char *host = at ? at + 1 : authority;
+    return asprintf(name, PREFIX "%.*s%.*s", (int)(authority - source), source,
+                    (int)strcspn(host, "?"), host);
+}
+
+char *mount_name_of(const char *source)
+{
+    char *name;
+    return (is_url(source) ? name_url(source, &name) : name_path(source, &name)) < 0 ? NULL : name;
+}
+
+static struct text essence(const char *name)
+{
+    struct text text = text_of(name);
+    text_skip(&text, PREFIX);
+    while (text.size > 0 && text.data[text.size - 1] == '/')
+        text.size--;
+    return text;
+}
+
+bool mount_names_agree(const char *first, const char *second)
+{
+    return text_equal(essence(first), essence(second));
+}
+
+bool mount_source_is_absent(const char *source)
+{
+    if (is_url(source) || access(source, F_OK) == 0 || errno != ENOENT)
+        return false;
+    const char *rest;
+    AUTO(free) char *directory = braces_find(source) ? directory_of(source, &rest) : NULL;
+    return !directory || access(directory, F_OK) < 0;
+}

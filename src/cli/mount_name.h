@@ -1,0 +1,17 @@
+/* The name of a mount in the kernel's table, for one that mount(8) asked for.
+ *
+ * `mount -a` passes over a line whose source it finds in that table, even if the daemon is dead,
+ * and mounts again one that is spelt another way. So the name has a prefix that no line has:
+ * mount(8) then always calls batchfs, which can tell. */
+#pragma once
+
+#include <stdbool.h>
+
+/* Returns a string to free, or NULL. It is the same however a path is spelt, and has no secret. */
+char *mount_name_of(const char *source);
+
+/* Whether two names, with or without the prefix, are of one source. */
+bool mount_names_agree(const char *first, const char *second);
+
+/* Whether `source` is a path that leads nowhere, or a pattern in such a directory. */
+bool mount_source_is_absent(const char *source);

@@ -1,0 +1,59 @@
+/* A mount's `.batchfs/stats`, as its clients read it. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/counters.h"
+#include "base/error.h"
+
+/* What only grows. */
+enum total {
+    TOTAL_UPTIME,
+    TOTAL_SAMPLES,
+    TOTAL_SAMPLE_BYTES,
+    TOTAL_BATCHES,
+    TOTAL_FILES,
+    TOTAL_FILE_BYTES,
+    TOTAL_WAIT,
+    TOTAL_ERRORS,
+    TOTAL_SOURCE_REQUESTS,
+    TOTAL_SOURCE_BYTES,
+    TOTAL_SOURCE_ERRORS,
+    TOTAL_RETRIES,
+    TOTAL_HEDGES,
+    TOTAL_DAMAGED_RECORDS,
+    TOTAL_CPU,
+    TOTAL_DISK_READ_BYTES,
+    TOTAL_COUNT,
+};
+
+struct tier_stats {
+    const char *name;
+    double hits, bytes;
+    double used, capacity;
+};
+
+struct mount_stats {
+    double totals[TOTAL_COUNT];
+    struct {
+        double p50, p95, p99, max;
+    } latency;
+    struct tier_stats tiers[TIER_COUNT];
+    struct {
+        char name[256]; /* fit for a terminal */
+        bool is_remote, is_compressed;
+        double files, bytes, objects;
+    } source;
+};
+
+int mount_stats_read_text(const char *mountpoint, struct buffer *text, struct error *error);
+int mount_stats_read(const char *mountpoint, struct mount_stats *stats, struct error *error);
+
+/* `later`, with totals, hits and bytes that count only from `earlier` on. */
+struct mount_stats mount_stats_since(const struct mount_stats *earlier,
+                                     const struct mount_stats *later);
+
+/* The part of the bytes served that came from `tier`, from 0 to 1. */
+double mount_stats_share(const struct mount_stats *stats, enum tier tier);
+
+/* One line on what is mounted. */
+void mount_stats_print_source(const struct mount_stats *stats);

@@ -1,0 +1,192 @@
+#include "cli/option_table.h"
+
+#include <grp.h>
+#include <limits.h>
+#include <pwd.h>
+
+enum {
+    LONGEST_TIMEOUT_SECONDS = 24 * 60 * 60,
+    MOST_CONNECTIONS = 1024,
+};
+
+static bool set_text(void *field, struct option_value value)
+{
+    *(const char **)field = value.text;
+    return true;
+}
+
+static bool set_flag(void *field, struct option_value value)
+{
+    (void)value;
+    *(bool *)field = true;
+    return true;
+}
+
+static bool set_if_off(void *field, struct option_value value)
+{
+    *(bool *)field = value.choice == 1;
+    return value.choice >= 0;
+}
+
+static bool set_enum(void *field, struct option_value value)
+{
+    *(unsigned *)field = (unsigned)value.choice;
+    return value.choice >= 0;
+}
+
+static bool set_role(void *field, struct option_value value)
+{
+    *(enum role *)field = (enum role)(ROLE_CONTAINER + value.choice);
+    return value.choice >= 0;
+}
+
+static bool set_size(void *field, struct option_value value)
+{
+    return options_parse_size(value.text, field);
+}
+
+static bool set_bucket(void *field, struct option_value value)
+{
+    return !strchr(value.text, '/') && strlen(value.text) <= PATH_LIMIT && set_text(field, value);
+}
+
+static bool set_version(void *field, struct option_value value)
+{
+    return !value.text[strspn(value.text, "0123456789abcdefABCDEF")] && set_text(field, value);
+}
+
+static bool set_timeout(void *field, struct option_value value)
+{
+    double seconds;
+    if (!options_parse_real(value.text, 0.001, LONGEST_TIMEOUT_SECONDS, &seconds))
+        return false;
+    *(int64_t *)field = (int64_t)(seconds * 1000);
+    return true;
+}
+
+static bool set_number(unsigned *field, const char *text, unsigned least, unsigned most)
+{
+    int64_t number;
+    if (!text_to_integer(text_of(text), &number) || number < least || number > most)
+        return false;
+    *field = (unsigned)number;
+    return true;
+}
+
+static bool set_connections(void *field, struct option_value value)
+{
+    return set_number(field, value.text, 1, MOST_CONNECTIONS);
+}
+
+static bool set_uid(void *field, struct option_value value)
+{
+    if (set_number(field, value.text, 0, UINT32_MAX - 1))
+        return true;
+    const struct passwd *user = getpwnam(value.text);
+    if (user)
+        *(uid_t *)field = user->pw_uid;
+    return user != NULL;
+}
+
+static bool set_gid(void *field, struct option_value value)
+{
+    if (set_number(field, value.text, 0, UINT32_MAX - 1))
+        return true;
+    const struct group *group = getgrnam(value.text);
+    if (group)
+        *(gid_t *)field = group->gr_gid;
+    return group != NULL;
+}
+
+static bool set_umask(void *field, struct option_value value)
+{
+    unsigned long mask = strtoul(value.text, NULL, 8);
+    *(mode_t *)field = (mode_t)mask;
+    return !value.text[strspn(value.text, "01234567")] && mask <= ACCESSPERMS;
+}
+
+static bool is_free_name(const struct collection_options *options, const char *name)
+{
+    for (size_t i = 0; i < options->extra_count; i++) {
+        if (strcmp(name, options->extras[i].name) == 0)
+            return false;
+    }
+    return *name && strlen(name) <= NAME_MAX && !strchr(name, '/') && strcmp(name, ".") != 0 &&
+           strcmp(name, "..") != 0 && strcmp(name, RESERVED_NAME) != 0;
+}
+
+static bool add_source(void *field, struct option_value value)
+{
+    struct collection_options *options = field;
+    char *equals = strchr(value.text, '=');
+    if (!equals || !equals[1] || options->extra_count == COLLECTION_EXTRA_LIMIT)
+        return false;
+    *equals = '\0';
+    if (!is_free_name(options, value.text)) {
+        *equals = '=';
+        return false;
+    }
+    options->extras[options->extra_count].name = value.text;
+    options->extras[options->extra_count++].location = equals + 1;
+    return true;
+}
+
+#define AT(member) .field = offsetof(struct options, member)
+#define GIVEN(member) .given = offsetof(struct options, member)
+
+const struct option_spec option_specs[] = {
+    {"index", "DIR", "where the index lives (default: the user's cache)", set_text,
+     AT(collection.index_directory)},
+    {"archives", "dirs|merge|files", "how archives are shown (default: dirs)", set_enum,
+     AT(collection.archives), GIVEN(collection.archives_given)},
+    {"version", "N", "a version's number or id (default: the newest)", set_version,
+     AT(collection.version)},
+    {"mount", "NAME=SOURCE", "another source, under a new plain NAME; up to 1,024", add_source,
+     AT(collection)},
+    {"checksums", "on|off", "check samples as they are read (default: on)", set_if_off,
+     AT(collection.skips_checksums)},
+    {"bucket", "NAME", "the bucket in JSON manifests (default: SOURCE's name)", set_bucket,
+     AT(collection.bucket)},
+    {"io", "auto|pread", "pread never uses io_uring (default: auto)", set_enum,
+     AT(collection.engine)},
+
+    {"cache", "DIR", "the disk tier (default: with the index, for remote sources)", set_text,
+     AT(collection.cache_directory)},
+    {"cache_size", "SIZE", "takes K, M, G, T (default: half the free space)", set_size,
+     AT(collection.cache_size), GIVEN(collection.cache_size_given)},
+    {"ram_size", "SIZE", "the RAM tier (default: an eighth of the memory)", set_size,
+     AT(collection.ram_size), GIVEN(collection.ram_size_given)},
+    {"fetch", "auto|samples|blocks", "what a miss fetches (default: auto)", set_enum,
+     AT(collection.fetch)},
+
+    {"endpoint", "URL", "an S3 server other than Amazon's", set_text,
+     AT(collection.remote.endpoint)},
+    {"region", "NAME", "the S3 region (default: found by asking)", set_text,
+     AT(collection.remote.region)},
+    {"profile", "NAME", "the profile in ~/.aws", set_text, AT(collection.remote.profile)},
+    {"anonymous", NULL, "send S3 requests unsigned", set_flag, AT(collection.remote.anonymous)},
+    {"role", "container|instance", "take the credentials of this machine's role", set_role,
+     AT(collection.remote.role)},
+    {"addressing", "auto|path|virtual", "where a bucket's name goes in URLs", set_enum,
+     AT(collection.remote.addressing)},
+    {"ca_file", "FILE", "the certificates that TLS trusts", set_text,
+     AT(collection.remote.ca_file)},
+    {"timeout", "SECONDS", "the longest wait on a store, up to a day (default: 60)", set_timeout,
+     AT(collection.remote.timeout_ms)},
+    {"connections", "COUNT", "requests at once, up to 1,024 (default: 64)", set_connections,
+     AT(collection.remote.connections)},
+    {"hedge", "on|off", "repeat a request that is slow (default: on)", set_if_off,
+     AT(collection.remote.never_hedges)},
+
+    {"allow_other", NULL, "let other users in, as each file's mode allows", set_flag,
+     AT(mount.allow_other)},
+    {"allow_root", NULL, "let root in, besides the user who mounts", set_flag,
+     AT(mount.allow_root)},
+    {"uid", "USER", "the owner of every file, by name or number", set_uid, AT(mount.uid),
+     GIVEN(mount.has_uid)},
+    {"gid", "GROUP", "the group of every file, by name or number", set_gid, AT(mount.gid),
+     GIVEN(mount.has_gid)},
+    {"umask", "MASK", "permissions to withhold, in octal", set_umask, AT(mount.umask),
+     GIVEN(mount.has_umask)},
+    {0},
+};

@@ -1,0 +1,107 @@
+#include "base/number.h"
+#include "cli/command.h"
+#include "cli/figures.h"
+#include "cli/mount_stats.h"
+
+#define CLEAR_SCREEN "\033[H\033[J"
+
+static const struct row {
+    const char *label;
+    enum total total;
+    struct figure (*format)(double amount);
+} rows[] = {
+    {"samples", TOTAL_SAMPLES, figure_count},
+    {"sample bytes", TOTAL_SAMPLE_BYTES, figure_bytes},
+    {"batches", TOTAL_BATCHES, figure_count},
+    {"files", TOTAL_FILES, figure_count},
+    {"file bytes", TOTAL_FILE_BYTES, figure_bytes},
+    {"readers waiting", TOTAL_WAIT, figure_time},
+    {"errors", TOTAL_ERRORS, figure_count},
+    {"source requests", TOTAL_SOURCE_REQUESTS, figure_count},
+    {"source bytes", TOTAL_SOURCE_BYTES, figure_bytes},
+    {"retries", TOTAL_RETRIES, figure_count},
+    {"hedges", TOTAL_HEDGES, figure_count},
+    {"source errors", TOTAL_SOURCE_ERRORS, figure_count},
+    {"damaged records", TOTAL_DAMAGED_RECORDS, figure_count},
+};
+
+static double rate_of(const struct mount_stats *stats, enum total total)
+{
+    return ratio(stats->totals[total], stats->totals[TOTAL_UPTIME]);
+}
+
+static void print_totals(const struct mount_stats *all, const struct mount_stats *recent)
+{
+    printf("\n%-16s%14s%14s%16s\n", "", "now/s", "average/s", "total");
+    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++)
+        printf("%-16s%14s%14s%16s\n", row->label, row->format(rate_of(recent, row->total)).text,
+               row->format(rate_of(all, row->total)).text,
+               row->format(all->totals[row->total]).text);
+}
+
+static void print_tiers(const struct mount_stats *all, const struct mount_stats *recent)
+{
+    printf("\n%-8s%6s%8s%16s%12s   %s\n", "tier", "now", "so far", "hits", "bytes", "holds");
+    for (enum tier i = 0; i < TIER_COUNT; i++) {
+        const struct tier_stats *tier = &all->tiers[i];
+        printf("%-8s%5.0f%%%7.0f%%%16s%12s", tier->name, 100 * mount_stats_share(recent, i),
+               100 * mount_stats_share(all, i), figure_count(tier->hits).text,
+               figure_bytes(tier->bytes).text);
+        if (tier->capacity > 0)
+            printf("   %s of %s", figure_bytes(tier->used).text, figure_bytes(tier->capacity).text);
+        putchar('\n');
+    }
+}
+
+static void print_screen(const struct mount_stats *earlier, const struct mount_stats *now)
+{
+    struct mount_stats recent = mount_stats_since(earlier, now);
+    mount_stats_print_source(now);
+    printf("up %s; batch latency P50 %s, P95 %s, P99 %s, max %s\n",
+           figure_time(now->totals[TOTAL_UPTIME]).text, figure_time(now->latency.p50).text,
+           figure_time(now->latency.p95).text, figure_time(now->latency.p99).text,
+           figure_time(now->latency.max).text);
+    print_totals(now, &recent);
+    print_tiers(now, &recent);
+}
+
+static int print_json(const char *mountpoint, struct error *error)
+{
+    AUTO(buffer_release) struct buffer text = {0};
+    TRY(mount_stats_read_text(mountpoint, &text, error));
+    printf("%.*s", TEXT_ARG(buffer_text(&text)));
+    return 0;
+}
+
+/* It holds nothing open between looks, so it never keeps the mount busy. */
+static int run_stats(const struct arguments *arguments, struct error *error)
+{
+    const char *mountpoint = arguments->operands[0];
+    if (arguments->given & FLAG_JSON)
+        return print_json(mountpoint, error);
+    bool is_live = isatty(STDOUT_FILENO);
+    struct mount_stats now;
+    TRY(mount_stats_read(mountpoint, &now, error));
+    do {
+        struct mount_stats earlier = now;
+        sleep(1);
+        TRY(mount_stats_read(mountpoint, &now, error));
+        if (is_live)
+            fputs(CLEAR_SCREEN, stdout);
+        print_screen(&earlier, &now);
+    } while (is_live && fflush(stdout) == 0);
+    return 0;
+}
+
+const struct command stats_command = {
+    .name = "stats",
+    .usage = "MOUNTPOINT [--json]",
+    .summary = "Show a mount's rates, latencies and hits for each tier.",
+    .details = "On a terminal it draws them again each second, until Ctrl-C. Otherwise it watches\n"
+               "for one second, and prints them once.\n\n"
+               "  --json                     print the totals as JSON, at once\n",
+    .fewest_operands = 1,
+    .most_operands = 1,
+    .flags = FLAG_JSON,
+    .run = run_stats,
+};
