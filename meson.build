@@ -24,8 +24,29 @@ add_project_arguments(
 subdir('src')
 executable('batchfs', program_sources, c_args: fuse_api, dependencies: [core, fuse], install: true)
 
-subdir('tools/kit')
-subdir('tests/unit')
+if get_option('tests')
+  subdir('tools/kit')
+  subdir('tests/unit')
+endif
 
 install_headers('include/batchfs/control.h', subdir: 'batchfs')
-install_man('man/batchfs.1', 'man/batchfs.5')
+install_man('man/batchfs.1', 'man/batchfs.5', 'man/mount.batchfs.8', 'man/mount.fuse.batchfs.8')
+install_data(
+  'completion/batchfs.bash',
+  rename: 'batchfs',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+)
+
+# mount(8) looks for its helpers in /sbin alone.
+prefix = get_option('prefix')
+helper_dir = get_option('mount_helper_dir')
+if helper_dir == ''
+  helper_dir = prefix in ['/usr', '/usr/local'] ? '/sbin' : get_option('sbindir')
+endif
+foreach helper : ['mount.batchfs', 'mount.fuse.batchfs']
+  install_symlink(
+    helper,
+    pointing_to: prefix / get_option('bindir') / 'batchfs',
+    install_dir: helper_dir,
+  )
+endforeach
