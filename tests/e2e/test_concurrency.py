@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import mmap
 import os
 import random
 import signal
@@ -104,8 +105,8 @@ def slow(mount, source, engine):
     return SlowDisk(mount, source, engine)
 
 
-def assert_blocked(process):
-    process.join(0.2)
+def assert_blocked(process, seconds=0.2):
+    process.join(seconds)
     assert process.exitcode is None
 
 
@@ -148,7 +149,40 @@ def test_signals_handled_while_a_source_stalls_lose_and_repeat_nothing(slow):
     with contextlib.ExitStack() as stack:
         with slow.stalled():
             reader = stack.enter_context(forked(client))
+            assert_blocked(reader, 0.6)
+        assert exit_code(reader) == 0
+
+
+@pytest.mark.parametrize("is_batch", [True, False], ids=["batch", "file"])
+def test_ctrl_c_reaches_a_reader_of_a_stalled_source_and_is_no_error(slow, is_batch):
+    def client():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with pytest.raises(KeyboardInterrupt):
+            file.read(KIB)
+
+    with slow.fs.ctl() if is_batch else open(slow.fs.root / "a.tar/20", "rb", 0) as file:
+        if is_batch:
+            send(file, manifest(RAW, "a.tar/20"))
+        with slow.stalled(), forked(client) as reader:
             assert_blocked(reader)
+            os.kill(reader.pid, signal.SIGINT)
+            assert exit_code(reader) == 0
+        assert receive(file)[16 if is_batch else 0:] == slow.files["a.tar/20"]
+    assert slow.fs.errors() == ""
+
+
+def test_signal_does_not_end_a_page_fault(slow):
+    def client():
+        signal.signal(signal.SIGALRM, lambda *_: None)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
+        assert mapping[:] == slow.files["a.tar/20"]
+
+    with contextlib.ExitStack() as stack:
+        file = stack.enter_context(open(slow.fs.root / "a.tar/20", "rb"))
+        mapping = stack.enter_context(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
+        with slow.stalled():
+            reader = stack.enter_context(forked(client))
+            assert_blocked(reader, 0.7)
         assert exit_code(reader) == 0
 
 
@@ -158,7 +192,7 @@ def test_stalled_source_does_not_block_the_rest_of_the_mount(slow):
 
     with contextlib.ExitStack() as stack:
         with slow.stalled():
-            readers = [stack.enter_context(forked(slow.read_batch)) for _ in range(16)]
+            readers = [stack.enter_context(forked(slow.read_batch)) for _ in range(48)]
             assert_blocked(readers[-1])
             assert exit_code(stack.enter_context(forked(browse))) == 0
-        assert [exit_code(reader) for reader in readers] == [0] * 16
+        assert [exit_code(reader) for reader in readers] == [0] * 48
