@@ -4,9 +4,12 @@
 #include "batch/zip_writer.h"
 
 #define TAR_PIECE (256 * KIB)
+/* What it keeps of a read of 1 MiB, and a compressor. */
+#define BUFFER_BYTES (4 * MIB)
 
 struct encoded {
     const struct plan *plan;
+    struct charge charge;
     struct buffer kept;
     uint64_t kept_offset;
     bool ended;
@@ -19,10 +22,12 @@ struct encoded {
 
 int encoded_create(const struct plan *plan, struct encoded **encoded)
 {
-    *encoded = calloc(1, sizeof(**encoded));
-    if (!*encoded)
+    AUTO(free) struct encoded *created = malloc(sizeof(*created));
+    if (!created)
         return -ENOMEM;
-    (*encoded)->plan = plan;
+    *created = (struct encoded){.plan = plan, .charge.account = plan->charge.account};
+    TRY(charge_set(&created->charge, BUFFER_BYTES + plan->count * sizeof(uint32_t)));
+    *encoded = TAKE(created);
     return 0;
 }
 
@@ -31,13 +36,15 @@ static void start_again(struct encoded *encoded)
     buffer_release(&encoded->kept);
     zip_writer_release(&encoded->zip);
     encoder_free(encoded->encoder);
-    *encoded = (struct encoded){.plan = encoded->plan};
+    *encoded = (struct encoded){.plan = encoded->plan, .charge = encoded->charge};
 }
 
 void encoded_free(struct encoded *encoded)
 {
-    if (encoded)
-        start_again(encoded);
+    if (!encoded)
+        return;
+    start_again(encoded);
+    charge_set(&encoded->charge, 0);
     free(encoded);
 }
 

@@ -11,6 +11,8 @@ int intake_add(struct intake *intake, struct text data)
     if (intake->written > MANIFEST_BYTE_LIMIT)
         intake->failure = -E2BIG;
     if (intake->failure == 0)
+        intake->failure = charge_set(&intake->charge, intake->written);
+    if (intake->failure == 0)
         intake->failure = buffer_append(&intake->text, data.data, data.size);
     if (intake->failure < 0)
         intake_release(intake);
@@ -38,7 +40,8 @@ int intake_add_piece(struct intake *intake, const struct batchfs_send *piece)
 int intake_parse(const struct intake *intake, struct manifest *manifest, struct error *error)
 {
     if (intake->failure < 0)
-        return manifest_refuse(intake->failure, error);
+        return manifest_refuse(&intake->charge, intake->failure, error);
+    manifest->charge.account = intake->charge.account;
     struct text text = buffer_text(&intake->text);
     TRY(intake->flags & BATCHFS_SEND_EXACT ? manifest_parse_exact(text, manifest, error)
                                            : manifest_parse(text, manifest, error));
@@ -58,4 +61,5 @@ void intake_clear(struct intake *intake)
 void intake_release(struct intake *intake)
 {
     buffer_release(&intake->text);
+    charge_set(&intake->charge, 0);
 }

@@ -1,4 +1,4 @@
-/* A manifest that arrives in pieces. A zeroed struct is empty. */
+/* A manifest that arrives in pieces. It starts zeroed, but for its charge's account. */
 #pragma once
 
 #include <batchfs/control.h>
@@ -7,6 +7,7 @@
 
 struct intake {
     struct buffer text;
+    struct charge charge;
     uint64_t written;
     int failure;
     uint32_t flags; /* of the BATCHFS_SEND that ended it */

@@ -5,12 +5,21 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/number.h"
 #include "batch/stats.h"
+
+#define PAGE_BYTES MIB
+
+enum {
+    MOST_PAGES = 256
+};
 
 struct page {
     struct page *next;
     uid_t uid;
     size_t oldest;
+    size_t count;
+    size_t bytes;
     char *lines[JOURNAL_LINES];
 };
 
@@ -62,30 +71,60 @@ static char *format_line(const char *context, const char *message)
     return strdup(escaped);
 }
 
-void journal_report(const struct reporter *reporter, const char *message)
+static void drop_oldest(struct page *page)
 {
-    AUTO(free) char *line = format_line(reporter->context, message);
-    struct journal *journal = reporter->journal;
-    stats_add_error();
-    LOCKED(&journal->mutex);
-    struct page *page = find_page(journal, reporter->uid);
-    if (!page) {
-        page = calloc(1, sizeof(*page));
-        if (!page)
-            return;
-        page->uid = reporter->uid;
-        page->next = journal->pages;
-        journal->pages = page;
-    }
-    free(page->lines[page->oldest]);
-    page->lines[page->oldest] = TAKE(line);
+    char **line = &page->lines[page->oldest];
+    page->bytes -= strlen(*line);
+    free(TAKE(*line));
     page->oldest = (page->oldest + 1) % JOURNAL_LINES;
+    page->count--;
 }
 
-int journal_failure(const struct reporter *reporter, int code, const struct error *error)
+/* Puts the user's page first. When there are too many, the last changes hands. */
+static struct page *open_page(struct journal *journal, uid_t uid)
+{
+    struct page **link = &journal->pages;
+    for (size_t seen = 1; *link && (*link)->uid != uid && seen < MOST_PAGES; seen++)
+        link = &(*link)->next;
+    struct page *page = *link ? *link : calloc(1, sizeof(*page));
+    if (!page)
+        return NULL;
+    while (page->uid != uid && page->count > 0)
+        drop_oldest(page);
+    *link = page->next;
+    page->uid = uid;
+    page->next = journal->pages;
+    journal->pages = page;
+    return page;
+}
+
+void journal_report(const struct asker *asker, const char *message)
+{
+    stats_add_error();
+    AUTO(free) char *line = format_line(asker->context, message);
+    LOCKED(&asker->journal->mutex);
+    struct page *page = line ? open_page(asker->journal, asker->uid) : NULL;
+    if (!page)
+        return;
+    page->bytes += strlen(line);
+    while (page->count == JOURNAL_LINES || page->bytes > PAGE_BYTES)
+        drop_oldest(page);
+    page->lines[(page->oldest + page->count++) % JOURNAL_LINES] = TAKE(line);
+}
+
+int journal_take(const struct asker *asker, enum resource resource)
+{
+    int result = account_take(asker->account, resource, 1);
+    if (result == 0)
+        return 0;
+    struct error error;
+    return journal_failure(asker, account_refuse(asker->account, resource, result, &error), &error);
+}
+
+int journal_failure(const struct asker *asker, int code, const struct error *error)
 {
     if (code != -EINTR)
-        journal_report(reporter, error->message);
+        journal_report(asker, error->message);
     return dataset_public_errno(code);
 }
 

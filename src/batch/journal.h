@@ -5,29 +5,23 @@
 #include <sys/types.h>
 
 #include "base/buffer.h"
-#include "base/error.h"
+#include "batch/asker.h"
 
 enum {
     JOURNAL_LINES = 1000
 };
 
-struct journal;
-
 int journal_create(struct journal **journal);
 void journal_free(struct journal *journal);
 
-/* Whom to tell of a failure. */
-struct reporter {
-    struct journal *journal;
-    uid_t uid;
-    const char *context; /* goes before each message, unless NULL */
-};
-
-void journal_report(const struct reporter *reporter, const char *message);
+void journal_report(const struct asker *asker, const char *message);
 
 /* Reports `error` unless the call was only interrupted. Returns `code` as a reader should see it.
  */
-int journal_failure(const struct reporter *reporter, int code, const struct error *error);
+int journal_failure(const struct asker *asker, int code, const struct error *error);
+
+/* Takes one of `resource` from the asker's account, and reports a refusal. */
+int journal_take(const struct asker *asker, enum resource resource);
 
 /* Puts `message`, which may be NULL, in an ioctl's answer. Returns the bytes used. */
 int journal_answer(const char *message, struct batchfs_failure *failure);

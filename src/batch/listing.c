@@ -13,6 +13,7 @@ struct listing {
     const struct index *index;
     mode_t type;
     char terminator;
+    struct bitset shown; /* with no words, everything is */
     uint64_t size;
     size_t mark_count;
     uint64_t marks[];
@@ -41,6 +42,8 @@ static uint64_t put_line(const struct listing *listing, uint32_t number,
     if ((node->mode & S_IFMT) != listing->type ||
         (listing->terminator == '\n' && !fits_on_a_line(path)))
         return offset;
+    if (listing->shown.words && !bitset_has(&listing->shown, number))
+        return offset;
     if (needs_dot_slash(path)) {
         window_put(window, offset, "./", 2);
         offset += 2;
@@ -50,10 +53,11 @@ static uint64_t put_line(const struct listing *listing, uint32_t number,
     return offset + path.size + 1;
 }
 
-int listing_create(const struct index *index, enum listing_kind kind, struct listing **listing)
+int listing_create(const struct index *index, enum listing_kind kind, const struct rights *rights,
+                   struct listing **listing)
 {
     size_t mark_count = round_up(index_node_count(index), NODES_PER_MARK) / NODES_PER_MARK;
-    struct listing *created = malloc(sizeof(*created) + mark_count * sizeof(uint64_t));
+    AUTO(free) struct listing *created = malloc(sizeof(*created) + mark_count * sizeof(uint64_t));
     if (!created)
         return -ENOMEM;
     *created = (struct listing){
@@ -62,18 +66,24 @@ int listing_create(const struct index *index, enum listing_kind kind, struct lis
         .terminator = kind == LISTING_FILES ? '\n' : '\0',
         .mark_count = mark_count,
     };
+    if (rights) {
+        TRY(bitset_start(&created->shown, index_node_count(index)));
+        rights_walk_all(rights, index, INDEX_ROOT, &created->shown);
+    }
     const struct window nowhere = {0};
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         if (number % NODES_PER_MARK == 0)
             created->marks[number / NODES_PER_MARK] = created->size;
         created->size = put_line(created, number, &nowhere, created->size);
     }
-    *listing = created;
+    *listing = TAKE(created);
     return 0;
 }
 
 void listing_free(struct listing *listing)
 {
+    if (listing)
+        bitset_release(&listing->shown);
     free(listing);
 }
 

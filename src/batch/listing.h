@@ -2,7 +2,7 @@
  * read at any offset. */
 #pragma once
 
-#include "index/index.h"
+#include "batch/rights.h"
 
 struct listing;
 
@@ -13,8 +13,10 @@ enum listing_kind {
     LISTING_KIND_COUNT,
 };
 
-/* `index` must outlive the listing. Any number of threads may then use it. */
-int listing_create(const struct index *index, enum listing_kind kind, struct listing **listing);
+/* It has what `rights` can find and read. `index` must outlive the listing. Any number of threads
+ * may then use it. */
+int listing_create(const struct index *index, enum listing_kind kind, const struct rights *rights,
+                   struct listing **listing);
 void listing_free(struct listing *listing);
 
 uint64_t listing_size(const struct listing *listing);

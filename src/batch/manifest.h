@@ -3,6 +3,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "batch/budget.h"
 #include "codec/codec.h"
 
 enum {
@@ -45,10 +46,12 @@ struct manifest {
     const char *names;
     struct buffer entries;
     struct buffer storage; /* the names, where they are not the input's own bytes */
+    struct charge charge;
 };
 
-/* `manifest` must be zeroed, and released even after a failure. It may borrow from `input`. Fails
- * with -EINVAL, -E2BIG or -ENAMETOOLONG, and names the line in `error`. */
+/* `manifest` must be zeroed but for its charge's account, and released even after a failure. It may
+ * borrow from `input`. Fails with -EINVAL, -E2BIG or -ENAMETOOLONG, and names the line in `error`.
+ */
 int manifest_parse(struct text input, struct manifest *manifest, struct error *error);
 
 /* The same for the syntax of BATCHFS_SEND_EXACT. */
@@ -64,7 +67,7 @@ static inline void cleanup_manifest_release(struct manifest *manifest)
 int manifest_refuse_size(struct error *error);
 
 /* Explains why a manifest's text could not be kept, and returns `code`. */
-int manifest_refuse(int code, struct error *error);
+int manifest_refuse(const struct charge *charge, int code, struct error *error);
 
 static inline size_t manifest_count(const struct manifest *manifest)
 {

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/counters.h"
 #include "batch/plan_member.h"
+#include "batch/resolve.h"
 #include "batch/stats.h"
 
 #define CACHE_FILE UINT32_MAX
@@ -19,6 +20,7 @@ enum {
 struct finder {
     const struct plan *plan;
     struct batchfs_places *answer;
+    bool may_use_cache; /* whose file is private */
     uint64_t samples;
     uint64_t bytes;
 };
@@ -71,6 +73,8 @@ static bool place_entry(struct finder *finder, size_t position)
         if (!locate(plan, entry, offset - start, &place))
             break;
         bool is_cached = place.kind == PLACE_CACHE;
+        if (is_cached && !finder->may_use_cache)
+            break;
         answer->places[answer->count++] = (struct batchfs_place){
             .stream_offset = offset,
             .offset = place.offset,
@@ -102,7 +106,7 @@ static void place_entries(struct finder *finder)
         i++;
 }
 
-int places_find(struct stream *stream, struct batchfs_places *places)
+int places_find(struct stream *stream, const struct asker *asker, struct batchfs_places *places)
 {
     if (places->flags != 0)
         return -EINVAL;
@@ -113,7 +117,8 @@ int places_find(struct stream *stream, struct batchfs_places *places)
         return offsetof(struct batchfs_places, places);
     }
     int64_t began_us = clock_us();
-    struct finder finder = {.plan = plan, .answer = places};
+    struct finder finder = {
+        .plan = plan, .answer = places, .may_use_cache = !asker->rights || asker->uid == geteuid()};
     places->end = MAX(places->start, plan->stream_size);
     place_entries(&finder);
 
@@ -126,21 +131,36 @@ int places_find(struct stream *stream, struct batchfs_places *places)
     return (int)((const char *)past - (const char *)places);
 }
 
+/* A hard link's object can have a path that the asker has no right to know. */
+static bool is_hidden(const struct dataset *dataset, const struct rights *rights,
+                      const struct part *part, const char *object_path)
+{
+    struct path path;
+    struct error ignored;
+    uint32_t number;
+    return rights &&
+           (path_join(&path, text_of(part->name), text_of(object_path)) < 0 ||
+            resolve_directory(dataset, rights, path_text(&path), &number, &ignored) == -EACCES);
+}
+
 /* As snprintf. */
-static int write_path(const struct plan *plan, uint32_t number, char *path, size_t capacity)
+static int write_path(const struct plan *plan, const struct asker *asker, uint32_t number,
+                      char *path, size_t capacity)
 {
     const struct dataset *dataset = plan->dataset;
     const char *cache_path = dataset->collection->cache_path;
     if (number >= plan->count || !plan->entries[number].file)
         return snprintf(path, capacity, "%s", number == CACHE_FILE && cache_path ? cache_path : "");
     uint32_t object = plan->entries[number].file->object;
-    const char *root = dataset->parts[index_object(dataset->index, object)->root].source->root;
-    if (root[0] != '/')
+    const struct part *part = &dataset->parts[index_object(dataset->index, object)->root];
+    const char *object_path = index_object_path(dataset->index, object);
+    if (part->source->root[0] != '/' || is_hidden(dataset, asker->rights, part, object_path))
         return snprintf(path, capacity, "%s", "");
-    return snprintf(path, capacity, "%s/%s", root, index_object_path(dataset->index, object));
+    return snprintf(path, capacity, "%s/%s", part->source->root, object_path);
 }
 
-int places_name_files(const struct plan *plan, struct batchfs_paths *paths)
+int places_name_files(const struct plan *plan, const struct asker *asker,
+                      struct batchfs_paths *paths)
 {
     if (paths->count == 0 || paths->count > COUNT_OF(paths->files))
         return -EINVAL;
@@ -148,7 +168,8 @@ int places_name_files(const struct plan *plan, struct batchfs_paths *paths)
     uint32_t count = 0;
     for (; count < paths->count; count++) {
         size_t room = sizeof(paths->paths) - used;
-        size_t size = (size_t)write_path(plan, paths->files[count], paths->paths + used, room) + 1;
+        size_t size =
+            (size_t)write_path(plan, asker, paths->files[count], paths->paths + used, room) + 1;
         if (size > room)
             break;
         used += size;

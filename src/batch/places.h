@@ -6,5 +6,6 @@
 
 #include "batch/stream.h"
 
-int places_find(struct stream *stream, struct batchfs_places *places);
-int places_name_files(const struct plan *plan, struct batchfs_paths *paths);
+int places_find(struct stream *stream, const struct asker *asker, struct batchfs_places *places);
+int places_name_files(const struct plan *plan, const struct asker *asker,
+                      struct batchfs_paths *paths);

@@ -17,7 +17,7 @@ enum {
 struct planner {
     struct plan *plan;
     const struct manifest *manifest;
-    const struct reporter *reporter;
+    const struct asker *asker;
     struct error *error;
     uint32_t checked[CHECKED_SLOTS]; /* objects found unchanged, plus one, by their low bits */
     struct path name;
@@ -60,6 +60,13 @@ static int append_name(struct planner *planner, const struct manifest_entry *wan
     return 0;
 }
 
+static int charge_for(struct plan *plan, struct error *error)
+{
+    size_t bytes = plan->count * sizeof(struct plan_entry) + plan->names.size + plan->messages.size;
+    int result = charge_set(&plan->charge, sizeof(*plan) + bytes);
+    return result < 0 ? charge_refuse(&plan->charge, result, error) : 0;
+}
+
 static int place_entry(struct planner *planner, const struct manifest_entry *wanted,
                        struct text name, struct plan_entry *entry)
 {
@@ -79,7 +86,7 @@ static int place_entry(struct planner *planner, const struct manifest_entry *wan
         return error_set(planner->error, -E2BIG, "the stream would be larger than 4 EiB");
     entry->stream_offset = plan->body_end;
     plan->body_end += size;
-    return 0;
+    return charge_for(plan, planner->error);
 }
 
 static struct plan_entry failed_entry(struct plan *plan, int code, const char *message)
@@ -109,10 +116,12 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
         .start = (uint64_t)wanted->start,
     };
 
+    const struct rights *rights = planner->asker->rights;
     int result = 0;
-    if (!entry->file || !S_ISREG(entry->file->mode) || wanted->bucket_size || wanted->member_size) {
-        result =
-            resolve_entry(dataset, manifest, wanted, &planner->name, &entry->file, planner->error);
+    if (!entry->file || !S_ISREG(entry->file->mode) || wanted->bucket_size || wanted->member_size ||
+        rights) {
+        result = resolve_entry(dataset, rights, manifest, wanted, &planner->name, &entry->file,
+                               planner->error);
         name = path_text(&planner->name);
     }
     if (result == 0)
@@ -122,7 +131,7 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
     if (result == 0)
         result = dataset_recall_damage(dataset, entry->file, planner->error);
     if (result < 0) {
-        TRY(resolve_pass_over(manifest, wanted, result, planner->reporter, planner->error));
+        TRY(resolve_pass_over(manifest, wanted, result, planner->asker, planner->error));
         *entry = failed_entry(planner->plan, result, planner->error->message);
     }
     return place_entry(planner, wanted, name, entry);
@@ -146,31 +155,59 @@ static int plan_entries(struct planner *planner)
     return 0;
 }
 
-int plan_build(struct dataset *dataset, const struct manifest *manifest,
-               const struct reporter *reporter, struct plan **plan, struct error *error)
+/* Leaves `*plan` for the caller to drop, even after a failure. */
+static int start_plan(struct planner *planner, struct dataset *dataset, size_t count,
+                      struct plan **plan)
 {
-    AUTO(plan_unref) struct plan *built = malloc(sizeof(*built));
-    if (!built)
-        return error_no_memory(error);
-    size_t count = manifest_count(manifest);
-    *built = (struct plan){
+    struct plan *started = malloc(sizeof(*started));
+    if (!started)
+        return error_no_memory(planner->error);
+    *started = (struct plan){
         .dataset = dataset_ref(dataset),
-        .format = manifest->format,
-        .codec = manifest->codec,
+        .format = planner->manifest->format,
+        .codec = planner->manifest->codec,
         .count = count,
         .entries = malloc(MAX(count, 1) * sizeof(struct plan_entry)),
+        .charge.account = planner->asker->account,
         .references = 1,
     };
-    if (!built->entries)
-        return error_no_memory(error);
-    if (built->format == STREAM_RAW)
-        built->body_end = sizeof(struct batchfs_raw_header) + count * sizeof(int64_t);
+    planner->plan = *plan = started;
+    if (started->format == STREAM_RAW)
+        started->body_end = sizeof(struct batchfs_raw_header) + count * sizeof(int64_t);
+    return started->entries ? charge_for(started, planner->error) : error_no_memory(planner->error);
+}
 
-    struct planner planner = {
-        .plan = built, .manifest = manifest, .reporter = reporter, .error = error};
+static struct plan *end_plan(struct plan *plan)
+{
+    plan->stream_size = plan->body_end + (plan->format == STREAM_TAR ? TAR_FRAME_END_SIZE : 0);
+    return plan;
+}
+
+int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
+               struct plan **plan, struct error *error)
+{
+    AUTO(plan_unref) struct plan *built = NULL;
+    struct planner planner = {.manifest = manifest, .asker = asker, .error = error};
+    TRY(start_plan(&planner, dataset, manifest_count(manifest), &built));
     TRY(plan_entries(&planner));
-    built->stream_size = built->body_end + (built->format == STREAM_TAR ? TAR_FRAME_END_SIZE : 0);
-    *plan = TAKE(built);
+    *plan = end_plan(TAKE(built));
+    return 0;
+}
+
+int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
+                        const struct asker *asker, struct plan **plan, struct error *error)
+{
+    AUTO(plan_unref) struct plan *built = NULL;
+    const struct manifest plain = {.format = STREAM_TAR};
+    struct planner planner = {.manifest = &plain, .asker = asker, .error = error};
+    TRY(start_plan(&planner, dataset, count, &built));
+    for (size_t i = 0; i < count; i++) {
+        const struct index_node *file = index_node(dataset->index, files[i]);
+        built->entries[i] = (struct plan_entry){.file = file, .length = (int64_t)file->size};
+        TRY(place_entry(&planner, &(struct manifest_entry){0}, index_path(dataset->index, file),
+                        &built->entries[i]));
+    }
+    *plan = end_plan(TAKE(built));
     return 0;
 }
 
@@ -187,6 +224,7 @@ void plan_unref(struct plan *plan)
     dataset_unref(plan->dataset);
     buffer_release(&plan->names);
     buffer_release(&plan->messages);
+    charge_set(&plan->charge, 0);
     free(plan->entries);
     free(plan);
 }

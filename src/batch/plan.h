@@ -7,6 +7,10 @@
 #include "batch/manifest.h"
 #include "dataset/dataset.h"
 
+enum {
+    PLAN_AHEAD_ENTRIES = 256 /* times the reader's reach */
+};
+
 struct plan_entry {
     const struct index_node *file; /* NULL: the entry failed, and `length` is its negative errno */
     uint64_t start;                /* of a failed entry: where its message is, plus one */
@@ -27,13 +31,18 @@ struct plan {
     struct plan_entry *entries;
     struct buffer names;
     struct buffer messages;
+    struct charge charge;
     atomic_uint references;
 };
 
 /* Resolves `manifest`, and checks that no source it needs has changed. `error` names the
- * manifest's line. Entries that `continue` passes over are told to `reporter`. */
-int plan_build(struct dataset *dataset, const struct manifest *manifest,
-               const struct reporter *reporter, struct plan **plan, struct error *error);
+ * manifest's line. Entries that `continue` passes over are told to `asker`. */
+int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
+               struct plan **plan, struct error *error);
+
+/* A tar of whole files, given by node number. Neither rights nor sources are checked. */
+int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
+                        const struct asker *asker, struct plan **plan, struct error *error);
 
 struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);

@@ -8,10 +8,6 @@
 
 #define AHEAD_BYTES (4 * MIB)
 
-enum {
-    AHEAD_ENTRIES = 256
-};
-
 size_t plan_entry_at(const struct plan *plan, uint64_t offset)
 {
     size_t low = 0;
@@ -83,7 +79,8 @@ static struct window window_ahead(const struct plan *plan, uint64_t position,
                                   _Atomic uint64_t *fetched_until)
 {
     size_t reach = plan->dataset->reader->reach;
-    uint64_t end = plan_entry_start(plan, plan_entry_at(plan, position) + reach * AHEAD_ENTRIES);
+    uint64_t end =
+        plan_entry_start(plan, plan_entry_at(plan, position) + reach * PLAN_AHEAD_ENTRIES);
     end = MAX(position, MIN(end, position + reach * AHEAD_BYTES));
     uint64_t start = *fetched_until;
     if (start < position || start > end)

@@ -11,11 +11,13 @@ struct prefetch_session {
     char *cause;
 };
 
-int prefetch_session_create(struct prefetcher *prefetcher, struct prefetch_session **session)
+int prefetch_session_create(struct prefetcher *prefetcher, const struct asker *asker,
+                            struct prefetch_session **session)
 {
     AUTO(free) struct prefetch_session *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
+    created->intake.charge.account = asker->account;
     pthread_mutex_init(&created->mutex, NULL);
     TRY(prefetch_ticket_create(prefetcher, &created->ticket));
     *session = TAKE(created);
@@ -38,13 +40,13 @@ int prefetch_session_write(struct prefetch_session *session, struct text data)
 }
 
 static int queue_manifest(struct prefetch_session *session, struct dataset *dataset,
-                          const struct reporter *reporter, struct error *error)
+                          const struct asker *asker, struct error *error)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
     struct wishlist *list = NULL;
     TRY(intake_parse(&session->intake, &manifest, error));
-    TRY(wishlist_from_manifest(dataset, &manifest, reporter, &list, error));
-    return prefetch_ticket_queue(session->ticket, list, reporter, error);
+    TRY(wishlist_from_manifest(dataset, &manifest, asker, &list, error));
+    return prefetch_ticket_queue(session->ticket, list, asker, error);
 }
 
 static void set_cause(struct prefetch_session *session, int result, const struct error *error)
@@ -54,9 +56,9 @@ static void set_cause(struct prefetch_session *session, int result, const struct
 }
 
 static int end_manifest(struct prefetch_session *session, struct dataset *dataset,
-                        const struct reporter *reporter)
+                        const struct asker *asker)
 {
-    struct reporter own = *reporter;
+    struct asker own = *asker;
     own.context = "prefetch";
     struct error error;
     int result = queue_manifest(session, dataset, &own, &error);
@@ -67,16 +69,16 @@ static int end_manifest(struct prefetch_session *session, struct dataset *datase
 }
 
 static int end_written(struct prefetch_session *session, struct dataset *dataset,
-                       const struct reporter *reporter)
+                       const struct asker *asker)
 {
     TAKE_TURN(&session->mutex);
-    return session->was_written ? end_manifest(session, dataset, reporter) : 0;
+    return session->was_written ? end_manifest(session, dataset, asker) : 0;
 }
 
 int prefetch_session_end(struct prefetch_session *session, struct dataset *dataset, bool waits,
-                         const struct reporter *reporter)
+                         const struct asker *asker)
 {
-    TRY(end_written(session, dataset, reporter));
+    TRY(end_written(session, dataset, asker));
     struct error error;
     int result = waits ? prefetch_ticket_wait(session->ticket, &error) : 0;
     if (result == 0 || result == -EINTR)
@@ -87,12 +89,12 @@ int prefetch_session_end(struct prefetch_session *session, struct dataset *datas
 }
 
 int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *piece, const struct reporter *reporter)
+                          const struct batchfs_send *piece, const struct asker *asker)
 {
     TRY(intake_check_piece(piece));
     TAKE_TURN(&session->mutex);
     TRY(intake_add_piece(&session->intake, piece));
-    return piece->flags & BATCHFS_SEND_END ? end_manifest(session, dataset, reporter) : 0;
+    return piece->flags & BATCHFS_SEND_END ? end_manifest(session, dataset, asker) : 0;
 }
 
 int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure)

@@ -7,7 +7,8 @@
 
 struct prefetch_session;
 
-int prefetch_session_create(struct prefetcher *prefetcher, struct prefetch_session **session);
+int prefetch_session_create(struct prefetcher *prefetcher, const struct asker *asker,
+                            struct prefetch_session **session);
 void prefetch_session_free(struct prefetch_session *session);
 
 int prefetch_session_write(struct prefetch_session *session, struct text data);
@@ -15,9 +16,9 @@ int prefetch_session_write(struct prefetch_session *session, struct text data);
 /* Queues what was written, if anything was, as one manifest. With `waits`, it then waits for all
  * that the session has queued. */
 int prefetch_session_end(struct prefetch_session *session, struct dataset *dataset, bool waits,
-                         const struct reporter *reporter);
+                         const struct asker *asker);
 
 /* As their namesakes in session.h. */
 int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *piece, const struct reporter *reporter);
+                          const struct batchfs_send *piece, const struct asker *asker);
 int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure);

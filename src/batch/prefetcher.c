@@ -30,7 +30,7 @@ struct prefetch_ticket {
 struct job {
     struct wishlist *list;
     struct prefetch_ticket *ticket;
-    struct reporter reporter;
+    struct asker asker; /* whose rights may be gone */
     int64_t queued_ms;
     uint64_t stalled_in; /* the round in which it last found no room */
     bool has_failed;
@@ -65,6 +65,7 @@ static void end_job(struct prefetcher *prefetcher, struct job *job)
     prefetcher->wish_count -= wishlist_count(job->list);
     job->ticket->job_count--;
     free_ticket_if_unused(job->ticket);
+    account_give(job->asker.account, RESOURCE_PREFETCHES, 1);
     wishlist_free(job->list);
     free(job);
     pthread_cond_broadcast(&prefetcher->job_ended);
@@ -75,8 +76,7 @@ static void note_failure(struct job *job, int result, const struct error *error)
     if (job->has_failed)
         return;
     job->has_failed = true;
-    if (job->reporter.journal)
-        journal_report(&job->reporter, error->message);
+    journal_report(&job->asker, error->message);
     if (job->ticket->failure == 0) {
         job->ticket->failure = dataset_public_errno(result);
         job->ticket->cause = strdup(error->message);
@@ -205,7 +205,7 @@ void prefetch_ticket_drop(struct prefetch_ticket *ticket)
 }
 
 int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct wishlist *list,
-                          const struct reporter *reporter, struct error *error)
+                          const struct asker *asker, struct error *error)
 {
     AUTO(wishlist_free) struct wishlist *taken_list = list;
     struct prefetcher *prefetcher = ticket->prefetcher;
@@ -214,12 +214,13 @@ int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct wishlist *list,
         prefetcher->wish_count + wishlist_count(list) > MANIFEST_ENTRY_LIMIT)
         return error_set(error, -EAGAIN, "the queue is full: it takes %d manifests and %d entries",
                          MOST_JOBS, MANIFEST_ENTRY_LIMIT);
-    struct job *job = malloc(sizeof(*job));
-    if (!job)
-        return error_no_memory(error);
-    *job = (struct job){.list = TAKE(taken_list), .ticket = ticket, .queued_ms = clock_ms()};
-    if (reporter)
-        job->reporter = *reporter;
+    AUTO(free) struct job *created = malloc(sizeof(*created));
+    int result = created ? account_take(asker->account, RESOURCE_PREFETCHES, 1) : -ENOMEM;
+    if (result < 0)
+        return account_refuse(asker->account, RESOURCE_PREFETCHES, result, error);
+    struct job *job = TAKE(created);
+    *job = (struct job){
+        .list = TAKE(taken_list), .ticket = ticket, .asker = *asker, .queued_ms = clock_ms()};
     TAILQ_INSERT_TAIL(&prefetcher->jobs, job, link);
     prefetcher->job_count++;
     prefetcher->wish_count += wishlist_count(list);

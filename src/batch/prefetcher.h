@@ -16,10 +16,10 @@ struct prefetch_ticket;
 int prefetch_ticket_create(struct prefetcher *prefetcher, struct prefetch_ticket **ticket);
 void prefetch_ticket_drop(struct prefetch_ticket *ticket);
 
-/* Takes `list`, even when it fails with -EAGAIN because the queue is full. A failure to fetch is
- * told to a copy of `reporter`, unless that is NULL. */
+/* Takes `list`, even when it fails because the queue is full (-EAGAIN) or the asker's share of it
+ * is (-EDQUOT). A failure to fetch goes to the asker's journal. */
 int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct wishlist *list,
-                          const struct reporter *reporter, struct error *error);
+                          const struct asker *asker, struct error *error);
 
 /* Waits for the ticket's lists, and gives their first failure since the last wait. While it waits,
  * a list for which the cache has no room fails at once, with -ENOSPC. */

@@ -8,8 +8,14 @@ enum {
     MOST_LINKS = 40
 };
 
+struct scope {
+    const struct dataset *dataset;
+    const struct rights *rights;
+};
+
 struct walk {
     const struct dataset *dataset;
+    const struct rights *rights;
     struct path path;
     const struct index_node *node;
     int links_left;
@@ -83,6 +89,8 @@ static int walk_path(struct walk *walk, struct text path)
         struct text name = text_split(&path, '/');
         if (!S_ISDIR(walk->node->mode))
             return -ENOENT;
+        if (name.size > 0 && !rights_allow(walk->rights, walk->node, X_OK))
+            return -EACCES;
         if (text_is(name, "..")) {
             TRY(walk_up(walk));
         } else if (name.size > 0 && !text_is(name, ".")) {
@@ -95,27 +103,29 @@ static int walk_path(struct walk *walk, struct text path)
     return 0;
 }
 
-static int find_file(const struct dataset *dataset, struct text path,
-                     const struct index_node **file)
+static int find_file(const struct scope *scope, struct text path, const struct index_node **file)
 {
     struct walk walk;
-    walk.dataset = dataset;
+    walk.dataset = scope->dataset;
+    walk.rights = scope->rights;
     walk.links_left = MOST_LINKS;
     walk_to_root(&walk);
     TRY(walk_path(&walk, path));
     *file = walk.node;
     if (S_ISDIR(walk.node->mode))
         return -EISDIR;
-    return S_ISREG(walk.node->mode) ? 0 : -EINVAL;
+    if (!S_ISREG(walk.node->mode))
+        return -EINVAL;
+    return rights_allow(scope->rights, walk.node, R_OK) ? 0 : -EACCES;
 }
 
-static int resolve_path(const struct dataset *dataset, struct text path, struct path *name,
+static int resolve_path(const struct scope *scope, struct text path, struct path *name,
                         const struct index_node **file)
 {
-    path = resolve_relative(dataset, path);
+    path = resolve_relative(scope->dataset, path);
     path_cut(name, 0);
     TRY(path_append_confined(name, path));
-    return find_file(dataset, path, file);
+    return find_file(scope, path, file);
 }
 
 static bool is_absent(int result)
@@ -123,12 +133,12 @@ static bool is_absent(int result)
     return result == -ENOENT || result == -ENAMETOOLONG;
 }
 
-static int resolve_loosely(const struct dataset *dataset, struct text path, struct path *name,
+static int resolve_loosely(const struct scope *scope, struct text path, struct path *name,
                            const struct index_node **file)
 {
-    int result = resolve_path(dataset, path, name, file);
+    int result = resolve_path(scope, path, name, file);
     if (is_absent(result) && text_trim(path).size < path.size)
-        result = resolve_path(dataset, text_trim(path), name, file);
+        result = resolve_path(scope, text_trim(path), name, file);
     if (!is_absent(result) || !text_contains(path, '\\'))
         return result;
 
@@ -138,15 +148,15 @@ static int resolve_loosely(const struct dataset *dataset, struct text path, stru
         if (slashed[i] == '\\')
             slashed[i] = '/';
     }
-    return resolve_loosely(dataset, (struct text){slashed, path.size}, name, file);
+    return resolve_loosely(scope, (struct text){slashed, path.size}, name, file);
 }
 
-static int find_in_part(const struct dataset *dataset, const struct part *part, struct text path,
+static int find_in_part(const struct scope *scope, const struct part *part, struct text path,
                         const struct index_node **file)
 {
     struct path full;
     TRY(path_join(&full, text_of(part->name), path));
-    return find_file(dataset, path_text(&full), file);
+    return find_file(scope, path_text(&full), file);
 }
 
 static bool came_from(const struct dataset *dataset, const struct index_node *file,
@@ -160,11 +170,10 @@ static bool came_from(const struct dataset *dataset, const struct index_node *fi
 
 /* Under archives=dirs a member lies below its archive. Otherwise it lies beside where the archive
  * would be, and counts only if it did come from there. */
-static int resolve_object(const struct dataset *dataset, const struct part *part,
-                          struct text object, struct text member, struct path *name,
-                          const struct index_node **file)
+static int resolve_object(const struct scope *scope, const struct part *part, struct text object,
+                          struct text member, struct path *name, const struct index_node **file)
 {
-    object = resolve_relative(dataset, object);
+    object = resolve_relative(scope->dataset, object);
     path_cut(name, 0);
     TRY(path_append_confined(name, object));
     struct text archive = path_text(name);
@@ -172,16 +181,16 @@ static int resolve_object(const struct dataset *dataset, const struct part *part
     if (!part)
         return -ENOENT;
     if (member.size == 0 && !*part->name)
-        return find_file(dataset, object, file);
-    int result = find_in_part(dataset, part, path_text(name), file);
+        return find_file(scope, object, file);
+    int result = find_in_part(scope, part, path_text(name), file);
     if (result != -ENOENT || member.size == 0)
         return result;
 
     struct path beside;
     TRY(path_set(&beside, path_parent(archive)));
     TRY(path_append_confined(&beside, member));
-    bool found = find_in_part(dataset, part, path_text(&beside), file) == 0 &&
-                 came_from(dataset, *file, part, archive);
+    bool found = find_in_part(scope, part, path_text(&beside), file) == 0 &&
+                 came_from(scope->dataset, *file, part, archive);
     return found ? 0 : -ENOENT;
 }
 
@@ -199,6 +208,8 @@ static const char *describe(int result)
     switch (result) {
     case -ENOENT:
         return "no such file in the dataset";
+    case -EACCES:
+        return "permission denied";
     case -EISDIR:
         return "is a directory";
     case -ELOOP:
@@ -210,25 +221,41 @@ static const char *describe(int result)
     }
 }
 
-int resolve_entry(const struct dataset *dataset, const struct manifest *manifest,
-                  const struct manifest_entry *entry, struct path *name,
-                  const struct index_node **file, struct error *error)
+int resolve_entry(const struct dataset *dataset, const struct rights *rights,
+                  const struct manifest *manifest, const struct manifest_entry *entry,
+                  struct path *name, const struct index_node **file, struct error *error)
 {
     struct text path = manifest_path(manifest, entry);
     struct text bucket = manifest_bucket(manifest, entry);
     const struct part *part = find_bucket(dataset->collection, bucket);
+    struct scope scope = {dataset, rights};
     int result;
     if (manifest->syntax == MANIFEST_JSON)
-        result = resolve_object(dataset, part, path, manifest_member(manifest, entry), name, file);
+        result = resolve_object(&scope, part, path, manifest_member(manifest, entry), name, file);
     else if (manifest->syntax == MANIFEST_LINES)
-        result = resolve_loosely(dataset, path, name, file);
+        result = resolve_loosely(&scope, path, name, file);
     else
-        result = resolve_path(dataset, path, name, file);
+        result = resolve_path(&scope, path, name, file);
 
     if (result == -ENOENT && !part)
         return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
                          TEXT_ARG(bucket), dataset->collection->bucket);
     return result < 0 ? error_set(error, result, "%s", describe(result)) : 0;
+}
+
+int resolve_directory(const struct dataset *dataset, const struct rights *rights, struct text path,
+                      uint32_t *number, struct error *error)
+{
+    const struct index_node *node = NULL;
+    int result =
+        find_file(&(struct scope){dataset, rights}, resolve_relative(dataset, path), &node);
+    if (result == -EISDIR) {
+        *number = index_find(dataset->index, index_path(dataset->index, node));
+        return 0;
+    }
+    if (node)
+        return error_set(error, -ENOTDIR, "%.*s: not a directory", TEXT_ARG(path));
+    return error_set(error, result, "%.*s: %s", TEXT_ARG(path), describe(result));
 }
 
 int resolve_length(const struct manifest_entry *entry, const struct index_node *file,
@@ -244,7 +271,7 @@ int resolve_length(const struct manifest_entry *entry, const struct index_node *
 }
 
 int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
-                      const struct reporter *reporter, struct error *error)
+                      const struct asker *asker, struct error *error)
 {
     if (code == -EINTR)
         return code;
@@ -256,6 +283,6 @@ int resolve_pass_over(const struct manifest *manifest, const struct manifest_ent
     /* A source that cannot be reached says nothing about the sample. */
     if (!manifest->continue_on_error || code == -ENAMETOOLONG || code == -EIO || code == -ENOMEM)
         return dataset_public_errno(code);
-    journal_report(reporter, error->message);
+    journal_report(asker, error->message);
     return 0;
 }

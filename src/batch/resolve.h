@@ -6,20 +6,25 @@
 #include "dataset/dataset.h"
 
 /* Takes a mount point, a slash or `./` off the front. What is left is usually a path as the index
- * spells it, and index_find then does all that resolve_entry would. */
+ * spells it, and index_find then does all that resolve_entry would for someone with all rights. */
 struct text resolve_relative(const struct dataset *dataset, struct text path);
 
 /* Sets `name` to the tidied path whether or not there is such a file, except when it fails with
- * -ENAMETOOLONG. Other failures are -ENOENT, -ELOOP, -EINVAL, and -EISDIR, which sets `file`. */
-int resolve_entry(const struct dataset *dataset, const struct manifest *manifest,
-                  const struct manifest_entry *entry, struct path *name,
-                  const struct index_node **file, struct error *error);
+ * -ENAMETOOLONG. Other failures are -ENOENT, -EACCES, -ELOOP, -EINVAL, and -EISDIR, which sets
+ * `file`. */
+int resolve_entry(const struct dataset *dataset, const struct rights *rights,
+                  const struct manifest *manifest, const struct manifest_entry *entry,
+                  struct path *name, const struct index_node **file, struct error *error);
+
+/* Fails with -ENOENT, -EACCES, -ELOOP or -ENOTDIR. */
+int resolve_directory(const struct dataset *dataset, const struct rights *rights, struct text path,
+                      uint32_t *number, struct error *error);
 
 /* The length of the entry's range in `file`. Fails with -ERANGE. */
 int resolve_length(const struct manifest_entry *entry, const struct index_node *file,
                    int64_t *length, struct error *error);
 
 /* Names the entry in `error`, which says why it failed with `code`. If the manifest goes on past
- * that, it tells `reporter` and returns 0. */
+ * that, it tells `asker` and returns 0. */
 int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
-                      const struct reporter *reporter, struct error *error);
+                      const struct asker *asker, struct error *error);

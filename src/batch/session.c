@@ -24,11 +24,12 @@ struct session {
     char *cause;
 };
 
-int session_create(struct session **session)
+int session_create(const struct asker *asker, struct session **session)
 {
     *session = calloc(1, sizeof(**session));
     if (!*session)
         return -ENOMEM;
+    (*session)->intake.charge.account = asker->account;
     pthread_mutex_init(&(*session)->mutex, NULL);
     return 0;
 }
@@ -70,8 +71,8 @@ static int fail(struct session *session, int code, const struct error *error)
     return code;
 }
 
-static int plan_intake(struct session *session, struct dataset *dataset,
-                       const struct reporter *reporter, struct plan **plan, struct error *error)
+static int plan_intake(struct session *session, struct dataset *dataset, const struct asker *asker,
+                       struct plan **plan, struct error *error)
 {
     if (session->state == SESSION_NEW)
         return error_set(error, -ENODATA,
@@ -80,18 +81,18 @@ static int plan_intake(struct session *session, struct dataset *dataset,
     session->state = SESSION_WRITTEN;
     AUTO(manifest_release) struct manifest manifest = {0};
     TRY(intake_parse(&session->intake, &manifest, error));
-    return plan_build(dataset, &manifest, reporter, plan, error);
+    return plan_build(dataset, &manifest, asker, plan, error);
 }
 
 static int start_stream(struct session *session, struct dataset *dataset, uint64_t start,
-                        const struct reporter *reporter)
+                        const struct asker *asker)
 {
     int64_t began_us = clock_us();
     struct error error;
     struct plan *plan = NULL;
-    int result = plan_intake(session, dataset, reporter, &plan, &error);
+    int result = plan_intake(session, dataset, asker, &plan, &error);
     if (result < 0)
-        return fail(session, journal_failure(reporter, result, &error), &error);
+        return fail(session, journal_failure(asker, result, &error), &error);
     intake_clear(&session->intake);
     stream_open(&session->stream, plan);
     stream_count_wait(&session->stream, began_us);
@@ -101,25 +102,25 @@ static int start_stream(struct session *session, struct dataset *dataset, uint64
 }
 
 ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
-                     uint64_t offset, const struct reporter *reporter)
+                     uint64_t offset, const struct asker *asker)
 {
     TAKE_TURN(&session->mutex);
     if (session->state == SESSION_FAILED)
         return session->failure;
     if (session->state != SESSION_READING)
-        TRY(start_stream(session, dataset, offset, reporter));
+        TRY(start_stream(session, dataset, offset, asker));
     if (offset < session->stream_start) {
-        journal_report(reporter, "ctl: read before the position at which the stream started");
+        journal_report(asker, "ctl: read before the position at which the stream started");
         return -EINVAL;
     }
     struct error error;
     ssize_t count =
-        stream_read(&session->stream, data, size, offset - session->stream_start, reporter, &error);
+        stream_read(&session->stream, data, size, offset - session->stream_start, asker, &error);
     return count < 0 ? fail(session, (int)count, &error) : count;
 }
 
 int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
-                 const struct reporter *reporter)
+                 const struct asker *asker)
 {
     TRY(intake_check_piece(piece));
     TAKE_TURN(&session->mutex);
@@ -127,7 +128,7 @@ int session_send(struct session *session, struct dataset *dataset, struct batchf
     TRY(intake_add_piece(&session->intake, piece));
     if (!(piece->flags & BATCHFS_SEND_END))
         return 0;
-    TRY(start_stream(session, dataset, 0, reporter));
+    TRY(start_stream(session, dataset, 0, asker));
     const struct plan *plan = session->stream.plan;
     if (piece->flags & BATCHFS_SEND_AHEAD)
         plan_start_fetching(plan, &session->stream.fetched_until);
@@ -159,16 +160,17 @@ int session_entry_failure(struct session *session, struct batchfs_entry_failure 
            journal_answer(plan_entry_failure(session->stream.plan, asked->entry), &asked->failure);
 }
 
-int session_places(struct session *session, struct batchfs_places *places)
+int session_places(struct session *session, const struct asker *asker,
+                   struct batchfs_places *places)
 {
     TAKE_TURN(&session->mutex);
     TRY(need_plan(session));
-    return places_find(&session->stream, places);
+    return places_find(&session->stream, asker, places);
 }
 
-int session_paths(struct session *session, struct batchfs_paths *paths)
+int session_paths(struct session *session, const struct asker *asker, struct batchfs_paths *paths)
 {
     TAKE_TURN(&session->mutex);
     TRY(need_plan(session));
-    return places_name_files(session->stream.plan, paths);
+    return places_name_files(session->stream.plan, asker, paths);
 }

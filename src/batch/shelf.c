@@ -28,6 +28,7 @@ static void free_file(void *pointer)
     struct shelf_file *file = pointer;
     draft_text_unref(file->draft);
     plan_unref(file->plan);
+    account_give(file->account, RESOURCE_NAMES, 1);
     free(file);
 }
 
@@ -150,6 +151,18 @@ int shelf_find(struct shelf *shelf, uid_t uid, const char *name, uint64_t *numbe
     return 0;
 }
 
+int shelf_find_plan(struct shelf *shelf, uid_t uid, const char *name, struct plan **plan,
+                    uint64_t *number)
+{
+    LOCKED(&shelf->mutex);
+    const struct shelf_file *archive = file_by_name(shelf, uid, name, SHELF_ARCHIVE_SUFFIX);
+    if (!archive)
+        return -ENOENT;
+    *plan = plan_ref(archive->plan);
+    *number = archive->number;
+    return 0;
+}
+
 struct lister {
     uid_t uid;
     struct buffer *items;
@@ -208,15 +221,17 @@ static int check_manifest_name(const char *name)
                : 0;
 }
 
-int shelf_add(struct shelf *shelf, uid_t uid, const char *name, uint64_t *number)
+int shelf_add(struct shelf *shelf, const struct asker *asker, const char *name, uint64_t *number)
 {
     TRY(check_manifest_name(name));
     LOCKED(&shelf->mutex);
-    struct shelf_file *file = file_by_name(shelf, uid, name, "");
+    struct shelf_file *file = file_by_name(shelf, asker->uid, name, "");
     if (!file) {
-        file = create_file(shelf, uid);
-        if (!file || !(file->draft = draft_text_create()))
+        file = create_file(shelf, asker->uid);
+        if (!file || !(file->draft = draft_text_create(asker->account)))
             return -ENOMEM;
+        TRY(journal_take(asker, RESOURCE_NAMES));
+        file->account = asker->account;
         TRY(give_name(shelf, file, name, ""));
     }
     *number = hand_out(file);

@@ -36,8 +36,12 @@ int shelf_find(struct shelf *shelf, uid_t uid, const char *name, uint64_t *numbe
 int shelf_list(struct shelf *shelf, uid_t uid, struct buffer *items);
 int shelf_status(struct shelf *shelf, uint64_t number, struct shelf_status *status);
 
+/* Gives a reference to the plan of NAME.tar, and that archive's number. */
+int shelf_find_plan(struct shelf *shelf, uid_t uid, const char *name, struct plan **plan,
+                    uint64_t *number);
+
 /* Makes an empty manifest, or finds the one that is there. An archive's name gives -EINVAL. */
-int shelf_add(struct shelf *shelf, uid_t uid, const char *name, uint64_t *number);
+int shelf_add(struct shelf *shelf, const struct asker *asker, const char *name, uint64_t *number);
 
 /* These act on a manifest together with its archive. An archive alone gives -EPERM. */
 int shelf_remove(struct shelf *shelf, uid_t uid, const char *name);
@@ -45,12 +49,12 @@ int shelf_rename(struct shelf *shelf, uid_t uid, const char *name, const char *n
                  bool may_replace);
 
 /* `flags` are those of open(2). */
-int shelf_open(struct shelf *shelf, uid_t uid, uint64_t number, int flags,
+int shelf_open(struct shelf *shelf, const struct asker *asker, uint64_t number, int flags,
                struct shelf_handle **handle);
 void shelf_close(struct shelf_handle *handle);
 
 ssize_t shelf_read(struct shelf_handle *handle, char *data, size_t size, uint64_t offset,
-                   const struct reporter *reporter);
+                   const struct asker *asker);
 int shelf_write(struct shelf_handle *handle, struct text data, uint64_t offset);
 int shelf_resize(struct shelf_handle *handle, uint64_t size);
 
@@ -58,4 +62,4 @@ int shelf_resize(struct shelf_handle *handle, uint64_t size);
  * Shells close a copy of the descriptor before they write, so an empty manifest counts only when
  * this `is_last` for the handle. */
 int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_last,
-                  const struct reporter *reporter);
+                  const struct asker *asker);

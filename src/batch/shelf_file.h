@@ -14,6 +14,7 @@ struct draft_text {
     _Atomic uint64_t size; /* readable while the mutex is held for planning */
     pthread_mutex_t mutex;
     struct buffer text;
+    struct charge charge;
     bool unpublished;
     int write_failure;
     int publish_failure;
@@ -22,6 +23,7 @@ struct draft_text {
 struct shelf_file {
     uint64_t number;
     uid_t uid;
+    struct account *account; /* that a manifest's name was taken from */
     char name[NAME_MAX + 1];
     bool has_name;
     unsigned open_count;
@@ -40,7 +42,7 @@ struct shelf {
     uint64_t last_number;
 };
 
-struct draft_text *draft_text_create(void);
+struct draft_text *draft_text_create(struct account *account);
 void draft_text_unref(struct draft_text *draft);
 
 /* The shelf's mutex must be held for the rest. */

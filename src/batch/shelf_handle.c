@@ -15,11 +15,12 @@ struct shelf_handle {
     struct stream stream;
 };
 
-struct draft_text *draft_text_create(void)
+struct draft_text *draft_text_create(struct account *account)
 {
     struct draft_text *draft = malloc(sizeof(*draft));
     if (draft) {
-        *draft = (struct draft_text){.references = 1, .unpublished = true};
+        *draft =
+            (struct draft_text){.references = 1, .charge.account = account, .unpublished = true};
         pthread_mutex_init(&draft->mutex, NULL);
     }
     return draft;
@@ -36,6 +37,7 @@ void draft_text_unref(struct draft_text *draft)
     if (!draft || --draft->references > 0)
         return;
     buffer_release(&draft->text);
+    charge_set(&draft->charge, 0);
     free(draft);
 }
 
@@ -51,13 +53,13 @@ static void make_current(struct shelf_file *file, struct draft_text *draft)
     draft_text_unref(previous);
 }
 
-int shelf_open(struct shelf *shelf, uid_t uid, uint64_t number, int flags,
+int shelf_open(struct shelf *shelf, const struct asker *asker, uint64_t number, int flags,
                struct shelf_handle **handle)
 {
     LOCKED(&shelf->mutex);
     struct shelf_file *file = shelf_file_by_number(shelf, number);
     /* The kernel answers ESTALE by looking the name up again. */
-    if (!file || file->uid != uid)
+    if (!file || file->uid != asker->uid)
         return -ESTALE;
     if (file->plan && (is_writer(flags) || flags & O_TRUNC))
         return -EACCES;
@@ -71,7 +73,7 @@ int shelf_open(struct shelf *shelf, uid_t uid, uint64_t number, int flags,
         stream_open(&opened->stream, plan_ref(file->plan));
     } else {
         bool afresh = is_writer(flags) && flags & O_TRUNC;
-        opened->draft = afresh ? draft_text_create() : draft_text_ref(file->draft);
+        opened->draft = afresh ? draft_text_create(asker->account) : draft_text_ref(file->draft);
         if (!opened->draft)
             return -ENOMEM;
         make_current(file, opened->draft);
@@ -93,17 +95,19 @@ void shelf_close(struct shelf_handle *handle)
     shelf_sweep(shelf);
 }
 
-static struct reporter labelled(const struct shelf_handle *handle, const struct reporter *reporter)
+static struct asker labelled(const struct shelf_handle *handle, const struct asker *asker)
 {
-    return (struct reporter){reporter->journal, reporter->uid, handle->label};
+    struct asker own = *asker;
+    own.context = handle->label;
+    return own;
 }
 
 ssize_t shelf_read(struct shelf_handle *handle, char *data, size_t size, uint64_t offset,
-                   const struct reporter *reporter)
+                   const struct asker *asker)
 {
     if (!handle->draft) {
         struct error error;
-        struct reporter own = labelled(handle, reporter);
+        struct asker own = labelled(handle, asker);
         return stream_read(&handle->stream, data, size, offset, &own, &error);
     }
     LOCKED(&handle->draft->mutex);
@@ -117,10 +121,15 @@ static int resize_text(struct draft_text *draft, uint64_t size)
     if (size == 0)
         draft->write_failure = 0;
     if (draft->write_failure == 0)
-        draft->write_failure =
-            size > MANIFEST_BYTE_LIMIT ? -E2BIG : buffer_resize(&draft->text, size);
-    if (draft->write_failure < 0)
+        draft->write_failure = size > MANIFEST_BYTE_LIMIT
+                                   ? -E2BIG
+                                   : charge_set(&draft->charge, MAX(size, draft->charge.bytes));
+    if (draft->write_failure == 0)
+        draft->write_failure = buffer_resize(&draft->text, size);
+    if (draft->write_failure < 0 || size == 0) {
         buffer_release(&draft->text);
+        charge_set(&draft->charge, 0);
+    }
     draft->size = draft->text.size;
     return draft->write_failure;
 }
@@ -145,13 +154,13 @@ int shelf_resize(struct shelf_handle *handle, uint64_t size)
 }
 
 static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
-                      const struct reporter *reporter, struct plan **plan, struct error *error)
+                      const struct asker *asker, struct plan **plan, struct error *error)
 {
     if (draft->write_failure < 0)
-        return manifest_refuse(draft->write_failure, error);
-    AUTO(manifest_release) struct manifest manifest = {0};
+        return manifest_refuse(&draft->charge, draft->write_failure, error);
+    AUTO(manifest_release) struct manifest manifest = {.charge.account = asker->account};
     TRY(manifest_parse(buffer_text(&draft->text), &manifest, error));
-    TRY(plan_build(dataset, &manifest, reporter, plan, error));
+    TRY(plan_build(dataset, &manifest, asker, plan, error));
     if ((*plan)->format == STREAM_TAR && (*plan)->codec == CODEC_NONE)
         return 0;
     plan_unref(TAKE(*plan));
@@ -172,7 +181,7 @@ static int install(struct shelf_handle *handle, struct plan *plan, bool is_last)
 }
 
 int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_last,
-                  const struct reporter *reporter)
+                  const struct asker *asker)
 {
     if (!is_writer(handle->flags))
         return 0;
@@ -184,7 +193,7 @@ int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_
         return draft->publish_failure;
 
     struct error error;
-    struct reporter own = labelled(handle, reporter);
+    struct asker own = labelled(handle, asker);
     AUTO(plan_unref) struct plan *plan = NULL;
     int result = plan_draft(draft, dataset, &own, &plan, &error);
     if (result == -EINTR)

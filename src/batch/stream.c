@@ -58,8 +58,9 @@ static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t 
         *given = (struct window){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
         return count;
     }
-    if (!stream->encoded && encoded_create(stream->plan, &stream->encoded) < 0)
-        return error_no_memory(error);
+    int result = stream->encoded ? 0 : encoded_create(stream->plan, &stream->encoded);
+    if (result < 0)
+        return charge_refuse(&stream->plan->charge, result, error);
     given->start = encoded_progress(stream->encoded);
     ssize_t count = encoded_read(stream->encoded, data, size, offset, error);
     given->end = encoded_progress(stream->encoded);
@@ -67,7 +68,7 @@ static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t 
 }
 
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
-                    const struct reporter *reporter, struct error *error)
+                    const struct asker *asker, struct error *error)
 {
     error->message[0] = '\0';
     if (stream->failure < 0)
@@ -79,7 +80,7 @@ ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t off
     if (count == -EINTR || patience_is_lost())
         return -EINTR;
     if (count < 0)
-        return stream->failure = journal_failure(reporter, (int)count, error);
+        return stream->failure = journal_failure(asker, (int)count, error);
     count_given(stream, &given);
     return count;
 }

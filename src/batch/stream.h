@@ -19,10 +19,10 @@ void stream_open(struct stream *stream, struct plan *plan);
 /* Also takes a zeroed or closed stream. */
 void stream_close(struct stream *stream);
 
-/* Any number of threads may read, unless the plan needs encoding. `error` is set, and `reporter`
+/* Any number of threads may read, unless the plan needs encoding. `error` is set, and `asker`
  * told, at the first failure only; afterwards `error` is left empty. */
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
-                    const struct reporter *reporter, struct error *error);
+                    const struct asker *asker, struct error *error);
 
 /* For the statistics, of work that is not a read: the reader has waited since `began_us` on
  * clock_us; it has been given the last entry. */

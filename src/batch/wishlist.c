@@ -27,25 +27,36 @@ struct cursor {
 
 struct wishlist {
     struct dataset *dataset;
+    struct rights *rights;
+    struct charge charge;
     bool continues;
     struct cursor next;
     size_t count;
     struct wish wishes[];
 };
 
-static int create(struct dataset *dataset, size_t capacity, struct wishlist **list)
+static int create(struct dataset *dataset, size_t capacity, const struct asker *asker,
+                  struct wishlist **list)
 {
-    *list = malloc(sizeof(**list) + capacity * sizeof(struct wish));
+    size_t size = sizeof(**list) + capacity * sizeof(struct wish);
+    *list = malloc(size);
     if (!*list)
         return -ENOMEM;
-    **list = (struct wishlist){.dataset = dataset_ref(dataset)};
-    return 0;
+    **list = (struct wishlist){
+        .dataset = dataset_ref(dataset),
+        .rights = rights_ref(asker->rights),
+        .charge.account = asker->account,
+    };
+    return charge_set(&(*list)->charge, size);
 }
 
 void wishlist_free(struct wishlist *list)
 {
-    if (list)
-        dataset_unref(list->dataset);
+    if (!list)
+        return;
+    charge_set(&list->charge, 0);
+    rights_unref(list->rights);
+    dataset_unref(list->dataset);
     free(list);
 }
 
@@ -62,7 +73,7 @@ static int add_entry(struct wishlist *list, const struct manifest *manifest,
     const struct index *index = list->dataset->index;
     const struct index_node *node = NULL;
     struct path name;
-    int result = resolve_entry(list->dataset, manifest, wanted, &name, &node, error);
+    int result = resolve_entry(list->dataset, list->rights, manifest, wanted, &name, &node, error);
     if (result == -EISDIR && wanted->start == 0 && wanted->length == MANIFEST_TO_END) {
         uint32_t number = index_find(index, index_path(index, node));
         list->wishes[list->count++] = (struct wish){number, node->end, 0, UINT64_MAX};
@@ -76,18 +87,18 @@ static int add_entry(struct wishlist *list, const struct manifest *manifest,
 }
 
 int wishlist_from_manifest(struct dataset *dataset, const struct manifest *manifest,
-                           const struct reporter *reporter, struct wishlist **list,
-                           struct error *error)
+                           const struct asker *asker, struct wishlist **list, struct error *error)
 {
     AUTO(wishlist_free) struct wishlist *made = NULL;
-    if (create(dataset, manifest_count(manifest), &made) < 0)
-        return error_no_memory(error);
+    int result = create(dataset, manifest_count(manifest), asker, &made);
+    if (result < 0)
+        return account_refuse(asker->account, RESOURCE_MEMORY, result, error);
     made->continues = manifest->continue_on_error;
     for (size_t i = 0; i < manifest_count(manifest); i++) {
         const struct manifest_entry *wanted = manifest_entry(manifest, i);
-        int result = add_entry(made, manifest, wanted, error);
+        result = add_entry(made, manifest, wanted, error);
         if (result < 0)
-            TRY(resolve_pass_over(manifest, wanted, result, reporter, error));
+            TRY(resolve_pass_over(manifest, wanted, result, asker, error));
     }
     *list = TAKE(made);
     return 0;
@@ -103,11 +114,12 @@ bool wishlist_is_done(const struct wishlist *list)
     return list->next.wish == list->count;
 }
 
-static void pass_node(const struct wishlist *list, struct cursor *cursor)
+static void pass_node(const struct wishlist *list, struct cursor *cursor, uint32_t next)
 {
     const struct wish *wish = &list->wishes[cursor->wish];
     cursor->bytes_done = 0;
-    if (wish->first + ++cursor->nodes_done == wish->end)
+    cursor->nodes_done = next - wish->first;
+    if (next == wish->end)
         *cursor = (struct cursor){.wish = cursor->wish + 1};
 }
 
@@ -121,20 +133,22 @@ static int fetch_group(const struct wishlist *list, bool wary, struct cursor *cu
     uint64_t bytes = 0;
     while (cursor->wish < list->count && bytes < GROUP_BYTES && gather.count < GROUP_PIECES) {
         const struct wish *wish = &list->wishes[cursor->wish];
-        const struct index_node *file =
-            index_node(list->dataset->index, wish->first + cursor->nodes_done);
+        uint32_t number = wish->first + cursor->nodes_done;
+        uint32_t next;
+        bool may_read = rights_walk(list->rights, list->dataset->index, number, &next);
+        const struct index_node *file = index_node(list->dataset->index, number);
         struct intent intent = {.start = wish->start, .end = MIN(wish->stop, file->size)};
         uint64_t offset = intent.start + cursor->bytes_done;
-        if (!S_ISREG(file->mode) || offset >= intent.end ||
+        if (!may_read || !S_ISREG(file->mode) || offset >= intent.end ||
             (wary && dataset_check(list->dataset, file->object, error) == -ESTALE)) {
-            pass_node(list, cursor);
+            pass_node(list, cursor, next);
             continue;
         }
         size_t size = MIN(intent.end - offset, LARGEST_PIECE);
         bytes += size;
         cursor->bytes_done += size;
         if (offset + size == intent.end)
-            pass_node(list, cursor);
+            pass_node(list, cursor, next);
         TRY(gather_add_part(&gather, file, intent, offset, size, NULL));
     }
     return gather_flush(&gather);

@@ -8,8 +8,7 @@ struct wishlist;
 
 /* As plan_build, but a directory means every file under it, and no source is looked at. */
 int wishlist_from_manifest(struct dataset *dataset, const struct manifest *manifest,
-                           const struct reporter *reporter, struct wishlist **list,
-                           struct error *error);
+                           const struct asker *asker, struct wishlist **list, struct error *error);
 void wishlist_free(struct wishlist *list);
 DEFINE_CLEANUP(struct wishlist, wishlist_free)
 

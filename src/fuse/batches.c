@@ -18,7 +18,7 @@ static int directory_getattr(const struct call *call, struct stat *status)
 static int directory_lookup(const struct call *call, const char *name, uint64_t *id)
 {
     uint64_t number;
-    TRY(shelf_find(shelf_of(call), call->reporter.uid, name, &number));
+    TRY(shelf_find(shelf_of(call), call->asker.uid, name, &number));
     *id = node_id(NODE_SHELF_FILE, number);
     return 0;
 }
@@ -27,14 +27,14 @@ static int directory_open(const struct call *call, int flags, struct opened *ope
 {
     (void)flags;
     AUTO(buffer_release) struct buffer items = {0};
-    TRY(shelf_list(shelf_of(call), call->reporter.uid, &items));
-    return snapshot_open(&items, opened);
+    TRY(shelf_list(shelf_of(call), call->asker.uid, &items));
+    return snapshot_open(call, &items, opened);
 }
 
 static int directory_readdir(const struct call *call, uint64_t offset,
                              struct directory_filler *filler)
 {
-    const struct buffer *items = call->state;
+    const struct buffer *items = snapshot_content(call);
     for (uint64_t next = 0; next < items->size;) {
         const struct shelf_item *item = (const struct shelf_item *)(items->data + next);
         next += item->record_size;
@@ -54,7 +54,7 @@ static uint64_t directory_parent(const struct call *call)
 static int explain_bad_name(const struct call *call, int result)
 {
     if (result == -EINVAL)
-        journal_report(&call->reporter,
+        journal_report(&call->asker,
                        "batches: a manifest's name cannot end in " SHELF_ARCHIVE_SUFFIX
                        "; write NAME, then read NAME.tar");
     return result;
@@ -63,21 +63,21 @@ static int explain_bad_name(const struct call *call, int result)
 static int directory_create(const struct call *call, const char *name, uint64_t *id)
 {
     uint64_t number;
-    TRY(explain_bad_name(call, shelf_add(shelf_of(call), call->reporter.uid, name, &number)));
+    TRY(explain_bad_name(call, shelf_add(shelf_of(call), &call->asker, name, &number)));
     *id = node_id(NODE_SHELF_FILE, number);
     return 0;
 }
 
 static int directory_unlink(const struct call *call, const char *name)
 {
-    return shelf_remove(shelf_of(call), call->reporter.uid, name);
+    return shelf_remove(shelf_of(call), call->asker.uid, name);
 }
 
 static int directory_rename(const struct call *call, const char *name, const char *new_name,
                             bool may_replace)
 {
     return explain_bad_name(
-        call, shelf_rename(shelf_of(call), call->reporter.uid, name, new_name, may_replace));
+        call, shelf_rename(shelf_of(call), call->asker.uid, name, new_name, may_replace));
 }
 
 const struct node_operations shelf_operations = {
@@ -108,7 +108,7 @@ static int file_open(const struct call *call, int flags, struct opened *opened)
     struct shelf_status file;
     struct shelf_handle *handle;
     TRY(shelf_status(shelf_of(call), node_number(call->id), &file));
-    TRY(shelf_open(shelf_of(call), call->reporter.uid, node_number(call->id), flags, &handle));
+    TRY(shelf_open(shelf_of(call), &call->asker, node_number(call->id), flags, &handle));
     /* An archive goes through the page cache, so that it can be mapped. Its pages are dropped at
      * each open, so that each open notices a changed source. */
     *opened = (struct opened){
@@ -121,7 +121,7 @@ static int file_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t file_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    return shelf_read(call->state, data, size, offset, &call->reporter);
+    return shelf_read(call->state, data, size, offset, &call->asker);
 }
 
 static int file_write(const struct call *call, struct text data, uint64_t offset)
@@ -131,12 +131,12 @@ static int file_write(const struct call *call, struct text data, uint64_t offset
 
 static int file_flush(const struct call *call)
 {
-    return shelf_publish(call->state, dataset_of(call), false, &call->reporter);
+    return shelf_publish(call->state, dataset_of(call), false, &call->asker);
 }
 
 static void file_release(const struct call *call)
 {
-    shelf_publish(call->state, dataset_of(call), true, &call->reporter);
+    shelf_publish(call->state, dataset_of(call), true, &call->asker);
     shelf_close(call->state);
 }
 
@@ -144,9 +144,12 @@ static int file_truncate(const struct call *call, uint64_t size)
 {
     if (call->state)
         return shelf_resize(call->state, size);
+    AUTO(rights_unref) struct rights *rights = NULL;
+    TRY(call_find_rights(call, &rights));
     struct opened opened;
     TRY(file_open(call, O_WRONLY, &opened));
     struct call own = *call;
+    own.asker.rights = rights;
     own.state = opened.state;
     int result = shelf_resize(own.state, size);
     file_release(&own);
@@ -154,6 +157,7 @@ static int file_truncate(const struct call *call, uint64_t size)
 }
 
 const struct node_operations shelf_file_operations = {
+    .takes_manifests = true,
     .getattr = file_getattr,
     .open = file_open,
     .read = file_read,

@@ -1,6 +1,7 @@
 #include "fuse/caller.h"
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -13,20 +14,28 @@
     (SIGNAL_BIT(SIGINT) | SIGNAL_BIT(SIGTERM) | SIGNAL_BIT(SIGHUP) | SIGNAL_BIT(SIGQUIT) |         \
      SIGNAL_BIT(SIGALRM))
 
-static bool read_proc(pid_t thread, const char *name, char *text, size_t capacity)
+/* Returns a string to free, or NULL. */
+static char *read_proc(pid_t thread, const char *name)
 {
     char path[48];
     snprintf(path, sizeof(path), "/proc/%d/%s", (int)thread, name);
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t size = fd < 0 ? -1 : file_read_at(fd, text, capacity - 1, 0);
-    text[MAX(size, 0)] = '\0';
-    return size > 0;
+    AUTO(buffer_release) struct buffer text = {0};
+    if (fd < 0 || file_read_all(fd, &text, MIB) < 0 || buffer_append(&text, "", 1) < 0)
+        return NULL;
+    return TAKE(text.data);
 }
 
-static uint64_t signals_in(const char *status, const char *field)
+/* What follows the field's name, or an empty string. */
+static const char *field_of(const char *status, const char *name)
 {
-    const char *line = strstr(status, field);
-    return line ? strtoull(line + strlen(field), NULL, 16) : 0;
+    const char *line = strstr(status, name);
+    return line ? line + strlen(name) : "";
+}
+
+static uint64_t mask_in(const char *status, const char *name)
+{
+    return strtoull(field_of(status, name), NULL, 16);
 }
 
 /* It takes the right to trace the thread. Without that, the answer is no. */
@@ -34,9 +43,9 @@ static bool is_in_a_read(pid_t thread)
 {
     static const long reads[] = {SYS_read,    SYS_pread64,  SYS_readv,  SYS_preadv,
                                  SYS_preadv2, SYS_sendfile, SYS_splice, SYS_copy_file_range};
-    char line[32];
+    AUTO(free) char *line = read_proc(thread, "syscall");
     char *end = line;
-    long number = read_proc(thread, "syscall", line, sizeof(line)) ? strtol(line, &end, 10) : 0;
+    long number = line ? strtol(line, &end, 10) : 0;
     for (size_t i = 0; i < COUNT_OF(reads) && end != line; i++) {
         if (number == reads[i])
             return true;
@@ -46,15 +55,55 @@ static bool is_in_a_read(pid_t thread)
 
 enum caller_state caller_examine(pid_t thread, enum caller_wait wait)
 {
-    char status[8192];
-    if (!read_proc(thread, "status", status, sizeof(status)))
+    AUTO(free) char *status = read_proc(thread, "status");
+    if (!status)
         return CALLER_IS_UNSEEN;
-    uint64_t pending = signals_in(status, "\nSigPnd:") | signals_in(status, "\nShdPnd:");
+    uint64_t pending = mask_in(status, "\nSigPnd:") | mask_in(status, "\nShdPnd:");
     /* The kernel turns any signal that kills into a pending SIGKILL. */
     if (pending & SIGNAL_BIT(SIGKILL))
         return CALLER_IS_DYING;
-    pending &= signals_in(status, "\nSigCgt:") & ~signals_in(status, "\nSigBlk:");
+    pending &= mask_in(status, "\nSigCgt:") & ~mask_in(status, "\nSigBlk:");
     if (wait == CALLER_WAITS || !(pending & STOP_SIGNALS))
         return CALLER_IS_PATIENT;
     return wait == CALLER_READS || is_in_a_read(thread) ? CALLER_WANTS_OUT : CALLER_IS_PATIENT;
+}
+
+static int parse_ids(const char *status, const char *name, struct buffer *ids)
+{
+    const char *field = field_of(status, name);
+    for (field += strspn(field, " \t"); *field >= '0' && *field <= '9';) {
+        char *end;
+        id_t id = (id_t)strtoul(field, &end, 10);
+        TRY(buffer_append(ids, &id, sizeof(id)));
+        field = end + strspn(end, " \t");
+    }
+    return 0;
+}
+
+/* /proc may be of another namespace, where the number means another thread. */
+static bool acts_as(const char *status, uid_t uid)
+{
+    enum {
+        FILE_SYSTEM_UID = 3
+    };
+    AUTO(buffer_release) struct buffer uids = {0};
+    return parse_ids(status, "\nUid:", &uids) == 0 && uids.size > FILE_SYSTEM_UID * sizeof(id_t) &&
+           ((const id_t *)uids.data)[FILE_SYSTEM_UID] == uid;
+}
+
+int caller_find_rights(pid_t thread, struct identity identity, const struct ownership *ownership,
+                       struct rights **rights)
+{
+    const uint64_t overrides = 1 << CAP_DAC_OVERRIDE | 1 << CAP_DAC_READ_SEARCH;
+    AUTO(free) char *status = read_proc(thread, "status");
+    identity.knows_groups = status && acts_as(status, identity.uid);
+    *rights = NULL;
+    if (identity.uid == 0 && (!identity.knows_groups || mask_in(status, "\nCapEff:") & overrides))
+        return 0;
+    AUTO(buffer_release) struct buffer groups = {0};
+    if (identity.knows_groups)
+        TRY(parse_ids(status, "\nGroups:", &groups));
+    identity.groups = (const gid_t *)groups.data;
+    identity.group_count = groups.size / sizeof(gid_t);
+    return rights_create(ownership, &identity, rights);
 }

@@ -1,7 +1,7 @@
 /* What /proc tells of a thread that is waiting for a reply. */
 #pragma once
 
-#include <sys/types.h>
+#include "batch/rights.h"
 
 enum caller_wait {
     CALLER_WAITS,            /* in a call that only its death may end */
@@ -17,3 +17,8 @@ enum caller_state {
 };
 
 enum caller_state caller_examine(pid_t thread, enum caller_wait wait);
+
+/* Adds the thread's groups to `identity`. Root has all rights, unless it gave up that capability.
+ */
+int caller_find_rights(pid_t thread, struct identity identity, const struct ownership *ownership,
+                       struct rights **rights);

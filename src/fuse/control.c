@@ -1,4 +1,6 @@
 /* The control directory. */
+#include <limits.h>
+
 #include "base/number.h"
 #include "fuse/node.h"
 
@@ -10,6 +12,7 @@ static const struct control_file {
 } control_files[] = {
     {"batches", NODE_SHELF, 0, S_IFDIR},
     {"ctl", NODE_CTL, 0, S_IFREG},
+    {"epochs", NODE_EPOCHS, 0, S_IFDIR},
     {"errors", NODE_REPORT, REPORT_ERRORS, S_IFREG},
     {"links0", NODE_LIST, LISTING_LINKS0, S_IFREG},
     {"list", NODE_LIST, LISTING_FILES, S_IFREG},
@@ -20,45 +23,32 @@ static const struct control_file {
     {"version", NODE_REPORT, REPORT_VERSION, S_IFREG},
 };
 
-struct stat control_status(const struct call *call, mode_t mode, uint64_t size)
-{
-    struct timespec time = call->filesystem->mounted_at;
-    return (struct stat){
-        .st_ino = call->id,
-        .st_mode = mode,
-        .st_nlink = 1,
-        .st_uid = geteuid(),
-        .st_gid = getegid(),
-        .st_size = (off_t)size,
-        .st_blksize = MIB, /* buffered readers take their buffer's size from this */
-        .st_blocks = (blkcnt_t)(round_up(size, 512) / 512),
-        .st_atim = time,
-        .st_mtim = time,
-        .st_ctim = time,
-    };
-}
-
 static int control_getattr(const struct call *call, struct stat *status)
 {
     *status = control_status(call, S_IFDIR | 0555, 0);
     return 0;
 }
 
+/* The kernel shares a node's pages among its readers, and lets in one writer at a time. So what is
+ * private has a node for each user, or for each lookup. */
+static int identify(const struct call *call, const struct control_file *file, uint64_t *id)
+{
+    if (file->kind == NODE_LIST)
+        return list_identify(call, file->name, file->number, id);
+    uint64_t number = file->number;
+    if (file->kind == NODE_CTL || file->kind == NODE_PREFETCH)
+        number = ++call->filesystem->private_lookups;
+    else if (file->kind == NODE_REPORT && file->number == REPORT_ERRORS)
+        number |= (uint64_t)call->asker.uid << CHAR_BIT;
+    *id = node_id(file->kind, number);
+    return 0;
+}
+
 static int control_lookup(const struct call *call, const char *name, uint64_t *id)
 {
     for (size_t i = 0; i < COUNT_OF(control_files); i++) {
-        const struct control_file *file = &control_files[i];
-        if (strcmp(name, file->name) != 0)
-            continue;
-        /* With one inode for all, the kernel would serialise writers and share pages among readers.
-         */
-        if (file->kind == NODE_CTL || file->kind == NODE_PREFETCH)
-            *id = node_id(file->kind, ++call->filesystem->private_lookups);
-        else if (file->kind == NODE_LIST)
-            *id = node_versioned_id(file->kind, call->generation, file->number);
-        else
-            *id = node_id(file->kind, file->number);
-        return 0;
+        if (strcmp(name, control_files[i].name) == 0)
+            return identify(call, &control_files[i], id);
     }
     return -ENOENT;
 }

@@ -15,19 +15,19 @@ static int ctl_getattr(const struct call *call, struct stat *status)
 static int ctl_open(const struct call *call, int flags, struct opened *opened)
 {
     if ((flags & O_ACCMODE) == O_WRONLY) {
-        journal_report(&call->reporter, "ctl: opened only for writing; write and read through one "
-                                        "open (exec 3<>ctl), or use " RESERVED_NAME "/batches/");
+        journal_report(&call->asker, "ctl: opened only for writing; write and read through one "
+                                     "open (exec 3<>ctl), or use " RESERVED_NAME "/batches/");
         return -EINVAL;
     }
     struct session *session;
-    TRY(session_create(&session));
+    TRY(session_create(&call->asker, &session));
     *opened = (struct opened){.state = session, .direct = true};
     return 0;
 }
 
 static ssize_t ctl_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    return session_read(call->state, dataset_of(call), data, size, offset, &call->reporter);
+    return session_read(call->state, dataset_of(call), data, size, offset, &call->asker);
 }
 
 static int ctl_write(const struct call *call, struct text data, uint64_t offset)
@@ -36,22 +36,32 @@ static int ctl_write(const struct call *call, struct text data, uint64_t offset)
     return session_write(call->state, data);
 }
 
+static int refresh(const struct call *call, struct batchfs_refresh *outcome)
+{
+    if (call->asker.uid == 0 || call->asker.uid == geteuid()) {
+        refresher_run(call->filesystem->refresher, outcome);
+    } else {
+        *outcome = (struct batchfs_refresh){.error = EPERM};
+        journal_answer("only root and the user who mounted it may refresh it", &outcome->failure);
+    }
+    return sizeof(*outcome);
+}
+
 static int ctl_ioctl(const struct call *call, unsigned command, void *data)
 {
     switch (command) {
     case BATCHFS_SEND:
-        return session_send(call->state, dataset_of(call), data, &call->reporter);
+        return session_send(call->state, dataset_of(call), data, &call->asker);
     case BATCHFS_GET_FAILURE:
         return session_failure(call->state, data);
     case BATCHFS_GET_ENTRY_FAILURE:
         return session_entry_failure(call->state, data);
     case BATCHFS_GET_PLACES:
-        return session_places(call->state, data);
+        return session_places(call->state, &call->asker, data);
     case BATCHFS_GET_PATHS:
-        return session_paths(call->state, data);
+        return session_paths(call->state, &call->asker, data);
     case BATCHFS_REFRESH:
-        refresher_run(call->filesystem->refresher, data);
-        return sizeof(struct batchfs_refresh);
+        return refresh(call, data);
     default:
         return -ENOTTY;
     }
@@ -63,6 +73,7 @@ static void ctl_release(const struct call *call)
 }
 
 const struct node_operations ctl_operations = {
+    .takes_manifests = true,
     .getattr = ctl_getattr,
     .open = ctl_open,
     .read = ctl_read,

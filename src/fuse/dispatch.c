@@ -14,6 +14,10 @@ const struct node_operations *operations_of(uint64_t id)
         [NODE_SHELF] = &shelf_operations,
         [NODE_SHELF_FILE] = &shelf_file_operations,
         [NODE_PREFETCH] = &prefetch_operations,
+        [NODE_OWN_LIST] = &own_list_operations,
+        [NODE_EPOCHS] = &epochs_operations,
+        [NODE_EPOCH] = &epoch_operations,
+        [NODE_EPOCH_SHARD] = &epoch_shard_operations,
     };
     return by_kind[id >> NODE_KIND_SHIFT];
 }
@@ -26,12 +30,18 @@ int dispatcher_create(struct dataset *dataset, const struct mount_options *optio
         return -ENOMEM;
     struct filesystem *filesystem = &created->filesystem;
     filesystem->options = *options;
+    filesystem->ownership =
+        (struct ownership){options->has_uid, options->has_gid, options->has_umask,
+                           options->uid,     options->gid,     options->umask};
     stats_start();
     pthread_mutex_init(&filesystem->echoes.mutex, NULL);
     generations_start(&filesystem->generations);
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
     pthread_mutex_init(&created->handles_mutex, NULL);
     TRY(generations_advance(&filesystem->generations, dataset));
+    if (options->allow_other)
+        TRY(budget_create((uint64_t)options->user_memory, &filesystem->budget));
+    TRY(views_create(&filesystem->views));
     TRY(journal_create(&filesystem->journal));
     TRY(shelf_create(&filesystem->shelf));
     TRY(prefetcher_start(&filesystem->prefetcher));
@@ -49,6 +59,8 @@ void dispatcher_free(struct dispatcher *dispatcher)
         handle_unref(dispatcher, LIST_FIRST(&dispatcher->handles));
     shelf_free(filesystem->shelf);
     prefetcher_stop(filesystem->prefetcher);
+    views_free(filesystem->views);
+    budget_free(filesystem->budget);
     journal_free(filesystem->journal);
     generations_end(&filesystem->generations);
     free(dispatcher);
@@ -59,16 +71,11 @@ static bool has_own_generation(uint64_t id)
     return operations_of(id)->is_versioned && id != NODE_ROOT_ID;
 }
 
-static uint32_t serial_of(uint64_t id)
-{
-    return (uint32_t)(node_number(id) >> NODE_SERIAL_SHIFT);
-}
-
 /* Whoever knows a node's id keeps its generation alive, so it is always found. */
 static struct generation *generation_of(struct filesystem *filesystem, uint64_t id)
 {
     struct generations *generations = &filesystem->generations;
-    return has_own_generation(id) ? generations_find(generations, serial_of(id))
+    return has_own_generation(id) ? generations_find(generations, node_serial(id))
                                   : generations_current(generations);
 }
 
@@ -86,23 +93,34 @@ void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count)
 
 bool node_is_current(const struct call *parent, uint64_t id)
 {
-    return !has_own_generation(id) || serial_of(id) == parent->generation->serial;
+    return !has_own_generation(id) || node_serial(id) == parent->generation->serial;
+}
+
+static struct asker asker_of(const struct filesystem *filesystem, uid_t uid)
+{
+    struct asker asker = {.journal = filesystem->journal, .uid = uid};
+    if (filesystem->options.allow_other) {
+        asker.rights = rights_to_nothing();
+        asker.account = uid == 0 ? NULL : budget_account(filesystem->budget, uid);
+    }
+    return asker;
 }
 
 struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_info *file)
 {
     struct dispatcher *dispatcher = fuse_req_userdata(request);
     struct filesystem *filesystem = &dispatcher->filesystem;
-    struct call call = {
+    const struct fuse_ctx *caller = fuse_req_ctx(request);
+    const struct handle *handle = handle_of(file);
+    return (struct call){
         .filesystem = filesystem,
         .id = id,
-        .reporter = {.journal = filesystem->journal, .uid = fuse_req_ctx(request)->uid},
+        .generation = generation_of(filesystem, id),
+        .asker = handle ? handle->call.asker : asker_of(filesystem, caller->uid),
+        .gid = caller->gid,
+        .thread = caller->pid,
+        .state = handle ? handle->call.state : NULL,
     };
-    if (handle_of(file))
-        call = handle_of(file)->call;
-    call.thread = fuse_req_ctx(request)->pid;
-    call.generation = generation_of(filesystem, id);
-    return call;
 }
 
 int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_param *entry)
@@ -120,15 +138,18 @@ int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_par
 
 int handle_create(struct dispatcher *dispatcher, const struct call *call, struct handle **handle)
 {
-    *handle = malloc(sizeof(**handle));
-    if (!*handle) {
+    AUTO(free) struct handle *created = malloc(sizeof(*created));
+    int result = created ? journal_take(&call->asker, RESOURCE_OPENS) : -ENOMEM;
+    if (result < 0) {
         operations_of(call->id)->release(call);
-        return -ENOMEM;
+        return result;
     }
-    **handle = (struct handle){.call = *call, .references = 1};
-    (*handle)->call.generation = NULL;
+    *created = (struct handle){.call = *call, .references = 1};
+    created->call.generation = NULL;
+    rights_ref(call->asker.rights);
     LOCKED(&dispatcher->handles_mutex);
-    LIST_INSERT_HEAD(&dispatcher->handles, *handle, link);
+    LIST_INSERT_HEAD(&dispatcher->handles, created, link);
+    *handle = TAKE(created);
     return 0;
 }
 
@@ -139,6 +160,8 @@ void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
     AUTO(call_end) struct call call = handle->call;
     call.generation = generation_of(call.filesystem, call.id);
     operations_of(call.id)->release(&call);
+    rights_unref(call.asker.rights);
+    account_give(call.asker.account, RESOURCE_OPENS, 1);
     LOCKED(&dispatcher->handles_mutex);
     LIST_REMOVE(handle, link);
     free(handle);

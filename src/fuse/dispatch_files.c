@@ -11,21 +11,29 @@ struct slow_call {
     struct watch watch;
 };
 
-static void begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino_t id,
+/* Returns false once it has refused the request. */
+static bool begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino_t id,
                             const struct fuse_file_info *file, enum caller_wait wait)
 {
     slow->dispatcher = fuse_req_userdata(request);
     slow->handle = handle_of(file);
     slow->call = call_from(request, id, file);
+    if (journal_take(&slow->call.asker, RESOURCE_REQUESTS) < 0) {
+        cleanup_call_end(&slow->call);
+        fuse_reply_err(request, EAGAIN);
+        return false;
+    }
     if (slow->handle)
         slow->handle->references++;
     watchdog_begin(slow->dispatcher->watchdog, &slow->watch, request, wait);
+    return true;
 }
 
 /* Replies to a failure itself. Returns whether a success is left for the caller to reply to. */
 static bool end_slow_call(struct slow_call *slow, ssize_t result)
 {
     bool is_awaited = watchdog_end(slow->dispatcher->watchdog, &slow->watch);
+    account_give(slow->call.asker.account, RESOURCE_REQUESTS, 1);
     handle_unref(slow->dispatcher, slow->handle);
     cleanup_call_end(&slow->call);
     if (is_awaited && result < 0)
@@ -38,6 +46,11 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
     const struct node_operations *operations = operations_of(call.id);
     if (!operations->write && ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC))
         return -EROFS;
+    AUTO(rights_unref) struct rights *rights = NULL;
+    if (operations->takes_manifests) {
+        TRY(call_find_rights(&call, &rights));
+        call.asker.rights = rights;
+    }
     struct opened opened = {0};
     if (operations->open)
         TRY(operations->open(&call, file->flags, &opened));
@@ -60,7 +73,8 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
 static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
 {
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, NULL, CALLER_WAITS);
+    if (!begin_slow_call(&slow, request, id, NULL, CALLER_WAITS))
+        return;
     int result = open_node(slow.dispatcher, slow.call, file);
     /* No release comes for an open whose reply was lost. */
     if (!end_slow_call(&slow, result) || fuse_reply_open(request, file) < 0)
@@ -95,7 +109,9 @@ static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset
     const struct node_operations *operations = operations_of(id);
     bool is_direct = handle_of(file) && handle_of(file)->is_direct;
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file, is_direct ? CALLER_READS : CALLER_WAITS_FOR_A_PAGE);
+    if (!begin_slow_call(&slow, request, id, file,
+                         is_direct ? CALLER_READS : CALLER_WAITS_FOR_A_PAGE))
+        return;
     char *data = thread_scratch(size);
     ssize_t count = data ? 0 : -ENOMEM;
     if (data && operations->read)
@@ -108,7 +124,8 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
                      struct fuse_file_info *file)
 {
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
+    if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
+        return;
     int result = operations_of(id)->write(&slow.call, (struct text){data, size}, (uint64_t)offset);
     if (end_slow_call(&slow, result))
         fuse_reply_write(request, size);
@@ -118,7 +135,8 @@ static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *f
 {
     const struct node_operations *operations = operations_of(id);
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
+    if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
+        return;
     if (end_slow_call(&slow, operations->flush ? operations->flush(&slow.call) : 0))
         fuse_reply_err(request, 0);
 }
@@ -128,7 +146,8 @@ static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fu
     (void)data_only;
     const struct node_operations *operations = operations_of(id);
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
+    if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
+        return;
     if (end_slow_call(&slow, operations->fsync ? operations->fsync(&slow.call) : 0))
         fuse_reply_err(request, 0);
 }
@@ -152,7 +171,8 @@ static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *
         return;
     }
     struct slow_call slow;
-    begin_slow_call(&slow, request, id, file, CALLER_WAITS);
+    if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
+        return;
     char *data = thread_scratch(_IOC_SIZE(command));
     if (data && input_size > 0)
         memcpy(data, input, MIN(input_size, _IOC_SIZE(command)));

@@ -146,7 +146,7 @@ static int fill_directory(struct reply_filler *filler, uint64_t offset)
         if (!add_to_reply(filler, offset == 0 ? "." : "..", &entry, offset + 1))
             return 0;
     }
-    return operations->readdir(call, offset - DOT_ENTRIES, &filler->base);
+    return operations->readdir ? operations->readdir(call, offset - DOT_ENTRIES, &filler->base) : 0;
 }
 
 static void list_directory(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,

@@ -1,4 +1,4 @@
-/* `list`, `list0` and `links0`. */
+/* `list`, `list0` and `links0`: a generation's, or on a shared mount a view of each user's own. */
 #include "base/lock.h"
 #include "fuse/node.h"
 
@@ -8,7 +8,7 @@ static int find_listing(const struct call *call, const struct listing **listing)
     enum listing_kind which = (uint32_t)call->id;
     LOCKED(&generation->listings_mutex);
     if (!generation->listings[which])
-        TRY(listing_create(generation->dataset->index, which, &generation->listings[which]));
+        TRY(listing_create(generation->dataset->index, which, NULL, &generation->listings[which]));
     *listing = generation->listings[which];
     return 0;
 }
@@ -42,4 +42,50 @@ const struct node_operations list_operations = {
     .getattr = list_getattr,
     .open = list_open,
     .read = list_read,
+};
+
+static int make_listing(struct view *view, struct split *split, const void *kind)
+{
+    (void)split;
+    return listing_create(view->key.dataset->index, *(const enum listing_kind *)kind,
+                          view->key.rights, &view->listing);
+}
+
+int list_identify(const struct call *call, const char *name, enum listing_kind kind, uint64_t *id)
+{
+    if (!call->filesystem->options.allow_other) {
+        *id = node_versioned_id(NODE_LIST, call->generation, kind);
+        return 0;
+    }
+    AUTO(rights_unref) struct rights *rights = NULL;
+    TRY(call_find_rights(call, &rights));
+    struct view_key key = {
+        .name = name, .uid = call->asker.uid, .dataset = dataset_of(call), .rights = rights};
+    struct view_maker maker = {make_listing, &kind};
+    uint32_t serial;
+    TRY(views_find_or_make(call->filesystem->views, &key, maker, &serial));
+    *id = node_view_id(NODE_OWN_LIST, serial, 0);
+    return 0;
+}
+
+static int own_list_getattr(const struct call *call, struct stat *status)
+{
+    AUTO(view_let_go) struct view *view = NULL;
+    TRY(call_hold_view(call, &view));
+    *status = control_status(call, S_IFREG | 0400, listing_size(view->listing));
+    status->st_uid = view->key.uid;
+    return 0;
+}
+
+static ssize_t own_list_read(const struct call *call, char *data, size_t size, uint64_t offset)
+{
+    const struct view *view = call->state;
+    return (ssize_t)listing_read(view->listing, data, size, offset);
+}
+
+const struct node_operations own_list_operations = {
+    .getattr = own_list_getattr,
+    .open = view_node_open,
+    .read = own_list_read,
+    .release = view_node_release,
 };

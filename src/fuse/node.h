@@ -10,6 +10,7 @@
 #include "fuse/echoes.h"
 #include "fuse/generation.h"
 #include "fuse/options.h"
+#include "fuse/views.h"
 
 enum node_kind {
     NODE_TREE,
@@ -20,6 +21,10 @@ enum node_kind {
     NODE_SHELF,
     NODE_SHELF_FILE,
     NODE_PREFETCH,
+    NODE_OWN_LIST,
+    NODE_EPOCHS,
+    NODE_EPOCH,
+    NODE_EPOCH_SHARD,
     NODE_KIND_COUNT,
 };
 
@@ -32,7 +37,8 @@ enum report {
 
 /* A node id is its kind above a number that the kind chooses. A versioned kind has a generation's
  * serial number above 32 bits of its own. A tree node's are its index number plus one, except that
- * the root is 1, as FUSE wants, in every generation. */
+ * the root is 1, as FUSE wants, in every generation. A view's nodes have the view's serial number.
+ */
 enum {
     NODE_SERIAL_SHIFT = 32,
     NODE_KIND_SHIFT = NODE_SERIAL_SHIFT + GENERATION_SERIAL_BITS,
@@ -49,16 +55,29 @@ static inline uint64_t node_number(uint64_t id)
     return id & (((uint64_t)1 << NODE_KIND_SHIFT) - 1);
 }
 
+static inline uint32_t node_serial(uint64_t id)
+{
+    return (uint32_t)(node_number(id) >> NODE_SERIAL_SHIFT);
+}
+
+static inline uint64_t node_view_id(enum node_kind kind, uint32_t serial, uint32_t number)
+{
+    return node_id(kind, (uint64_t)serial << NODE_SERIAL_SHIFT | number);
+}
+
 static inline uint64_t node_versioned_id(enum node_kind kind, const struct generation *generation,
                                          uint32_t number)
 {
-    return node_id(kind, (uint64_t)generation->serial << NODE_SERIAL_SHIFT | number);
+    return node_view_id(kind, generation->serial, number);
 }
 
 /* What the kinds share. */
 struct filesystem {
     struct mount_options options;
+    struct ownership ownership;
+    struct budget *budget; /* of a shared mount */
     struct generations generations;
+    struct views *views;
     struct journal *journal;
     struct shelf *shelf;
     struct prefetcher *prefetcher;
@@ -72,7 +91,8 @@ struct call {
     struct filesystem *filesystem;
     uint64_t id;
     struct generation *generation; /* the node's own, or else the current one */
-    struct reporter reporter;      /* holds the caller's uid */
+    struct asker asker;            /* the opener, for a call on an open file */
+    gid_t gid;
     pid_t thread;
     void *state; /* what `open` gave, for a call on an open file */
 };
@@ -99,6 +119,8 @@ struct directory_filler {
 struct node_operations {
     bool is_constant; /* the kernel may keep its name and attributes */
     bool is_versioned;
+    /* Its opens get the asker's rights. On a shared mount every other call has none at all. */
+    bool takes_manifests;
     int (*getattr)(const struct call *call, struct stat *status);
     const char *(*readlink)(const struct call *call);
 
@@ -126,6 +148,10 @@ struct node_operations {
 extern const struct node_operations tree_operations;
 extern const struct node_operations control_directory_operations;
 extern const struct node_operations ctl_operations;
+extern const struct node_operations epochs_operations;
+extern const struct node_operations epoch_operations;
+extern const struct node_operations epoch_shard_operations;
+extern const struct node_operations own_list_operations;
 extern const struct node_operations list_operations;
 extern const struct node_operations prefetch_operations;
 extern const struct node_operations report_operations;
@@ -134,3 +160,16 @@ extern const struct node_operations shelf_file_operations;
 
 /* The attributes that control files have in common. */
 struct stat control_status(const struct call *call, mode_t mode, uint64_t size);
+
+/* The node that the caller gets for one of the lists. */
+int list_identify(const struct call *call, const char *name, enum listing_kind kind, uint64_t *id);
+
+/* Gives a reference to the caller's rights as they are now. */
+int call_find_rights(const struct call *call, struct rights **rights);
+
+/* Holds the view that the node belongs to, or fails with -ESTALE. */
+int call_hold_view(const struct call *call, struct view **view);
+
+/* For a node whose open state is its view. */
+int view_node_open(const struct call *call, int flags, struct opened *opened);
+void view_node_release(const struct call *call);

@@ -13,7 +13,7 @@ static int prefetch_open(const struct call *call, int flags, struct opened *open
 {
     (void)flags;
     struct prefetch_session *session;
-    TRY(prefetch_session_create(call->filesystem->prefetcher, &session));
+    TRY(prefetch_session_create(call->filesystem->prefetcher, &call->asker, &session));
     *opened = (struct opened){.state = session, .direct = true, .wants_flush = true};
     return 0;
 }
@@ -26,18 +26,18 @@ static int prefetch_write(const struct call *call, struct text data, uint64_t of
 
 static int prefetch_flush(const struct call *call)
 {
-    return prefetch_session_end(call->state, dataset_of(call), false, &call->reporter);
+    return prefetch_session_end(call->state, dataset_of(call), false, &call->asker);
 }
 
 static int prefetch_fsync(const struct call *call)
 {
-    return prefetch_session_end(call->state, dataset_of(call), true, &call->reporter);
+    return prefetch_session_end(call->state, dataset_of(call), true, &call->asker);
 }
 
 static int prefetch_ioctl(const struct call *call, unsigned command, void *data)
 {
     if (command == BATCHFS_SEND)
-        return prefetch_session_send(call->state, dataset_of(call), data, &call->reporter);
+        return prefetch_session_send(call->state, dataset_of(call), data, &call->asker);
     return command == BATCHFS_GET_FAILURE ? prefetch_session_failure(call->state, data) : -ENOTTY;
 }
 
@@ -47,6 +47,7 @@ static void prefetch_release(const struct call *call)
 }
 
 const struct node_operations prefetch_operations = {
+    .takes_manifests = true,
     .getattr = prefetch_getattr,
     .open = prefetch_open,
     .write = prefetch_write,

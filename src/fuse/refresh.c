@@ -9,7 +9,6 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "dataset/versions.h"
-#include "fuse/node.h"
 
 enum {
     /* Since Linux 6.16 this expires every name at once. */
@@ -18,6 +17,7 @@ enum {
 
 struct refresher {
     struct generations *generations;
+    struct views *views;
     struct fuse_session *session;
     pthread_mutex_t mutex; /* one refresh at a time */
     pthread_t checker;
@@ -42,16 +42,18 @@ static void *check_source(void *context)
     return NULL;
 }
 
-int refresher_start(struct generations *generations, struct fuse_session *session,
+int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
                     struct refresher **refresher)
 {
     AUTO(free) struct refresher *started = malloc(sizeof(*started));
     if (!started)
         return -ENOMEM;
-    *started = (struct refresher){.generations = generations, .session = session};
+    *started = (struct refresher){
+        .generations = &filesystem->generations, .views = filesystem->views, .session = session};
     pthread_mutex_init(&started->mutex, NULL);
 
-    AUTO(generation_unref) struct generation *generation = generations_current(generations);
+    AUTO(generation_unref)
+    struct generation *generation = generations_current(started->generations);
     const struct dataset *dataset = generation->dataset;
     bool is_newest_published =
         dataset->version.is_published && !dataset->collection->options.version;
@@ -133,6 +135,7 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
     TRY(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, error));
     if (generations_advance(refresher->generations, dataset) < 0)
         return error_no_memory(error);
+    views_retire(refresher->views);
     tell_kernel(refresher->session, old->dataset->index, dataset->index);
     old->dataset->reader->operations->retire(old->dataset->reader);
     return 0;

@@ -4,12 +4,12 @@
 #include <batchfs/control.h>
 #include <fuse_lowlevel.h>
 
-#include "fuse/generation.h"
+#include "fuse/node.h"
 
 struct refresher;
 
 /* Starts a check of the source in the background, unless the version has only just been made. */
-int refresher_start(struct generations *generations, struct fuse_session *session,
+int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
                     struct refresher **refresher);
 void refresher_stop(struct refresher *refresher);
 

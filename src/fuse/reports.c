@@ -19,7 +19,7 @@ static int write_version(const struct call *call, struct buffer *text)
 
 static int write_report(const struct call *call, struct buffer *text)
 {
-    switch (node_number(call->id)) {
+    switch ((uint8_t)call->id) {
     case REPORT_METRICS:
         return stats_write_metrics(dataset_of(call), text);
     case REPORT_STATS:
@@ -27,7 +27,7 @@ static int write_report(const struct call *call, struct buffer *text)
     case REPORT_VERSION:
         return write_version(call, text);
     default:
-        return journal_read(call->filesystem->journal, call->reporter.uid, text);
+        return journal_read(call->filesystem->journal, call->asker.uid, text);
     }
 }
 
@@ -44,7 +44,7 @@ static int report_open(const struct call *call, int flags, struct opened *opened
     (void)flags;
     AUTO(buffer_release) struct buffer text = {0};
     TRY(write_report(call, &text));
-    return snapshot_open(&text, opened);
+    return snapshot_open(call, &text, opened);
 }
 
 const struct node_operations report_operations = {

@@ -54,25 +54,17 @@ static uint64_t disk_bytes(const struct index *index, const struct index_node *n
     return total;
 }
 
-static mode_t ownership_mode(const struct mount_options *ownership, const struct index_node *node)
-{
-    if (!ownership->has_umask || S_ISLNK(node->mode))
-        return node->mode;
-    mode_t fullest = S_ISDIR(node->mode) || node->mode & 0111 ? 0777 : 0666;
-    return (node->mode & S_IFMT) | (fullest & ~ownership->umask);
-}
-
 static int tree_getattr(const struct call *call, struct stat *status)
 {
     const struct index_node *node = node_of(call);
-    const struct mount_options *ownership = &call->filesystem->options;
+    struct shown shown = ownership_show(&call->filesystem->ownership, node);
     struct timespec mtime = {node->mtime_seconds, node->mtime_nanoseconds};
     *status = (struct stat){
         .st_ino = (ino_t)node->inode + 1,
-        .st_mode = ownership_mode(ownership, node),
+        .st_mode = shown.mode,
         .st_nlink = node->link_count,
-        .st_uid = ownership->has_uid ? ownership->uid : node->uid,
-        .st_gid = ownership->has_gid ? ownership->gid : node->gid,
+        .st_uid = shown.uid,
+        .st_gid = shown.gid,
         .st_rdev = S_ISCHR(node->mode) || S_ISBLK(node->mode) ? node->offset : 0,
         .st_size = (off_t)node->size,
         .st_blksize = DISK_BLOCK,
@@ -153,7 +145,7 @@ static uint64_t tree_parent(const struct call *call)
 static int report(const struct call *call, int code, struct error *error)
 {
     error_prepend(error, "%.*s", TEXT_ARG(index_path(index_of(call), node_of(call))));
-    return journal_failure(&call->reporter, code, error);
+    return journal_failure(&call->asker, code, error);
 }
 
 static int tree_open(const struct call *call, int flags, struct opened *opened)

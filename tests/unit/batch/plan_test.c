@@ -15,7 +15,7 @@ static char sample[SAMPLE_SIZE];
 static char long_name[200];
 static struct collection *collection;
 static struct dataset *dataset;
-static struct reporter reporter;
+static struct asker asker;
 
 static void open_dataset(void)
 {
@@ -36,7 +36,7 @@ static void open_dataset(void)
     collection->mountpoints[0] = strdup("/mnt/data");
     assert_ok(versions_open(collection, true, &version, &failure));
     assert_ok(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
-    assert_ok(journal_create(&reporter.journal));
+    assert_ok(journal_create(&asker.journal));
 }
 
 static struct buffer read_in_steps(const char *manifest, size_t step)
@@ -46,7 +46,7 @@ static struct buffer read_in_steps(const char *manifest, size_t step)
     _Atomic uint64_t fetched_until = 0;
     AUTO(manifest_release) struct manifest parsed = {0};
     assert_ok(manifest_parse(text_of(manifest), &parsed, &failure));
-    assert_ok(plan_build(dataset, &parsed, &reporter, &plan, &failure));
+    assert_ok(plan_build(dataset, &parsed, &asker, &plan, &failure));
     memset(buffer_extend(&stream, plan->stream_size), '?', plan->stream_size);
     for (size_t offset = 0; offset < stream.size; offset += step)
         ck_assert_int_eq(

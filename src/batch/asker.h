@@ -1,0 +1,15 @@
+/* On whose behalf something is done. Beyond the journal, zeroes mean a user with no limits. */
+#pragma once
+
+#include "batch/budget.h"
+#include "batch/rights.h"
+
+struct journal;
+
+struct asker {
+    struct journal *journal; /* where failures go */
+    uid_t uid;
+    const char *context; /* goes before each message, unless NULL */
+    struct rights *rights;
+    struct account *account;
+};

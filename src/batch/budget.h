@@ -1,0 +1,54 @@
+/* What each user may make the daemon hold, and what all of them may together. Any thread may call
+ * these. A NULL account has no limits. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum resource {
+    RESOURCE_MEMORY, /* bytes of manifests, plans and stream buffers */
+    RESOURCE_OPENS,
+    RESOURCE_NAMES,
+    RESOURCE_PREFETCHES,
+    RESOURCE_REQUESTS,
+    RESOURCE_COUNT,
+};
+
+struct budget;
+struct account;
+
+/* With a `user_memory` of 0 it takes the default. */
+int budget_create(uint64_t user_memory, struct budget **budget);
+void budget_free(struct budget *budget);
+
+/* An account lasts as long as the budget. */
+struct account *budget_account(struct budget *budget, uid_t uid);
+
+/* Fails with -EDQUOT. */
+int account_take(struct account *account, enum resource resource, uint64_t amount);
+void account_give(struct account *account, enum resource resource, uint64_t amount);
+
+/* Explains a failure to take `resource` or to allocate, and returns `code`. */
+int account_refuse(const struct account *account, enum resource resource, int code,
+                   struct error *error);
+
+/* The memory that one thing holds. One thread may use it at a time. */
+struct charge {
+    struct account *account;
+    uint64_t bytes;
+};
+
+/* Only a rise can fail. */
+int charge_change(struct charge *charge, uint64_t bytes);
+
+static inline int charge_set(struct charge *charge, uint64_t bytes)
+{
+    return charge->account ? charge_change(charge, bytes) : 0;
+}
+
+static inline int charge_refuse(const struct charge *charge, int code, struct error *error)
+{
+    return account_refuse(charge->account, RESOURCE_MEMORY, code, error);
+}
