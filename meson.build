@@ -27,6 +27,8 @@ executable('batchfs', program_sources, c_args: fuse_api, dependencies: [core, fu
 if get_option('tests')
   subdir('tools/kit')
   subdir('tests/unit')
+  subdir('tests/client')
+  subdir('examples')
 endif
 
 install_headers('include/batchfs/control.h', subdir: 'batchfs')

@@ -1,13 +1,21 @@
-#include <batchfs/control.h>
+#include <batchfs.h>
 #include <fcntl.h>
 
 #include "base/file.h"
 #include "base/number.h"
 #include "batch/manifest.h"
-#include "cli/client.h"
 #include "cli/command.h"
 
-static int send_manifest(const char *path, int control, struct error *error)
+DEFINE_CLEANUP(struct batchfs, batchfs_close)
+DEFINE_CLEANUP(struct batchfs_batch, batchfs_release)
+
+static int relay(int result, struct error *error)
+{
+    return result < 0 ? error_set(error, result, "%s", batchfs_error()) : 0;
+}
+
+static int submit(struct batchfs *client, const char *path, struct batchfs_batch **batch,
+                  struct error *error)
 {
     bool from_file = path && strcmp(path, "-") != 0;
     AUTO(close) int fd = from_file ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
@@ -17,34 +25,24 @@ static int send_manifest(const char *path, int control, struct error *error)
         return manifest_refuse_size(error);
     if (result < 0)
         return error_system(error, result, "%s", from_file ? path : "standard input");
-
-    /* No bytes would be no manifest at all; a blank line is an empty one. */
-    struct text text = manifest.size > 0 ? buffer_text(&manifest) : text_of("\n");
-    result = file_write_all(control, text.data, text.size);
-    return result < 0 ? error_system(error, result, "sending the manifest") : 0;
-}
-
-static int explain_failure(int control, int code, struct error *error)
-{
-    struct batchfs_failure failure;
-    if (ioctl(control, BATCHFS_GET_FAILURE, &failure) == 0 && failure.message[0])
-        return error_set(error, code, "%s", failure.message);
-    return error_system(error, code, "reading the batch");
+    return relay(batchfs_submit_manifest(client, manifest.data, manifest.size, 0, batch), error);
 }
 
 static int run_get(const struct arguments *arguments, struct error *error)
 {
-    AUTO(close) int control = client_open_control(arguments->operands[0], error);
-    TRY(control);
-    TRY(send_manifest(arguments->operands[1], control, error));
+    /* A tar's headers come through the mount anyway, between all its payloads. */
+    AUTO(batchfs_close) struct batchfs *client = NULL;
+    TRY(relay(batchfs_open(arguments->operands[0], BATCHFS_NO_DIRECT, &client), error));
+    AUTO(batchfs_release) struct batchfs_batch *batch = NULL;
+    TRY(submit(client, arguments->operands[1], &batch, error));
 
     AUTO(free) char *chunk = aligned_alloc(4 * KIB, MIB);
     if (!chunk)
         return error_no_memory(error);
     for (;;) {
-        ssize_t count = TEMP_FAILURE_RETRY(read(control, chunk, MIB));
+        ssize_t count = batchfs_read(batch, chunk, MIB);
         if (count <= 0)
-            return count < 0 ? explain_failure(control, -errno, error) : 0;
+            return relay((int)count, error);
         int result = file_write_all(STDOUT_FILENO, chunk, (size_t)count);
         if (result < 0)
             return error_system(error, result, "standard output");

@@ -1,5 +1,4 @@
 program_sources += files(
-  'client.c',
   'command.c',
   'control_file.c',
   'daemon.c',

@@ -1,0 +1,1 @@
+executable('read-batches', 'read_batches.c', dependencies: libbatchfs_dependency)

@@ -1,0 +1,120 @@
+#include "client/client.h"
+
+#include <fcntl.h>
+#include <sched.h>
+
+#include "base/lock.h"
+#include "base/number.h"
+#include "client/process.h"
+#include "client/request.h"
+
+DEFINE_CLEANUP(struct batchfs, batchfs_close)
+
+static int open_control_file(const struct batchfs *client, const char *name)
+{
+    int fd = TEMP_FAILURE_RETRY(openat(client->root, name, O_RDONLY | O_CLOEXEC));
+    return fd < 0 ? error_system(process_error(), -errno, "%s/%s", client->mountpoint, name) : fd;
+}
+
+static void close_idle_controls(struct batchfs *client)
+{
+    while (client->idle_count > 0)
+        close(client->idle_controls[--client->idle_count]);
+}
+
+/* Returns -1 if there is none. One that came through a fork shares its batch with the parent. */
+static int take_idle_control(struct batchfs *client, bool *is_inherited)
+{
+    LOCKED(process_mutex());
+    if (client->idle_count == 0) {
+        client->epoch = process_epoch();
+        return -1;
+    }
+    *is_inherited = client->epoch != process_epoch();
+    return client->idle_controls[--client->idle_count];
+}
+
+int client_take_control(struct batchfs *client)
+{
+    for (;;) {
+        bool is_inherited;
+        int control = take_idle_control(client, &is_inherited);
+        if (control < 0)
+            return open_control_file(client, BATCHFS_CONTROL_PATH);
+        if (!is_inherited)
+            return control;
+        close(control);
+    }
+}
+
+void client_return_control(struct batchfs *client, int control)
+{
+    AUTO(close) int spare = control;
+    LOCKED(process_mutex());
+    if (client->idle_count < COUNT_OF(client->idle_controls))
+        client->idle_controls[client->idle_count++] = take_fd(&spare);
+}
+
+static unsigned count_processors(void)
+{
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof(allowed), &allowed) < 0)
+        return (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), 1);
+    return (unsigned)CPU_COUNT(&allowed);
+}
+
+int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client)
+{
+    struct error *error = process_error();
+    *client = NULL;
+    TRY(request_check_flags(flags, BATCHFS_NO_DIRECT | BATCHFS_NO_THREADS));
+    AUTO(batchfs_close) struct batchfs *opened = calloc(1, sizeof(*opened));
+    if (!opened)
+        return error_no_memory(error);
+    opened->root = open(mountpoint, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (opened->root < 0 || !(opened->mountpoint = realpath(mountpoint, NULL)))
+        return error_system(error, -errno, "%s", mountpoint);
+    if (!(flags & BATCHFS_NO_DIRECT) && !(opened->holdings = holdings_create()))
+        return error_no_memory(error);
+    opened->threads = flags & BATCHFS_NO_THREADS ? 1 : count_processors();
+
+    int control = client_take_control(opened);
+    if (control == -ENOENT)
+        return error_set(error, -ENOENT, "%s: not a batchfs mount point", mountpoint);
+    TRY(control);
+    client_return_control(opened, control);
+    *client = TAKE(opened);
+    return 0;
+}
+
+void batchfs_close(struct batchfs *client)
+{
+    if (!client)
+        return;
+    close_idle_controls(client);
+    holdings_free(client->holdings);
+    if (client->root >= 0)
+        close(client->root);
+    free(client->mountpoint);
+    free(client);
+}
+
+int batchfs_prefetch(struct batchfs *client, const char *const *paths,
+                     const struct batchfs_range *ranges, size_t count, unsigned flags)
+{
+    TRY(request_check_flags(flags, BATCHFS_WAIT));
+    AUTO(buffer_release) struct buffer manifest = {0};
+    TRY(request_encode(&manifest, client->mountpoint, paths, ranges, count));
+    AUTO(close) int queue = open_control_file(client, BATCHFS_PREFETCH_PATH);
+    TRY(queue);
+    struct request_plan plan;
+    TRY(request_send(queue, buffer_text(&manifest), BATCHFS_SEND_EXACT, &plan));
+    if ((flags & BATCHFS_WAIT) && TEMP_FAILURE_RETRY(fsync(queue)) < 0)
+        return request_explain(queue, -errno, "prefetching");
+    return 0;
+}
+
+uint64_t batchfs_direct_bytes(const struct batchfs *client)
+{
+    return client->direct_bytes;
+}

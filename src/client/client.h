@@ -1,0 +1,25 @@
+/* A client of one mount. Each batch in flight has an open of the control file to itself. */
+#pragma once
+
+#include <batchfs.h>
+
+#include "client/holdings.h"
+
+struct batchfs {
+    int root;
+    char *mountpoint;
+    struct holdings *holdings; /* NULL: it never reads directly */
+    unsigned threads;          /* that may share one read */
+    _Atomic uint64_t direct_bytes;
+    atomic_int
+        cold_batches; /* how many more to start reading from the disk as they are submitted */
+
+    /* Under process_mutex. */
+    unsigned epoch; /* of the process that opened the idle controls */
+    size_t idle_count;
+    int idle_controls[16];
+};
+
+/* Returns a descriptor of the control file. */
+int client_take_control(struct batchfs *client);
+void client_return_control(struct batchfs *client, int control);

@@ -1,0 +1,35 @@
+/* Direct reads that are made together. The kernel copies no faster from a shard than from a loose
+ * file, so a large haul is shared with a few threads, which last only as long as it does. */
+#pragma once
+
+#include <stddef.h>
+
+#include "client/holdings.h"
+
+enum haul_outcome {
+    HAUL_UNREAD, /* or it would have waited for the disk */
+    HAUL_READ,
+    HAUL_FAILED,
+    HAUL_MISMATCHED, /* it is a whole payload, and fails its checksum */
+};
+
+/* A part of a place. */
+struct haul_piece {
+    const struct batchfs_place *place;
+    struct holding *holding;
+    char *data;
+    uint32_t skip;
+    uint32_t size;
+    enum haul_outcome outcome;
+};
+
+struct haul {
+    size_t count;
+    struct haul_piece pieces[256];
+};
+
+/* Reads the unread pieces on at most `threads` threads. Returns whether none is left unread. */
+bool haul_read(struct haul *haul, unsigned threads, bool may_wait);
+
+/* Puts a place in the disk's queue. */
+void haul_advise(const struct batchfs_place *place, const struct holding *holding);

@@ -1,0 +1,144 @@
+#include "client/holdings.h"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include "base/lock.h"
+#include "base/number.h"
+#include "client/process.h"
+#include "source/identity.h"
+
+enum {
+    MOST_HOLDINGS = 4096
+};
+
+struct holdings {
+    size_t room;
+    TAILQ_HEAD(, holding) idle;
+    LIST_HEAD(, holding) buckets[MOST_HOLDINGS];
+};
+
+struct holdings *holdings_create(void)
+{
+    struct holdings *holdings = calloc(1, sizeof(*holdings));
+    if (!holdings)
+        return NULL;
+    /* The descriptors are the host program's, so most are left to it. */
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
+        holdings->room = MIN(limit.rlim_cur / 4, (rlim_t)MOST_HOLDINGS);
+    TAILQ_INIT(&holdings->idle);
+    return holdings;
+}
+
+static void holding_free(struct holding *holding)
+{
+    if (holding && holding->fd >= 0)
+        close(holding->fd);
+    free(holding);
+}
+DEFINE_CLEANUP(struct holding, holding_free)
+
+void holdings_free(struct holdings *holdings)
+{
+    for (size_t i = 0; holdings && i < MOST_HOLDINGS; i++) {
+        for (struct holding *next = LIST_FIRST(&holdings->buckets[i]); next;) {
+            struct holding *holding = next;
+            next = LIST_NEXT(holding, bucket_link);
+            holding_free(holding);
+        }
+    }
+    free(holdings);
+}
+
+struct holding *holdings_find(struct holdings *holdings, uint64_t stamp)
+{
+    LOCKED(process_mutex());
+    struct holding *holding = LIST_FIRST(&holdings->buckets[stamp % MOST_HOLDINGS]);
+    while (holding && holding->stamp != stamp)
+        holding = LIST_NEXT(holding, bucket_link);
+    if (holding && holding->users++ == 0)
+        TAILQ_REMOVE(&holdings->idle, holding, idle_link);
+    return holding;
+}
+
+static bool is_wanted(const struct stat *status, uint64_t stamp)
+{
+    return S_ISREG(status->st_mode) && (stamp == 0 || identity_stamp(status) == stamp);
+}
+
+/* In a container the path may be anything, and merely opening a device can have effects. */
+static int open_if_wanted(const char *path, uint64_t stamp)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || !is_wanted(&status, stamp))
+        return -ESTALE;
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (fd < 0)
+        return -errno;
+    posix_fadvise(fd, 0, 0, POSIX_FADV_RANDOM);
+    return fd;
+}
+
+static bool make_room(struct holdings *holdings, struct holding **evicted)
+{
+    if (holdings->room > 0) {
+        holdings->room--;
+        return true;
+    }
+    *evicted = TAILQ_FIRST(&holdings->idle);
+    if (!*evicted)
+        return false;
+    TAILQ_REMOVE(&holdings->idle, *evicted, idle_link);
+    LIST_REMOVE(*evicted, bucket_link);
+    return true;
+}
+
+/* Two threads may open one file at once. Both copies work, and the spare one ages out. */
+struct holding *holdings_open(struct holdings *holdings, uint64_t stamp, const char *path)
+{
+    AUTO(holding_free) struct holding *evicted = NULL;
+    AUTO(holding_free) struct holding *holding = calloc(1, sizeof(*holding));
+    if (!holding)
+        return NULL;
+    holding->stamp = stamp;
+    holding->users = 1;
+    holding->fd = open_if_wanted(path, stamp);
+    holding->is_refused = holding->fd < 0;
+    if (holding->fd == -EMFILE || holding->fd == -ENFILE)
+        return NULL;
+
+    LOCKED(process_mutex());
+    if (!make_room(holdings, &evicted))
+        return NULL;
+    LIST_INSERT_HEAD(&holdings->buckets[stamp % MOST_HOLDINGS], holding, bucket_link);
+    return TAKE(holding);
+}
+
+/* Returns a descriptor to close, or -1. */
+static int drop_user(struct holdings *holdings, struct holding *holding)
+{
+    LOCKED(process_mutex());
+    if (--holding->users > 0)
+        return -1;
+    TAILQ_INSERT_TAIL(&holdings->idle, holding, idle_link);
+    return holding->is_refused ? take_fd(&holding->fd) : -1;
+}
+
+void holdings_unpin(struct holdings *holdings, struct holding *holding)
+{
+    /* A refused file may be a deleted one, whose space its descriptor would hold. */
+    int refused = drop_user(holdings, holding);
+    if (refused >= 0)
+        close(refused);
+}
+
+bool holding_prove(struct holding *holding)
+{
+    struct stat status;
+    if (holding->stamp == 0 ||
+        (fstat(holding->fd, &status) == 0 && is_wanted(&status, holding->stamp)))
+        return true;
+    holding->is_refused = true;
+    return false;
+}

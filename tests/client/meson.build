@@ -1,0 +1,1 @@
+executable('driver', 'driver.c', dependencies: [libbatchfs_dependency, dependency('threads')])
