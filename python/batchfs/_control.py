@@ -1,0 +1,104 @@
+"""The ioctls of <batchfs/control.h>, which work through a read-only bind mount too."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import struct
+
+SEND_END = 0x1
+SEND_START = 0x2
+SEND_EXACT = 0x4
+SEND_CONTINUE = 0x8
+SEND_AHEAD = 0x10
+
+_SEND_HEADER = struct.Struct("=QIII12x")
+_SEND_DATA_SIZE = 16320
+_MESSAGE_SIZE = 8192
+_ENTRY_HEADER = struct.Struct("=I4x")
+
+
+def _command(number: int, size: int, has_input: bool) -> int:
+    return (3 if has_input else 2) << 30 | size << 16 | 0xBF << 8 | number
+
+
+_GET_FAILURE = _command(1, _MESSAGE_SIZE, has_input=False)
+_SEND = _command(3, _SEND_HEADER.size + _SEND_DATA_SIZE, has_input=True)
+_GET_ENTRY_FAILURE = _command(4, _ENTRY_HEADER.size + _MESSAGE_SIZE, has_input=True)
+
+
+def _text(message: bytearray) -> str:
+    return os.fsdecode(bytes(message.partition(b"\0")[0]))
+
+
+class Control:
+    """One open of a control file, for one thread of one process at a time."""
+
+    fd = -1
+
+    def __init__(self, path: str) -> None:
+        self.fd = os.open(path, os.O_RDONLY)
+        self.pid = os.getpid()
+        self._piece = bytearray(_SEND_HEADER.size + _SEND_DATA_SIZE)
+
+    def close(self) -> None:
+        fd, self.fd = self.fd, -1
+        if fd >= 0:
+            os.close(fd)
+
+    def __del__(self) -> None:
+        try:
+            self.close()
+        except (OSError, AttributeError, TypeError):  # the mount or the interpreter is gone
+            pass
+
+    def send(self, manifest: bytes, flags: int) -> int:
+        """Sends a whole manifest, and returns the size of its stream."""
+        while True:
+            try:
+                return self._send_pieces(manifest, flags)
+            except InterruptedError:
+                continue
+            except OSError as error:
+                raise self.explain(error) from None
+
+    def _send_pieces(self, manifest: bytes, flags: int) -> int:
+        piece = self._piece
+        for start in range(0, len(manifest) or 1, _SEND_DATA_SIZE):
+            data = manifest[start:start + _SEND_DATA_SIZE]
+            marks = SEND_START if start == 0 else 0
+            if start + len(data) == len(manifest):
+                marks |= SEND_END | flags
+            _SEND_HEADER.pack_into(piece, 0, 0, 0, marks, len(data))
+            piece[_SEND_HEADER.size:_SEND_HEADER.size + len(data)] = data
+            fcntl.ioctl(self.fd, _SEND, piece)
+        size: int = _SEND_HEADER.unpack_from(piece)[0]
+        return size
+
+    def read_at(self, buffer: memoryview, offset: int) -> int:
+        try:
+            return os.preadv(self.fd, [buffer], offset)
+        except OSError as error:
+            raise self.explain(error) from None
+
+    def wait(self) -> None:
+        try:
+            os.fsync(self.fd)
+        except OSError as error:
+            raise self.explain(error) from None
+
+    def explain(self, error: OSError) -> OSError:
+        """The same failure, in the daemon's words if it has any."""
+        message = bytearray(_MESSAGE_SIZE)
+        try:
+            fcntl.ioctl(self.fd, _GET_FAILURE, message)
+        except OSError:
+            return error
+        return OSError(error.errno, _text(message) or error.strerror)
+
+    def entry_failure(self, entry: int) -> str:
+        asked = bytearray(_ENTRY_HEADER.pack(entry)) + bytes(_MESSAGE_SIZE)
+        with contextlib.suppress(InterruptedError):
+            fcntl.ioctl(self.fd, _GET_ENTRY_FAILURE, asked)
+        return _text(asked[_ENTRY_HEADER.size:])

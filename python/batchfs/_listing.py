@@ -1,0 +1,53 @@
+"""Looks things up in the mount's sorted lists, with no walk of its tree."""
+
+from __future__ import annotations
+
+import errno
+import os
+from collections.abc import Iterator
+
+_LONGEST_RECORD = 4100
+_CHUNK_SIZE = 1 << 18
+
+
+def find_mount(path: str) -> tuple[str, str]:
+    """The mount point above a path, and the way down from it, with links resolved."""
+    real = mountpoint = os.path.realpath(path)
+    # A bind mount inside one file system does not show as a change of device.
+    while not os.path.exists(os.path.join(mountpoint, ".batchfs", "ctl")):
+        if mountpoint == "/":
+            os.stat(path)
+            raise OSError(errno.EINVAL, "not inside a batchfs mount", path)
+        mountpoint = os.path.dirname(mountpoint)
+    return mountpoint, real[len(mountpoint):].lstrip("/")
+
+
+def names_under(list_path: str, directory: bytes) -> Iterator[bytes]:
+    """What a NUL-separated list has below a directory, which is b"" for the root."""
+    prefix = directory + b"/" if directory else b""
+    with open(list_path, "rb", buffering=0) as file:
+        file.seek(_find_start(file.fileno(), prefix))
+        rest = b""
+        size = _LONGEST_RECORD
+        while chunk := file.read(size):
+            *records, rest = (rest + chunk).split(b"\0")
+            for record in records:
+                name = record.removeprefix(b"./")
+                if name.startswith(prefix):
+                    yield name
+                elif name > prefix:
+                    return
+            size = min(2 * size, _CHUNK_SIZE)
+
+
+def _find_start(fd: int, prefix: bytes) -> int:
+    """The offset of a record that is shortly before the first with the prefix, or is that one."""
+    low, high = 0, os.fstat(fd).st_size
+    while high - low > 4 * _LONGEST_RECORD:
+        middle = (low + high) // 2
+        cut, record, _ = os.pread(fd, 2 * _LONGEST_RECORD, middle).split(b"\0", 2)
+        if record.removeprefix(b"./") < prefix:
+            low = middle + len(cut) + 1
+        else:
+            high = middle
+    return low

@@ -1,0 +1,78 @@
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch.utils.data import Dataset
+
+import batchfs
+from batchfs._listing import find_mount
+from batchfs._manifest import Path
+from batchfs.torch._report import Report, Tally
+
+
+class _Serving(threading.local):
+    """The batch that this thread is decoding."""
+
+    dataset: BatchedDataset | None = None
+    files: dict[str, memoryview | batchfs.SampleError] = {}
+
+
+_serving = _Serving()
+
+
+class BatchedDataset(Dataset):
+    """A map-style dataset whose batches take one request each. A subclass gives `__len__`,
+    `paths_of` and `build`. One that overrides `__getitem__` is batched all the same."""
+
+    def __init__(self, root: Path) -> None:
+        mountpoint, self.directory = find_mount(os.path.expanduser(os.fsdecode(root)))
+        self.client = batchfs.open(mountpoint)
+        self._tally = Tally()
+
+    def paths_of(self, index: int) -> Sequence[str]:
+        """The files that an item needs, from the mount's root."""
+        raise NotImplementedError
+
+    def build(self, index: int) -> Any:
+        """Makes an item out of what `read` gives."""
+        raise NotImplementedError
+
+    def read(self, path: str) -> memoryview:
+        """A file, which costs no request if `paths_of` named it."""
+        content = _serving.files.get(path) if _serving.dataset is self else None
+        if isinstance(content, batchfs.SampleError):
+            raise content
+        return self.client.get([path])[0] if content is None else content
+
+    def report(self, reset: bool = False) -> Report:
+        """Time spent waiting for storage against time spent decoding, in all workers."""
+        return self._tally.read(reset)
+
+    def __getitem__(self, index: int) -> Any:
+        if _serving.dataset is self:
+            return self.build(index)
+        return self._serve([index], self.build)[0]
+
+    def __getitems__(self, indices: Sequence[int]) -> list[Any]:
+        return self._serve(indices, self.__getitem__)
+
+    def _serve(self, indices: Sequence[int], make: Callable[[int], Any]) -> list[Any]:
+        paths = [path for index in indices for path in self.paths_of(index)]
+        started = time.perf_counter()
+        # A failure is raised by the item that meets it, where a subclass may catch it.
+        contents = self.client.get(paths, on_error="continue")
+        fetched = time.perf_counter()
+        outer = _serving.dataset, _serving.files
+        _serving.dataset, _serving.files = self, dict(zip(paths, contents))
+        try:
+            items = [make(index) for index in indices]
+        finally:
+            _serving.dataset, _serving.files = outer
+        size = sum(len(content) for content in contents if isinstance(content, memoryview))
+        self._tally.add(
+            Report(1, len(items), size, fetched - started, time.perf_counter() - fetched))
+        return items
