@@ -67,7 +67,8 @@ def test_failed_demo_says_why(source: Path, temporary: Path, name: str, cause: s
     assert cause in result.stderr and "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("section", "first warm cold index growth many tgz pack reindex".split())
+@pytest.mark.parametrize("section", """
+    first warm cold index growth many tgz pack reindex epochs direct python""".split())
 def test_benchmark_section_gives_figures(temporary: Path, section: str) -> None:
     report = output_of(*using(temporary, *BENCH, "--rounds", "2", section)).decode()
     assert re.search(r"\| [\d,.]+ \([\d,.]+-[\d,.]+\) +\|", report)

@@ -1,10 +1,10 @@
 /* bench-direct: reads samples into one buffer, through libbatchfs or as loose files.
  *
- *     bench-direct direct|files ROOT LIST SIZE ROOM
+ *     bench-direct direct|no-threads|stream|files ROOT LIST SIZE ROOM
  *
  * The buffer has ROOM for that many samples, and is filled again and again. One batch is in flight
- * at a time. `direct` fails if a byte came through the mount. samples.h gives the check and the
- * output. */
+ * at a time. `direct` and `no-threads` fail if a byte came through the mount, unless samples are
+ * so small that the library prefers that. samples.h gives the check and the output. */
 
 #include <batchfs.h>
 #include <err.h>
@@ -14,6 +14,10 @@
 #include <unistd.h>
 
 #include "samples.h"
+
+enum {
+    SMALLEST_DIRECT = 16 << 10
+};
 
 struct client {
     struct batchfs *library; /* NULL for loose files */
@@ -39,7 +43,7 @@ static void read_files(const struct client *client, const struct sample *batch, 
 
 static void receive(const struct client *client, const struct sample *batch, size_t count)
 {
-    const char *paths[BATCH_SAMPLES];
+    const char *paths[BATCH_SAMPLES] = {0};
     struct batchfs_sample samples[BATCH_SAMPLES];
     struct batchfs_batch *submitted;
 
@@ -59,12 +63,20 @@ static void receive(const struct client *client, const struct sample *batch, siz
     batchfs_release(submitted);
 }
 
+static unsigned flags_of(const char *mode)
+{
+    if (strcmp(mode, "no-threads") == 0)
+        return BATCHFS_NO_THREADS;
+    return strcmp(mode, "stream") == 0 ? BATCHFS_NO_DIRECT : 0;
+}
+
 int main(int argc, char **argv)
 {
     if (argc != 6)
-        errx(2, "usage: bench-direct direct|files ROOT LIST SIZE ROOM");
+        errx(2, "usage: bench-direct direct|no-threads|stream|files ROOT LIST SIZE ROOM");
 
     bool files = strcmp(argv[1], "files") == 0;
+    unsigned flags = flags_of(argv[1]);
     size_t count;
     const struct sample *samples = load_samples(argv[3], &count);
     struct client client = {
@@ -76,7 +88,7 @@ int main(int argc, char **argv)
     if (client.sample_size < 16 || client.room == 0)
         errx(2, "SIZE must be at least 16, and ROOM at least 1");
     client.buffer = allocate(client.room * client.sample_size);
-    if (!files && batchfs_open(argv[2], 0, &client.library) < 0)
+    if (!files && batchfs_open(argv[2], flags, &client.library) < 0)
         errx(1, "%s", batchfs_error());
 
     double start = now();
@@ -87,7 +99,8 @@ int main(int argc, char **argv)
     struct tally tally = {.samples = count, .bytes = count * client.sample_size};
 
     report(&tally, now() - start);
-    if (!files && batchfs_direct_bytes(client.library) < tally.bytes)
+    if (!files && flags != BATCHFS_NO_DIRECT && client.sample_size >= SMALLEST_DIRECT &&
+        batchfs_direct_bytes(client.library) < tally.bytes)
         errx(1, "%s: not every byte was read directly", argv[2]);
     batchfs_close(client.library);
     return 0;

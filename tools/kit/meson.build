@@ -6,5 +6,6 @@ alias_target(
   'bench-helpers',
   executable('bench-reader', 'reader.c', link_with: kit_samples, dependencies: kit_threads),
   executable('bench-fetcher', 'fetcher.c', link_with: kit_samples, dependencies: kit_curl),
+  executable('bench-direct', 'direct.c', link_with: kit_samples, dependencies: libbatchfs_dependency),
   executable('bench-proxy', 'proxy.c', dependencies: kit_threads),
 )

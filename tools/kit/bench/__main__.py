@@ -15,7 +15,7 @@ from kit.command import progress, run_main, temporary_folder
 # Each has `measure(bench) -> list[Figure]`, and a docstring that gives its method.
 SECTIONS = {name: importlib.import_module("kit.bench." + name.replace("-", "_")) for name in """
     first warm cold index growth many tgz pack reindex
-    files epochs
+    files epochs direct python
     first-epoch loose-objects mounts second-epoch hedging first-batch traffic
     peers failover getbatch
     """.split()}
