@@ -8,11 +8,8 @@
 /* Returns a descriptor. `path` is relative to the mount point. */
 int control_file_open(const char *mountpoint, const char *path, struct error *error);
 
-/* Sends a whole manifest, with BATCHFS_SEND's `flags`. Returns the size of its stream. */
-int64_t control_file_send(int control, struct text manifest, uint32_t flags, struct error *error);
+/* Reads the manifest in the file `path`, or in standard input for NULL or "-". */
+int control_file_load_manifest(const char *path, struct buffer *manifest, struct error *error);
 
-/* Sends the manifest in the file `path`, or in standard input for NULL or "-". */
-int control_file_send_from(int control, const char *path, struct error *error);
-
-/* Asks the mount why a call on `control` failed with `code`, and returns `code`. */
-int control_file_explain(int control, int code, const char *what, struct error *error);
+/* Returns `result`, which is from src/client. If that is a failure, `error` gets its cause. */
+int control_file_relay(int result, struct error *error);

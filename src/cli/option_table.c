@@ -188,5 +188,7 @@ const struct option_spec option_specs[] = {
      GIVEN(mount.has_gid)},
     {"umask", "MASK", "permissions to withhold, in octal", set_umask, AT(mount.umask),
      GIVEN(mount.has_umask)},
+    {"user_memory", "SIZE", "what one user may make the daemon hold (default: 1G)", set_size,
+     AT(mount.user_memory)},
     {0},
 };

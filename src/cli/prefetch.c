@@ -1,8 +1,15 @@
-#include <batchfs/control.h>
-
 #include "cli/command.h"
 #include "cli/control_file.h"
 #include "cli/waiting.h"
+#include "client/request.h"
+
+static int queue(int control, const char *path, struct error *error)
+{
+    AUTO(buffer_release) struct buffer manifest = {0};
+    struct request_plan plan;
+    TRY(control_file_load_manifest(path, &manifest, error));
+    return control_file_relay(request_send(control, buffer_text(&manifest), 0, &plan), error);
+}
 
 static int await_fetches(void *control)
 {
@@ -14,11 +21,11 @@ static int run_prefetch(const struct arguments *arguments, struct error *error)
     const char *mountpoint = arguments->operands[0];
     AUTO(close) int control = control_file_open(mountpoint, BATCHFS_PREFETCH_PATH, error);
     TRY(control);
-    TRY(control_file_send_from(control, arguments->operands[1], error));
+    TRY(queue(control, arguments->operands[1], error));
     if (!(arguments->given & FLAG_WAIT))
         return 0;
     int result = wait_showing_time("prefetching", await_fetches, &control);
-    return result < 0 ? control_file_explain(control, result, mountpoint, error) : 0;
+    return result < 0 ? control_file_relay(request_explain(control, result, mountpoint), error) : 0;
 }
 
 const struct command prefetch_command = {

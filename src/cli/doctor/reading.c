@@ -1,6 +1,5 @@
 #include "cli/doctor/reading.h"
 
-#include <batchfs/control.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <sys/stat.h>
@@ -9,6 +8,7 @@
 #include "base/file.h"
 #include "base/number.h"
 #include "cli/control_file.h"
+#include "client/request.h"
 
 #define VERY_LARGE (64 * MIB)
 
@@ -45,20 +45,19 @@ static double drain(struct reading *reading, int fd, uint64_t size, int copy)
 static double take_batch(struct reading *reading, const size_t *positions, size_t count,
                          struct error *error)
 {
-    reading->manifest.size = 0;
-    for (size_t i = 0; i < count; i++) {
-        const char *name = names_at(&reading->patient->names, positions[i]);
-        if (buffer_append(&reading->manifest, name, strlen(name) + 1) < 0 ||
-            buffer_append(&reading->manifest, "", 1) < 0)
-            return error_no_memory(error);
-    }
-    int64_t size =
-        control_file_send(reading->fd, buffer_text(&reading->manifest), BATCHFS_SEND_EXACT, error);
-    if (size < 0)
-        return (double)size;
-    double part = drain(reading, reading->fd, (uint64_t)size, -1);
+    const char *names[LARGEST_BATCH];
+    for (size_t i = 0; i < count; i++)
+        names[i] = names_at(&reading->patient->names, positions[i]);
+    struct buffer *manifest = &reading->manifest;
+    struct request_plan plan;
+    manifest->size = 0;
+    TRY(control_file_relay(request_encode(manifest, "", names, NULL, count), error));
+    TRY(control_file_relay(
+        request_send(reading->fd, buffer_text(manifest), BATCHFS_SEND_EXACT, &plan), error));
+    double part = drain(reading, reading->fd, plan.stream_size, -1);
     if (part < 0)
-        return control_file_explain(reading->fd, (int)part, "reading a batch", error);
+        return control_file_relay(request_explain(reading->fd, (int)part, "reading a batch"),
+                                  error);
     return part * (double)count;
 }
 

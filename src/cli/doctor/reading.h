@@ -5,6 +5,10 @@
 
 #define COPY_BYTE_LIMIT (256 * MIB)
 
+enum {
+    LARGEST_BATCH = 128
+};
+
 enum way {
     WAY_BATCHES,
     WAY_FILES,

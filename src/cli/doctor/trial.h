@@ -8,7 +8,6 @@
 
 enum {
     MOST_READERS = 64,
-    LARGEST_BATCH = 128,
     MOST_TIMINGS = 16384,
 };
 
