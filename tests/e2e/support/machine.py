@@ -157,7 +157,7 @@ class Machine:
 def new_machine(folder):
     if os.geteuid() != 0:
         pytest.skip("private namespaces need root")
-    (folder / "machine").mkdir()
+    (folder / "machine").mkdir(exist_ok=True)
     command = ["unshare", "--mount", "--propagation=private", "--pid", "--fork", "--kill-child",
                sys.executable, pathlib.Path(__file__).with_name("machine_init.py"),
                folder / "machine"]

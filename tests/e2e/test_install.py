@@ -1,0 +1,108 @@
+"""From a git URL to a mount that serves: by the package, and by `meson install`."""
+
+import re
+import shutil
+import subprocess
+
+from support.data import samples, write_shard
+from support.machine import new_machine
+from support.programs import ENVIRONMENT, PATIENCE, REPOSITORY, output_of, run
+from support.streams import entries, manifest, tar_entries
+
+CLIENT = """
+#include <batchfs.h>
+#include <stdio.h>
+
+int main(int count, char **words)
+{
+    static char buffer[4096];
+    struct batchfs *client;
+    struct batchfs_batch *batch;
+    struct batchfs_sample sample;
+    if (batchfs_open(words[1], 0, &client) < 0 ||
+        batchfs_submit(client, (const char **)words + 2, NULL, 1, 0, &batch) < 0 ||
+        batchfs_receive(batch, buffer, sizeof(buffer), &sample, 1) < 0)
+        return 1;
+    return fwrite(sample.data, 1, sample.size, stdout) != sample.size;
+}
+"""
+
+
+def clone_of_working_tree(folder):
+    names = output_of("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard",
+                      cwd=REPOSITORY).decode().split("\0")[:-1]
+    origin = folder / "origin"
+    for name in names:
+        if (REPOSITORY / name).exists():
+            (origin / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(REPOSITORY / name, origin / name)
+    for step in "init", "add .", "-c user.name=test -c user.email=test@test.invalid commit -m all":
+        output_of("git", *step.split(), cwd=origin)
+    output_of("git", "clone", f"file://{origin}", folder / "clone")
+    return folder / "clone"
+
+
+def build_package(clone):
+    """Unoptimised, which halves the time. Gives the package and its build directory."""
+    result = subprocess.run(
+        [clone / "tools/package"], capture_output=True, text=True, timeout=20 * PATIENCE,
+        env={**ENVIRONMENT, "DEB_BUILD_OPTIONS": "noopt"},
+    )
+    assert result.returncode == 0, result.stderr
+    (build,) = clone.glob("build/package/*/obj-*")
+    return result.stdout.strip(), build
+
+
+def assert_is_installed_and_works(machine, prefix):
+    files = write_shard(machine.path("/srv/data"), "a.tar", samples("{}.jpg", 9, 900))
+    for kind in "batchfs", "fuse.batchfs":
+        machine.directory(f"/srv/{kind}")
+        machine.fstab(f"/srv/data /srv/{kind} {kind} ro,allow_other")
+        machine.output_of("mount", "-a")
+        stream = machine.output_of(f"{prefix}/bin/batchfs", "get", f"/srv/{kind}",
+                                   stdin=manifest(*files), user="member")
+        assert tar_entries(stream) == entries(files, files)
+
+    machine.path("/srv/client.c").write_text(CLIENT)
+    sample = machine.shell("cd /srv; cc client.c $(pkg-config --cflags --libs batchfs);"
+                           " ./a.out /srv/batchfs a.tar/3.jpg")
+    assert sample == files["a.tar/3.jpg"]
+
+    for page in "1 batchfs", "3 batchfs", "5 batchfs", "8 mount.batchfs", "8 mount.fuse.batchfs":
+        assert machine.shell(f"realpath $(man -w {page})").decode().startswith(f"{prefix}/share/")
+    completed = machine.output_of("bash", "-c", (
+        ". /usr/share/bash-completion/bash_completion; __load_completion batchfs;"
+        " COMP_LINE='batchfs doc' COMP_POINT=11; _batchfs batchfs; echo $COMPREPLY"))
+    assert completed == b"doctor\n"
+    machine.output_of("umount", "/srv/batchfs", "/srv/fuse.batchfs")
+
+
+def check_package(machine, package):
+    lintian = run("lintian", "--allow-root", "--fail-on", "error,warning", package)
+    assert lintian.returncode == 0, lintian.stdout.decode() + lintian.stderr
+    depends = output_of("dpkg-deb", "--field", package, "Depends").decode()
+    assert {"fuse3", "libfuse3"} <= set(re.findall(r"\w+", depends))
+    version = output_of("dpkg-deb", "--field", package, "Version")
+
+    # Some containers leave out every manual, and none needs the manuals' index made again.
+    machine.shell("rm -f /etc/dpkg/dpkg.cfg.d/* /var/lib/man-db/auto-update")
+    shutil.copy(package, machine.path("/srv/batchfs.deb"))
+    machine.output_of("dpkg", "--install", "/srv/batchfs.deb")
+    assert machine.output_of("batchfs", "--version") == b"batchfs " + version
+    assert_is_installed_and_works(machine, "/usr")
+    machine.output_of("dpkg", "--purge", "batchfs")
+    assert not list(machine.path("/usr").glob("*bin/*batchfs"))
+
+
+def test_clone_installs_and_serves_by_package_and_by_meson(tmp_path):
+    """One test, so that one build serves both."""
+    clone = clone_of_working_tree(tmp_path)
+    package, build = build_package(clone)
+    with new_machine(tmp_path) as machine:
+        check_package(machine, package)
+    with new_machine(tmp_path) as machine:
+        machine.output_of("meson", "configure", build, "--prefix=/usr/local")
+        machine.output_of("meson", "install", "-C", build)
+        machine.output_of("ldconfig")
+        shutil.rmtree(clone)
+        assert_is_installed_and_works(machine, "/usr/local")
