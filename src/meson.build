@@ -12,6 +12,7 @@ subdir('cache')
 subdir('index')
 subdir('codec')
 subdir('source')
+subdir('net')
 subdir('base')
 
 xxhash = dependency('libxxhash', version: '>=0.8.0')
@@ -23,7 +24,10 @@ endif
 includes = include_directories('.', '../include')
 libraries = [
   compiler.find_library('bz2'),
+  dependency('expat'),
   dependency('jansson'),
+  dependency('libcrypto'),
+  dependency('libcurl', version: '>=7.75.0'),
   dependency('liblz4'),
   dependency('liblzma'),
   dependency('liburing'),

@@ -4,6 +4,7 @@
 #include <iconv.h>
 #include <stdlib.h>
 
+#include "base/cleanup.h"
 #include "base/number.h"
 
 enum {
@@ -55,6 +56,17 @@ int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *e
     if (converter == (iconv_t)-1)
         return -ENOTSUP;
     return text.size > 0 ? -EILSEQ : 0;
+}
+
+int buffer_decode_marked(struct text *text, struct buffer *decoded)
+{
+    bool is_little = text_skip(text, "\xff\xfe");
+    if (is_little || text_skip(text, "\xfe\xff")) {
+        TRY(buffer_append_as_utf8(decoded, *text, is_little ? "UTF-16LE" : "UTF-16BE"));
+        *text = buffer_text(decoded);
+    }
+    text_skip(text, "\xef\xbb\xbf");
+    return 0;
 }
 
 int buffer_resize(struct buffer *buffer, size_t size)

@@ -18,6 +18,10 @@ int buffer_append(struct buffer *buffer, const void *data, size_t size);
 /* Converts from iconv's `encoding`. Fails with -EILSEQ, keeping what came before the bad bytes. */
 int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *encoding);
 
+/* Takes a byte order mark off `text`. If it means UTF-16, `text` then lies in `decoded`, as UTF-8.
+ */
+int buffer_decode_marked(struct text *text, struct buffer *decoded);
+
 /* Cuts the buffer, or extends it with zeroes. */
 int buffer_resize(struct buffer *buffer, size_t size);
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
+#include <string.h>
 #include <time.h>
 
 /* Milliseconds that never run backwards; cheap, and right to a few. */
@@ -31,4 +33,18 @@ static inline struct clock_text clock_format(time_t time)
     strftime(formatted.text, sizeof(formatted.text), "%Y-%m-%dT%H:%M:%SZ",
              gmtime_r(&time, &fields));
     return formatted;
+}
+
+/* Takes ISO 8601, dropping fractions of a second. A time with no zone is in UTC. */
+static inline bool clock_parse(const char *text, time_t *time)
+{
+    struct tm fields = {0};
+    const char *rest = strptime(text, "%Y-%m-%dT%H:%M:%S", &fields);
+    if (rest && *rest == '.')
+        rest += 1 + strspn(rest + 1, "0123456789");
+    if (rest && *rest)
+        rest = strptime(rest, "%z", &fields);
+    long zone = fields.tm_gmtoff;
+    *time = timegm(&fields) - zone;
+    return rest && !*rest;
 }

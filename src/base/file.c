@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
+#include <pwd.h>
 #include <stdio.h>
 #include <sys/stat.h>
 
@@ -57,6 +58,34 @@ int file_read_all(int fd, struct buffer *buffer, size_t limit)
         TRY(buffer_append(buffer, chunk, (size_t)count));
     }
     return -E2BIG;
+}
+
+int file_read_line(const char *path, char **line)
+{
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO(buffer_release) struct buffer content = {0};
+    AUTO(buffer_release) struct buffer decoded = {0};
+    TRY(fd < 0 ? -errno : file_read_all(fd, &content, 64 * KIB));
+    struct text text = buffer_text(&content);
+    TRY(buffer_decode_marked(&text, &decoded));
+    text = text_trim(text);
+    *line = strndup(text.data, text.size);
+    return *line ? 0 : -ENOMEM;
+}
+
+const char *file_temporary_directory(void)
+{
+    const char *chosen = getenv("TMPDIR");
+    return chosen && *chosen ? chosen : "/var/tmp";
+}
+
+const char *file_home(void)
+{
+    const char *home = getenv("HOME");
+    if (home && home[0] == '/')
+        return home;
+    const struct passwd *user = getpwuid(geteuid());
+    return user ? user->pw_dir : NULL;
 }
 
 int file_open_scratch(const char *directory)
@@ -125,4 +154,23 @@ int file_commit(int fd, int directory_fd, const char *temporary_name, const char
         fsync(directory_fd) < 0)
         return -errno;
     return 0;
+}
+
+int file_replace(const char *path, struct text content, mode_t mode)
+{
+    AUTO(close) int old_fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO(buffer_release) struct buffer old = {0};
+    if (old_fd >= 0 && file_read_all(old_fd, &old, content.size) == 0 &&
+        text_equal(buffer_text(&old), content))
+        return 0;
+    AUTO(free) char *temporary = NULL;
+    if (asprintf(&temporary, "%s.%d", path, (int)gettid()) < 0)
+        return -ENOMEM;
+    AUTO(close) int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
+    int result = fd < 0 ? -errno : file_write_all(fd, content.data, content.size);
+    if (result == 0 && rename(temporary, path) < 0)
+        result = -errno;
+    if (result < 0)
+        unlink(temporary);
+    return result;
 }

@@ -20,6 +20,15 @@ ssize_t file_read_at(int fd, void *data, size_t size, uint64_t offset);
 /* Appends the rest of the file. Fails with -E2BIG once the buffer is larger than `limit`. */
 int file_read_all(int fd, struct buffer *buffer, size_t limit);
 
+/* Gives a small file's text as a string to free, with no byte order mark or space around it. */
+int file_read_line(const char *path, char **line);
+
+/* Where large temporary files go. */
+const char *file_temporary_directory(void);
+
+/* The user's home directory, even with no HOME; or NULL. */
+const char *file_home(void);
+
 /* Returns the descriptor of a file in `directory` that has no name, so a kill leaves nothing. */
 int file_open_scratch(const char *directory);
 
@@ -35,3 +44,6 @@ int file_make_directories(const char *path, mode_t mode);
 
 /* Renames a finished file in place, durably: a crash leaves the old file or the whole new one. */
 int file_commit(int fd, int directory_fd, const char *temporary_name, const char *name);
+
+/* Gives the file this content in one step, unless it has it already. */
+int file_replace(const char *path, struct text content, mode_t mode);

@@ -16,6 +16,12 @@ uint64_t hash_chain(uint64_t previous, const void *data, size_t size)
     return XXH3_64bits_withSeed(data, size, previous);
 }
 
+struct wide_hash hash_wide(const void *data, size_t size)
+{
+    XXH128_hash_t hash = XXH3_128bits(data, size);
+    return (struct wide_hash){hash.low64, hash.high64};
+}
+
 struct hash_stream *hash_stream_create(void)
 {
     XXH3_state_t *state = XXH3_createState();

@@ -11,6 +11,13 @@ uint64_t hash_bytes(const void *data, size_t size);
 /* Continues a hash over data that arrives in pieces; the result depends on where they split. */
 uint64_t hash_chain(uint64_t previous, const void *data, size_t size);
 
+struct wide_hash {
+    uint64_t low;
+    uint64_t high;
+};
+
+struct wide_hash hash_wide(const void *data, size_t size);
+
 /* hash_bytes for data that arrives in pieces, wherever they split. NULL when memory runs out. */
 struct hash_stream *hash_stream_create(void);
 void hash_stream_free(struct hash_stream *stream);

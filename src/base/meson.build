@@ -1,5 +1,6 @@
 core_sources += files(
   'buffer.c',
+  'child.c',
   'counters.c',
   'error.c',
   'file.c',
@@ -8,6 +9,7 @@ core_sources += files(
   'log.c',
   'path.c',
   'patience.c',
+  'scatter.c',
   'sorter.c',
   'spill.c',
   'tar_frame.c',

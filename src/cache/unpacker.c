@@ -2,8 +2,14 @@
 
 #include <inttypes.h>
 
+#include "base/zip_format.h"
+#include "cache/format.h"
+
+#define STREAM_AHEAD (16 * MIB)
+
 struct unpacker {
     struct input container;
+    const struct index *index;
     struct reader *files;
     uint32_t number;
     const struct index_object *object;
@@ -11,16 +17,64 @@ struct unpacker {
     struct decoder *decoder;
 };
 
+static uint64_t packed_end(const struct index *index, const struct index_object *object)
+{
+    uint64_t end = object->packed.offset + object->packed.size;
+    uint64_t room = index_object(index, object->packed.container)->size - end;
+    return end + MIN(object->packed.header_size, room);
+}
+
+/* A range of the container, as part of all that the object takes there. */
+static struct read_range range_within(const struct index *index, const struct index_object *object,
+                                      uint64_t offset, size_t size, char *destination)
+{
+    struct margins rest = margins_within(
+        object->packed.offset, MAX(packed_end(index, object), offset + size), offset, size);
+    uint32_t ahead =
+        destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
+    return (struct read_range){
+        object->packed.container, (uint32_t)size, offset, destination, rest, rest, ahead};
+}
+
+struct read_range unpacker_member_range(const struct index *index, uint32_t object)
+{
+    const struct index_object *record = index_object(index, object);
+    uint64_t size = MIN(packed_end(index, record) - record->packed.offset, STREAM_AHEAD);
+    return range_within(index, record, record->packed.offset, size, NULL);
+}
+
 static ssize_t read_container(struct input *input, void *data, size_t size, uint64_t offset,
                               struct error *error)
 {
     struct unpacker *unpacker = (struct unpacker *)input;
-    struct read_range range = {.object = unpacker->object->packed.container,
-                               .size = (uint32_t)size,
-                               .offset = offset,
-                               .destination = data};
+    struct read_range range = range_within(unpacker->index, unpacker->object, offset, size, data);
     TRY(unpacker->files->operations->read(unpacker->files, &range, 1, error));
     return (ssize_t)size;
+}
+
+int unpacker_find_data(const struct index *index, uint32_t object, struct reader *files,
+                       uint64_t *offset, struct error *error)
+{
+    const struct index_object *record = index_object(index, object);
+    uint64_t container_size = index_object(index, record->packed.container)->size;
+    *offset = record->packed.offset;
+    if (!(record->flags & INDEX_OBJECT_HEADED))
+        return 0;
+    struct zip_local local = {0};
+    struct read_range range = range_within(index, record, *offset, sizeof(local), (char *)&local);
+    if (record->size > CACHE_BLOCK)
+        range = (struct read_range){.object = range.object,
+                                    .size = range.size,
+                                    .offset = range.offset,
+                                    .destination = range.destination};
+    if (range_fits(*offset, sizeof(local), container_size))
+        TRY(files->operations->read(files, &range, 1, error));
+    *offset += sizeof(local) + local.member.name_size + local.member.extra_size;
+    if (local.magic == ZIP_LOCAL_MAGIC && range_fits(*offset, record->packed.size, container_size))
+        return 0;
+    return error_set(error, -EBADMSG,
+                     "%s: damaged at byte %" PRIu64 ": a member's header is missing",
+                     index_object_path(index, object), record->packed.offset);
 }
 
 int unpacker_create(const struct index *index, uint32_t object, struct reader *files,
@@ -32,13 +86,16 @@ int unpacker_create(const struct index *index, uint32_t object, struct reader *f
     const struct index_object *record = index_object(index, object);
     *created = (struct unpacker){
         .container.read_at = read_container,
+        .index = index,
         .files = files,
         .number = object,
         .object = record,
         .path = index_object_path(index, object),
     };
-    TRY(decoder_create(record->codec, &created->container, record->packed.offset,
-                       record->packed.size, &created->decoder, error));
+    uint64_t offset;
+    TRY(unpacker_find_data(index, object, files, &offset, error));
+    TRY(decoder_create(record->codec, &created->container, offset, record->packed.size,
+                       &created->decoder, error));
     if (record->flags & INDEX_OBJECT_MEMBER)
         decoder_track_crc(created->decoder);
     *unpacker = TAKE(created);

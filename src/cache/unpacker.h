@@ -12,6 +12,13 @@ int unpacker_create(const struct index *index, uint32_t object, struct reader *f
 void unpacker_free(struct unpacker *unpacker);
 DEFINE_CLEANUP(struct unpacker, unpacker_free)
 
+/* All that is read of a member's container to expand it, as far as the index can tell. */
+struct read_range unpacker_member_range(const struct index *index, uint32_t object);
+
+/* Where a packed object's data starts in its container. It may have to read a header. */
+int unpacker_find_data(const struct index *index, uint32_t object, struct reader *files,
+                       uint64_t *offset, struct error *error);
+
 /* Whether reading `object` at `offset` would only go forward. */
 bool unpacker_can_reach(const struct unpacker *unpacker, uint32_t object, uint64_t offset);
 

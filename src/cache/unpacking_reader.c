@@ -1,18 +1,18 @@
 /* Ranges of plain files pass straight through. A range of a packed object is served in the first of
  * three ways that applies:
  *
- *   1. A zip member that is small, or wanted whole, is expanded on the spot.
+ *   1. A zip member that is small, or wanted whole, is expanded on the spot. Part of a large one
+ * that is only stored is read where it lies.
  *   2. Anything else is expanded once into the cache, and read from there.
  *   3. What the cache cannot hold is streamed. A few unpackers stay where they stopped, so that
  *      reading forward never starts again. */
 #include "cache/unpacking_reader.h"
 
 #include "base/bitset.h"
-#include "base/hash.h"
+
 #include "base/lock.h"
 #include "base/number.h"
 #include "cache/unpacker.h"
-#include "source/transfer.h"
 
 #define SMALL_MEMBER (256 * KIB)
 
@@ -25,20 +25,12 @@ struct unpacking_reader {
     const struct index *index;
     struct reader *files;
     struct expansions *expansions;
-    enum io_engine engine;
+    struct object_catalog catalog;
     struct bitset damaged; /* by object */
 
     pthread_mutex_t mutex;
     struct unpacker *parked[PARKED_UNPACKERS];
     size_t next_evicted;
-};
-
-/* Reads from the cache, waiting to go out together. */
-struct cached_reads {
-    size_t count;
-    struct open_file file;
-    struct transfer transfers[TRANSFER_GROUP_LIMIT];
-    struct expansion *pins[TRANSFER_GROUP_LIMIT];
 };
 
 static struct unpacker *unpark(struct unpacking_reader *reader, const struct read_range *range)
@@ -86,46 +78,56 @@ static int read_on_the_spot(struct unpacking_reader *reader, const struct read_r
     return unpacker_finish(unpacker, error);
 }
 
-static int flush_cached(struct unpacking_reader *reader, struct cached_reads *reads,
-                        struct error *error)
+static int read_in_place(struct unpacking_reader *reader, const struct read_range *range,
+                         struct error *error)
 {
-    int result = 0;
-    if (reads->count > 0) {
-        reads->file.fd = expansions_fd(reader->expansions);
-        transfer_cold(reads->transfers, reads->count, reader->engine);
-    }
-    for (; reads->count > 0; reads->count--) {
-        expansions_unpin(reader->expansions, reads->pins[reads->count - 1]);
-        result = MIN(result, reads->transfers[reads->count - 1].result);
-    }
-    return result < 0 ? error_set(error, -EIO, "reading the cache: %s", strerror(-result)) : 0;
+    struct read_range moved = *range;
+    TRY(unpacker_find_data(reader->index, range->object, reader->files, &moved.offset, error));
+    moved.object = index_container(reader->index, range->object);
+    moved.offset += range->offset;
+    return reader->files->operations->read(reader->files, &moved, 1, error);
 }
 
 /* The same in every version that has the object, so a refresh keeps what is expanded. */
-static uint64_t key_of(const struct index *index, uint32_t number)
+static struct expansion expansion_of(const struct unpacking_reader *reader, uint32_t number)
 {
-    const struct index_object *object = index_object(index, number);
-    const struct index_object *container = index_object(index, object->packed.container);
-    const char *path = index_object_path(index, number);
-    const uint64_t facts[] = {container->root, container->file.stamp, container->file.fingerprint,
-                              object->packed.offset, object->size};
-    return hash_chain(hash_bytes(path, strlen(path)), facts, sizeof(facts));
+    const struct index_object *object = index_object(reader->index, number);
+    struct object container =
+        reader->catalog.find(reader->catalog.context, object->packed.container);
+    const struct wide_hash facts[] = {object_key(&container, container.stamp),
+                                      {container.fingerprint, object->packed.offset}};
+    return (struct expansion){hash_wide(facts, sizeof(facts)), object->size};
 }
 
-static int read_for_filling(void *unpacker, char *data, size_t size, uint64_t offset,
+struct filling {
+    struct unpacking_reader *reader;
+    uint32_t object;
+    struct unpacker *unpacker; /* made only if there is something to fill */
+};
+
+static int read_for_filling(void *context, char *data, size_t size, uint64_t offset,
                             struct error *error)
 {
-    return unpacker_read(unpacker, data, size, offset, error);
+    struct filling *filling = context;
+    const struct unpacking_reader *reader = filling->reader;
+    if (!filling->unpacker)
+        TRY(unpacker_create(reader->index, filling->object, reader->files, &filling->unpacker,
+                            error));
+    return unpacker_read(filling->unpacker, data, size, offset, error);
 }
 
-static int expand_into_cache(struct unpacking_reader *reader, uint32_t object,
-                             struct expansion **expansion, struct error *error)
+/* Returns 1 if the cache gave the ranges, which are all of one object. */
+static int read_expanded(struct unpacking_reader *reader, const struct read_range *ranges,
+                         size_t count, struct error *error)
 {
-    AUTO(unpacker_free) struct unpacker *unpacker = NULL;
-    TRY(unpacker_create(reader->index, object, reader->files, &unpacker, error));
-    return expansions_fill(reader->expansions, key_of(reader->index, object),
-                           index_object(reader->index, object)->size,
-                           (struct expansion_filler){read_for_filling, unpacker}, expansion, error);
+    struct expansion expansion = expansion_of(reader, ranges[0].object);
+    if (expansions_read(reader->expansions, expansion, ranges, count))
+        return 1;
+    struct filling filling = {reader, ranges[0].object, NULL};
+    int result = expansions_fill(reader->expansions, expansion,
+                                 (struct expansion_filler){read_for_filling, &filling}, error);
+    unpacker_free(filling.unpacker);
+    return result < 0 ? result : expansions_read(reader->expansions, expansion, ranges, count);
 }
 
 static bool is_read_on_the_spot(const struct index_object *object, const struct read_range *range)
@@ -134,28 +136,24 @@ static bool is_read_on_the_spot(const struct index_object *object, const struct 
            (object->size <= SMALL_MEMBER || object->size == range->size);
 }
 
-static int read_packed(struct unpacking_reader *reader, const struct read_range *range,
-                       struct cached_reads *reads, struct error *error)
+static int read_one_object(struct unpacking_reader *reader, const struct read_range *ranges,
+                           size_t count, struct error *error)
 {
-    if (is_read_on_the_spot(index_object(reader->index, range->object), range))
-        return read_on_the_spot(reader, range, error);
-    struct expansion *expansion =
-        expansions_find(reader->expansions, key_of(reader->index, range->object));
-    if (!expansion) {
-        /* Our own pins must not keep the cache from making room. */
-        TRY(flush_cached(reader, reads, error));
-        TRY(expand_into_cache(reader, range->object, &expansion, error));
+    const struct index_object *object = index_object(reader->index, ranges[0].object);
+    if (reader->expansions && object->codec != CODEC_STORED &&
+        !is_read_on_the_spot(object, &ranges[count - 1])) {
+        int result = read_expanded(reader, ranges, count, error);
+        if (result != 0)
+            return MIN(result, 0);
     }
-    if (!expansion)
-        return read_streaming(reader, range, error);
-    reads->pins[reads->count] = expansion;
-    reads->transfers[reads->count++] = (struct transfer){
-        .file = &reads->file,
-        .offset = expansion_offset(expansion) + range->offset,
-        .destination = range->destination,
-        .size = range->size,
-    };
-    return reads->count == TRANSFER_GROUP_LIMIT ? flush_cached(reader, reads, error) : 0;
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        if (is_read_on_the_spot(object, range))
+            TRY(read_on_the_spot(reader, range, error));
+        else
+            TRY(object->codec == CODEC_STORED ? read_in_place(reader, range, error)
+                                              : read_streaming(reader, range, error));
+    }
+    return 0;
 }
 
 static int compare_places(const void *left, const void *right)
@@ -169,18 +167,18 @@ static int read_all_packed(struct unpacking_reader *reader, struct read_range *r
                            struct error *error)
 {
     qsort(ranges, count, sizeof(*ranges), compare_places);
-    struct cached_reads reads;
-    reads.count = 0;
-    int result = 0;
-    for (size_t i = 0; i < count && result == 0; i++) {
-        result = read_packed(reader, &ranges[i], &reads, error);
+    for (size_t first = 0, end = 0; first < count; first = end) {
+        while (end < count && ranges[end].object == ranges[first].object)
+            end++;
+        int result = read_one_object(reader, ranges + first, end - first, error);
         if (result == -EBADMSG)
-            bitset_add(&reader->damaged, ranges[i].object);
+            bitset_add(&reader->damaged, ranges[first].object);
+        TRY(result);
     }
-    int flushed = flush_cached(reader, &reads, error);
-    return flushed < 0 ? flushed : result;
+    return 0;
 }
 
+/* Members are expanded one at a time, so unless they are in memory they are first all asked for. */
 static int unpacking_read(struct reader *base, const struct read_range *ranges, size_t count,
                           struct error *error)
 {
@@ -197,14 +195,11 @@ static int unpacking_read(struct reader *base, const struct read_range *ranges, 
         else if (ranges[i].destination)
             packed[packed_count++] = ranges[i];
     }
-    /* Members are expanded one at a time, so on a cold disk they are first all asked for. */
-    for (size_t i = 0; i < packed_count && reader->files->operations->is_cold(reader->files); i++) {
-        const struct index_object *object = index_object(reader->index, packed[i].object);
-        if (is_read_on_the_spot(object, &packed[i]) && object->packed.size > 0)
-            plain[plain_count++] =
-                (struct read_range){.object = object->packed.container,
-                                    .size = (uint32_t)MIN(object->packed.size, MIB),
-                                    .offset = object->packed.offset};
+    bool asks_first = base->reach > 1 || reader->files->operations->is_cold(reader->files);
+    for (size_t i = 0; i < count && asks_first; i++) {
+        const struct index_object *object = index_object(reader->index, ranges[i].object);
+        if (is_read_on_the_spot(object, &ranges[i]) && object->packed.size > 0)
+            plain[plain_count++] = unpacker_member_range(reader->index, ranges[i].object);
     }
     TRY(reader->files->operations->read(reader->files, plain, plain_count, error));
     return read_all_packed(reader, packed, packed_count, error);
@@ -221,20 +216,38 @@ static int unpacking_check(struct reader *base, uint32_t object, struct error *e
                      index_object_path(reader->index, object));
 }
 
+static int prefetch_packed(struct unpacking_reader *reader, const struct read_range *range,
+                           struct buffer *plain, struct error *error)
+{
+    const struct index_object *object = index_object(reader->index, range->object);
+    struct read_range wanted = *range;
+    if (is_read_on_the_spot(object, range)) {
+        wanted = unpacker_member_range(reader->index, range->object);
+    } else if (object->codec == CODEC_STORED) {
+        TRY(unpacker_find_data(reader->index, range->object, reader->files, &wanted.offset, error));
+        wanted.object = object->packed.container;
+        wanted.offset += range->offset;
+    } else if (object->codec != CODEC_NONE) {
+        char byte;
+        wanted = (struct read_range){
+            .object = range->object, .size = 1, .offset = range->offset, .destination = &byte};
+        int result = reader->expansions ? read_expanded(reader, &wanted, 1, error) : 0;
+        return MIN(result, 0);
+    }
+    return wanted.size > 0 && buffer_append(plain, &wanted, sizeof(wanted)) < 0
+               ? error_no_memory(error)
+               : 0;
+}
+
 static int unpacking_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
                               struct error *error)
 {
     struct unpacking_reader *reader = (struct unpacking_reader *)base;
-    for (size_t i = 0; i < count; i++) {
-        char byte;
-        struct read_range first = ranges[i];
-        first.size = 1;
-        first.destination = &byte;
-        TRY(index_object(reader->index, first.object)->codec == CODEC_NONE
-                ? reader->files->operations->prefetch(reader->files, &ranges[i], 1, error)
-                : unpacking_read(base, &first, 1, error));
-    }
-    return 0;
+    AUTO(buffer_release) struct buffer plain = {0};
+    for (size_t i = 0; i < count; i++)
+        TRY(prefetch_packed(reader, &ranges[i], &plain, error));
+    return reader->files->operations->prefetch(reader->files, (const struct read_range *)plain.data,
+                                               plain.size / sizeof(*ranges), error);
 }
 
 static bool unpacking_locate(struct reader *base, const struct read_range *range,
@@ -249,6 +262,12 @@ static bool unpacking_is_cold(struct reader *base)
 {
     struct reader *files = ((struct unpacking_reader *)base)->files;
     return files->operations->is_cold(files);
+}
+
+static void unpacking_forget(struct reader *base)
+{
+    struct reader *files = ((struct unpacking_reader *)base)->files;
+    files->operations->forget(files);
 }
 
 static void unpacking_retire(struct reader *base)
@@ -267,8 +286,8 @@ static void unpacking_free(struct reader *base)
     free(reader);
 }
 
-int unpacking_reader_create(const struct index *index, struct reader *files,
-                            struct expansions *expansions, enum io_engine engine,
+int unpacking_reader_create(const struct index *index, struct object_catalog catalog,
+                            struct reader *files, struct expansions *expansions,
                             struct reader **reader)
 {
     static const struct reader_operations operations = {
@@ -277,6 +296,7 @@ int unpacking_reader_create(const struct index *index, struct reader *files,
         .prefetch = unpacking_prefetch,
         .locate = unpacking_locate,
         .is_cold = unpacking_is_cold,
+        .forget = unpacking_forget,
         .retire = unpacking_retire,
         .free = unpacking_free,
     };
@@ -290,7 +310,7 @@ int unpacking_reader_create(const struct index *index, struct reader *files,
     created->index = index;
     created->files = files;
     created->expansions = expansions;
-    created->engine = engine;
+    created->catalog = catalog;
     pthread_mutex_init(&created->mutex, NULL);
     *reader = &TAKE(created)->base;
     return 0;

@@ -6,14 +6,14 @@
 #include "cli/waiting.h"
 #include "dataset/versions.h"
 
-struct request {
+struct refresh_call {
     int control;
     struct batchfs_refresh outcome;
 };
 
 static int send_request(void *context)
 {
-    struct request *request = context;
+    struct refresh_call *request = context;
     return ioctl(request->control, BATCHFS_REFRESH, &request->outcome) < 0 ? -errno : 0;
 }
 
@@ -22,7 +22,7 @@ static int run_refresh(const struct arguments *arguments, struct error *error)
     const char *mountpoint = arguments->operands[0];
     AUTO(close) int control = control_file_open(mountpoint, BATCHFS_CONTROL_PATH, error);
     TRY(control);
-    struct request request = {.control = control};
+    struct refresh_call request = {.control = control};
     int result = wait_showing_time("refreshing", send_request, &request);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);

@@ -14,6 +14,7 @@ enum codec {
     CODEC_XZ,
     CODEC_ZSTD,
     CODEC_LZ4,
+    CODEC_STORED, /* as it is; for a packed object that has a header to pass first */
     CODEC_COUNT,
 };
 

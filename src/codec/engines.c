@@ -163,6 +163,20 @@ static void lz4_end(void *state)
     LZ4F_freeDecompressionContext(state);
 }
 
+static void *stored_start(void)
+{
+    return malloc(1);
+}
+
+static enum step stored_step(void *state, struct flow *flow)
+{
+    (void)state;
+    size_t size = flow->in_size < flow->out_size ? flow->in_size : flow->out_size;
+    memcpy(flow->out, flow->in, size);
+    advance(flow, flow->in_size - size, flow->out_size - size);
+    return size > 0 ? STEP_MORE : STEP_END_OF_FRAME;
+}
+
 const struct engine engines[CODEC_COUNT] = {
     [CODEC_GZIP] = {"gzip", gzip_start, zlib_step, zlib_end},
     [CODEC_DEFLATE] = {"deflate", deflate_start, zlib_step, zlib_end},
@@ -170,6 +184,7 @@ const struct engine engines[CODEC_COUNT] = {
     [CODEC_XZ] = {"xz", xz_start, xz_step, xz_end},
     [CODEC_ZSTD] = {"zstd", zstd_start, zstd_step, zstd_end},
     [CODEC_LZ4] = {"lz4", lz4_start, lz4_step, lz4_end},
+    [CODEC_STORED] = {"stored", stored_start, stored_step, free},
 };
 
 uint32_t codec_crc32(uint32_t crc, const void *data, size_t size)

@@ -1,9 +1,9 @@
 #include "dataset/collection.h"
 
-#include <pwd.h>
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "base/number.h"
 
 static char *user_cache_directory(void)
@@ -13,12 +13,18 @@ static char *user_cache_directory(void)
     const char *cache = getenv("XDG_CACHE_HOME");
     if (cache && cache[0] == '/')
         return file_join(cache, "batchfs");
-    const char *home = getenv("HOME");
-    if (!home || home[0] != '/') {
-        const struct passwd *user = getpwuid(geteuid());
-        home = user ? user->pw_dir : NULL;
+    return file_home() ? file_join(file_home(), ".cache/batchfs") : NULL;
+}
+
+static uint64_t owner_of(const struct collection *collection)
+{
+    uint64_t owner = 0;
+    for (size_t i = 0; i < collection->part_count; i++) {
+        const char *root = collection->parts[i].source->identity;
+        const char *pattern = collection->parts[i].source->pattern;
+        owner = hash_chain(hash_chain(owner, root, strlen(root)), pattern, strlen(pattern));
     }
-    return home ? file_join(home, ".cache/batchfs") : NULL;
+    return owner;
 }
 
 /* A daemon leaves its working directory, so these are made absolute now. */
@@ -32,10 +38,17 @@ static int choose_directories(struct collection *collection, struct error *error
     int result = cache ? file_make_directories(cache, 0700) : 0;
     if (result < 0)
         return error_system(error, result, "cache directory %s", cache);
-    int64_t capacity =
-        options->cache_size_given ? options->cache_size : EXPANSIONS_HALF_OF_FREE_SPACE;
-    if (expansions_create(cache ? cache : collection->index_directory, capacity,
-                          &collection->expansions) < 0)
+    struct cache_options tiers = {
+        .disk = {.directory = cache ? cache : collection->index_directory,
+                 .is_default = !cache,
+                 .capacity = options->cache_size_given ? options->cache_size : -1,
+                 .owner = owner_of(collection)},
+        .engine = options->engine,
+        .fetch = options->fetch,
+    };
+    if (cache_create(&tiers, &collection->cache) < 0 ||
+        cache_create(&(struct cache_options){0}, &collection->no_tiers) < 0 ||
+        expansions_create(collection->cache, &collection->expansions) < 0)
         return error_no_memory(error);
     return 0;
 }
@@ -50,9 +63,13 @@ int collection_open(const char *location, const struct collection_options *optio
         return error_no_memory(error);
     opened->options = *options;
     opened->part_count = count;
+    opened->network = malloc(sizeof(*opened->network));
+    if (!opened->network)
+        return error_no_memory(error);
+    *opened->network = (struct network){.options = options->remote};
     for (size_t i = 0; i < count; i++) {
         opened->parts[i].name = i == 0 ? "" : options->extras[i - 1].name;
-        TRY(source_open(i == 0 ? location : options->extras[i - 1].location,
+        TRY(source_open(i == 0 ? location : options->extras[i - 1].location, opened->network,
                         &opened->parts[i].source, error));
     }
     opened->bucket = options->bucket ? options->bucket : opened->parts[0].source->label;
@@ -61,15 +78,50 @@ int collection_open(const char *location, const struct collection_options *optio
     return 0;
 }
 
+/* Requests end first, since they point into the sources and the cache. */
 void collection_close(struct collection *collection)
 {
+    if (collection->network)
+        network_stop(collection->network);
+    free(collection->network);
     for (size_t i = 0; i < collection->part_count; i++)
         source_close(collection->parts[i].source);
     for (size_t i = 0; i < COUNT_OF(collection->mountpoints); i++)
         free(collection->mountpoints[i]);
     expansions_free(collection->expansions);
+    cache_free(collection->cache);
+    cache_free(collection->no_tiers);
     free(collection->index_directory);
     free(collection);
+}
+
+struct caching collection_caching(const struct collection *collection)
+{
+    return (struct caching){
+        .cache = collection->cache,
+        .fronts_local = collection->options.cache_directory != NULL,
+        .timeout_ms = remote_timeout_ms(&collection->options.remote),
+    };
+}
+
+int collection_expect_serving(struct collection *collection, struct error *error)
+{
+    const struct collection_options *options = &collection->options;
+    bool uses_cache = options->cache_directory != NULL;
+    for (size_t i = 0; i < collection->part_count; i++)
+        uses_cache |= collection->parts[i].source->site != NULL;
+    if (!uses_cache)
+        return 0;
+    cache_set_ram_size(collection->cache, options->ram_size_given ? options->ram_size : -1);
+    int result = options->cache_directory ? cache_open_disk(collection->cache, error) : 0;
+    /* A disk that is full or failing is no reason to refuse the data. */
+    if (result == -ENOSPC || result == -EDQUOT || result == -EIO)
+        log_line("%s; going on with no disk cache", error->message);
+    else
+        TRY(result);
+    struct disk *disk = cache_disk(collection->cache);
+    collection->cache_path = disk ? disk_path(disk) : NULL;
+    return 0;
 }
 
 int collection_expect_mount(struct collection *collection, const char *mountpoint,
@@ -90,5 +142,5 @@ int collection_expect_mount(struct collection *collection, const char *mountpoin
         if (result < 0)
             return error_system(error, result, "mount point %s", mountpoint);
     }
-    return 0;
+    return collection_expect_serving(collection, error);
 }

@@ -2,8 +2,7 @@
 #pragma once
 
 #include "cache/expansions.h"
-#include "cache/fetch_mode.h"
-#include "net/options.h"
+
 #include "scan/scan.h"
 #include "source/reader.h"
 
@@ -44,8 +43,11 @@ struct collection {
     char *index_directory; /* absolute; NULL when the user has no cache directory */
     const char *bucket;
     char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
+    struct network *network;
+    struct cache *cache;
+    struct cache *no_tiers; /* for reads that must come from the source */
     struct expansions *expansions;
-    char *cache_path; /* of the file that PLACE_CACHE means; NULL with none */
+    const char *cache_path; /* of the file that PLACE_CACHE means; NULL with none */
     size_t part_count;
     struct part parts[];
 };
@@ -55,6 +57,12 @@ int collection_open(const char *location, const struct collection_options *optio
 void collection_close(struct collection *collection);
 DEFINE_CLEANUP(struct collection, collection_close)
 
-/* Lets manifests name files by the mount point. Call it before mounting. */
+/* Turns the RAM tier on, and fails if the cache that the user named cannot be had. */
+int collection_expect_serving(struct collection *collection, struct error *error);
+
+/* The same, and lets manifests name files by the mount point. Call it before mounting. */
 int collection_expect_mount(struct collection *collection, const char *mountpoint,
                             struct error *error);
+
+/* How reads of its sources go through the cache. */
+struct caching collection_caching(const struct collection *collection);

@@ -4,6 +4,13 @@
 #include "cache/unpacking_reader.h"
 #include "dataset/gather.h"
 
+static bool is_compressed_tar(const struct index *index, uint32_t number)
+{
+    const struct index_object *next =
+        number + 1 < index_object_count(index) ? index_object(index, number + 1) : NULL;
+    return next && next->codec != CODEC_NONE && !(next->flags & INDEX_OBJECT_MEMBER);
+}
+
 static struct object find_object(const void *context, uint32_t number)
 {
     const struct dataset *dataset = context;
@@ -11,28 +18,65 @@ static struct object find_object(const void *context, uint32_t number)
     return (struct object){
         .source = dataset->parts[record->root].source,
         .path = index_object_path(dataset->index, number),
+        .tag = index_object_tag(dataset->index, record),
         .size = record->size,
         .stamp = record->file.stamp,
         .fingerprint = record->file.fingerprint,
         .lineage = record->file.lineage,
         .is_portable = record->flags & INDEX_OBJECT_PORTABLE,
+        .is_archive = record->flags & INDEX_OBJECT_ARCHIVE,
+        .is_compressed = is_compressed_tar(dataset->index, number),
     };
+}
+
+/* Tells `caching`, and the cache's policy, how much there is to hold. */
+static void measure(const struct dataset *dataset, struct caching *caching)
+{
+    uint64_t expanded_bytes = 0;
+    for (uint32_t number = 0; number < index_object_count(dataset->index); number++) {
+        const struct index_object *record = index_object(dataset->index, number);
+        if (record->codec != CODEC_NONE) {
+            expanded_bytes += record->size;
+        } else {
+            struct object object = {.source = dataset->parts[record->root].source,
+                                    .is_compressed = is_compressed_tar(dataset->index, number)};
+            caching->dataset_bytes += caching_takes(caching, &object) ? record->size : 0;
+        }
+    }
+    cache_policy(caching->cache)->dataset_bytes = caching->dataset_bytes + expanded_bytes;
+}
+
+static int create_file_reader(struct dataset *dataset, struct object_catalog catalog,
+                              enum dataset_use use)
+{
+    const struct collection *collection = dataset->collection;
+    struct caching caching = collection_caching(collection);
+    caching.fronts_local &= use == DATASET_SERVE;
+    caching.ignores_changes = use == DATASET_INSPECT;
+    if (use == DATASET_INSPECT)
+        caching.cache = collection->no_tiers;
+    unsigned remote_count = 0;
+    for (unsigned root = 0; root < dataset->index->root_count; root++)
+        remote_count += dataset->parts[root].source->site != NULL;
+
+    if (remote_count == 0 || remote_count < dataset->index->root_count)
+        TRY(local_reader_create(catalog, collection->options.engine, caching.ignores_changes,
+                                &dataset->reader));
+    if (remote_count == 0 && !caching.fronts_local)
+        return 0;
+    measure(dataset, &caching);
+    return caching_reader_create(catalog, &caching, TAKE(dataset->reader), &dataset->reader);
 }
 
 static int create_reader(struct dataset *dataset, enum dataset_use use)
 {
-    const struct collection *collection = dataset->collection;
-    enum io_engine engine = collection->options.engine;
     struct object_catalog catalog = {find_object, dataset, index_object_count(dataset->index)};
-    TRY(local_reader_create(catalog, engine, use == DATASET_INSPECT, &dataset->reader));
+    TRY(create_file_reader(dataset, catalog, use));
     if (!dataset->index->has_packed_objects)
         return 0;
-    if (use != DATASET_SERVE)
-        TRY(expansions_create(NULL, 0, &dataset->no_cache));
-    struct reader *files = TAKE(dataset->reader);
-    return unpacking_reader_create(
-        dataset->index, files, use == DATASET_SERVE ? collection->expansions : dataset->no_cache,
-        engine, &dataset->reader);
+    return unpacking_reader_create(dataset->index, catalog, TAKE(dataset->reader),
+                                   use == DATASET_SERVE ? dataset->collection->expansions : NULL,
+                                   &dataset->reader);
 }
 
 int dataset_create(const struct collection *collection, size_t first_part, struct version version,
@@ -74,7 +118,7 @@ void dataset_unref(struct dataset *dataset)
         return;
     if (dataset->reader)
         dataset->reader->operations->free(dataset->reader);
-    expansions_free(dataset->no_cache);
+
     bitset_release(&dataset->damaged);
     index_close(dataset->index);
     free(dataset);

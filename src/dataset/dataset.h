@@ -24,7 +24,7 @@ struct dataset {
     struct version version;
     struct index *index; /* the version's */
     struct reader *reader;
-    struct expansions *no_cache;
+
     bool checks_samples;
     struct bitset damaged; /* files that failed their checksums, by inode */
     atomic_uint references;

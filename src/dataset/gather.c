@@ -4,9 +4,6 @@
 #include "base/number.h"
 #include "base/window.h"
 
-/* A part of a file up to this size is worth reading all of it, to check it. */
-#define LARGEST_CHECKED_IN_PART (256 * KIB)
-
 void gather_start(struct gather *gather, struct dataset *dataset, struct error *error)
 {
     gather->dataset = dataset;

@@ -4,6 +4,9 @@
 
 #include "dataset/dataset.h"
 
+/* A part of a file up to this size is worth reading all of it, to check it. */
+#define LARGEST_CHECKED_IN_PART (256 * KIB)
+
 struct gather {
     struct dataset *dataset;
     struct error *error;

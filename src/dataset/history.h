@@ -7,9 +7,14 @@
 /* Present from the start of a pack to its end. */
 #define PACKING_MARKER RESERVED_NAME "/packing"
 
-/* The store that one part uses, and its archive mode. With `publish` it is the published one, even
- * if that is still empty. */
-int history_of_part(const struct collection *collection, size_t part, bool publish,
+enum history_use {
+    HISTORY_READ,
+    HISTORY_READ_EVEN_OFFLINE, /* what is known here will do when the store is down */
+    HISTORY_PUBLISH,           /* the published one, even if that is still empty */
+};
+
+/* The store that one part uses, and its archive mode. */
+int history_of_part(const struct collection *collection, size_t part, enum history_use use,
                     struct store **store, enum archive_mode *archives, struct error *error);
 
 /* The store whose versions are the collection's: its only part's, or that of them all combined. */
@@ -17,5 +22,5 @@ int history_of_collection(const struct collection *collection, struct store **st
                           struct error *error);
 
 /* The store beside a source, whether or not it is in use. */
-int history_published(const struct source *source, enum archive_mode archives, struct store **store,
-                      struct error *error);
+int history_published(const struct collection *collection, const struct source *source,
+                      enum archive_mode archives, struct store **store, struct error *error);

@@ -106,6 +106,8 @@ int indexer_scan(const struct build *build, struct version *version, struct erro
         .needs_entries = build->checksum && !had_checksums,
         .portable = store->is_published,
         .anonymous_root = build->anonymous_root,
+        .caching = collection_caching(build->collection),
+        .stand_in = build->stand_in,
     };
     uint64_t state = 0;
     int outcome =

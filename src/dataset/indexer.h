@@ -20,6 +20,7 @@ struct build {
     bool checksum;                     /* it is also on when the version before had checksums */
     struct checksum_memory known;      /* the version before, if it has no function */
     const struct stat *anonymous_root; /* see scan_options */
+    struct stand_in stand_in;
 };
 
 int indexer_scan(const struct build *build, struct version *version, struct error *error);

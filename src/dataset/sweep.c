@@ -7,9 +7,17 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "base/sorter.h"
+#include "dataset/gather.h"
 
 #define SORT_RUN_BYTES (16 * MIB)
 #define CHUNK MIB
+#define GROUP_BYTES (16 * MIB)
+
+/* Files that lie together, and are asked for together. */
+struct group {
+    size_t count;
+    uint32_t numbers[1024];
+};
 
 static uint64_t stored_offset(const struct index *index, const struct index_node *file)
 {
@@ -42,13 +50,36 @@ static int hash_file(struct dataset *dataset, const struct index_node *file, cha
     if (!stream)
         return error_no_memory(error);
     for (uint64_t offset = 0; offset < file->size; offset += CHUNK) {
-        ssize_t count = dataset_read_file(dataset, file, chunk, CHUNK, offset, error);
-        if (count < 0)
-            return (int)count;
-        hash_stream_add(stream, chunk, (size_t)count);
+        struct gather gather;
+        size_t size = MIN(file->size - offset, CHUNK);
+        gather_start(&gather, dataset, error);
+        TRY(gather_add_part(&gather, file, (struct intent){0, file->size, GROUP_BYTES}, offset,
+                            size, chunk));
+        TRY(gather_flush(&gather));
+        hash_stream_add(stream, chunk, size);
     }
     *hash = hash_stream_value(stream);
     return 0;
+}
+
+/* A local disk reads ahead by itself. */
+static void start_next_group(struct dataset *dataset, struct sorter *sorter, struct group *group)
+{
+    struct error ignored;
+    struct gather gather;
+    gather_start(&gather, dataset, &ignored);
+    struct sorter_record record;
+    group->count = 0;
+    for (uint64_t bytes = 0; group->count < COUNT_OF(group->numbers) && bytes < GROUP_BYTES &&
+                             sorter_next(sorter, &record);) {
+        uint32_t *number = &group->numbers[group->count++];
+        memcpy(number, record.value.data, sizeof(*number));
+        const struct index_node *file = index_node(dataset->index, *number);
+        bytes += file->size;
+        if (dataset->reader->reach > 1)
+            gather_add(&gather, file, 0, MIN(file->size, GROUP_BYTES), NULL);
+    }
+    gather_flush(&gather);
 }
 
 int sweep_files(struct dataset *dataset, const char *scratch_directory,
@@ -63,14 +94,18 @@ int sweep_files(struct dataset *dataset, const char *scratch_directory,
     if (result < 0)
         return error_system(error, result, "%s", scratch_directory);
 
-    struct sorter_record record;
-    for (uint64_t done = 0; sorter_next(sorter, &record); done++) {
-        uint32_t number;
-        uint64_t hash = 0;
-        memcpy(&number, record.value.data, sizeof(number));
-        log_progress("%s: %" PRIu64 " of %" PRIu64 " files", sweeper->activity, done, count);
-        result = hash_file(dataset, index_node(dataset->index, number), chunk, &hash, error);
-        TRY(sweeper->visit(sweeper->context, number, result, hash, error));
+    struct group next;
+    start_next_group(dataset, sorter, &next);
+    for (uint64_t done = 0; next.count > 0;) {
+        struct group group = next;
+        start_next_group(dataset, sorter, &next);
+        for (size_t i = 0; i < group.count; i++, done++) {
+            uint64_t hash = 0;
+            log_progress("%s: %" PRIu64 " of %" PRIu64 " files", sweeper->activity, done, count);
+            result = hash_file(dataset, index_node(dataset->index, group.numbers[i]), chunk, &hash,
+                               error);
+            TRY(sweeper->visit(sweeper->context, group.numbers[i], result, hash, error));
+        }
     }
     log_progress_end();
     return 0;

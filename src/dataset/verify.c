@@ -1,5 +1,6 @@
 #include "dataset/verify.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "dataset/sweep.h"
 
@@ -32,7 +33,10 @@ static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
     struct verifier *verifier = context;
     const struct index *index = verifier->dataset->index;
     const struct index_node *file = index_node(index, number);
-    if (result == -ENOMEM)
+    /* A store that is down says nothing about its samples, and each would take the whole timeout.
+     */
+    bool is_remote = verifier->dataset->parts[index_object(index, file->object)->root].source->site;
+    if (result == -ENOMEM || (result == -EIO && is_remote))
         return result;
     check_container(verifier, file);
 
@@ -59,6 +63,5 @@ int verify_dataset(struct dataset *dataset, struct verification *verification, s
     struct verifier verifier = {
         .dataset = dataset, .verification = verification, .container = INDEX_NONE};
     struct sweeper sweeper = {.activity = "verifying", .visit = judge_file, .context = &verifier};
-    const char *temporary = getenv("TMPDIR");
-    return sweep_files(dataset, temporary && *temporary ? temporary : "/var/tmp", &sweeper, error);
+    return sweep_files(dataset, file_temporary_directory(), &sweeper, error);
 }

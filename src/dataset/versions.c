@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "base/patience.h"
 #include "dataset/history.h"
 #include "dataset/indexer.h"
 
@@ -67,7 +68,9 @@ static int open_part(const struct collection *collection, size_t part, enum scan
     struct build build = {.collection = collection, .part = part, .checksum = update.checksum};
     AUTO(store_close) struct store *store = NULL;
     uint32_t newest = 0;
-    TRY(history_of_part(collection, part, update.publish, &store, &build.archives, error));
+    enum history_use use = scanning == SCAN_IF_UNINDEXED ? HISTORY_READ_EVEN_OFFLINE : HISTORY_READ;
+    TRY(history_of_part(collection, part, update.publish ? HISTORY_PUBLISH : use, &store,
+                        &build.archives, error));
     TRY(store_newest(store, &newest, error));
     build.store = store;
     if (newest == 0 && scanning == SCAN_NEVER)
@@ -129,7 +132,7 @@ static int present_state(const struct collection *collection, size_t part,
 {
     AUTO(store_close) struct store *store = NULL;
     enum archive_mode archives;
-    TRY(history_of_part(collection, part, false, &store, &archives, error));
+    TRY(history_of_part(collection, part, HISTORY_READ, &store, &archives, error));
     if (!store->is_published)
         return scan_state(collection->parts[part].source, collection->index_directory, cancelled,
                           state, error);
@@ -147,7 +150,10 @@ int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancell
     uint64_t total = 0;
     for (size_t part = 0; part < collection->part_count; part++) {
         uint64_t state = 0;
-        TRY(present_state(collection, part, cancelled, &state, error));
+        patience_follow(cancelled);
+        int result = present_state(collection, part, cancelled, &state, error);
+        patience_follow(NULL);
+        TRY(result);
         total += collection->part_count == 1 ? state : indexer_part_state(part, state);
     }
     return total != indexer_version_state(&dataset->version);

@@ -68,13 +68,17 @@ uint32_t builder_object_count(const struct builder *builder)
     return (uint32_t)(builder->draft.arrays[INDEX_OBJECTS].size / sizeof(struct index_object));
 }
 
-int builder_add_object(struct builder *builder, struct text path, struct index_object object,
-                       uint32_t *number, struct error *error)
+int builder_add_object(struct builder *builder, struct text path, const char *tag,
+                       struct index_object object, uint32_t *number, struct error *error)
 {
     struct draft *draft = &builder->draft;
     *number = builder_object_count(builder);
     if (object.codec == CODEC_NONE)
         TRY(scratch_failure(builder, add_string(draft, path, &object.file.path_offset), error));
+    if (tag) {
+        object.flags |= INDEX_OBJECT_REMOTE;
+        TRY(scratch_failure(builder, add_string(draft, text_of(tag), &(uint64_t){0}), error));
+    }
     return scratch_failure(
         builder, spill_append(&draft->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
 }
@@ -86,6 +90,16 @@ int builder_replace_object(struct builder *builder, uint32_t number,
     return scratch_failure(
         builder, spill_overwrite(objects, number * sizeof(*packed), packed, sizeof(*packed)),
         error);
+}
+
+int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t fingerprint,
+                            struct error *error)
+{
+    uint64_t offset =
+        number * sizeof(struct index_object) + offsetof(struct index_object, file.fingerprint);
+    struct spill *objects = &builder->draft.arrays[INDEX_OBJECTS];
+    return scratch_failure(
+        builder, spill_overwrite(objects, offset, &fingerprint, sizeof(fingerprint)), error);
 }
 
 /* Several archives may declare one directory, and its node keeps only the last one's word. */

@@ -38,11 +38,13 @@ int builder_create(const char *directory, struct builder **builder, struct error
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder, builder_free)
 
-/* `path` is a file's; a packed object has none. */
-int builder_add_object(struct builder *builder, struct text path, struct index_object object,
-                       uint32_t *number, struct error *error);
+/* `path` is a file's; a packed object has none. `tag` is a remote file's, and otherwise NULL. */
+int builder_add_object(struct builder *builder, struct text path, const char *tag,
+                       struct index_object object, uint32_t *number, struct error *error);
 int builder_replace_object(struct builder *builder, uint32_t number,
                            const struct index_object *packed, struct error *error);
+int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t fingerprint,
+                            struct error *error);
 uint32_t builder_object_count(const struct builder *builder);
 
 /* Of two entries with one path the later wins, if they have one origin or are directories;

@@ -69,7 +69,8 @@ static int copy_object(struct copier *copier, uint32_t number, uint32_t shift, u
         path = text_of(index_object_path(copier->from, number));
     else
         object.packed.container += shift;
-    return builder_add_object(copier->builder, path, object, &number, error);
+    return builder_add_object(copier->builder, path, index_object_tag(copier->from, &object),
+                              object, &number, error);
 }
 
 /* Hard links to one archive share a stamp, so several keys may have to be tried. */
@@ -86,6 +87,11 @@ static uint32_t find_archive(const struct copier *copier, struct text path, uint
             return key->object;
     }
     return INDEX_NONE;
+}
+
+bool copier_has_archive(const struct copier *copier, struct text path, uint64_t stamp)
+{
+    return find_archive(copier, path, stamp) != INDEX_NONE;
 }
 
 int copier_take_archive(struct copier *copier, struct text path, uint64_t stamp,

@@ -13,6 +13,8 @@ int copier_create(const struct index *from, struct builder *builder, struct copi
 void copier_free(struct copier *copier);
 DEFINE_CLEANUP(struct copier, copier_free)
 
+bool copier_has_archive(const struct copier *copier, struct text path, uint64_t stamp);
+
 /* If the earlier index has an archive with this path and stamp, takes it and returns 1. */
 int copier_take_archive(struct copier *copier, struct text path, uint64_t stamp,
                         struct error *error);

@@ -40,6 +40,14 @@ uint32_t draft_find(const struct draft *draft, struct text path)
     return find_slot(draft, path, hash_bytes(path.data, path.size))->node_plus_one - 1;
 }
 
+/* A store lets a key be a prefix too. */
+static bool is_loose_key(const struct draft *draft, uint32_t object)
+{
+    unsigned telling = INDEX_OBJECT_REMOTE | INDEX_OBJECT_ARCHIVE;
+    return object != INDEX_NONE &&
+           (draft_object(draft, object)->flags & telling) == INDEX_OBJECT_REMOTE;
+}
+
 /* The later one wins, but as with tar, a file never replaces a directory that holds something. */
 static int settle_clash(struct draft *draft, struct index_slot *slot, uint32_t directory,
                         struct error *error)
@@ -48,12 +56,13 @@ static int settle_clash(struct draft *draft, struct index_slot *slot, uint32_t d
     const struct origin *file_origin = draft_origin(draft, file);
     const struct origin *directory_origin = draft_origin(draft, directory);
     struct text path = path_of(draft, file);
-    if (file_origin->object != directory_origin->object)
+    bool is_key = is_loose_key(draft, file_origin->object);
+    if (file_origin->object != directory_origin->object && !is_key)
         return draft_refuse_clash(draft, path, file_origin->object, directory_origin->object,
                                   error);
 
     bool file_is_later = file_origin->order > directory_origin->order;
-    if (file_is_later && draft_node(draft, directory)->end == directory + 1) {
+    if (file_is_later && !is_key && draft_node(draft, directory)->end == directory + 1) {
         draft_node(draft, directory)->mode = 0;
         draft_node(draft, draft_find(draft, path_parent(path)))->link_count--;
         return 0;

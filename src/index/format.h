@@ -94,6 +94,8 @@ enum {
     INDEX_OBJECT_ARCHIVE = 1 << 0,  /* a file whose members are in the tree */
     INDEX_OBJECT_PORTABLE = 1 << 1, /* a file that a copy may stand in for */
     INDEX_OBJECT_MEMBER = 1 << 2,   /* packed, and one member of a zip, with a CRC */
+    INDEX_OBJECT_REMOTE = 1 << 3, /* a file whose path's string is followed by one with its ETag */
+    INDEX_OBJECT_HEADED = 1 << 4, /* a member whose offset is that of its local header */
 };
 
 /* A file of the source; or, if it has a codec, a packed object: what a range of such a file expands
@@ -112,7 +114,7 @@ struct index_object {
             uint64_t size;
             uint32_t container;
             uint32_t crc;
-            uint64_t reserved;
+            uint64_t header_size; /* about how large a HEADED one's is */
         } packed;
     };
     uint8_t codec;

@@ -93,6 +93,16 @@ static inline const char *index_object_path(const struct index *index, uint32_t 
                         index_object(index, index_container(index, number))->file.path_offset);
 }
 
+/* A remote file's ETag, or NULL. */
+static inline const char *index_object_tag(const struct index *index,
+                                           const struct index_object *file)
+{
+    if (!(file->flags & INDEX_OBJECT_REMOTE))
+        return NULL;
+    uint64_t offset = file->file.path_offset;
+    return index_string(index, offset + strlen(index_string(index, offset)) + 1);
+}
+
 static inline uint32_t index_declaration_count(const struct index *index)
 {
     return (uint32_t)(index_header(index)->array_sizes[INDEX_DECLARATIONS] /

@@ -1,5 +1,6 @@
 core_sources += files(
   'builder.c',
+  'catalogue.c',
   'container.c',
   'copy.c',
   'draft_links.c',
@@ -7,6 +8,7 @@ core_sources += files(
   'draft_table.c',
   'draft_tree.c',
   'index.c',
+  'mirror.c',
   'store.c',
   'validate.c',
 )

@@ -13,7 +13,6 @@
 #include "base/log.h"
 #include "base/number.h"
 
-#define VERSION_NAME "%" PRIu32 ".index"
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
 
@@ -32,13 +31,18 @@ static struct file_path path_of(const struct store *store, const char *name)
 static struct file_path version_path(const struct store *store, uint32_t version)
 {
     char name[32];
-    snprintf(name, sizeof(name), VERSION_NAME, version);
+    snprintf(name, sizeof(name), STORE_VERSION_NAME, version);
     return path_of(store, name);
+}
+
+static bool is_shared(const struct store *store)
+{
+    return store->is_published && !store->mirror;
 }
 
 static mode_t file_mode(const struct store *store)
 {
-    return store->is_published ? 0666 : 0600;
+    return is_shared(store) ? 0666 : 0600;
 }
 
 /* The label is for people who look in the cache; the hash tells sources apart. */
@@ -69,18 +73,39 @@ int store_open(const char *parent, const char *label, const char *identity, bool
     return 0;
 }
 
+int store_open_remote(const struct source *source, const char *parent, const char *label,
+                      const char *identity, struct store **store, struct error *error)
+{
+    AUTO(free) char *whole = NULL;
+    AUTO(store_close) struct store *opened = NULL;
+    if (asprintf(&whole, "published:%s:%s", source->identity, identity) < 0)
+        return error_no_memory(error);
+    TRY(store_open(parent, source->label, whole, true, &opened, error));
+    opened->mirror = malloc(sizeof(*opened->mirror));
+    if (!opened->mirror)
+        return error_no_memory(error);
+    *opened->mirror = (struct mirror){.source = source,
+                                      .directory = opened->directory,
+                                      .prefix = directory_for(RESERVED_NAME, label, identity)};
+    if (!opened->mirror->prefix)
+        return error_no_memory(error);
+    *store = TAKE(opened);
+    return 0;
+}
+
 void store_close(struct store *store)
 {
     if (!store)
         return;
     cleanup_close(&store->lock_fd);
+    mirror_free(store->mirror);
     free(store->directory);
     free(store);
 }
 
-int store_lock(struct store *store, struct error *error)
+static int take_lock(struct store *store, struct error *error)
 {
-    int result = file_make_directories(store->directory, store->is_published ? 0777 : 0700);
+    int result = file_make_directories(store->directory, is_shared(store) ? 0777 : 0700);
     if (result < 0)
         return error_system(error, result, "index directory %s", store->directory);
     struct file_path path = path_of(store, LOCK_NAME);
@@ -102,6 +127,13 @@ static int compare_versions(const void *a, const void *b)
 
 int store_list(const struct store *store, struct buffer *versions, struct error *error)
 {
+    for (size_t i = 0; store->mirror && i < catalogue_count(&store->mirror->entries); i++) {
+        if (buffer_append(versions, &catalogue_at(&store->mirror->entries, i)->number,
+                          sizeof(uint32_t)) < 0)
+            return error_no_memory(error);
+    }
+    if (store->mirror)
+        return 0;
     AUTO(closedir) DIR *directory = opendir(store->directory);
     if (!directory)
         return errno == ENOENT || errno == ENOTDIR
@@ -133,7 +165,58 @@ int store_open_version(const struct store *store, uint32_t version, struct index
                        struct error *error)
 {
     struct file_path path = version_path(store, version);
-    return index_open(path.text, index, error);
+    if (!store->mirror)
+        return index_open(path.text, index, error);
+    /* It may be only our copy that is damaged. */
+    int result = -EBADMSG;
+    for (int tries = access(path.text, F_OK) == 0 ? 2 : 1; tries > 0 && result == -EBADMSG;
+         tries--) {
+        TRY(mirror_fetch(store->mirror, version, path.text, error));
+        result = index_open(path.text, index, error);
+        if (result == -EBADMSG)
+            unlink(path.text);
+    }
+    return result < 0 ? error_wrap(error, result, "%s", store->mirror->source->name) : 0;
+}
+
+/* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
+static int write_catalogue(const struct store *store, struct error *error)
+{
+    AUTO(buffer_release) struct buffer versions = {0};
+    AUTO(buffer_release) struct buffer entries = {0};
+    AUTO(buffer_release) struct buffer text = {0};
+    if (is_shared(store))
+        TRY(store_list(store, &versions, error));
+    for (size_t i = 0; i < versions.size / sizeof(uint32_t); i++) {
+        uint32_t number = ((const uint32_t *)versions.data)[i];
+        struct file_path path = version_path(store, number);
+        struct catalogue_entry entry;
+        if (catalogue_describe(path.text, number, &entry) == 0 &&
+            buffer_append(&entries, &entry, sizeof(entry)) < 0)
+            return error_no_memory(error);
+    }
+    if (versions.size == 0)
+        return 0;
+    struct file_path path = path_of(store, CATALOGUE_NAME);
+    int result = catalogue_format(&entries, &text);
+    if (result == 0)
+        result = file_replace(path.text, buffer_text(&text), file_mode(store));
+    return result < 0 ? error_system(error, result, "%s", path.text) : 0;
+}
+
+/* Whoever had the lock before may have changed the versions, or been killed before it listed them.
+ */
+int store_lock(struct store *store, struct error *error)
+{
+    if (store->mirror && !store->mirror->source->site->is_s3)
+        return error_set(error, -EROFS, "%s: nothing can be published over plain HTTP",
+                         store->mirror->source->name);
+    TRY(take_lock(store, error));
+    if (!store->mirror)
+        return write_catalogue(store, error);
+    store->mirror->entries.size = 0;
+    int result = mirror_read_catalogues(&store->mirror, 1, error);
+    return result == -EACCES ? 0 : result;
 }
 
 time_t store_version_time(const struct store *store, uint32_t version)
@@ -158,14 +241,20 @@ int store_preview(struct store *store, struct builder *builder, struct index **i
 static int name_as_next(struct store *store, const char *unfinished, uint32_t *version,
                         struct error *error)
 {
-    TRY(store_newest(store, version, error));
-    struct file_path path = version_path(store, ++*version);
+    if (store->mirror) {
+        TRY(mirror_publish(store->mirror, unfinished, version, error));
+    } else {
+        TRY(store_newest(store, version, error));
+        ++*version;
+    }
+    struct file_path path = version_path(store, *version);
     AUTO(close) int directory_fd = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO(close) int fd = directory_fd < 0 ? -1 : open(unfinished, O_RDONLY | O_CLOEXEC);
     int result =
         fd < 0 ? -errno
                : file_commit(fd, directory_fd, UNFINISHED_NAME, path_base(text_of(path.text)).data);
-    return result < 0 ? error_system(error, result, "%s", unfinished) : 0;
+    return result < 0 ? error_system(error, result, "%s", unfinished)
+                      : write_catalogue(store, error);
 }
 
 int store_commit(struct store *store, struct builder *builder, uint32_t *version,
@@ -184,5 +273,9 @@ int store_commit(struct store *store, struct builder *builder, uint32_t *version
 int store_remove(struct store *store, uint32_t version, struct error *error)
 {
     struct file_path path = version_path(store, version);
-    return unlink(path.text) < 0 ? error_system(error, -errno, "%s", path.text) : 0;
+    if (store->mirror)
+        TRY(mirror_remove(store->mirror, version, error));
+    if (unlink(path.text) < 0 && !store->mirror)
+        return error_system(error, -errno, "%s", path.text);
+    return write_catalogue(store, error);
 }

@@ -3,19 +3,31 @@
  */
 #pragma once
 
+#include <inttypes.h>
+
 #include "base/buffer.h"
 #include "index/builder.h"
 #include "index/index.h"
+#include "index/mirror.h"
+
+#define STORE_VERSION_NAME "%" PRIu32 ".index"
 
 struct store {
     char *directory; /* made when it is first locked */
     bool is_published;
     int lock_fd;
+    struct mirror *mirror; /* set if the directory only holds copies of a remote store's versions */
 };
 
 /* Names the directory for `identity` under `parent`. A published store is readable by all. */
 int store_open(const char *parent, const char *label, const char *identity, bool is_published,
                struct store **store, struct error *error);
+
+/* The store that is published beside a remote source, with its copies under `parent`. It has no
+ * versions until its mirror's catalogue is read. */
+int store_open_remote(const struct source *source, const char *parent, const char *label,
+                      const char *identity, struct store **store, struct error *error);
+
 void store_close(struct store *store);
 DEFINE_CLEANUP(struct store, store_close)
 

@@ -75,16 +75,24 @@ static bool table_is_sound(const struct index *index)
     return has_empty_slot && count <= UINT32_MAX && highest <= index_node_count(index);
 }
 
+static bool strings_are_sound(const struct index *index, const struct index_object *file)
+{
+    uint64_t offset = file->file.path_offset;
+    return string_is_sound(index, offset) &&
+           (!(file->flags & INDEX_OBJECT_REMOTE) ||
+            string_is_sound(index, offset + strlen(index_string(index, offset)) + 1));
+}
+
 static bool object_is_sound(const struct index *index, uint32_t number)
 {
     const struct index_object *object = index_object(index, number);
     if (object->size > INT64_MAX || object->codec >= CODEC_COUNT)
         return false;
     if (object->codec == CODEC_NONE)
-        return string_is_sound(index, object->file.path_offset);
+        return strings_are_sound(index, object);
     if (object->packed.container >= number ||
         index_container(index, number - 1) != object->packed.container ||
-        object->flags & INDEX_OBJECT_ARCHIVE)
+        object->flags & (INDEX_OBJECT_ARCHIVE | INDEX_OBJECT_REMOTE))
         return false;
     return range_fits(object->packed.offset, object->packed.size,
                       index_object(index, object->packed.container)->size);

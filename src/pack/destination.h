@@ -1,5 +1,5 @@
-/* The directory that a pack writes. From the first step to the last it holds a marker, which keeps
- * it from being mounted and says what is being packed. */
+/* The directory, or the prefix in S3, that a pack writes. From the first step to the last it holds
+ * a marker, which keeps it from being mounted and says what is being packed. */
 #pragma once
 
 #include "base/error.h"
@@ -8,13 +8,43 @@
 #define SHARD_PREFIX "shard-"
 #define SHARD_SUFFIX ".tar"
 
+#define PACK_RECIPE RESERVED_NAME "/pack"
+
+struct destination;
+
+/* What differs between a directory and a bucket.  */
+struct destination_operations {
+    /* Whether the file is there, with exactly this content. */
+    bool (*holds)(struct destination *destination, const char *name, const char *content);
+    /* Deletes any index and unfinished work, and with `marker` the shards too, and then leaves that
+     * in the marker. */
+    int (*clear)(struct destination *destination, const char *marker, struct error *error);
+    int (*finish)(struct destination *destination, const char *recipe, struct error *error);
+    bool (*has_shard)(const struct destination *destination, const char *name, uint64_t size);
+};
+
 struct destination {
+    const struct destination_operations *operations;
     char *path;
     char *scratch; /* a directory for temporary files, which whoever needs it makes */
+    bool owns_scratch;
+    bool is_finished;
+
     int fd;
     int lock_fd;
-    bool is_finished;
+
+    struct collection *bucket; /* NULL for a directory */
+    struct buffer shard_sizes; /* uint64_t, by number, of those that are in the bucket */
 };
+
+/* The number in a shard's name, or -1 for any other name. */
+int64_t destination_shard_number(struct text name);
+
+/* These two do destination_open's work for their kinds. */
+int directory_claim(const char *path, const struct collection *sources,
+                    struct destination *destination, struct error *error);
+int bucket_claim(const char *url, const struct collection *sources, struct destination *destination,
+                 struct error *error);
 
 /* Makes or claims the directory. It must be new, empty, or a pack's, and outside the sources. */
 int destination_open(const char *path, const struct collection *sources,
@@ -28,5 +58,3 @@ DEFINE_CLEANUP(struct destination, destination_close)
  * to be kept; otherwise they are deleted. A finished pack of another recipe fails with -EEXIST. */
 int destination_begin(struct destination *destination, const char *recipe, uint64_t state,
                       struct error *error);
-
-int destination_finish(struct destination *destination, const char *recipe, struct error *error);

@@ -88,7 +88,8 @@ static struct shard *last_shard(const struct layout *layout)
 
 static int start_shard(struct layout *layout)
 {
-    struct shard shard = {.size = TAR_FRAME_END_SIZE};
+    struct shard shard = {.size = TAR_FRAME_END_SIZE,
+                          .first_member = layout->order.size / sizeof(uint32_t)};
     return buffer_append(&layout->shards, &shard, sizeof(shard));
 }
 

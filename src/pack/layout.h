@@ -24,6 +24,7 @@ struct chunk {
 struct shard {
     uint64_t size;
     uint64_t chunk_count;
+    uint64_t first_member; /* in `order` */
 };
 
 struct layout {
@@ -49,6 +50,11 @@ struct tar_member layout_member(const struct index *index, uint32_t number, stru
 static inline uint64_t layout_shard_count(const struct layout *layout)
 {
     return layout->shards.size / sizeof(struct shard);
+}
+
+static inline const struct shard *layout_shard(const struct layout *layout, uint64_t shard)
+{
+    return (const struct shard *)layout->shards.data + shard;
 }
 
 /* Shards' numbers all have this many digits. */

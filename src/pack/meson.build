@@ -1,6 +1,10 @@
 core_sources += files(
+  'bucket.c',
   'destination.c',
+  'directory.c',
   'layout.c',
   'pack.c',
+  'replica.c',
+  'shard_file.c',
   'writer.c',
 )

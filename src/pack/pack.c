@@ -6,6 +6,7 @@
 #include "dataset/history.h"
 #include "dataset/indexer.h"
 #include "dataset/versions.h"
+#include "pack/replica.h"
 #include "pack/writer.h"
 
 enum {
@@ -56,14 +57,16 @@ static uint64_t recall_written(const void *context, const struct index *index,
 }
 
 /* The shards are scanned like any others, by name, so that their order is the same everywhere. */
-static int publish(const struct destination *destination, const struct layout *layout,
-                   const struct written *written, struct error *error)
+static int publish(const struct destination *destination, struct dataset *dataset,
+                   const struct layout *layout, const struct written *written, struct error *error)
 {
-    AUTO(collection_close) struct collection *packed = NULL;
+    AUTO(collection_close) struct collection *directory = NULL;
     AUTO(store_close) struct store *store = NULL;
-    TRY(collection_open(destination->path, &(struct collection_options){0}, &packed, error));
+    if (!destination->bucket)
+        TRY(collection_open(destination->path, &(struct collection_options){0}, &directory, error));
+    const struct collection *packed = directory ? directory : destination->bucket;
     struct source *source = packed->parts[0].source;
-    TRY(history_published(source, ARCHIVES_MERGE, &store, error));
+    TRY(history_published(packed, source, ARCHIVES_MERGE, &store, error));
 
     int digits = layout_digits(layout);
     free(TAKE(source->pattern));
@@ -88,6 +91,9 @@ static int publish(const struct destination *destination, const struct layout *l
         .known = {recall_written, written},
         .anonymous_root = &root,
     };
+    struct replica replica = {.dataset = dataset, .layout = layout};
+    if (destination->bucket)
+        build.stand_in = replica_stand_in(&replica);
     struct version version;
     TRY(indexer_scan(&build, &version, error));
     index_close(version.index);
@@ -109,7 +115,7 @@ static int write_pack(struct dataset *dataset, const struct layout *layout,
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
     TRY(writer_run(dataset, layout, destination, (uint64_t *)checksums.data, error));
-    return publish(destination, layout,
+    return publish(destination, dataset, layout,
                    &(struct written){dataset->index, (uint64_t *)checksums.data}, error);
 }
 
@@ -138,5 +144,5 @@ int pack_dataset(const char *source, const struct collection_options *source_opt
     if (destination->is_finished)
         return 0;
     TRY(write_pack(dataset, &layout, destination, error));
-    return destination_finish(destination, recipe, error);
+    return destination->operations->finish(destination, recipe, error);
 }

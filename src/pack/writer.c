@@ -1,23 +1,19 @@
-/* Threads take chunks in order. Each reads all of its chunk's files together, and writes the chunk
- * at its place in a shard that has a temporary name. Whoever writes a shard's last chunk syncs and
- * renames it, so a shard with its final name is whole. */
+/* Threads take chunks in order, or for a bucket whole shards. Each reads all of a chunk's files
+ * together, and writes the chunk at its place. Whoever writes a shard's last chunk finishes it. */
 #include "pack/writer.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <stdio.h>
 
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/number.h"
 #include "base/thread.h"
 #include "dataset/gather.h"
+#include "pack/shard_file.h"
 
 enum {
     FEWEST_THREADS = 4,
     MOST_THREADS = 16,
-    NAME_CAPACITY = 64,
 };
 
 struct writer {
@@ -31,50 +27,19 @@ struct writer {
     struct error *error; /* set by whoever sets `failure` */
 };
 
-struct shard_names {
-    char final[NAME_CAPACITY];
-    char temporary[NAME_CAPACITY];
-};
-
 /* One thread's work on one chunk. */
 struct job {
     struct writer *writer;
     const struct chunk *chunk;
     const uint32_t *members;
-    struct shard_names names;
-    int fd;
+    struct shard_file *file;
     char *data; /* LAYOUT_CHUNK_BYTES */
     struct error *error;
 };
 
-static struct shard_names names_of(const struct layout *layout, uint64_t shard)
-{
-    struct shard_names names;
-    int digits = layout_digits(layout);
-    snprintf(names.final, NAME_CAPACITY, SHARD_PREFIX "%0*" PRIu64 SHARD_SUFFIX, digits, shard);
-    snprintf(names.temporary, NAME_CAPACITY, RESERVED_NAME "/" SHARD_PREFIX "%0*" PRIu64, digits,
-             shard);
-    return names;
-}
-
-static const struct shard *shard_at(const struct writer *writer, uint64_t shard)
-{
-    return (const struct shard *)writer->layout->shards.data + shard;
-}
-
-static int disk_failure(const struct job *job, int code)
-{
-    return code < 0 ? error_system(job->error, code, "%s/%s", job->writer->destination->path,
-                                   job->names.final)
-                    : 0;
-}
-
-/* Write-back starts at once, so that the disk works alongside the reads and the sync is short. */
 static int write_out(const struct job *job, size_t size, uint64_t offset)
 {
-    TRY(disk_failure(job, file_write_at(job->fd, job->data, size, offset)));
-    sync_file_range(job->fd, (off_t)offset, (off_t)size, SYNC_FILE_RANGE_WRITE);
-    return 0;
+    return shard_file_write(job->file, (struct text){job->data, size}, offset, job->error);
 }
 
 static int write_large_member(const struct job *job)
@@ -131,37 +96,41 @@ static int write_members(const struct job *job)
     return write_out(job, used, job->chunk->offset);
 }
 
-/* Setting the length supplies the last padding and the end marker, which are zeroes. */
-static int finish_shard(const struct job *job)
+/* The chunks are of one shard. The one shard of an empty tree has an empty chunk, and no `data`. */
+static int write_chunks(struct writer *writer, const struct chunk *chunks, uint64_t count,
+                        char *data, struct error *error)
 {
-    if (ftruncate(job->fd, (off_t)shard_at(job->writer, job->chunk->shard)->size) < 0)
-        return disk_failure(job, -errno);
-    return disk_failure(job, file_commit(job->fd, job->writer->destination->fd,
-                                         job->names.temporary, job->names.final));
-}
-
-/* The one shard of an empty tree has an empty chunk, and no `data`. */
-static int write_chunk(struct writer *writer, const struct chunk *chunk, char *data,
-                       struct error *error)
-{
-    struct job job = {
-        .writer = writer,
-        .chunk = chunk,
-        .names = names_of(writer->layout, chunk->shard),
-        .data = data,
-        .error = error,
-    };
-    AUTO(close)
-    int fd =
-        openat(writer->destination->fd, job.names.temporary, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    if (fd < 0)
-        return disk_failure(&job, -errno);
-    job.fd = fd;
-    if (data) {
-        job.members = (const uint32_t *)writer->layout->order.data + chunk->first;
+    AUTO(shard_file_close) struct shard_file file;
+    TRY(shard_file_open(writer->destination, writer->layout, chunks[0].shard, &file, error));
+    for (const struct chunk *chunk = chunks; data && chunk < chunks + count; chunk++) {
+        struct job job = {
+            .writer = writer,
+            .chunk = chunk,
+            .members = (const uint32_t *)writer->layout->order.data + chunk->first,
+            .file = &file,
+            .data = data,
+            .error = error,
+        };
+        if (writer->failure != 0)
+            return 0;
         TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&job) : write_members(&job));
     }
-    return --writer->chunks_left[chunk->shard] == 0 ? finish_shard(&job) : 0;
+    return (writer->chunks_left[chunks[0].shard] -= count) == 0 ? shard_file_finish(&file, error)
+                                                                : 0;
+}
+
+/* Returns how many chunks this thread has taken, from `*first` on. */
+static uint64_t take_chunks(struct writer *writer, uint64_t *first)
+{
+    const struct layout *layout = writer->layout;
+    for (*first = writer->next_chunk; *first < layout->chunks.size / sizeof(struct chunk);) {
+        const struct chunk *chunk = (const struct chunk *)layout->chunks.data + *first;
+        uint64_t count =
+            writer->destination->bucket ? layout_shard(layout, chunk->shard)->chunk_count : 1;
+        if (atomic_compare_exchange_weak(&writer->next_chunk, first, *first + count))
+            return count;
+    }
+    return 0;
 }
 
 static void *work(void *context)
@@ -172,11 +141,12 @@ static void *work(void *context)
     struct error error;
     char *data = thread_scratch(LAYOUT_CHUNK_BYTES);
     int result = data ? 0 : error_no_memory(&error);
-    for (uint64_t i; result == 0 && writer->failure == 0 && (i = writer->next_chunk++) < count;) {
+    for (uint64_t i, taken;
+         result == 0 && writer->failure == 0 && (taken = take_chunks(writer, &i)) > 0;) {
         log_progress("packing: %" PRIu64 "%%, shard %" PRIu64 " of %" PRIu64, 100 * i / count,
                      chunks[i].shard + 1, layout_shard_count(writer->layout));
         if (writer->chunks_left[chunks[i].shard] > 0)
-            result = write_chunk(writer, &chunks[i], data, &error);
+            result = write_chunks(writer, &chunks[i], taken, data, &error);
     }
     if (result < 0 && atomic_compare_exchange_strong(&writer->failure, &(int){0}, result))
         *writer->error = error;
@@ -185,10 +155,9 @@ static void *work(void *context)
 
 static bool is_finished(const struct writer *writer, uint64_t shard)
 {
-    struct shard_names names = names_of(writer->layout, shard);
-    struct stat status;
-    return fstatat(writer->destination->fd, names.final, &status, 0) == 0 &&
-           (uint64_t)status.st_size == shard_at(writer, shard)->size;
+    struct shard_name name = shard_name(writer->layout, shard);
+    return writer->destination->operations->has_shard(writer->destination, name.text,
+                                                      layout_shard(writer->layout, shard)->size);
 }
 
 int writer_run(struct dataset *dataset, const struct layout *layout,
@@ -208,9 +177,9 @@ int writer_run(struct dataset *dataset, const struct layout *layout,
     };
     for (uint64_t shard = 0; shard < layout_shard_count(layout); shard++)
         chunks_left[shard] =
-            is_finished(&writer, shard) ? 0 : MAX(shard_at(&writer, shard)->chunk_count, 1);
+            is_finished(&writer, shard) ? 0 : MAX(layout_shard(layout, shard)->chunk_count, 1);
     if (layout->chunks.size == 0)
-        return chunks_left[0] > 0 ? write_chunk(&writer, &(struct chunk){0}, NULL, error) : 0;
+        return chunks_left[0] > 0 ? write_chunks(&writer, &(struct chunk){0}, 1, NULL, error) : 0;
 
     pthread_t threads[MOST_THREADS];
     long wanted = MIN(MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_THREADS), MOST_THREADS);

@@ -13,6 +13,7 @@ struct member_visitor {
     const char *archive_name; /* for warnings */
     uint32_t uid;             /* the owner, where the archive names none */
     uint32_t gid;
+    bool reads_only_directory; /* a zip's members are then found by their headers, later */
 };
 
 /* Visits the members in order, passing over end markers as `tar -i` does. */

@@ -4,7 +4,6 @@
 #include "scan/archive.h"
 #include "scan/recognise.h"
 #include "scan/scanner.h"
-#include "source/identity.h"
 
 struct archive {
     struct scan *scan;
@@ -31,7 +30,7 @@ static bool has_own_directory(const struct scan *scan)
 static int add_packed(const struct archive *archive, struct index_object packed, uint32_t *number)
 {
     packed.packed.container = archive->object;
-    return builder_add_object(archive->scan->builder, text_of(""), packed, number,
+    return builder_add_object(archive->scan->builder, text_of(""), NULL, packed, number,
                               archive->scan->error);
 }
 
@@ -87,59 +86,60 @@ static int read_compressed_tar(struct archive *archive, enum codec codec, struct
     return builder_replace_object(scan->builder, archive->content, &packed, scan->error);
 }
 
-static int read_members(struct archive *archive, int fd, const struct stat *status)
+static int read_members(struct archive *archive, struct opening *opening, const struct stat *status)
 {
     struct scan *scan = archive->scan;
-    struct member_visitor visitor = {add_member, archive, archive->path.data, status->st_uid,
-                                     status->st_gid};
-    struct input *file = &scan->inputs[0].base;
-    file_input_start(&scan->inputs[0], fd, (uint64_t)status->st_size);
-    file_input_start(&scan->inputs[1], fd, (uint64_t)status->st_size);
-
+    struct member_visitor visitor = {add_member,     archive,        archive->path.data,
+                                     status->st_uid, status->st_gid, scan->source->site != NULL};
+    struct input *file = opening->input;
     struct archive_format format;
+    opening->remote.is_sparing = text_ends_with_any_case(archive->path, ".zip");
     TRY(recognise_content(file, &format, scan->error));
-    if (format.is_zip)
-        return zip_scan(file, &scan->inputs[1].base, &visitor, scan->error);
+    opening->remote.is_sparing = false;
+    if (format.is_zip) {
+        opening->remote.run_start = file->size;
+        return zip_scan(file, opening->second, &visitor, scan->error);
+    }
     if (format.codec != CODEC_NONE)
         return read_compressed_tar(archive, format.codec, file, &visitor);
     return tar_scan(file, &visitor, scan->error);
 }
 
-static int read_archive(struct scan *scan, struct text path)
+/* The fingerprint comes last, when what it samples is in the cache. */
+static int read_archive(struct scan *scan, const struct source_item *item)
 {
-    AUTO(close) int fd = source_open_object(scan->source, path.data);
-    struct stat before;
-    struct stat after;
-    struct index_object object;
-    if (fd < 0 || fstat(fd, &before) < 0)
-        return error_set(scan->error, -EBADMSG, "%s", strerror(fd < 0 ? -fd : errno));
-    int result = scan_describe_object(scan, fd, &before, &object);
-    if (result < 0)
-        return error_set(scan->error, -EBADMSG, "%s", strerror(-result));
+    AUTO(opening_close) struct opening *opening = &scan->opening;
+    TRY(opening_open(opening, scan->source, scan->options, item, scan->error));
+    struct index_object object = scan_describe_object(scan, item, opening);
     object.flags |= INDEX_OBJECT_ARCHIVE;
 
+    struct text path = item->path;
     struct archive archive = {scan, path, has_own_directory(scan) ? path : path_parent(path), 0, 0};
-    TRY(builder_add_object(scan->builder, path, object, &archive.object, scan->error));
+    TRY(builder_add_object(scan->builder, path, item->tag, object, &archive.object, scan->error));
     archive.content = archive.object;
-    result = read_members(&archive, fd, &before);
-    if (fstat(fd, &after) < 0 || identity_stamp(&after) != identity_stamp(&before))
+    int result = read_members(&archive, opening, &item->status);
+    if (result == 0)
+        result = opening_fingerprint(opening, &object.file.fingerprint, scan->error);
+    if (result == -ESTALE || opening_has_changed(opening))
         return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
-    return result;
+    TRY(result);
+    return builder_set_fingerprint(scan->builder, archive.object, object.file.fingerprint,
+                                   scan->error);
 }
 
-int scan_add_archive(struct scan *scan, struct text path, const struct stat *status)
+int scan_add_archive(struct scan *scan, const struct source_item *item)
 {
     if (has_own_directory(scan))
-        TRY(add_own_directory(scan, path, status));
-    int result = scan->copier
-                     ? copier_take_archive(scan->copier, path, identity_stamp(status), scan->error)
-                     : 0;
+        TRY(add_own_directory(scan, item->path, &item->status));
+    int result =
+        scan->copier ? copier_take_archive(scan->copier, item->path, item->stamp, scan->error) : 0;
     if (result != 0)
         return MIN(result, 0);
 
-    result = read_archive(scan, path);
-    if (result < 0)
-        error_prepend(scan->error, "%s", path.data);
+    result = read_archive(scan, item);
+    /* A reader's failure has the path already. */
+    if (result < 0 && (result == -EBADMSG || scan->opening.remote.failure == 0))
+        error_prepend(scan->error, "%s", item->path.data);
     if (result != -EBADMSG)
         return result;
     if (scan->damaged_count++ > 0)

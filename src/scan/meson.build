@@ -1,5 +1,6 @@
 core_sources += files(
   'members.c',
+  'opening.c',
   'recognise.c',
   'scan.c',
   'state.c',

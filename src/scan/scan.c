@@ -7,6 +7,7 @@
 #include "source/identity.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
+#define FORESEEN_OF_TAR (4 * MIB)
 
 enum {
     PROGRESS_STEP = 256
@@ -39,57 +40,60 @@ struct index_entry scan_entry_from_status(struct text path, const struct stat *s
     };
 }
 
-int scan_describe_object(const struct scan *scan, int fd, const struct stat *status,
-                         struct index_object *object)
+struct index_object scan_describe_object(const struct scan *scan, const struct source_item *item,
+                                         const struct opening *opening)
 {
     const struct scan_options *options = scan->options;
-    *object = (struct index_object){
-        .size = (uint64_t)status->st_size,
+    const struct source *source = scan->source;
+    struct index_object object = {
+        .size = opening ? opening->input->size : (uint64_t)item->status.st_size,
         .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
     };
-    if (!options->anonymous_root) {
-        object->file.stamp = identity_stamp(status);
-        object->file.lineage = options->portable ? identity_lineage(fd) : 0;
-    }
-    return fd < 0 ? 0 : identity_fingerprint(fd, object->size, &object->file.fingerprint);
+    if (options->anonymous_root && !source->site)
+        return object;
+    object.file.stamp = opening ? opening->stamp : item->stamp;
+    if (options->portable && opening)
+        object.file.lineage = source->site ? source_lineage(source, item->path.data, item->stamp)
+                                           : identity_lineage(opening->fd);
+    return object;
 }
 
 /* The earlier index's record of a loose file, if the file has not changed since. */
-static const struct index_object *known_loose_file(const struct scan *scan, struct text path,
-                                                   const struct stat *status)
+static const struct index_object *known_loose_file(const struct scan *scan,
+                                                   const struct source_item *item)
 {
     const struct index *previous = scan->options->previous;
-    const struct index_node *file = previous ? index_find_file(previous, path) : NULL;
+    const struct index_node *file = previous ? index_find_file(previous, item->path) : NULL;
     const struct index_object *object = file ? index_object(previous, file->object) : NULL;
     if (!object || object->codec != CODEC_NONE || object->flags & INDEX_OBJECT_ARCHIVE)
         return NULL;
-    return object->file.stamp == identity_stamp(status) ? object : NULL;
+    return object->file.stamp == item->stamp ? object : NULL;
 }
 
-static int describe_loose_file(const struct scan *scan, struct text path, const struct stat *status,
+static int describe_loose_file(struct scan *scan, const struct source_item *item,
                                struct index_object *object)
 {
-    if (!scan->options->portable)
-        return scan_describe_object(scan, -1, status, object);
-    const struct index_object *known = known_loose_file(scan, path, status);
-    if (known) {
-        *object = *known;
+    const struct index_object *known =
+        scan->options->portable ? known_loose_file(scan, item) : NULL;
+    *object = known ? *known : scan_describe_object(scan, item, NULL);
+    if (known || !scan->options->portable)
         return 0;
-    }
-    struct path terminated;
-    TRY(path_set(&terminated, path));
-    AUTO(close) int fd = source_open_object(scan->source, terminated.data);
-    return fd < 0 ? fd : scan_describe_object(scan, fd, status, object);
+    AUTO(opening_close) struct opening *opening = &scan->opening;
+    TRY(opening_open(opening, scan->source, scan->options, item, scan->error));
+    *object = scan_describe_object(scan, item, opening);
+    return opening_fingerprint(opening, &object->file.fingerprint, scan->error);
 }
 
-static int add_loose_file(struct scan *scan, struct text path, const struct stat *status)
+static int add_loose_file(struct scan *scan, const struct source_item *item)
 {
     struct index_object object;
-    int result = describe_loose_file(scan, path, status, &object);
+    int result = describe_loose_file(scan, item, &object);
     if (result < 0)
-        return error_system(scan->error, result, "%.*s", TEXT_ARG(path));
-    struct index_entry entry = scan_entry_from_status(path, status);
-    TRY(builder_add_object(scan->builder, path, object, &entry.object, scan->error));
+        return result == -EBADMSG ? error_wrap(scan->error, -EIO, "%s", item->path.data) : result;
+    struct index_entry entry = scan_entry_from_status(item->path, &item->status);
+    entry.size = object.size;
+    TRY(builder_add_object(scan->builder, item->path, item->tag, object, &entry.object,
+                           scan->error));
     entry.origin = entry.object;
     return scan_add_entry(scan, &entry);
 }
@@ -130,37 +134,78 @@ static int add_linked_files(struct scan *scan)
             };
             TRY(scan_add_entry(scan, &link));
         } else {
-            struct stat status;
-            memcpy(&status, record.value.data, sizeof(status));
-            TRY(add_loose_file(scan, path, &status));
+            struct path terminated;
+            TRY(path_set(&terminated, path));
+            struct source_item item = {.path = path_text(&terminated)};
+            memcpy(&item.status, record.value.data, sizeof(item.status));
+            item.stamp = identity_stamp(&item.status);
+            TRY(add_loose_file(scan, &item));
             first = record.key;
         }
     }
     return 0;
 }
 
-static bool holds_tar(struct scan *scan, struct text path, const struct stat *status)
+/* A local file that cannot be read stays a file. A store that fails must not decide that. */
+static int holds_tar(struct scan *scan, const struct source_item *item)
 {
-    if (known_loose_file(scan, path, status))
-        return false;
-    AUTO(close) int fd = source_open_object(scan->source, path.data);
-    file_input_start(&scan->inputs[0], fd, (uint64_t)status->st_size);
-    return fd >= 0 && recognise_compressed_tar(&scan->inputs[0].base);
+    if (known_loose_file(scan, item))
+        return 0;
+    AUTO(opening_close) struct opening *opening = &scan->opening;
+    if (opening_open(opening, scan->source, scan->options, item, scan->error) < 0)
+        return scan->source->site ? -ENOMEM : 0;
+    opening->remote.is_sparing = true;
+    bool is_tar = recognise_compressed_tar(opening->input);
+    if (opening->remote.failure < 0)
+        return error_set(scan->error, opening->remote.failure, "%s: cannot be read",
+                         item->path.data);
+    return is_tar;
 }
 
-/* A link to a shard elsewhere counts, since download caches lay datasets out that way. `status`
- * then becomes the shard's. */
-static bool is_archive(struct scan *scan, const struct source_item *item, struct stat *status)
+static enum archive_likelihood likelihood_of(const struct scan *scan,
+                                             const struct source_item *item)
 {
-    enum archive_likelihood likelihood =
-        item->named_outright ? ARCHIVE_ALWAYS : recognise_name(item->path);
-    if (scan->options->archives == ARCHIVES_FILES || likelihood == ARCHIVE_NEVER)
-        return false;
-    *status = item->status;
-    if (S_ISLNK(status->st_mode) && !source_link_leads_out(scan->source, item->path.data, status))
-        return false;
-    return S_ISREG(status->st_mode) &&
-           (likelihood == ARCHIVE_ALWAYS || holds_tar(scan, item->path, status));
+    if (scan->options->archives == ARCHIVES_FILES)
+        return ARCHIVE_NEVER;
+    return item->named_outright ? ARCHIVE_ALWAYS : recognise_name(item->path);
+}
+
+/* Returns 1 for an archive. A link to a shard elsewhere counts, since download caches lay datasets
+ * out that way; `item` then becomes the shard. */
+static int is_archive(struct scan *scan, struct source_item *item)
+{
+    enum archive_likelihood likelihood = likelihood_of(scan, item);
+    if (likelihood == ARCHIVE_NEVER)
+        return 0;
+    if (S_ISLNK(item->status.st_mode)) {
+        if (!source_link_leads_out(scan->source, item->path.data, &item->status))
+            return 0;
+        item->stamp = identity_stamp(&item->status);
+    }
+    if (!S_ISREG(item->status.st_mode))
+        return 0;
+    return likelihood == ARCHIVE_ALWAYS ? 1 : holds_tar(scan, item);
+}
+
+/* Starts on what the visit will read first, unless an earlier scan spares it that. */
+static uint64_t foresee_item(void *context, const struct source_item *item)
+{
+    struct scan *scan = context;
+    enum archive_likelihood likelihood = likelihood_of(scan, item);
+    bool is_tar = likelihood == ARCHIVE_ALWAYS && !text_ends_with_any_case(item->path, ".zip");
+    uint64_t size = (uint64_t)item->status.st_size;
+    bool is_read_whole =
+        size <= CACHE_BLOCK && (scan->options->portable || likelihood != ARCHIVE_NEVER);
+    if (size == 0 || scan->options->stand_in.find ||
+        (!is_tar && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
+        known_loose_file(scan, item) ||
+        (scan->copier && copier_has_archive(scan->copier, item->path, item->stamp)))
+        return 0;
+    AUTO(opening_close) struct opening *opening = &scan->opening;
+    size = MIN(size, is_tar ? FORESEEN_OF_TAR : CACHE_BLOCK);
+    if (opening_open(opening, scan->source, scan->options, item, scan->error) == 0)
+        object_input_hint(&opening->remote, 0, (uint32_t)size);
+    return size;
 }
 
 static int add_item(void *context, const struct source_item *item)
@@ -169,13 +214,14 @@ static int add_item(void *context, const struct source_item *item)
     const struct stat *anonymous_root = scan->options->anonymous_root;
     if (!anonymous_root)
         scan->state += scan_item_state(scan->source, item);
-    struct stat archive;
-    if (is_archive(scan, item, &archive))
-        return scan_add_archive(scan, item->path, &archive);
+    struct source_item archive = *item;
+    int found = is_archive(scan, &archive);
+    if (found != 0)
+        return found < 0 ? found : scan_add_archive(scan, &archive);
     if (S_ISREG(item->status.st_mode) && item->status.st_nlink > 1 && !item->named_outright)
         return defer_linked_file(scan, item);
     if (S_ISREG(item->status.st_mode))
-        return add_loose_file(scan, item->path, &item->status);
+        return add_loose_file(scan, item);
     bool stands_in = anonymous_root && item->path.size == 0;
     struct index_entry entry =
         scan_entry_from_status(item->path, stands_in ? anonymous_root : &item->status);
@@ -210,7 +256,7 @@ int scan_source(const struct source *source, const struct scan_options *options,
         .copier = copier,
         .linked_files = linked_files,
     };
-    struct source_visitor visitor = {add_item, &scan, options->excluded_directory};
+    struct source_visitor visitor = {add_item, &scan, options->excluded_directory, foresee_item};
     TRY(source_list(source, &visitor, error));
     if (scan.damaged_count > 0)
         return report_damage(&scan);

@@ -3,6 +3,7 @@
 
 #include <stdatomic.h>
 
+#include "cache/caching_reader.h"
 #include "index/builder.h"
 #include "index/index.h"
 #include "source/source.h"
@@ -12,6 +13,12 @@ enum archive_mode {
     ARCHIVES_MERGE, /* its members join the directory that holds it */
     ARCHIVES_FILES, /* it stays a file */
     ARCHIVE_MODE_COUNT,
+};
+
+/* Gives an object's content with no help from the source. The input lasts until the next call. */
+struct stand_in {
+    struct input *(*find)(void *context, struct text path);
+    void *context;
 };
 
 struct scan_options {
@@ -24,6 +31,8 @@ struct scan_options {
     bool portable;      /* record what another machine needs to recognise the objects */
     /* If set, it stands in for the root, and nothing that depends on this machine is recorded. */
     const struct stat *anonymous_root;
+    struct caching caching;   /* for a remote source */
+    struct stand_in stand_in; /* or zeroes */
 };
 
 enum {

@@ -3,8 +3,7 @@
 
 #include "base/sorter.h"
 #include "index/copy.h"
-#include "scan/scan.h"
-#include "source/input.h"
+#include "scan/opening.h"
 
 struct scan {
     const struct source *source;
@@ -17,18 +16,18 @@ struct scan {
     uint64_t entry_count;
     uint64_t damaged_count;
     struct error last_damage;
-    struct file_input inputs[2];
+    struct opening opening; /* one at a time */
 };
 
 int scan_add_entry(struct scan *scan, const struct index_entry *entry);
 struct index_entry scan_entry_from_status(struct text path, const struct stat *status);
 
-/* With no `fd`, -1, the object gets no fingerprint. */
-int scan_describe_object(const struct scan *scan, int fd, const struct stat *status,
-                         struct index_object *object);
+/* `opening` may be NULL unless the scan is portable. The object gets no fingerprint. */
+struct index_object scan_describe_object(const struct scan *scan, const struct source_item *item,
+                                         const struct opening *opening);
 
 /* A damaged archive is counted, and does not fail the call. */
-int scan_add_archive(struct scan *scan, struct text path, const struct stat *status);
+int scan_add_archive(struct scan *scan, const struct source_item *item);
 
 /* What one item adds to a source's state. The sum does not depend on the order of the listing. */
 uint64_t scan_item_state(const struct source *source, const struct source_item *item);

@@ -1,4 +1,5 @@
 #include "base/hash.h"
+
 #include "scan/recognise.h"
 #include "scan/scanner.h"
 #include "source/identity.h"
@@ -8,7 +9,7 @@ uint64_t scan_item_state(const struct source *source, const struct source_item *
 {
     const struct stat *status = &item->status;
     uint64_t facts[] = {status->st_mode, status->st_uid, status->st_gid,
-                        S_ISDIR(status->st_mode) ? 0 : identity_stamp(status), 0};
+                        S_ISDIR(status->st_mode) ? 0 : item->stamp, 0};
     struct stat target;
     if (S_ISLNK(status->st_mode) && recognise_name(item->path) != ARCHIVE_NEVER &&
         source_link_leads_out(source, item->path.data, &target))
@@ -34,7 +35,7 @@ int scan_state(const struct source *source, const char *excluded_directory,
                const atomic_bool *cancelled, uint64_t *state, struct error *error)
 {
     struct tally tally = {.source = source, .cancelled = cancelled, .error = error};
-    struct source_visitor visitor = {add_to_tally, &tally, excluded_directory};
+    struct source_visitor visitor = {add_to_tally, &tally, excluded_directory, NULL};
     TRY(source_list(source, &visitor, error));
     *state = tally.state;
     return 0;

@@ -5,6 +5,11 @@
 #include "scan/archive.h"
 #include "scan/zip_fields.h"
 
+enum {
+    /* How much longer than its central one a member's local header usually is, at most. */
+    LOCAL_EXTRA_ALLOWANCE = 64
+};
+
 struct zip {
     struct input *directory;
     struct input *members;
@@ -135,18 +140,22 @@ static int find_codec(const struct zip *zip, const struct zip_member *member, en
                      member->method, name);
 }
 
-static int find_data(struct zip *zip, const struct zip_extent *extent, uint64_t *offset)
+static int find_data(struct zip *zip, const struct zip_extent *extent, bool is_deferred,
+                     uint64_t *offset)
 {
-    struct zip_local local;
+    struct zip_local local = {.magic = ZIP_LOCAL_MAGIC};
     uint64_t start = zip->prefix + extent->local_offset;
     if (!range_fits(start, sizeof(local), zip->directory_start))
         return damaged(zip, zip->directory_start, "its header lies outside the archive");
-    TRY(read_exactly(zip->members, &local, sizeof(local), start, zip->error));
+    if (!is_deferred)
+        TRY(read_exactly(zip->members, &local, sizeof(local), start, zip->error));
     *offset = start + sizeof(local) + local.member.name_size + local.member.extra_size;
     if (local.magic != ZIP_LOCAL_MAGIC)
         return damaged(zip, start, "its header is missing");
     if (!range_fits(*offset, extent->packed_size, zip->directory_start))
         return damaged(zip, start, "its data lies outside the archive");
+    if (is_deferred)
+        *offset = start;
     return 0;
 }
 
@@ -168,7 +177,7 @@ static int read_link(struct zip *zip, const struct index_object *content, struct
 }
 
 static int locate_content(struct zip *zip, const struct zip_header *header, uint64_t header_offset,
-                          struct index_object *content)
+                          bool is_deferred, struct index_object *content)
 {
     struct zip_extent extent;
     enum codec codec = CODEC_NONE;
@@ -176,7 +185,7 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
     if (zip_extent(header, &extent) < 0)
         return damaged(zip, header_offset, "its zip64 sizes are missing");
     TRY(find_codec(zip, &header->fixed.member, &codec));
-    TRY(find_data(zip, &extent, &offset));
+    TRY(find_data(zip, &extent, is_deferred, &offset));
     if (codec == CODEC_NONE && extent.size != extent.packed_size)
         return damaged(zip, header_offset, "it is stored, but its two sizes differ");
     if (extent.size == 0 && header->fixed.member.crc != 0)
@@ -187,6 +196,12 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
         .codec = extent.size > 0 ? (uint8_t)codec : CODEC_NONE,
         .flags = INDEX_OBJECT_MEMBER,
     };
+    if (is_deferred && extent.size > 0) {
+        content->flags |= INDEX_OBJECT_HEADED;
+        content->codec = codec == CODEC_NONE ? CODEC_STORED : (uint8_t)codec;
+        content->packed.header_size = sizeof(struct zip_local) + header->name.size +
+                                      header->extra.size + LOCAL_EXTRA_ALLOWANCE;
+    }
     return 0;
 }
 
@@ -206,7 +221,9 @@ static int visit_member(struct zip *zip, const struct zip_header *header, uint64
     };
     struct index_object content = {0};
     if (!S_ISDIR(member.mode))
-        result = locate_content(zip, header, header_offset, &content);
+        result =
+            locate_content(zip, header, header_offset,
+                           zip->visitor->reads_only_directory && !S_ISLNK(member.mode), &content);
     if (result == 0 && S_ISLNK(member.mode))
         result = read_link(zip, &content, &member.link);
     if (result < 0)

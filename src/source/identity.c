@@ -9,7 +9,6 @@
 enum {
     PIECE_SIZE = 4096,
     LARGEST_HASHED_WHOLE = 256 * 1024,
-    SAMPLED_PIECES = 16,
 };
 
 uint64_t identity_stamp(const struct stat *status)
@@ -26,24 +25,34 @@ uint64_t identity_stamp(const struct stat *status)
     return hash_bytes(facts, sizeof(facts));
 }
 
+struct sampling identity_sampling(uint64_t size)
+{
+    if (size <= LARGEST_HASHED_WHOLE)
+        return (struct sampling){1, size, 0};
+    return (struct sampling){IDENTITY_MOST_PIECES, PIECE_SIZE,
+                             (size - PIECE_SIZE) / (IDENTITY_MOST_PIECES - 1)};
+}
+
+uint64_t identity_fingerprint_of(uint64_t size, const char *pieces)
+{
+    struct sampling sampling = identity_sampling(size);
+    return hash_chain(size, pieces, sampling.count * sampling.piece_size);
+}
+
 int identity_fingerprint(int fd, uint64_t size, uint64_t *fingerprint)
 {
-    char content[LARGEST_HASHED_WHOLE];
-    bool whole = size <= sizeof(content);
-    size_t pieces = whole ? 1 : SAMPLED_PIECES;
-    size_t piece_size = whole ? size : PIECE_SIZE;
-    uint64_t stride = (size - piece_size) / (SAMPLED_PIECES - 1);
-    for (size_t i = 1; i < pieces; i++)
-        posix_fadvise(fd, (off_t)(i * stride), (off_t)piece_size, POSIX_FADV_WILLNEED);
-
-    size_t used = 0;
-    for (size_t i = 0; i < pieces; i++) {
-        ssize_t count = file_read_at(fd, content + used, piece_size, i * stride);
+    char pieces[LARGEST_HASHED_WHOLE];
+    struct sampling sampling = identity_sampling(size);
+    for (size_t i = 1; i < sampling.count; i++)
+        posix_fadvise(fd, (off_t)(i * sampling.stride), PIECE_SIZE, POSIX_FADV_WILLNEED);
+    for (size_t i = 0; i < sampling.count; i++) {
+        char *piece = pieces + i * sampling.piece_size;
+        ssize_t count = file_read_at(fd, piece, sampling.piece_size, i * sampling.stride);
         if (count < 0)
             return (int)count;
-        used += (size_t)count;
+        memset(piece + count, 0, sampling.piece_size - (size_t)count);
     }
-    *fingerprint = hash_chain(size, content, used);
+    *fingerprint = identity_fingerprint_of(size, pieces);
     return 0;
 }
 

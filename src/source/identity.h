@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <sys/stat.h>
 
@@ -11,6 +12,23 @@ uint64_t identity_stamp(const struct stat *status);
 
 /* Survives a copy: a hash of the size and of the content, or of samples of a large file's. */
 int identity_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
+
+enum {
+    IDENTITY_MOST_PIECES = 16
+};
+
+/* The pieces that a fingerprint covers: the first is at 0, and each a stride after the one before.
+ */
+struct sampling {
+    size_t count;
+    size_t piece_size;
+    uint64_t stride;
+};
+
+struct sampling identity_sampling(uint64_t size);
+
+/* `pieces` has them back to back. */
+uint64_t identity_fingerprint_of(uint64_t size, const char *pieces);
 
 /* Which file this is, and when it was last written; 0 where the file system cannot say. It catches
  * a write to the original that falls between the fingerprint's samples. */

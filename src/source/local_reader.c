@@ -117,18 +117,13 @@ static void move_bytes(struct local_reader *reader, struct transfer *transfers, 
 static int finish_group(struct local_reader *reader, const struct group *group, struct error *error)
 {
     int result = 0;
-    uint64_t count = 0;
-    uint64_t bytes = 0;
+
     for (size_t i = 0; i < group->transfer_count && result == 0; i++) {
         const struct transfer *transfer = &group->transfers[i];
         if (transfer->result < 0)
             result = describe_failure(reader, transfer->file->number, transfer->result, error);
-        count += transfer->destination != NULL;
-        bytes += transfer->destination ? transfer->size : 0;
     }
-    counters_add_served(TIER_SOURCE, count, bytes);
-    counters_add(COUNTER_SOURCE_REQUESTS, count);
-    counters_add(COUNTER_SOURCE_BYTES, bytes);
+
     for (size_t i = 0; i < group->pin_count; i++) {
         struct open_file *file = group->pins[i].file;
         bool matters = group->pins[i].was_read && !reader->ignores_changes;
@@ -140,10 +135,9 @@ static int finish_group(struct local_reader *reader, const struct group *group, 
     return result;
 }
 
-static int local_read(struct reader *base, const struct read_range *ranges, size_t count,
-                      struct error *error)
+static int read_in_groups(struct local_reader *reader, const struct read_range *ranges,
+                          size_t count, struct error *error)
 {
-    struct local_reader *reader = (struct local_reader *)base;
     struct group group;
     for (size_t next = 0; next < count;) {
         group.transfer_count = group.pin_count = 0;
@@ -164,20 +158,33 @@ static int local_read(struct reader *base, const struct read_range *ranges, size
     return 0;
 }
 
+static int local_read(struct reader *base, const struct read_range *ranges, size_t count,
+                      struct error *error)
+{
+    TRY(read_in_groups((struct local_reader *)base, ranges, count, error));
+    struct served served = {0};
+    for (; served.hits < count && ranges[served.hits].destination; served.hits++)
+        served.bytes += ranges[served.hits].size;
+    counters_add_served(TIER_SOURCE, served.hits, served.bytes);
+    counters_add(COUNTER_SOURCE_REQUESTS, served.hits);
+    counters_add(COUNTER_SOURCE_BYTES, served.bytes);
+    return 0;
+}
+
 /* The page cache takes them, and reading each one's last byte waits for that. */
 static int local_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
                           struct error *error)
 {
     struct local_reader *reader = (struct local_reader *)base;
     reader->cold_spell_left = COLD_SPELL;
-    TRY(local_read(base, ranges, count, error));
+    TRY(read_in_groups(reader, ranges, count, error));
     for (size_t i = 0; i < count; i++) {
         char byte;
         struct read_range last = {.object = ranges[i].object,
                                   .size = 1,
                                   .offset = ranges[i].offset + ranges[i].size - 1,
                                   .destination = &byte};
-        TRY(local_read(base, &last, 1, error));
+        TRY(read_in_groups(reader, &last, 1, error));
     }
     return 0;
 }
@@ -188,6 +195,12 @@ static bool local_locate(struct reader *base, const struct read_range *range, st
     struct object object = reader->catalog.find(reader->catalog.context, range->object);
     *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
     return vetting_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
+}
+
+/* It looks at a file each time, and so remembers nothing that a change would not undo. */
+static void local_forget(struct reader *base)
+{
+    (void)base;
 }
 
 static void local_retire(struct reader *base)
@@ -212,6 +225,7 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
         .prefetch = local_prefetch,
         .locate = local_locate,
         .is_cold = local_is_cold,
+        .forget = local_forget,
         .retire = local_retire,
         .free = local_free,
     };

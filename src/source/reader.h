@@ -4,6 +4,7 @@
  * (base/patience.h), and -EIO otherwise. */
 #pragma once
 
+#include "base/hash.h"
 #include "base/number.h"
 #include "source/source.h"
 
@@ -11,12 +12,20 @@
 struct object {
     const struct source *source;
     const char *path;
+    const char *tag; /* a remote one's ETag, or NULL */
     uint64_t size;
     uint64_t stamp; /* see identity.h for these three */
     uint64_t fingerprint;
     uint64_t lineage;
     bool is_portable; /* a copy will do */
+    bool is_archive;
+    bool is_compressed; /* as a whole */
 };
+
+struct validator object_validator(const struct object *object);
+
+/* Stands for the object's content, wherever `proof`, a stamp or a fingerprint, is known to hold. */
+struct wide_hash object_key(const struct object *object, uint64_t proof);
 
 /* Turns object numbers into objects. The answers last as long as the reader. */
 struct object_catalog {
@@ -79,6 +88,8 @@ struct reader_operations {
     bool (*locate)(struct reader *reader, const struct read_range *range, struct place *place);
     /* Whether reads have lately had to wait, so that fetching ahead would pay. */
     bool (*is_cold)(struct reader *reader);
+    /* Forgets which objects it found changed, since they may have been put back. */
+    void (*forget)(struct reader *reader);
     /* Gives up most of what it keeps open, now that a newer version has a reader. */
     void (*retire)(struct reader *reader);
     void (*free)(struct reader *reader);

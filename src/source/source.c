@@ -6,6 +6,8 @@
 
 #include "base/file.h"
 #include "source/braces.h"
+#include "source/file_runner.h"
+#include "source/kinds.h"
 
 static int classify(const char *location, enum source_kind *kind, size_t *root_size)
 {
@@ -50,39 +52,54 @@ static int locate(const char *location, struct source *source)
     source->root = realpath(root, NULL);
     if (!source->root)
         return -errno;
-    if (asprintf(&source->name, "%s%s%s", source->root, *source->pattern ? "/" : "",
-                 source->pattern) < 0)
-        return -ENOMEM;
-    source->label = make_label(location, source->name);
+    source->identity = source->root;
     source->reachable_root = strdup(source->root);
-    if (!source->label || !source->reachable_root)
+    if (!source->reachable_root)
         return -ENOMEM;
     source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return source->root_fd < 0 ? -errno : 0;
+    return source->root_fd < 0 ? -errno : file_runner_create(source, &source->runner);
 }
 
-int source_open(const char *location, struct source **source, struct error *error)
+static int locate_local(const char *location, struct source *source, struct error *error)
 {
-    if (strstr(location, "://") && access(location, F_OK) < 0)
-        return error_set(error, -ENOTSUP, "%s: only local sources are supported", location);
+    int result = locate(location, source);
+    if (result == -ESPIPE)
+        return error_set(error, result, "%s: not a directory or a regular file", location);
+    return result < 0 ? error_system(error, result, "%s", location) : 0;
+}
+
+int source_open(const char *location, struct network *network, struct source **source,
+                struct error *error)
+{
     AUTO(source_close) struct source *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
     opened->root_fd = -1;
-    int result = locate(location, opened);
-    if (result == -ESPIPE)
-        return error_set(error, result, "%s: not a directory or a regular file", location);
-    if (result < 0)
-        return error_system(error, result, "%s", location);
+    TRY(remote_is_url(location) ? remote_locate(location, network, opened, error)
+                                : locate_local(location, opened, error));
+    if (asprintf(&opened->name, "%s%s%s", opened->root, *opened->pattern ? "/" : "",
+                 opened->pattern) < 0 ||
+        !(opened->label = make_label(opened->site ? opened->name : location, opened->name)))
+        return error_no_memory(error);
     *source = TAKE(opened);
     return 0;
+}
+
+int source_list(const struct source *source, const struct source_visitor *visitor,
+                struct error *error)
+{
+    return source->site ? remote_list(source, visitor, error) : walk_list(source, visitor, error);
 }
 
 void source_close(struct source *source)
 {
     if (!source)
         return;
+    if (source->root_fd >= 0)
+        file_runner_free(source->runner);
     cleanup_close(&source->root_fd);
+    site_free(source->site);
+    free(source->outage);
     free(source->root);
     free(source->pattern);
     free(source->name);
@@ -124,6 +141,8 @@ bool source_link_leads_out(const struct source *source, const char *path, struct
 
 int source_expect_mount(struct source *source, const char *mountpoint)
 {
+    if (source->site)
+        return 0;
     struct text below = text_of(mountpoint);
     if (path_skip_directory(&below, text_of(source->root)) && below.size > 0) {
         source->covered = strdup(below.data);

@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "base/error.h"
 #include "base/path.h"
+#include "net/network.h"
 
 enum source_kind {
     SOURCE_DIRECTORY,
@@ -15,10 +16,17 @@ enum source_kind {
 
 struct source {
     enum source_kind kind;
-    char *root;           /* absolute; objects' paths are relative to it */
-    char *pattern;        /* the file or the brace pattern under the root; empty for a directory */
-    char *name;           /* both together: the same however the user spelt it */
-    char *label;          /* the last component, as the user spelt it */
+    char *root;            /* an absolute path or a URL; objects' paths are relative to it */
+    char *pattern;         /* the file or the brace pattern under the root; empty for a directory */
+    char *name;            /* both together: the same however the user spelt it */
+    char *label;           /* the last component, as the user spelt it */
+    const char *identity;  /* the root, with its server */
+    struct runner *runner; /* for requests of its objects */
+
+    struct site *site; /* NULL for a local source */
+    char *outage;
+    int64_t outage_ms;
+
     int root_fd;          /* keeps the data in reach even when the mount covers it */
     char *reachable_root; /* a path to the root, for which the same holds */
     char *covered;        /* the directory under the root that the mount hides, or NULL */
@@ -29,6 +37,8 @@ struct source {
 struct source_item {
     struct text path; /* terminated */
     struct stat status;
+    uint64_t stamp;
+    const char *tag;     /* a remote object's ETag, or NULL */
     struct text link;    /* a symbolic link's target */
     bool named_outright; /* SOURCE names it, so it is an archive whatever its suffix */
 };
@@ -37,15 +47,39 @@ struct source_visitor {
     int (*visit)(void *context, const struct source_item *item);
     void *context;
     const char *excluded; /* a directory to leave out, or NULL */
+    /* Told of remote objects somewhat before their visits. Returns how many of their bytes it has
+     * started on. May be NULL. */
+    uint64_t (*foresee)(void *context, const struct source_item *item);
 };
 
-int source_open(const char *location, struct source **source, struct error *error);
+/* `network` must be stopped before a remote source is closed. */
+int source_open(const char *location, struct network *network, struct source **source,
+                struct error *error);
 void source_close(struct source *source);
 DEFINE_CLEANUP(struct source, source_close)
 
 /* Visits the root and everything under it, each directory before what it holds. */
 int source_list(const struct source *source, const struct source_visitor *visitor,
                 struct error *error);
+
+enum {
+    /* A store that cannot be reached at the start is reported after this many tries. */
+    SOURCE_FIRST_TRIES = 4
+};
+
+static inline struct request source_request(const struct source *source, enum request_kind kind,
+                                            const char *path)
+{
+    return (struct request){.kind = kind, .site = source->site, .path = path};
+}
+
+/* identity_lineage for a remote object. */
+uint64_t source_lineage(const struct source *source, const char *path, uint64_t stamp);
+
+/* Why the store could not be reached a moment ago, when the source was opened; or NULL. */
+const char *source_recent_outage(const struct source *source);
+
+/* The rest are for local sources. */
 
 /* Returns a read-only descriptor. It never blocks on a FIFO that took the file's place. */
 int source_open_object(const struct source *source, const char *path);

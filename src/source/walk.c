@@ -4,7 +4,8 @@
 
 #include "base/file.h"
 #include "source/braces.h"
-#include "source/source.h"
+#include "source/identity.h"
+#include "source/kinds.h"
 
 struct walk {
     const struct source *source;
@@ -40,6 +41,7 @@ static int visit_item(struct walk *walk, int parent_fd, const char *name, bool n
         return fail(walk, -errno);
     if (is_excluded(walk, name, &item.status))
         return 0;
+    item.stamp = identity_stamp(&item.status);
     if (S_ISLNK(item.status.st_mode)) {
         ssize_t size = readlinkat(parent_fd, name, walk->link, sizeof(walk->link));
         if (size < 0)
@@ -111,8 +113,8 @@ static int walk_named(void *context, const char *name)
     return is_directory > 0 ? walk_directory(walk) : is_directory;
 }
 
-int source_list(const struct source *source, const struct source_visitor *visitor,
-                struct error *error)
+int walk_list(const struct source *source, const struct source_visitor *visitor,
+              struct error *error)
 {
     struct walk walk = {.source = source, .visitor = visitor, .error = error};
     /* A directory that does not exist needs no leaving out. */

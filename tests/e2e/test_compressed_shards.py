@@ -149,22 +149,22 @@ def test_large_zip_member_is_decompressed_once(mount, source):
     assert len(data) < fs.bytes_read() - before < 1.5 * len(data)
 
 
-def disk_use(fs, folder):
-    held = [link for link, target in fs.descriptors().items() if target.startswith(f"{folder}/")]
-    unnamed = [status for status in map(os.stat, held) if status.st_nlink == 0]
-    return sum(status.st_blocks * 512 for status in unnamed)
+def disk_use(folder):
+    return (folder / "batchfs.blocks").stat().st_blocks * 512
 
 
 @pytest.mark.parametrize("chosen", [False, True], ids=["in the index folder", "in cache="])
-def test_cache_is_a_file_that_no_kill_can_leave_behind(mount, tmp_path, source, chosen):
+def test_expanded_shards_outlast_a_kill(mount, tmp_path, source, chosen):
     files = write_shards(source, "gz", count=1)
     folder = tmp_path / "cache" if chosen else mount.index
     fs = mount(source, *[f"cache={folder}"] * chosen)
-    before = set(tmp_path.rglob("*"))
     read_epoch(fs, files, 1)
-    assert disk_use(fs, folder) >= sum(map(len, files.values()))
+    assert disk_use(folder) >= sum(map(len, files.values()))
     fs.discard()
-    assert [path for path in set(tmp_path.rglob("*")) - before if path.is_file()] == []
+    fs = mount_counted(mount, source, *[f"cache={folder}"] * chosen)
+    with files_read_in(source) as read:
+        read_epoch(fs, files, 2)
+    assert not read
 
 
 @pytest.mark.parametrize("size", [100 * KIB, 2500 * KIB], ids=["under a shard", "two shards"])
@@ -173,7 +173,7 @@ def test_cache_keeps_to_its_size_and_the_rest_is_still_served(mount, tmp_path, s
     fs = mount(source, f"cache={tmp_path}/cache", f"cache_size={size // KIB}K")
     for seed in range(4):
         read_epoch(fs, files, seed, count=64)
-        assert disk_use(fs, tmp_path / "cache") <= size
+        assert disk_use(tmp_path / "cache") <= size
     fs.assert_serves(files)
 
 
@@ -183,7 +183,7 @@ def test_cache_gives_up_the_shard_that_was_used_longest_ago(mount, source):
 
     def decompresses(number):
         with files_read_in(source) as read:
-            fs.raw(f"{number}.tar.gz/{number}-99")
+            fs.raw(*(f"{number}.tar.gz/{number}-{sample}" for sample in range(100)))
         return bool(read)
 
     order = [(0, True), (1, True), (0, False), (2, True), (0, False), (1, True)]

@@ -12,8 +12,9 @@ static void start_archive(const char *name)
 {
     if (!builder)
         assert_ok(builder_create(".", &builder, &failure));
-    assert_ok(builder_add_object(builder, text_of(name), (struct index_object){.size = UINT32_MAX},
-                                 &current_object, &failure));
+    assert_ok(builder_add_object(builder, text_of(name), NULL,
+                                 (struct index_object){.size = UINT32_MAX}, &current_object,
+                                 &failure));
 }
 
 static void add(const char *path, mode_t mode, uint64_t size, const char *link)

@@ -1,0 +1,39 @@
+/* Private to the files that move pieces between sources, tiers and readers. The order of locks is
+ * the cache's mutex, then a runner's or the disk tier's. */
+#pragma once
+
+#include <pthread.h>
+
+#include "cache/cache.h"
+#include "cache/memory.h"
+
+enum {
+    MOST_PROMOTIONS = 1024
+};
+
+struct cache {
+    struct cache_options options;
+    struct policy policy;
+
+    pthread_mutex_t opening;
+    atomic_bool is_disk_settled;
+    struct disk *disk;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed; /* a piece has come, failed or reached the disk */
+    struct memory memory;
+
+    pthread_t mover;
+    pthread_cond_t has_work;
+    bool stopping;
+    STAILQ_HEAD(, piece) for_disk;
+    size_t promotion_count;
+    struct disk_read promotions[MOST_PROMOTIONS];
+};
+
+/* These two need the mutex. They leave the work to the mover's thread. */
+void mover_store(struct cache *cache, struct piece *piece);
+void mover_promote(struct cache *cache, const struct disk_read *read);
+
+int mover_start(struct cache *cache);
+void mover_stop(struct cache *cache);

@@ -1,0 +1,48 @@
+/* The disk tier: records by key, in one file of bounded size. Nothing here fails once it is open,
+ * since a bad disk only means misses. Any thread may call these. */
+#pragma once
+
+#include "cache/disk_file.h"
+#include "cache/leaves.h"
+#include "cache/policy.h"
+#include "source/reader.h"
+
+struct disk;
+
+/* `policy` must outlive it. */
+int disk_open(const struct disk_options *options, struct policy *policy, enum io_engine engine,
+              struct disk **disk, struct error *error);
+void disk_say_leaving(struct disk *disk);
+void disk_close(struct disk *disk);
+
+const char *disk_path(const struct disk *disk);
+
+/* The most content that it can hold, in whole blocks: less while the disk refuses writes. */
+uint64_t disk_capacity(struct disk *disk);
+
+/* Where the record lies, or 0. It counts as a use. */
+uint64_t disk_find(struct disk *disk, uint64_t slot);
+
+struct disk_read {
+    uint64_t slot;
+    struct leaf_range range; /* its key is the seal */
+    uint64_t offset;         /* what disk_find gave */
+    char *destination;       /* NULL: only bring it into the page cache. These come last. */
+    bool is_sound;           /* if not, the record is forgotten */
+};
+
+void disk_read(struct disk *disk, struct disk_read *reads, size_t count);
+
+/* Whether reads have lately had to wait. */
+bool disk_is_cold(const struct disk *disk);
+
+struct disk_record {
+    struct cache_key key;
+    const char *content;
+    uint32_t size; /* at most CACHE_BLOCK */
+    bool is_stored;
+    uint64_t claim; /* see policy.h */
+};
+
+bool disk_would_take(struct disk *disk, uint32_t size, uint64_t claim);
+void disk_store(struct disk *disk, struct disk_record *records, size_t count);

@@ -1,0 +1,141 @@
+/* Appends records to the open segment, and makes room a segment at a time. */
+#include "base/clock.h"
+#include "base/counters.h"
+#include "base/file.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "cache/disk_state.h"
+
+#define STAGING_BYTES (2 * MIB)
+
+enum {
+    MOST_RECORDS_AT_ONCE = 512,
+    REFUSAL_MS = 10 * 1000,
+};
+
+static uint64_t footprint(uint32_t size)
+{
+    return leaves_stored_size(size) + sizeof(struct cache_entry);
+}
+
+static bool fits(const struct segment *segment, uint32_t size)
+{
+    return segment && segment_used(segment) + footprint(size) <= segment->header.size;
+}
+
+/* The first empty segment, or else the stalest that `claim` can have. */
+static struct segment *find_room(struct disk *disk, uint32_t size, uint64_t claim)
+{
+    struct segment *stalest = NULL;
+    for (size_t i = 0; i < disk->segment_count; i++) {
+        struct segment *segment = &disk->segments[i];
+        if (sizeof(segment->header) + footprint(size) > segment_room(disk, segment))
+            continue;
+        if (segment->header.serial == 0)
+            return segment;
+        if (!stalest || segment->last_use < stalest->last_use ||
+            (segment->last_use == stalest->last_use &&
+             segment->header.serial < stalest->header.serial))
+            stalest = segment;
+    }
+    return stalest && policy_is_stale(disk->policy, stalest->last_use, claim) ? stalest : NULL;
+}
+
+/* The segment that is to take a record, or NULL. */
+static struct segment *choose_segment(struct disk *disk, uint32_t size, uint64_t claim)
+{
+    LOCKED(&disk->mutex);
+    if (clock_ms() < disk->refuses_until_ms)
+        return NULL;
+    return fits(disk->open, size) ? disk->open : find_room(disk, size, claim);
+}
+
+bool disk_would_take(struct disk *disk, uint32_t size, uint64_t claim)
+{
+    return choose_segment(disk, size, claim) != NULL;
+}
+
+static bool write_or_refuse(struct disk *disk, const void *data, size_t size, uint64_t offset)
+{
+    int result = file_write_at(disk->file.fd, data, size, offset);
+    if (result == 0)
+        return true;
+    LOCKED(&disk->mutex);
+    if (disk->refuses_until_ms == 0)
+        log_line("cache %s: %s; what it cannot take will be read from the source again",
+                 disk->file.path, strerror(-result));
+    disk->refuses_until_ms = clock_ms() + REFUSAL_MS;
+    return false;
+}
+
+static bool start_segment(struct disk *disk, struct segment *segment)
+{
+    struct cache_segment_header header = {disk->owner, ++disk->last_serial,
+                                          segment_room(disk, segment), 0};
+    header.check = segment_check(&header);
+    if (segment->header.serial != 0)
+        disk_scan_segment(disk, segment, false);
+    if (!write_or_refuse(disk, &header, sizeof(header), segment_offset(disk, segment)))
+        return false;
+    LOCKED(&disk->mutex);
+    counters_subtract(COUNTER_DISK_USED, segment_used(segment));
+    *segment = (struct segment){header, sizeof(header), 0, disk->policy->now};
+    counters_add(COUNTER_DISK_USED, segment_used(segment));
+    disk->open = segment;
+    return true;
+}
+
+static void enter_records(struct disk *disk, struct disk_record *records, size_t count)
+{
+    LOCKED(&disk->mutex);
+    struct segment *segment = disk->open;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t offset = segment_offset(disk, segment) + segment->filled;
+        records[i].is_stored = key_table_set(&disk->offsets, records[i].key.slot, offset) == 0;
+        segment->filled += leaves_stored_size(records[i].size);
+        segment->entry_count++;
+        counters_add(COUNTER_DISK_USED, footprint(records[i].size));
+    }
+    segment->last_use = disk->policy->now;
+}
+
+/* Writes as many records as the open segment takes in one go, and returns how many that was. */
+static size_t append(struct disk *disk, struct disk_record *records, size_t count)
+{
+    struct segment grown = {disk->open->header, disk->open->filled, disk->open->entry_count, 0};
+    struct cache_entry entries[MOST_RECORDS_AT_ONCE];
+    size_t staged = 0;
+    size_t taken = 0;
+    for (; taken < MIN(count, COUNT_OF(entries)) && fits(&grown, records[taken].size) &&
+           staged + footprint(records[taken].size) <= STAGING_BYTES;
+         taken++) {
+        const struct disk_record *record = &records[taken];
+        struct cache_entry *entry = &entries[COUNT_OF(entries) - 1 - taken];
+        *entry = (struct cache_entry){.slot = record->key.slot, .size = record->size};
+        entry->check = entry_check(&grown, entry);
+        leaves_pack(record->key.seal, record->content, record->size, disk->staging + staged);
+        staged += leaves_stored_size(record->size);
+        grown.filled += leaves_stored_size(record->size);
+        grown.entry_count++;
+    }
+    uint64_t base = segment_offset(disk, disk->open);
+    if (write_or_refuse(disk, disk->staging, staged, base + disk->open->filled) &&
+        write_or_refuse(disk, &entries[COUNT_OF(entries) - taken], taken * sizeof(*entries),
+                        base + grown.header.size - grown.entry_count * sizeof(*entries)))
+        enter_records(disk, records, taken);
+    return taken;
+}
+
+void disk_store(struct disk *disk, struct disk_record *records, size_t count)
+{
+    LOCKED(&disk->writing);
+    if (!disk->staging && !(disk->staging = malloc(STAGING_BYTES)))
+        return;
+    for (size_t done = 0; done < count;) {
+        struct disk_record *next = &records[done];
+        struct segment *segment = choose_segment(disk, next->size, next->claim);
+        bool has_room = segment && ((segment == disk->open && fits(segment, next->size)) ||
+                                    start_segment(disk, segment));
+        done += has_room ? append(disk, next, count - done) : 1;
+    }
+}

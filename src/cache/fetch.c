@@ -1,0 +1,196 @@
+#include "cache/fetch.h"
+
+#include "base/lock.h"
+#include "base/window.h"
+#include "source/identity.h"
+
+/* A reader's request stays small enough for several to share its wait. */
+#define LARGEST_DEMAND MIB
+#define LARGEST_REQUEST (4 * MIB)
+#define LARGEST_GAP (64 * KIB)
+/* A tar's padding and headers, pax's too. */
+#define FRAMING_GAP (2 * KIB + 512)
+
+struct fetch {
+    struct request request;
+    struct cache *cache;
+    struct runner *runner;
+    char *path;
+    bool checks_fingerprint;
+    uint64_t fingerprint;
+    size_t first_unfilled;
+    size_t count;
+    struct {
+        struct piece *piece;
+        uint64_t start; /* in the request's range */
+    } shares[];
+};
+
+/* Pieces are in order of their starts, and may overlap. */
+static void receive(struct request *request, uint64_t position, const char *data, size_t size)
+{
+    struct fetch *fetch = request->context;
+    for (size_t i = fetch->first_unfilled;
+         i < fetch->count && fetch->shares[i].start < position + size; i++) {
+        const struct piece *piece = fetch->shares[i].piece;
+        struct window window = {piece->data, fetch->shares[i].start,
+                                fetch->shares[i].start + piece->size};
+        window_put(&window, position, data, size);
+        if (i == fetch->first_unfilled && window.end <= position + size)
+            fetch->first_unfilled++;
+    }
+}
+
+static void settle_piece(struct cache *cache, struct piece *piece, int result, const char *cause)
+{
+    piece->fetch = NULL;
+    piece->state = result < 0 ? PIECE_FAILED : PIECE_READY;
+    piece->failure = result;
+    if (result < 0) {
+        piece->cause = strdup(cause);
+        piece->awaits_disk = false;
+    }
+    if (piece->awaits_disk)
+        mover_store(cache, piece);
+    memory_settle(&cache->memory, piece);
+}
+
+static void finish(struct request *request)
+{
+    struct fetch *fetch = request->context;
+    struct cache *cache = fetch->cache;
+    const struct piece *first = fetch->shares[0].piece;
+    int result = request->result;
+    if (result == 0 && fetch->checks_fingerprint &&
+        (request->found.size != first->size ||
+         identity_fingerprint_of(first->size, first->data) != fetch->fingerprint))
+        result = request_fail(request, -ESTALE, "changed since it was indexed");
+    {
+        LOCKED(&cache->mutex);
+        for (size_t i = 0; i < fetch->count; i++)
+            settle_piece(cache, fetch->shares[i].piece, result, request_cause(request));
+    }
+    pthread_cond_broadcast(&cache->changed);
+    request_release(request);
+    free(fetch->path);
+    free(fetch);
+}
+
+static void start_one(struct cache *cache, const struct object *object, struct validator expected,
+                      const struct order *orders, size_t count, uint64_t end)
+{
+    AUTO(free) struct fetch *fetch = malloc(sizeof(*fetch) + count * sizeof(*fetch->shares));
+    AUTO(free) char *path = strdup(object->path);
+    if (!fetch || !path) {
+        for (size_t i = 0; i < count; i++)
+            settle_piece(cache, orders[i].piece, -ENOMEM, "out of memory");
+        return;
+    }
+    *fetch = (struct fetch){
+        .request = source_request(object->source, REQUEST_RANGE, path),
+        .cache = cache,
+        .runner = object->source->runner,
+        .checks_fingerprint = orders[0].binding->is_fetched_whole,
+        .fingerprint = object->fingerprint,
+        .count = count,
+    };
+    fetch->path = TAKE(path);
+    struct request *request = &fetch->request;
+    request->urgency = URGENCY_BACKGROUND;
+    request->offset = orders[0].offset;
+    request->size = end - orders[0].offset;
+    request->expected = expected;
+    request->receive = receive;
+    request->done = finish;
+    request->context = fetch;
+    for (size_t i = 0; i < count; i++) {
+        fetch->shares[i].piece = orders[i].piece;
+        fetch->shares[i].start = orders[i].offset - request->offset;
+        orders[i].piece->fetch = fetch;
+        request->urgency = MIN(request->urgency, orders[i].urgency);
+    }
+    fetch->runner->start(fetch->runner, request);
+    fetch = NULL;
+}
+
+static int compare_orders(const void *left, const void *right)
+{
+    const struct order *a = left;
+    const struct order *b = right;
+    bool a_is_idle = a->urgency == URGENCY_BACKGROUND;
+    bool b_is_idle = b->urgency == URGENCY_BACKGROUND;
+    if (a_is_idle != b_is_idle)
+        return COMPARE(a_is_idle, b_is_idle);
+    return a->object != b->object ? COMPARE(a->object, b->object) : COMPARE(a->offset, b->offset);
+}
+
+/* Beyond framing, a gap is worth no more bytes than the piece that it leads to. */
+static bool continues(const struct order *first, uint64_t end, const struct order *next,
+                      bool is_urgent)
+{
+    uint64_t gap = next->offset - MIN(next->offset, end);
+    return first->binding->key.low == next->binding->key.low && first->object == next->object &&
+           (first->urgency == URGENCY_BACKGROUND) == (next->urgency == URGENCY_BACKGROUND) &&
+           gap <= MAX(FRAMING_GAP, MIN(next->piece->size, LARGEST_GAP)) &&
+           next->offset + next->piece->size - first->offset <=
+               (is_urgent ? LARGEST_DEMAND : LARGEST_REQUEST);
+}
+
+/* A run of orders that share a request. */
+struct run {
+    size_t first;
+    size_t count;
+    uint64_t end;
+    size_t rank; /* the earliest of its orders */
+};
+
+static int compare_runs(const void *a, const void *b)
+{
+    return COMPARE(((const struct run *)a)->rank, ((const struct run *)b)->rank);
+}
+
+static struct run take_run(const struct order *orders, size_t first, size_t count)
+{
+    struct run run = {first, 0, orders[first].offset, SIZE_MAX};
+    bool is_urgent = false;
+    for (const struct order *next = &orders[first]; first + run.count < count;
+         next++, run.count++) {
+        is_urgent |= next->urgency == URGENCY_DEMAND;
+        if (run.count > 0 && !continues(&orders[first], run.end, next, is_urgent))
+            break;
+        run.end = MAX(run.end, next->offset + next->piece->size);
+        run.rank = MIN(run.rank, next->rank);
+    }
+    return run;
+}
+
+/* Requests go out in the order in which their pieces will be read. */
+void fetch_start(struct cache *cache, struct object_catalog catalog, struct bindings *bindings,
+                 struct order *orders, size_t count)
+{
+    AUTO(free) struct run *runs = count > 0 ? malloc(count * sizeof(*runs)) : NULL;
+    if (!runs) {
+        for (size_t i = 0; i < count; i++)
+            settle_piece(cache, orders[i].piece, -ENOMEM, "out of memory");
+        return;
+    }
+    for (size_t i = 0; i < count; i++)
+        orders[i].rank = i;
+    qsort(orders, count, sizeof(*orders), compare_orders);
+    size_t run_count = 0;
+    for (size_t first = 0; first < count; first += runs[run_count++].count)
+        runs[run_count] = take_run(orders, first, count);
+    qsort(runs, run_count, sizeof(*runs), compare_runs);
+    for (size_t i = 0; i < run_count; i++) {
+        const struct order *first = &orders[runs[i].first];
+        struct object object = catalog.find(catalog.context, first->object);
+        start_one(cache, &object, bindings_validator(bindings, first->object, first->binding),
+                  first, runs[i].count, runs[i].end);
+    }
+}
+
+void fetch_hurry(const struct piece *piece)
+{
+    if (piece->fetch)
+        piece->fetch->runner->hurry(piece->fetch->runner, &piece->fetch->request);
+}

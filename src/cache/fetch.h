@@ -1,0 +1,23 @@
+/* Turns pieces that are coming into as few requests as is wise. */
+#pragma once
+
+#include "cache/bindings.h"
+#include "cache/cache_state.h"
+
+/* A piece that has been listed, and not yet asked for. */
+struct order {
+    struct piece *piece;
+    uint32_t object;
+    const struct binding *binding;
+    enum urgency urgency;
+    uint64_t offset;
+    size_t rank; /* fetch_start sets it */
+};
+
+/* These need the cache's mutex. `orders` is reordered. The requests need none of the arguments but
+ * the cache, and the objects' sources. */
+void fetch_start(struct cache *cache, struct object_catalog catalog, struct bindings *bindings,
+                 struct order *orders, size_t count);
+
+/* Says that a reader now waits for a piece. */
+void fetch_hurry(const struct piece *piece);

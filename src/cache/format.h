@@ -1,0 +1,68 @@
+/* The disk tier's file, whole. Numbers are little-endian, and hashes are XXH3.
+ *
+ * A header takes the first page, and segments follow. A segment starts with its own header. Its
+ * records follow that back to back, each as leaves.h lays it out, and their entries go down from
+ * its end in the same order. The first entry that fails its check ends the directory. */
+#pragma once
+
+#include <assert.h>
+#include <stdint.h>
+
+#include "base/hash.h"
+
+#define CACHE_FILE_NAME "batchfs.blocks"
+#define CACHE_MAGIC "bfscache"
+
+enum {
+    CACHE_FORMAT_VERSION = 1,
+    CACHE_PAGE = 4096,
+    CACHE_TENANT_OFFSET = 512,
+    /* No record crosses a multiple of this in its object. */
+    CACHE_BLOCK = 256 * 1024,
+};
+
+/* These 24 bytes are the same in every format. Each `check` is the hash of what comes before it. */
+struct cache_header {
+    char magic[8];
+    uint32_t format_version;
+    uint32_t segment_size;
+    uint64_t check;
+};
+
+/* Who has, or last had, the file. It only guides other processes. */
+struct cache_tenant {
+    uint64_t owner;
+    uint32_t pid;
+    uint32_t is_leaving;
+};
+
+struct cache_segment_header {
+    uint64_t owner;  /* a hash of the dataset's sources */
+    uint64_t serial; /* a later one is larger */
+    uint64_t size;   /* less than the usual for the last in the file */
+    uint64_t check;
+};
+
+struct cache_entry {
+    uint64_t slot;
+    uint32_t size;  /* of the content */
+    uint32_t check; /* seeded with the segment's serial */
+};
+
+static_assert(sizeof(struct cache_header) == 24 && sizeof(struct cache_entry) == 16,
+              "stored layout");
+static_assert(sizeof(struct cache_segment_header) == 32, "stored layout");
+
+/* A record is found by one half of its key, and its leaves are bound to the other. */
+struct cache_key {
+    uint64_t slot; /* never 0 */
+    uint64_t seal;
+};
+
+/* The key of `size` bytes from `offset` of an object. */
+static inline struct cache_key cache_key(struct wide_hash object, uint64_t offset, uint32_t size)
+{
+    const uint64_t facts[] = {object.low, object.high, offset, size};
+    struct wide_hash hash = hash_wide(facts, sizeof(facts));
+    return (struct cache_key){hash.low + (hash.low == 0), hash.high};
+}

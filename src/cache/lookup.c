@@ -1,0 +1,317 @@
+#include "cache/lookup.h"
+
+#include "base/lock.h"
+
+/* The background fetches this much around a block that was missed. */
+#define RUN_BYTES (4 * MIB)
+#define MISSES_BEFORE_BLOCKS (4 * MIB)
+
+enum {
+    COLD_SPELL = 16384,
+    SHARE_BEFORE_BLOCKS = 32,
+    PASSED_BLOCKS = 40,
+};
+
+struct lookup {
+    struct appetite *appetite;
+    struct cache *cache;
+    struct memory *memory;
+    struct disk *disk; /* or NULL */
+    enum lookup_purpose purpose;
+    bool takes_blocks;
+    bool is_window_full;
+    struct buffer orders;
+};
+
+static struct extent block_at(uint64_t offset, uint64_t object_size)
+{
+    uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
+    return (struct extent){start, MIN(start + CACHE_BLOCK, object_size)};
+}
+
+static struct extent widen(const struct read_range *range, struct margins margins,
+                           struct extent block)
+{
+    return (struct extent){MAX(range->offset - MIN(margins.before, range->offset), block.start),
+                           MIN(range->offset + range->size + margins.after, block.end)};
+}
+
+static uint32_t size_of(struct extent extent)
+{
+    return (uint32_t)(extent.end - extent.start);
+}
+
+static struct cache_key key_of(const struct binding *binding, struct extent extent)
+{
+    return cache_key(binding->key, extent.start, size_of(extent));
+}
+
+int lookup_cut(const struct read_range *range, const struct binding *binding, struct buffer *parts)
+{
+    if (!range_fits(range->offset, range->size, binding->size))
+        return -ERANGE;
+    for (uint64_t offset = range->offset, end = offset + range->size; offset < end;) {
+        struct part_of_read *part = buffer_extend(parts, sizeof(*part));
+        if (!part)
+            return -ENOMEM;
+        struct extent block = block_at(offset, binding->size);
+        *part = (struct part_of_read){
+            .object = range->object,
+            .size = (uint32_t)(MIN(end, block.end) - offset),
+            .offset = offset,
+            .destination =
+                range->destination ? range->destination + (offset - range->offset) : NULL,
+            .binding = *binding,
+            .extents = {block, block, block},
+            .is_streamed = range->ahead > 0 && offset == range->offset,
+        };
+        if (!binding->is_fetched_whole) {
+            part->extents[EXTENT_FILE] = widen(range, range->file, block);
+            part->extents[EXTENT_WANTED] = widen(range, range->wanted, block);
+        }
+        offset += part->size;
+    }
+    return 0;
+}
+
+static void set_range(struct part_of_read *part, struct extent extent)
+{
+    struct cache_key key = key_of(&part->binding, extent);
+    part->slot = key.slot;
+    part->range = (struct leaf_range){key.seal, size_of(extent),
+                                      (uint32_t)(part->offset - extent.start), part->size};
+}
+
+/* Each extent lies inside the one before, or is at least no larger. */
+static bool repeats(const struct part_of_read *part, int kind)
+{
+    return kind > 0 &&
+           memcmp(&part->extents[kind], &part->extents[kind - 1], sizeof(struct extent)) == 0;
+}
+
+bool lookup_on_disk(struct disk *disk, struct part_of_read *part)
+{
+    for (int kind = 0; kind < EXTENT_COUNT && part->disk_offset == 0; kind++) {
+        if (repeats(part, kind))
+            continue;
+        set_range(part, part->extents[kind]);
+        part->disk_offset = disk_find(disk, part->slot);
+    }
+    return part->disk_offset != 0;
+}
+
+/* A piece that is only on its way is no better than a smaller one that is here. */
+static struct piece *find_in_memory(const struct lookup *lookup, struct part_of_read *part,
+                                    bool only_ready)
+{
+    for (int kind = 0; kind < EXTENT_COUNT; kind++) {
+        if (repeats(part, kind))
+            continue;
+        set_range(part, part->extents[kind]);
+        struct piece *piece =
+            memory_find(lookup->memory, (struct cache_key){part->slot, part->range.key});
+        if (piece && (!only_ready || piece->state == PIECE_READY))
+            return piece;
+    }
+    return NULL;
+}
+
+struct admission {
+    uint64_t claim;
+    bool in_memory;
+    bool on_disk;
+};
+
+/* A disk that falls far behind loses pieces, and does not hold readers up. */
+static struct admission admit(const struct lookup *lookup, uint32_t size, uint64_t claim)
+{
+    struct admission admission = {claim, memory_make_room(lookup->memory, size, claim), false};
+    admission.on_disk =
+        lookup->disk &&
+        (admission.in_memory || lookup->memory->window_bytes[WINDOW_READS] < 2 * WINDOW_BYTES) &&
+        disk_would_take(lookup->disk, size, claim);
+    return admission;
+}
+
+static struct piece *order_piece(struct lookup *lookup, const struct part_of_read *part,
+                                 struct extent extent, struct admission admission,
+                                 enum urgency urgency, enum window_kind window)
+{
+    struct order *order = buffer_extend(&lookup->orders, sizeof(*order));
+    if (!order)
+        return NULL;
+    struct piece *piece = memory_add(lookup->memory, key_of(&part->binding, extent),
+                                     size_of(extent), admission.in_memory, window);
+    if (!piece) {
+        lookup->orders.size -= sizeof(*order);
+        return NULL;
+    }
+    piece->claim = admission.claim;
+    piece->awaits_disk = admission.on_disk;
+    piece->is_fresh = urgency != URGENCY_BACKGROUND;
+    *order = (struct order){piece, part->object, &part->binding, urgency, extent.start, 0};
+    return piece;
+}
+
+static struct extent choose_extent(const struct lookup *lookup, const struct part_of_read *part,
+                                   struct admission *admission)
+{
+    struct extent file = part->extents[EXTENT_FILE];
+    struct extent wanted = part->extents[EXTENT_WANTED];
+    struct extent sample = size_of(file) <= 2 * size_of(wanted) ? file : wanted;
+    struct extent chosen = lookup->takes_blocks ? part->extents[EXTENT_BLOCK] : sample;
+    uint64_t claim = policy_note_miss(&lookup->cache->policy, key_of(&part->binding, chosen).slot);
+    *admission = admit(lookup, size_of(chosen), claim);
+    if (admission->in_memory || admission->on_disk ||
+        lookup->cache->options.fetch == FETCH_BLOCKS || !lookup->takes_blocks)
+        return chosen;
+    *admission = admit(lookup, size_of(sample), claim);
+    return sample;
+}
+
+static int send_for(struct lookup *lookup, struct part_of_read *part)
+{
+    bool is_prefetch = lookup->purpose == LOOKUP_PREFETCH;
+    if (!is_prefetch) {
+        lookup->appetite->cold_spell_left = COLD_SPELL;
+        lookup->is_window_full =
+            lookup->is_window_full || !memory_window_has_room(lookup->memory, WINDOW_READS);
+        if (lookup->is_window_full && !part->destination)
+            return 0;
+    }
+    struct admission admission;
+    struct extent extent = choose_extent(lookup, part, &admission);
+    enum window_kind window = WINDOW_READS;
+    enum urgency urgency = part->destination ? URGENCY_DEMAND : URGENCY_AHEAD;
+    if (is_prefetch) {
+        window = admission.in_memory || admission.on_disk ? WINDOW_FILL : WINDOW_PARKED;
+        urgency = URGENCY_BACKGROUND;
+        if (!memory_window_has_room(lookup->memory, window) && window == WINDOW_PARKED &&
+            lookup->orders.size == 0)
+            return -ENOSPC;
+    }
+    lookup->appetite->missed_bytes += part->size;
+    set_range(part, extent);
+    part->piece = order_piece(lookup, part, extent, admission, urgency, window);
+    return part->piece ? 0 : -ENOMEM;
+}
+
+static void mark_passed(const struct lookup *lookup, const struct part_of_read *part)
+{
+    uint64_t start = part->extents[EXTENT_BLOCK].start;
+    for (int i = 0; i < PASSED_BLOCKS && start > 0; i++, start -= CACHE_BLOCK) {
+        struct piece *piece = memory_find(
+            lookup->memory, key_of(&part->binding, (struct extent){start - CACHE_BLOCK, start}));
+        if (piece)
+            piece->is_touched = true;
+    }
+}
+
+static int look_up_part(struct lookup *lookup, struct part_of_read *part)
+{
+    if (part->is_streamed)
+        mark_passed(lookup, part);
+    part->piece = find_in_memory(lookup, part, true);
+    if (!part->piece && lookup->disk && lookup->purpose != LOOKUP_READ_PAST_DISK &&
+        lookup_on_disk(lookup->disk, part)) {
+        if (part->destination)
+            mover_promote(lookup->cache, &(struct disk_read){.slot = part->slot,
+                                                             .range = part->range,
+                                                             .offset = part->disk_offset});
+        return 0;
+    }
+    if (!part->piece)
+        part->piece = find_in_memory(lookup, part, false);
+    if (!part->piece)
+        TRY(send_for(lookup, part));
+    if (!part->destination && lookup->purpose != LOOKUP_PREFETCH)
+        part->piece = NULL;
+    if (!part->piece)
+        return 0;
+    part->piece->references++;
+    part->piece->last_use = lookup->cache->policy.now;
+    part->had_to_wait = part->piece->state != PIECE_READY;
+    if (part->had_to_wait && part->destination)
+        fetch_hurry(part->piece);
+    return 0;
+}
+
+/* Returns whether there is room for more. */
+static bool order_neighbours(struct lookup *lookup, const struct part_of_read *part)
+{
+    if (!memory_window_has_room(lookup->memory, WINDOW_FILL))
+        return false;
+    uint64_t first = part->offset / RUN_BYTES * RUN_BYTES;
+    for (uint64_t start = first; start < MIN(first + RUN_BYTES, part->binding.size);
+         start += CACHE_BLOCK) {
+        struct extent block = block_at(start, part->binding.size);
+        struct cache_key key = key_of(&part->binding, block);
+        if (memory_find(lookup->memory, key) ||
+            (lookup->disk && disk_find(lookup->disk, key.slot) != 0))
+            continue;
+        struct admission admission = admit(lookup, size_of(block), 0);
+        if ((!admission.in_memory && !admission.on_disk) ||
+            !order_piece(lookup, part, block, admission, URGENCY_BACKGROUND, WINDOW_FILL))
+            return false;
+    }
+    return true;
+}
+
+/* The samples that are fetched before blocks are stay in the tier too. */
+static bool takes_blocks(const struct lookup *lookup)
+{
+    const struct appetite *appetite = lookup->appetite;
+    enum fetch_mode mode = lookup->cache->options.fetch;
+    uint64_t trial = MIN(appetite->dataset_bytes / SHARE_BEFORE_BLOCKS, MISSES_BEFORE_BLOCKS);
+    if (appetite->dataset_bytes == 0 || mode == FETCH_SAMPLES)
+        return false;
+    if (mode == FETCH_BLOCKS || appetite->missed_bytes < trial)
+        return mode == FETCH_BLOCKS;
+    uint64_t needed = appetite->dataset_bytes + appetite->dataset_bytes / 16 + trial;
+    return needed <= lookup->memory->capacity ||
+           (lookup->disk && needed <= disk_capacity(lookup->disk));
+}
+
+int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
+               enum lookup_purpose purpose)
+{
+    struct cache *cache = appetite->cache;
+    struct lookup lookup = {appetite, cache, &cache->memory, cache_disk(cache),
+                            purpose,  false, false,          {0}};
+    LOCKED(&cache->mutex);
+    lookup.takes_blocks = takes_blocks(&lookup);
+    int result = 0;
+    for (size_t i = 0; i < count && result == 0; i++)
+        result = look_up_part(&lookup, &parts[i]);
+    for (size_t i = 0; i < count && lookup.takes_blocks && purpose == LOOKUP_READ; i++) {
+        if (parts[i].had_to_wait && !order_neighbours(&lookup, &parts[i]))
+            break;
+    }
+    fetch_start(cache, appetite->catalog, appetite->bindings, (struct order *)lookup.orders.data,
+                lookup.orders.size / sizeof(struct order));
+    buffer_release(&lookup.orders);
+    return result;
+}
+
+void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count)
+{
+    struct served served[TIER_COUNT] = {0};
+    LOCKED(&cache->mutex);
+    for (struct part_of_read *part = parts; part < parts + count; part++) {
+        struct piece *piece = TAKE(part->piece);
+        if (!piece)
+            continue;
+        if (part->destination && piece->state == PIECE_READY) {
+            enum tier tier = part->had_to_wait || piece->is_fresh ? piece->origin : TIER_RAM;
+            served[tier].hits++;
+            served[tier].bytes += part->size;
+            piece->is_fresh = false;
+            piece->is_touched = true;
+            piece->is_finished |= part->range.skipped + part->size == piece->size;
+            memory_settle(&cache->memory, piece);
+        }
+        memory_release(&cache->memory, piece);
+    }
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        counters_add_served(tier, served[tier].hits, served[tier].bytes);
+}

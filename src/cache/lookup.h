@@ -1,0 +1,68 @@
+/* Finds where each part of a read lies, and sends for what no tier has.
+ *
+ * A part is a range cut at the edges of blocks. It may be held in one of three extents, each cut
+ * the same way: its whole block, its file, or what its caller wants of that file. Each has its own
+ * key. */
+#pragma once
+
+#include "base/buffer.h"
+#include "cache/fetch.h"
+
+struct extent {
+    uint64_t start;
+    uint64_t end;
+};
+
+enum {
+    EXTENT_BLOCK,
+    EXTENT_FILE,
+    EXTENT_WANTED,
+    EXTENT_COUNT,
+};
+
+struct part_of_read {
+    uint32_t object;
+    uint32_t size;
+    uint64_t offset;
+    char *destination; /* NULL: it is only to be fetched */
+    struct binding binding;
+    struct extent extents[EXTENT_COUNT];
+    bool is_streamed; /* its reader will not come back for what lies before it */
+
+    /* What lookup_run found: a piece, which it holds; or a record's offset; or neither. */
+    struct piece *piece;
+    bool had_to_wait;
+    uint64_t disk_offset;
+    uint64_t slot;
+    struct leaf_range range;
+};
+
+/* One reader's use of the cache. */
+struct appetite {
+    struct cache *cache;
+    struct object_catalog catalog;
+    struct bindings *bindings;
+    uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
+    uint64_t missed_bytes;  /* under the cache's mutex */
+    _Atomic int64_t cold_spell_left;
+};
+
+/* Appends a range's parts. */
+int lookup_cut(const struct read_range *range, const struct binding *binding, struct buffer *parts);
+
+enum lookup_purpose {
+    LOOKUP_READ,
+    LOOKUP_READ_PAST_DISK, /* after its records were found damaged */
+    LOOKUP_PREFETCH,
+};
+
+/* Only a read's own parts, and a prefetch's, get pieces. A prefetch fails with -ENOSPC, before it
+ * has sent for anything, when it would have nowhere to put it. Release the parts even after a
+ * failure. */
+int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
+               enum lookup_purpose purpose);
+
+/* Looks in the disk tier alone. */
+bool lookup_on_disk(struct disk *disk, struct part_of_read *part);
+
+void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count);

@@ -1,0 +1,115 @@
+/* The thread that writes pieces to the disk tier, and brings records that are in use into RAM. */
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/thread.h"
+#include "cache/cache_state.h"
+
+#define GROUP_BYTES (4 * MIB)
+
+enum {
+    GROUP_PIECES = 512,
+    LONGEST_FAREWELL_MS = 20 * 1000,
+};
+
+void mover_store(struct cache *cache, struct piece *piece)
+{
+    piece->references++;
+    STAILQ_INSERT_TAIL(&cache->for_disk, piece, disk_link);
+    pthread_cond_signal(&cache->has_work);
+}
+
+void mover_promote(struct cache *cache, const struct disk_read *read)
+{
+    if (cache->promotion_count == MOST_PROMOTIONS ||
+        !memory_make_room(&cache->memory, read->range.record_size, 0))
+        return;
+    cache->promotions[cache->promotion_count++] = *read;
+    pthread_cond_signal(&cache->has_work);
+}
+
+/* Called and left with the mutex held, as is the next. */
+static void store_group(struct cache *cache, bool is_too_late)
+{
+    struct piece *pieces[GROUP_PIECES];
+    struct disk_record records[GROUP_PIECES];
+    size_t count = 0;
+    for (size_t bytes = 0;
+         count < GROUP_PIECES && bytes < GROUP_BYTES && !STAILQ_EMPTY(&cache->for_disk); count++) {
+        struct piece *piece = pieces[count] = STAILQ_FIRST(&cache->for_disk);
+        STAILQ_REMOVE_HEAD(&cache->for_disk, disk_link);
+        records[count] =
+            (struct disk_record){piece->key, piece->data, piece->size, false, piece->claim};
+        bytes += piece->size;
+    }
+    pthread_mutex_unlock(&cache->mutex);
+    if (!is_too_late)
+        disk_store(cache->disk, records, count);
+    pthread_mutex_lock(&cache->mutex);
+    for (size_t i = 0; i < count; i++) {
+        pieces[i]->awaits_disk = false;
+        pieces[i]->is_finished |= records[i].is_stored;
+        memory_settle(&cache->memory, pieces[i]);
+        memory_release(&cache->memory, pieces[i]);
+    }
+    pthread_cond_broadcast(&cache->changed);
+}
+
+/* The piece is listed only once it is sound, so that no reader waits for it. */
+static void promote_one(struct cache *cache, char *buffer)
+{
+    struct disk_read read = cache->promotions[--cache->promotion_count];
+    struct memory *memory = &cache->memory;
+    uint32_t size = read.range.record_size;
+    struct cache_key key = {read.slot, read.range.key};
+    if (!buffer || memory_find(memory, key))
+        return;
+    read = (struct disk_read){key.slot, {key.seal, size, 0, size}, read.offset, buffer, false};
+    pthread_mutex_unlock(&cache->mutex);
+    disk_read(cache->disk, &read, 1);
+    pthread_mutex_lock(&cache->mutex);
+    if (!read.is_sound || memory_find(memory, key) || !memory_make_room(memory, size, 0))
+        return;
+    struct piece *piece = memory_add(memory, key, size, true, WINDOW_FILL);
+    if (!piece)
+        return;
+    pthread_mutex_unlock(&cache->mutex);
+    memcpy(piece->data, buffer, size);
+    pthread_mutex_lock(&cache->mutex);
+    piece->state = PIECE_READY;
+    memory_settle(memory, piece);
+    pthread_cond_broadcast(&cache->changed);
+}
+
+static void *move_pieces(void *context)
+{
+    struct cache *cache = context;
+    AUTO(free) char *buffer = malloc(CACHE_BLOCK);
+    LOCKED(&cache->mutex);
+    for (int64_t deadline_ms = INT64_MAX;;) {
+        if (cache->stopping)
+            deadline_ms = MIN(deadline_ms, clock_ms() + LONGEST_FAREWELL_MS);
+        if (!STAILQ_EMPTY(&cache->for_disk))
+            store_group(cache, clock_ms() > deadline_ms);
+        else if (cache->stopping)
+            return NULL;
+        else if (cache->promotion_count > 0)
+            promote_one(cache, buffer);
+        else
+            pthread_cond_wait(&cache->has_work, &cache->mutex);
+    }
+}
+
+int mover_start(struct cache *cache)
+{
+    return thread_start(&cache->mover, move_pieces, cache);
+}
+
+void mover_stop(struct cache *cache)
+{
+    {
+        LOCKED(&cache->mutex);
+        cache->stopping = true;
+        pthread_cond_signal(&cache->has_work);
+    }
+    pthread_join(cache->mover, NULL);
+}

@@ -1,0 +1,66 @@
+#include "cache/object_input.h"
+
+#define LONG_JUMP (8 * MIB)
+#define FIRST_AHEAD (8 * MIB)
+#define MOST_AHEAD (32 * MIB)
+
+static struct object find_only_object(const void *context, uint32_t number)
+{
+    (void)number;
+    return ((const struct object_input *)context)->object;
+}
+
+static void make_streaming(struct object_input *input, struct read_range *range)
+{
+    uint64_t offset = range->offset;
+    if (offset < input->run_start || offset > input->last_end + LONG_JUMP)
+        input->run_start = offset;
+    range->file = range->wanted =
+        margins_within(input->run_start, input->base.size, offset, range->size);
+    if (offset / CACHE_BLOCK != input->last_block) {
+        uint64_t ahead =
+            4 * (offset - input->run_start) + (input->run_start == 0 ? FIRST_AHEAD : 0);
+        range->ahead = (uint32_t)MIN(MIN(ahead, MOST_AHEAD), range->file.after);
+    }
+    input->last_block = offset / CACHE_BLOCK;
+    input->last_end = offset + range->size;
+}
+
+static ssize_t object_read_at(struct input *base, void *data, size_t size, uint64_t offset,
+                              struct error *error)
+{
+    struct object_input *input = (struct object_input *)base;
+    if (offset >= base->size || size == 0)
+        return 0;
+    struct read_range range = {
+        .size = (uint32_t)MIN(size, base->size - offset), .offset = offset, .destination = data};
+    if (!input->is_sparing)
+        make_streaming(input, &range);
+    int result = input->reader->operations->read(input->reader, &range, 1, error);
+    if (result < 0)
+        input->failure = result;
+    return result < 0 ? result : (ssize_t)range.size;
+}
+
+int object_input_open(struct object_input *input, const struct object *object,
+                      const struct caching *caching)
+{
+    *input = (struct object_input){
+        .base = {object_read_at, object->size}, .object = *object, .last_block = UINT64_MAX};
+    return caching_reader_create((struct object_catalog){find_only_object, input, 1}, caching, NULL,
+                                 &input->reader);
+}
+
+void object_input_close(struct object_input *input)
+{
+    if (input->reader)
+        input->reader->operations->free(input->reader);
+    input->reader = NULL;
+}
+
+void object_input_hint(struct object_input *input, uint64_t offset, uint32_t size)
+{
+    struct error ignored;
+    struct read_range range = {.size = size, .offset = offset};
+    input->reader->operations->read(input->reader, &range, 1, &ignored);
+}

@@ -1,0 +1,25 @@
+/* One remote object as an input, read through the cache, which it fills. */
+#pragma once
+
+#include "cache/caching_reader.h"
+#include "source/input.h"
+
+struct object_input {
+    struct input base;
+    struct object object;
+    struct reader *reader;
+    /* Whether reads fetch only themselves; if not, they stream from the last long jump on. */
+    bool is_sparing;
+    int failure; /* the latest, for callers that pass over errors */
+    uint64_t run_start;
+    uint64_t last_end;
+    uint64_t last_block;
+};
+
+/* The input must not move until it is closed. Its object's texts must last as long. */
+int object_input_open(struct object_input *input, const struct object *object,
+                      const struct caching *caching);
+void object_input_close(struct object_input *input);
+
+/* Starts on a range, for a later read that is of exactly it, or streams from byte 0. */
+void object_input_hint(struct object_input *input, uint64_t offset, uint32_t size);

@@ -1,0 +1,36 @@
+/* What a full tier may give up. Time is the number of bytes that readers have asked for.
+ *
+ * An epoch reads everything once, so in a dataset that is in use nothing stays idle for two of
+ * them, nor while something else is missed three times. Only what does is stale. */
+#pragma once
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+enum {
+    POLICY_NEVER_USED = 0, /* by this dataset */
+    POLICY_START = 1,
+};
+
+struct policy {
+    _Atomic uint64_t now;
+    _Atomic uint64_t dataset_bytes; /* 0: not known */
+    struct recent_miss *misses;
+};
+
+int policy_start(struct policy *policy);
+void policy_end(struct policy *policy);
+
+/* Returns the newcomer's claim: the time of its third latest miss, or 0. One thread at a time. */
+uint64_t policy_note_miss(struct policy *policy, uint64_t key);
+
+/* A claim that outranks anything. */
+#define POLICY_INSIST UINT64_MAX
+
+static inline bool policy_is_stale(const struct policy *policy, uint64_t last_use, uint64_t claim)
+{
+    uint64_t dataset_bytes = policy->dataset_bytes;
+    return last_use == POLICY_NEVER_USED || last_use < claim ||
+           (dataset_bytes > 0 && (policy->now - last_use) / 2 > dataset_bytes);
+}

@@ -1,0 +1,28 @@
+/* S3 keys, and the places that they come from. No message ever holds one. */
+#pragma once
+
+#include "net/profile.h"
+#include "net/request.h"
+
+struct keys {
+    char *access;
+    char *secret;
+    char *token;   /* or NULL */
+    time_t expiry; /* or 0 */
+};
+
+/* These fill zeroed keys, which must be released even after a failure. */
+int keys_from_environment(struct keys *keys, struct error *error);
+int keys_from_profile(const struct profile_place *place, int64_t timeout_ms, struct keys *keys,
+                      struct error *error);
+int keys_from_role(enum role role, struct runner *runner, struct keys *keys, struct error *error);
+
+/* The document that a credential_process or a role gives. */
+int keys_from_json(struct text document, struct keys *keys, struct error *error);
+
+void keys_release(struct keys *keys);
+
+static inline void cleanup_keys_release(struct keys *keys)
+{
+    keys_release(keys);
+}

@@ -1,0 +1,106 @@
+/* The keys of a container's or an instance's role, from its metadata service. */
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/number.h"
+#include "net/keys.h"
+#include "net/site.h"
+#include "net/url.h"
+
+#define CONTAINER_SERVICE "http://169.254.170.2"
+#define INSTANCE_SERVICE "http://169.254.169.254"
+#define ROLES_PATH "latest/meta-data/iam/security-credentials/"
+
+enum {
+    SERVICE_TIMEOUT_MS = 5000,
+    SERVICE_TRIES = 3,
+};
+
+/* Gives the answer trimmed and terminated, as a string to free. */
+static int ask(struct runner *runner, const struct web_address *address, struct request asked,
+               char **answer, struct error *error)
+{
+    AUTO(site_free) struct site *site = NULL;
+    if (web_site_create(address, &site) < 0)
+        return error_no_memory(error);
+    AUTO(request_release) struct request request = asked;
+    site->is_direct = true;
+    request.site = site;
+    request.timeout_ms = SERVICE_TIMEOUT_MS;
+    request.most_tries = SERVICE_TRIES;
+    if (request_run(runner, &request) < 0)
+        return error_set(error, -EACCES, "%s", request_cause(&request));
+    struct text text = text_trim(buffer_text(&request.reply));
+    *answer = strndup(text.data, text.size);
+    return *answer ? 0 : error_no_memory(error);
+}
+
+static int ask_container(struct runner *runner, char **document, struct error *error)
+{
+    const char *relative = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    const char *full = environment("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    struct url_parts parts;
+    if (relative ? relative[0] != '/' : !full || !url_split(full, &parts))
+        return error_set(error, -EINVAL,
+                         "needs a path in AWS_CONTAINER_CREDENTIALS_RELATIVE_URI, or a URL in "
+                         "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    AUTO(free) char *url = NULL;
+    if (asprintf(&url, "%s%s", relative ? CONTAINER_SERVICE : full, relative ? relative : "") < 0)
+        return error_no_memory(error);
+
+    struct web_address address = {.url = url,
+                                  .token = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN")};
+    const char *token_path = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    AUTO(free) char *token = NULL;
+    if (token_path) {
+        int result = file_read_line(token_path, &token);
+        if (result < 0)
+            return error_system(error, result, "%s", token_path);
+        address.token = token;
+    }
+    return ask(runner, &address, (struct request){0}, document, error);
+}
+
+static int ask_instance(struct runner *runner, char **document, struct error *error)
+{
+    const char *service = environment("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+    const char *disabled = environment("AWS_EC2_METADATA_DISABLED");
+    if (!service && disabled && strcasecmp(disabled, "true") == 0)
+        return error_set(error, -EINVAL, "AWS_EC2_METADATA_DISABLED forbids it");
+    struct text base = text_of(service ? service : INSTANCE_SERVICE);
+    AUTO(free) char *url = strndup(base.data, base.size - text_ends_with_any_case(base, "/"));
+    if (!url)
+        return error_no_memory(error);
+    struct web_address address = {.url = url};
+
+    AUTO(free) char *session = NULL;
+    AUTO(free) char *header = NULL;
+    AUTO(free) char *role = NULL;
+    AUTO(free) char *path = NULL;
+    TRY(ask(runner, &address,
+            (struct request){.path = "latest/api/token",
+                             .method = "PUT",
+                             .header = "X-aws-ec2-metadata-token-ttl-seconds: 60"},
+            &session, error));
+    if (asprintf(&header, "X-aws-ec2-metadata-token: %s", session) < 0)
+        return error_no_memory(error);
+    TRY(ask(runner, &address, (struct request){.path = ROLES_PATH, .header = header}, &role,
+            error));
+    if (asprintf(&path, ROLES_PATH "%.*s", (int)strcspn(role, "\r\n"), role) < 0)
+        return error_no_memory(error);
+    return ask(runner, &address, (struct request){.path = path, .header = header}, document, error);
+}
+
+int keys_from_role(enum role role, struct runner *runner, struct keys *keys, struct error *error)
+{
+    AUTO(free) char *document = NULL;
+    bool is_container = role == ROLE_CONTAINER;
+    int result = is_container ? ask_container(runner, &document, error)
+                              : ask_instance(runner, &document, error);
+    if (result == 0)
+        result = keys_from_json(text_of(document), keys, error);
+    return result < 0
+               ? error_wrap(error, result, "role=%s", is_container ? "container" : "instance")
+               : 0;
+}

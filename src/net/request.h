@@ -1,0 +1,133 @@
+/* One request to a store, or for a range of a local file. Its owner fills the first part of a
+ * zeroed struct, and leaves it alone from its start until `done` is called, on another thread. */
+#pragma once
+
+#include <sys/queue.h>
+#include <time.h>
+
+#include "base/buffer.h"
+#include "base/error.h"
+
+enum urgency {
+    URGENCY_DEMAND,     /* someone waits for it */
+    URGENCY_AHEAD,      /* someone soon will */
+    URGENCY_BACKGROUND, /* it runs only when nothing else is queued */
+    URGENCY_COUNT,
+};
+
+enum {
+    TAG_CAPACITY = 128
+};
+
+/* Which version of an object this is. */
+struct validator {
+    uint64_t size;
+    uint64_t stamp;         /* a hash of the size and the ETag or time; 0: any will do */
+    char tag[TAG_CAPACITY]; /* a strong ETag without its quotes, or empty */
+};
+
+enum request_kind {
+    REQUEST_WHOLE, /* the answer's body goes in `reply` */
+    REQUEST_RANGE, /* it goes to `receive` */
+    REQUEST_PROBE, /* only `found` is wanted */
+};
+
+struct request {
+    enum request_kind kind;
+    enum urgency urgency;
+    struct site *site;
+    const char *path;  /* under the site's root, not encoded; NULL for a bucket itself */
+    const char *query; /* encoded and sorted, or NULL */
+
+    const char *method; /* NULL: GET */
+    const char *header; /* one more, or NULL */
+    struct text body;
+
+    uint64_t offset;
+    uint64_t size;
+    struct validator expected;
+    /* `position` counts from `offset`. Bytes come in order, and count only if the request succeeds.
+     */
+    void (*receive)(struct request *request, uint64_t position, const char *data, size_t size);
+    void *target; /* for `receive` */
+
+    int64_t timeout_ms;  /* 0: the usual */
+    unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
+    void (*done)(struct request *request);
+    void *context;
+
+    /* -ESTALE: not the expected object. -ENOENT: none. -EACCES: refused. -EEXIST: `header` was a
+     * condition that failed. -ENOSYS: not implemented. -EHOSTDOWN: no good answer in time. */
+    int result;
+    char *cause;
+    struct validator found;
+    uint64_t lineage; /* of a local file */
+    time_t mtime;
+    bool is_page; /* it looks like a directory's index page */
+    struct buffer reply;
+
+    /* Private to whoever runs it. */
+    struct progress {
+        enum {
+            QUEUED,
+            RUNNING,
+            PAUSED,
+            OVER
+        } stage;
+        bool is_cancelled;
+        bool is_empty_object;
+        unsigned failures;
+        unsigned connect_failures;
+        unsigned redirects;
+        unsigned relocations;
+        char *redirect;
+        uint64_t renewal; /* of the keys, that it waits for */
+        uint64_t received;
+        int64_t moved_at_us; /* when it was made, or last got somewhere */
+        int64_t due_us;      /* the end of a pause, or the start of the latest attempt */
+        unsigned attempt_count;
+        LIST_HEAD(, attempt) attempts;
+        TAILQ_ENTRY(request) link;
+    } progress;
+};
+
+TAILQ_HEAD(request_list, request);
+
+/* A `receive` for a `target` that is a buffer of the range's size. */
+void request_receive_in_place(struct request *request, uint64_t position, const char *data,
+                              size_t size);
+
+/* Frees what a finished request holds. */
+void request_release(struct request *request);
+
+static inline void cleanup_request_release(struct request *request)
+{
+    request_release(request);
+}
+
+/* Sets the cause, and evaluates to `code`. */
+#define request_fail(request, code, ...) (request_set_cause(request, __VA_ARGS__), (code))
+void request_set_cause(struct request *request, const char *format, ...) PRINTF_LIKE(2);
+
+static inline const char *request_cause(const struct request *request)
+{
+    return request->cause ? request->cause : "out of memory";
+}
+
+/* `etag` is as a server spells it, and may be empty if `modified` is not. */
+struct validator validator_of(uint64_t size, struct text etag, struct text modified);
+
+/* What runs requests. */
+struct runner {
+    void (*start)(struct runner *runner, struct request *request);
+    /* These two take a request whose `done` has not returned. */
+    void (*hurry)(struct runner *runner, struct request *request);
+    void (*cancel)(struct runner *runner, struct request *request);
+};
+
+/* Runs requests together, setting their `done` and `context`, and waits for all. They are cancelled
+ * at `deadline_ms` on clock_ms, or when patience is lost. Returns the first one's failure. */
+int request_run_all(struct runner *const *runners, struct request *requests, size_t count,
+                    int64_t deadline_ms);
+
+int request_run(struct runner *runner, struct request *request);

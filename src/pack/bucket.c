@@ -1,0 +1,161 @@
+/* A prefix in S3 as a destination. */
+#include "base/file.h"
+#include "dataset/history.h"
+#include "net/s3.h"
+#include "pack/destination.h"
+
+enum {
+    PAGE_KEYS = 1000,
+    MOST_SHARDS = 100 * 1000 * 1000,
+};
+
+static const struct source *source_of(const struct destination *destination)
+{
+    return destination->bucket->parts[0].source;
+}
+
+static int put_note(const struct destination *destination, const char *name, const char *content,
+                    struct error *error)
+{
+    const struct source *source = source_of(destination);
+    int result = s3_put(source->runner, source->site, name, text_of(content), NULL, error);
+    return result < 0 ? error_wrap(error, result, "%s", destination->path) : 0;
+}
+
+static int delete_object(const struct destination *destination, const char *name,
+                         struct error *error)
+{
+    return s3_delete(source_of(destination)->runner, source_of(destination)->site, name, error);
+}
+
+struct visit {
+    struct destination *destination;
+    struct error *error;
+    bool deletes_shards;
+};
+
+static int for_each_object(struct visit *visit, const char *prefix,
+                           int (*act)(void *context, const struct s3_object *object))
+{
+    const struct source *source = source_of(visit->destination);
+    int result = s3_list(source->runner, source->site, prefix, PAGE_KEYS, act, visit, visit->error);
+    return result < 0 ? error_wrap(visit->error, result, "%s", visit->destination->path) : result;
+}
+
+static bool holds(struct destination *destination, const char *name, const char *content)
+{
+    const struct source *source = source_of(destination);
+    AUTO(request_release) struct request request = source_request(source, REQUEST_WHOLE, name);
+    return request_run(source->runner, &request) == 0 &&
+           text_is(buffer_text(&request.reply), content);
+}
+
+static int delete_unless_marker(void *context, const struct s3_object *object)
+{
+    const struct visit *visit = context;
+    return strcmp(object->path, PACKING_MARKER) == 0
+               ? 0
+               : delete_object(visit->destination, object->path, visit->error);
+}
+
+static int delete_or_note_shard(void *context, const struct s3_object *object)
+{
+    const struct visit *visit = context;
+    struct buffer *sizes = &visit->destination->shard_sizes;
+    int64_t number = destination_shard_number(text_of(object->path));
+    if (number < 0 || number > MOST_SHARDS)
+        return 0;
+    if (visit->deletes_shards)
+        return delete_object(visit->destination, object->path, visit->error);
+    if (buffer_resize(sizes, MAX(sizes->size, ((size_t)number + 1) * sizeof(uint64_t))) < 0)
+        return error_no_memory(visit->error);
+    ((uint64_t *)sizes->data)[number] = object->validator.size;
+    return 0;
+}
+
+/* Half-deleted shards must not pass for the old recipe's, nor old ones for the new. */
+static int clear(struct destination *destination, const char *marker, struct error *error)
+{
+    struct visit visit = {destination, error, marker != NULL};
+    if (marker)
+        TRY(put_note(destination, PACKING_MARKER, "\n", error));
+    TRY(for_each_object(&visit, RESERVED_NAME "/", delete_unless_marker));
+    TRY(for_each_object(&visit, SHARD_PREFIX, delete_or_note_shard));
+    return marker ? put_note(destination, PACKING_MARKER, marker, error) : 0;
+}
+
+static int finish(struct destination *destination, const char *recipe, struct error *error)
+{
+    TRY(put_note(destination, PACK_RECIPE, recipe, error));
+    return delete_object(destination, PACKING_MARKER, error);
+}
+
+static bool has_shard(const struct destination *destination, const char *name, uint64_t size)
+{
+    size_t number = (size_t)destination_shard_number(text_of(name));
+    const struct buffer *sizes = &destination->shard_sizes;
+    return number < sizes->size / sizeof(size) && ((const uint64_t *)sizes->data)[number] == size;
+}
+
+enum {
+    SAW_MARKER = 1,
+    SAW_OTHER,
+};
+
+/* The recipe's name sorts before the marker's, so a listing goes on past it. */
+static int stop_at_marker(void *context, const struct s3_object *object)
+{
+    const struct visit *visit = context;
+    visit->destination->is_finished = strcmp(object->path, PACK_RECIPE) == 0;
+    return strcmp(object->path, PACKING_MARKER) == 0 ? SAW_MARKER : 0;
+}
+
+static int stop_at_any(void *context, const struct s3_object *object)
+{
+    (void)context;
+    return *object->path ? SAW_OTHER : 0;
+}
+
+static int check_outside(const struct destination *destination, const struct collection *sources,
+                         struct error *error)
+{
+    for (size_t i = 0; i < sources->part_count; i++) {
+        const struct source *source = sources->parts[i].source;
+        if (source->site && source->kind == SOURCE_DIRECTORY &&
+            text_starts_with(text_of(source_of(destination)->identity), text_of(source->identity)))
+            return error_set(error, -EINVAL, "%s: is inside the source, which is never changed",
+                             destination->path);
+    }
+    return 0;
+}
+
+int bucket_claim(const char *url, const struct collection *sources, struct destination *destination,
+                 struct error *error)
+{
+    static const struct destination_operations operations = {holds, clear, finish, has_shard};
+    destination->operations = &operations;
+    destination->path =
+        text_ends_with_any_case(text_of(url), "/") ? strdup(url) : file_join(url, "");
+    destination->scratch = file_join(file_temporary_directory(), "batchfs-pack.XXXXXX");
+    AUTO(free) struct collection_options *options = calloc(1, sizeof(*options));
+    if (!destination->path || !destination->scratch || !options)
+        return error_no_memory(error);
+    if (!mkdtemp(destination->scratch))
+        return error_system(error, -errno, "%s", file_temporary_directory());
+    destination->owns_scratch = true;
+
+    options->index_directory = destination->scratch;
+    options->cache_size_given = true;
+    options->remote = sources->options.remote;
+    TRY(collection_open(destination->path, options, &destination->bucket, error));
+    if (source_of(destination)->kind != SOURCE_DIRECTORY)
+        return error_set(error, -EINVAL, "%s: a destination cannot be a pattern", url);
+    TRY(check_outside(destination, sources, error));
+
+    struct visit visit = {destination, error, false};
+    int seen = for_each_object(&visit, PACK_RECIPE, stop_at_marker);
+    if (seen != 0 || destination->is_finished)
+        return MIN(seen, 0);
+    seen = for_each_object(&visit, "", stop_at_any);
+    return seen == SAW_OTHER ? -ENOTEMPTY : seen;
+}

@@ -1,0 +1,196 @@
+/* A local directory as a destination. */
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/file.h>
+
+#include "base/file.h"
+#include "base/number.h"
+#include "dataset/history.h"
+#include "pack/destination.h"
+
+#define SCRATCH RESERVED_NAME "/scratch"
+
+static bool exists(int directory_fd, const char *name)
+{
+    return faccessat(directory_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+static bool holds(struct destination *destination, const char *name, const char *expected)
+{
+    AUTO(close) int fd = openat(destination->fd, name, O_RDONLY | O_CLOEXEC);
+    AUTO(buffer_release) struct buffer content = {0};
+    return fd >= 0 && file_read_all(fd, &content, KIB) == 0 &&
+           text_is(buffer_text(&content), expected);
+}
+
+static int write_note(int directory_fd, const char *name, const char *content)
+{
+    if (mkdirat(directory_fd, RESERVED_NAME, 0777) < 0 && errno != EEXIST)
+        return -errno;
+    AUTO(close) int fd = openat(directory_fd, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0)
+        return -errno;
+    TRY(file_write_all(fd, content, strlen(content)));
+    return fsync(fd) < 0 ? -errno : 0;
+}
+
+/* It appears with its marker already in it, or a kill could leave what mounts as an empty dataset.
+ */
+static int create_marked(const char *path)
+{
+    struct text name = path_base(text_of(path));
+    AUTO(free) char *nursery = NULL;
+    if (asprintf(&nursery, "%.*s.%s.packing", (int)(name.data - path), path, name.data) < 0)
+        return -ENOMEM;
+    TRY(file_make_directories(nursery, 0777));
+    AUTO(close) int fd = open(nursery, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    TRY(fd < 0 ? -errno : write_note(fd, PACKING_MARKER, ""));
+    return rename(nursery, path) < 0 ? -errno : 0;
+}
+
+/* Calls `visit` on each entry of a directory, until it returns other than 0. */
+static int for_each_entry(const char *path, int (*visit)(const char *directory, const char *name))
+{
+    AUTO(closedir) DIR *directory = opendir(path);
+    if (!directory)
+        return errno == ENOENT ? 0 : -errno;
+    int result = 0;
+    for (const struct dirent *entry; result == 0 && (entry = readdir(directory));) {
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            result = visit(path, entry->d_name);
+    }
+    return result;
+}
+
+static int refuse_any(const char *directory, const char *name)
+{
+    AUTO(free) char *path = file_join(directory, name);
+    if (path && strcmp(name, RESERVED_NAME) == 0)
+        return for_each_entry(path, refuse_any);
+    return strcmp(name, "lost+found") == 0 ? 0 : -ENOTEMPTY;
+}
+
+/* Resolves links in as much of the path as exists. */
+static char *resolve(const char *path)
+{
+    char *resolved = realpath(path, NULL);
+    if (resolved || errno != ENOENT)
+        return resolved;
+    struct text parent = path_parent(text_of(path));
+    AUTO(free) char *above = strndup(path, MAX(parent.size, 1));
+    AUTO(free) char *resolved_above = above ? resolve(above) : NULL;
+    struct text name = path_base(text_of(path));
+    if (!resolved_above || name.size == 0)
+        return TAKE(resolved_above);
+    return file_join(strcmp(resolved_above, "/") == 0 ? "" : resolved_above, name.data);
+}
+
+static int check_outside(const char *path, const struct collection *sources, struct error *error)
+{
+    for (size_t i = 0; i < sources->part_count; i++) {
+        const struct source *source = sources->parts[i].source;
+        struct text rest = text_of(path);
+        if (source->kind == SOURCE_DIRECTORY && path_skip_directory(&rest, text_of(source->root)))
+            return error_set(error, -EINVAL, "%s: is inside the source, which is never changed",
+                             path);
+    }
+    return 0;
+}
+
+static int claim(struct destination *destination)
+{
+    if (access(destination->path, F_OK) < 0)
+        TRY(create_marked(destination->path));
+    destination->fd = open(destination->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (destination->fd < 0)
+        return -errno;
+    if (!exists(destination->fd, PACKING_MARKER) && !exists(destination->fd, PACK_RECIPE)) {
+        TRY(for_each_entry(destination->path, refuse_any));
+        TRY(write_note(destination->fd, PACKING_MARKER, ""));
+    }
+    AUTO(close)
+    int lock_fd = openat(destination->fd, RESERVED_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* NFS cannot lock a directory, and then the pack goes on without. */
+    if (lock_fd < 0 || (flock(lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK))
+        return -errno;
+    destination->lock_fd = take_fd(&lock_fd);
+    destination->owns_scratch = true;
+    destination->is_finished = !exists(destination->fd, PACKING_MARKER);
+    return file_remove_tree(destination->scratch);
+}
+
+static int remove_entry(const char *directory, const char *name)
+{
+    AUTO(free) char *path = file_join(directory, name);
+    return path ? file_remove_tree(path) : -ENOMEM;
+}
+
+static int remove_if_shard(const char *directory, const char *name)
+{
+    return destination_shard_number(text_of(name)) >= 0 ? remove_entry(directory, name) : 0;
+}
+
+static int remove_unless_in_use(const char *directory, const char *name)
+{
+    bool in_use = text_is(path_base(text_of(PACKING_MARKER)), name) ||
+                  text_is(path_base(text_of(SCRATCH)), name);
+    return in_use ? 0 : remove_entry(directory, name);
+}
+
+static int clear_earlier_work(const struct destination *destination, const char *marker)
+{
+    AUTO(free) char *reserved = file_join(destination->path, RESERVED_NAME);
+    TRY(reserved ? for_each_entry(reserved, remove_unless_in_use) : -ENOMEM);
+    if (!marker)
+        return 0;
+    /* Half-deleted shards must not pass for the old recipe's, nor old ones for the new. */
+    TRY(write_note(destination->fd, PACKING_MARKER, ""));
+    TRY(for_each_entry(destination->path, remove_if_shard));
+    if (fsync(destination->fd) < 0)
+        return -errno;
+    return write_note(destination->fd, PACKING_MARKER, marker);
+}
+
+static int clear(struct destination *destination, const char *marker, struct error *error)
+{
+    int result = clear_earlier_work(destination, marker);
+    return result < 0 ? error_system(error, result, "%s", destination->path) : 0;
+}
+
+static int finish(struct destination *destination, const char *recipe, struct error *error)
+{
+    int result = file_remove_tree(destination->scratch);
+    if (result == 0)
+        result = write_note(destination->fd, PACK_RECIPE, recipe);
+    if (result == 0 &&
+        (fsync(destination->lock_fd) < 0 || unlinkat(destination->fd, PACKING_MARKER, 0) < 0 ||
+         fsync(destination->lock_fd) < 0))
+        result = -errno;
+    return result < 0 ? error_system(error, result, "%s", destination->path) : 0;
+}
+
+static bool has_shard(const struct destination *destination, const char *name, uint64_t size)
+{
+    struct stat status;
+    return fstatat(destination->fd, name, &status, 0) == 0 && (uint64_t)status.st_size == size;
+}
+
+int directory_claim(const char *path, const struct collection *sources,
+                    struct destination *destination, struct error *error)
+{
+    static const struct destination_operations operations = {holds, clear, finish, has_shard};
+    AUTO(free) char *absolute = file_absolute(path);
+    destination->operations = &operations;
+    destination->path = absolute ? resolve(absolute) : NULL;
+    if (!destination->path || !(destination->scratch = file_join(destination->path, SCRATCH)))
+        return error_system(error, -errno, "%s", path);
+    TRY(check_outside(destination->path, sources, error));
+
+    int result = claim(destination);
+    if (result == -EWOULDBLOCK)
+        return error_set(error, result, "%s: another pack is writing there", path);
+    return result < 0 ? error_system(error, result, "%s", path) : 0;
+}

@@ -1,0 +1,75 @@
+#include "pack/shard_file.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/file.h"
+
+struct shard_name shard_name(const struct layout *layout, uint64_t shard)
+{
+    struct shard_name name;
+    snprintf(name.text, sizeof(name.text), SHARD_PREFIX "%0*" PRIu64 SHARD_SUFFIX,
+             layout_digits(layout), shard);
+    return name;
+}
+
+static struct path temporary_path(const struct shard_file *file)
+{
+    struct path path;
+    struct text name = text_of(file->name.text);
+    path_join(&path, text_of(RESERVED_NAME), text_split(&name, '.'));
+    return path;
+}
+
+/* `code` is a system call's, for a directory, and a request's otherwise. */
+static int report(const struct shard_file *file, int code, struct error *error)
+{
+    if (code == 0)
+        return 0;
+    if (file->destination->bucket)
+        return error_wrap(error, code, "%s", file->destination->path);
+    return error_system(error, code, "%s/%s", file->destination->path, file->name.text);
+}
+
+int shard_file_open(const struct destination *destination, const struct layout *layout,
+                    uint64_t shard, struct shard_file *file, struct error *error)
+{
+    *file = (struct shard_file){destination, shard_name(layout, shard),
+                                layout_shard(layout, shard)->size, -1, NULL};
+    if (destination->bucket) {
+        const struct source *source = destination->bucket->parts[0].source;
+        return s3_upload_create(source->runner, source->site, file->name.text, file->size,
+                                &file->upload, error);
+    }
+    struct path path = temporary_path(file);
+    file->fd = openat(destination->fd, path.data, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
+    return report(file, file->fd < 0 ? -errno : 0, error);
+}
+
+void shard_file_close(struct shard_file *file)
+{
+    cleanup_close(&file->fd);
+    cleanup_s3_upload_free(&file->upload);
+}
+
+/* Write-back starts at once, so that the disk works alongside the reads and the sync is short. */
+int shard_file_write(struct shard_file *file, struct text data, uint64_t offset,
+                     struct error *error)
+{
+    if (file->upload)
+        return report(file, s3_upload_write(file->upload, data, offset, error), error);
+    TRY(report(file, file_write_at(file->fd, data.data, data.size, offset), error));
+    sync_file_range(file->fd, (off_t)offset, (off_t)data.size, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
+int shard_file_finish(struct shard_file *file, struct error *error)
+{
+    if (file->upload)
+        return report(file, s3_upload_finish(file->upload, NULL, error), error);
+    struct path path = temporary_path(file);
+    TRY(report(file, ftruncate(file->fd, (off_t)file->size) < 0 ? -errno : 0, error));
+    return report(file, file_commit(file->fd, file->destination->fd, path.data, file->name.text),
+                  error);
+}

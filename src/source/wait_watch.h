@@ -1,0 +1,36 @@
+/* Tells whether work on a mapping has met the disk. Asking the kernel whether each sample is
+ * resident costs more than copying it, and mincore lies to a process that does not own the file. So
+ * work hopefully and watch the clock: when a step is slow and the thread has slept, the data is
+ * cold, and one step is all that finding out has cost. */
+#pragma once
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+
+struct wait_watch {
+    long waits_before;
+    int64_t step_start_us;
+};
+
+static inline long wait_watch_count(void)
+{
+    struct rusage usage;
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_majflt + usage.ru_inblock + usage.ru_nvcsw;
+}
+
+static inline struct wait_watch wait_watch_start(void)
+{
+    long waits = wait_watch_count();
+    return (struct wait_watch){waits, clock_us()};
+}
+
+/* Ends a step, and returns whether it waited. */
+static inline bool wait_watch_step(struct wait_watch *watch)
+{
+    const int64_t slow_us = 25;
+    int64_t started = watch->step_start_us;
+    watch->step_start_us = clock_us();
+    return watch->step_start_us - started > slow_us && wait_watch_count() != watch->waits_before;
+}
