@@ -5,7 +5,6 @@ import contextlib
 import errno
 import functools
 import itertools
-import mmap
 import os
 import re
 import struct
@@ -13,6 +12,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal, overload
 
 from batchfs import _control, _listing, _manifest
+from batchfs._buffers import Buffers
 from batchfs._control import Control
 from batchfs._direct import DirectReader, find_library
 from batchfs._errors import SampleError, sample_error
@@ -24,8 +24,6 @@ _RAW_HEADER_SIZE = 8
 _MOST_IDLE_CONTROLS = 16
 # For smaller samples, a system call each costs more than the copy through the mount.
 _SMALLEST_DIRECT_MEAN = 16 << 10
-# malloc maps anything larger afresh each time, and huge pages spare most of those faults.
-_SMALLEST_MAPPED_BUFFER = 16 << 20
 
 
 def open(mountpoint: Path, *, direct: bool = True) -> Client:
@@ -44,6 +42,7 @@ class Client:
         self._prefixes = [os.fsencode(os.path.join(name, "")) for name in names]
         self._wants_direct = direct
         self._is_closed = False
+        self._buffers = Buffers()
         self._idle: list[Control] = []
         try:
             self._idle.append(self._take_control())
@@ -110,6 +109,7 @@ class Client:
     def close(self) -> None:
         self._is_closed = True
         self._direct = None
+        self._buffers.clear()
         with contextlib.suppress(IndexError):
             while True:
                 self._idle.pop().close()
@@ -163,15 +163,6 @@ def _outcome(batch: Batch | OSError) -> list[Any]:
     if isinstance(batch, OSError):
         raise batch
     return batch.result()
-
-
-def _allocate(size: int) -> memoryview:
-    if size < _SMALLEST_MAPPED_BUFFER:
-        return memoryview(bytearray(size))
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    with contextlib.suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(memory)
 
 
 class Batch:
@@ -237,7 +228,7 @@ class Batch:
                 raise OSError(*failure)
 
     def _read_once(self, control: Control) -> memoryview:
-        stream = _allocate(self._size)
+        stream = self._client._buffers.take(self._size)
         direct = self._client._direct
         read_at: Callable[[memoryview, int], int] = control.read_at
         if direct and self._size >= _SMALLEST_DIRECT_MEAN * (len(self._requests) or 1):

@@ -8,13 +8,14 @@ import mmap
 import multiprocessing.context
 import multiprocessing.reduction
 import os
+import tempfile
 import weakref
 from collections.abc import Iterable
 from typing import Any
 
 
 class SharedBytes:
-    """A file in memory. Pickled for a new process it stays shared; pickled otherwise, a copy."""
+    """A mapped file with no name. Pickled for a new process it stays shared; otherwise a copy."""
 
     def __init__(self, fd: int) -> None:
         self.fd = fd
@@ -23,8 +24,9 @@ class SharedBytes:
         self.view = memoryview(mmap.mmap(fd, size) if size else b"")
 
     @staticmethod
-    def of(pieces: Iterable[bytes | array.array[int]]) -> SharedBytes:
-        with open(os.memfd_create("batchfs"), "wb") as file:
+    def of(pieces: Iterable[bytes]) -> SharedBytes:
+        # conda's Python has no os.memfd_create.
+        with tempfile.TemporaryFile() as file:
             file.writelines(pieces)
             file.flush()
             return SharedBytes(os.dup(file.fileno()))
@@ -50,7 +52,7 @@ class SharedStrings:
                 edges.append(edges[-1] + len(string))
                 yield string
 
-        self.__setstate__((SharedBytes.of(measured()), SharedBytes.of([edges])))
+        self.__setstate__((SharedBytes.of(measured()), SharedBytes.of([edges.tobytes()])))
 
     def __getstate__(self) -> tuple[SharedBytes, SharedBytes]:
         return self._memory

@@ -39,6 +39,16 @@ def test_samples_come_in_order(client, files):
     assert client.get(name for name in []) == []
 
 
+def test_sample_that_is_kept_outlasts_the_reuse_of_buffers(client, files):
+    kept = []
+    for start in range(12):
+        [sample] = client.get([("big", start, -1)])
+        assert sample == files["big"][start:]
+        if start % 3 == 0:
+            kept.append(sample[:100])
+    assert kept == [files["big"][start:start + 100] for start in range(0, 12, 3)]
+
+
 def test_paths_of_every_kind(client, fs, files):
     for path in ["cat/1.jpg", b"cat/1.jpg", "./cat/1.jpg", pathlib.Path("cat/1.jpg"),
                  fs.root / "cat/1.jpg", f"{fs.root}/cat/1.jpg"]:

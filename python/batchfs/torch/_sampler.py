@@ -57,8 +57,9 @@ class PrefetchSampler(Sampler):
         if not self._skipped <= done <= self._given:
             raise ValueError(
                 f"{consumed} batches cannot be consumed: {self._given - self._skipped} were given")
-        if self._origin is None or (self._is_exhausted and done == self._given):
-            return {"epoch": self.epoch, "done": 0, "generator": self._generator_state()}
+        is_over = self._is_exhausted and done == self._given
+        if self._origin is None or is_over:
+            return {"epoch": self.epoch, "is_over": is_over, "generator": self._generator_state()}
         return {"epoch": self.epoch, "done": done, **self._origin}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
@@ -71,16 +72,19 @@ class PrefetchSampler(Sampler):
             self._origin = {key: state[key] for key in ("generator", "default_generator", "order")}
             self._skipped = self._given = state["done"]
             self._is_resuming = True
+        elif state["is_over"] and self.epoch is not None:
+            # A loop that starts again at the saved epoch must find nothing left of it.
+            self._is_resuming = self._is_exhausted = True
 
     def __iter__(self) -> Iterator[list[int]]:
         batches = self._resume() if self._is_resuming else self._start()
         coming: collections.deque[list[int]] = collections.deque()
         while True:
-            fresh = list(itertools.islice(batches, self.ahead + 1 - len(coming)))
+            fresh = list(itertools.islice(batches, max(self.ahead, 1) + 1 - len(coming)))
             if self.ahead > 0:
                 self._prefetch(itertools.chain.from_iterable(fresh))
             coming.extend(fresh)
-            self._is_exhausted = len(coming) <= self.ahead
+            self._is_exhausted = len(coming) <= 1
             if not coming:
                 return
             self._given += 1
@@ -100,8 +104,9 @@ class PrefetchSampler(Sampler):
 
     def _resume(self) -> Iterator[list[int]]:
         """Draws the epoch's order again, and leaves torch's default generator as it was."""
-        assert self._origin
         self._is_resuming = False
+        if self._origin is None:
+            return iter(())
         self._restore_generator(self._origin["generator"])
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(self._origin["default_generator"].cpu())

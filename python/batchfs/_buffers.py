@@ -1,0 +1,58 @@
+"""Memory for batches. A fresh buffer costs a fault and a clearing for each page, and the kernel
+pins huge pages faster than small ones, so large buffers are mapped and used again."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import mmap
+
+_HUGE_PAGE = 2 << 20
+_SMALLEST_MAPPED = _HUGE_PAGE // 2
+_LARGEST_KEPT = 256 << 20
+_MOST_KEPT = 3
+
+
+class Buffers:
+    """Threads need no lock: a block belongs to whoever popped it."""
+
+    def __init__(self) -> None:
+        self._blocks: collections.deque[mmap.mmap] = collections.deque(maxlen=_MOST_KEPT)
+
+    def take(self, size: int) -> memoryview:
+        if size < _SMALLEST_MAPPED:
+            return memoryview(bytearray(size))
+        block = self._find(size) or _map(size)
+        view = memoryview(block)[:size]
+        if size <= _LARGEST_KEPT:
+            self._blocks.append(block)
+        return view
+
+    def clear(self) -> None:
+        self._blocks.clear()
+
+    def _find(self, size: int) -> mmap.mmap | None:
+        with contextlib.suppress(IndexError):
+            for _ in range(len(self._blocks)):
+                block = self._blocks.popleft()
+                if size <= len(block) <= 2 * size and not _is_viewed(block):
+                    return block
+                self._blocks.append(block)
+        return None
+
+
+def _is_viewed(block: mmap.mmap) -> bool:
+    """Python refuses to resize a mapping while anything still has a view of it."""
+    try:
+        block.resize(len(block))
+    except (BufferError, OSError):
+        return True
+    return False
+
+
+def _map(size: int) -> mmap.mmap:
+    block = mmap.mmap(-1, size + -size % _HUGE_PAGE, mmap.MAP_PRIVATE)
+    # Kernels, and builds of Python, may lack it.
+    with contextlib.suppress(OSError, AttributeError):
+        block.madvise(mmap.MADV_HUGEPAGE)
+    return block
