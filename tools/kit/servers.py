@@ -15,6 +15,7 @@ from typing import Any
 
 import boto3  # type: ignore[import]
 from botocore.config import Config  # type: ignore[import]
+from botocore.handlers import add_expect_header  # type: ignore[import]
 
 from kit.service import HOST, find_program, free_ports, require_program, running
 from kit.swift import swift
@@ -43,6 +44,8 @@ class S3:
         self.region = region
         self.endpoint = f"http://{HOST}:{port}"
         self.client = self._connect("s3")
+        # After an empty upload with that header, botocore misreads MinIO's next answer.
+        self.client.meta.events.unregister("before-call.s3", add_expect_header)
 
     def environment(self) -> dict[str, str]:
         """For batchfs and its peers."""

@@ -163,6 +163,14 @@ class Mount:
                 return errno.errorcode[error.errno]
         return None
 
+    def failure(self, request):
+        """The name of the errno with which the batch fails at any point, or None."""
+        try:
+            self.stream(request)
+        except OSError as error:
+            return errno.errorcode[error.errno]
+        return None
+
 
 class Mounter:
     """Makes one test's mounts, which share an index directory."""

@@ -53,8 +53,9 @@ class Request:
 
     @property
     def is_read(self):
-        """Whether it asks for bytes of the data, and not for a listing or a published index."""
-        return self.method == "GET" and not self.is_listing and "/.batchfs/" not in self.path
+        """Whether it asks for bytes of the data, and not for a listing, an index or an ETag."""
+        return (self.method == "GET" and not self.is_listing and "/.batchfs/" not in self.path
+                and self.headers.get("range") != "bytes=0-0")
 
     @property
     def span(self):
