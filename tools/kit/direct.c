@@ -82,7 +82,7 @@ int main(int argc, char **argv)
     struct client client = {
         .root = open_at(AT_FDCWD, argv[2], O_PATH | O_DIRECTORY),
         .sample_size = strtoull(argv[4], NULL, 10),
-        .room = strtoull(argv[5], NULL, 10),
+        .room = smaller(strtoull(argv[5], NULL, 10), count),
     };
 
     if (client.sample_size < 16 || client.room == 0)
