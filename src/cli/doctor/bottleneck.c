@@ -36,6 +36,17 @@ static bool is_of_small_objects(const struct examination *examination)
            ratio(mount->source.bytes, mount->source.files) < MIB;
 }
 
+static double share_retried(const struct examination *examination)
+{
+    double retries = 0;
+    double requests = 0;
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        retries += examination->trials[test].work.totals[TOTAL_RETRIES];
+        requests += examination->trials[test].work.totals[TOTAL_SOURCE_REQUESTS];
+    }
+    return ratio(retries, requests);
+}
+
 static void explain_requests(const struct examination *examination)
 {
     const struct trial *first = &examination->trials[TEST_FIRST];
@@ -52,7 +63,11 @@ static void explain_requests(const struct examination *examination)
     const struct trial *busiest = examination->sweep_is_of_new_samples ? fastest : first;
     bool is_idle = busiest->cpu_seconds < 0.5 * examination->processors * busiest->seconds;
     const double *totals = busiest->work.totals;
-    if (is_idle && mount_stats_share(&busiest->work, TIER_SOURCE) > 0.25)
+    if (share_retried(examination) > 0.01)
+        paragraph_print("The store refused or dropped %.0f%% of the requests, which were sent "
+                        "again. If it is throttling, lower `-o connections=`.",
+                        100 * share_retried(examination));
+    else if (is_idle && mount_stats_share(&busiest->work, TIER_SOURCE) > 0.25)
         paragraph_print("The mount mostly waited for the store, which answered %s requests and %s "
                         "a second. If it and the network can give more, raise `-o connections=`.",
                         figure_count(ratio(totals[TOTAL_SOURCE_REQUESTS], busiest->seconds)).text,

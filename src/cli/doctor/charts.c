@@ -99,7 +99,7 @@ static void draw_sweep(const struct examination *examination, double need)
     if (need > 0 && chart.count > 0)
         add_bar(&chart, "the job needs", need);
     draw(examination->sweep_is_of_new_samples ? "Reader counts, going on through the dataset"
-                                              : "Reader counts, on samples read before",
+                                              : "Reader counts, on cached samples",
          &chart, figure_count);
 }
 

@@ -41,7 +41,9 @@ static int run_test(struct examiner *examiner, enum test test, struct trial_plan
     plan.seconds = examiner->seconds * time_shares[MIN(test, TEST_SWEEP)] /
                    (test < TEST_SWEEP ? 1 : examiner->sweep_steps);
     plan.limit_us = examiner->start_us + (int64_t)((2 * examiner->seconds + GRACE_SECONDS) * 1e6);
-    return trial_run(&examiner->patient, &plan, &examiner->examination->trials[test], error);
+    TRY(trial_run(&examiner->patient, &plan, &examiner->examination->trials[test], error));
+    examiner->examination->ran_out_of_time = clock_us() >= plan.limit_us;
+    return 0;
 }
 
 bool examination_began_cold(const struct examination *examination)
@@ -55,6 +57,12 @@ bool examination_began_cold(const struct examination *examination)
     bool had_cause = examination->mount.source.is_compressed ||
                      (first->cpu_seconds < 0.1 * first->seconds && first->seconds > 0.2);
     return had_cause && trial_rate(&examination->trials[TEST_REPEAT]) > 4 * trial_rate(first);
+}
+
+bool examination_cache_warmed(const struct trial *earlier, const struct trial *later)
+{
+    return later->work.source.is_remote && mount_stats_share(&later->work, TIER_SOURCE) <
+                                               0.7 * mount_stats_share(&earlier->work, TIER_SOURCE);
 }
 
 const struct trial *examination_fastest_step(const struct examination *examination)
@@ -145,6 +153,12 @@ static int test_steady_reading(struct examiner *examiner, struct error *error)
     TRY(test_as_a_job(examiner, TEST_STEADY, 1, each * most_readers, error));
     for (unsigned step = 0; step < examiner->sweep_steps; step++)
         TRY(test_as_a_job(examiner, TEST_SWEEP + step, 1U << step, each << step, error));
+
+    /* A cache fills ahead of its readers, so new samples may have been in it all the same. */
+    if (examination_dataset_fits(examination) &&
+        examination_cache_warmed(&examination->trials[TEST_FIRST],
+                                 examination_fastest_step(examination)))
+        examination->sweep_is_of_new_samples = false;
     return 0;
 }
 

@@ -27,6 +27,7 @@ struct examination {
     unsigned processors;
     double room; /* bytes of the dataset that can stay cached */
     bool sweep_is_of_new_samples;
+    bool ran_out_of_time;
     struct trial trials[TEST_COUNT];
 };
 
@@ -42,6 +43,9 @@ static inline bool examination_dataset_fits(const struct examination *examinatio
 
 /* Whether the first pass waited on the source, and did not just find everything in memory. */
 bool examination_began_cold(const struct examination *examination);
+
+/* Whether the later trial had far fewer misses of a remote source's cache. */
+bool examination_cache_warmed(const struct trial *earlier, const struct trial *later);
 
 /* The step of the sweep with the fewest readers that gives `rate`, or else the fastest. */
 const struct trial *examination_step_for(const struct examination *examination, double rate);

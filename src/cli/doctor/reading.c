@@ -29,7 +29,7 @@ int reading_start(struct reading *reading, struct error *error)
 static double drain(struct reading *reading, int fd, uint64_t size, int copy)
 {
     for (uint64_t done = 0; done < size;) {
-        if (done >= VERY_LARGE && copy < 0 && clock_us() > reading->deadline_us)
+        if (done > 0 && size > VERY_LARGE && copy < 0 && clock_us() > reading->deadline_us)
             return (double)done / (double)size;
         ssize_t count = file_read_at(fd, reading->chunk.data, MIN(size - done, MIB), done);
         if (count <= 0)

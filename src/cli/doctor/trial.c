@@ -104,7 +104,7 @@ static bool release_and_await(struct crew *crew)
     crew->board->start_us = clock_us();
     close(take_fd(&crew->gate[1]));
     struct pollfd presence = {.fd = crew->presence[0], .events = POLLIN};
-    int64_t patience_ms = (crew->plan->limit_us - clock_us()) / 1000;
+    int64_t patience_ms = (crew->plan->limit_us - clock_us()) / 1000 + 1;
     return TEMP_FAILURE_RETRY(poll(&presence, 1, (int)MAX(patience_ms, 0))) == 1;
 }
 
@@ -137,10 +137,8 @@ static int work(struct crew *crew)
             be_reader(crew);
         crew->readers[crew->count++] = child;
     }
-    struct trial *trial = &crew->board->trial;
-    trial->was_cut_off = !release_and_await(crew);
-    if (trial->was_cut_off)
-        trial->seconds = seconds_since(crew->board->start_us);
+    if (!release_and_await(crew))
+        crew->board->trial.seconds = seconds_since(crew->board->start_us);
     return 0;
 }
 

@@ -32,7 +32,6 @@ struct trial {
     size_t taken;     /* positions used */
     double seconds, samples, bytes;
     double cpu_seconds; /* of the readers and the daemon */
-    bool was_cut_off;
     size_t failures;
     char failure[1024];      /* the first one's cause, fit for a terminal */
     struct mount_stats work; /* what the mount did meanwhile */

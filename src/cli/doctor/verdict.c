@@ -20,10 +20,8 @@ static bool report_failures(const struct examination *examination)
 {
     const char *cause = NULL;
     size_t failures = 0;
-    bool was_cut_off = false;
     for (enum test test = 0; test < TEST_COUNT; test++) {
         const struct trial *trial = &examination->trials[test];
-        was_cut_off |= trial->was_cut_off;
         if (reads_the_mount(test) && trial->failures > 0) {
             cause = cause ? cause : trial->failure;
             failures += trial->failures;
@@ -34,11 +32,21 @@ static bool report_failures(const struct examination *examination)
                         "`batchfs refresh MOUNTPOINT` takes in a source that has changed, and "
                         "`batchfs verify SOURCE` names what is damaged.",
                         figure_count((double)failures).text, cause);
-    if (was_cut_off)
-        paragraph_print("The source is stalled or very slow: a read was still waiting when time "
-                        "ran out. `--seconds` allows more, and `-o timeout=` sets how long a job "
+    return cause != NULL;
+}
+
+/* Returns whether too little was measured to say more. */
+static bool report_lateness(const struct examination *examination)
+{
+    if (examination->trials[TEST_SWEEP].samples == 0) {
+        paragraph_print("The source is stalled or very slow: time ran out with a read still "
+                        "waiting. `--seconds` allows more, and `-o timeout=` sets how long a job "
                         "waits.");
-    return cause || was_cut_off;
+        return true;
+    }
+    if (examination->ran_out_of_time)
+        paragraph_print("Time ran out among the reader counts. `--seconds` allows more.");
+    return false;
 }
 
 static void report_need(const struct examination *examination, double need)
@@ -65,16 +73,15 @@ static void report_readers(const struct examination *examination)
     double alone = trial_rate(&examination->trials[TEST_SWEEP]);
     const struct trial *enough = examination_step_for(examination, 0.85 * most);
     /* A cache that filled during the sweep would pass for a gain from readers. */
-    if (examination->sweep_is_of_new_samples && examination->mount.source.is_remote &&
-        mount_stats_share(&enough->work, TIER_SOURCE) <
-            0.7 * mount_stats_share(&examination->trials[TEST_SWEEP].work, TIER_SOURCE))
+    if (examination->room > 0 && examination_cache_warmed(&examination->trials[TEST_SWEEP], enough))
         return;
+    const char *scope = examination->sweep_is_of_new_samples ? "" : " on cached data";
     if (trial_rate(enough) > 1.3 * alone)
-        paragraph_print("%u readers get %.1f times what one does. In PyTorch that is "
+        paragraph_print("%u readers get %.1f times what one does%s. In PyTorch that is "
                         "`num_workers=%u`.",
-                        enough->readers, ratio(trial_rate(enough), alone), enough->readers);
+                        enough->readers, ratio(trial_rate(enough), alone), scope, enough->readers);
     else
-        paragraph_print("More readers than one gain little.");
+        paragraph_print("More readers than one gain little%s.", scope);
 }
 
 static void report_start_up(const struct trial *first)
@@ -95,34 +102,26 @@ static void report_start_up(const struct trial *first)
                         figure_count(early).text, figure_count(late).text);
 }
 
-static void report_stalls(const struct trial *steady)
+static const char *remedy_for_stalls(const struct examination *examination)
 {
+    const struct mount_stats *work = &examination->trials[TEST_STEADY].work;
+    if (!work->source.is_remote || work->totals[TOTAL_SOURCE_REQUESTS] == 0)
+        return "Look for other work on the disk or the processors.";
+    if (!examination_dataset_fits(examination) && work->totals[TOTAL_HEDGES] == 0)
+        return "No slow request was sent twice, which `-o hedge=on` allows.";
+    return "Give the epoch's order to `batchfs prefetch`, which fetches ahead.";
+}
+
+static void report_stalls(const struct examination *examination)
+{
+    const struct trial *steady = &examination->trials[TEST_STEADY];
     struct stalls stalls = timings_stalls(steady);
     if (stalls.share < 0.2)
         return;
-    const char *remedy = "Look for other work on the disk or the processors.";
-    if (steady->work.source.is_remote && steady->work.totals[TOTAL_SOURCE_REQUESTS] > 0)
-        remedy = steady->work.totals[TOTAL_HEDGES] == 0
-                     ? "No slow request was sent twice; `-o hedge=on` does that."
-                     : "Give the epoch's order to `batchfs prefetch`, which fetches ahead.";
     paragraph_print("Slow batches cost %.0f%% of the time: %zu of %s stalled, for up to %s. %s",
                     100 * stalls.share, stalls.count,
                     figure_count((double)steady->timing_count).text,
-                    figure_time(timings_quantile(steady, 1)).text, remedy);
-}
-
-static void report_retries(const struct examination *examination)
-{
-    double retries = 0;
-    double requests = 0;
-    for (enum test test = 0; test < TEST_COUNT; test++) {
-        retries += examination->trials[test].work.totals[TOTAL_RETRIES];
-        requests += examination->trials[test].work.totals[TOTAL_SOURCE_REQUESTS];
-    }
-    if (retries > 0.01 * requests)
-        paragraph_print("The store refused or dropped %.0f%% of the requests, which were sent "
-                        "again. If it is throttling, lower `-o connections=`.",
-                        100 * ratio(retries, requests));
+                    figure_time(timings_quantile(steady, 1)).text, remedy_for_stalls(examination));
 }
 
 static void report_files(const struct trial *trials, double need)
@@ -146,7 +145,7 @@ static void report_copy(const struct trial *trials)
     bool was_cached =
         !repeat->work.source.is_remote || mount_stats_share(&repeat->work, TIER_SOURCE) < 0.05;
     if (gain < 1.2)
-        paragraph_print("A local copy would not beat the mount's cached data.");
+        paragraph_print("A local copy would not beat the mount's repeat pass.");
     else if (was_cached && ratio(repeat->bytes, repeat->samples) > LARGE_SAMPLE)
         paragraph_print("A local copy in memory is %.1f times as fast, since samples this large "
                         "are dear to pass through the kernel. `libbatchfs` reads them directly.",
@@ -165,13 +164,12 @@ bool verdict_print(const struct examination *examination, double need)
 {
     const struct trial *trials = examination->trials;
     puts("\nVerdict");
-    if (report_failures(examination))
+    if (report_failures(examination) || report_lateness(examination))
         return false;
     if (need > 0)
         report_need(examination, need);
     bottleneck_print(examination);
-    report_retries(examination);
-    report_stalls(&trials[TEST_STEADY]);
+    report_stalls(examination);
     report_start_up(&trials[TEST_FIRST]);
     report_readers(examination);
     report_files(trials, need);
