@@ -29,6 +29,12 @@ static inline void bitset_add(struct bitset *set, uint32_t number)
     set->has_members = true;
 }
 
+static inline void bitset_remove(struct bitset *set, uint32_t number)
+{
+    if (set->has_members)
+        set->words[number / 64] &= ~((uint64_t)1 << number % 64);
+}
+
 static inline bool bitset_has(const struct bitset *set, uint32_t number)
 {
     return set->has_members && set->words[number / 64] >> number % 64 & 1;

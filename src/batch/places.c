@@ -33,25 +33,23 @@ static uint64_t checksum_of(const struct dataset *dataset, const struct index_no
 static bool may_have_places(const struct dataset *dataset, const struct plan_entry *entry)
 {
     const struct index_node *file = entry->file;
-    if (!file || file->layout != INDEX_CONTIGUOUS || bitset_has(&dataset->damaged, file->inode))
+    if (!file || bitset_has(&dataset->damaged, file->inode))
         return false;
     return (uint64_t)entry->length == file->size || checksum_of(dataset, file) == 0;
 }
 
-static bool locate(const struct plan *plan, const struct plan_entry *entry, uint64_t done,
-                   struct place *place)
+bool places_locate(const struct dataset *dataset, const struct index_node *file, uint64_t offset,
+                   uint64_t size, struct place *place)
 {
-    struct reader *reader = plan->dataset->reader;
-    uint64_t length = plan_payload_size(entry);
-    uint32_t size = (uint32_t)MIN(length - done, LARGEST_PLACE);
+    size = MIN(size, LARGEST_PLACE);
     struct read_range range = {
-        .object = entry->file->object,
-        .size = size,
-        .offset = entry->file->offset + entry->start + done,
-        .file = margins_within(0, entry->file->size, entry->start + done, size),
-        .wanted = margins_within(0, length, done, size),
+        .object = file->object,
+        .size = (uint32_t)size,
+        .offset = file->offset + offset,
+        .file = margins_within(0, file->size, offset, size),
     };
-    return reader->operations->locate(reader, &range, place);
+    return file->layout == INDEX_CONTIGUOUS &&
+           dataset->reader->operations->locate(dataset->reader, &range, place);
 }
 
 /* Returns false when the answer is full. What follows a part that has no place is passed over. */
@@ -70,7 +68,8 @@ static bool place_entry(struct finder *finder, size_t position)
             answer->end = offset;
             return false;
         }
-        if (!locate(plan, entry, offset - start, &place))
+        if (!places_locate(plan->dataset, entry->file, entry->start + offset - start, end - offset,
+                           &place))
             break;
         bool is_cached = place.kind == PLACE_CACHE;
         if (is_cached && !finder->may_use_cache)

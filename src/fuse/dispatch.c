@@ -2,6 +2,7 @@
 
 #include "base/lock.h"
 #include "batch/stats.h"
+#include "fuse/workers.h"
 
 const struct node_operations *operations_of(uint64_t id)
 {
@@ -87,8 +88,12 @@ void node_remember(struct filesystem *filesystem, uint64_t id)
 
 void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count)
 {
-    if (has_own_generation(id))
-        generation_drop(generation_of(filesystem, id), count + 1);
+    if (!has_own_generation(id))
+        return;
+    struct generation *generation = generation_of(filesystem, id);
+    if (operations_of(id)->forget)
+        operations_of(id)->forget(generation, id);
+    generation_drop(generation, count + 1);
 }
 
 bool node_is_current(const struct call *parent, uint64_t id)
@@ -112,6 +117,8 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     struct filesystem *filesystem = &dispatcher->filesystem;
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     const struct handle *handle = handle_of(file);
+    if (operations_of(id) != &tree_operations)
+        workers_expect_work();
     return (struct call){
         .filesystem = filesystem,
         .id = id,
@@ -157,6 +164,7 @@ void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
 {
     if (!handle || --handle->references > 0)
         return;
+    workers_expect_work();
     AUTO(call_end) struct call call = handle->call;
     call.generation = generation_of(call.filesystem, call.id);
     operations_of(call.id)->release(&call);

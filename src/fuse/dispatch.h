@@ -18,6 +18,7 @@ struct handle {
 /* The FUSE session's user data. */
 struct dispatcher {
     struct filesystem filesystem;
+    struct fuse_session *session;
     struct watchdog *watchdog;
     pthread_mutex_t handles_mutex;
     LIST_HEAD(, handle) handles;

@@ -61,6 +61,11 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
         handle->is_direct = opened.direct;
         file->fh = (uintptr_t)handle;
     }
+    if (opened.content.size > 0) {
+        struct fuse_bufvec content = FUSE_BUFVEC_INIT(opened.content.size);
+        content.buf[0].mem = (void *)opened.content.data;
+        fuse_lowlevel_notify_store(dispatcher->session, call.id, 0, &content, 0);
+    }
     file->direct_io = opened.direct;
     file->keep_cache = opened.keeps_cache;
     file->cache_readdir = opened.keeps_cache;

@@ -147,7 +147,7 @@ static struct asker labelled(const struct call *call, const struct open_shard *o
     return asker;
 }
 
-/* As a named batch's archive does, it goes through the page cache, which each open empties. */
+/* A shard is read once, and the page cache would make that four times slower. */
 static int shard_open(const struct call *call, int flags, struct opened *opened)
 {
     (void)flags;
@@ -165,7 +165,7 @@ static int shard_open(const struct call *call, int flags, struct opened *opened)
     if (result < 0)
         return journal_failure(&asker, result, &error);
     open->view = TAKE(view);
-    opened->state = TAKE(open);
+    *opened = (struct opened){.state = TAKE(open), .direct = true};
     return 0;
 }
 

@@ -7,10 +7,12 @@ static void free_generation(struct generation *generation)
 {
     for (size_t i = 0; i < COUNT_OF(generation->listings); i++)
         listing_free(generation->listings[i]);
+    bitset_release(&generation->stored);
     readahead_free(generation->readahead);
     dataset_unref(generation->dataset);
     free(generation);
 }
+DEFINE_CLEANUP(struct generation, free_generation)
 
 void generations_start(struct generations *generations)
 {
@@ -39,18 +41,14 @@ static struct generation *make_current(struct generations *generations, struct g
 
 int generations_advance(struct generations *generations, struct dataset *dataset)
 {
-    AUTO(free) struct generation *next = malloc(sizeof(*next));
+    AUTO(free_generation) struct generation *next = malloc(sizeof(*next));
     if (!next)
         return -ENOMEM;
-    struct readahead *readahead;
-    TRY(readahead_create(dataset, &readahead));
-    *next = (struct generation){
-        .owner = generations,
-        .dataset = dataset_ref(dataset),
-        .readahead = readahead,
-        .references = 1,
-    };
+    *next =
+        (struct generation){.owner = generations, .dataset = dataset_ref(dataset), .references = 1};
     pthread_mutex_init(&next->listings_mutex, NULL);
+    TRY(readahead_create(dataset, &next->readahead));
+    TRY(bitset_start(&next->stored, index_node_count(dataset->index)));
 
     struct generation *previous = make_current(generations, TAKE(next));
     if (previous)

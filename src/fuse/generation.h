@@ -18,6 +18,7 @@ struct generation {
     uint32_t serial;
     struct dataset *dataset;
     struct readahead *readahead;
+    struct bitset stored;  /* files whose content the kernel was given at an open */
     atomic_bool is_behind; /* the source has changed since */
     _Atomic uint64_t references;
     pthread_mutex_t listings_mutex;

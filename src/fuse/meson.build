@@ -19,4 +19,5 @@ program_sources += files(
   'tree.c',
   'views.c',
   'watchdog.c',
+  'workers.c',
 )

@@ -5,13 +5,7 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "fuse/dispatch.h"
-
-enum {
-    /* A worker is busy for as long as its request waits on a store. */
-    MOST_THREADS = 1024,
-    /* Each may hold 3 MiB of buffers. */
-    FEWEST_IDLE_THREADS = 16,
-};
+#include "fuse/workers.h"
 
 struct mount {
     struct dispatcher *dispatcher;
@@ -28,7 +22,9 @@ static void on_init(void *dispatcher, struct fuse_conn_info *connection)
     connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
     /* A stream's start is where its first read is, so reads must arrive in order. */
     connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
-    connection->max_background = MOST_THREADS;
+    /* Loaders list what they are going to open, and each lookup spared is a round trip. */
+    connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
+    connection->max_background = WORKERS_MOST;
 }
 
 /* libfuse gives its log no context. While a mount is being made, its last line goes here. */
@@ -87,6 +83,7 @@ static int attach(struct mount *mount, const char *source_name, const char *moun
     mount_failure = error;
     fuse_set_log_func(log_from_libfuse);
     mount->session = create_session(mount->dispatcher, source_name);
+    mount->dispatcher->session = mount->session;
     mount->handles_signals = mount->session && fuse_set_signal_handlers(mount->session) == 0;
     mount->is_mounted =
         mount->handles_signals && fuse_session_mount(mount->session, mountpoint) == 0;
@@ -113,27 +110,14 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
     return 0;
 }
 
-static int run_workers(struct fuse_session *session)
-{
-    unsigned idle = (unsigned)MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_IDLE_THREADS);
-#if FUSE_USE_VERSION >= 312
-    struct fuse_loop_config *config = fuse_loop_cfg_create();
-    if (!config)
-        return -ENOMEM;
-    fuse_loop_cfg_set_max_threads(config, MOST_THREADS);
-    fuse_loop_cfg_set_idle_threads(config, idle);
-    int result = fuse_session_loop_mt(session, config);
-    fuse_loop_cfg_destroy(config);
-    return result;
-#else
-    return fuse_session_loop_mt(session, &(struct fuse_loop_config){.max_idle_threads = idle});
-#endif
-}
-
 int mount_serve(struct mount *mount, struct error *error)
 {
-    int result = run_workers(mount->session);
-    /* A positive result is the signal that asked for the end. */
+    struct workers *workers;
+    if (workers_create(mount->session, &workers) < 0)
+        return error_no_memory(error);
+    int result = workers_run(workers);
+    watchdog_dismiss_all(mount->dispatcher->watchdog);
+    workers_free(workers);
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }
 

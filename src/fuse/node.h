@@ -107,6 +107,7 @@ struct opened {
     bool direct;      /* bypass the page cache */
     bool keeps_cache; /* what earlier opens cached is still right */
     bool wants_flush;
+    struct text content; /* all of the file, for the page cache; in the thread's scratch */
 };
 
 /* Takes a directory's entries, until it returns false. `next` is the offset that follows. */
@@ -143,6 +144,7 @@ struct node_operations {
     /* `data` is the command's structure. Returns how much of it holds the answer. */
     int (*ioctl)(const struct call *call, unsigned command, void *data);
     void (*release)(const struct call *call);
+    void (*forget)(struct generation *generation, uint64_t id);
 };
 
 extern const struct node_operations tree_operations;

@@ -1,8 +1,15 @@
 /* The dataset's own files and directories. */
+#include <fcntl.h>
+
 #include "base/clock.h"
 #include "base/number.h"
+#include "base/thread.h"
+#include "batch/places.h"
 #include "batch/stats.h"
 #include "fuse/node.h"
+#include "fuse/workers.h"
+
+#define LARGEST_READ_AT_OPEN (128 * KIB)
 
 enum {
     DISK_BLOCK = 4096,
@@ -148,9 +155,43 @@ static int report(const struct call *call, int code, struct error *error)
     return journal_failure(&call->asker, code, error);
 }
 
+static void expect_work_if_cold(const struct dataset *dataset)
+{
+    if (dataset->reader->operations->is_cold(dataset->reader))
+        workers_expect_work();
+}
+
+/* Giving the kernel a small file with its first open saves the round trip of a read. Only what is
+ * at hand is given: a store, or a failure, is left for the read to meet. */
+static bool read_at_open(const struct call *call, struct text *content)
+{
+    struct dataset *dataset = dataset_of(call);
+    size_t size = node_of(call)->size;
+    struct place place;
+    if (size == 0 || size > LARGEST_READ_AT_OPEN ||
+        bitset_has(&call->generation->stored, number_of(call)) ||
+        !places_locate(dataset, node_of(call), 0, size, &place) || place.size < size)
+        return false;
+    expect_work_if_cold(dataset);
+    struct file_read read = {number_of(call), call->thread, thread_scratch(size), size, 0};
+    struct error ignored;
+    int64_t began_us = clock_us();
+    if (!read.data || readahead_read(call->generation->readahead, &read, &ignored) < 0)
+        return false;
+    stats_add_wait(clock_us() - began_us);
+    stats_add_files(0, size);
+    bitset_add(&call->generation->stored, number_of(call));
+    *content = (struct text){read.data, size};
+    return true;
+}
+
+static void tree_forget(struct generation *generation, uint64_t id)
+{
+    bitset_remove(&generation->stored, (uint32_t)id - 1);
+}
+
 static int tree_open(const struct call *call, int flags, struct opened *opened)
 {
-    (void)flags;
     opened->keeps_cache = true;
     /* An open root keeps its generation, to finish a listing in. */
     if (call->id == NODE_ROOT_ID)
@@ -159,6 +200,10 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
         return 0;
     stats_add_files(1, 0);
     echoes_drop(&call->filesystem->echoes, call->id);
+    if (!(flags & O_DIRECT) && read_at_open(call, &opened->content))
+        return 0;
+    if (dataset_of(call)->reader->reach > 1)
+        expect_work_if_cold(dataset_of(call));
     struct error error;
     int result = dataset_check(dataset_of(call), node_of(call)->object, &error);
     return result < 0 ? report(call, result, &error) : 0;
@@ -167,6 +212,7 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
 static ssize_t tree_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
     struct echoes *echoes = &call->filesystem->echoes;
+    workers_expect_work();
     TRY(echoes_find(echoes, call->id, offset));
     int64_t began_us = clock_us();
     struct error error;
@@ -199,4 +245,5 @@ const struct node_operations tree_operations = {
     .open = tree_open,
     .read = tree_read,
     .release = tree_release,
+    .forget = tree_forget,
 };

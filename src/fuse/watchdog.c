@@ -21,6 +21,7 @@ struct watchdog {
     pthread_mutex_t mutex;
     pthread_cond_t stop;
     bool stopping;
+    atomic_bool dismisses_all;
     LIST_HEAD(, watch) watches;
     unsigned abandoned_count;
 };
@@ -35,6 +36,8 @@ struct suspect {
 static bool must_answer(const struct watchdog *watchdog, const struct watch *watch,
                         enum caller_state state)
 {
+    if (watchdog->dismisses_all)
+        return true;
     if (state == CALLER_IS_UNSEEN)
         return fuse_req_interrupted(watch->request);
     return state == CALLER_IS_DYING ||
@@ -120,6 +123,11 @@ void watchdog_stop(struct watchdog *watchdog)
     }
     pthread_join(watchdog->thread, NULL);
     free(watchdog);
+}
+
+void watchdog_dismiss_all(struct watchdog *watchdog)
+{
+    watchdog->dismisses_all = true;
 }
 
 void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request,

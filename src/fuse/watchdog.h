@@ -25,6 +25,9 @@ struct watch {
 int watchdog_start(struct watchdog **watchdog);
 void watchdog_stop(struct watchdog *watchdog);
 
+/* From now on every slow call is answered, so that no store can hold up the end. */
+void watchdog_dismiss_all(struct watchdog *watchdog);
+
 /* Between these two the worker must not touch the request. It replies only if watchdog_end
  * returns true. */
 void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request,

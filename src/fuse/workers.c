@@ -1,0 +1,282 @@
+/* Waking a thread takes longer than a lookup or an open does, and the kernel wakes one for every
+ * request if any is asleep in a read. So brief requests are served by a lone listener, which polls
+ * for the next before it sleeps, while the other workers rest out of the kernel's sight.
+ *
+ * Another listener is called when a request is not brief, when callers queue up, or when the main
+ * thread finds that a brief one has stalled. */
+#include "fuse/workers.h"
+
+#include <errno.h>
+#include <linux/fuse.h>
+#include <poll.h>
+#include <sched.h>
+#include <semaphore.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/number.h"
+#include "base/thread.h"
+
+enum {
+    POLL_US = 50,
+    /* Polling that pays earns a credit, and polling in vain costs two. */
+    MOST_CREDIT = 16,
+    FIRST_CREDIT_AFTER = 32,
+    LONGEST_QUEUE = 4,
+    CROWD_MS = 20,
+    PATROL_MS = 50,
+    LONGEST_REST_MS = 2000,
+};
+
+struct worker {
+    struct workers *owner;
+    pthread_t thread;
+    struct fuse_buf request;
+    pthread_cond_t called;
+    bool is_resting;
+    bool was_brief;
+    int credit; /* below 1 it counts requests until polling is tried again */
+    LIST_ENTRY(worker) link;
+    LIST_ENTRY(worker) resting_link;
+};
+
+struct workers {
+    struct fuse_session *session;
+    unsigned processors;
+    sem_t ended;
+    pthread_mutex_t mutex;
+    LIST_HEAD(, worker) running;
+    LIST_HEAD(, worker) resting; /* the latest first, whose buffers are warm */
+    LIST_HEAD(, worker) retired;
+    unsigned count;
+    unsigned listening; /* with those who have been called */
+    uint64_t taken;
+    uint32_t last_caller;
+    unsigned queued_callers; /* since a request was last waited for */
+    _Atomic int64_t crowded_until_ms;
+    bool stopping;
+    int failure;
+};
+
+static _Thread_local struct worker *self;
+
+static struct timespec after_ms(int64_t milliseconds)
+{
+    int64_t until = clock_us() / 1000 + milliseconds;
+    return (struct timespec){until / 1000, until % 1000 * 1000000};
+}
+
+static void *work(void *context);
+
+static int hire(struct workers *workers)
+{
+    AUTO(free) struct worker *worker = malloc(sizeof(*worker));
+    if (!worker)
+        return -ENOMEM;
+    *worker = (struct worker){.owner = workers, .credit = MOST_CREDIT};
+    pthread_cond_init(&worker->called, NULL);
+    TRY(thread_start(&worker->thread, work, worker));
+    struct worker *hired = TAKE(worker);
+    LIST_INSERT_HEAD(&workers->running, hired, link);
+    workers->count++;
+    return 0;
+}
+
+/* The mutex must be held. If no thread can be had, requests wait for a busy one. */
+static int need_listener(struct workers *workers)
+{
+    struct worker *worker = LIST_FIRST(&workers->resting);
+    if (workers->listening > 0 || workers->stopping || (!worker && workers->count == WORKERS_MOST))
+        return 0;
+    if (worker) {
+        LIST_REMOVE(worker, resting_link);
+        worker->is_resting = false;
+        pthread_cond_signal(&worker->called);
+    } else {
+        TRY(hire(workers));
+    }
+    workers->listening++;
+    return 0;
+}
+
+void workers_expect_work(void)
+{
+    if (!self || !self->was_brief)
+        return;
+    self->was_brief = false;
+    LOCKED(&self->owner->mutex);
+    need_listener(self->owner);
+}
+
+static bool is_crowded(const struct workers *workers)
+{
+    return clock_ms() < workers->crowded_until_ms;
+}
+
+static bool has_request(const struct workers *workers)
+{
+    return poll(&(struct pollfd){.fd = fuse_session_fd(workers->session), .events = POLLIN}, 1, 0);
+}
+
+static void poll_briefly(struct worker *worker)
+{
+    struct workers *workers = worker->owner;
+    if (workers->processors == 1 || is_crowded(workers))
+        return;
+    if (worker->credit < 1) {
+        worker->credit = worker->credit <= -FIRST_CREDIT_AFTER ? 1 : worker->credit - 1;
+        return;
+    }
+    bool has_paid = false;
+    for (int64_t until = clock_us() + POLL_US; !has_paid && clock_us() < until;)
+        has_paid = has_request(workers);
+    worker->credit = has_paid ? MIN(worker->credit + 1, MOST_CREDIT) : worker->credit - 2;
+}
+
+/* Whether several callers are waiting for each other. A lone one often has requests queued too. */
+static bool joins_a_queue(struct workers *workers, const struct fuse_in_header *request,
+                          bool was_queued)
+{
+    if (!was_queued) {
+        workers->queued_callers = 0;
+    } else if (request->pid != 0 && request->pid != workers->last_caller) {
+        workers->last_caller = request->pid;
+        workers->queued_callers++;
+    }
+    return workers->queued_callers >= LONGEST_QUEUE;
+}
+
+/* Returns false once the session has ended. Only here can a worker be cancelled. */
+static bool take_request(struct worker *worker)
+{
+    struct workers *workers = worker->owner;
+    bool was_queued = worker->was_brief && has_request(workers);
+    if (worker->was_brief && !was_queued)
+        poll_briefly(worker);
+    int result = -EINTR;
+    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+    while (result == -EINTR || result == -EAGAIN)
+        result = fuse_session_receive_buf(workers->session, &worker->request);
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+
+    LOCKED(&workers->mutex);
+    workers->listening--;
+    workers->taken++;
+    if (result <= 0) {
+        workers->failure = MIN(workers->failure, result);
+        workers->stopping = true;
+        sem_post(&workers->ended);
+    } else if (joins_a_queue(workers, worker->request.mem, was_queued)) {
+        workers->crowded_until_ms = clock_ms() + CROWD_MS;
+        need_listener(workers);
+    }
+    return result > 0;
+}
+
+/* Returns whether the worker is to listen again. */
+static bool find_work(struct worker *worker)
+{
+    struct workers *workers = worker->owner;
+    LOCKED(&workers->mutex);
+    if (workers->listening <
+        (worker->was_brief && !is_crowded(workers) ? 1 : workers->processors + 1)) {
+        workers->listening++;
+        return true;
+    }
+    worker->was_brief = false;
+    worker->is_resting = true;
+    LIST_INSERT_HEAD(&workers->resting, worker, resting_link);
+    struct timespec until = after_ms(LONGEST_REST_MS);
+    for (int result = 0; result == 0 && worker->is_resting && !workers->stopping;)
+        result = pthread_cond_clockwait(&worker->called, &workers->mutex, CLOCK_MONOTONIC, &until);
+    if (worker->is_resting && !workers->stopping) {
+        LIST_REMOVE(worker, resting_link);
+        LIST_REMOVE(worker, link);
+        LIST_INSERT_HEAD(&workers->retired, worker, link);
+        workers->count--;
+    }
+    return !worker->is_resting;
+}
+
+static void *work(void *context)
+{
+    self = context;
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    while (take_request(self)) {
+        self->was_brief = true;
+        fuse_session_process_buf(self->owner->session, &self->request);
+        if (!find_work(self))
+            break;
+    }
+    return NULL;
+}
+
+int workers_create(struct fuse_session *session, struct workers **workers)
+{
+    struct workers *created = malloc(sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    cpu_set_t allowed;
+    *created = (struct workers){
+        .session = session,
+        .processors = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                          ? (unsigned)CPU_COUNT(&allowed)
+                          : CPU_SETSIZE,
+    };
+    sem_init(&created->ended, 0, 0);
+    pthread_mutex_init(&created->mutex, NULL);
+    *workers = created;
+    return 0;
+}
+
+static void join_all(struct worker *worker)
+{
+    for (struct worker *next; worker; worker = next) {
+        next = LIST_NEXT(worker, link);
+        pthread_join(worker->thread, NULL);
+        free(worker->request.mem);
+        free(worker);
+    }
+}
+
+/* Returns whether to go on. */
+static bool patrol(struct workers *workers, uint64_t *seen)
+{
+    struct worker *retired;
+    bool goes_on;
+    {
+        LOCKED(&workers->mutex);
+        int result = workers->taken == *seen ? need_listener(workers) : 0;
+        if (result < 0 && workers->count == 0)
+            workers->failure = result;
+        *seen = workers->taken;
+        workers->stopping |= fuse_session_exited(workers->session) || workers->failure < 0;
+        goes_on = !workers->stopping;
+        retired = TAKE(LIST_FIRST(&workers->retired));
+    }
+    join_all(retired);
+    return goes_on;
+}
+
+int workers_run(struct workers *workers)
+{
+    for (uint64_t seen = 0; patrol(workers, &seen);) {
+        struct timespec until = after_ms(PATROL_MS);
+        sem_clockwait(&workers->ended, CLOCK_MONOTONIC, &until);
+    }
+    LOCKED(&workers->mutex);
+    for (struct worker *worker = LIST_FIRST(&workers->running); worker;
+         worker = LIST_NEXT(worker, link)) {
+        pthread_cond_signal(&worker->called);
+        pthread_cancel(worker->thread);
+    }
+    return workers->failure;
+}
+
+void workers_free(struct workers *workers)
+{
+    join_all(LIST_FIRST(&workers->running));
+    free(workers);
+}
