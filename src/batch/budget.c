@@ -18,6 +18,7 @@ static const struct {
     const char *unit;
 } limits[RESOURCE_COUNT] = {
     [RESOURCE_MEMORY] = {0, 0, "bytes of manifests, batches and buffers (user_memory=)"},
+    [RESOURCE_REPORTS] = {16 * MIB, 256 * MIB, "bytes of open reports and listings"},
     [RESOURCE_OPENS] = {4096, 32768, "open control files"},
     [RESOURCE_NAMES] = {4096, 32768, "named batches"},
     [RESOURCE_PREFETCHES] = {1024, 4096, "manifests waiting to be prefetched"},

@@ -8,7 +8,8 @@
 #include "base/error.h"
 
 enum resource {
-    RESOURCE_MEMORY, /* bytes of manifests, plans and stream buffers */
+    RESOURCE_MEMORY,  /* bytes of manifests, plans and stream buffers */
+    RESOURCE_REPORTS, /* bytes, apart from those so that a user who has run out can see why */
     RESOURCE_OPENS,
     RESOURCE_NAMES,
     RESOURCE_PREFETCHES,

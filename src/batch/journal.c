@@ -112,9 +112,9 @@ void journal_report(const struct asker *asker, const char *message)
     page->lines[(page->oldest + page->count++) % JOURNAL_LINES] = TAKE(line);
 }
 
-int journal_take(const struct asker *asker, enum resource resource)
+int journal_take(const struct asker *asker, enum resource resource, uint64_t amount)
 {
-    int result = account_take(asker->account, resource, 1);
+    int result = account_take(asker->account, resource, amount);
     if (result == 0)
         return 0;
     struct error error;

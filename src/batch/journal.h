@@ -20,8 +20,8 @@ void journal_report(const struct asker *asker, const char *message);
  */
 int journal_failure(const struct asker *asker, int code, const struct error *error);
 
-/* Takes one of `resource` from the asker's account, and reports a refusal. */
-int journal_take(const struct asker *asker, enum resource resource);
+/* Takes `amount` from the asker's account, and reports a refusal. */
+int journal_take(const struct asker *asker, enum resource resource, uint64_t amount);
 
 /* Puts `message`, which may be NULL, in an ioctl's answer. Returns the bytes used. */
 int journal_answer(const char *message, struct batchfs_failure *failure);

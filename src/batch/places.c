@@ -25,9 +25,16 @@ struct finder {
     uint64_t bytes;
 };
 
-static uint64_t checksum_of(const struct dataset *dataset, const struct index_node *file)
+static bool is_whole(const struct plan_entry *entry)
 {
-    return dataset->checks_samples ? index_checksum(dataset->index, file) : 0;
+    return (uint64_t)entry->length == entry->file->size;
+}
+
+/* What the mount would check the entry's file against, or 0. */
+static uint64_t checksum_of(const struct dataset *dataset, const struct plan_entry *entry)
+{
+    bool is_checked = is_whole(entry) || entry->file->size <= LARGEST_CHECKED_IN_PART;
+    return dataset->checks_samples && is_checked ? index_checksum(dataset->index, entry->file) : 0;
 }
 
 static bool may_have_places(const struct dataset *dataset, const struct plan_entry *entry)
@@ -35,18 +42,19 @@ static bool may_have_places(const struct dataset *dataset, const struct plan_ent
     const struct index_node *file = entry->file;
     if (!file || bitset_has(&dataset->damaged, file->inode))
         return false;
-    return (uint64_t)entry->length == file->size || checksum_of(dataset, file) == 0;
+    return is_whole(entry) || checksum_of(dataset, entry) == 0;
 }
 
-bool places_locate(const struct dataset *dataset, const struct index_node *file, uint64_t offset,
-                   uint64_t size, struct place *place)
+bool places_locate(const struct dataset *dataset, const struct index_node *file,
+                   struct intent intent, uint64_t offset, struct place *place)
 {
-    size = MIN(size, LARGEST_PLACE);
+    uint64_t size = MIN(intent.end - offset, LARGEST_PLACE);
     struct read_range range = {
         .object = file->object,
         .size = (uint32_t)size,
         .offset = file->offset + offset,
         .file = margins_within(0, file->size, offset, size),
+        .wanted = margins_within(intent.start, intent.end, offset, size),
     };
     return file->layout == INDEX_CONTIGUOUS &&
            dataset->reader->operations->locate(dataset->reader, &range, place);
@@ -62,13 +70,14 @@ static bool place_entry(struct finder *finder, size_t position)
         return true;
     uint64_t start = entry->stream_offset + entry->frame_size;
     uint64_t end = start + plan_payload_size(entry);
+    struct intent intent = {.start = entry->start, .end = entry->start + end - start};
     struct place place;
     for (uint64_t offset = MAX(start, answer->start); offset < end; offset += place.size) {
         if (answer->count == COUNT_OF(answer->places)) {
             answer->end = offset;
             return false;
         }
-        if (!places_locate(plan->dataset, entry->file, entry->start + offset - start, end - offset,
+        if (!places_locate(plan->dataset, entry->file, intent, entry->start + offset - start,
                            &place))
             break;
         bool is_cached = place.kind == PLACE_CACHE;
@@ -78,7 +87,7 @@ static bool place_entry(struct finder *finder, size_t position)
             .stream_offset = offset,
             .offset = place.offset,
             .proof = place.proof,
-            .checksum = checksum_of(plan->dataset, entry->file),
+            .checksum = checksum_of(plan->dataset, entry),
             .payload_offset = start,
             .payload_size = end - start,
             .size = place.size,

@@ -4,10 +4,12 @@
 #include <batchfs/control.h>
 
 #include "batch/stream.h"
+#include "dataset/gather.h"
 
-/* Finds as much of the start of a file's range as lies in one place, with no waiting on a store. */
-bool places_locate(const struct dataset *dataset, const struct index_node *file, uint64_t offset,
-                   uint64_t size, struct place *place);
+/* Finds as much of a file's `intent`, from `offset` on, as lies in one place. It never waits on a
+ * store. */
+bool places_locate(const struct dataset *dataset, const struct index_node *file,
+                   struct intent intent, uint64_t offset, struct place *place);
 
 /* These do what <batchfs/control.h> says of BATCHFS_GET_PLACES and BATCHFS_GET_PATHS, and return
  * how much of the structure they used. */

@@ -28,11 +28,6 @@ struct run {
     uint64_t length;
 };
 
-struct run_set {
-    struct run ways[RUN_WAYS];
-    unsigned oldest;
-};
-
 struct scan {
     pid_t thread;
     uint32_t node;
@@ -44,7 +39,7 @@ struct scan {
 struct readahead {
     struct dataset *dataset;
     pthread_mutex_t mutex;
-    struct run_set runs[RUN_SETS];
+    struct run runs[RUN_SETS][RUN_WAYS]; /* the latest first */
     struct scan scans[SCAN_SLOTS];
 };
 
@@ -63,22 +58,26 @@ void readahead_free(struct readahead *readahead)
     free(readahead);
 }
 
-/* How much of its run came before this read. The kernel's requests can overtake each other. */
+/* The kernel's requests can overtake each other. */
+static bool continues(const struct run *run, const struct file_read *read)
+{
+    return run->node == read->node && read->offset <= run->end + read->size &&
+           run->end <= read->offset + 2 * read->size;
+}
+
+/* Returns how much of its run came before this read. */
 static uint64_t follow_run(struct readahead *readahead, const struct file_read *read)
 {
     LOCKED(&readahead->mutex);
-    struct run_set *set = &readahead->runs[read->node % RUN_SETS];
-    uint64_t end = read->offset + read->size;
-    for (struct run *run = set->ways; run < set->ways + RUN_WAYS; run++) {
-        if (run->node == read->node && read->offset <= run->end + read->size &&
-            run->end <= end + read->size) {
-            run->end = MAX(run->end, end);
-            run->length += read->size;
-            return run->length - read->size;
-        }
-    }
-    set->ways[set->oldest++ % RUN_WAYS] = (struct run){read->node, end, read->size};
-    return 0;
+    struct run *set = readahead->runs[read->node % RUN_SETS];
+    size_t way = 0;
+    while (way < RUN_WAYS - 1 && !continues(&set[way], read))
+        way++;
+    struct run before = continues(&set[way], read) ? set[way] : (struct run){0};
+    memmove(set + 1, set, way * sizeof(*set));
+    set[0] = (struct run){read->node, MAX(before.end, read->offset + read->size),
+                          before.length + read->size};
+    return before.length;
 }
 
 static struct intent intent_of(struct readahead *readahead, const struct index_node *file,

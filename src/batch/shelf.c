@@ -230,7 +230,7 @@ int shelf_add(struct shelf *shelf, const struct asker *asker, const char *name, 
         file = create_file(shelf, asker->uid);
         if (!file || !(file->draft = draft_text_create(asker->account)))
             return -ENOMEM;
-        TRY(journal_take(asker, RESOURCE_NAMES));
+        TRY(journal_take(asker, RESOURCE_NAMES, 1));
         file->account = asker->account;
         TRY(give_name(shelf, file, name, ""));
     }

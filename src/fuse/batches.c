@@ -34,7 +34,7 @@ static int directory_open(const struct call *call, int flags, struct opened *ope
 static int directory_readdir(const struct call *call, uint64_t offset,
                              struct directory_filler *filler)
 {
-    const struct buffer *items = snapshot_content(call);
+    const struct buffer *items = call->state;
     for (uint64_t next = 0; next < items->size;) {
         const struct shelf_item *item = (const struct shelf_item *)(items->data + next);
         next += item->record_size;

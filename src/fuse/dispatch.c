@@ -146,7 +146,7 @@ int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_par
 int handle_create(struct dispatcher *dispatcher, const struct call *call, struct handle **handle)
 {
     AUTO(free) struct handle *created = malloc(sizeof(*created));
-    int result = created ? journal_take(&call->asker, RESOURCE_OPENS) : -ENOMEM;
+    int result = created ? journal_take(&call->asker, RESOURCE_OPENS, 1) : -ENOMEM;
     if (result < 0) {
         operations_of(call->id)->release(call);
         return result;

@@ -18,7 +18,7 @@ static bool begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino
     slow->dispatcher = fuse_req_userdata(request);
     slow->handle = handle_of(file);
     slow->call = call_from(request, id, file);
-    if (journal_take(&slow->call.asker, RESOURCE_REQUESTS) < 0) {
+    if (journal_take(&slow->call.asker, RESOURCE_REQUESTS, 1) < 0) {
         cleanup_call_end(&slow->call);
         fuse_reply_err(request, EAGAIN);
         return false;

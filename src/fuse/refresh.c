@@ -128,6 +128,7 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
         memcmp(index_header(version.index), index_header(old->dataset->index),
                sizeof(struct index_header)) == 0) {
         index_close(version.index);
+        old->dataset->reader->operations->forget(old->dataset->reader);
         old->is_behind = false;
         return 0;
     }

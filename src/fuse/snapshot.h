@@ -1,10 +1,9 @@
-/* For control files whose content is fixed at open. */
+/* For control files whose content is fixed at open. The open state is a `struct buffer`. */
 #pragma once
 
 #include "fuse/node.h"
 
 /* Takes the bytes out of `content`. */
 int snapshot_open(const struct call *call, struct buffer *content, struct opened *opened);
-const struct buffer *snapshot_content(const struct call *call);
 ssize_t snapshot_read(const struct call *call, char *data, size_t size, uint64_t offset);
 void snapshot_release(const struct call *call);

@@ -162,15 +162,16 @@ static void expect_work_if_cold(const struct dataset *dataset)
 }
 
 /* Giving the kernel a small file with its first open saves the round trip of a read. Only what is
- * at hand is given: a store, or a failure, is left for the read to meet. */
+ * at hand is given: a store, an expansion or a failure is left for the read to meet. */
 static bool read_at_open(const struct call *call, struct text *content)
 {
     struct dataset *dataset = dataset_of(call);
     size_t size = node_of(call)->size;
     struct place place;
-    if (size == 0 || size > LARGEST_READ_AT_OPEN ||
+    if (size == 0 || size > LARGEST_READ_AT_OPEN || dataset->reader->reach > 1 ||
         bitset_has(&call->generation->stored, number_of(call)) ||
-        !places_locate(dataset, node_of(call), 0, size, &place) || place.size < size)
+        !places_locate(dataset, node_of(call), (struct intent){.end = size}, 0, &place) ||
+        place.size < size)
         return false;
     expect_work_if_cold(dataset);
     struct file_read read = {number_of(call), call->thread, thread_scratch(size), size, 0};

@@ -11,6 +11,7 @@
 #include <poll.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <sys/queue.h>
 
@@ -18,6 +19,8 @@
 #include "base/lock.h"
 #include "base/number.h"
 #include "base/thread.h"
+
+#define WAKE_SIGNAL SIGURG
 
 enum {
     POLL_US = 50,
@@ -35,6 +38,7 @@ struct worker {
     pthread_t thread;
     struct fuse_buf request;
     pthread_cond_t called;
+    atomic_bool is_reading;
     bool is_resting;
     bool was_brief;
     int credit; /* below 1 it counts requests until polling is tried again */
@@ -148,7 +152,7 @@ static bool joins_a_queue(struct workers *workers, const struct fuse_in_header *
     return workers->queued_callers >= LONGEST_QUEUE;
 }
 
-/* Returns false once the session has ended. Only here can a worker be cancelled. */
+/* Returns false once the session has ended. */
 static bool take_request(struct worker *worker)
 {
     struct workers *workers = worker->owner;
@@ -156,10 +160,10 @@ static bool take_request(struct worker *worker)
     if (worker->was_brief && !was_queued)
         poll_briefly(worker);
     int result = -EINTR;
-    pthread_setcancelstate(PTHREAD_CANCEL_ENABLE, NULL);
+    worker->is_reading = true;
     while (result == -EINTR || result == -EAGAIN)
         result = fuse_session_receive_buf(workers->session, &worker->request);
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    worker->is_reading = false;
 
     LOCKED(&workers->mutex);
     workers->listening--;
@@ -180,6 +184,8 @@ static bool find_work(struct worker *worker)
 {
     struct workers *workers = worker->owner;
     LOCKED(&workers->mutex);
+    if (workers->stopping)
+        return false;
     if (workers->listening <
         (worker->was_brief && !is_crowded(workers) ? 1 : workers->processors + 1)) {
         workers->listening++;
@@ -203,7 +209,10 @@ static bool find_work(struct worker *worker)
 static void *work(void *context)
 {
     self = context;
-    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, NULL);
+    sigset_t wake;
+    sigemptyset(&wake);
+    sigaddset(&wake, WAKE_SIGNAL);
+    pthread_sigmask(SIG_UNBLOCK, &wake, NULL);
     while (take_request(self)) {
         self->was_brief = true;
         fuse_session_process_buf(self->owner->session, &self->request);
@@ -260,18 +269,35 @@ static bool patrol(struct workers *workers, uint64_t *seen)
     return goes_on;
 }
 
+static void do_nothing(int number)
+{
+    (void)number;
+}
+
+/* Returns whether any is still listening. */
+static bool rouse_all(struct workers *workers)
+{
+    LOCKED(&workers->mutex);
+    for (struct worker *worker = LIST_FIRST(&workers->running); worker;
+         worker = LIST_NEXT(worker, link)) {
+        pthread_cond_signal(&worker->called);
+        if (worker->is_reading)
+            pthread_kill(worker->thread, WAKE_SIGNAL);
+    }
+    return workers->listening > 0;
+}
+
 int workers_run(struct workers *workers)
 {
     for (uint64_t seen = 0; patrol(workers, &seen);) {
         struct timespec until = after_ms(PATROL_MS);
         sem_clockwait(&workers->ended, CLOCK_MONOTONIC, &until);
     }
-    LOCKED(&workers->mutex);
-    for (struct worker *worker = LIST_FIRST(&workers->running); worker;
-         worker = LIST_NEXT(worker, link)) {
-        pthread_cond_signal(&worker->called);
-        pthread_cancel(worker->thread);
-    }
+    /* A signal can come just before a read, so it is repeated. */
+    fuse_session_exit(workers->session);
+    sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
+    while (rouse_all(workers))
+        usleep(1000);
     return workers->failure;
 }
 

@@ -85,7 +85,8 @@ class SlowDisk:
     """A mount whose shard lies on another mount, which can be stopped."""
 
     def __init__(self, mount, source, engine):
-        self.files = write_shard(source, "a.tar", samples("{}", 40, 100 * KIB))
+        # Smaller files would be read when they are opened.
+        self.files = write_shard(source, "a.tar", samples("{}", 40, 130 * KIB))
         self._disk = mount(source, "archives=files")
         self.fs = mount(self._disk.root, engine)
 

@@ -3,7 +3,7 @@
 
 #define FOR_EACH_CASE(apply)                                                                       \
     apply(path) apply(sorter) apply(text) apply(braces) apply(reader) apply(builder) apply(damage) \
-        apply(tar_fields) apply(manifest) apply(plan)
+        apply(tar_fields) apply(manifest) apply(plan) apply(fetching)
 
 #define DECLARE(name) TCase *name##_tests(void);
 #define ADD(name) suite_add_tcase(suite, name##_tests());

@@ -12,6 +12,7 @@ if check.found()
     'index/builder_test.c',
     'index/damage_test.c',
     'scan/tar_fields_test.c',
+    'batch/fetching_test.c',
     'batch/manifest_test.c',
     'batch/plan_test.c',
     dependencies: [core, check],
