@@ -4,6 +4,7 @@ program_sources = []
 # docs/architecture.md says what each folder does. Includes point down this list.
 subdir('cli')
 subdir('fuse')
+subdir('http')
 subdir('pack')
 subdir('batch')
 subdir('dataset')
@@ -30,6 +31,7 @@ libraries = [
   dependency('libcurl', version: '>=7.75.0'),
   dependency('liblz4'),
   dependency('liblzma'),
+  dependency('libmicrohttpd', version: '>=0.9.71'),
   dependency('liburing'),
   dependency('libzstd'),
   dependency('lmdb'),

@@ -6,6 +6,7 @@ core_sources += files(
   'file.c',
   'guard.c',
   'hash.c',
+  'json.c',
   'log.c',
   'path.c',
   'patience.c',

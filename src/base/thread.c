@@ -11,7 +11,7 @@
 
 static pthread_key_t scratch_key;
 
-int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
+sigset_t thread_block_endings(void)
 {
     sigset_t blocked;
     sigset_t previous;
@@ -20,6 +20,12 @@ int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
+    return previous;
+}
+
+int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
+{
+    sigset_t previous = thread_block_endings();
     int result = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return -result;

@@ -1,7 +1,12 @@
 #pragma once
 
 #include <pthread.h>
+#include <signal.h>
 #include <stddef.h>
+
+/* Blocks the signals that end the process, for threads that are about to be started. Returns the
+ * mask to restore. */
+sigset_t thread_block_endings(void);
 
 /* Starts a thread that leaves the signals that end the process to the main thread. */
 int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);

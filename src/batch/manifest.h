@@ -57,6 +57,17 @@ int manifest_parse(struct text input, struct manifest *manifest, struct error *e
 /* The same for the syntax of BATCHFS_SEND_EXACT. */
 int manifest_parse_exact(struct text input, struct manifest *manifest, struct error *error);
 
+/* What a GetBatch request has besides its manifest. */
+struct manifest_request {
+    struct text bucket;   /* the caller's: for entries that name none; may be empty */
+    bool streams;         /* the archive is wanted by itself */
+    struct buffer echoes; /* each entry's provider and opaque, each terminated */
+};
+
+/* The same for JSON alone. The caller releases the echoes. */
+int manifest_parse_request(struct text input, struct manifest_request *request,
+                           struct manifest *manifest, struct error *error);
+
 void manifest_release(struct manifest *manifest);
 
 static inline void cleanup_manifest_release(struct manifest *manifest)

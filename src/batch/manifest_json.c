@@ -23,6 +23,7 @@ struct parser {
     struct text input;
     struct text rest;
     struct manifest *manifest;
+    struct manifest_request *request; /* or NULL */
     struct error *error;
     bool has_list;
 };
@@ -99,6 +100,31 @@ static int read_range(struct parser *parser, const json_t *item, struct manifest
     return 0;
 }
 
+static int echo(struct parser *parser, const json_t *item, const char *key)
+{
+    const json_t *value = optional(item, key);
+    if (value && !json_is_string(value))
+        return error_set(parser->error, -EINVAL, "\"%s\" must be a string", key);
+    const char *text = value ? json_string_value(value) : "";
+    return buffer_append(&parser->request->echoes, text, strlen(text) + 1) < 0
+               ? error_no_memory(parser->error)
+               : 0;
+}
+
+/* The entry's bucket must be the last name stored. */
+static int complete_from_request(struct parser *parser, const json_t *item,
+                                 struct manifest_entry *entry)
+{
+    struct text bucket = parser->request->bucket;
+    if (entry->bucket_size == 0 && bucket.size > 0) {
+        entry->bucket_size = (uint16_t)bucket.size;
+        if (buffer_append(&parser->manifest->storage, bucket.data, bucket.size) < 0)
+            return error_no_memory(parser->error);
+    }
+    TRY(echo(parser, item, "provider"));
+    return echo(parser, item, "opaque");
+}
+
 static int add_item(struct parser *parser, const json_t *item, uint32_t position)
 {
     struct manifest_entry entry = {.offset = (uint32_t)parser->manifest->storage.size,
@@ -107,6 +133,8 @@ static int add_item(struct parser *parser, const json_t *item, uint32_t position
     if (entry.path_size == 0)
         return error_set(parser->error, -EINVAL, "must be an object with an \"objname\"");
     TRY(store_name(parser, item, "bucket", &entry.bucket_size));
+    if (parser->request)
+        TRY(complete_from_request(parser, item, &entry));
     TRY(store_name(parser, item, "archpath", &entry.member_size));
     TRY(read_range(parser, item, &entry));
     return manifest_add(parser->manifest, &entry, parser->error);
@@ -160,11 +188,14 @@ static int set_option(struct parser *parser, const char *key, const json_t *valu
     if (strcmp(key, "mime") == 0)
         return set_mime(parser, value);
     bool is_coer = strcmp(key, "coer") == 0;
-    if (!is_coer && strcmp(key, "onob") != 0)
+    bool is_strm = parser->request && strcmp(key, "strm") == 0;
+    if (!is_coer && !is_strm && strcmp(key, "onob") != 0)
         return 0;
     if (!json_is_boolean(value))
         return error_set(parser->error, -EINVAL, "\"%s\" must be true or false", key);
-    if (is_coer)
+    if (is_strm)
+        parser->request->streams = json_is_true(value);
+    else if (is_coer)
         parser->manifest->continue_on_error = json_is_true(value);
     else
         parser->manifest->names_have_bucket = json_is_false(value);
@@ -202,9 +233,12 @@ static int parse_request(struct parser *parser, bool is_outermost)
     return accept(parser, "}") ? 0 : malformed(parser, 0, "expected ',' or '}'");
 }
 
-int manifest_parse_json(struct text input, struct manifest *manifest, struct error *error)
+int manifest_parse_request(struct text input, struct manifest_request *request,
+                           struct manifest *manifest, struct error *error)
 {
-    struct parser parser = {.input = input, .rest = input, .manifest = manifest, .error = error};
+    text_skip(&input, UTF8_BOM);
+    struct parser parser = {
+        .input = input, .rest = input, .manifest = manifest, .request = request, .error = error};
     manifest->syntax = MANIFEST_JSON;
     manifest->names_have_bucket = true;
     TRY(parse_request(&parser, true));
@@ -214,4 +248,9 @@ int manifest_parse_json(struct text input, struct manifest *manifest, struct err
         return error_set(error, -EINVAL, "the JSON request has no \"in\" list");
     manifest->names = manifest->storage.data;
     return 0;
+}
+
+int manifest_parse_json(struct text input, struct manifest *manifest, struct error *error)
+{
+    return manifest_parse_request(input, NULL, manifest, error);
 }

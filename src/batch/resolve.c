@@ -203,6 +203,11 @@ static const struct part *find_bucket(const struct collection *collection, struc
     return text_is(bucket, collection->bucket) ? &collection->parts[0] : NULL;
 }
 
+bool resolve_has_bucket(const struct collection *collection, struct text bucket)
+{
+    return find_bucket(collection, bucket) != NULL;
+}
+
 static const char *describe(int result)
 {
     switch (result) {

@@ -28,3 +28,5 @@ int resolve_length(const struct manifest_entry *entry, const struct index_node *
  * that, it tells `asker` and returns 0. */
 int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
                       const struct asker *asker, struct error *error);
+
+bool resolve_has_bucket(const struct collection *collection, struct text bucket);

@@ -65,6 +65,11 @@ void cache_set_ram_size(struct cache *cache, int64_t size)
     counters_add(COUNTER_RAM_CAPACITY, cache->memory.capacity);
 }
 
+void cache_set_peers(struct cache *cache, struct peers *peers)
+{
+    cache->peers = peers;
+}
+
 int cache_open_disk(struct cache *cache, struct error *error)
 {
     LOCKED(&cache->opening);

@@ -3,6 +3,7 @@
 
 #include "cache/disk.h"
 #include "cache/fetch_mode.h"
+#include "net/peers.h"
 
 struct cache;
 
@@ -20,6 +21,9 @@ void cache_free(struct cache *cache);
 
 /* Until this is called there is no RAM tier. A negative size gives the default. */
 void cache_set_ram_size(struct cache *cache, int64_t size);
+
+/* Call it before any read. */
+void cache_set_peers(struct cache *cache, struct peers *peers);
 
 /* Opens the disk tier now, and not at its first use, where a failure is only logged. */
 int cache_open_disk(struct cache *cache, struct error *error);

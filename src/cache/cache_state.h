@@ -14,6 +14,7 @@ enum {
 struct cache {
     struct cache_options options;
     struct policy policy;
+    struct peers *peers; /* or NULL */
 
     pthread_mutex_t opening;
     atomic_bool is_disk_settled;

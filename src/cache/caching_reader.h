@@ -5,6 +5,7 @@
 struct caching {
     struct cache *cache;
     bool fronts_local;      /* local objects go through it too */
+    bool asks_peers;        /* if the cache has any */
     uint64_t dataset_bytes; /* of the objects that go through it; 0: fetch no more than is asked */
     int64_t timeout_ms;
     /* Reads of an archive give whatever it holds now, and `check` asks its source. */

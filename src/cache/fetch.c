@@ -1,7 +1,9 @@
-#include "cache/fetch.h"
+
 
 #include "base/lock.h"
 #include "base/window.h"
+#include "cache/fetch_state.h"
+#include "cache/peer_format.h"
 #include "source/identity.h"
 
 /* A reader's request stays small enough for several to share its wait. */
@@ -10,21 +12,6 @@
 #define LARGEST_GAP (64 * KIB)
 /* A tar's padding and headers, pax's too. */
 #define FRAMING_GAP (2 * KIB + 512)
-
-struct fetch {
-    struct request request;
-    struct cache *cache;
-    struct runner *runner;
-    char *path;
-    bool checks_fingerprint;
-    uint64_t fingerprint;
-    size_t first_unfilled;
-    size_t count;
-    struct {
-        struct piece *piece;
-        uint64_t start; /* in the request's range */
-    } shares[];
-};
 
 /* Pieces are in order of their starts, and may overlap. */
 static void receive(struct request *request, uint64_t position, const char *data, size_t size)
@@ -55,6 +42,23 @@ static void settle_piece(struct cache *cache, struct piece *piece, int result, c
     memory_settle(&cache->memory, piece);
 }
 
+void fetch_end(struct fetch *fetch, int result, const char *cause)
+{
+    for (size_t i = 0; i < fetch->count; i++)
+        settle_piece(fetch->cache, fetch->shares[i].piece, result, cause);
+    request_release(&fetch->request);
+    free(fetch->path);
+    free(fetch);
+}
+
+void fetch_from_source(struct fetch *fetch)
+{
+    for (size_t i = 0; i < fetch->count; i++)
+        fetch->shares[i].piece->origin = TIER_SOURCE;
+    fetch->is_started = true;
+    fetch->runner->start(fetch->runner, &fetch->request);
+}
+
 static void finish(struct request *request)
 {
     struct fetch *fetch = request->context;
@@ -67,24 +71,22 @@ static void finish(struct request *request)
         result = request_fail(request, -ESTALE, "changed since it was indexed");
     {
         LOCKED(&cache->mutex);
-        for (size_t i = 0; i < fetch->count; i++)
-            settle_piece(cache, fetch->shares[i].piece, result, request_cause(request));
+        fetch_end(fetch, result, request_cause(request));
     }
     pthread_cond_broadcast(&cache->changed);
-    request_release(request);
-    free(fetch->path);
-    free(fetch);
 }
 
-static void start_one(struct cache *cache, const struct object *object, struct validator expected,
-                      const struct order *orders, size_t count, uint64_t end)
+/* NULL when memory has run out, and the pieces have failed. */
+static struct fetch *make_fetch(struct cache *cache, const struct object *object,
+                                struct validator expected, const struct order *orders, size_t count,
+                                uint64_t end)
 {
     AUTO(free) struct fetch *fetch = malloc(sizeof(*fetch) + count * sizeof(*fetch->shares));
     AUTO(free) char *path = strdup(object->path);
     if (!fetch || !path) {
         for (size_t i = 0; i < count; i++)
             settle_piece(cache, orders[i].piece, -ENOMEM, "out of memory");
-        return;
+        return NULL;
     }
     *fetch = (struct fetch){
         .request = source_request(object->source, REQUEST_RANGE, path),
@@ -92,6 +94,9 @@ static void start_one(struct cache *cache, const struct object *object, struct v
         .runner = object->source->runner,
         .checks_fingerprint = orders[0].binding->is_fetched_whole,
         .fingerprint = object->fingerprint,
+        .peer = orders[0].peer,
+        .name = orders[0].peer ? peer_name(object) : (struct wide_hash){0},
+        .object = orders[0].object,
         .count = count,
     };
     fetch->path = TAKE(path);
@@ -109,8 +114,7 @@ static void start_one(struct cache *cache, const struct object *object, struct v
         orders[i].piece->fetch = fetch;
         request->urgency = MIN(request->urgency, orders[i].urgency);
     }
-    fetch->runner->start(fetch->runner, request);
-    fetch = NULL;
+    return TAKE(fetch);
 }
 
 static int compare_orders(const void *left, const void *right)
@@ -129,7 +133,8 @@ static bool continues(const struct order *first, uint64_t end, const struct orde
                       bool is_urgent)
 {
     uint64_t gap = next->offset - MIN(next->offset, end);
-    return first->binding->key.low == next->binding->key.low && first->object == next->object &&
+    return first->peer == next->peer && first->binding->key.low == next->binding->key.low &&
+           first->object == next->object &&
            (first->urgency == URGENCY_BACKGROUND) == (next->urgency == URGENCY_BACKGROUND) &&
            gap <= MAX(FRAMING_GAP, MIN(next->piece->size, LARGEST_GAP)) &&
            next->offset + next->piece->size - first->offset <=
@@ -153,11 +158,15 @@ static struct run take_run(const struct order *orders, size_t first, size_t coun
 {
     struct run run = {first, 0, orders[first].offset, SIZE_MAX};
     bool is_urgent = false;
+    uint64_t bytes = 0;
     for (const struct order *next = &orders[first]; first + run.count < count;
          next++, run.count++) {
         is_urgent |= next->urgency == URGENCY_DEMAND;
-        if (run.count > 0 && !continues(&orders[first], run.end, next, is_urgent))
+        if (run.count > 0 &&
+            (!continues(&orders[first], run.end, next, is_urgent) ||
+             (next->peer && (run.count == PEER_MOST_RANGES || bytes > LARGEST_REQUEST))))
             break;
+        bytes += next->piece->size;
         run.end = MAX(run.end, next->offset + next->piece->size);
         run.rank = MIN(run.rank, next->rank);
     }
@@ -181,16 +190,29 @@ void fetch_start(struct cache *cache, struct object_catalog catalog, struct bind
     for (size_t first = 0; first < count; first += runs[run_count++].count)
         runs[run_count] = take_run(orders, first, count);
     qsort(runs, run_count, sizeof(*runs), compare_runs);
+    struct fetch *for_peers = NULL;
+    struct fetch **end = &for_peers;
     for (size_t i = 0; i < run_count; i++) {
         const struct order *first = &orders[runs[i].first];
         struct object object = catalog.find(catalog.context, first->object);
-        start_one(cache, &object, bindings_validator(bindings, first->object, first->binding),
-                  first, runs[i].count, runs[i].end);
+        struct fetch *fetch =
+            make_fetch(cache, &object, bindings_validator(bindings, first->object, first->binding),
+                       first, runs[i].count, runs[i].end);
+        if (fetch && fetch->peer) {
+            *end = fetch;
+            end = &fetch->next;
+        } else if (fetch) {
+            fetch_from_source(fetch);
+        }
     }
+    fetch_from_peers(cache, for_peers);
 }
 
 void fetch_hurry(const struct piece *piece)
 {
-    if (piece->fetch)
-        piece->fetch->runner->hurry(piece->fetch->runner, &piece->fetch->request);
+    struct fetch *fetch = piece->fetch;
+    if (fetch && fetch->is_started)
+        fetch->runner->hurry(fetch->runner, &fetch->request);
+    else if (fetch)
+        fetch->request.urgency = URGENCY_DEMAND;
 }

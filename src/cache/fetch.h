@@ -9,6 +9,7 @@ struct order {
     struct piece *piece;
     uint32_t object;
     const struct binding *binding;
+    struct peer *peer; /* to ask first, or NULL */
     enum urgency urgency;
     uint64_t offset;
     size_t rank; /* fetch_start sets it */

@@ -1,6 +1,7 @@
 #include "cache/lookup.h"
 
 #include "base/lock.h"
+#include "cache/peer_format.h"
 
 /* The background fetches this much around a block that was missed. */
 #define RUN_BYTES (4 * MIB)
@@ -18,7 +19,9 @@ struct lookup {
     struct memory *memory;
     struct disk *disk; /* or NULL */
     enum lookup_purpose purpose;
-    bool takes_blocks;
+    bool takes_blocks; /* of what it owns */
+    bool keeps_all;    /* what peers own, too */
+    bool takes_all_blocks;
     bool is_window_full;
     struct buffer orders;
 };
@@ -117,15 +120,31 @@ static struct piece *find_in_memory(const struct lookup *lookup, struct part_of_
 }
 
 struct admission {
+    struct peer *owner; /* NULL: this process */
     uint64_t claim;
     bool in_memory;
     bool on_disk;
 };
 
-/* A disk that falls far behind loses pieces, and does not hold readers up. */
-static struct admission admit(const struct lookup *lookup, uint32_t size, uint64_t claim)
+static struct peer *owner_of(const struct lookup *lookup, uint32_t number, uint64_t offset)
 {
-    struct admission admission = {claim, memory_make_room(lookup->memory, size, claim), false};
+    if (!lookup->cache->peers)
+        return NULL;
+    struct object object =
+        lookup->appetite->catalog.find(lookup->appetite->catalog.context, number);
+    uint64_t block = offset / CACHE_BLOCK;
+    return peers_owner(lookup->cache->peers,
+                       hash_chain(peer_place(&object), &block, sizeof(block)));
+}
+
+/* A disk that falls far behind loses pieces, and does not hold readers up. */
+static struct admission admit(const struct lookup *lookup, struct peer *owner, uint32_t size,
+                              uint64_t claim)
+{
+    struct admission admission = {owner, claim, false, false};
+    if (owner && !lookup->keeps_all)
+        return admission;
+    admission.in_memory = memory_make_room(lookup->memory, size, claim);
     admission.on_disk =
         lookup->disk &&
         (admission.in_memory || lookup->memory->window_bytes[WINDOW_READS] < 2 * WINDOW_BYTES) &&
@@ -149,7 +168,9 @@ static struct piece *order_piece(struct lookup *lookup, const struct part_of_rea
     piece->claim = admission.claim;
     piece->awaits_disk = admission.on_disk;
     piece->is_fresh = urgency != URGENCY_BACKGROUND;
-    *order = (struct order){piece, part->object, &part->binding, urgency, extent.start, 0};
+    struct peer *peer = lookup->appetite->asks_peers ? admission.owner : NULL;
+    piece->origin = peer ? TIER_PEER : TIER_SOURCE;
+    *order = (struct order){piece, part->object, &part->binding, peer, urgency, extent.start, 0};
     return piece;
 }
 
@@ -159,13 +180,16 @@ static struct extent choose_extent(const struct lookup *lookup, const struct par
     struct extent file = part->extents[EXTENT_FILE];
     struct extent wanted = part->extents[EXTENT_WANTED];
     struct extent sample = size_of(file) <= 2 * size_of(wanted) ? file : wanted;
-    struct extent chosen = lookup->takes_blocks ? part->extents[EXTENT_BLOCK] : sample;
+    struct peer *owner =
+        lookup->purpose == LOOKUP_FOR_PEER ? NULL : owner_of(lookup, part->object, part->offset);
+    bool takes_block = owner ? lookup->takes_all_blocks : lookup->takes_blocks;
+    struct extent chosen = takes_block ? part->extents[EXTENT_BLOCK] : sample;
     uint64_t claim = policy_note_miss(&lookup->cache->policy, key_of(&part->binding, chosen).slot);
-    *admission = admit(lookup, size_of(chosen), claim);
+    *admission = admit(lookup, owner, size_of(chosen), claim);
     if (admission->in_memory || admission->on_disk ||
-        lookup->cache->options.fetch == FETCH_BLOCKS || !lookup->takes_blocks)
+        lookup->cache->options.fetch == FETCH_BLOCKS || !takes_block)
         return chosen;
-    *admission = admit(lookup, size_of(sample), claim);
+    *admission = admit(lookup, owner, size_of(sample), claim);
     return sample;
 }
 
@@ -212,8 +236,7 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
     if (part->is_streamed)
         mark_passed(lookup, part);
     part->piece = find_in_memory(lookup, part, true);
-    if (!part->piece && lookup->disk && lookup->purpose != LOOKUP_READ_PAST_DISK &&
-        lookup_on_disk(lookup->disk, part)) {
+    if (!part->piece && lookup->disk && !part->skips_disk && lookup_on_disk(lookup->disk, part)) {
         if (part->destination)
             mover_promote(lookup->cache, &(struct disk_read){.slot = part->slot,
                                                              .range = part->range,
@@ -228,6 +251,11 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
         part->piece = NULL;
     if (!part->piece)
         return 0;
+    if (lookup->purpose == LOOKUP_FOR_PEER && part->piece->state == PIECE_COMING &&
+        part->piece->origin == TIER_PEER) {
+        part->piece = NULL;
+        return -EDEADLK;
+    }
     part->piece->references++;
     part->piece->last_use = lookup->cache->policy.now;
     part->had_to_wait = part->piece->state != PIECE_READY;
@@ -249,7 +277,10 @@ static bool order_neighbours(struct lookup *lookup, const struct part_of_read *p
         if (memory_find(lookup->memory, key) ||
             (lookup->disk && disk_find(lookup->disk, key.slot) != 0))
             continue;
-        struct admission admission = admit(lookup, size_of(block), 0);
+        struct peer *owner = owner_of(lookup, part->object, start);
+        if (owner && (!lookup->takes_all_blocks || lookup->purpose == LOOKUP_FOR_PEER))
+            continue;
+        struct admission admission = admit(lookup, owner, size_of(block), 0);
         if ((!admission.in_memory && !admission.on_disk) ||
             !order_piece(lookup, part, block, admission, URGENCY_BACKGROUND, WINDOW_FILL))
             return false;
@@ -257,33 +288,53 @@ static bool order_neighbours(struct lookup *lookup, const struct part_of_read *p
     return true;
 }
 
-/* The samples that are fetched before blocks are stay in the tier too. */
-static bool takes_blocks(const struct lookup *lookup)
+static uint64_t trial_bytes(uint64_t held_bytes)
 {
-    const struct appetite *appetite = lookup->appetite;
+    return MIN(held_bytes / SHARE_BEFORE_BLOCKS, MISSES_BEFORE_BLOCKS);
+}
+
+/* The samples that are fetched before blocks are stay in the tier too. */
+static bool can_hold(const struct lookup *lookup, uint64_t bytes)
+{
+    uint64_t needed = bytes + bytes / 16 + trial_bytes(bytes);
+    return bytes > 0 && (needed <= lookup->memory->capacity ||
+                         (lookup->disk && needed <= disk_capacity(lookup->disk)));
+}
+
+static bool takes_blocks_of(const struct lookup *lookup, uint64_t bytes)
+{
     enum fetch_mode mode = lookup->cache->options.fetch;
-    uint64_t trial = MIN(appetite->dataset_bytes / SHARE_BEFORE_BLOCKS, MISSES_BEFORE_BLOCKS);
-    if (appetite->dataset_bytes == 0 || mode == FETCH_SAMPLES)
-        return false;
-    if (mode == FETCH_BLOCKS || appetite->missed_bytes < trial)
-        return mode == FETCH_BLOCKS;
-    uint64_t needed = appetite->dataset_bytes + appetite->dataset_bytes / 16 + trial;
-    return needed <= lookup->memory->capacity ||
-           (lookup->disk && needed <= disk_capacity(lookup->disk));
+    if (bytes == 0 || mode != FETCH_AUTO)
+        return bytes > 0 && mode == FETCH_BLOCKS;
+    return lookup->appetite->missed_bytes >= trial_bytes(bytes) && can_hold(lookup, bytes);
+}
+
+/* A member of a cluster keeps only its share, unless it has room for everything. */
+static void choose_appetite(struct lookup *lookup)
+{
+    uint64_t dataset_bytes = lookup->appetite->dataset_bytes;
+    unsigned sharing = lookup->cache->peers ? peers_sharing(lookup->cache->peers) : 0;
+    lookup->keeps_all = sharing == 0 || can_hold(lookup, dataset_bytes);
+    lookup->takes_all_blocks = lookup->keeps_all && takes_blocks_of(lookup, dataset_bytes);
+    lookup->takes_blocks =
+        sharing == 0 ? lookup->takes_all_blocks : takes_blocks_of(lookup, dataset_bytes / sharing);
 }
 
 int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
                enum lookup_purpose purpose)
 {
     struct cache *cache = appetite->cache;
-    struct lookup lookup = {appetite, cache, &cache->memory, cache_disk(cache),
-                            purpose,  false, false,          {0}};
+    struct lookup lookup = {.appetite = appetite,
+                            .cache = cache,
+                            .memory = &cache->memory,
+                            .disk = cache_disk(cache),
+                            .purpose = purpose};
     LOCKED(&cache->mutex);
-    lookup.takes_blocks = takes_blocks(&lookup);
+    choose_appetite(&lookup);
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++)
         result = look_up_part(&lookup, &parts[i]);
-    for (size_t i = 0; i < count && lookup.takes_blocks && purpose == LOOKUP_READ; i++) {
+    for (size_t i = 0; i < count && lookup.takes_blocks && purpose != LOOKUP_PREFETCH; i++) {
         if (parts[i].had_to_wait && !order_neighbours(&lookup, &parts[i]))
             break;
     }
@@ -293,7 +344,8 @@ int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t cou
     return result;
 }
 
-void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count)
+void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count,
+                    enum lookup_purpose purpose)
 {
     struct served served[TIER_COUNT] = {0};
     LOCKED(&cache->mutex);
@@ -302,7 +354,8 @@ void lookup_release(struct cache *cache, struct part_of_read *parts, size_t coun
         if (!piece)
             continue;
         if (part->destination && piece->state == PIECE_READY) {
-            enum tier tier = part->had_to_wait || piece->is_fresh ? piece->origin : TIER_RAM;
+            enum tier tier =
+                part->had_to_wait || piece->is_fresh || !piece->is_kept ? piece->origin : TIER_RAM;
             served[tier].hits++;
             served[tier].bytes += part->size;
             piece->is_fresh = false;
@@ -312,6 +365,6 @@ void lookup_release(struct cache *cache, struct part_of_read *parts, size_t coun
         }
         memory_release(&cache->memory, piece);
     }
-    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+    for (enum tier tier = 0; tier < TIER_COUNT && purpose != LOOKUP_FOR_PEER; tier++)
         counters_add_served(tier, served[tier].hits, served[tier].bytes);
 }

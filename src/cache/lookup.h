@@ -28,6 +28,7 @@ struct part_of_read {
     struct binding binding;
     struct extent extents[EXTENT_COUNT];
     bool is_streamed; /* its reader will not come back for what lies before it */
+    bool skips_disk;  /* its record was found damaged */
 
     /* What lookup_run found: a piece, which it holds; or a record's offset; or neither. */
     struct piece *piece;
@@ -43,7 +44,8 @@ struct appetite {
     struct object_catalog catalog;
     struct bindings *bindings;
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
-    uint64_t missed_bytes;  /* under the cache's mutex */
+    bool asks_peers;
+    uint64_t missed_bytes; /* under the cache's mutex */
     _Atomic int64_t cold_spell_left;
 };
 
@@ -52,7 +54,8 @@ int lookup_cut(const struct read_range *range, const struct binding *binding, st
 
 enum lookup_purpose {
     LOOKUP_READ,
-    LOOKUP_READ_PAST_DISK, /* after its records were found damaged */
+    LOOKUP_FOR_PEER, /* it never goes on to another peer, and fails with -EDEADLK if it would wait
+                        for one */
     LOOKUP_PREFETCH,
 };
 
@@ -65,4 +68,5 @@ int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t cou
 /* Looks in the disk tier alone. */
 bool lookup_on_disk(struct disk *disk, struct part_of_read *part);
 
-void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count);
+void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count,
+                    enum lookup_purpose purpose);

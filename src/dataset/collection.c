@@ -81,6 +81,7 @@ int collection_open(const char *location, const struct collection_options *optio
 /* Requests end first, since they point into the sources and the cache. */
 void collection_close(struct collection *collection)
 {
+    peers_stop(collection->peers);
     if (collection->network)
         network_stop(collection->network);
     free(collection->network);
@@ -91,6 +92,7 @@ void collection_close(struct collection *collection)
     expansions_free(collection->expansions);
     cache_free(collection->cache);
     cache_free(collection->no_tiers);
+    peers_free(collection->peers);
     free(collection->index_directory);
     free(collection);
 }
@@ -110,8 +112,13 @@ int collection_expect_serving(struct collection *collection, struct error *error
     bool uses_cache = options->cache_directory != NULL;
     for (size_t i = 0; i < collection->part_count; i++)
         uses_cache |= collection->parts[i].source->site != NULL;
+    if (!uses_cache && options->cluster.peers)
+        return error_set(error, -EINVAL, "peers= needs a remote source, or cache= for a local one");
     if (!uses_cache)
         return 0;
+    if (options->cluster.peers)
+        TRY(peers_start(&options->cluster, &collection->peers, error));
+    cache_set_peers(collection->cache, collection->peers);
     cache_set_ram_size(collection->cache, options->ram_size_given ? options->ram_size : -1);
     int result = options->cache_directory ? cache_open_disk(collection->cache, error) : 0;
     /* A disk that is full or failing is no reason to refuse the data. */

@@ -20,6 +20,7 @@ struct collection_options {
     bool ram_size_given;
     enum fetch_mode fetch;
     struct remote_options remote;
+    struct cluster_options cluster;
     enum archive_mode archives;
     bool archives_given; /* if not, a published index decides */
     enum io_engine engine;
@@ -44,6 +45,7 @@ struct collection {
     const char *bucket;
     char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
     struct network *network;
+    struct peers *peers; /* or NULL */
     struct cache *cache;
     struct cache *no_tiers; /* for reads that must come from the source */
     struct expansions *expansions;
@@ -57,7 +59,7 @@ int collection_open(const char *location, const struct collection_options *optio
 void collection_close(struct collection *collection);
 DEFINE_CLEANUP(struct collection, collection_close)
 
-/* Turns the RAM tier on, and fails if the cache that the user named cannot be had. */
+/* Turns the RAM tier and the peers on, and fails if the cache that the user named cannot be had. */
 int collection_expect_serving(struct collection *collection, struct error *error);
 
 /* The same, and lets manifests name files by the mount point. Call it before mounting. */

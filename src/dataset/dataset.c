@@ -23,6 +23,7 @@ static struct object find_object(const void *context, uint32_t number)
         .stamp = record->file.stamp,
         .fingerprint = record->file.fingerprint,
         .lineage = record->file.lineage,
+        .is_file = record->codec == CODEC_NONE,
         .is_portable = record->flags & INDEX_OBJECT_PORTABLE,
         .is_archive = record->flags & INDEX_OBJECT_ARCHIVE,
         .is_compressed = is_compressed_tar(dataset->index, number),
@@ -52,6 +53,7 @@ static int create_file_reader(struct dataset *dataset, struct object_catalog cat
     const struct collection *collection = dataset->collection;
     struct caching caching = collection_caching(collection);
     caching.fronts_local &= use == DATASET_SERVE;
+    caching.asks_peers = use == DATASET_SERVE;
     caching.ignores_changes = use == DATASET_INSPECT;
     if (use == DATASET_INSPECT)
         caching.cache = collection->no_tiers;
@@ -65,7 +67,9 @@ static int create_file_reader(struct dataset *dataset, struct object_catalog cat
     if (remote_count == 0 && !caching.fronts_local)
         return 0;
     measure(dataset, &caching);
-    return caching_reader_create(catalog, &caching, TAKE(dataset->reader), &dataset->reader);
+    TRY(caching_reader_create(catalog, &caching, TAKE(dataset->reader), &dataset->reader));
+    dataset->cached = dataset->reader;
+    return 0;
 }
 
 static int create_reader(struct dataset *dataset, enum dataset_use use)

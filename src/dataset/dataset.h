@@ -24,6 +24,7 @@ struct dataset {
     struct version version;
     struct index *index; /* the version's */
     struct reader *reader;
+    struct reader *cached; /* the caching reader inside it, or NULL */
 
     bool checks_samples;
     struct bitset damaged; /* files that failed their checksums, by inode */

@@ -121,6 +121,13 @@ int mount_serve(struct mount *mount, struct error *error)
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }
 
+struct dataset *mount_dataset(struct mount *mount)
+{
+    AUTO(generation_unref)
+    struct generation *generation = generations_current(&mount->dispatcher->filesystem.generations);
+    return dataset_ref(generation->dataset);
+}
+
 void mount_free(struct mount *mount)
 {
     if (mount->is_mounted)

@@ -13,6 +13,9 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
 /* Serves until the file system is unmounted, or SIGTERM, SIGINT or SIGHUP arrives. */
 int mount_serve(struct mount *mount, struct error *error);
 
+/* A new reference to the dataset that it shows now. Any thread may ask. */
+struct dataset *mount_dataset(struct mount *mount);
+
 /* Unmounts, if that is still to do. */
 void mount_free(struct mount *mount);
 DEFINE_CLEANUP(struct mount, mount_free)

@@ -10,6 +10,8 @@
 enum {
     MOST_REDIRECTS = 5,
     RECEIVE_BUFFER = 256 * 1024,
+    /* Less than this is no progress, or a trickle would hold its readers for ever. */
+    SMALLEST_MOVE = 16 * 1024,
 };
 
 #define SET(attempt, option, value)                                                                \
@@ -42,6 +44,14 @@ int attempt_set_login(struct attempt *attempt, const char *user, const char *pas
     return SET(attempt, CURLOPT_PASSWORD, password);
 }
 
+int attempt_connect_to(struct attempt *attempt, const char *host)
+{
+    char route[HEADER_CAPACITY];
+    snprintf(route, sizeof(route), "::%s", host);
+    attempt->route = curl_slist_append(NULL, route);
+    return attempt->route ? SET(attempt, CURLOPT_CONNECT_TO, attempt->route) : -ENOMEM;
+}
+
 int attempt_sign(struct attempt *attempt, const char *region)
 {
     char scope[HEADER_CAPACITY];
@@ -52,9 +62,8 @@ int attempt_sign(struct attempt *attempt, const char *region)
 static size_t on_header(char *line, size_t unit, size_t count, void *context)
 {
     struct attempt *attempt = context;
-    attempt->moved_at_us = clock_us();
     if (attempt->answered_us == 0)
-        attempt->answered_us = attempt->moved_at_us;
+        attempt->answered_us = attempt->moved_at_us = clock_us();
     attempt->verdict = answer_take_header(&attempt->answer, attempt->request, attempt->start,
                                           (struct text){line, unit * count});
     return attempt->verdict == 0 ? unit * count : 0;
@@ -65,11 +74,15 @@ static size_t on_body(char *data, size_t unit, size_t count, void *context)
     struct attempt *attempt = context;
     struct request *request = attempt->request;
     uint64_t received = request->progress.received;
-    attempt->moved_at_us = clock_us();
     attempt->verdict =
         answer_take_body(&attempt->answer, request, (struct text){data, unit * count});
-    if (request->progress.received > received)
-        request->progress.moved_at_us = attempt->moved_at_us;
+    attempt->bytes_since_moved += unit * count;
+    if (attempt->bytes_since_moved >= SMALLEST_MOVE) {
+        attempt->bytes_since_moved = 0;
+        attempt->moved_at_us = clock_us();
+        if (request->progress.received > received)
+            request->progress.moved_at_us = attempt->moved_at_us;
+    }
     if (!request->site->is_direct)
         counters_add(COUNTER_SOURCE_BYTES, unit * count);
     return attempt->verdict == 0 ? unit * count : 0;
@@ -219,6 +232,7 @@ void attempt_clear(struct attempt *attempt)
     if (attempt->transfer)
         curl_easy_reset(attempt->transfer);
     curl_slist_free_all(attempt->headers);
+    curl_slist_free_all(attempt->route);
     buffer_release(&attempt->answer.body);
     *attempt = (struct attempt){.transfer = attempt->transfer};
 }

@@ -10,12 +10,14 @@ struct attempt {
     struct request *request;
     CURL *transfer;
     struct curl_slist *headers;
+    struct curl_slist *route;
     struct answer answer;
     uint64_t start;
     int verdict; /* why a callback ended the transfer */
     int64_t started_us;
     int64_t answered_us; /* 0 until then */
     int64_t moved_at_us;
+    size_t bytes_since_moved;
     curl_off_t uploaded;
     char complaint[CURL_ERROR_SIZE];
     LIST_ENTRY(attempt) link;

@@ -39,7 +39,7 @@ static int fetch_keys(const struct credentials *credentials, struct keys *keys, 
     if (!credentials->is_renewable)
         return keys_from_environment(keys, error);
     if (options->role != ROLE_NONE)
-        return keys_from_role(options->role, credentials->runner, keys, error);
+        return keys_from_role(options, credentials->runner, keys, error);
     return keys_from_profile(credentials->place, remote_timeout_ms(options), keys, error);
 }
 
@@ -132,13 +132,14 @@ void credentials_free(struct credentials *credentials)
     free(credentials);
 }
 
-int credentials_apply(struct credentials *credentials, const struct request *request,
+int credentials_apply(struct credentials *credentials, struct request *request,
                       struct attempt *attempt)
 {
     LOCKED(&credentials->mutex);
     const struct keys *keys = &credentials->keys;
     if (credentials->ended < request->progress.renewal)
         return -EAGAIN;
+    request->progress.signed_after = credentials->ended;
     if (keys->token)
         TRY(attempt_add_header(attempt, "x-amz-security-token", keys->token));
     return attempt_set_login(attempt, keys->access, keys->secret);
@@ -149,7 +150,8 @@ bool credentials_renew_for(struct credentials *credentials, struct request *requ
     if (!credentials->is_renewable || request->progress.renewal != 0)
         return false;
     LOCKED(&credentials->mutex);
-    request->progress.renewal = credentials->wanted = credentials->begun + 1;
+    request->progress.renewal = request->progress.signed_after + 1;
+    credentials->wanted = MAX(credentials->wanted, request->progress.renewal);
     pthread_cond_signal(&credentials->changed);
     return true;
 }

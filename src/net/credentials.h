@@ -15,7 +15,7 @@ void credentials_stop_renewing(struct credentials *credentials);
 void credentials_free(struct credentials *credentials);
 
 /* Fails with -EAGAIN while the renewal that `request` asked for is under way. */
-int credentials_apply(struct credentials *credentials, const struct request *request,
+int credentials_apply(struct credentials *credentials, struct request *request,
                       struct attempt *attempt);
 
 /* Says that the request was refused. Returns whether the keys are being read again for it. */

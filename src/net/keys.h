@@ -15,7 +15,8 @@ struct keys {
 int keys_from_environment(struct keys *keys, struct error *error);
 int keys_from_profile(const struct profile_place *place, int64_t timeout_ms, struct keys *keys,
                       struct error *error);
-int keys_from_role(enum role role, struct runner *runner, struct keys *keys, struct error *error);
+int keys_from_role(const struct remote_options *options, struct runner *runner, struct keys *keys,
+                   struct error *error);
 
 /* The document that a credential_process or a role gives. */
 int keys_from_json(struct text document, struct keys *keys, struct error *error);

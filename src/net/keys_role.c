@@ -17,8 +17,13 @@ enum {
     SERVICE_TRIES = 3,
 };
 
+struct line {
+    struct runner *runner;
+    int64_t timeout_ms;
+};
+
 /* Gives the answer trimmed and terminated, as a string to free. */
-static int ask(struct runner *runner, const struct web_address *address, struct request asked,
+static int ask(const struct line *line, const struct web_address *address, struct request asked,
                char **answer, struct error *error)
 {
     AUTO(site_free) struct site *site = NULL;
@@ -27,16 +32,16 @@ static int ask(struct runner *runner, const struct web_address *address, struct 
     AUTO(request_release) struct request request = asked;
     site->is_direct = true;
     request.site = site;
-    request.timeout_ms = SERVICE_TIMEOUT_MS;
+    request.timeout_ms = line->timeout_ms;
     request.most_tries = SERVICE_TRIES;
-    if (request_run(runner, &request) < 0)
+    if (request_run(line->runner, &request) < 0)
         return error_set(error, -EACCES, "%s", request_cause(&request));
     struct text text = text_trim(buffer_text(&request.reply));
     *answer = strndup(text.data, text.size);
     return *answer ? 0 : error_no_memory(error);
 }
 
-static int ask_container(struct runner *runner, char **document, struct error *error)
+static int ask_container(const struct line *line, char **document, struct error *error)
 {
     const char *relative = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
     const char *full = environment("AWS_CONTAINER_CREDENTIALS_FULL_URI");
@@ -59,10 +64,10 @@ static int ask_container(struct runner *runner, char **document, struct error *e
             return error_system(error, result, "%s", token_path);
         address.token = token;
     }
-    return ask(runner, &address, (struct request){0}, document, error);
+    return ask(line, &address, (struct request){0}, document, error);
 }
 
-static int ask_instance(struct runner *runner, char **document, struct error *error)
+static int ask_instance(const struct line *line, char **document, struct error *error)
 {
     const char *service = environment("AWS_EC2_METADATA_SERVICE_ENDPOINT");
     const char *disabled = environment("AWS_EC2_METADATA_DISABLED");
@@ -78,26 +83,27 @@ static int ask_instance(struct runner *runner, char **document, struct error *er
     AUTO(free) char *header = NULL;
     AUTO(free) char *role = NULL;
     AUTO(free) char *path = NULL;
-    TRY(ask(runner, &address,
+    TRY(ask(line, &address,
             (struct request){.path = "latest/api/token",
                              .method = "PUT",
                              .header = "X-aws-ec2-metadata-token-ttl-seconds: 60"},
             &session, error));
     if (asprintf(&header, "X-aws-ec2-metadata-token: %s", session) < 0)
         return error_no_memory(error);
-    TRY(ask(runner, &address, (struct request){.path = ROLES_PATH, .header = header}, &role,
-            error));
+    TRY(ask(line, &address, (struct request){.path = ROLES_PATH, .header = header}, &role, error));
     if (asprintf(&path, ROLES_PATH "%.*s", (int)strcspn(role, "\r\n"), role) < 0)
         return error_no_memory(error);
-    return ask(runner, &address, (struct request){.path = path, .header = header}, document, error);
+    return ask(line, &address, (struct request){.path = path, .header = header}, document, error);
 }
 
-int keys_from_role(enum role role, struct runner *runner, struct keys *keys, struct error *error)
+int keys_from_role(const struct remote_options *options, struct runner *runner, struct keys *keys,
+                   struct error *error)
 {
     AUTO(free) char *document = NULL;
-    bool is_container = role == ROLE_CONTAINER;
-    int result = is_container ? ask_container(runner, &document, error)
-                              : ask_instance(runner, &document, error);
+    struct line line = {runner, MIN(remote_timeout_ms(options), SERVICE_TIMEOUT_MS)};
+    bool is_container = options->role == ROLE_CONTAINER;
+    int result = is_container ? ask_container(&line, &document, error)
+                              : ask_instance(&line, &document, error);
     if (result == 0)
         result = keys_from_json(text_of(document), keys, error);
     return result < 0

@@ -12,7 +12,8 @@ enum {
     /* A busy machine alone can hold a request up for less. */
     SOONEST_HEDGE_US = 40 * 1000,
     REQUESTS_FOR_EACH_HEDGE = 10,
-    LARGEST_HEDGE_BURST = 16,
+    USUAL_HEDGE_BURST = 8,
+    LARGEST_HEDGE_BURST = 128,
     FIRST_PAUSE_US = 25 * 1000,
     LONGEST_PAUSE_US = 2000 * 1000,
 };
@@ -41,10 +42,13 @@ void pacing_note_answer(struct pacing *pacing, int64_t latency_us)
     pacing->hedge_after_us = MAX((int64_t)sorted[count * 9 / 10] * 3 / 2, SOONEST_HEDGE_US);
 }
 
+/* A pause of the whole server spends a burst on requests that were about to be answered. So those
+ * that stay silent much longer have a reserve. */
 bool pacing_grants_hedge(struct pacing *pacing, int64_t silence_us)
 {
-    if (silence_us < (pacing->hedge_after_us > 0 ? pacing->hedge_after_us : FIRST_HEDGE_AFTER_US) ||
-        pacing->hedge_debt > (LARGEST_HEDGE_BURST - 1) * REQUESTS_FOR_EACH_HEDGE)
+    int64_t after_us = pacing->hedge_after_us > 0 ? pacing->hedge_after_us : FIRST_HEDGE_AFTER_US;
+    unsigned burst = silence_us < after_us * 3 / 2 ? USUAL_HEDGE_BURST : LARGEST_HEDGE_BURST;
+    if (silence_us < after_us || pacing->hedge_debt > (burst - 1) * REQUESTS_FOR_EACH_HEDGE)
         return false;
     pacing->hedge_debt += REQUESTS_FOR_EACH_HEDGE;
     return true;

@@ -88,10 +88,17 @@ static int apply_file(const char *path, const char *name, struct profile *profil
     TRY(buffer_decode_marked(&rest, &decoded));
 
     bool is_inside = false;
+    size_t group_indent = SIZE_MAX; /* of a name with no value, under which others are nested */
     while (rest.size > 0) {
         struct text lines = text_split(&rest, '\n');
         while (lines.size > 0) {
-            struct text line = text_trim(text_split(&lines, '\r'));
+            struct text whole = text_split(&lines, '\r');
+            struct text line = text_trim(whole);
+            size_t indent = (size_t)(line.data - whole.data);
+            if (line.size == 0 || line.data[0] == '#' || line.data[0] == ';' ||
+                indent > group_indent)
+                continue;
+            group_indent = text_ends_with_any_case(line, "=") ? indent : SIZE_MAX;
             if (text_skip(&line, "["))
                 profile->exists |= is_inside = opens_profile(line, name);
             else if (is_inside)

@@ -44,8 +44,9 @@ struct validator validator_of(uint64_t size, struct text etag, struct text modif
     bool is_weak = text_skip(&etag, "W/");
     if (text_skip(&etag, "\"") && etag.size > 0)
         etag.size--;
-    struct text proof = etag.size > 0 ? etag : modified;
-    struct validator validator = {size, hash_chain(size, proof.data, proof.size), ""};
+    struct validator validator = {size, hash_chain(size, etag.data, etag.size), ""};
+    if (is_weak || etag.size == 0)
+        validator.stamp = hash_chain(validator.stamp, modified.data, modified.size);
     if (!is_weak && etag.size > 0 && etag.size < TAG_CAPACITY && is_printable(etag))
         memcpy(validator.tag, etag.data, etag.size);
     return validator;

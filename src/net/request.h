@@ -81,7 +81,8 @@ struct request {
         unsigned redirects;
         unsigned relocations;
         char *redirect;
-        uint64_t renewal; /* of the keys, that it waits for */
+        uint64_t signed_after; /* this many renewals of the keys */
+        uint64_t renewal;      /* that it waits for */
         uint64_t received;
         int64_t moved_at_us; /* when it was made, or last got somewhere */
         int64_t due_us;      /* the end of a pause, or the start of the latest attempt */

@@ -48,7 +48,7 @@ static int append_service(const struct s3_site *site, struct buffer *url)
 }
 
 /* The server checks the body against this hash, so damage on the way is refused. */
-static int sign(const struct s3_site *site, const struct request *request, struct attempt *attempt)
+static int sign(const struct s3_site *site, struct request *request, struct attempt *attempt)
 {
     char hash[] = HASH_OF_NOTHING;
     TRY(credentials_apply(site->network->credentials, request, attempt));

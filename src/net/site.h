@@ -18,7 +18,7 @@ struct site_operations {
 struct site {
     const struct site_operations *operations;
     bool is_s3;
-    bool is_direct; /* never through a proxy */
+    bool is_direct; /* a peer or a service, so never through a proxy, nor counted as the source */
     char *identity; /* tells it from every other site, and holds no secret */
 };
 
@@ -33,6 +33,7 @@ DEFINE_CLEANUP(struct site, site_free)
 int attempt_set_url(struct attempt *attempt, const char *url);
 int attempt_add_header(struct attempt *attempt, const char *name, const char *value);
 int attempt_set_login(struct attempt *attempt, const char *user, const char *password);
+int attempt_connect_to(struct attempt *attempt, const char *host);
 int attempt_sign(struct attempt *attempt, const char *region);
 
 /* `url` has no login or query, and a path follows it after a slash. The others may be NULL. */
@@ -42,6 +43,7 @@ struct web_address {
     const char *password;
     const char *query;
     const char *token; /* for the Authorization header */
+    const char *host;  /* ADDRESS:PORT to connect to, in place of the URL's */
 };
 
 int web_site_create(const struct web_address *address, struct site **site);

@@ -8,6 +8,7 @@ struct web_site {
     char *password;
     char *query;
     char *token;
+    char *host;
 };
 
 static int web_address(struct site *base, struct request *request, struct attempt *attempt)
@@ -24,6 +25,8 @@ static int web_address(struct site *base, struct request *request, struct attemp
         TRY(attempt_set_login(attempt, site->user, site->password ? site->password : ""));
     if (site->token)
         TRY(attempt_add_header(attempt, "Authorization", site->token));
+    if (site->host)
+        TRY(attempt_connect_to(attempt, site->host));
     return attempt_set_url(attempt, url.data);
 }
 
@@ -34,6 +37,7 @@ static void web_free(struct site *base)
     free(site->password);
     free(site->query);
     free(site->token);
+    free(site->host);
     free(base->identity);
     free(site);
 }
@@ -46,10 +50,10 @@ int web_site_create(const struct web_address *address, struct site **site)
         return -ENOMEM;
     created->base.operations = &operations;
     AUTO(site_free) struct site *owned = &created->base;
-    const char *given[] = {address->url, address->user, address->password, address->query,
-                           address->token};
-    char **kept[] = {&owned->identity, &created->user, &created->password, &created->query,
-                     &created->token};
+    const char *given[] = {address->url,   address->user,  address->password,
+                           address->query, address->token, address->host};
+    char **kept[] = {&owned->identity, &created->user,  &created->password,
+                     &created->query,  &created->token, &created->host};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         if (given[i] && !(*kept[i] = strdup(given[i])))
             return -ENOMEM;

@@ -17,6 +17,7 @@ struct object {
     uint64_t stamp; /* see identity.h for these three */
     uint64_t fingerprint;
     uint64_t lineage;
+    bool is_file;     /* and not what a part of one expands to */
     bool is_portable; /* a copy will do */
     bool is_archive;
     bool is_compressed; /* as a whole */

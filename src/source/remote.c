@@ -43,7 +43,10 @@ static int make_web_site(const struct url_parts *parts, const char *url, struct 
         TRY(*byte > ' ' ? buffer_append(&encoded, byte, 1)
                         : url_append_encoded(&encoded, (char[]){*byte, '\0'}, false));
     TRY(url_finish(&encoded, NULL));
-    return web_site_create(&(struct web_address){encoded.data, user, secret, query, NULL}, site);
+    return web_site_create(
+        &(struct web_address){
+            .url = encoded.data, .user = user, .password = secret, .query = query},
+        site);
 }
 
 /* The first `root_size` bytes of the path become the root, and the rest the pattern. */

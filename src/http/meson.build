@@ -1,0 +1,6 @@
+program_sources += files(
+  'connection.c',
+  'getbatch.c',
+  'routes.c',
+  'server.c',
+)

@@ -1,0 +1,21 @@
+#pragma once
+
+#include "http/exchange.h"
+
+struct route {
+    const char *path;
+    bool takes_more; /* after a slash */
+    bool takes_get;
+    bool takes_post;
+    bool is_batch; /* so it counts against http_batches= */
+    size_t body_limit;
+    int (*answer)(struct exchange *exchange, struct error *error);
+};
+
+/* NULL when there is none. It takes the route's own path off `path`. */
+const struct route *routes_find(struct text *path);
+
+unsigned routes_status_for(int failure);
+
+/* Makes the reply an error's, in the shape that AIStore's clients read. */
+void routes_describe_failure(unsigned status, const char *message, struct reply *reply);

@@ -1,0 +1,22 @@
+/* The HTTP service: GetBatch, peers' requests, metrics and health. Each connection has a thread, so
+ * a slow client holds up only itself. */
+#pragma once
+
+#include "dataset/dataset.h"
+
+struct server;
+
+/* Checks the options, reads their files and takes the address. Connections are refused until it
+ * starts. */
+int server_open(const struct cluster_options *options, struct server **server, struct error *error);
+
+/* `current` gives a new reference to the dataset that is to be served, on any thread. */
+int server_start(struct server *server, struct dataset *(*current)(void *context), void *context,
+                 struct error *error);
+
+/* Ends every connection, and waits for their threads. */
+void server_free(struct server *server);
+DEFINE_CLEANUP(struct server, server_free)
+
+/* With the port that was chosen, if the options gave 0. */
+const char *server_address(const struct server *server);

@@ -1,0 +1,31 @@
+/* Between server.c, which sets the service up, and connection.c, which answers its requests. */
+#pragma once
+
+#include <microhttpd.h>
+
+#include "batch/journal.h"
+#include "http/server.h"
+#include "net/address.h"
+
+struct server {
+    int fd; /* until the daemon takes it */
+    struct address_text address;
+    char *token; /* or NULL */
+    char *certificate;
+    char *key;
+    unsigned most_batches;
+
+    struct dataset *(*current)(void *context);
+    void *context;
+    struct journal *journal;
+    struct budget *budget;
+    atomic_uint batch_count;
+    atomic_bool stopping;
+    struct MHD_Daemon *daemon;
+};
+
+enum MHD_Result connection_handle(void *server, struct MHD_Connection *connection, const char *path,
+                                  const char *method, const char *version, const char *data,
+                                  size_t *size, void **state);
+void connection_finish(void *server, struct MHD_Connection *connection, void **state,
+                       enum MHD_RequestTerminationCode how);
