@@ -100,7 +100,7 @@ int arguments_parse(const struct command *command, int count, char **words,
         TRY(add_operand(command, words[optind], arguments, error));
     if (arguments->operand_count < command->fewest_operands)
         return error_set(error, -EINVAL, "%s: an argument is missing", command->name);
-    return 0;
+    return command->check ? command->check(arguments, error) : 0;
 }
 
 void command_print_help(const struct command *command)

@@ -38,6 +38,8 @@ struct command {
     int fewest_operands;
     int most_operands;
     unsigned flags;
+    /* Fails for wrong usage that the fields above do not cover. May be NULL. */
+    int (*check)(const struct arguments *arguments, struct error *error);
     /* A failure that has already been reported leaves `error` empty. */
     int (*run)(const struct arguments *arguments, struct error *error);
 };
@@ -52,6 +54,7 @@ extern const struct command verify_command;
 extern const struct command prefetch_command;
 extern const struct command stats_command;
 extern const struct command doctor_command;
+extern const struct command serve_command;
 
 #define PUBLISHED_NOTICE "the published index is in use; `batchfs index --publish` takes in changes"
 

@@ -11,8 +11,9 @@ enum {
 };
 
 static const struct command *const commands[] = {
-    &mount_command,   &get_command,    &index_command,    &pack_command,  &versions_command,
-    &refresh_command, &verify_command, &prefetch_command, &stats_command, &doctor_command};
+    &mount_command,    &get_command,     &index_command,  &pack_command,
+    &versions_command, &refresh_command, &verify_command, &prefetch_command,
+    &stats_command,    &doctor_command,  &serve_command};
 
 static void print_overview(FILE *out)
 {

@@ -27,6 +27,8 @@ program_sources += files(
   'pack.c',
   'prefetch.c',
   'refresh.c',
+  'serve.c',
+  'serving.c',
   'spelling.c',
   'stats.c',
   'verify.c',

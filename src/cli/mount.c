@@ -1,6 +1,5 @@
 #include "cli/mount.h"
 
-#include <malloc.h>
 #include <sys/statfs.h>
 #include <syslog.h>
 
@@ -10,7 +9,8 @@
 #include "cli/daemon.h"
 #include "cli/mount_name.h"
 #include "cli/mount_point.h"
-#include "dataset/versions.h"
+#include "cli/serving.h"
+#include "http/server.h"
 
 enum {
     ALREADY_MOUNTED = 1
@@ -30,26 +30,12 @@ static int clear_way(const struct mount_request *request, struct error *error)
                      request->mountpoint, occupant);
 }
 
-static int open_dataset(const struct collection *collection, struct dataset **dataset,
-                        struct error *error)
-{
-    struct version version;
-    TRY(versions_open(collection, true, &version, error));
-    TRY(dataset_create(collection, 0, version, DATASET_SERVE, dataset, error));
-
-    /* A fixed threshold, so that the memory of a large batch goes back to the system with it. */
-    mallopt(M_MMAP_THRESHOLD, MIB);
-    mallopt(M_TRIM_THRESHOLD, 2 * MIB);
-    malloc_trim(0);
-    return 0;
-}
-
 /* Leaves `*mount` NULL if another process has mounted the source meanwhile. */
 static int open_and_mount(const struct mount_request *request, const struct collection *collection,
                           struct mount **mount, struct error *error)
 {
     AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(open_dataset(collection, &dataset, error));
+    TRY(serving_open_dataset(collection, &dataset, error));
     /* Indexing may have taken long. */
     int result = clear_way(request, error);
     if (result != 0)
@@ -60,14 +46,25 @@ static int open_and_mount(const struct mount_request *request, const struct coll
     return mount_create(dataset, collection->mountpoints[0], &options, mount, error);
 }
 
+static struct dataset *current_dataset(void *mount)
+{
+    return mount_dataset(mount);
+}
+
 /* `daemon` is NULL in the foreground. */
 static int serve(const struct mount_request *request, struct daemon *daemon, struct error *error)
 {
+    const struct collection_options *options = &request->options->collection;
     AUTO(collection_close) struct collection *collection = NULL;
     AUTO(mount_free) struct mount *mount = NULL;
-    TRY(collection_open(request->source, &request->options->collection, &collection, error));
+    AUTO(server_free) struct server *server = NULL;
+    if (options->cluster.listen)
+        TRY(server_open(&options->cluster, &server, error));
+    TRY(collection_open(request->source, options, &collection, error));
     TRY(collection_expect_mount(collection, request->mountpoint, error));
     TRY(open_and_mount(request, collection, &mount, error));
+    if (mount && server)
+        TRY(server_start(server, current_dataset, mount, error));
     if (daemon)
         daemon_detach(daemon);
     if (!mount)
@@ -75,6 +72,8 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
     const char *where = collection->mountpoints[0];
     if (daemon)
         daemon_log(LOG_INFO, "%s: serving %s", where, collection->parts[0].source->name);
+    if (server)
+        log_line("listening on %s", server_address(server));
     TRY(mount_serve(mount, error));
     if (daemon)
         daemon_log(LOG_INFO, "%s: unmounted", where);

@@ -7,6 +7,7 @@
 enum {
     LONGEST_TIMEOUT_SECONDS = 24 * 60 * 60,
     MOST_CONNECTIONS = 1024,
+    MOST_HTTP_BATCHES = 8192,
 };
 
 static bool set_text(void *field, struct option_value value)
@@ -76,6 +77,11 @@ static bool set_number(unsigned *field, const char *text, unsigned least, unsign
 static bool set_connections(void *field, struct option_value value)
 {
     return set_number(field, value.text, 1, MOST_CONNECTIONS);
+}
+
+static bool set_http_batches(void *field, struct option_value value)
+{
+    return set_number(field, value.text, 1, MOST_HTTP_BATCHES);
 }
 
 static bool set_uid(void *field, struct option_value value)
@@ -177,6 +183,22 @@ const struct option_spec option_specs[] = {
      AT(collection.remote.connections)},
     {"hedge", "on|off", "repeat a request that is slow (default: on)", set_if_off,
      AT(collection.remote.never_hedges)},
+
+    {"listen", "ADDR:PORT", "serve batches and the cache over HTTP", set_text,
+     AT(collection.cluster.listen)},
+    {"peers", "HOST:PORT+...", "the machines that share their caches", set_text,
+     AT(collection.cluster.peers)},
+    {"token_file", "FILE", "the secret of HTTP requests; needed beyond loopback", set_text,
+     AT(collection.cluster.token_file)},
+    {"tls_cert", "FILE", "the certificate to listen with, in PEM", set_text,
+     AT(collection.cluster.tls_cert)},
+    {"tls_key", "FILE", "its key", set_text, AT(collection.cluster.tls_key)},
+    {"peer_ca", "FILE", "what signs the peers' certificates (default: tls_cert)", set_text,
+     AT(collection.cluster.peer_ca)},
+    {"peer_timeout", "SECONDS", "the longest wait on a peer, up to a day (default: 1)", set_timeout,
+     AT(collection.cluster.peer_timeout_ms)},
+    {"http_batches", "COUNT", "HTTP replies at once, up to 8,192 (default: 512)", set_http_batches,
+     AT(collection.cluster.http_batches)},
 
     {"allow_other", NULL, "let other users in, as each file's mode allows", set_flag,
      AT(mount.allow_other)},

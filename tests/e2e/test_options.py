@@ -67,7 +67,7 @@ def test_misspelt_command_is_named_with_the_nearest_right_one():
     "arguments",
     ["prefetch", "prefetch mnt list extra", "prefetch mnt --json", "stats", "stats mnt --wait",
      "doctor", "doctor mnt --need", "doctor mnt --need fast", "doctor mnt --need 0",
-     "doctor mnt --seconds 1e9"],
+     "doctor mnt --seconds 1e9", "serve", "serve data", "serve data -o peers=a:1"],
 )
 def test_wrong_usage_exits_with_2(arguments):
     result = run(BATCHFS, *arguments.split())

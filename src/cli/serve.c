@@ -1,0 +1,113 @@
+#include <signal.h>
+
+#include "base/lock.h"
+#include "base/log.h"
+#include "cli/command.h"
+#include "cli/serving.h"
+#include "dataset/versions.h"
+#include "http/server.h"
+
+/* Only the main thread changes the dataset, so it alone may look without the mutex. */
+struct served_dataset {
+    pthread_mutex_t mutex;
+    struct dataset *dataset;
+};
+
+static void cleanup_served_dataset(struct served_dataset *served)
+{
+    cleanup_dataset_unref(&served->dataset);
+}
+
+static struct dataset *current_dataset(void *context)
+{
+    struct served_dataset *served = context;
+    LOCKED(&served->mutex);
+    return dataset_ref(served->dataset);
+}
+
+static void replace(struct served_dataset *served, struct dataset *dataset)
+{
+    LOCKED(&served->mutex);
+    served->dataset = dataset;
+}
+
+static int refresh(struct served_dataset *served, struct error *error)
+{
+    struct dataset *old = served->dataset;
+    struct version version;
+    TRY(versions_update(old->collection, (struct update){0}, &version, error));
+    if (version.number == old->version.number &&
+        memcmp(index_header(version.index), index_header(old->index),
+               sizeof(struct index_header)) == 0) {
+        index_close(version.index);
+        old->reader->operations->forget(old->reader);
+        return 0;
+    }
+    struct dataset *dataset;
+    TRY(dataset_create(old->collection, 0, version, DATASET_SERVE, &dataset, error));
+    replace(served, dataset);
+    old->reader->operations->retire(old->reader);
+    dataset_unref(old);
+    return 0;
+}
+
+static void refresh_and_report(struct served_dataset *served)
+{
+    struct error error;
+    if (refresh(served, &error) < 0)
+        log_line("refresh failed, and nothing has changed: %s", error.message);
+    else
+        log_line("refreshed: version %" PRIu32 " " VERSION_ID_FORMAT,
+                 served->dataset->version.number, index_header(served->dataset->index)->id);
+}
+
+static void hold_back(sigset_t *held, int signal_number)
+{
+    sigaddset(held, signal_number);
+    pthread_sigmask(SIG_BLOCK, held, NULL);
+}
+
+static int run_serve(const struct arguments *arguments, struct error *error)
+{
+    const struct collection_options *options = &arguments->options.collection;
+    sigset_t held;
+    sigemptyset(&held);
+    hold_back(&held, SIGHUP);
+    signal(SIGPIPE, SIG_IGN);
+
+    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(served_dataset) struct served_dataset served = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    AUTO(server_free) struct server *server = NULL;
+    TRY(server_open(&options->cluster, &server, error));
+    TRY(collection_open(arguments->operands[0], options, &collection, error));
+    TRY(collection_expect_serving(collection, error));
+    TRY(serving_open_dataset(collection, &served.dataset, error));
+
+    /* Until now these ended the process at once, so that indexing could be stopped. */
+    hold_back(&held, SIGINT);
+    hold_back(&held, SIGTERM);
+    TRY(server_start(server, current_dataset, &served, error));
+    log_line("listening on %s", server_address(server));
+    while (TEMP_FAILURE_RETRY(sigwaitinfo(&held, NULL)) == SIGHUP)
+        refresh_and_report(&served);
+    return 0;
+}
+
+static int check_serve(const struct arguments *arguments, struct error *error)
+{
+    if (!arguments->options.collection.cluster.listen)
+        return error_set(error, -EINVAL, "serve: needs -o listen=ADDR:PORT");
+    return 0;
+}
+
+const struct command serve_command = {
+    .name = "serve",
+    .usage = "SOURCE -o listen=ADDR:PORT[,OPTIONS]",
+    .summary = "Serve batches and the cache over HTTP, with no mount.",
+    .details = "It stays in the foreground until SIGTERM or SIGINT. SIGHUP refreshes it.\n",
+    .fewest_operands = 1,
+    .most_operands = 1,
+    .flags = FLAG_OPTIONS,
+    .check = check_serve,
+    .run = run_serve,
+};
