@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <signal.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -75,14 +74,12 @@ void daemon_detach(struct daemon *daemon)
     close(take_fd(&daemon->ready_fd));
 }
 
-void daemon_log(int priority, const char *format, ...)
+void daemon_log(int priority, const char *mountpoint, const char *event, const char *detail)
 {
-    char line[ERROR_MESSAGE_CAPACITY];
+    AUTO(free) char *line = NULL;
     char escaped[ERROR_MESSAGE_CAPACITY];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(line, sizeof(line), format, arguments);
-    va_end(arguments);
+    if (asprintf(&line, "%s: %s%s", mountpoint, event, detail) < 0)
+        return;
     text_escape(line, escaped, sizeof(escaped));
     openlog("batchfs", LOG_PID, LOG_DAEMON);
     syslog(priority, "%s", escaped);

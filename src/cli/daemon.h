@@ -18,4 +18,4 @@ int daemon_fork(struct daemon *daemon, struct error *error);
 void daemon_detach(struct daemon *daemon);
 
 /* Writes one line to syslog alone, before detaching or after. */
-void daemon_log(int priority, const char *format, ...) PRINTF_LIKE(2);
+void daemon_log(int priority, const char *mountpoint, const char *event, const char *detail);

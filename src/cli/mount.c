@@ -71,12 +71,12 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
         return 0;
     const char *where = collection->mountpoints[0];
     if (daemon)
-        daemon_log(LOG_INFO, "%s: serving %s", where, collection->parts[0].source->name);
+        daemon_log(LOG_INFO, where, "serving ", collection->parts[0].source->name);
     if (server)
         log_line("listening on %s", server_address(server));
     TRY(mount_serve(mount, error));
     if (daemon)
-        daemon_log(LOG_INFO, "%s: unmounted", where);
+        daemon_log(LOG_INFO, where, "unmounted", "");
     return 0;
 }
 

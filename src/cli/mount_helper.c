@@ -71,7 +71,7 @@ static int report(const char *mountpoint, const struct error *error, int status)
 {
     if (error->message[0]) {
         log_line("%s", error->message);
-        daemon_log(LOG_ERR, "%s: failed: %s", mountpoint, error->message);
+        daemon_log(LOG_ERR, mountpoint, "failed: ", error->message);
     }
     return status;
 }

@@ -179,6 +179,16 @@ def test_cache_that_is_read_from_its_disk(doctor, site, mount, on_disk):
     assert "The cache's disk limits" in verdict and "ram_size=" in verdict
 
 
+def test_trainer_that_reads_from_a_peer(doctor, site, mount):
+    source, _ = site.put_shards(1, 200)
+    peer = mount(source, "listen=127.0.0.1:0", "cache_size=0")
+    wait_until(lambda: "listening on" in peer.log(), "the peer listens")
+    address = re.search(r"listening on (.+)", peer.log())[1]
+    fs = mount(source, *UNCACHED, f"peers={address}", "peer_timeout=20")
+    _, verdict = doctor(fs, seconds=0.2)
+    assert "The peers and the network to them limit" in verdict and "too small" not in verdict
+
+
 def test_store_that_never_answers_does_not_hold_the_doctor(doctor, site, mount):
     source, _ = site.put_shards(1, 4)
     fs = mount(source, *UNCACHED, "timeout=600")

@@ -145,11 +145,22 @@ static void explain_cache_disk(const struct trial *first)
                     figure_bytes(ratio(first->bytes, first->seconds)).text);
 }
 
+static void explain_peers(const struct trial *first)
+{
+    paragraph_print("The peers and the network to them limit the mount: they gave %.0f%% of the "
+                    "first pass, at %s a second to one reader. Add machines to `-o peers=`, or "
+                    "keep more here with `-o cache=DIR,cache_size=SIZE`.",
+                    100 * mount_stats_share(&first->work, TIER_PEER),
+                    figure_bytes(ratio(first->bytes, first->seconds)).text);
+}
+
 void bottleneck_print(const struct examination *examination)
 {
     const struct trial *first = &examination->trials[TEST_FIRST];
     bool is_remote = examination->mount.source.is_remote;
-    if (examination_dataset_fits(examination) && !examination_began_cold(examination)) {
+    if (mount_stats_share(&first->work, TIER_PEER) > 0.5) {
+        explain_peers(first);
+    } else if (examination_dataset_fits(examination) && !examination_began_cold(examination)) {
         if (is_remote && first->work.totals[TOTAL_DISK_READ_BYTES] > 0.25 * first->bytes)
             explain_cache_disk(first);
         else

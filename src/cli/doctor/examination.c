@@ -49,6 +49,8 @@ static int run_test(struct examiner *examiner, enum test test, struct trial_plan
 bool examination_began_cold(const struct examination *examination)
 {
     const struct trial *first = &examination->trials[TEST_FIRST];
+    if (mount_stats_share(&first->work, TIER_PEER) > 0.05)
+        return true;
     if (examination->mount.source.is_remote)
         return first->work.totals[TOTAL_SOURCE_BYTES] > 0.05 * first->bytes;
     if (first->work.totals[TOTAL_DISK_READ_BYTES] > 0.25 * first->bytes)

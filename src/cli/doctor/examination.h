@@ -41,7 +41,8 @@ static inline bool examination_dataset_fits(const struct examination *examinatio
     return examination->mount.source.bytes <= examination->room;
 }
 
-/* Whether the first pass waited on the source, and did not just find everything in memory. */
+/* Whether the first pass waited on the source or peers, and did not just find everything in memory.
+ */
 bool examination_began_cold(const struct examination *examination);
 
 /* Whether the later trial had far fewer misses of a remote source's cache. */
