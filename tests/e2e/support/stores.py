@@ -14,6 +14,8 @@ from support.data import KIB, MTIME, members, samples, tar_of, under
 # Every read goes to the store, once, and for no more than it needs.
 UNCACHED = "ram_size=0", "cache_size=0", "fetch=samples", "hedge=off"
 
+FILES = samples("{}", 8, 40 * KIB)
+
 
 class Store:
     def put_shards(self, count, each, size=10 * KIB):
@@ -86,6 +88,14 @@ def mount_cold(mount, source, *options):
     """A mount whose cache holds nothing from the indexing."""
     mount.reindex(source, *options, "cache_size=0")
     return mount(source, *options)
+
+
+def mount_files(mount, store, *options):
+    """An uncached mount of FILES, which the store holds as a.tar."""
+    store.put({"a.tar": tar_of(*members(FILES))})
+    fs = mount_cold(mount, store.url + "a.tar", *UNCACHED, *options)
+    store.proxy.settle()
+    return fs
 
 
 def assert_reads(fs, files, names=None):
