@@ -121,8 +121,12 @@ static void keep_pin(struct bindings *bindings, const struct object *object,
                      const struct validator *pin)
 {
     struct disk *disk = cache_disk(bindings->cache);
-    struct disk_record record = {pin_key(object), (const char *)pin, sizeof(*pin), false,
-                                 pin->stamp == 0 ? POLICY_INSIST : 0};
+    struct disk_record record = {pin_key(object),
+                                 (const char *)pin,
+                                 sizeof(*pin),
+                                 false,
+                                 pin->stamp == 0 ? POLICY_INSIST : 0,
+                                 false};
     if (disk && (pin->stamp != 0 || disk_find(disk, record.key.slot) != 0))
         disk_store(disk, &record, 1);
 }

@@ -42,6 +42,7 @@ struct disk_record {
     uint32_t size; /* at most CACHE_BLOCK */
     bool is_stored;
     uint64_t claim; /* see policy.h */
+    bool is_in_ram; /* so the page cache need not hold it too */
 };
 
 bool disk_would_take(struct disk *disk, uint32_t size, uint64_t claim);

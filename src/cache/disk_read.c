@@ -4,6 +4,7 @@
 #include "base/guard.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/scatter.h"
 #include "cache/disk_state.h"
 #include "source/transfer.h"
 #include "source/wait_watch.h"
@@ -12,8 +13,6 @@
 
 enum {
     COLD_SPELL = 2048,
-    LINE = 64,
-    WARMED_BYTES = 16 * 1024,
 };
 
 struct mapped_reads {
@@ -29,25 +28,34 @@ static const char *leaves_of(const struct mapped_reads *mapped, const struct dis
     return mapped->mapping + read->offset + leaves_start(&read->range);
 }
 
-/* The next sample's cache misses overlap with hashing this one. */
-static void warm(const struct mapped_reads *mapped, const struct disk_read *read)
+/* Small samples are first brought close together, several at once, since one at a time would wait
+ * on memory for each. Returns how many it read. */
+static size_t read_step(const struct mapped_reads *mapped, struct disk_read *reads, size_t count)
 {
-    const char *leaves = leaves_of(mapped, read);
-    size_t span = MIN(leaves_span(&read->range), (uint32_t)WARMED_BYTES);
-    for (size_t offset = 0; offset < span; offset += LINE)
-        __builtin_prefetch(leaves + offset, 0, 2);
+    char near[SCATTER_LANES][SCATTER_STEP];
+    struct scatter scatter = {0};
+    size_t taken = 0;
+    for (; taken < MIN(count, (size_t)SCATTER_LANES) && reads[taken].destination &&
+           leaves_span(&reads[taken].range) <= SCATTER_STEP;
+         taken++)
+        scatter_step(&scatter, leaves_of(mapped, &reads[taken]), near[taken],
+                     leaves_span(&reads[taken].range));
+    scatter_flush(&scatter);
+    for (size_t i = 0; i < MAX(taken, 1); i++)
+        reads[i].is_sound =
+            leaves_unpack(&reads[i].range, taken > 0 ? near[i] : leaves_of(mapped, &reads[i]),
+                          reads[i].destination);
+    return MAX(taken, 1);
 }
 
 static void read_until_cold(void *context)
 {
     struct mapped_reads *mapped = context;
     struct wait_watch watch = wait_watch_start();
-    for (size_t i = 0; i < mapped->count && mapped->reads[i].destination && !mapped->waited; i++) {
-        struct disk_read *read = &mapped->reads[i];
-        if (i + 1 < mapped->count)
-            warm(mapped, read + 1);
-        read->is_sound = leaves_unpack(&read->range, leaves_of(mapped, read), read->destination);
-        mapped->done = i + 1;
+    while (mapped->done < mapped->count && mapped->reads[mapped->done].destination &&
+           !mapped->waited) {
+        mapped->done +=
+            read_step(mapped, mapped->reads + mapped->done, mapped->count - mapped->done);
         mapped->waited = wait_watch_step(&watch);
     }
     if (!mapped->waited)

@@ -5,8 +5,10 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "cache/disk_state.h"
+#include <sys/uio.h>
 
 #define STAGING_BYTES (2 * MIB)
+#define UNCACHED_WRITE 0x80 /* RWF_DONTCACHE, since Linux 6.14 */
 
 enum {
     MOST_RECORDS_AT_ONCE = 512,
@@ -99,6 +101,16 @@ static void enter_records(struct disk *disk, struct disk_record *records, size_t
     segment->last_use = disk->policy->now;
 }
 
+static bool write_staged(struct disk *disk, size_t size, bool is_in_ram)
+{
+    uint64_t offset = segment_offset(disk, disk->open) + disk->open->filled;
+    if (is_in_ram && size >= CACHE_BLOCK &&
+        pwritev2(disk->file.fd, &(struct iovec){disk->staging, size}, 1, (off_t)offset,
+                 UNCACHED_WRITE) == (ssize_t)size)
+        return true;
+    return write_or_refuse(disk, disk->staging, size, offset);
+}
+
 /* Writes as many records as the open segment takes in one go, and returns how many that was. */
 static size_t append(struct disk *disk, struct disk_record *records, size_t count)
 {
@@ -119,7 +131,7 @@ static size_t append(struct disk *disk, struct disk_record *records, size_t coun
         grown.entry_count++;
     }
     uint64_t base = segment_offset(disk, disk->open);
-    if (write_or_refuse(disk, disk->staging, staged, base + disk->open->filled) &&
+    if (write_staged(disk, staged, records[0].is_in_ram) &&
         write_or_refuse(disk, &entries[COUNT_OF(entries) - taken], taken * sizeof(*entries),
                         base + grown.header.size - grown.entry_count * sizeof(*entries)))
         enter_records(disk, records, taken);

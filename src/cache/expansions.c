@@ -135,7 +135,7 @@ static int write_blocks(struct disk *disk, struct expansion expansion,
     for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK) {
         struct disk_read known = find_block(disk, expansion, offset, expansion.size);
         struct disk_record record = {
-            {known.slot, known.range.key}, block, known.range.size, false, POLICY_INSIST};
+            {known.slot, known.range.key}, block, known.range.size, false, POLICY_INSIST, false};
         TRY(filler.read(filler.context, block, record.size, offset, error));
         if (known.offset != 0)
             continue;
@@ -143,7 +143,8 @@ static int write_blocks(struct disk *disk, struct expansion expansion,
         if (!record.is_stored)
             return 0;
     }
-    disk_store(disk, &(struct disk_record){voucher_key(expansion), block, 0, false, POLICY_INSIST},
+    disk_store(disk,
+               &(struct disk_record){voucher_key(expansion), block, 0, false, POLICY_INSIST, false},
                1);
     return 0;
 }

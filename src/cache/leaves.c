@@ -5,6 +5,14 @@
 #include "base/hash.h"
 #include "base/number.h"
 
+/* Seeing that the size is bounded, gcc would copy with a string instruction, which is far slower.
+ */
+static void copy_bytes(char *to, const char *from, size_t size)
+{
+    __asm__("" : "+r"(size));
+    memcpy(to, from, size);
+}
+
 static uint64_t seal(uint64_t key, uint32_t leaf, const char *content, size_t size)
 {
     const uint64_t odd = 0x9e3779b97f4a7c15;
@@ -16,7 +24,8 @@ void leaves_pack(uint64_t key, const char *content, uint32_t size, char *stored)
     for (uint32_t leaf = 0, done = 0; done < size; leaf++, done += LEAF_CONTENT) {
         size_t share = MIN(size - done, (uint32_t)LEAF_CONTENT);
         uint64_t hash = seal(key, leaf, content + done, share);
-        stored = mempcpy(mempcpy(stored, &hash, sizeof(hash)), content + done, share);
+        copy_bytes(mempcpy(stored, &hash, sizeof(hash)), content + done, share);
+        stored += sizeof(hash) + share;
     }
 }
 
@@ -34,11 +43,11 @@ bool leaves_unpack(const struct leaf_range *range, const char *leaves, char *des
         char *copy = size == share ? destination : partial;
         uint64_t hash;
         memcpy(&hash, leaves, sizeof(hash));
-        memcpy(copy, leaves + sizeof(hash), share);
+        copy_bytes(copy, leaves + sizeof(hash), share);
         if (hash != seal(range->key, leaf, copy, share))
             return false;
         if (copy == partial)
-            memcpy(destination, partial + (from - start), size);
+            copy_bytes(destination, partial + (from - start), size);
         destination += size;
     }
     return true;

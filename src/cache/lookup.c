@@ -1,9 +1,11 @@
 #include "cache/lookup.h"
 
+#include "base/clock.h"
 #include "base/lock.h"
 #include "cache/peer_format.h"
 
-/* The background fetches this much around a block that was missed. */
+/* A block that is missed takes this much around it along, and the background fetches the run. */
+#define NEAR_BYTES MIB
 #define RUN_BYTES (4 * MIB)
 #define MISSES_BEFORE_BLOCKS (4 * MIB)
 
@@ -11,6 +13,7 @@ enum {
     COLD_SPELL = 16384,
     SHARE_BEFORE_BLOCKS = 32,
     PASSED_BLOCKS = 40,
+    PARTLY_READ_LIFE_MS = 1000,
 };
 
 struct lookup {
@@ -152,15 +155,16 @@ static struct admission admit(const struct lookup *lookup, struct peer *owner, u
     return admission;
 }
 
-static struct piece *order_piece(struct lookup *lookup, const struct part_of_read *part,
-                                 struct extent extent, struct admission admission,
-                                 enum urgency urgency, enum window_kind window)
+static struct piece *order_piece(struct lookup *lookup, uint32_t object,
+                                 const struct binding *binding, struct extent extent,
+                                 struct admission admission, enum urgency urgency,
+                                 enum window_kind window)
 {
     struct order *order = buffer_extend(&lookup->orders, sizeof(*order));
     if (!order)
         return NULL;
-    struct piece *piece = memory_add(lookup->memory, key_of(&part->binding, extent),
-                                     size_of(extent), admission.in_memory, window);
+    struct piece *piece = memory_add(lookup->memory, key_of(binding, extent), size_of(extent),
+                                     admission.in_memory, window);
     if (!piece) {
         lookup->orders.size -= sizeof(*order);
         return NULL;
@@ -170,7 +174,7 @@ static struct piece *order_piece(struct lookup *lookup, const struct part_of_rea
     piece->is_fresh = urgency != URGENCY_BACKGROUND;
     struct peer *peer = lookup->appetite->asks_peers ? admission.owner : NULL;
     piece->origin = peer ? TIER_PEER : TIER_SOURCE;
-    *order = (struct order){piece, part->object, &part->binding, peer, urgency, extent.start, 0};
+    *order = (struct order){piece, object, binding, peer, urgency, extent.start, 0};
     return piece;
 }
 
@@ -216,7 +220,8 @@ static int send_for(struct lookup *lookup, struct part_of_read *part)
     }
     lookup->appetite->missed_bytes += part->size;
     set_range(part, extent);
-    part->piece = order_piece(lookup, part, extent, admission, urgency, window);
+    part->piece =
+        order_piece(lookup, part->object, &part->binding, extent, admission, urgency, window);
     return part->piece ? 0 : -ENOMEM;
 }
 
@@ -227,7 +232,7 @@ static void mark_passed(const struct lookup *lookup, const struct part_of_read *
         struct piece *piece = memory_find(
             lookup->memory, key_of(&part->binding, (struct extent){start - CACHE_BLOCK, start}));
         if (piece)
-            piece->is_touched = true;
+            piece->needed_until_ms = 0;
     }
 }
 
@@ -265,25 +270,33 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
 }
 
 /* Returns whether there is room for more. */
-static bool order_neighbours(struct lookup *lookup, const struct part_of_read *part)
+static bool order_neighbours(struct lookup *lookup, struct order missed, enum urgency urgency)
 {
-    if (!memory_window_has_room(lookup->memory, WINDOW_FILL))
+    bool is_near = urgency != URGENCY_BACKGROUND;
+    enum window_kind window = is_near ? WINDOW_READS : WINDOW_FILL;
+    bool has_room = memory_window_has_room(lookup->memory, window);
+    uint64_t span = is_near ? NEAR_BYTES : RUN_BYTES;
+    uint64_t first = missed.offset / span * span;
+    if (!has_room && !is_near)
         return false;
-    uint64_t first = part->offset / RUN_BYTES * RUN_BYTES;
-    for (uint64_t start = first; start < MIN(first + RUN_BYTES, part->binding.size);
+    for (uint64_t start = first; start < MIN(first + span, missed.binding->size);
          start += CACHE_BLOCK) {
-        struct extent block = block_at(start, part->binding.size);
-        struct cache_key key = key_of(&part->binding, block);
+        struct extent block = block_at(start, missed.binding->size);
+        struct cache_key key = key_of(missed.binding, block);
         if (memory_find(lookup->memory, key) ||
             (lookup->disk && disk_find(lookup->disk, key.slot) != 0))
             continue;
-        struct peer *owner = owner_of(lookup, part->object, start);
+        struct peer *owner = owner_of(lookup, missed.object, start);
         if (owner && (!lookup->takes_all_blocks || lookup->purpose == LOOKUP_FOR_PEER))
             continue;
         struct admission admission = admit(lookup, owner, size_of(block), 0);
-        if ((!admission.in_memory && !admission.on_disk) ||
-            !order_piece(lookup, part, block, admission, URGENCY_BACKGROUND, WINDOW_FILL))
+        if (!admission.in_memory && !(admission.on_disk && has_room))
             return false;
+        struct piece *piece =
+            order_piece(lookup, missed.object, missed.binding, block, admission, urgency, window);
+        if (!piece)
+            return false;
+        piece->is_fresh = false;
     }
     return true;
 }
@@ -334,9 +347,14 @@ int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t cou
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++)
         result = look_up_part(&lookup, &parts[i]);
-    for (size_t i = 0; i < count && lookup.takes_blocks && purpose != LOOKUP_PREFETCH; i++) {
-        if (parts[i].had_to_wait && !order_neighbours(&lookup, &parts[i]))
-            break;
+    size_t missed_count = lookup.takes_blocks && purpose != LOOKUP_PREFETCH
+                              ? lookup.orders.size / sizeof(struct order)
+                              : 0;
+    for (enum urgency urgency = URGENCY_AHEAD; urgency <= URGENCY_BACKGROUND; urgency++) {
+        for (size_t i = 0; i < missed_count; i++) {
+            if (!order_neighbours(&lookup, ((struct order *)lookup.orders.data)[i], urgency))
+                break;
+        }
     }
     fetch_start(cache, appetite->catalog, appetite->bindings, (struct order *)lookup.orders.data,
                 lookup.orders.size / sizeof(struct order));
@@ -348,6 +366,7 @@ void lookup_release(struct cache *cache, struct part_of_read *parts, size_t coun
                     enum lookup_purpose purpose)
 {
     struct served served[TIER_COUNT] = {0};
+    int64_t needed_until_ms = clock_ms() + PARTLY_READ_LIFE_MS;
     LOCKED(&cache->mutex);
     for (struct part_of_read *part = parts; part < parts + count; part++) {
         struct piece *piece = TAKE(part->piece);
@@ -359,7 +378,7 @@ void lookup_release(struct cache *cache, struct part_of_read *parts, size_t coun
             served[tier].hits++;
             served[tier].bytes += part->size;
             piece->is_fresh = false;
-            piece->is_touched = true;
+            piece->needed_until_ms = needed_until_ms;
             piece->is_finished |= part->range.skipped + part->size == piece->size;
             memory_settle(&cache->memory, piece);
         }

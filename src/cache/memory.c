@@ -131,12 +131,11 @@ bool memory_window_has_room(struct memory *memory, enum window_kind window)
 {
     if (memory->window_bytes[window] < WINDOW_BYTES)
         return true;
-    int64_t old_ms = clock_ms() - (window == WINDOW_PARKED ? PARKED_LIFE_MS : UNREAD_LIFE_MS);
+    int64_t now_ms = clock_ms();
     struct piece *piece = TAILQ_FIRST(&memory->lists[window]);
     for (int spared = 0; piece && spared < MOST_WINDOW_CANDIDATES;) {
         struct piece *next = TAILQ_NEXT(piece, link);
-        if (piece->state != PIECE_READY || piece->awaits_disk ||
-            (!piece->is_touched && piece->made_ms > old_ms))
+        if (piece->state != PIECE_READY || piece->awaits_disk || piece->needed_until_ms > now_ms)
             spared++;
         else
             drop(memory, piece);
@@ -167,7 +166,7 @@ struct piece *memory_add(struct memory *memory, struct cache_key key, uint32_t s
         .is_listed = true,
         .is_kept = is_kept,
         .last_use = memory->policy->now,
-        .made_ms = clock_ms(),
+        .needed_until_ms = clock_ms() + (window == WINDOW_PARKED ? PARKED_LIFE_MS : UNREAD_LIFE_MS),
     };
     if (key_table_find(&memory->pieces, key.slot) != 0 ||
         key_table_set(&memory->pieces, key.slot, (uintptr_t)piece) < 0) {

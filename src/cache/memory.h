@@ -36,14 +36,14 @@ struct piece {
     enum tier origin;
     bool is_listed;
     bool is_kept;
-    bool is_fresh;    /* fetched for a read that has not had it yet */
-    bool is_touched;  /* a reader has had some of it, or gone past it */
-    bool is_finished; /* with: it has been read to its end, or is on disk */
+    bool is_fresh; /* fetched for a read that has not had it yet */
+
+    bool is_finished; /* it has been read to its end, or is on disk */
     bool awaits_disk;
     uint64_t last_use;
     uint64_t claim;
-    int64_t made_ms;
-    struct fetch *fetch; /* while it is coming */
+    int64_t needed_until_ms; /* after which a full window may drop it */
+    struct fetch *fetch;     /* while it is coming */
     int failure;
     char *cause;
     TAILQ_ENTRY(piece) link;

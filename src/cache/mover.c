@@ -37,8 +37,8 @@ static void store_group(struct cache *cache, bool is_too_late)
          count < GROUP_PIECES && bytes < GROUP_BYTES && !STAILQ_EMPTY(&cache->for_disk); count++) {
         struct piece *piece = pieces[count] = STAILQ_FIRST(&cache->for_disk);
         STAILQ_REMOVE_HEAD(&cache->for_disk, disk_link);
-        records[count] =
-            (struct disk_record){piece->key, piece->data, piece->size, false, piece->claim};
+        records[count] = (struct disk_record){piece->key, piece->data,  piece->size,
+                                              false,      piece->claim, piece->is_kept};
         bytes += piece->size;
     }
     pthread_mutex_unlock(&cache->mutex);

@@ -65,9 +65,10 @@ static bool is_encoded(const struct answer *answer, const struct request *reques
     int64_t length;
     if (!*answer->encoding || strcasecmp(answer->encoding, "identity") == 0)
         return false;
-    return !request->site->is_s3 || answer->status != STATUS_PARTIAL ||
-           !text_to_integer(text_of(answer->length), &length) ||
-           (uint64_t)length != answer->end - answer->position;
+    uint64_t stored =
+        answer->status == STATUS_PARTIAL ? answer->end - answer->position : request->expected.size;
+    return !request->site->is_s3 || !text_to_integer(text_of(answer->length), &length) ||
+           (uint64_t)length != stored;
 }
 
 static int identify(const struct answer *answer, struct request *request, int64_t size)

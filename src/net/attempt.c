@@ -121,7 +121,9 @@ static int ask_for_range(struct attempt *attempt, const struct request *request)
     attempt->start = request->offset + MIN(request->progress.received, request->size - 1);
     snprintf(text, sizeof(text), "%" PRIu64 "-%" PRIu64, attempt->start,
              request->offset + request->size - 1);
-    TRY(SET(attempt, CURLOPT_RANGE, text));
+    /* Servers give a whole object more cheaply than a range of all of it. */
+    if (attempt->start > 0 || request->size != request->expected.size)
+        TRY(SET(attempt, CURLOPT_RANGE, text));
     snprintf(text, sizeof(text), "\"%s\"", request->expected.tag);
     return *request->expected.tag ? attempt_add_header(attempt, "If-Match", text) : 0;
 }
