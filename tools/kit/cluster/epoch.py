@@ -35,7 +35,8 @@ class Outcome:
 
 
 def run_epoch(cluster: Cluster, shuffler: random.Random, faults: Sequence[Fault] = ()) -> Outcome:
-    """The faults divide the epoch evenly, by the progress of whichever node leads."""
+    """The faults divide the epoch evenly, by the progress of whichever node leads. A failed batch
+    ends it."""
     return _Epoch(cluster, faults).run(shuffler)
 
 
@@ -91,7 +92,10 @@ class _Epoch:
             with self.lock:
                 if node in self.cluster.alive:  # A killed node takes its own reader with it.
                     progress(f"{node.root}: a batch failed: {error.strerror}")
+                    with suppress(OSError):
+                        progress(node.control("errors").read_text().rstrip())
                     self.outcome.failed_batches += 1
+                    self.stopped = True  # Each further failure could take a whole timeout.
             return
         seconds = time.perf_counter() - start
         with self.lock:

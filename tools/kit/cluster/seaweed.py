@@ -64,7 +64,14 @@ def seaweed(folder: Path) -> Iterator[Seaweed]:
         stack.enter_context(_weed(
             "s3", home, port, "/healthz", f"-filer={HOST}:{filer}", "-port.iceberg=0",
             f"-localSocket={home}/socket", f"-config={_write_identities(folder)}"))
-        yield Seaweed(S3("SeaweedFS", port, KEYS, "us-east-1"), volume_servers)
+        s3 = S3("SeaweedFS", port, KEYS, "us-east-1")
+        s3.client.meta.events.register("provide-client-params.s3.PutObject", _declare_tar)
+        yield Seaweed(s3, volume_servers)
+
+
+def _declare_tar(params: dict[str, object], **_: object) -> None:
+    """Untyped, a chunk that starts with a tar header is gzipped, and expanded for every range."""
+    params["ContentType"] = "application/x-tar"
 
 
 def _weed(role: str, home: Path, port: int, ready_path: str,
