@@ -10,6 +10,7 @@
 enum {
     MOST_REDIRECTS = 5,
     RECEIVE_BUFFER = 256 * 1024,
+    HEADERS_ALLOWANCE = 4096,
     /* Less than this is no progress, or a trickle would hold its readers for ever. */
     SMALLEST_MOVE = 16 * 1024,
 };
@@ -88,6 +89,13 @@ static size_t on_body(char *data, size_t unit, size_t count, void *context)
     return attempt->verdict == 0 ? unit * count : 0;
 }
 
+/* libcurl allocates it afresh for each transfer. */
+static long receive_buffer_for(const struct request *request)
+{
+    bool is_small = request->kind != REQUEST_WHOLE && request->size < RECEIVE_BUFFER;
+    return is_small ? (long)request->size + HEADERS_ALLOWANCE : RECEIVE_BUFFER;
+}
+
 static int set_common_options(struct attempt *attempt, const char *ca_file)
 {
     TRY(SET(attempt, CURLOPT_PRIVATE, attempt));
@@ -101,7 +109,7 @@ static int set_common_options(struct attempt *attempt, const char *ca_file)
     TRY(SET(attempt, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L));
     TRY(SET(attempt, CURLOPT_TCP_KEEPALIVE, 1L));
     TRY(SET(attempt, CURLOPT_USERAGENT, "batchfs/" BATCHFS_VERSION));
-    TRY(SET(attempt, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER));
+    TRY(SET(attempt, CURLOPT_BUFFERSIZE, receive_buffer_for(attempt->request)));
     /* Many connections carry more than one that is multiplexed, and a hedge needs its own. */
     TRY(SET(attempt, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1));
     if (attempt->request->site->is_direct)
