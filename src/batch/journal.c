@@ -73,9 +73,8 @@ static char *format_line(const char *context, const char *message)
 
 static void drop_oldest(struct page *page)
 {
-    char **line = &page->lines[page->oldest];
-    page->bytes -= strlen(*line);
-    free(TAKE(*line));
+    AUTO(free) char *line = TAKE(page->lines[page->oldest]);
+    page->bytes -= line ? strlen(line) : 0;
     page->oldest = (page->oldest + 1) % JOURNAL_LINES;
     page->count--;
 }

@@ -254,7 +254,7 @@ int resolve_directory(const struct dataset *dataset, const struct rights *rights
     const struct index_node *node = NULL;
     int result =
         find_file(&(struct scope){dataset, rights}, resolve_relative(dataset, path), &node);
-    if (result == -EISDIR) {
+    if (node && S_ISDIR(node->mode)) {
         *number = index_find(dataset->index, index_path(dataset->index, node));
         return 0;
     }

@@ -79,8 +79,10 @@ ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t off
     stream_count_wait(stream, began_us);
     if (count == -EINTR || patience_is_lost())
         return -EINTR;
-    if (count < 0)
-        return stream->failure = journal_failure(asker, (int)count, error);
+    if (count < 0) {
+        stream->failure = journal_failure(asker, (int)count, error);
+        return stream->failure;
+    }
     count_given(stream, &given);
     return count;
 }

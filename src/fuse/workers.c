@@ -2,8 +2,9 @@
  * request if any is asleep in a read. So brief requests are served by a lone listener, which polls
  * for the next before it sleeps, while the other workers rest out of the kernel's sight.
  *
- * Another listener is called when a request is not brief, when callers queue up, or when the main
- * thread finds that a brief one has stalled. */
+ * Another listener is called when a request is not brief. It is called for every request while the
+ * mount is crowded: when callers queue up, or the main thread finds that a brief one has stalled.
+ */
 #include "fuse/workers.h"
 
 #include <errno.h>
@@ -172,11 +173,13 @@ static bool take_request(struct worker *worker)
         workers->failure = MIN(workers->failure, result);
         workers->stopping = true;
         sem_post(&workers->ended);
-    } else if (joins_a_queue(workers, worker->request.mem, was_queued)) {
-        workers->crowded_until_ms = clock_ms() + CROWD_MS;
-        need_listener(workers);
+        return false;
     }
-    return result > 0;
+    if (joins_a_queue(workers, worker->request.mem, was_queued))
+        workers->crowded_until_ms = clock_ms() + CROWD_MS;
+    if (is_crowded(workers))
+        need_listener(workers);
+    return true;
 }
 
 /* Returns whether the worker is to listen again. */
@@ -257,7 +260,10 @@ static bool patrol(struct workers *workers, uint64_t *seen)
     bool goes_on;
     {
         LOCKED(&workers->mutex);
-        int result = workers->taken == *seen ? need_listener(workers) : 0;
+        bool is_stalled = workers->taken == *seen && workers->listening == 0;
+        if (is_stalled && workers->count > 0)
+            workers->crowded_until_ms = clock_ms() + 4 * (int64_t)PATROL_MS;
+        int result = is_stalled ? need_listener(workers) : 0;
         if (result < 0 && workers->count == 0)
             workers->failure = result;
         *seen = workers->taken;

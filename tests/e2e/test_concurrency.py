@@ -187,13 +187,27 @@ def test_signal_does_not_end_a_page_fault(slow):
         assert exit_code(reader) == 0
 
 
-def test_stalled_source_does_not_block_the_rest_of_the_mount(slow):
+@pytest.mark.parametrize("read", [SlowDisk.read_batch, SlowDisk.read_file])
+def test_stalled_source_does_not_block_the_rest_of_the_mount(slow, read):
     def browse():
         assert len(os.listdir(slow.fs.root / "a.tar")) == len(slow.fs.names()) == len(slow.files)
 
     with contextlib.ExitStack() as stack:
         with slow.stalled():
-            readers = [stack.enter_context(forked(slow.read_batch)) for _ in range(48)]
+            readers = [stack.enter_context(forked(read, slow)) for _ in range(48)]
             assert_blocked(readers[-1])
             assert exit_code(stack.enter_context(forked(browse))) == 0
         assert [exit_code(reader) for reader in readers] == [0] * 48
+
+
+def test_threads_that_a_stall_called_for_end_afterwards(mount, source):
+    def threads():
+        return len(os.listdir(f"/proc/{slow.fs.daemon.pid}/task"))
+
+    slow = SlowDisk(mount, source, "io=pread")
+    idle = threads() + os.cpu_count() + 1
+    with contextlib.ExitStack() as stack, slow.stalled():
+        for _ in range(40):
+            stack.enter_context(forked(slow.read_batch))
+        wait_until(lambda: threads() > 40, "each reader has a thread")
+    wait_until(lambda: threads() <= idle, "they end")

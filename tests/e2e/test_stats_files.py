@@ -43,6 +43,14 @@ def test_dropped_batches_and_single_files_are_not_batches(fs, files):
     assert found["batch_latency_seconds"] == {"p50": 0, "p95": 0, "p99": 0, "max": 0}
 
 
+def test_small_file_goes_to_the_kernel_with_its_first_open_only(fs, files):
+    name = "train/a.tar/a1.jpg"
+    with open(fs.root / name, "rb") as file, fs.paused():
+        assert os.read(file.fileno(), len(files[name])) == files[name]
+    assert (fs.root / name).read_bytes() == files[name]
+    assert (stats(fs)["files"], stats(fs)["file_bytes"]) == (2, len(files[name]))
+
+
 def test_metrics_agree_with_stats(fs, files):
     for _ in range(20):
         fs.raw(*files)
