@@ -59,7 +59,7 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
     AUTO(mount_free) struct mount *mount = NULL;
     AUTO(server_free) struct server *server = NULL;
     if (options->cluster.listen)
-        TRY(server_open(&options->cluster, &server, error));
+        TRY(server_open(&options->cluster, request->options->mount.user_memory, &server, error));
     TRY(collection_open(request->source, options, &collection, error));
     TRY(collection_expect_mount(collection, request->mountpoint, error));
     TRY(open_and_mount(request, collection, &mount, error));

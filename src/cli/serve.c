@@ -78,7 +78,7 @@ static int run_serve(const struct arguments *arguments, struct error *error)
     AUTO(collection_close) struct collection *collection = NULL;
     AUTO(served_dataset) struct served_dataset served = {.mutex = PTHREAD_MUTEX_INITIALIZER};
     AUTO(server_free) struct server *server = NULL;
-    TRY(server_open(&options->cluster, &server, error));
+    TRY(server_open(&options->cluster, arguments->options.mount.user_memory, &server, error));
     TRY(collection_open(arguments->operands[0], options, &collection, error));
     TRY(collection_expect_serving(collection, error));
     TRY(serving_open_dataset(collection, &served.dataset, error));

@@ -30,9 +30,10 @@ static ssize_t read_reply(void *context, uint64_t offset, char *data, size_t siz
     return count == 0 ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-static enum MHD_Result send_reply(struct MHD_Connection *connection, unsigned status,
-                                  struct reply *reply)
+static enum MHD_Result send_reply(struct MHD_Connection *connection, struct call *call,
+                                  unsigned status)
 {
+    struct reply *reply = &call->exchange.reply;
     uint64_t size = reply->size == REPLY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : (uint64_t)reply->size;
     struct MHD_Response *response =
         reply->read ? MHD_create_response_from_callback(size, MIN(size, (uint64_t)REPLY_BUFFER),
@@ -46,6 +47,8 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, unsigned st
         MHD_add_response_header(response, MHD_HTTP_HEADER_RETRY_AFTER, "1");
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
+    if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, call->route->methods);
     enum MHD_Result result = MHD_queue_response(connection, status, response);
     MHD_destroy_response(response);
     return result;
@@ -55,7 +58,7 @@ static enum MHD_Result refuse(struct MHD_Connection *connection, struct call *ca
                               const char *message)
 {
     routes_describe_failure(status, message, &call->exchange.reply);
-    return send_reply(connection, status, &call->exchange.reply);
+    return send_reply(connection, call, status);
 }
 
 static enum MHD_Result refuse_size(struct MHD_Connection *connection, struct call *call)
@@ -94,10 +97,9 @@ static enum MHD_Result begin(struct server *server, struct MHD_Connection *conne
     if (!route)
         return refuse(connection, call, MHD_HTTP_NOT_FOUND,
                       "no such route; batches are at /v1/ml/moss/BUCKET");
-    bool gets = strcmp(method, "GET") == 0 || (strcmp(method, "HEAD") == 0 && !route->is_batch);
-    if (gets ? !route->takes_get : strcmp(method, "POST") != 0 || !route->takes_post)
+    if (!routes_allow(route, method))
         return refuse(connection, call, MHD_HTTP_METHOD_NOT_ALLOWED,
-                      route->takes_get ? "this route takes GET" : "this route takes POST");
+                      "the header Allow has this route's methods");
 
     const char *length = header_of(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
     if (length && strtoull(length, NULL, 10) > route->body_limit)
@@ -163,7 +165,7 @@ enum MHD_Result connection_handle(void *context, struct MHD_Connection *connecti
     int result = answer(server, call, &error);
     if (result < 0)
         return refuse(connection, call, routes_status_for(result), error.message);
-    return send_reply(connection, MHD_HTTP_OK, &call->exchange.reply);
+    return send_reply(connection, call, MHD_HTTP_OK);
 }
 
 void connection_finish(void *context, struct MHD_Connection *connection, void **state,

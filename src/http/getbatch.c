@@ -4,6 +4,7 @@
 #include <sys/random.h>
 
 #include "base/json.h"
+#include "base/log.h"
 #include "base/window.h"
 #include "batch/plan_member.h"
 #include "batch/resolve.h"
@@ -42,6 +43,9 @@ static ssize_t batch_read(void *state, char *data, size_t size, uint64_t offset)
         struct error error;
         ssize_t count = stream_read(&batch->stream, data, size, offset - batch->archive_start,
                                     batch->asker, &error);
+        /* It is too late to tell the client why. */
+        if (count < 0 && count != -EINTR)
+            log_line("a batch over HTTP was cut short: %s", error.message);
         if (count != 0)
             return count;
         batch->archive_end = offset;

@@ -49,15 +49,15 @@ static int answer_stats(struct exchange *exchange, struct error *error)
 }
 
 static const struct route routes[] = {
-    {"/v1/ml/moss", .takes_more = true, .takes_get = true, .takes_post = true, .is_batch = true,
-     .body_limit = 64 * MIB, .answer = getbatch_answer},
-    {"/" PEER_RANGES_PATH, .takes_post = true,
+    {"/v1/ml/moss", "GET, POST", .takes_more = true, .is_batch = true, .body_limit = 64 * MIB,
+     .answer = getbatch_answer},
+    {"/" PEER_RANGES_PATH, "POST",
      .body_limit = sizeof(struct peer_header) + PEER_MOST_RANGES * sizeof(struct peer_range),
      .answer = answer_peer},
-    {"/" PEER_HEALTH_PATH, .takes_get = true, .answer = answer_health},
-    {"/health", .takes_get = true, .answer = answer_health},
-    {"/metrics", .takes_get = true, .answer = answer_metrics},
-    {"/stats", .takes_get = true, .answer = answer_stats},
+    {"/" PEER_HEALTH_PATH, "GET, HEAD", .answer = answer_health},
+    {"/health", "GET, HEAD", .answer = answer_health},
+    {"/metrics", "GET, HEAD", .answer = answer_metrics},
+    {"/stats", "GET, HEAD", .answer = answer_stats},
 };
 
 const struct route *routes_find(struct text *path)
@@ -71,6 +71,15 @@ const struct route *routes_find(struct text *path)
         }
     }
     return NULL;
+}
+
+bool routes_allow(const struct route *route, const char *method)
+{
+    for (struct text rest = text_of(route->methods); rest.size > 0;) {
+        if (text_is(text_trim(text_split(&rest, ',')), method))
+            return true;
+    }
+    return false;
 }
 
 unsigned routes_status_for(int failure)

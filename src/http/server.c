@@ -48,14 +48,15 @@ static int take_address(const char *spelt, struct server *server, struct error *
     return 0;
 }
 
-int server_open(const struct cluster_options *options, struct server **server, struct error *error)
+int server_open(const struct cluster_options *options, uint64_t client_memory,
+                struct server **server, struct error *error)
 {
     AUTO(server_free) struct server *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
     opened->fd = -1;
     opened->most_batches = options->http_batches > 0 ? options->http_batches : USUAL_MOST_BATCHES;
-    if (journal_create(&opened->journal) < 0 || budget_create(0, &opened->budget) < 0)
+    if (journal_create(&opened->journal) < 0 || budget_create(client_memory, &opened->budget) < 0)
         return error_no_memory(error);
     if (options->token_file)
         TRY(token_read(options->token_file, &opened->token, error));

@@ -7,8 +7,9 @@
 struct server;
 
 /* Checks the options, reads their files and takes the address. Connections are refused until it
- * starts. */
-int server_open(const struct cluster_options *options, struct server **server, struct error *error);
+ * starts. `client_memory` is the budget of each client's address, or 0 for the usual. */
+int server_open(const struct cluster_options *options, uint64_t client_memory,
+                struct server **server, struct error *error);
 
 /* `current` gives a new reference to the dataset that is to be served, on any thread. */
 int server_start(struct server *server, struct dataset *(*current)(void *context), void *context,

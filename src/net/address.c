@@ -60,9 +60,9 @@ static bool is_v4(const union socket_address *address)
     return address->any.sa_family == AF_INET;
 }
 
-static in_port_t port_of(const union socket_address *address)
+in_port_t address_port(const union socket_address *address)
 {
-    return is_v4(address) ? address->v4.sin_port : address->v6.sin6_port;
+    return ntohs(is_v4(address) ? address->v4.sin_port : address->v6.sin6_port);
 }
 
 struct address_text address_format(const union socket_address *address)
@@ -73,7 +73,7 @@ struct address_text address_format(const union socket_address *address)
               sizeof(host));
     struct address_text formatted;
     snprintf(formatted.text, sizeof(formatted.text), is_v4(address) ? "%s:%u" : "[%s]:%u", host,
-             ntohs(port_of(address)));
+             address_port(address));
     return formatted;
 }
 
@@ -102,6 +102,6 @@ bool address_reaches(const union socket_address *address, const union socket_add
                                       : IN6_IS_ADDR_UNSPECIFIED(&listening->v6.sin6_addr);
     if (!takes_any)
         return strcmp(address_format(address).text, address_format(listening).text) == 0;
-    return port_of(address) == port_of(listening) && (is_v4(address) || !is_v4(listening)) &&
-           is_here(*address);
+    return address_port(address) == address_port(listening) &&
+           (is_v4(address) || !is_v4(listening)) && is_here(*address);
 }

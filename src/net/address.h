@@ -22,6 +22,7 @@ struct address_text {
 int address_resolve(struct text spelt, struct buffer *addresses, struct error *error);
 
 struct address_text address_format(const union socket_address *address);
+in_port_t address_port(const union socket_address *address);
 socklen_t address_size(const union socket_address *address);
 
 bool address_is_loopback(const union socket_address *address);

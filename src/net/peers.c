@@ -34,6 +34,7 @@ struct peer {
     unsigned failures; /* since it last served a read */
     int64_t probe_at_ms;
     size_t entry; /* in the list of names */
+    struct peer *older;
 };
 
 struct peers {
@@ -50,25 +51,62 @@ struct peers {
     pthread_mutex_t mutex;
     pthread_cond_t stop;
     size_t count;
-    struct peer known[MOST_PEERS];
+    struct peer *known[MOST_PEERS];
+    size_t probed_last;
+    struct peer *newest; /* of all that were ever known, since a request may still have one */
 };
 
+static void peer_free(struct peer *peer)
+{
+    if (peer)
+        site_free(peer->site);
+    free(peer);
+}
+DEFINE_CLEANUP(struct peer, peer_free)
+
+static uint64_t seed_of(const union socket_address *address)
+{
+    struct address_text spelt = address_format(address);
+    return hash_bytes(spelt.text, strlen(spelt.text));
+}
+
 static int make_peer(struct peers *peers, struct text name, const union socket_address *address,
-                     struct peer *peer)
+                     struct peer **made)
 {
     AUTO(free) char *url = NULL;
-    if (asprintf(&url, "%s://%.*s", peers->uses_tls ? "https" : "http", TEXT_ARG(name)) < 0)
+    AUTO(peer_free) struct peer *peer = calloc(1, sizeof(*peer));
+    if (!peer ||
+        asprintf(&url, "%s://%.*s", peers->uses_tls ? "https" : "http", TEXT_ARG(name)) < 0)
         return -ENOMEM;
-    *peer = (struct peer){
-        .address = address_format(address),
-        .is_self = peers->listening.size > 0 &&
-                   address_reaches(address, (const union socket_address *)peers->listening.data),
-    };
-    peer->seed = hash_bytes(peer->address.text, strlen(peer->address.text));
+    peer->address = address_format(address);
+    peer->seed = seed_of(address);
+    peer->is_self = peers->listening.size > 0 &&
+                    address_reaches(address, (const union socket_address *)peers->listening.data);
     TRY(web_site_create(
         &(struct web_address){.url = url, .token = peers->token, .host = peer->address.text},
         &peer->site));
     peer->site->is_direct = true;
+    peer->older = peers->newest;
+    peers->newest = *made = TAKE(peer);
+    return 0;
+}
+
+/* Once the table is full, a new address takes the place of one that no name has any more. */
+static int find_peer(struct peers *peers, struct text name, const union socket_address *address,
+                     struct peer **peer)
+{
+    uint64_t seed = seed_of(address);
+    size_t place = peers->count;
+    for (size_t i = 0; i < peers->count; i++) {
+        *peer = peers->known[i];
+        if ((*peer)->seed == seed)
+            return 0;
+        if (peers->count == MOST_PEERS && !(*peer)->is_listed)
+            place = i;
+    }
+    TRY(place == MOST_PEERS ? -E2BIG : make_peer(peers, name, address, peer));
+    peers->known[place] = *peer;
+    peers->count += place == peers->count;
     return 0;
 }
 
@@ -78,17 +116,10 @@ static int enlist(struct peers *peers, size_t entry, struct text name,
 {
     LOCKED(&peers->mutex);
     for (size_t i = 0; i < peers->count; i++)
-        peers->known[i].is_listed &= peers->known[i].entry != entry;
+        peers->known[i]->is_listed &= peers->known[i]->entry != entry;
     for (size_t at = 0; at < addresses->size; at += sizeof(union socket_address)) {
-        const union socket_address *address = (const union socket_address *)(addresses->data + at);
-        struct address_text text = address_format(address);
-        struct peer *peer = peers->known;
-        while (peer < peers->known + peers->count && strcmp(peer->address.text, text.text) != 0)
-            peer++;
-        if (peer == peers->known + peers->count) {
-            TRY(peers->count == MOST_PEERS ? -E2BIG : make_peer(peers, name, address, peer));
-            peers->count++;
-        }
+        struct peer *peer;
+        TRY(find_peer(peers, name, (const union socket_address *)(addresses->data + at), &peer));
         peer->is_listed = true;
         peer->entry = entry;
     }
@@ -109,6 +140,8 @@ static int resolve_all(struct peers *peers, bool is_first, struct error *error)
             continue;
         if (result < 0)
             return error_wrap(error, result, "peers");
+        if (address_port((const union socket_address *)addresses.data) == 0)
+            return error_set(error, -EINVAL, "peers: %.*s: the port cannot be 0", TEXT_ARG(name));
 
         result = enlist(peers, entry, name, &addresses);
         if (result < 0)
@@ -119,12 +152,14 @@ static int resolve_all(struct peers *peers, bool is_first, struct error *error)
     return 0;
 }
 
+/* It goes round the table, so that many that stay down cannot hide one that is back. */
 static size_t find_due(struct peers *peers, struct peer **due)
 {
     LOCKED(&peers->mutex);
     size_t count = 0;
-    for (struct peer *peer = peers->known;
-         peer < peers->known + peers->count && count < PROBES_AT_ONCE; peer++) {
+    for (size_t seen = 0; seen < peers->count && count < PROBES_AT_ONCE; seen++) {
+        peers->probed_last = (peers->probed_last + 1) % peers->count;
+        struct peer *peer = peers->known[peers->probed_last];
         if (peer->is_listed && peer->is_down && clock_ms() >= peer->probe_at_ms)
             due[count++] = peer;
     }
@@ -226,8 +261,10 @@ void peers_free(struct peers *peers)
 {
     if (!peers)
         return;
-    for (size_t i = 0; i < peers->count; i++)
-        site_free(peers->known[i].site);
+    for (struct peer *peer = peers->newest, *older; peer; peer = older) {
+        older = peer->older;
+        peer_free(peer);
+    }
     buffer_release(&peers->listening);
     free(peers->list);
     free(peers->token);
@@ -239,7 +276,8 @@ unsigned peers_sharing(struct peers *peers)
     LOCKED(&peers->mutex);
     unsigned count = 0;
     bool is_member = false;
-    for (const struct peer *peer = peers->known; peer < peers->known + peers->count; peer++) {
+    for (size_t i = 0; i < peers->count; i++) {
+        const struct peer *peer = peers->known[i];
         count += peer->is_listed;
         is_member |= peer->is_listed && peer->is_self;
     }
@@ -259,7 +297,8 @@ struct peer *peers_owner(struct peers *peers, uint64_t placement)
     LOCKED(&peers->mutex);
     struct peer *owner = NULL;
     uint64_t heaviest = 0;
-    for (struct peer *peer = peers->known; peer < peers->known + peers->count; peer++) {
+    for (size_t i = 0; i < peers->count; i++) {
+        struct peer *peer = peers->known[i];
         uint64_t weight = weigh(peer->seed, placement);
         if (weight >= heaviest && peer->is_listed && !peer->is_down) {
             heaviest = weight;
