@@ -1,0 +1,1 @@
+# tools/fuzz builds the fuzzer, with clang.
