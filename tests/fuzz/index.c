@@ -1,0 +1,150 @@
+/* A published index: its arrays inside a sound database, the database itself, and the catalogue.
+ * The objects that an input names are never opened. */
+#include "index/catalogue.h"
+#include "index/copy.h"
+#include "support.h"
+
+#define INPUT_PATH "input.index"
+
+enum {
+    CELL = 16
+};
+
+static void copy_everything(const struct index *index)
+{
+    AUTO(builder_free) struct builder *builder = NULL;
+    AUTO(copier_free) struct copier *copier = NULL;
+    MUST(builder_create(".", &builder, &failure));
+    if (accepted(copier_create(index, builder, &copier, &failure)) &&
+        accepted(copier_add_everything(copier, text_of("part"), 0, &failure)))
+        accepted(builder_seal(builder, 0, &failure));
+}
+
+static void use_index(void)
+{
+    AUTO(index_close) struct index *index = NULL;
+    if (!accepted(index_open(INPUT_PATH, &index, &failure)))
+        return;
+    for (uint32_t number = 0; number < index_node_count(index); number++) {
+        const struct index_node *node = index_node(index, number);
+        uint32_t found = index_find(index, index_path(index, node));
+        REQUIRE(found == INDEX_NONE || found < index_node_count(index));
+        REQUIRE(index_next_sibling(index, number) > number);
+        if (S_ISLNK(node->mode))
+            touch(text_of(index_link_target(index, node)));
+        if (S_ISREG(node->mode))
+            touch(text_of(index_object_path(index, node->object)));
+    }
+    copy_everything(index);
+}
+
+/* An input is each array's size, in 16 bits, and then the arrays. */
+static void seed_arrays(const struct container *container)
+{
+    AUTO(buffer_release) struct buffer input = {0};
+    const uint64_t *sizes = container->header.array_sizes;
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
+        MUST(buffer_append(&input, &sizes[array], sizeof(uint16_t)));
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
+        if (sizes[array] > 0)
+            MUST(buffer_append(&input, container_at(container, array, 0), sizes[array]));
+    }
+    seed(buffer_text(&input));
+}
+
+static void prepare_arrays(void)
+{
+    seed_arrays(&open_sample(NULL)->index->container);
+}
+
+static void write_arrays(struct text input)
+{
+    uint16_t sizes[INDEX_ARRAY_COUNT];
+    struct index_header header = {0};
+    const char *arrays[INDEX_ARRAY_COUNT];
+    take(&input, sizes, sizeof(sizes));
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
+        arrays[array] = input.data;
+        header.array_sizes[array] = MIN(sizes[array], input.size);
+        input = text_after(input, header.array_sizes[array]);
+    }
+    unlink(INPUT_PATH);
+    MUST(container_write(INPUT_PATH, 0600, &header, arrays, &failure));
+}
+
+static void run_arrays(struct text input)
+{
+    write_arrays(input);
+    use_index();
+}
+
+/* A database is mostly zeroes, so an input stands only for the cells of this one that are not. */
+static struct buffer database;
+
+static bool is_in_input(size_t offset)
+{
+    return memcmp(database.data + offset, (const char[CELL]){0}, CELL) != 0;
+}
+
+static void prepare_file(void)
+{
+    database = read_file("packed/.batchfs/index-bcc46753cdaae6d2/1.index");
+    database.size -= sizeof(struct index_trailer);
+    REQUIRE(database.size <= INDEX_DIGEST_CHUNK && database.size % CELL == 0);
+    AUTO(buffer_release) struct buffer input = {0};
+    for (size_t offset = 0; offset < database.size; offset += CELL) {
+        if (is_in_input(offset))
+            MUST(buffer_append(&input, database.data + offset, CELL));
+    }
+    seed(buffer_text(&input));
+}
+
+static void run_file(struct text input)
+{
+    AUTO(buffer_release) struct buffer file = {0};
+    MUST(buffer_resize(&file, database.size));
+    for (size_t offset = 0; offset < database.size; offset += CELL) {
+        if (is_in_input(offset))
+            take(&input, file.data + offset, CELL);
+    }
+    struct index_trailer trailer = {.database_size = file.size,
+                                    .digest = hash_chain(0, file.data, file.size),
+                                    .format_version = INDEX_FORMAT_VERSION,
+                                    .magic = INDEX_MAGIC};
+    MUST(buffer_append(&file, &trailer, sizeof(trailer)));
+    write_file(INPUT_PATH, buffer_text(&file));
+    use_index();
+}
+
+static void prepare_catalogue(void)
+{
+    struct catalogue_entry known[] = {{1, 290848, 0xfedcba9876543210}, {7, 1, 0}};
+    AUTO(buffer_release) struct buffer text = {0};
+    MUST(catalogue_format(&(struct buffer){.data = (char *)known, .size = sizeof(known)}, &text));
+    seed(buffer_text(&text));
+}
+
+static void run_catalogue(struct text input)
+{
+    AUTO(buffer_release) struct buffer entries = {0};
+    AUTO(buffer_release) struct buffer text = {0};
+    AUTO(buffer_release) struct buffer again = {0};
+    if (catalogue_parse(input, &entries) < 0)
+        return;
+    MUST(catalogue_format(&entries, &text));
+    MUST(catalogue_parse(buffer_text(&text), &again));
+    REQUIRE(catalogue_count(&again) == catalogue_count(&entries));
+    for (size_t i = 0; i < catalogue_count(&entries); i++) {
+        const struct catalogue_entry *first = catalogue_at(&entries, i);
+        const struct catalogue_entry *second = catalogue_at(&again, i);
+        REQUIRE(first->number == second->number && first->size == second->size &&
+                first->digest == second->digest);
+    }
+}
+
+const struct target index_targets[] = {
+    {"index-arrays", prepare_arrays, run_arrays},
+    {"index-file", prepare_file, run_file},
+    {"catalogue", prepare_catalogue, run_catalogue},
+    {0},
+};

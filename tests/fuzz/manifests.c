@@ -1,0 +1,108 @@
+/* Manifests, each also planned and read against the sample dataset; and the names of epochs. */
+#include "batch/epoch_name.h"
+#include "batch/plan.h"
+#include "support.h"
+
+static struct dataset *dataset;
+static struct asker asker;
+
+static void prepare_planning(void)
+{
+    dataset = open_sample(NULL);
+    MUST(journal_create(&asker.journal));
+}
+
+static void prepare_text(void)
+{
+    prepare_planning();
+    SEED("cat/1.cls\nlink\t3\t10\r\n#format=raw\n# note\n/shards/b.tar/holes\t65530\t-1\n");
+    SEED(UTF8_BOM "#on-error=continue\n#format=tar\n gone \ncat\\1.txt\rshards/a.zip/link\ncat");
+    SEED("#format=raw\0cat/../link\0./shards//b.tar/twin\0shards/a.zip/dog/\xc3\xa9.txt\0");
+    SEED("\xff\xfel\0i\0n\0k\0\n\0");
+    SEED("\xfe\xff\0{\0\"\0i\0n\0\"\0:\0[\0]\0}");
+}
+
+static void prepare_json(void)
+{
+    prepare_planning();
+    SEED("{\"in\": [{\"objname\": \"shards/b.tar\", \"archpath\": \"cat/1.txt\", \"start\": 1, "
+         "\"length\": 16}, {\"objname\": \"link\", \"bucket\": \"" SAMPLE "\", \"provider\": "
+         "\"ais\", \"opaque\": \"AA==\"}], \"mime\": \".tar\", \"onob\": true, \"strm\": true}");
+    SEED("{\"action\": \"x\", \"value\": {\"in\": [{\"objname\": \"\\u00e9\", \"length\": -1}], "
+         "\"mime\": \".zip\", \"coer\": true, \"other\": [null, 1e3, {}]}}");
+}
+
+static void prepare_exact(void)
+{
+    prepare_planning();
+    SEED("cat/1.cls\0\0link\0"
+         "3\t10\0shards/b.tar/holes\0"
+         "0\t-1\0");
+    SEED("\0\0");
+}
+
+static void use_manifest(const struct manifest *manifest)
+{
+    for (size_t i = 0; i < manifest_count(manifest); i++) {
+        const struct manifest_entry *entry = manifest_entry(manifest, i);
+        touch(manifest_path(manifest, entry));
+        touch(manifest_bucket(manifest, entry));
+        touch(manifest_member(manifest, entry));
+        REQUIRE(entry->start >= 0 && entry->length >= MANIFEST_TO_END);
+    }
+    AUTO(plan_unref) struct plan *plan = NULL;
+    if (!accepted(plan_build(dataset, manifest, &asker, &plan, &failure)))
+        return;
+    REQUIRE(plan->count == manifest_count(manifest));
+    char start[8192];
+    _Atomic uint64_t fetched_until = 0;
+    REQUIRE(plan_read(plan, start, sizeof(start), 0, &fetched_until, &failure) ==
+            (ssize_t)MIN(sizeof(start), plan->stream_size));
+}
+
+static void run_text(struct text input)
+{
+    AUTO(manifest_release) struct manifest manifest = {0};
+    if (accepted(manifest_parse(input, &manifest, &failure)))
+        use_manifest(&manifest);
+}
+
+static void run_json(struct text input)
+{
+    AUTO(manifest_release) struct manifest manifest = {0};
+    struct manifest_request request = {.bucket = text_of(SAMPLE)};
+    if (accepted(manifest_parse_request(input, &request, &manifest, &failure)))
+        use_manifest(&manifest);
+    buffer_release(&request.echoes);
+}
+
+static void run_exact(struct text input)
+{
+    AUTO(manifest_release) struct manifest manifest = {0};
+    if (accepted(manifest_parse_exact(input, &manifest, &failure)))
+        use_manifest(&manifest);
+}
+
+static void prepare_epoch(void)
+{
+    SEED("seed=1,size=100");
+    SEED("seed=18446744073709551615,size=2,dir=cat%2Fa,from=mine,rank=1,world=4,even=pad");
+}
+
+static void run_epoch(struct text input)
+{
+    struct epoch_name name;
+    if (!accepted(epoch_name_parse(input, &name, &failure)))
+        return;
+    REQUIRE(name.order.size > 0 && name.order.rank < name.order.world);
+    REQUIRE(strlen(name.directory.data) == name.directory.size);
+    REQUIRE(strlen(name.from.data) == name.from.size);
+}
+
+const struct target manifest_targets[] = {
+    {"manifest-text", prepare_text, run_text},
+    {"manifest-json", prepare_json, run_json},
+    {"manifest-exact", prepare_exact, run_exact},
+    {"epoch-name", prepare_epoch, run_epoch},
+    {0},
+};

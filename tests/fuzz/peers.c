@@ -1,0 +1,103 @@
+/* What peers say to each other: a request to the real service, and a reply to the real client. */
+#include "cache/caching_reader.h"
+#include "cache/job.h"
+#include "cache/peer_service.h"
+#include "support.h"
+
+/* Its parser is private, and all that leads there needs a connection. */
+#include "cache/peer_client.c" /* NOLINT(bugprone-suspicious-include) */
+
+enum {
+    PIECES = 3
+};
+
+static struct dataset *dataset;
+
+static struct object object_of(uint32_t number)
+{
+    return caching_object((const struct caching_reader *)dataset->cached, number);
+}
+
+static void prepare_request(void)
+{
+    dataset = open_sample("cache");
+    AUTO(buffer_release) struct buffer request = {0};
+    AUTO(buffer_release) struct buffer reply = {0};
+    struct peer_header header = {.wait_ms = 10 * 1000};
+    memcpy(header.magic, PEER_MAGIC, sizeof(header.magic));
+    MUST(buffer_append(&request, &header, sizeof(header)));
+    size_t count = 0;
+    for (uint32_t number = 0; number < index_object_count(dataset->index); number++) {
+        struct object object = object_of(number);
+        if (!object.is_file)
+            continue;
+        struct peer_range range = {peer_name(&object), 0, 1, (uint32_t)MIN(object.size - 1, 5000),
+                                   number};
+        MUST(buffer_append(&request, &range, sizeof(range)));
+        count++;
+    }
+    MUST(peer_service_answer(dataset->cached, buffer_text(&request), &reply, &failure));
+    REQUIRE(reply.size > count * sizeof(struct peer_answer));
+    seed(buffer_text(&request));
+}
+
+static void run_request(struct text input)
+{
+    AUTO(buffer_release) struct buffer reply = {0};
+    if (!accepted(peer_service_answer(dataset->cached, input, &reply, &failure)))
+        return;
+    struct text rest = buffer_text(&reply);
+    for (input = text_after(input, sizeof(struct peer_header)); input.size > 0;) {
+        struct peer_range range;
+        struct peer_answer answer;
+        REQUIRE(rest.size >= sizeof(answer));
+        take(&input, &range, sizeof(range));
+        take(&rest, &answer, sizeof(answer));
+        if (answer.verdict != PEER_GIVEN)
+            continue;
+        REQUIRE(rest.size >= range.size && answer.check == peer_check(&range, rest.data));
+        rest = text_after(rest, range.size);
+    }
+    REQUIRE(rest.size == 0);
+}
+
+static struct fetch *awaited;
+
+static void prepare_reply(void)
+{
+    static struct piece pieces[PIECES] = {{.size = 1}, {.size = 40}, {.size = 7}};
+    awaited = calloc(1, sizeof(*awaited) + PIECES * sizeof(*awaited->shares));
+    REQUIRE(awaited);
+    awaited->count = PIECES;
+    AUTO(buffer_release) struct buffer reply = {0};
+    for (size_t i = 0; i < PIECES; i++) {
+        pieces[i].data = calloc(pieces[i].size, 1);
+        REQUIRE(pieces[i].data);
+        awaited->shares[i].piece = &pieces[i];
+        struct peer_range range = range_of(awaited, i);
+        struct peer_answer answer = {.check = peer_check(&range, pieces[i].data)};
+        MUST(buffer_append(&reply, &answer, sizeof(answer)));
+        MUST(buffer_append(&reply, pieces[i].data, range.size));
+    }
+    seed(buffer_text(&reply));
+}
+
+static void run_reply(struct text input)
+{
+    struct text rest = input;
+    int verdict = take_answers(awaited, &rest);
+    REQUIRE(verdict == -EBADMSG || (verdict >= PEER_GIVEN && verdict <= PEER_REFUSED));
+    for (size_t i = 0; i < PIECES && verdict == PEER_GIVEN; i++) {
+        struct peer_range range = range_of(awaited, i);
+        struct peer_answer answer;
+        take(&input, &answer, sizeof(answer));
+        REQUIRE(answer.check == peer_check(&range, awaited->shares[i].piece->data));
+        input = text_after(input, range.size);
+    }
+}
+
+const struct target peer_targets[] = {
+    {"peer-request", prepare_request, run_request},
+    {"peer-reply", prepare_reply, run_reply},
+    {0},
+};

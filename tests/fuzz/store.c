@@ -1,0 +1,123 @@
+/* What a store says: HTTP answers, and S3 listings. The input takes the place of the network. */
+#include "net/s3.h"
+#include "support.h"
+
+enum {
+    RANGE_OFFSET = 4,
+    RANGE_SIZE = 10,
+    BODY_STEP = 7,
+};
+
+static struct site *site;
+
+static void prepare_site(void)
+{
+    /* Enough for a site that sends nothing, and so reads no settings of the user's. */
+    static struct network network = {.has_account = true, .region = "here"};
+    MUST(s3_site_create(&network, text_of("bucket"), text_of("data/"), &site, &failure));
+}
+
+static void prepare_answer(void)
+{
+    prepare_site();
+    SEED("HTTP/1.1 206 Partial Content\r\nETag: \"a\"\r\nContent-Range: bytes 4-13/20\r\n"
+         "Content-Length: 10\r\nContent-Encoding: gzip\r\n\r\n0123456789");
+    SEED("HTTP/2 200\r\nlast-modified: Sun, 13 Sep 2020 12:26:40 GMT\r\netag: W/\"b\"\r\n"
+         "content-type: text/html\r\ncontent-length: 20\r\n\r\n01234567890123456789");
+    SEED("HTTP/1.1 301 Moved\r\nx-amz-bucket-region: there\r\n\r\n<Error><Code>PermanentRedirect"
+         "</Code><Message>Elsewhere</Message><Region>there</Region></Error>");
+    SEED("HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 416 No\r\n\r\n");
+}
+
+static void receive(struct request *request, uint64_t position, const char *data, size_t size)
+{
+    uint64_t *received = request->target;
+    REQUIRE(position == *received && range_fits(position, size, request->size));
+    touch((struct text){data, size});
+    *received += size;
+}
+
+/* In the order that libcurl keeps: each block of headers whole, and then the body in pieces. */
+static int take_answer(struct answer *answer, struct request *request, struct text input)
+{
+    int result = 0;
+    while (result == 0 && text_starts_with(input, text_of("HTTP/"))) {
+        struct text line;
+        do {
+            line = text_split(&input, '\n');
+            result = answer_take_header(answer, request, request->offset, line);
+        } while (result == 0 && text_trim(line).size > 0);
+        if (answer->status >= 200)
+            break;
+    }
+    while (result == 0 && input.size > 0) {
+        struct text piece = text_at_most(input, BODY_STEP);
+        result = answer_take_body(answer, request, piece);
+        input = text_after(input, piece.size);
+    }
+    return result < 0 ? result : answer_conclude(answer, request);
+}
+
+static void run_answer(struct text input)
+{
+    for (enum request_kind kind = REQUEST_WHOLE; kind <= REQUEST_PROBE; kind++) {
+        uint64_t received = 0;
+        struct answer answer = {0};
+        AUTO(request_release) struct request request = {.kind = kind, .site = site};
+        if (kind == REQUEST_RANGE) {
+            request.offset = RANGE_OFFSET;
+            request.size = RANGE_SIZE;
+            request.receive = receive;
+            request.target = &received;
+        }
+        int result = take_answer(&answer, &request, input);
+        REQUIRE(result < 0 ? request.cause != NULL : received == request.size);
+        REQUIRE(!strpbrk(request.found.tag, "\r\n"));
+        buffer_release(&answer.body);
+    }
+}
+
+/* It answers each request with the next page; a NUL ends one. */
+struct pager {
+    struct runner base;
+    struct text pages;
+};
+
+static void answer_at_once(struct runner *runner, struct request *request)
+{
+    struct text page = text_split(&((struct pager *)runner)->pages, '\0');
+    REQUIRE(!strpbrk(request->query, " \r\n#"));
+    MUST(buffer_append(&request->reply, page.data, page.size));
+    request->done(request);
+}
+
+static int check_object(void *context, const struct s3_object *object)
+{
+    (void)context;
+    touch(text_of(object->path));
+    REQUIRE(object->validator.size <= INT64_MAX && !strpbrk(object->validator.tag, "\r\n"));
+    return 0;
+}
+
+static void prepare_listing(void)
+{
+    prepare_site();
+    SEED("<?xml version=\"1.0\"?><ListBucketResult><EncodingType>url</EncodingType><Contents><Key>"
+         "data/a+b%2Bc.tar</Key><LastModified>2020-09-13T12:26:40.000Z</LastModified><ETag>&quot;a"
+         "&quot;</ETag><Size>10</Size></Contents><IsTruncated>true</IsTruncated>"
+         "<NextContinuationToken>a/b=</NextContinuationToken></ListBucketResult>\0"
+         "<ListBucketResult><Contents><Key>data/d/</Key><Size>0</Size><LastModified>"
+         "2020-09-13T12:26:40+01:00</LastModified></Contents></ListBucketResult>");
+}
+
+static void run_listing(struct text input)
+{
+    struct pager pager = {{.start = answer_at_once}, input};
+    accepted(s3_list(&pager.base, site, "", 1000, check_object, NULL, &failure));
+}
+
+const struct target store_targets[] = {
+    {"http-answer", prepare_answer, run_answer},
+    {"s3-listing", prepare_listing, run_listing},
+    {0},
+};

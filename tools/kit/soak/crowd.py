@@ -1,0 +1,72 @@
+"""The readers' processes, as the soak sees them."""
+
+import random
+import threading
+import time
+from collections.abc import Sequence
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from kit.command import Failure
+from kit.soak.board import HANG_SECONDS, MOUNTS, PROCESSES, READERS, Board
+from kit.soak.reader import read_until_the_end
+
+
+class Crowd:
+    def __init__(self, board: Board, roots: Sequence[Path], seed: int) -> None:
+        self.board = board
+        self.roots = roots
+        self.seeds = random.Random(seed)
+        self.lock = threading.Lock()
+        self.readers: dict[int, BaseProcess] = {}
+
+    def start(self) -> None:
+        PROCESSES.set_forkserver_preload([read_until_the_end.__module__])
+        for number in range(READERS):
+            self._start(number)
+
+    def kill_one(self) -> None:
+        """The one whose read began last, so that no kill hides a hang."""
+        with self.lock:
+            number = max(self.readers, key=lambda reader: self.board.readers[reader].busy_since)
+            self._check(number)
+            victim = self.readers.pop(number)
+        victim.kill()
+        deadline = time.monotonic() + HANG_SECONDS
+        while time.monotonic() < deadline:
+            with self.lock:
+                if not victim.is_alive():
+                    self._start(number)
+                    return
+            time.sleep(0.02)
+        raise Failure(f"hang: reader {number} outlived SIGKILL by {HANG_SECONDS} s")
+
+    def check(self) -> None:
+        with self.lock:
+            for number in self.readers:
+                self._check(number)
+
+    def has_ended(self) -> bool:
+        with self.lock:
+            return not any(reader.is_alive() for reader in self.readers.values())
+
+    def total(self, field: str) -> int:
+        return sum(getattr(tally, field) for tally in self.board.readers)
+
+    def close(self) -> None:
+        for reader in self.readers.values():
+            reader.kill()
+
+    def _start(self, number: int) -> None:
+        self.board.readers[number].busy_since = 0
+        reader = PROCESSES.Process(target=read_until_the_end, args=(
+            self.board, number, self.roots[number % MOUNTS], self.seeds.getrandbits(64)))
+        reader.start()
+        self.readers[number] = reader
+
+    def _check(self, number: int) -> None:
+        if self.readers[number].exitcode:
+            raise Failure(f"reader {number} met a wrong byte or a failed read; see above")
+        since = self.board.readers[number].busy_since
+        if since and time.monotonic() - since > HANG_SECONDS:
+            raise Failure(f"hang: reader {number} has waited {HANG_SECONDS} s for one read")

@@ -1,0 +1,50 @@
+"""A dataset in which each version rewrites one shard, keeping its names, sizes and offsets, so that
+only the bytes tell a stale sample from a fresh one."""
+
+import random
+import struct
+from pathlib import Path
+
+from kit.shards import write_shard
+
+SHARDS = 8
+SHARD_SAMPLES = 300
+SAMPLES = SHARDS * SHARD_SAMPLES
+FIRST_VERSION = 1
+
+_LARGE_EVERY = 100
+_LARGEST = 900_000  # Several of the cache's blocks.
+_NOISE_STARTS = 1_000_003
+_NOISE = random.Random(0).randbytes(_NOISE_STARTS + _LARGEST)
+
+
+def size_of(sample: int) -> int:
+    return sample * 104_729 % (_LARGEST if sample % _LARGE_EVERY == 0 else 30_000)
+
+
+def path_of(sample: int) -> str:
+    return f"{_shard_name(sample // SHARD_SAMPLES)}/{sample}.bin"
+
+
+def content_of(sample: int, version: int) -> bytes:
+    rewrites = (version - FIRST_VERSION + SHARDS - 1 - sample // SHARD_SAMPLES) // SHARDS
+    start = (sample + rewrites * SAMPLES) * 7919 % _NOISE_STARTS
+    return _NOISE[start:start + size_of(sample)]
+
+
+def raw_stream(payloads: list[bytes]) -> bytes:
+    header = struct.pack(f"<4sI{len(payloads)}q", b"BFS1", len(payloads), *map(len, payloads))
+    return b"".join([header, *payloads])
+
+
+def write_changes(folder: Path, version: int) -> None:
+    """The shards that the version before lacks, or has with other bytes."""
+    changed = range(SHARDS) if version == FIRST_VERSION else [(version - FIRST_VERSION - 1) % SHARDS]
+    for shard in changed:
+        samples = range(shard * SHARD_SAMPLES, (shard + 1) * SHARD_SAMPLES)
+        write_shard(folder / _shard_name(shard),
+                    ((b"%d.bin" % sample, content_of(sample, version)) for sample in samples))
+
+
+def _shard_name(shard: int) -> str:
+    return f"shard-{shard}.tar"

@@ -1,0 +1,115 @@
+"""The faults. Each kind has a thread and its own rhythm, so that they overlap in ever new ways."""
+
+import errno
+import os
+import random
+import subprocess
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kit.soak.rig import Rig
+
+MIB = 1 << 20
+
+
+@dataclass(frozen=True)
+class Striker:
+    rig: Rig
+    random: random.Random
+    ending: threading.Event
+
+    def pause(self, longest: float) -> None:
+        self.ending.wait(self.random.uniform(longest / 4, longest))
+
+    def kill_reader(self) -> None:
+        self.rig.crowd.kill_one()
+
+    def stall_store(self) -> None:
+        with self.rig.store.stalled():
+            self.pause(4)
+
+    def restart_store(self) -> None:
+        self.rig.store.restart(self.random.uniform(0, 2))
+
+    def kill_peer(self) -> None:
+        peer = self.random.choice(self.rig.peers)
+        peer.check()
+        peer.kill()
+        if self.random.random() < 0.3:
+            peer.cache_file.unlink(missing_ok=True)
+        self.pause(4)
+        peer.start()
+
+    def damage_cache(self) -> None:
+        """Noise, and sound bytes in the wrong place."""
+        with (suppress(FileNotFoundError),
+              self.random.choice(self.rig.nodes).cache_file.open("r+b", buffering=0) as file):
+            size = os.fstat(file.fileno()).st_size
+            for _ in range(20):
+                source, place = (self.random.randint(0, size) for _ in range(2))
+                moved = os.pread(file.fileno(), 8192, source - source % 2048 + place % 2048)
+                noise = self.random.randbytes(self.random.choice([1, 100]))
+                _write_if_room(file.fileno(), self.random.choice([moved, noise]), place)
+
+    def fill_cache_disk(self) -> None:
+        """A cache that has all of its blocks would never notice, so each loses some first."""
+        for node in self.rig.nodes:
+            subprocess.run(["fallocate", "--punch-hole", "--length", str(2 * MIB), "--offset",
+                            str(self.random.randint(1, 6) * MIB), node.cache_file],
+                           stderr=subprocess.DEVNULL)  # A dead peer may have no file.
+        path = self.rig.cache_disk / "filler"
+        with path.open("wb", buffering=0) as filler:
+            size = 0
+            while written := _write_if_room(filler.fileno(), bytes(MIB), size):
+                size += written
+            self.pause(5)
+        path.unlink()
+
+    def change_dataset(self) -> None:
+        board = self.rig.board
+        board.store_version += 1
+        self.rig.store.publish(board.store_version)
+        for node in self.random.sample(self.rig.nodes, len(self.rig.nodes)):
+            if node in self.rig.peers:
+                node.refresh()
+                continue
+            versions = board.mounts[self.rig.mounts.index(node)]
+            versions.newest = board.store_version
+            node.refresh()
+            versions.oldest = board.store_version
+
+
+@dataclass
+class Fault:
+    label: str
+    strike: Callable[[Striker], None]
+    longest_rest: float
+    count: int = 0
+
+    def repeat(self, striker: Striker) -> None:
+        striker.pause(self.longest_rest)
+        while not striker.ending.is_set():
+            self.strike(striker)
+            self.count += 1
+            striker.pause(self.longest_rest)
+
+
+def all_faults() -> list[Fault]:
+    return [Fault("readers killed", Striker.kill_reader, 0.5),
+            Fault("store stalls", Striker.stall_store, 16),
+            Fault("store restarts", Striker.restart_store, 30),
+            Fault("peers killed", Striker.kill_peer, 8),
+            Fault("caches damaged", Striker.damage_cache, 1),
+            Fault("cache disk fillings", Striker.fill_cache_disk, 10),
+            Fault("dataset changes", Striker.change_dataset, 10)]
+
+
+def _write_if_room(descriptor: int, data: bytes, offset: int) -> int:
+    try:
+        return os.pwrite(descriptor, data, offset)
+    except OSError as error:
+        if error.errno != errno.ENOSPC:
+            raise
+        return 0

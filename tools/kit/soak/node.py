@@ -1,0 +1,112 @@
+"""A batchfs daemon of the soak's cluster: a mount, or `serve` with no mount point."""
+
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from kit.command import Failure
+from kit.route import Route
+from kit.soak.board import HANG_SECONDS
+from kit.soak.store import SOURCE
+
+LOG_LINES = 80
+# A sanitizer's finding ends the daemon, and its quarantine must not pass for growth.
+SANITIZERS = {"ASAN_OPTIONS": "quarantine_size_mb=8",
+              "UBSAN_OPTIONS": "halt_on_error=1:print_stacktrace=1",
+              "TSAN_OPTIONS": "halt_on_error=1"}
+
+
+class Node:
+    def __init__(self, route: Route, folder: Path, cache: Path, options: Sequence[str],
+                 root: Path | None) -> None:
+        folder.mkdir()
+        self.name = folder.name
+        self.root = root
+        self.log = folder / "log"
+        self.cache_file = cache / "batchfs.blocks"
+        self.environment = {**SANITIZERS, **route.environment}
+        self.batchfs = route.programs.batchfs
+        option_list = ",".join([f"index={folder / 'index'}", f"cache={cache}", *options])
+        role = ["mount", SOURCE, str(root), "-f"] if root else ["serve", SOURCE]
+        self.command = [str(self.batchfs), *role, "-o", option_list]
+        self.lock = threading.Lock()
+        self.daemon: subprocess.Popen[bytes] | None = None  # None unless it should be running.
+
+    def start(self) -> None:
+        with self.log.open("wb") as log:
+            daemon = subprocess.Popen(self.command, stdin=subprocess.DEVNULL, stdout=log,
+                                      stderr=log, env=self.environment, start_new_session=True)
+        self.daemon = daemon
+        deadline = time.monotonic() + HANG_SECONDS
+        while not self._is_ready():
+            self.check()
+            if time.monotonic() > deadline:
+                raise self._failure("hang", "did not start")
+            time.sleep(0.02)
+
+    def check(self) -> None:
+        with self.lock:
+            if self.daemon and self.daemon.poll() is not None:
+                raise self._failure("crash", f"ended with status {self.daemon.returncode}")
+
+    def kill(self) -> None:
+        with self.lock:
+            daemon, self.daemon = self.daemon, None
+        if daemon:
+            daemon.kill()
+            daemon.wait()
+
+    def refresh(self) -> None:
+        """A mount is on the newest version afterwards. `serve` is only told."""
+        if self.root is None:
+            with self.lock:
+                if self.daemon and self._is_ready():
+                    self.daemon.send_signal(signal.SIGHUP)
+            return
+        deadline = time.monotonic() + HANG_SECONDS
+        try:
+            while subprocess.run([self.batchfs, "refresh", self.root], capture_output=True,
+                                 env=self.environment,
+                                 timeout=deadline - time.monotonic()).returncode != 0:
+                time.sleep(0.5)  # The store may be restarting.
+        except subprocess.TimeoutExpired:
+            raise self._failure("hang", "could not be refreshed") from None
+
+    def usage(self) -> tuple[int, int]:
+        """Bytes of memory that no file backs, and descriptors."""
+        assert self.daemon
+        process = Path(f"/proc/{self.daemon.pid}")
+        fields = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
+        kibibytes = sum(int(fields.get(name, "0").split()[0]) for name in ("RssAnon", "VmSwap"))
+        return kibibytes << 10, len(os.listdir(process / "fd"))
+
+    def finish(self) -> None:
+        """An orderly end, at which a sanitizer looks for leaks."""
+        assert self.daemon
+        if self.root:
+            subprocess.run(["fusermount3", "-u", self.root], check=True)
+        else:
+            self.daemon.terminate()
+        try:
+            status = self.daemon.wait(HANG_SECONDS)
+        except subprocess.TimeoutExpired:
+            raise self._failure("hang", "did not end") from None
+        if status != 0:
+            raise self._failure("crash", f"ended with status {status}")
+        self.daemon = None
+
+    def close(self) -> None:
+        self.kill()
+        if self.root:
+            subprocess.run(["fusermount3", "-uz", self.root], stderr=subprocess.DEVNULL)
+
+    def _is_ready(self) -> bool:
+        return os.path.ismount(self.root) if self.root else b"listening on" in self.log.read_bytes()
+
+    def _failure(self, verdict: str, what: str) -> Failure:
+        lines = self.log.read_text(errors="replace").splitlines()[-LOG_LINES:]
+        return Failure("\n".join([f"{verdict}: {self.name} {what}. Its log ends:", *lines]))

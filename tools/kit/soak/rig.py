@@ -1,0 +1,86 @@
+"""Everything that the soak runs: a store, two mounts and two peers that share caches, and readers."""
+
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from kit.command import Failure, temporary_folder
+from kit.programs import Programs
+from kit.service import HOST, free_ports
+from kit.soak.board import MOUNTS, PROCESSES, Board
+from kit.soak.crowd import Crowd
+from kit.soak.dataset import FIRST_VERSION
+from kit.soak.node import Node
+from kit.soak.store import Store
+
+# One mount has room for the whole dataset, and so fetches blocks. The others keep the store busy.
+CACHE_SIZES = ("64M", "8M", "8M", "8M")
+CACHE_DISK_SIZE = "96m"
+
+
+@dataclass(frozen=True)
+class Rig:
+    board: Board
+    store: Store
+    nodes: list[Node]
+    crowd: Crowd
+    cache_disk: Path
+
+    @property
+    def mounts(self) -> list[Node]:
+        return self.nodes[:MOUNTS]
+
+    @property
+    def peers(self) -> list[Node]:
+        return self.nodes[MOUNTS:]
+
+
+@contextmanager
+def rig_of(programs: Programs, seed: int) -> Iterator[Rig]:
+    board = PROCESSES.RawValue(Board)
+    board.store_version = FIRST_VERSION
+    for versions in board.mounts:
+        versions.oldest = versions.newest = FIRST_VERSION
+    with ExitStack() as stack:
+        scratch = stack.enter_context(temporary_folder())
+        cache_disk, *roots = (stack.enter_context(_mount_point()) for _ in range(1 + MOUNTS))
+        stack.enter_context(_small_disk(cache_disk))
+        store = stack.enter_context(closing(Store(programs, scratch)))
+        store.publish(FIRST_VERSION)
+
+        addresses = [f"{HOST}:{port}" for port in free_ports(len(CACHE_SIZES))]
+        nodes = []
+        for number, (address, size) in enumerate(zip(addresses, CACHE_SIZES)):
+            root = roots[number] if number < MOUNTS else None
+            name = f"{'mount' if root else 'peer'}-{number}"
+            options = [f"listen={address}", f"peers={'+'.join(addresses)}", f"cache_size={size}",
+                       "ram_size=2M"]
+            nodes.append(stack.enter_context(closing(
+                Node(store.route, scratch / name, cache_disk / name, options, root))))
+            nodes[-1].start()
+        crowd = stack.enter_context(closing(Crowd(board, roots, seed)))
+        yield Rig(board, store, nodes, crowd, cache_disk)
+
+
+@contextmanager
+def _mount_point() -> Iterator[Path]:
+    """Outside every folder that is removed recursively, in case the unmount fails."""
+    folder = Path(tempfile.mkdtemp(prefix="batchfs-soak-"))
+    try:
+        yield folder
+    finally:
+        folder.rmdir()
+
+
+@contextmanager
+def _small_disk(root: Path) -> Iterator[None]:
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", f"size={CACHE_DISK_SIZE},mode=700", "soak",
+                       root]).returncode != 0:
+        raise Failure("the cache disk that it fills is a small tmpfs, and mounting that needs root")
+    try:
+        yield
+    finally:
+        subprocess.run(["umount", "--lazy", root])
