@@ -144,7 +144,10 @@ static int set_method(struct attempt *attempt, const struct request *request)
     TRY(SET(attempt, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body.size));
     TRY(SET(attempt, CURLOPT_POSTFIELDS, request->body.size > 0 ? request->body.data : ""));
     TRY(SET(attempt, CURLOPT_EXPECT_100_TIMEOUT_MS, 200L));
-    return attempt_add_header(attempt, "Content-Type", "application/octet-stream");
+    /* A store may compress what it takes for text, and then expand it again for each range. */
+    bool is_tar = request->path && text_ends_with_any_case(text_of(request->path), ".tar");
+    return attempt_add_header(attempt, "Content-Type",
+                              is_tar ? "application/x-tar" : "application/octet-stream");
 }
 
 int attempt_prepare(struct attempt *attempt, struct request *request, const char *ca_file)

@@ -1,5 +1,7 @@
 """What earlier releases stored still opens whole. tests/formats/ holds a sample of each format."""
 
+import socket
+
 import pytest
 
 from support.data import write_files
@@ -30,6 +32,16 @@ def test_sample_opens_whole(mount, sample, name):
     assert snapshot(fs.root) == snapshot(expected)
     output_of(*mount.command("verify", dataset))
     assert mount.index_files() == []
+
+
+def test_kept_index_and_cache_serve_with_no_store(mount, sample, monkeypatch):
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
+        monkeypatch.setenv("no_proxy", "")
+        fs = mount("http://sample.invalid/packed/", f"index={sample}/kept", "cache_size=2M",
+                   "timeout=2")
+        fs.assert_serves(files_in(sample / "expected/packed"))
 
 
 def test_sample_takes_a_new_version(mount, sample):

@@ -1,0 +1,115 @@
+#include "cache/disk.h"
+
+#include "../support.h"
+
+#define CAPACITY (4 * MIB)
+
+enum {
+    RECORD_SIZE = 10000,
+    TOO_MANY = 800,
+    NEARLY_FULL = 390,
+};
+
+static struct policy policy;
+static struct disk *disk;
+
+static void reopen(uint64_t owner, int64_t capacity)
+{
+    disk_close(disk);
+    policy.now = POLICY_START;
+    struct disk_options options = {.directory = ".", .capacity = capacity, .owner = owner};
+    assert_ok(disk_open(&options, &policy, IO_ENGINE_AUTO, &disk, &failure));
+}
+
+static struct cache_key key_for(uint64_t number)
+{
+    return cache_key((struct wide_hash){1, 2}, number, RECORD_SIZE);
+}
+
+static size_t store(uint64_t first, size_t count, uint64_t claim)
+{
+    size_t stored = 0;
+    for (uint64_t number = first; number < first + count; number++) {
+        char content[RECORD_SIZE];
+        memset(content, (int)number, sizeof(content));
+        struct disk_record record = {key_for(number), content, RECORD_SIZE, false, claim, false};
+        disk_store(disk, &record, 1);
+        stored += record.is_stored;
+    }
+    return stored;
+}
+
+static size_t count_held(uint64_t first, size_t count)
+{
+    size_t held = 0;
+    for (uint64_t number = first; number < first + count; number++) {
+        char content[RECORD_SIZE];
+        struct cache_key key = key_for(number);
+        struct disk_read read = {key.slot,
+                                 {key.seal, RECORD_SIZE, 0, RECORD_SIZE},
+                                 disk_find(disk, key.slot),
+                                 content,
+                                 false};
+        if (read.offset == 0)
+            continue;
+        disk_read(disk, &read, 1);
+        ck_assert(read.is_sound && content[RECORD_SIZE - 1] == (char)number);
+        held++;
+    }
+    return held;
+}
+
+START_TEST(fills_then_keeps_across_restarts)
+{
+    reopen(1, CAPACITY);
+    size_t stored = store(0, TOO_MANY, 0);
+    ck_assert(stored >= NEARLY_FULL && stored < CAPACITY / RECORD_SIZE);
+    reopen(1, CAPACITY);
+    ck_assert_uint_eq(store(TOO_MANY, 100, 0), 0);
+    ck_assert_uint_eq(count_held(0, stored), stored);
+}
+
+START_TEST(short_mounts_waste_no_room)
+{
+    for (uint64_t number = 0; number < 40; number++) {
+        reopen(1, CAPACITY);
+        store(number, 1, 0);
+    }
+    store(40, TOO_MANY, 0);
+    ck_assert_uint_eq(count_held(0, NEARLY_FULL), NEARLY_FULL);
+}
+
+START_TEST(another_dataset_takes_its_place_for_good)
+{
+    reopen(1, CAPACITY);
+    store(0, TOO_MANY, 0);
+    reopen(2, CAPACITY);
+    store(TOO_MANY, TOO_MANY, 0);
+    reopen(2, CAPACITY);
+    ck_assert_uint_eq(count_held(TOO_MANY, NEARLY_FULL), NEARLY_FULL);
+    ck_assert_uint_eq(count_held(0, TOO_MANY), 0);
+}
+
+START_TEST(a_claim_displaces_only_what_was_idle_since)
+{
+    reopen(1, CAPACITY);
+    store(0, TOO_MANY, 0);
+    policy.now = 100;
+    count_held(0, 200);
+    ck_assert_uint_gt(store(TOO_MANY, TOO_MANY, 50), 100);
+    ck_assert_uint_eq(count_held(0, 200), 200);
+}
+
+START_TEST(a_smaller_size_keeps_what_fits)
+{
+    reopen(1, CAPACITY);
+    store(0, TOO_MANY, 0);
+    reopen(1, CAPACITY / 2);
+    struct stat status;
+    ck_assert(stat(CACHE_FILE_NAME, &status) == 0 && (size_t)status.st_size <= CAPACITY / 2);
+    ck_assert_uint_gt(count_held(0, TOO_MANY), NEARLY_FULL / 3);
+}
+
+TEST_CASE(disk, fills_then_keeps_across_restarts, short_mounts_waste_no_room,
+          another_dataset_takes_its_place_for_good, a_claim_displaces_only_what_was_idle_since,
+          a_smaller_size_keeps_what_fits)
