@@ -126,6 +126,20 @@ int versions_update(const struct collection *collection, struct update update,
     return open_newest(collection, SCAN_ALWAYS, update, version, error);
 }
 
+int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error)
+{
+    struct version version;
+    *renewed = NULL;
+    TRY(versions_update(current->collection, (struct update){0}, &version, error));
+    if (version.number != current->version.number ||
+        memcmp(index_header(version.index), index_header(current->index),
+               sizeof(struct index_header)) != 0)
+        return dataset_create(current->collection, 0, version, DATASET_SERVE, renewed, error);
+    index_close(version.index);
+    current->reader->operations->forget(current->reader);
+    return 0;
+}
+
 /* What indexer_version_state would say of the part after an update. */
 static int present_state(const struct collection *collection, size_t part,
                          const atomic_bool *cancelled, uint64_t *state, struct error *error)

@@ -22,6 +22,10 @@ struct update {
 int versions_update(const struct collection *collection, struct update update,
                     struct version *version, struct error *error);
 
+/* Updates the versions, and gives a dataset for the newest. If that is `current` still, it gives
+ * NULL, and `current` forgets which objects it found changed. */
+int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error);
+
 /* Returns 1 if versions_update would give something else. It lists sources, and reads none. */
 int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancelled,
                        struct error *error);

@@ -35,6 +35,7 @@ enum request_kind {
 struct request {
     enum request_kind kind;
     enum urgency urgency;
+    unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
     struct site *site;
     const char *path;  /* under the site's root, not encoded; NULL for a bucket itself */
     const char *query; /* encoded and sorted, or NULL */
@@ -51,19 +52,20 @@ struct request {
     void (*receive)(struct request *request, uint64_t position, const char *data, size_t size);
     void *target; /* for `receive` */
 
-    int64_t timeout_ms;  /* 0: the usual */
-    unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
+    int64_t timeout_ms; /* 0: the usual */
+
     void (*done)(struct request *request);
     void *context;
 
     /* -ESTALE: not the expected object. -ENOENT: none. -EACCES: refused. -EEXIST: `header` was a
      * condition that failed. -ENOSYS: not implemented. -EHOSTDOWN: no good answer in time. */
     int result;
+    bool is_page; /* it looks like a directory's index page */
     char *cause;
     struct validator found;
     uint64_t lineage; /* of a local file */
     time_t mtime;
-    bool is_page; /* it looks like a directory's index page */
+
     struct buffer reply;
 
     /* Private to whoever runs it. */

@@ -34,13 +34,12 @@ def test_sample_opens_whole(mount, sample, name):
     assert mount.index_files() == []
 
 
-def test_kept_index_and_cache_serve_with_no_store(mount, sample, monkeypatch):
+def test_kept_index_and_cache_serve_with_no_store(mount, sample):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{refusing.getsockname()[1]}")
-        monkeypatch.setenv("no_proxy", "")
+        proxy = f"http_proxy=http://127.0.0.1:{refusing.getsockname()[1]}"
         fs = mount("http://sample.invalid/packed/", f"index={sample}/kept", "cache_size=2M",
-                   "timeout=2")
+                   "timeout=2", prefix=["env", proxy, "no_proxy=", "NO_PROXY="])
         fs.assert_serves(files_in(sample / "expected/packed"))
 
 
