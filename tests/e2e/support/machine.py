@@ -113,12 +113,14 @@ class Machine:
                 for source, where, kind, options, *_ in table if kind == "fuse.batchfs"]
 
     def daemons(self):
-        """Their process ids in the machine."""
+        """Their process ids in the machine. One that is killed lasts until its last thread ends."""
         found = []
-        for status in self.path("/proc").glob("[0-9]*/stat"):
+        for process in self.path("/proc").glob("[0-9]*"):
             with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                if re.match(r"\d+ \((batchfs|mount\.[a-z.]+)\) [^Z]", status.read_text()):
-                    found.append(status.parent.name)
+                status = (process / "status").read_text()
+                has_ended = "State:\tZ" in status and "Threads:\t1\n" in status
+                if re.match(r"Name:\t(batchfs|mount\.)", status) and not has_ended:
+                    found.append(process.name)
         return found
 
     def signal_daemon(self, name):
