@@ -115,7 +115,7 @@ static int write_chunks(struct writer *writer, const struct chunk *chunks, uint6
             return 0;
         TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&job) : write_members(&job));
     }
-    return (writer->chunks_left[chunks[0].shard] -= count) == 0 ? shard_file_finish(&file, error)
+    return atomic_fetch_sub(&writer->chunks_left[chunks[0].shard], count) == count ? shard_file_finish(&file, error)
                                                                 : 0;
 }
 
