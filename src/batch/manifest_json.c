@@ -132,6 +132,9 @@ static int add_item(struct parser *parser, const json_t *item, uint32_t position
     TRY(store_name(parser, item, "objname", &entry.path_size));
     if (entry.path_size == 0)
         return error_set(parser->error, -EINVAL, "must be an object with an \"objname\"");
+    /* It would name another bucket, and the sample would silently come from this one. */
+    if (json_string_length(optional(item, "uname")) > 0)
+        return error_set(parser->error, -EINVAL, "\"uname\" is not supported; give \"bucket\"");
     TRY(store_name(parser, item, "bucket", &entry.bucket_size));
     if (parser->request)
         TRY(complete_from_request(parser, item, &entry));

@@ -189,7 +189,7 @@ static struct extent choose_extent(const struct lookup *lookup, const struct par
     bool takes_block = owner ? lookup->takes_all_blocks : lookup->takes_blocks;
     struct extent chosen = takes_block ? part->extents[EXTENT_BLOCK] : sample;
     /* Misses count by sample: a block is wanted many times an epoch, which proves nothing stale. */
-uint64_t claim = policy_note_miss(&lookup->cache->policy, key_of(&part->binding, sample).slot);
+    uint64_t claim = policy_note_miss(&lookup->cache->policy, key_of(&part->binding, sample).slot);
     *admission = admit(lookup, owner, size_of(chosen), claim);
     if (admission->in_memory || admission->on_disk ||
         lookup->cache->options.fetch == FETCH_BLOCKS || !takes_block)

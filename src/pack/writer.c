@@ -115,8 +115,9 @@ static int write_chunks(struct writer *writer, const struct chunk *chunks, uint6
             return 0;
         TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&job) : write_members(&job));
     }
-    return atomic_fetch_sub(&writer->chunks_left[chunks[0].shard], count) == count ? shard_file_finish(&file, error)
-                                                                : 0;
+    return atomic_fetch_sub(&writer->chunks_left[chunks[0].shard], count) == count
+               ? shard_file_finish(&file, error)
+               : 0;
 }
 
 /* Returns how many chunks this thread has taken, from `*first` on. */
