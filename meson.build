@@ -28,6 +28,7 @@ if get_option('tests')
   subdir('tools/kit')
   subdir('tests/unit')
   subdir('tests/client')
+  subdir('tests/fuzz')
   subdir('examples')
 endif
 

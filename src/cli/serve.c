@@ -34,17 +34,10 @@ static void replace(struct served_dataset *served, struct dataset *dataset)
 static int refresh(struct served_dataset *served, struct error *error)
 {
     struct dataset *old = served->dataset;
-    struct version version;
-    TRY(versions_update(old->collection, (struct update){0}, &version, error));
-    if (version.number == old->version.number &&
-        memcmp(index_header(version.index), index_header(old->index),
-               sizeof(struct index_header)) == 0) {
-        index_close(version.index);
-        old->reader->operations->forget(old->reader);
-        return 0;
-    }
     struct dataset *dataset;
-    TRY(dataset_create(old->collection, 0, version, DATASET_SERVE, &dataset, error));
+    TRY(versions_renew(old, &dataset, error));
+    if (!dataset)
+        return 0;
     replace(served, dataset);
     old->reader->operations->retire(old->reader);
     dataset_unref(old);
