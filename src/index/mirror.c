@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "base/file.h"
 #include "base/log.h"
@@ -169,6 +170,18 @@ static int download_to(const struct mirror *mirror, const struct catalogue_entry
                                 : result;
 }
 
+/* Processes take turns, so that one download serves them all, and a killed one leaves only what the
+ * next overwrites. */
+static int lock_directory(const char *directory)
+{
+    TRY(file_make_directories(directory, 0700));
+    int fd = open(directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    TEMP_FAILURE_RETRY(flock(fd, LOCK_EX));
+    return fd;
+}
+
 int mirror_fetch(const struct mirror *mirror, uint32_t version, const char *path,
                  struct error *error)
 {
@@ -177,13 +190,16 @@ int mirror_fetch(const struct mirror *mirror, uint32_t version, const char *path
         return error_set(error, -ENOENT, "%s: no version %" PRIu32, mirror->source->name, version);
     if (is_copy_of(path, entry))
         return 0;
-    AUTO(free) char *temporary = file_join(mirror->directory, "download.XXXXXX");
-    int result = temporary ? file_make_directories(mirror->directory, 0700) : -ENOMEM;
-    AUTO(close) int fd = result < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
+    AUTO(free) char *temporary = file_join(mirror->directory, "download");
+    AUTO(close) int lock_fd = temporary ? lock_directory(mirror->directory) : -ENOMEM;
+    if (is_copy_of(path, entry))
+        return 0;
+    AUTO(close)
+    int fd = lock_fd < 0 ? -1 : open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0)
-        return error_system(error, result < 0 ? result : -errno, "index directory %s",
+        return error_system(error, lock_fd < 0 ? lock_fd : -errno, "index directory %s",
                             mirror->directory);
-    result = download_to(mirror, entry, fd, error);
+    int result = download_to(mirror, entry, fd, error);
     if (result == 0 && !is_copy_of(temporary, entry))
         result = error_set(error, -EBADMSG, "%s: version %" PRIu32 " of its index is damaged",
                            mirror->source->name, version);
