@@ -1,5 +1,6 @@
 #include "batch/session.h"
 
+#include "base/clock.h"
 #include "base/number.h"
 #include "batch/intake.h"
 #include "batch/places.h"

@@ -2,8 +2,8 @@
 #pragma once
 
 #include <errno.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "base/lock.h"
 #include "base/patience.h"
 
@@ -15,12 +15,14 @@
 
 static inline int turn_wait(pthread_mutex_t *mutex)
 {
-    const int64_t nap_ms = 50;
+    const int64_t second = 1000000000;
     int result = pthread_mutex_trylock(mutex);
     while (result != 0 && !patience_is_lost()) {
-        int64_t until = clock_ms() + nap_ms;
-        result = pthread_mutex_clocklock(mutex, CLOCK_MONOTONIC,
-                                         &(struct timespec){until / 1000, until % 1000 * 1000000});
+        /* ThreadSanitizer does not know the variant that takes a clock. */
+        struct timespec now;
+        clock_gettime(CLOCK_REALTIME, &now);
+        int64_t until = now.tv_sec * second + now.tv_nsec + second / 20;
+        result = pthread_mutex_timedlock(mutex, &(struct timespec){until / second, until % second});
     }
     if (!patience_is_lost())
         return 0;

@@ -4,6 +4,7 @@
 #include "batch/session.h"
 #include "fuse/node.h"
 #include "fuse/refresh.h"
+#include "fuse/workers.h"
 
 static int ctl_getattr(const struct call *call, struct stat *status)
 {
@@ -27,6 +28,7 @@ static int ctl_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t ctl_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
+    call_expect_source(call);
     return session_read(call->state, dataset_of(call), data, size, offset, &call->asker);
 }
 
@@ -39,6 +41,7 @@ static int ctl_write(const struct call *call, struct text data, uint64_t offset)
 static int refresh(const struct call *call, struct batchfs_refresh *outcome)
 {
     if (call->asker.uid == 0 || call->asker.uid == geteuid()) {
+        workers_expect_work();
         refresher_run(call->filesystem->refresher, outcome);
     } else {
         *outcome = (struct batchfs_refresh){.error = EPERM};
@@ -49,6 +52,7 @@ static int refresh(const struct call *call, struct batchfs_refresh *outcome)
 
 static int ctl_ioctl(const struct call *call, unsigned command, void *data)
 {
+    call_expect_source(call);
     switch (command) {
     case BATCHFS_SEND:
         return session_send(call->state, dataset_of(call), data, &call->asker);
@@ -73,6 +77,7 @@ static void ctl_release(const struct call *call)
 }
 
 const struct node_operations ctl_operations = {
+    .is_mostly_brief = true,
     .takes_manifests = true,
     .getattr = ctl_getattr,
     .open = ctl_open,

@@ -117,7 +117,7 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     struct filesystem *filesystem = &dispatcher->filesystem;
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     const struct handle *handle = handle_of(file);
-    if (operations_of(id) != &tree_operations)
+    if (!operations_of(id)->is_mostly_brief)
         workers_expect_work();
     return (struct call){
         .filesystem = filesystem,

@@ -3,6 +3,7 @@
 
 #include "base/number.h"
 #include "fuse/caller.h"
+#include "fuse/workers.h"
 
 struct stat control_status(const struct call *call, mode_t mode, uint64_t size)
 {
@@ -20,6 +21,13 @@ struct stat control_status(const struct call *call, mode_t mode, uint64_t size)
         .st_mtim = time,
         .st_ctim = time,
     };
+}
+
+void call_expect_source(const struct call *call)
+{
+    struct reader *reader = dataset_of(call)->reader;
+    if (reader->operations->is_cold(reader))
+        workers_expect_work();
 }
 
 int call_find_rights(const struct call *call, struct rights **rights)

@@ -120,6 +120,7 @@ struct directory_filler {
 struct node_operations {
     bool is_constant; /* the kernel may keep its name and attributes */
     bool is_versioned;
+    bool is_mostly_brief; /* it calls workers_expect_work itself, when that is due */
     /* Its opens get the asker's rights. On a shared mount every other call has none at all. */
     bool takes_manifests;
     int (*getattr)(const struct call *call, struct stat *status);
@@ -162,6 +163,9 @@ extern const struct node_operations shelf_file_operations;
 
 /* The attributes that control files have in common. */
 struct stat control_status(const struct call *call, mode_t mode, uint64_t size);
+
+/* Calls workers_expect_work if the call may wait for a disk or a store. */
+void call_expect_source(const struct call *call);
 
 /* The node that the caller gets for one of the lists. */
 int list_identify(const struct call *call, const char *name, enum listing_kind kind, uint64_t *id);

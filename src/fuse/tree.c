@@ -155,12 +155,6 @@ static int report(const struct call *call, int code, struct error *error)
     return journal_failure(&call->asker, code, error);
 }
 
-static void expect_work_if_cold(const struct dataset *dataset)
-{
-    if (dataset->reader->operations->is_cold(dataset->reader))
-        workers_expect_work();
-}
-
 /* Giving the kernel a small file with its first open saves the round trip of a read. Only what is
  * at hand is given: a store, an expansion or a failure is left for the read to meet. */
 static bool read_at_open(const struct call *call, struct text *content)
@@ -173,7 +167,7 @@ static bool read_at_open(const struct call *call, struct text *content)
         !places_locate(dataset, node_of(call), (struct intent){.end = size}, 0, &place) ||
         place.size < size)
         return false;
-    expect_work_if_cold(dataset);
+    call_expect_source(call);
     struct file_read read = {number_of(call), call->thread, thread_scratch(size), size, 0};
     struct error ignored;
     int64_t began_us = clock_us();
@@ -204,7 +198,7 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
     if (!(flags & O_DIRECT) && read_at_open(call, &opened->content))
         return 0;
     if (dataset_of(call)->reader->reach > 1)
-        expect_work_if_cold(dataset_of(call));
+        call_expect_source(call);
     struct error error;
     int result = dataset_check(dataset_of(call), node_of(call)->object, &error);
     return result < 0 ? report(call, result, &error) : 0;
@@ -238,6 +232,7 @@ static void tree_release(const struct call *call)
 const struct node_operations tree_operations = {
     .is_constant = true,
     .is_versioned = true,
+    .is_mostly_brief = true,
     .getattr = tree_getattr,
     .readlink = tree_readlink,
     .lookup = tree_lookup,

@@ -140,17 +140,16 @@ static void poll_briefly(struct worker *worker)
     worker->credit = has_paid ? MIN(worker->credit + 1, MOST_CREDIT) : worker->credit - 2;
 }
 
-/* Whether several callers are waiting for each other. A lone one often has requests queued too. */
-static bool joins_a_queue(struct workers *workers, const struct fuse_in_header *request,
+/* A crowd is several callers who wait for each other, and lasts while they keep taking turns. A
+ * lone caller often has requests queued too. */
+static bool joins_a_crowd(struct workers *workers, const struct fuse_in_header *request,
                           bool was_queued)
 {
-    if (!was_queued) {
-        workers->queued_callers = 0;
-    } else if (request->pid != 0 && request->pid != workers->last_caller) {
+    bool is_another = request->pid != 0 && request->pid != workers->last_caller;
+    if (is_another)
         workers->last_caller = request->pid;
-        workers->queued_callers++;
-    }
-    return workers->queued_callers >= LONGEST_QUEUE;
+    workers->queued_callers = was_queued ? workers->queued_callers + is_another : 0;
+    return workers->queued_callers >= LONGEST_QUEUE || (is_another && is_crowded(workers));
 }
 
 /* Returns false once the session has ended. */
@@ -175,7 +174,7 @@ static bool take_request(struct worker *worker)
         sem_post(&workers->ended);
         return false;
     }
-    if (joins_a_queue(workers, worker->request.mem, was_queued))
+    if (joins_a_crowd(workers, worker->request.mem, was_queued))
         workers->crowded_until_ms = clock_ms() + CROWD_MS;
     if (is_crowded(workers))
         need_listener(workers);
