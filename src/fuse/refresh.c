@@ -118,22 +118,16 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
                           struct error *error)
 {
     AUTO(generation_unref) struct generation *old = generations_current(refresher->generations);
-    const struct collection *collection = old->dataset->collection;
-    struct version version;
-    TRY(versions_update(collection, (struct update){0}, &version, error));
-    outcome->version = version.number;
-    outcome->id = index_header(version.index)->id;
-    outcome->is_published = version.is_published;
-    if (version.number == old->dataset->version.number &&
-        memcmp(index_header(version.index), index_header(old->dataset->index),
-               sizeof(struct index_header)) == 0) {
-        index_close(version.index);
-        old->dataset->reader->operations->forget(old->dataset->reader);
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    TRY(versions_renew(old->dataset, &dataset, error));
+    const struct version *version = dataset ? &dataset->version : &old->dataset->version;
+    outcome->version = version->number;
+    outcome->id = index_header(version->index)->id;
+    outcome->is_published = version->is_published;
+    if (!dataset) {
         old->is_behind = false;
         return 0;
     }
-    AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, error));
     if (generations_advance(refresher->generations, dataset) < 0)
         return error_no_memory(error);
     views_retire(refresher->views);
