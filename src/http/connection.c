@@ -133,8 +133,8 @@ static int answer(struct server *server, struct call *call, struct error *error)
         return error_set(error, -EDQUOT,
                          "%u batches are under way already (http_batches=); try again",
                          server->most_batches);
-    AUTO(dataset_unref)
-    struct dataset *dataset = call->exchange.dataset = server->current(server->context);
+    AUTO(dataset_unref) struct dataset *dataset = server->current(server->context);
+    call->exchange.dataset = dataset;
     call->exchange.body = buffer_text(&call->body);
     TRY(call->route->answer(&call->exchange, error));
     buffer_release(&call->body);

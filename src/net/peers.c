@@ -170,8 +170,10 @@ static void probe_the_fallen(struct peers *peers)
 {
     struct peer *due[PROBES_AT_ONCE];
     struct runner *runners[PROBES_AT_ONCE];
-    struct request probes[PROBES_AT_ONCE];
     size_t count = find_due(peers, due);
+    AUTO(free) struct request *probes = count > 0 ? calloc(count, sizeof(*probes)) : NULL;
+    if (!probes)
+        return;
     for (size_t i = 0; i < count; i++) {
         runners[i] = http_runner(peers->http);
         probes[i] = peers_request(peers, due[i], PEER_HEALTH_PATH);

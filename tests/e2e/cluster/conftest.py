@@ -1,16 +1,19 @@
 import contextlib
 import ctypes
+import fcntl
 import itertools
 import os
+import socket
+import struct
 
 import pytest
 
 from support.cluster import ANY_PORT, Node, reserved
 from support.data import KIB
-from support.programs import output_of
 from support.stores import UNCACHED
 
 CLONE_NEWNET = 0x40000000
+SIOCSIFFLAGS, SIOCSIFADDR, IFF_UP = 0x8914, 0x8916, 1
 
 
 @pytest.fixture
@@ -69,8 +72,10 @@ def network():
                 assert libc.setns(outer.fileno(), 0) == 0
 
     with inside(None):
-        output_of("ip", "link", "set", "lo", "up")
-        output_of("ip", "address", "add", "192.0.2.1/32", "dev", "lo")
+        with socket.socket() as any_socket:
+            fcntl.ioctl(any_socket, SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", IFF_UP))
+            address = socket.AF_INET, socket.inet_aton("192.0.2.1")
+            fcntl.ioctl(any_socket, SIOCSIFADDR, struct.pack("16sH2x4s16x", b"lo:1", *address))
         private = open("/proc/thread-self/ns/net")
     with private:
         yield lambda: inside(private)
