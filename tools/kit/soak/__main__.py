@@ -45,18 +45,17 @@ def watch(rig: Rig, strikers: Sequence["Future[None]"]) -> None:
 
 
 def measure(rig: Rig, strikers: Sequence["Future[None]"], seconds: float) -> list[growth.Series]:
-    measured = [growth.series_for(mount.name) for mount in rig.mounts]
+    measured = [growth.series_for(mount.name, seconds) for mount in rig.mounts]
     start = reported = time.monotonic()
     while (now := time.monotonic()) < start + seconds:
         watch(rig, strikers)
-        for mount, (memory, descriptors) in zip(rig.mounts, measured):
-            size, count = mount.usage()
-            memory.values.append(size / MIB)
-            descriptors.values.append(count)
+        for mount, own in zip(rig.mounts, measured):
+            for series, value in zip(own, mount.usage()):
+                series.values.append(value)
         if now > reported + PROGRESS_SECONDS:
             reported = now
             progress(f"{now - start:.0f} s: {rig.crowd.total('size') // MIB:,} MiB checked")
-    return [series for pair in measured for series in pair]
+    return [series for own in measured for series in own]
 
 
 def soak(rig: Rig, faults: Sequence[Fault], seconds: float, seed: int) -> list[growth.Series]:
@@ -64,9 +63,8 @@ def soak(rig: Rig, faults: Sequence[Fault], seconds: float, seed: int) -> list[g
     rig.crowd.start()
     with ThreadPoolExecutor(len(faults)) as pool:
         try:
-            strikers = [
-                pool.submit(fault.repeat, Striker(rig, random.Random(f"{seed} {fault.label}"), ending))
-                for fault in faults]
+            strikers = [pool.submit(fault.repeat, Striker(rig, random.Random(seed + turn), ending))
+                        for turn, fault in enumerate(faults, 1)]
             measured = measure(rig, strikers, seconds)
         finally:
             ending.set()

@@ -28,7 +28,7 @@ class Crowd:
     def kill_one(self) -> None:
         """The one whose read began last, so that no kill hides a hang."""
         with self.lock:
-            number = max(self.readers, key=lambda reader: self.board.readers[reader].busy_since)
+            _, number = max((self.board.readers[each].busy_since, each) for each in self.readers)
             self._check(number)
             victim = self.readers.pop(number)
         victim.kill()

@@ -39,8 +39,8 @@ def raw_stream(payloads: list[bytes]) -> bytes:
 
 def write_changes(folder: Path, version: int) -> None:
     """The shards that the version before lacks, or has with other bytes."""
-    changed = range(SHARDS) if version == FIRST_VERSION else [(version - FIRST_VERSION - 1) % SHARDS]
-    for shard in changed:
+    changes = version - FIRST_VERSION
+    for shard in [(changes - 1) % SHARDS] if changes else range(SHARDS):
         samples = range(shard * SHARD_SAMPLES, (shard + 1) * SHARD_SAMPLES)
         write_shard(folder / _shard_name(shard),
                     ((b"%d.bin" % sample, content_of(sample, version)) for sample in samples))

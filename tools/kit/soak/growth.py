@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from kit.table import number
 
 HEADER = ["", "peak of the second quarter", "median of the last quarter", "allowed"]
+# In a shorter run the cache's windows, of 64 MiB each, are still filling after the second quarter.
+SETTLED_SECONDS = 300
 
 
 @dataclass
@@ -32,5 +34,7 @@ class Series:
         return [self.label, *map(number, (self.early, self.late, self.early + self.allowance))]
 
 
-def series_for(name: str) -> tuple[Series, Series]:
-    return Series(f"{name}: memory, MiB", 32), Series(f"{name}: descriptors", 16)
+def series_for(name: str, seconds: float) -> list[Series]:
+    """In the order of Node.usage."""
+    return [Series(f"{name}: memory, MiB", 32 if seconds >= SETTLED_SECONDS else 96),
+            Series(f"{name}: descriptors", 32), Series(f"{name}: open files", 4)]

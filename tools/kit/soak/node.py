@@ -6,6 +6,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from kit.command import Failure
@@ -76,13 +77,19 @@ class Node:
         except subprocess.TimeoutExpired:
             raise self._failure("hang", "could not be refreshed") from None
 
-    def usage(self) -> tuple[int, int]:
-        """Bytes of memory that no file backs, and descriptors."""
+    def usage(self) -> tuple[float, int, int]:
+        """MiB that no file backs; descriptors; and those of files, which vary far less."""
         assert self.daemon
         process = Path(f"/proc/{self.daemon.pid}")
         fields = dict(line.split(":", 1) for line in (process / "status").read_text().splitlines())
         kibibytes = sum(int(fields.get(name, "0").split()[0]) for name in ("RssAnon", "VmSwap"))
-        return kibibytes << 10, len(os.listdir(process / "fd"))
+        targets = []
+        for descriptor in (process / "fd").iterdir():
+            with suppress(FileNotFoundError):
+                targets.append(os.readlink(descriptor))
+        files = [target for target in targets
+                 if target.startswith("/") and not target.startswith(("/dev/fuse", "/proc/"))]
+        return kibibytes / 1024, len(targets), len(files)
 
     def finish(self) -> None:
         """An orderly end, at which a sanitizer looks for leaks."""

@@ -43,12 +43,12 @@ class _Reader:
         self.doing = ""
 
     def read_once(self) -> None:
-        read = self.random.choice([partial(self._batch, "raw"), partial(self._batch, "tar"),
-                                   self._file, self._file_range])
+        ways: list[Callable[[], Judge]] = [partial(self._batch, "raw"), partial(self._batch, "tar"),
+                                           self._file, self._file_range]
         oldest = self.versions.oldest
         self.tally.busy_since = time.monotonic()
         try:
-            is_right_for = read()
+            is_right_for = self.random.choice(ways)()
         except OSError as error:
             # The one failure that is allowed: a shard has changed, and no refresh had ended since.
             if error.errno != errno.ESTALE or oldest == self.board.store_version:

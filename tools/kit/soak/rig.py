@@ -1,4 +1,4 @@
-"""Everything that the soak runs: a store, two mounts and two peers that share caches, and readers."""
+"""What the soak runs: a store, two mounts and two peers that share caches, and readers."""
 
 import subprocess
 import tempfile
