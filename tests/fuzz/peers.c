@@ -29,7 +29,8 @@ static void prepare_request(void)
     size_t count = 0;
     for (uint32_t number = 0; number < index_object_count(dataset->index); number++) {
         struct object object = object_of(number);
-        if (!object.is_file)
+        /* A larger one would need the stamp of this very copy. */
+        if (!object.is_file || object.size > CACHE_BLOCK)
             continue;
         struct peer_range range = {peer_name(&object), 0, 1, (uint32_t)MIN(object.size - 1, 5000),
                                    number};

@@ -52,8 +52,7 @@ class _Reader:
         except OSError as error:
             # The one failure that is allowed: a shard has changed, and no refresh had ended since.
             if error.errno != errno.ESTALE or oldest == self.board.store_version:
-                causes = (self.root / ".batchfs/errors").read_text().splitlines()[-3:]
-                sys.exit("\n".join([f"failed read: {self.doing}: {error.strerror}", *causes]))
+                sys.exit(f"failed read: {self.doing}: {error.strerror}\n{self._latest_causes()}")
             self.tally.stale += 1
             time.sleep(0.05)
             return
@@ -62,6 +61,12 @@ class _Reader:
         newest = self.versions.newest
         if not any(map(is_right_for, range(oldest, newest + 1))):
             sys.exit(f"wrong bytes: {self.doing} fits no version from {oldest} to {newest}")
+
+    def _latest_causes(self) -> str:
+        try:
+            return "\n".join((self.root / ".batchfs/errors").read_text().splitlines()[-3:])
+        except OSError:
+            return "the mount gives no cause"
 
     def _batch(self, form: str) -> Judge:
         samples = self.random.choices(range(dataset.SAMPLES),
