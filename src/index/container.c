@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/number.h"
+#include "index/pages.h"
 
 /* The file is private while it is written and constant afterwards, so it needs no locks. */
 #define OPEN_FLAGS (MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOTLS)
@@ -152,6 +153,8 @@ static int check_trailer(const char *path, struct error *error)
         return error_system(error, result, "%s", path);
     if (digest != trailer.digest)
         return error_set(error, -EBADMSG, "%s: damaged: its checksum does not match", path);
+    if (!pages_are_sound(fd, size))
+        return error_set(error, -EBADMSG, "%s: damaged: its pages make no sense", path);
     return 0;
 }
 

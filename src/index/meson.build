@@ -9,6 +9,7 @@ core_sources += files(
   'draft_tree.c',
   'index.c',
   'mirror.c',
+  'pages.c',
   'store.c',
   'validate.c',
 )

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "base/file.h"
+#include "base/hash.h"
 
 static struct index_node nodes[2];
 static struct index_slot slots[3];
@@ -84,6 +85,26 @@ START_TEST(any_flipped_bit_or_cut_is_noticed)
     }
 }
 
+/* Each page's start and end hold all that LMDB follows. */
+START_TEST(forged_pages_are_refused_or_harmless)
+{
+    AUTO(buffer_release) struct buffer file = sound_file();
+    struct index_trailer *trailer = (struct index_trailer *)(file.data + file.size) - 1;
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t refusals = 0;
+    for (size_t position = 0; position < trailer->database_size; position++) {
+        if (position % page >= 152 && page - position % page > 152)
+            continue;
+        char kept = file.data[position];
+        file.data[position] = (char)(kept ? 0 : 0xf0);
+        trailer->digest = hash_chain(0, file.data, trailer->database_size);
+        write_file("index", file.data, file.size);
+        refusals += try_to_open() < 0 && strstr(failure.message, "its pages");
+        file.data[position] = kept;
+    }
+    ck_assert_uint_gt(refusals, 0);
+}
+
 START_TEST(a_newer_format_is_told_apart_from_damage)
 {
     AUTO(buffer_release) struct buffer file = sound_file();
@@ -94,4 +115,5 @@ START_TEST(a_newer_format_is_told_apart_from_damage)
 }
 
 TEST_CASE(damage, records_that_point_outside_are_refused_despite_a_good_checksum,
-          any_flipped_bit_or_cut_is_noticed, a_newer_format_is_told_apart_from_damage)
+          any_flipped_bit_or_cut_is_noticed, forged_pages_are_refused_or_harmless,
+          a_newer_format_is_told_apart_from_damage)

@@ -1,0 +1,9 @@
+/* LMDB trusts every page of its file. An index may come from a server, so the few pages that a
+ * lookup goes through are checked first. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* `size` is that of the database, at the start of the file. */
+bool pages_are_sound(int fd, uint64_t size);
