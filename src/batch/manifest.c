@@ -4,13 +4,12 @@
 #include "base/path.h"
 #include "batch/manifest_syntax.h"
 
-static int decode_utf16(struct text input, const char *encoding, struct buffer *decoded,
-                        struct error *error)
+static int decode(struct text *input, struct buffer *decoded, struct error *error)
 {
-    int result = buffer_append_as_utf8(decoded, input, encoding);
+    int result = buffer_decode_marked(input, decoded);
     if (result == -EILSEQ)
         return error_set(error, -EINVAL, "the manifest starts as UTF-16, but is not valid UTF-16");
-    return result < 0 ? error_system(error, result, "decoding %s", encoding) : 0;
+    return result < 0 ? error_system(error, result, "decoding UTF-16") : 0;
 }
 
 int manifest_parse(struct text input, struct manifest *manifest, struct error *error)
@@ -18,17 +17,7 @@ int manifest_parse(struct text input, struct manifest *manifest, struct error *e
     if (input.size > MANIFEST_BYTE_LIMIT)
         return manifest_refuse_size(error);
     AUTO(buffer_release) struct buffer decoded = {0};
-    const char *encoding = NULL;
-    if (text_skip(&input, "\xff\xfe"))
-        encoding = "UTF-16LE";
-    else if (text_skip(&input, "\xfe\xff"))
-        encoding = "UTF-16BE";
-    if (encoding) {
-        TRY(decode_utf16(input, encoding, &decoded, error));
-        input = buffer_text(&decoded);
-    }
-    text_skip(&input, UTF8_BOM);
-
+    TRY(decode(&input, &decoded, error));
     if (text_starts_with(text_trim(input), text_of("{")))
         return manifest_parse_json(input, manifest, error);
     manifest->storage = decoded;

@@ -121,12 +121,10 @@ static void keep_pin(struct bindings *bindings, const struct object *object,
                      const struct validator *pin)
 {
     struct disk *disk = cache_disk(bindings->cache);
-    struct disk_record record = {pin_key(object),
-                                 (const char *)pin,
-                                 sizeof(*pin),
-                                 false,
-                                 pin->stamp == 0 ? POLICY_INSIST : 0,
-                                 false};
+    struct disk_record record = {.key = pin_key(object),
+                                 .content = (const char *)pin,
+                                 .claim = pin->stamp == 0 ? POLICY_INSIST : 0,
+                                 .size = sizeof(*pin)};
     if (disk && (pin->stamp != 0 || disk_find(disk, record.key.slot) != 0))
         disk_store(disk, &record, 1);
 }

@@ -39,10 +39,10 @@ bool disk_is_cold(const struct disk *disk);
 struct disk_record {
     struct cache_key key;
     const char *content;
-    uint32_t size; /* at most CACHE_BLOCK */
-    bool is_stored;
     uint64_t claim; /* see policy.h */
+    uint32_t size;  /* at most CACHE_BLOCK */
     bool is_in_ram; /* so the page cache need not hold it too */
+    bool is_stored; /* the outcome */
 };
 
 bool disk_would_take(struct disk *disk, uint32_t size, uint64_t claim);

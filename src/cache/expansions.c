@@ -134,8 +134,10 @@ static int write_blocks(struct disk *disk, struct expansion expansion,
         return error_no_memory(error);
     for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK) {
         struct disk_read known = find_block(disk, expansion, offset, expansion.size);
-        struct disk_record record = {
-            {known.slot, known.range.key}, block, known.range.size, false, POLICY_INSIST, false};
+        struct disk_record record = {.key = {known.slot, known.range.key},
+                                     .content = block,
+                                     .claim = POLICY_INSIST,
+                                     .size = known.range.size};
         TRY(filler.read(filler.context, block, record.size, offset, error));
         if (known.offset != 0)
             continue;
@@ -143,8 +145,7 @@ static int write_blocks(struct disk *disk, struct expansion expansion,
         if (!record.is_stored)
             return 0;
     }
-    disk_store(disk,
-               &(struct disk_record){voucher_key(expansion), block, 0, false, POLICY_INSIST, false},
+    disk_store(disk, &(struct disk_record){.key = voucher_key(expansion), .claim = POLICY_INSIST},
                1);
     return 0;
 }

@@ -1,55 +1,17 @@
-#include "cache/lookup.h"
-
 #include "base/clock.h"
 #include "base/lock.h"
-#include "cache/peer_format.h"
-
-/* A block that is missed takes this much around it along, and the background fetches the run. */
-#define NEAR_BYTES MIB
-#define RUN_BYTES (4 * MIB)
-#define MISSES_BEFORE_BLOCKS (4 * MIB)
+#include "cache/order.h"
 
 enum {
-    COLD_SPELL = 16384,
-    SHARE_BEFORE_BLOCKS = 32,
     PASSED_BLOCKS = 40,
     PARTLY_READ_LIFE_MS = 1000,
 };
-
-struct lookup {
-    struct appetite *appetite;
-    struct cache *cache;
-    struct memory *memory;
-    struct disk *disk; /* or NULL */
-    enum lookup_purpose purpose;
-    bool takes_blocks; /* of what it owns */
-    bool keeps_all;    /* what peers own, too */
-    bool takes_all_blocks;
-    bool is_window_full;
-    struct buffer orders;
-};
-
-static struct extent block_at(uint64_t offset, uint64_t object_size)
-{
-    uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
-    return (struct extent){start, MIN(start + CACHE_BLOCK, object_size)};
-}
 
 static struct extent widen(const struct read_range *range, struct margins margins,
                            struct extent block)
 {
     return (struct extent){MAX(range->offset - MIN(margins.before, range->offset), block.start),
                            MIN(range->offset + range->size + margins.after, block.end)};
-}
-
-static uint32_t size_of(struct extent extent)
-{
-    return (uint32_t)(extent.end - extent.start);
-}
-
-static struct cache_key key_of(const struct binding *binding, struct extent extent)
-{
-    return cache_key(binding->key, extent.start, size_of(extent));
 }
 
 int lookup_cut(const struct read_range *range, const struct binding *binding, struct buffer *parts)
@@ -78,14 +40,6 @@ int lookup_cut(const struct read_range *range, const struct binding *binding, st
         offset += part->size;
     }
     return 0;
-}
-
-static void set_range(struct part_of_read *part, struct extent extent)
-{
-    struct cache_key key = key_of(&part->binding, extent);
-    part->slot = key.slot;
-    part->range = (struct leaf_range){key.seal, size_of(extent),
-                                      (uint32_t)(part->offset - extent.start), part->size};
 }
 
 /* Each extent lies inside the one before, or is at least no larger. */
@@ -122,110 +76,6 @@ static struct piece *find_in_memory(const struct lookup *lookup, struct part_of_
     return NULL;
 }
 
-struct admission {
-    struct peer *owner; /* NULL: this process */
-    uint64_t claim;
-    bool in_memory;
-    bool on_disk;
-};
-
-static struct peer *owner_of(const struct lookup *lookup, uint32_t number, uint64_t offset)
-{
-    if (!lookup->cache->peers)
-        return NULL;
-    struct object object =
-        lookup->appetite->catalog.find(lookup->appetite->catalog.context, number);
-    uint64_t block = offset / CACHE_BLOCK;
-    return peers_owner(lookup->cache->peers,
-                       hash_chain(peer_place(&object), &block, sizeof(block)));
-}
-
-/* A disk that falls far behind loses pieces, and does not hold readers up. */
-static struct admission admit(const struct lookup *lookup, struct peer *owner, uint32_t size,
-                              uint64_t claim)
-{
-    struct admission admission = {owner, claim, false, false};
-    if (owner && !lookup->keeps_all)
-        return admission;
-    admission.in_memory = memory_make_room(lookup->memory, size, claim);
-    admission.on_disk =
-        lookup->disk &&
-        (admission.in_memory || lookup->memory->window_bytes[WINDOW_READS] < 2 * WINDOW_BYTES) &&
-        disk_would_take(lookup->disk, size, claim);
-    return admission;
-}
-
-static struct piece *order_piece(struct lookup *lookup, uint32_t object,
-                                 const struct binding *binding, struct extent extent,
-                                 struct admission admission, enum urgency urgency,
-                                 enum window_kind window)
-{
-    struct order *order = buffer_extend(&lookup->orders, sizeof(*order));
-    if (!order)
-        return NULL;
-    struct piece *piece = memory_add(lookup->memory, key_of(binding, extent), size_of(extent),
-                                     admission.in_memory, window);
-    if (!piece) {
-        lookup->orders.size -= sizeof(*order);
-        return NULL;
-    }
-    piece->claim = admission.claim;
-    piece->awaits_disk = admission.on_disk;
-    piece->is_fresh = urgency != URGENCY_BACKGROUND;
-    struct peer *peer = lookup->appetite->asks_peers ? admission.owner : NULL;
-    piece->origin = peer ? TIER_PEER : TIER_SOURCE;
-    *order = (struct order){piece, object, binding, peer, urgency, extent.start, 0};
-    return piece;
-}
-
-static struct extent choose_extent(const struct lookup *lookup, const struct part_of_read *part,
-                                   struct admission *admission)
-{
-    struct extent file = part->extents[EXTENT_FILE];
-    struct extent wanted = part->extents[EXTENT_WANTED];
-    struct extent sample = size_of(file) <= 2 * size_of(wanted) ? file : wanted;
-    struct peer *owner =
-        lookup->purpose == LOOKUP_FOR_PEER ? NULL : owner_of(lookup, part->object, part->offset);
-    bool takes_block = owner ? lookup->takes_all_blocks : lookup->takes_blocks;
-    struct extent chosen = takes_block ? part->extents[EXTENT_BLOCK] : sample;
-    /* Misses count by sample: a block is wanted many times an epoch, which proves nothing stale. */
-    uint64_t claim = policy_note_miss(&lookup->cache->policy, key_of(&part->binding, sample).slot);
-    *admission = admit(lookup, owner, size_of(chosen), claim);
-    if (admission->in_memory || admission->on_disk ||
-        lookup->cache->options.fetch == FETCH_BLOCKS || !takes_block)
-        return chosen;
-    *admission = admit(lookup, owner, size_of(sample), claim);
-    return sample;
-}
-
-static int send_for(struct lookup *lookup, struct part_of_read *part)
-{
-    bool is_prefetch = lookup->purpose == LOOKUP_PREFETCH;
-    if (!is_prefetch) {
-        lookup->appetite->cold_spell_left = COLD_SPELL;
-        lookup->is_window_full =
-            lookup->is_window_full || !memory_window_has_room(lookup->memory, WINDOW_READS);
-        if (lookup->is_window_full && !part->destination)
-            return 0;
-    }
-    struct admission admission;
-    struct extent extent = choose_extent(lookup, part, &admission);
-    enum window_kind window = WINDOW_READS;
-    enum urgency urgency = part->destination ? URGENCY_DEMAND : URGENCY_AHEAD;
-    if (is_prefetch) {
-        window = admission.in_memory || admission.on_disk ? WINDOW_FILL : WINDOW_PARKED;
-        urgency = URGENCY_BACKGROUND;
-        if (!memory_window_has_room(lookup->memory, window) && window == WINDOW_PARKED &&
-            lookup->orders.size == 0)
-            return -ENOSPC;
-    }
-    lookup->appetite->missed_bytes += part->size;
-    set_range(part, extent);
-    part->piece =
-        order_piece(lookup, part->object, &part->binding, extent, admission, urgency, window);
-    return part->piece ? 0 : -ENOMEM;
-}
-
 static void mark_passed(const struct lookup *lookup, const struct part_of_read *part)
 {
     uint64_t start = part->extents[EXTENT_BLOCK].start;
@@ -252,7 +102,7 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
     if (!part->piece)
         part->piece = find_in_memory(lookup, part, false);
     if (!part->piece)
-        TRY(send_for(lookup, part));
+        TRY(order_miss(lookup, part));
     if (!part->destination && lookup->purpose != LOOKUP_PREFETCH)
         part->piece = NULL;
     if (!part->piece)
@@ -270,70 +120,6 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
     return 0;
 }
 
-/* Returns whether there is room for more. */
-static bool order_neighbours(struct lookup *lookup, struct order missed, enum urgency urgency)
-{
-    bool is_near = urgency != URGENCY_BACKGROUND;
-    enum window_kind window = is_near ? WINDOW_READS : WINDOW_FILL;
-    bool has_room = memory_window_has_room(lookup->memory, window);
-    uint64_t span = is_near ? NEAR_BYTES : RUN_BYTES;
-    uint64_t first = missed.offset / span * span;
-    if (!has_room && !is_near)
-        return false;
-    for (uint64_t start = first; start < MIN(first + span, missed.binding->size);
-         start += CACHE_BLOCK) {
-        struct extent block = block_at(start, missed.binding->size);
-        struct cache_key key = key_of(missed.binding, block);
-        if (memory_find(lookup->memory, key) ||
-            (lookup->disk && disk_find(lookup->disk, key.slot) != 0))
-            continue;
-        struct peer *owner = owner_of(lookup, missed.object, start);
-        if (owner && (!lookup->takes_all_blocks || lookup->purpose == LOOKUP_FOR_PEER))
-            continue;
-        struct admission admission = admit(lookup, owner, size_of(block), 0);
-        if (!admission.in_memory && !(admission.on_disk && has_room))
-            return false;
-        struct piece *piece =
-            order_piece(lookup, missed.object, missed.binding, block, admission, urgency, window);
-        if (!piece)
-            return false;
-        piece->is_fresh = false;
-    }
-    return true;
-}
-
-static uint64_t trial_bytes(uint64_t held_bytes)
-{
-    return MIN(held_bytes / SHARE_BEFORE_BLOCKS, MISSES_BEFORE_BLOCKS);
-}
-
-/* The samples that are fetched before blocks are stay in the tier too. */
-static bool can_hold(const struct lookup *lookup, uint64_t bytes)
-{
-    uint64_t needed = bytes + bytes / 16 + trial_bytes(bytes);
-    return bytes > 0 && (needed <= lookup->memory->capacity ||
-                         (lookup->disk && needed <= disk_capacity(lookup->disk)));
-}
-
-static bool takes_blocks_of(const struct lookup *lookup, uint64_t bytes)
-{
-    enum fetch_mode mode = lookup->cache->options.fetch;
-    if (bytes == 0 || mode != FETCH_AUTO)
-        return bytes > 0 && mode == FETCH_BLOCKS;
-    return lookup->appetite->missed_bytes >= trial_bytes(bytes) && can_hold(lookup, bytes);
-}
-
-/* A member of a cluster keeps only its share, unless it has room for everything. */
-static void choose_appetite(struct lookup *lookup)
-{
-    uint64_t dataset_bytes = lookup->appetite->dataset_bytes;
-    unsigned sharing = lookup->cache->peers ? peers_sharing(lookup->cache->peers) : 0;
-    lookup->keeps_all = sharing == 0 || can_hold(lookup, dataset_bytes);
-    lookup->takes_all_blocks = lookup->keeps_all && takes_blocks_of(lookup, dataset_bytes);
-    lookup->takes_blocks =
-        sharing == 0 ? lookup->takes_all_blocks : takes_blocks_of(lookup, dataset_bytes / sharing);
-}
-
 int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
                enum lookup_purpose purpose)
 {
@@ -344,19 +130,11 @@ int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t cou
                             .disk = cache_disk(cache),
                             .purpose = purpose};
     LOCKED(&cache->mutex);
-    choose_appetite(&lookup);
+    order_choose_appetite(&lookup);
     int result = 0;
     for (size_t i = 0; i < count && result == 0; i++)
         result = look_up_part(&lookup, &parts[i]);
-    size_t missed_count = lookup.takes_blocks && purpose != LOOKUP_PREFETCH
-                              ? lookup.orders.size / sizeof(struct order)
-                              : 0;
-    for (enum urgency urgency = URGENCY_AHEAD; urgency <= URGENCY_BACKGROUND; urgency++) {
-        for (size_t i = 0; i < missed_count; i++) {
-            if (!order_neighbours(&lookup, ((struct order *)lookup.orders.data)[i], urgency))
-                break;
-        }
-    }
+    order_around_misses(&lookup);
     fetch_start(cache, appetite->catalog, appetite->bindings, (struct order *)lookup.orders.data,
                 lookup.orders.size / sizeof(struct order));
     buffer_release(&lookup.orders);

@@ -15,6 +15,7 @@ core_sources += files(
   'memory.c',
   'mover.c',
   'object_input.c',
+  'order.c',
   'peer_client.c',
   'peer_service.c',
   'policy.c',

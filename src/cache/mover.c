@@ -37,8 +37,11 @@ static void store_group(struct cache *cache, bool is_too_late)
          count < GROUP_PIECES && bytes < GROUP_BYTES && !STAILQ_EMPTY(&cache->for_disk); count++) {
         struct piece *piece = pieces[count] = STAILQ_FIRST(&cache->for_disk);
         STAILQ_REMOVE_HEAD(&cache->for_disk, disk_link);
-        records[count] = (struct disk_record){piece->key, piece->data,  piece->size,
-                                              false,      piece->claim, piece->is_kept};
+        records[count] = (struct disk_record){.key = piece->key,
+                                              .content = piece->data,
+                                              .claim = piece->claim,
+                                              .size = piece->size,
+                                              .is_in_ram = piece->is_kept};
         bytes += piece->size;
     }
     pthread_mutex_unlock(&cache->mutex);

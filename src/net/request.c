@@ -21,12 +21,13 @@ void request_release(struct request *request)
 
 void request_set_cause(struct request *request, const char *format, ...)
 {
-    AUTO(free) char *earlier = TAKE(request->cause);
+    char *earlier = request->cause; /* it may be one of the arguments */
     va_list arguments;
     va_start(arguments, format);
     if (vasprintf(&request->cause, format, arguments) < 0)
         request->cause = NULL;
     va_end(arguments);
+    free(earlier);
 }
 
 /* An ETag goes back in a header, so it must not be able to end one. */

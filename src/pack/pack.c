@@ -64,7 +64,7 @@ static int publish(const struct destination *destination, struct dataset *datase
     AUTO(store_close) struct store *store = NULL;
     if (!destination->bucket)
         TRY(collection_open(destination->path, &(struct collection_options){0}, &directory, error));
-    const struct collection *packed = directory ? directory : destination->bucket;
+    const struct collection *packed = destination->bucket ? destination->bucket : directory;
     struct source *source = packed->parts[0].source;
     TRY(history_published(packed, source, ARCHIVES_MERGE, &store, error));
 

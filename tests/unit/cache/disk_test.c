@@ -32,7 +32,8 @@ static size_t store(uint64_t first, size_t count, uint64_t claim)
     for (uint64_t number = first; number < first + count; number++) {
         char content[RECORD_SIZE];
         memset(content, (int)number, sizeof(content));
-        struct disk_record record = {key_for(number), content, RECORD_SIZE, false, claim, false};
+        struct disk_record record = {
+            .key = key_for(number), .content = content, .claim = claim, .size = RECORD_SIZE};
         disk_store(disk, &record, 1);
         stored += record.is_stored;
     }

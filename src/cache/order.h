@@ -1,0 +1,51 @@
+/* For lookup.c: what a miss sends for, and which tiers are to keep it. All of it needs the cache's
+ * mutex. */
+#pragma once
+
+#include "cache/lookup.h"
+
+struct lookup {
+    struct appetite *appetite;
+    struct cache *cache;
+    struct memory *memory;
+    struct disk *disk; /* or NULL */
+    enum lookup_purpose purpose;
+    bool takes_blocks; /* of what it owns */
+    bool keeps_all;    /* what peers own, too */
+    bool takes_all_blocks;
+    bool is_window_full;
+    struct buffer orders;
+};
+
+static inline struct extent block_at(uint64_t offset, uint64_t object_size)
+{
+    uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
+    return (struct extent){start, MIN(start + CACHE_BLOCK, object_size)};
+}
+
+static inline uint32_t size_of(struct extent extent)
+{
+    return (uint32_t)(extent.end - extent.start);
+}
+
+static inline struct cache_key key_of(const struct binding *binding, struct extent extent)
+{
+    return cache_key(binding->key, extent.start, size_of(extent));
+}
+
+static inline void set_range(struct part_of_read *part, struct extent extent)
+{
+    struct cache_key key = key_of(&part->binding, extent);
+    part->slot = key.slot;
+    part->range = (struct leaf_range){key.seal, size_of(extent),
+                                      (uint32_t)(part->offset - extent.start), part->size};
+}
+
+/* Decides, for one lookup, whether misses take blocks. */
+void order_choose_appetite(struct lookup *lookup);
+
+/* Gives the part a piece that is coming, unless it is a hint and there is no room. */
+int order_miss(struct lookup *lookup, struct part_of_read *part);
+
+/* Adds the blocks around what has been ordered, where blocks are taken. */
+void order_around_misses(struct lookup *lookup);
