@@ -93,6 +93,11 @@ def test_benchmark_sections_on_s3_give_figures(temporary: Path) -> None:
         assert re.search(rf"\| {figure} .*, 20 ms added +\|.*\| (met|missed) ", report.decode())
 
 
+def test_benchmark_of_getbatch_gives_figures(temporary: Path) -> None:
+    report = output_of(*using(temporary, *BENCH, "--rounds", "1", "getbatch")).decode()
+    assert len(re.findall(r"GetBatch vs GETs, warm.*\| (met|missed) ", report)) == 4
+
+
 def test_delay_proxy_holds_and_counts_requests(tmp_path: Path, source: Path) -> None:
     data = write_files(source, {"big": content("big", 3 * MIB)})["big"]
     with (web_server(tmp_path / "nginx", source) as web,
