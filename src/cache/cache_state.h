@@ -21,13 +21,14 @@ struct cache {
     struct disk *disk;
 
     pthread_mutex_t mutex;
-    pthread_cond_t changed; /* a piece has come, failed or reached the disk */
+    pthread_cond_t changed; /* a piece that is awaited has come, failed or reached the disk */
     struct memory memory;
 
     pthread_t mover;
     pthread_cond_t has_work;
     bool stopping;
     STAILQ_HEAD(, piece) for_disk;
+    uint64_t bytes_for_disk;
     size_t promotion_count;
     struct disk_read promotions[MOST_PROMOTIONS];
 };

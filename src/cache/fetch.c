@@ -39,6 +39,8 @@ static void settle_piece(struct cache *cache, struct piece *piece, int result, c
     }
     if (piece->awaits_disk)
         mover_store(cache, piece);
+    if (piece->is_awaited)
+        pthread_cond_broadcast(&cache->changed);
     memory_settle(&cache->memory, piece);
 }
 
@@ -69,11 +71,8 @@ static void finish(struct request *request)
         (request->found.size != first->size ||
          identity_fingerprint_of(first->size, first->data) != fetch->fingerprint))
         result = request_fail(request, -ESTALE, "changed since it was indexed");
-    {
-        LOCKED(&cache->mutex);
-        fetch_end(fetch, result, request_cause(request));
-    }
-    pthread_cond_broadcast(&cache->changed);
+    LOCKED(&cache->mutex);
+    fetch_end(fetch, result, request_cause(request));
 }
 
 /* NULL when memory has run out, and the pieces have failed. */

@@ -155,20 +155,22 @@ static int send_for_damaged(const struct job *job)
     return 0;
 }
 
-static int await_piece(const struct job *job, const struct piece *piece)
+static int await_piece(const struct job *job, struct piece *piece)
 {
     struct cache *cache = job->reader->caching.cache;
+    piece->is_awaited = true;
     while (piece->state == PIECE_COMING || (job->purpose == LOOKUP_PREFETCH && piece->awaits_disk))
         TRY(patience_wait(&cache->changed, &cache->mutex, job->deadline_ms));
     return 0;
 }
 
-/* Returns the first part that is left waiting, or NULL. */
+/* Returns a part that is left waiting, or NULL. The last usually comes last, so starting there
+ * saves being woken for each. */
 static const struct part_of_read *await_pieces(const struct job *job, int *why)
 {
     LOCKED(&job->reader->caching.cache->mutex);
-    for (const struct part_of_read *part = job_parts(job); part < job_parts(job) + part_count(job);
-         part++) {
+    for (size_t i = part_count(job); i-- > 0;) {
+        const struct part_of_read *part = &job_parts(job)[i];
         if (part->piece && (*why = await_piece(job, part->piece)) < 0)
             return part;
     }

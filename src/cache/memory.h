@@ -39,6 +39,7 @@ struct piece {
     bool is_fresh; /* fetched for a read that has not had it yet */
 
     bool is_finished; /* it has been read to its end, or is on disk */
+    bool is_awaited;  /* a thread sleeps until it changes */
     bool awaits_disk;
     uint64_t last_use;
     uint64_t claim;

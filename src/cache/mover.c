@@ -8,6 +8,7 @@
 
 enum {
     GROUP_PIECES = 512,
+    GATHERING_US = 10 * 1000,
     LONGEST_FAREWELL_MS = 20 * 1000,
 };
 
@@ -15,6 +16,7 @@ void mover_store(struct cache *cache, struct piece *piece)
 {
     piece->references++;
     STAILQ_INSERT_TAIL(&cache->for_disk, piece, disk_link);
+    cache->bytes_for_disk += piece->size;
     pthread_cond_signal(&cache->has_work);
 }
 
@@ -27,7 +29,7 @@ void mover_promote(struct cache *cache, const struct disk_read *read)
     pthread_cond_signal(&cache->has_work);
 }
 
-/* Called and left with the mutex held, as is the next. */
+/* Called and left with the mutex held, as are the next two. */
 static void store_group(struct cache *cache, bool is_too_late)
 {
     struct piece *pieces[GROUP_PIECES];
@@ -43,6 +45,7 @@ static void store_group(struct cache *cache, bool is_too_late)
                                               .size = piece->size,
                                               .is_in_ram = piece->is_kept};
         bytes += piece->size;
+        cache->bytes_for_disk -= piece->size;
     }
     pthread_mutex_unlock(&cache->mutex);
     if (!is_too_late)
@@ -55,6 +58,16 @@ static void store_group(struct cache *cache, bool is_too_late)
         memory_release(&cache->memory, pieces[i]);
     }
     pthread_cond_broadcast(&cache->changed);
+}
+
+/* Waking and writing for each sample would cost a good part of what fetching it does. */
+static void let_small_pieces_gather(struct cache *cache)
+{
+    if (cache->bytes_for_disk >= CACHE_BLOCK || cache->stopping)
+        return;
+    pthread_mutex_unlock(&cache->mutex);
+    usleep(GATHERING_US);
+    pthread_mutex_lock(&cache->mutex);
 }
 
 /* The piece is listed only once it is sound, so that no reader waits for it. */
@@ -91,14 +104,16 @@ static void *move_pieces(void *context)
     for (int64_t deadline_ms = INT64_MAX;;) {
         if (cache->stopping)
             deadline_ms = MIN(deadline_ms, clock_ms() + LONGEST_FAREWELL_MS);
-        if (!STAILQ_EMPTY(&cache->for_disk))
+        if (!STAILQ_EMPTY(&cache->for_disk)) {
+            let_small_pieces_gather(cache);
             store_group(cache, clock_ms() > deadline_ms);
-        else if (cache->stopping)
+        } else if (cache->stopping) {
             return NULL;
-        else if (cache->promotion_count > 0)
+        } else if (cache->promotion_count > 0) {
             promote_one(cache, buffer);
-        else
+        } else {
             pthread_cond_wait(&cache->has_work, &cache->mutex);
+        }
     }
 }
 

@@ -88,7 +88,7 @@ static void finish_ask(struct request *request)
         if (sorted[PEER_PENDING])
             send_ask(cache, sorted[PEER_PENDING], ask->round + 1);
     }
-    pthread_cond_broadcast(&cache->changed);
+
     request_release(request);
     buffer_release(&ask->body);
 }
