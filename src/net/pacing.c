@@ -14,6 +14,7 @@ enum {
     REQUESTS_FOR_EACH_HEDGE = 10,
     USUAL_HEDGE_BURST = 8,
     LARGEST_HEDGE_BURST = 128,
+    UNEARNED_HEDGES = 4,
     FIRST_PAUSE_US = 25 * 1000,
     LONGEST_PAUSE_US = 2000 * 1000,
 };
@@ -21,6 +22,7 @@ enum {
 void pacing_note_request(struct pacing *pacing)
 {
     pacing->hedge_debt -= pacing->hedge_debt > 0;
+    pacing->hedge_credit += pacing->hedge_credit < LARGEST_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE;
 }
 
 static int compare_latencies(const void *a, const void *b)
@@ -47,10 +49,13 @@ void pacing_note_answer(struct pacing *pacing, int64_t latency_us)
 bool pacing_grants_hedge(struct pacing *pacing, int64_t silence_us)
 {
     int64_t after_us = pacing->hedge_after_us > 0 ? pacing->hedge_after_us : FIRST_HEDGE_AFTER_US;
-    unsigned burst = silence_us < after_us * 3 / 2 ? USUAL_HEDGE_BURST : LARGEST_HEDGE_BURST;
-    if (silence_us < after_us || pacing->hedge_debt > (burst - 1) * REQUESTS_FOR_EACH_HEDGE)
+    bool is_overdue = silence_us >= after_us * 3 / 2;
+    if (silence_us < after_us ||
+        pacing->hedge_credit <= -UNEARNED_HEDGES * REQUESTS_FOR_EACH_HEDGE ||
+        (!is_overdue && pacing->hedge_debt >= USUAL_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE))
         return false;
-    pacing->hedge_debt += REQUESTS_FOR_EACH_HEDGE;
+    pacing->hedge_credit -= REQUESTS_FOR_EACH_HEDGE;
+    pacing->hedge_debt += is_overdue ? 0 : REQUESTS_FOR_EACH_HEDGE;
     return true;
 }
 

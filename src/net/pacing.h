@@ -8,7 +8,9 @@ struct pacing {
     uint32_t latencies_us[256]; /* to the first byte, of the latest answers */
     uint64_t answer_count;
     int64_t hedge_after_us;
-    unsigned hedge_debt; /* each request pays some of it off */
+    /* In requests: each earns one, and pays one off. */
+    int hedge_credit;
+    int hedge_debt;
 };
 
 void pacing_note_request(struct pacing *pacing);

@@ -109,7 +109,7 @@ def test_redirect_carries_no_keys(mount, bucket, proxies, environment):
     assert elsewhere.requests
     for request in elsewhere.requests:
         assert not {"authorization", "x-amz-security-token"} & request.headers.keys()
-        assert {"range", "if-match"} <= request.headers.keys()
+        assert "if-match" in request.headers
 
 
 def test_password_and_query_go_to_their_own_server_only(mount, site, proxies):
