@@ -44,8 +44,8 @@ void pacing_note_answer(struct pacing *pacing, int64_t latency_us)
     pacing->hedge_after_us = MAX((int64_t)sorted[count * 9 / 10] * 3 / 2, SOONEST_HEDGE_US);
 }
 
-/* A pause of the whole server spends a burst on requests that were about to be answered. So those
- * that stay silent much longer have a reserve. */
+/* A pause of the whole server spends a burst on requests that were about to be answered. So only
+ * those that stay silent much longer may spend all of the credit. */
 bool pacing_grants_hedge(struct pacing *pacing, int64_t silence_us)
 {
     int64_t after_us = pacing->hedge_after_us > 0 ? pacing->hedge_after_us : FIRST_HEDGE_AFTER_US;
