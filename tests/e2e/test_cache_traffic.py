@@ -102,7 +102,8 @@ def test_loose_object_costs_one_request(mount, bucket):
 def test_full_cache_follows_a_reader_that_moves_on(mount, site, tier):
     source, files = site.put_shards(8, 100)
     fs = mount_cold(mount, source, *only(tier, "4M"))
-    assert_reads(fs, files)
+    # Requests end in any order, so the favourites must not be among those that fill it.
+    assert_reads(fs, files, list(files)[:-100])
     favourites = dict(list(files.items())[-100:])
     costs = [epoch_traffic(fs, site, favourites, seed) for seed in range(6)]
     assert costs[0] > size_of(favourites) / 2 and costs[-1] < size_of(favourites) / 10, costs
