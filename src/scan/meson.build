@@ -6,6 +6,7 @@ core_sources += files(
   'state.c',
   'tar.c',
   'tar_fields.c',
+  'tar_sparse.c',
   'zip.c',
   'zip_fields.c',
 )

@@ -4,27 +4,11 @@
 
 #include "base/log.h"
 #include "base/number.h"
-#include "scan/archive.h"
-#include "scan/tar_fields.h"
+#include "scan/tar_state.h"
 
 #define EXTENSION_LIMIT (16 * MIB)
 
-struct tar {
-    struct input *input;
-    const struct member_visitor *visitor;
-    struct error *error;
-    uint64_t offset; /* of the next block */
-    uint64_t header_offset;
-    struct tar_header header;
-    struct tar_overrides overrides;
-    struct tar_overrides global;
-    bool awaits_member;    /* an extension was read, and its member was not */
-    uint64_t zero_blocks;  /* since the last header */
-    struct buffer name;    /* of the last member */
-    struct buffer payload; /* of the last extension */
-};
-
-static int damaged(const struct tar *tar, const char *what)
+int tar_damaged(const struct tar *tar, const char *what)
 {
     if (tar->name.size == 0)
         return error_set(tar->error, -EBADMSG, "damaged at byte %" PRIu64 ": %s",
@@ -42,7 +26,7 @@ static int cut_off(const struct tar *tar)
     return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside a header", size);
 }
 
-static int read_blocks(struct tar *tar, void *data, size_t size)
+int tar_read_blocks(struct tar *tar, void *data, size_t size)
 {
     ssize_t count = tar->input->read_at(tar->input, data, size, tar->offset, tar->error);
     if (count < 0)
@@ -54,11 +38,11 @@ static int read_blocks(struct tar *tar, void *data, size_t size)
 static int read_extension(struct tar *tar, uint64_t size)
 {
     if (size > EXTENSION_LIMIT)
-        return damaged(tar, "an extended header is larger than 16 MiB");
+        return tar_damaged(tar, "an extended header is larger than 16 MiB");
     tar->payload.size = 0;
     if (!buffer_extend(&tar->payload, size))
         return error_no_memory(tar->error);
-    TRY(read_blocks(tar, tar->payload.data, size));
+    TRY(tar_read_blocks(tar, tar->payload.data, size));
 
     char type = tar->header.type;
     tar->awaits_member |= type != TAR_PAX_GLOBAL;
@@ -71,96 +55,7 @@ static int read_extension(struct tar *tar, uint64_t size)
         result = tar_apply_pax(type == TAR_PAX_GLOBAL ? &tar->global : &tar->overrides,
                                buffer_text(&tar->payload));
     }
-    return result < 0 ? damaged(tar, "malformed extended header") : 0;
-}
-
-static int add_sparse_fields(struct tar *tar, const struct tar_sparse_field *fields, size_t count)
-{
-    for (size_t i = 0; i < count && fields[i].size[0] != '\0'; i++) {
-        int64_t offset;
-        int64_t size;
-        if (!TAR_NUMBER(fields[i].offset, &offset) || !TAR_NUMBER(fields[i].size, &size) ||
-            tar_add_extent(&tar->overrides, offset, size) < 0)
-            return damaged(tar, "malformed sparse map");
-    }
-    return 0;
-}
-
-static int read_gnu_sparse_map(struct tar *tar)
-{
-    struct tar_override *real_size = &tar->overrides.real_size;
-    real_size->given = TAR_NUMBER(tar->header.gnu.real_size, &real_size->value);
-    if (!real_size->given || real_size->value < 0)
-        return damaged(tar, "malformed sparse size");
-    TRY(add_sparse_fields(tar, tar->header.gnu.map, COUNT_OF(tar->header.gnu.map)));
-    struct tar_sparse_block block = {.map_continues = tar->header.gnu.map_continues};
-    while (block.map_continues) {
-        TRY(read_blocks(tar, &block, sizeof(block)));
-        TRY(add_sparse_fields(tar, block.map, COUNT_OF(block.map)));
-    }
-    return 0;
-}
-
-struct decimal_lines {
-    char block[TAR_BLOCK];
-    size_t used;
-};
-
-static int read_decimal_line(struct tar *tar, struct decimal_lines *lines, int64_t *value)
-{
-    char digits[20];
-    for (size_t count = 0; count < sizeof(digits); count++) {
-        if (lines->used == TAR_BLOCK) {
-            TRY(read_blocks(tar, lines->block, TAR_BLOCK));
-            lines->used = 0;
-        }
-        digits[count] = lines->block[lines->used++];
-        if (digits[count] == '\n' && text_to_integer((struct text){digits, count}, value))
-            return 0;
-    }
-    return damaged(tar, "malformed sparse map");
-}
-
-/* Pax sparse format 1.0 starts the member's data with its map, a number to a line. */
-static int read_leading_sparse_map(struct tar *tar)
-{
-    struct decimal_lines lines = {.used = TAR_BLOCK};
-    int64_t count = 0;
-    TRY(read_decimal_line(tar, &lines, &count));
-    for (int64_t i = 0; i < count; i++) {
-        int64_t offset = 0;
-        int64_t size = 0;
-        TRY(read_decimal_line(tar, &lines, &offset));
-        TRY(read_decimal_line(tar, &lines, &size));
-        if (tar_add_extent(&tar->overrides, offset, size) < 0)
-            return damaged(tar, "malformed sparse map");
-    }
-    return 0;
-}
-
-/* The extents' bytes lie one after another, from the current offset to `data_end`. */
-static int place_extents(struct tar *tar, uint64_t data_end, struct index_entry *member)
-{
-    if (tar->overrides.sparse_major.value > 0)
-        TRY(read_leading_sparse_map(tar));
-    struct index_extent *extents = (struct index_extent *)tar->overrides.extents.data;
-    member->layout = INDEX_SPARSE;
-    member->size = (uint64_t)tar->overrides.real_size.value;
-    member->extents = extents;
-    member->extent_count = tar->overrides.extents.size / sizeof(*extents);
-
-    uint64_t stored = tar->offset;
-    uint64_t covered = 0;
-    for (size_t i = 0; i < member->extent_count; i++) {
-        if (extents[i].file_offset < covered ||
-            !range_fits(extents[i].file_offset, extents[i].size, member->size) ||
-            !range_fits(stored, extents[i].size, data_end))
-            return damaged(tar, "the sparse map does not fit the member");
-        extents[i].object_offset = stored;
-        stored += extents[i].size;
-        covered = extents[i].file_offset + extents[i].size;
-    }
-    return stored == data_end ? 0 : damaged(tar, "the sparse map does not fit the member");
+    return result < 0 ? tar_damaged(tar, "malformed extended header") : 0;
 }
 
 static int read_name(struct tar *tar)
@@ -222,7 +117,7 @@ static int read_attributes(struct tar *tar, struct index_entry *member)
     int64_t mtime;
     if (!TAR_NUMBER(header->mode, &mode) || !TAR_NUMBER(header->uid, &uid) ||
         !TAR_NUMBER(header->gid, &gid) || !TAR_NUMBER(header->mtime, &mtime))
-        return damaged(tar, "a header field is not a number");
+        return tar_damaged(tar, "a header field is not a number");
 
     mode_t type = file_type(tar);
     member->mode = type == 0 ? 0 : type | (type == S_IFLNK ? 0777 : (mode_t)mode & 07777);
@@ -247,16 +142,16 @@ static int read_member(struct tar *tar, uint64_t size)
     if (read_name(tar) < 0)
         return error_no_memory(tar->error);
     if (type == TAR_GNU_CONTINUATION)
-        return damaged(tar, "multi-volume archives are not supported");
+        return tar_damaged(tar, "multi-volume archives are not supported");
     if (type == TAR_GNU_SPARSE)
-        TRY(read_gnu_sparse_map(tar));
+        TRY(tar_read_gnu_sparse_map(tar));
     if (tar->overrides.size.given)
         size = (uint64_t)tar->overrides.size.value;
     /* No data follows these, whatever their headers say. */
     if (type >= TAR_HARD_LINK && type <= TAR_FIFO)
         size = 0;
     if (!range_fits(tar->offset, size, INT64_MAX - TAR_BLOCK))
-        return damaged(tar, "the member's size is impossible");
+        return tar_damaged(tar, "the member's size is impossible");
 
     uint64_t data_end = tar->offset + size;
     struct index_entry member = {.path = buffer_text(&tar->name)};
@@ -266,7 +161,7 @@ static int read_member(struct tar *tar, uint64_t size)
             member.size = size;
             member.offset = tar->offset;
             if (tar->overrides.real_size.given)
-                TRY(place_extents(tar, data_end, &member));
+                TRY(tar_place_extents(tar, data_end, &member));
         }
         TRY(tar->visitor->visit(tar->visitor->context, &member, NULL));
     }
@@ -280,13 +175,14 @@ static int read_header(struct tar *tar)
 {
     if (tar_block_is_zero(&tar->header)) {
         tar->zero_blocks++;
-        return tar->awaits_member ? damaged(tar, "a header is all zeroes") : 0;
+        return tar->awaits_member ? tar_damaged(tar, "a header is all zeroes") : 0;
     }
     int64_t size;
     if (!tar_checksum_is_right(&tar->header))
-        return damaged(tar, tar->header_offset == 0 ? "not a tar header" : "bad header checksum");
+        return tar_damaged(tar,
+                           tar->header_offset == 0 ? "not a tar header" : "bad header checksum");
     if (!TAR_NUMBER(tar->header.size, &size) || size < 0)
-        return damaged(tar, "the member's size is not a number");
+        return tar_damaged(tar, "the member's size is not a number");
     if (tar->zero_blocks == 1)
         log_line("%s: a lone zero block at byte %" PRIu64 " may be a lost member",
                  tar->visitor->archive_name, tar->header_offset - TAR_BLOCK);
