@@ -9,6 +9,7 @@ core_sources += files(
   'network.c',
   'pacing.c',
   'peers.c',
+  'peers_roster.c',
   'profile.c',
   'request.c',
   's3_list.c',

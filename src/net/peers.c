@@ -1,20 +1,14 @@
-#include "net/peers.h"
-
-#include <stdio.h>
-
+/* Watching the peers, and choosing among them. */
 #include "base/clock.h"
-#include "base/hash.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/number.h"
 #include "base/patience.h"
 #include "base/thread.h"
-#include "net/address.h"
-#include "net/http.h"
+#include "net/peers_state.h"
 #include "net/token.h"
 
 enum {
-    MOST_PEERS = 4096,
     REQUESTS_AT_ONCE = 1024,
     USUAL_TIMEOUT_MS = 1000,
     ROUND_MS = 250,
@@ -23,134 +17,6 @@ enum {
     LONGEST_REST_MS = 30 * 1000,
     PROBES_AT_ONCE = 64,
 };
-
-struct peer {
-    struct address_text address;
-    uint64_t seed;
-    struct site *site;
-    bool is_self;
-    bool is_listed;
-    bool is_down;
-    unsigned failures; /* since it last served a read */
-    int64_t probe_at_ms;
-    size_t entry; /* in the list of names */
-    struct peer *older;
-};
-
-struct peers {
-    char *list;
-    char *token;
-    bool uses_tls;
-    int64_t timeout_ms;
-    struct buffer listening; /* union socket_address; only the first is used */
-    struct http *http;
-    pthread_t thread;
-    bool has_thread;
-    atomic_bool stopping;
-
-    pthread_mutex_t mutex;
-    pthread_cond_t stop;
-    size_t count;
-    struct peer *known[MOST_PEERS];
-    size_t probed_last;
-    struct peer *newest; /* of all that were ever known, since a request may still have one */
-};
-
-static void peer_free(struct peer *peer)
-{
-    if (peer)
-        site_free(peer->site);
-    free(peer);
-}
-DEFINE_CLEANUP(struct peer, peer_free)
-
-static uint64_t seed_of(const union socket_address *address)
-{
-    struct address_text spelt = address_format(address);
-    return hash_bytes(spelt.text, strlen(spelt.text));
-}
-
-static int make_peer(struct peers *peers, struct text name, const union socket_address *address,
-                     struct peer **made)
-{
-    AUTO(free) char *url = NULL;
-    AUTO(peer_free) struct peer *peer = calloc(1, sizeof(*peer));
-    if (!peer ||
-        asprintf(&url, "%s://%.*s", peers->uses_tls ? "https" : "http", TEXT_ARG(name)) < 0)
-        return -ENOMEM;
-    peer->address = address_format(address);
-    peer->seed = seed_of(address);
-    peer->is_self = peers->listening.size > 0 &&
-                    address_reaches(address, (const union socket_address *)peers->listening.data);
-    TRY(web_site_create(
-        &(struct web_address){.url = url, .token = peers->token, .host = peer->address.text},
-        &peer->site));
-    peer->site->is_direct = true;
-    peer->older = peers->newest;
-    peers->newest = *made = TAKE(peer);
-    return 0;
-}
-
-/* Once the table is full, a new address takes the place of one that no name has any more. */
-static int find_peer(struct peers *peers, struct text name, const union socket_address *address,
-                     struct peer **peer)
-{
-    uint64_t seed = seed_of(address);
-    size_t place = peers->count;
-    for (size_t i = 0; i < peers->count; i++) {
-        *peer = peers->known[i];
-        if ((*peer)->seed == seed)
-            return 0;
-        if (peers->count == MOST_PEERS && !(*peer)->is_listed)
-            place = i;
-    }
-    TRY(place == MOST_PEERS ? -E2BIG : make_peer(peers, name, address, peer));
-    peers->known[place] = *peer;
-    peers->count += place == peers->count;
-    return 0;
-}
-
-/* The name's earlier addresses are no longer listed, unless they are among these. */
-static int enlist(struct peers *peers, size_t entry, struct text name,
-                  const struct buffer *addresses)
-{
-    LOCKED(&peers->mutex);
-    for (size_t i = 0; i < peers->count; i++)
-        peers->known[i]->is_listed &= peers->known[i]->entry != entry;
-    for (size_t at = 0; at < addresses->size; at += sizeof(union socket_address)) {
-        struct peer *peer;
-        TRY(find_peer(peers, name, (const union socket_address *)(addresses->data + at), &peer));
-        peer->is_listed = true;
-        peer->entry = entry;
-    }
-    return 0;
-}
-
-/* A name that does not resolve keeps the addresses that it had, since it may soon. */
-static int resolve_all(struct peers *peers, bool is_first, struct error *error)
-{
-    struct text rest = text_of(peers->list);
-    for (size_t entry = 0; rest.size > 0 && !peers->stopping; entry++) {
-        struct text name = text_trim(text_split(&rest, '+'));
-        AUTO(buffer_release) struct buffer addresses = {0};
-        int result = address_resolve(name, &addresses, error);
-        if (result == -EHOSTUNREACH && is_first)
-            log_line("peers: %s; it is tried again later", error->message);
-        if (result == -EHOSTUNREACH)
-            continue;
-        if (result < 0)
-            return error_wrap(error, result, "peers");
-        if (address_port((const union socket_address *)addresses.data) == 0)
-            return error_set(error, -EINVAL, "peers: %.*s: the port cannot be 0", TEXT_ARG(name));
-
-        result = enlist(peers, entry, name, &addresses);
-        if (result < 0)
-            return result == -E2BIG
-                       ? error_set(error, result, "peers: more than %d addresses", MOST_PEERS)
-                       : error_no_memory(error);
-    }
-    return 0;
-}
 
 /* It goes round the table, so that many that stay down cannot hide one that is back. */
 static size_t find_due(struct peers *peers, struct peer **due)
@@ -206,7 +72,7 @@ static void *watch(void *context)
         if (clock_ms() - resolved_ms < RESOLVE_EVERY_MS)
             continue;
         struct error ignored;
-        resolve_all(peers, false, &ignored);
+        peers_resolve(peers, false, &ignored);
         resolved_ms = clock_ms();
     }
     return NULL;
@@ -240,7 +106,7 @@ int peers_start(const struct cluster_options *options, struct peers **peers, str
     if (options->listen)
         TRY(address_resolve(text_of(options->listen), &started->listening, error));
 
-    TRY(resolve_all(started, true, error));
+    TRY(peers_resolve(started, true, error));
     TRY(http_start(&transport, &started->http, error));
     started->has_thread = thread_start(&started->thread, watch, started) == 0;
     if (!started->has_thread)
@@ -263,10 +129,7 @@ void peers_free(struct peers *peers)
 {
     if (!peers)
         return;
-    for (struct peer *peer = peers->newest, *older; peer; peer = older) {
-        older = peer->older;
-        peer_free(peer);
-    }
+    peers_forget_all(peers);
     buffer_release(&peers->listening);
     free(peers->list);
     free(peers->token);

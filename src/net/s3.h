@@ -3,6 +3,10 @@
 
 #include "net/network.h"
 
+enum {
+    S3_PAGE_KEYS = 1000 /* the most that a server lists at once */
+};
+
 bool s3_is_region(const char *name);
 
 /* `prefix` is empty, or ends with a slash. */

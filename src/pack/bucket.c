@@ -5,7 +5,6 @@
 #include "pack/destination.h"
 
 enum {
-    PAGE_KEYS = 1000,
     MOST_SHARDS = 100 * 1000 * 1000,
 };
 
@@ -38,7 +37,8 @@ static int for_each_object(struct visit *visit, const char *prefix,
                            int (*act)(void *context, const struct s3_object *object))
 {
     const struct source *source = source_of(visit->destination);
-    int result = s3_list(source->runner, source->site, prefix, PAGE_KEYS, act, visit, visit->error);
+    int result =
+        s3_list(source->runner, source->site, prefix, S3_PAGE_KEYS, act, visit, visit->error);
     return result < 0 ? error_wrap(visit->error, result, "%s", visit->destination->path) : result;
 }
 

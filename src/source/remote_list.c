@@ -14,7 +14,6 @@
 enum {
     LINE_LENGTH = 256,
     PROBES_AT_ONCE = 64,
-    PAGE_KEYS = 1000,
     DIRECTORY_SIZE = 4096,
 };
 
@@ -119,8 +118,8 @@ static int list_prefix(struct lister *lister, const char *directory)
     if (!prefix)
         return error_no_memory(lister->error);
     uint64_t added_before = lister->added_count;
-    int result =
-        s3_list(source->runner, source->site, prefix, PAGE_KEYS, add_listed, lister, lister->error);
+    int result = s3_list(source->runner, source->site, prefix, S3_PAGE_KEYS, add_listed, lister,
+                         lister->error);
     if (result == 0 && lister->added_count == added_before &&
         (*directory || *s3_site_prefix(source->site)))
         result = error_set(lister->error, -ENOENT, "no such object, and none under it");
