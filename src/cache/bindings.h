@@ -4,7 +4,7 @@
  *   - An object is usually bound by the stamp that the index has.
  *   - A small copy of a published one is fetched whole, and held to its fingerprint then.
  *   - A larger copy is sampled once. Its stamp is then pinned, in the disk tier too, so that a
- * later mount needs no store to find its records. */
+ *     later mount needs no store to find its records. */
 #pragma once
 
 #include "cache/cache.h"

@@ -1,5 +1,3 @@
-
-
 #include "base/lock.h"
 #include "base/window.h"
 #include "cache/fetch_state.h"

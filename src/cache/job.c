@@ -33,15 +33,15 @@ void job_end(struct job *job)
     buffer_release(&job->unbound);
 }
 
-static int note_unbound(struct job *job, const struct read_range *range)
+static int note_unbound(struct job *job, struct key_table *noted, const struct read_range *range)
 {
-    size_t count = job->unbound.size / sizeof(uint32_t);
-    for (size_t i = 0; i < count; i++) {
-        if (((const uint32_t *)job->unbound.data)[i] == range->object)
-            return 0;
-    }
+    uint64_t key =
+        (range->object + 1ULL) << 32 | (uint32_t)hash_bytes(&range->object, sizeof(range->object));
+    if (key_table_find(noted, key) != 0)
+        return 0;
+    TRY(key_table_set(noted, key, 1));
     if (range->destination || job->purpose == LOOKUP_PREFETCH)
-        job->needed_unbound = count + 1;
+        job->needed_unbound = noted->count;
     return buffer_append(&job->unbound, &range->object, sizeof(range->object));
 }
 
@@ -57,23 +57,32 @@ static struct read_range range_ahead(const struct read_range *range)
     return (struct read_range){range->object, (uint32_t)(end - start), start, NULL, file, file, 0};
 }
 
+static int cut_what_follows(struct job *job, const struct read_range *range)
+{
+    struct binding binding;
+    if (range->ahead == 0 || caching_bypasses(job->reader, range->object) ||
+        !bindings_find(job->reader->appetite.bindings, range->object, &binding))
+        return 0;
+    struct read_range ahead = range_ahead(range);
+    return lookup_cut(&ahead, &binding, &job->parts);
+}
+
+/* What is only fetched ahead comes after all that was asked for. */
 static int sort_out(struct job *job, const struct read_range *ranges, size_t count)
 {
+    AUTO(key_table_release) struct key_table noted = {0};
     job->parts.size = job->others.size = job->unbound.size = 0;
-    for (int pass = 0; pass < 2; pass++) {
-        for (const struct read_range *range = ranges; range < ranges + count; range++) {
-            struct binding binding;
-            if (pass == 1 && range->ahead == 0)
-                continue;
-            struct read_range taken = pass == 0 ? *range : range_ahead(range);
-            if (caching_bypasses(job->reader, range->object))
-                TRY(pass == 0 ? buffer_append(&job->others, range, sizeof(*range)) : 0);
-            else if (bindings_find(job->reader->appetite.bindings, range->object, &binding))
-                TRY(lookup_cut(&taken, &binding, &job->parts));
-            else
-                TRY(note_unbound(job, &taken));
-        }
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        struct binding binding;
+        if (caching_bypasses(job->reader, range->object))
+            TRY(buffer_append(&job->others, range, sizeof(*range)));
+        else if (bindings_find(job->reader->appetite.bindings, range->object, &binding))
+            TRY(lookup_cut(range, &binding, &job->parts));
+        else
+            TRY(note_unbound(job, &noted, range));
     }
+    for (size_t i = 0; i < count; i++)
+        TRY(cut_what_follows(job, &ranges[i]));
     return 0;
 }
 

@@ -20,3 +20,8 @@ uint64_t key_table_find(const struct key_table *table, uint64_t key);
 int key_table_set(struct key_table *table, uint64_t key, uint64_t value);
 void key_table_remove(struct key_table *table, uint64_t key);
 void key_table_release(struct key_table *table);
+
+static inline void cleanup_key_table_release(struct key_table *table)
+{
+    key_table_release(table);
+}

@@ -14,6 +14,13 @@ static struct extent widen(const struct read_range *range, struct margins margin
                            MIN(range->offset + range->size + margins.after, block.end)};
 }
 
+/* Each extent lies inside the one before, or is at least no larger. */
+static bool repeats(const struct part_of_read *part, int kind)
+{
+    return kind > 0 &&
+           memcmp(&part->extents[kind], &part->extents[kind - 1], sizeof(struct extent)) == 0;
+}
+
 int lookup_cut(const struct read_range *range, const struct binding *binding, struct buffer *parts)
 {
     if (!range_fits(range->offset, range->size, binding->size))
@@ -37,16 +44,12 @@ int lookup_cut(const struct read_range *range, const struct binding *binding, st
             part->extents[EXTENT_FILE] = widen(range, range->file, block);
             part->extents[EXTENT_WANTED] = widen(range, range->wanted, block);
         }
+        for (int kind = 0; kind < EXTENT_COUNT; kind++)
+            part->keys[kind] =
+                repeats(part, kind) ? part->keys[kind - 1] : key_of(binding, part->extents[kind]);
         offset += part->size;
     }
     return 0;
-}
-
-/* Each extent lies inside the one before, or is at least no larger. */
-static bool repeats(const struct part_of_read *part, int kind)
-{
-    return kind > 0 &&
-           memcmp(&part->extents[kind], &part->extents[kind - 1], sizeof(struct extent)) == 0;
 }
 
 bool lookup_on_disk(struct disk *disk, struct part_of_read *part)
@@ -54,7 +57,7 @@ bool lookup_on_disk(struct disk *disk, struct part_of_read *part)
     for (int kind = 0; kind < EXTENT_COUNT && part->disk_offset == 0; kind++) {
         if (repeats(part, kind))
             continue;
-        set_range(part, part->extents[kind]);
+        set_range(part, kind);
         part->disk_offset = disk_find(disk, part->slot);
     }
     return part->disk_offset != 0;
@@ -67,9 +70,8 @@ static struct piece *find_in_memory(const struct lookup *lookup, struct part_of_
     for (int kind = 0; kind < EXTENT_COUNT; kind++) {
         if (repeats(part, kind))
             continue;
-        set_range(part, part->extents[kind]);
-        struct piece *piece =
-            memory_find(lookup->memory, (struct cache_key){part->slot, part->range.key});
+        set_range(part, kind);
+        struct piece *piece = memory_find(lookup->memory, part->keys[kind]);
         if (piece && (!only_ready || piece->state == PIECE_READY))
             return piece;
     }

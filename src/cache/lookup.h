@@ -27,6 +27,7 @@ struct part_of_read {
     char *destination; /* NULL: it is only to be fetched */
     struct binding binding;
     struct extent extents[EXTENT_COUNT];
+    struct cache_key keys[EXTENT_COUNT];
     bool is_streamed; /* its reader will not come back for what lies before it */
     bool skips_disk;  /* its record was found damaged */
 
@@ -49,7 +50,7 @@ struct appetite {
     _Atomic int64_t cold_spell_left;
 };
 
-/* Appends a range's parts. */
+/* Appends a range's parts, and works out their keys. It needs no lock. */
 int lookup_cut(const struct read_range *range, const struct binding *binding, struct buffer *parts);
 
 enum lookup_purpose {

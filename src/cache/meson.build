@@ -16,6 +16,7 @@ core_sources += files(
   'mover.c',
   'object_input.c',
   'order.c',
+  'parking.c',
   'peer_client.c',
   'peer_service.c',
   'policy.c',

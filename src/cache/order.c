@@ -47,14 +47,14 @@ static struct admission admit(const struct lookup *lookup, struct peer *owner, u
 
 static struct piece *order_piece(struct lookup *lookup, uint32_t object,
                                  const struct binding *binding, struct extent extent,
-                                 struct admission admission, enum urgency urgency,
-                                 enum window_kind window)
+                                 struct cache_key key, struct admission admission,
+                                 enum urgency urgency, enum window_kind window)
 {
     struct order *order = buffer_extend(&lookup->orders, sizeof(*order));
     if (!order)
         return NULL;
-    struct piece *piece = memory_add(lookup->memory, key_of(binding, extent), size_of(extent),
-                                     admission.in_memory, window);
+    struct piece *piece =
+        memory_add(lookup->memory, key, size_of(extent), admission.in_memory, window);
     if (!piece) {
         lookup->orders.size -= sizeof(*order);
         return NULL;
@@ -68,23 +68,23 @@ static struct piece *order_piece(struct lookup *lookup, uint32_t object,
     return piece;
 }
 
-static struct extent choose_extent(const struct lookup *lookup, const struct part_of_read *part,
-                                   struct admission *admission)
+static int choose_extent(const struct lookup *lookup, const struct part_of_read *part,
+                         struct admission *admission)
 {
     struct extent file = part->extents[EXTENT_FILE];
     struct extent wanted = part->extents[EXTENT_WANTED];
-    struct extent sample = size_of(file) <= 2 * size_of(wanted) ? file : wanted;
+    int sample = size_of(file) <= 2 * size_of(wanted) ? EXTENT_FILE : EXTENT_WANTED;
     struct peer *owner =
         lookup->purpose == LOOKUP_FOR_PEER ? NULL : owner_of(lookup, part->object, part->offset);
     bool takes_block = owner ? lookup->takes_all_blocks : lookup->takes_blocks;
-    struct extent chosen = takes_block ? part->extents[EXTENT_BLOCK] : sample;
+    int chosen = takes_block ? EXTENT_BLOCK : sample;
     /* Misses count by sample: a block is wanted many times an epoch, which proves nothing stale. */
-    uint64_t claim = policy_note_miss(&lookup->cache->policy, key_of(&part->binding, sample).slot);
-    *admission = admit(lookup, owner, size_of(chosen), claim);
+    uint64_t claim = policy_note_miss(&lookup->cache->policy, part->keys[sample].slot);
+    *admission = admit(lookup, owner, size_of(part->extents[chosen]), claim);
     if (admission->in_memory || admission->on_disk ||
         lookup->cache->options.fetch == FETCH_BLOCKS || !takes_block)
         return chosen;
-    *admission = admit(lookup, owner, size_of(sample), claim);
+    *admission = admit(lookup, owner, size_of(part->extents[sample]), claim);
     return sample;
 }
 
@@ -99,7 +99,7 @@ int order_miss(struct lookup *lookup, struct part_of_read *part)
             return 0;
     }
     struct admission admission;
-    struct extent extent = choose_extent(lookup, part, &admission);
+    int kind = choose_extent(lookup, part, &admission);
     enum window_kind window = WINDOW_READS;
     enum urgency urgency = part->destination ? URGENCY_DEMAND : URGENCY_AHEAD;
     if (is_prefetch) {
@@ -110,9 +110,9 @@ int order_miss(struct lookup *lookup, struct part_of_read *part)
             return -ENOSPC;
     }
     lookup->appetite->missed_bytes += part->size;
-    set_range(part, extent);
-    part->piece =
-        order_piece(lookup, part->object, &part->binding, extent, admission, urgency, window);
+    set_range(part, kind);
+    part->piece = order_piece(lookup, part->object, &part->binding, part->extents[kind],
+                              part->keys[kind], admission, urgency, window);
     return part->piece ? 0 : -ENOMEM;
 }
 
@@ -139,8 +139,8 @@ static bool order_neighbours(struct lookup *lookup, struct order missed, enum ur
         struct admission admission = admit(lookup, owner, size_of(block), 0);
         if (!admission.in_memory && !(admission.on_disk && has_room))
             return false;
-        struct piece *piece =
-            order_piece(lookup, missed.object, missed.binding, block, admission, urgency, window);
+        struct piece *piece = order_piece(lookup, missed.object, missed.binding, block, key,
+                                          admission, urgency, window);
         if (!piece)
             return false;
         piece->is_fresh = false;

@@ -33,9 +33,10 @@ static inline struct cache_key key_of(const struct binding *binding, struct exte
     return cache_key(binding->key, extent.start, size_of(extent));
 }
 
-static inline void set_range(struct part_of_read *part, struct extent extent)
+static inline void set_range(struct part_of_read *part, int kind)
 {
-    struct cache_key key = key_of(&part->binding, extent);
+    struct extent extent = part->extents[kind];
+    struct cache_key key = part->keys[kind];
     part->slot = key.slot;
     part->range = (struct leaf_range){key.seal, size_of(extent),
                                       (uint32_t)(part->offset - extent.start), part->size};

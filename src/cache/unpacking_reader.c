@@ -1,24 +1,18 @@
 /* Ranges of plain files pass straight through. A range of a packed object is served in the first of
  * three ways that applies:
  *
- *   1. A zip member that is small, or wanted whole, is expanded on the spot. Part of a large one
- * that is only stored is read where it lies.
+ *   1. A zip member that is small, or wanted whole, is expanded on the spot. Part of a large
+ *      one that is only stored is read where it lies.
  *   2. Anything else is expanded once into the cache, and read from there.
  *   3. What the cache cannot hold is streamed. A few unpackers stay where they stopped, so that
  *      reading forward never starts again. */
 #include "cache/unpacking_reader.h"
 
 #include "base/bitset.h"
-
-#include "base/lock.h"
 #include "base/number.h"
-#include "cache/unpacker.h"
+#include "cache/parking.h"
 
 #define SMALL_MEMBER (256 * KIB)
-
-enum {
-    PARKED_UNPACKERS = 8
-};
 
 struct unpacking_reader {
     struct reader base;
@@ -27,45 +21,20 @@ struct unpacking_reader {
     struct expansions *expansions;
     struct object_catalog catalog;
     struct bitset damaged; /* by object */
-
-    pthread_mutex_t mutex;
-    struct unpacker *parked[PARKED_UNPACKERS];
-    size_t next_evicted;
+    struct parking parking;
 };
-
-static struct unpacker *unpark(struct unpacking_reader *reader, const struct read_range *range)
-{
-    LOCKED(&reader->mutex);
-    for (size_t i = 0; i < PARKED_UNPACKERS; i++) {
-        if (reader->parked[i] &&
-            unpacker_can_reach(reader->parked[i], range->object, range->offset))
-            return TAKE(reader->parked[i]);
-    }
-    return NULL;
-}
-
-static void park(struct unpacking_reader *reader, struct unpacker *unpacker)
-{
-    LOCKED(&reader->mutex);
-    size_t slot = 0;
-    while (slot < PARKED_UNPACKERS && reader->parked[slot])
-        slot++;
-    if (slot == PARKED_UNPACKERS)
-        slot = reader->next_evicted++ % PARKED_UNPACKERS;
-    unpacker_free(reader->parked[slot]);
-    reader->parked[slot] = unpacker;
-}
 
 static int read_streaming(struct unpacking_reader *reader, const struct read_range *range,
                           struct error *error)
 {
-    AUTO(unpacker_free) struct unpacker *unpacker = unpark(reader, range);
+    AUTO(unpacker_free)
+    struct unpacker *unpacker = parking_take(&reader->parking, range->object, range->offset);
     if (!unpacker)
         TRY(unpacker_create(reader->index, range->object, reader->files, &unpacker, error));
     int result = unpacker_read(unpacker, range->destination, range->size, range->offset, error);
     /* One that has met bad data fails later ranges at once. */
     if (result == 0 || result == -EBADMSG)
-        park(reader, TAKE(unpacker));
+        parking_leave(&reader->parking, TAKE(unpacker));
     return result;
 }
 
@@ -279,8 +248,7 @@ static void unpacking_retire(struct reader *base)
 static void unpacking_free(struct reader *base)
 {
     struct unpacking_reader *reader = (struct unpacking_reader *)base;
-    for (size_t i = 0; i < PARKED_UNPACKERS; i++)
-        unpacker_free(reader->parked[i]);
+    parking_end(&reader->parking);
     bitset_release(&reader->damaged);
     reader->files->operations->free(reader->files);
     free(reader);
@@ -311,7 +279,7 @@ int unpacking_reader_create(const struct index *index, struct object_catalog cat
     created->files = files;
     created->expansions = expansions;
     created->catalog = catalog;
-    pthread_mutex_init(&created->mutex, NULL);
+    parking_start(&created->parking);
     *reader = &TAKE(created)->base;
     return 0;
 }
