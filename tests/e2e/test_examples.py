@@ -76,8 +76,7 @@ def test_failed_demo_says_why(source: Path, temporary: Path, name: str, cause: s
     assert cause in result.stderr and "Traceback" not in result.stderr
 
 
-@pytest.mark.parametrize("section", """
-    first warm cold index growth many tgz pack reindex epochs direct python""".split())
+@pytest.mark.parametrize("section", "index growth many tgz pack reindex epochs python".split())
 def test_benchmark_section_gives_figures(temporary: Path, section: str) -> None:
     report = output_of(*using(temporary, *BENCH, "--rounds", "2", section)).decode()
     assert re.search(r"\| [\d,.]+ \([\d,.]+-[\d,.]+\) +\|", report)
@@ -140,23 +139,14 @@ def test_cluster_check_sees_one_wrong_byte(mount: Mounter, source: Path) -> None
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_interrupted_benchmark_unmounts(temporary: Path, stop: signal.Signals) -> None:
+def test_interrupted_benchmark_unmounts(tmp_path: Path, temporary: Path,
+                                        stop: signal.Signals) -> None:
     # A shell's background jobs, which this may be one of, inherit an ignored SIGINT.
-    command = using(temporary, "env", "--default-signal", *BENCH, "--rounds", "1000", "warm")
+    command = using(temporary, "env", "--default-signal", *BENCH, "--rounds", "1000",
+                    "--sizes", "1K", "--contenders", "stream,direct", "--results", tmp_path / "r")
     with subprocess.Popen(command) as bench:
         try:
             wait_until(lambda: sum(map(os.path.ismount, temporary.iterdir())) == 2, "it mounts")
         finally:
             bench.send_signal(stop)
         assert bench.wait(PATIENCE) == 128 + stop
-
-
-def test_benchmark_fails_on_wrong_bytes_in_a_kept_dataset(tmp_path: Path) -> None:
-    command = (*BENCH, "--dir", tmp_path / "kept", "--rounds", "1", "first")
-    output_of(*command)
-    [shard] = tmp_path.glob("kept/*/*.tar")
-    with shard.open("r+b") as file:
-        file.seek(512)
-        file.write(b"damage")
-    result = run(*command)
-    assert result.returncode == 1 and "wrong bytes" in result.stderr

@@ -245,7 +245,7 @@ int main(int argc, char **argv)
     for (size_t i = 0; i < fetcher.connection_count; i++)
         prepare(&fetcher, &fetcher.connections[i]);
 
-    double start = now();
+    double start = begin();
 
     fetch_all(&fetcher);
     report(&fetcher.tally, now() - start);

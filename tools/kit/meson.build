@@ -6,6 +6,7 @@ alias_target(
   'bench-helpers',
   executable('bench-reader', 'reader.c', link_with: kit_samples, dependencies: kit_threads),
   executable('bench-fetcher', 'fetcher.c', link_with: kit_samples, dependencies: kit_curl),
-  executable('bench-direct', 'direct.c', link_with: kit_samples, dependencies: libbatchfs_dependency),
+  executable('bench-loader', 'loader.c', link_with: kit_samples, dependencies: [libbatchfs_dependency, kit_threads]),
+  executable('bench-ready', 'ready.c', link_with: kit_samples, c_args: fuse_api, dependencies: [fuse, kit_threads]),
   executable('bench-proxy', 'proxy.c', dependencies: kit_threads),
 )

@@ -49,14 +49,18 @@ def prepare(batchfs: Path | None, *package_groups: str) -> Programs:
 
 def from_conda(name: str, package: str) -> str:
     """A program that Debian lacks: from PATH, or else in a conda-forge environment of its own."""
+    return find_program(name) or str(conda_program(name, package))
+
+
+def conda_program(name: str, package: str) -> Path:
+    """A program in the package's own environment, which is made if need be."""
     prefix = TOOLS.parent / package
-    if found := find_program(name) or shutil.which(name, path=prefix / "bin"):
-        return found
-    if not shutil.which("micromamba"):
-        raise Missing(f"{name} is not on PATH, nor is micromamba, which could install it")
-    _run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--override-channels",
-         "--channel", "conda-forge", package)
-    return str(prefix / "bin" / name)
+    if not (prefix / "bin" / name).exists():
+        if not shutil.which("micromamba"):
+            raise Missing(f"{package} is not installed, nor is micromamba, which could install it")
+        _run("micromamba", "create", "--quiet", "--yes", "--prefix", prefix, "--override-channels",
+             "--channel", "conda-forge", package)
+    return prefix / "bin" / name
 
 
 def _build(target: str) -> Path:

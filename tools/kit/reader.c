@@ -1,4 +1,4 @@
-/* bench-reader: the one client behind every rate, so that a baseline is as lean as the stream.
+/* bench-reader: one client for the stream and its baselines, so that they are equally lean.
  *
  *     bench-reader files|raw|tar|shards ROOT LIST SIZE SECONDS READERS
  *
@@ -11,7 +11,6 @@
 
 #include <err.h>
 #include <fcntl.h>
-#include <limits.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -25,7 +24,6 @@ enum {
     READ_SIZE = 4 << 20,
     PIECE_SIZE = 16 << 20, /* larger samples pass through the buffer in pieces */
     BUFFER_SIZE = 2 * PIECE_SIZE,
-    MANIFEST_SIZE = (BATCH_SAMPLES + 1) * PATH_MAX,
 };
 
 /* A descriptor being read into the reused buffer. */
@@ -132,17 +130,7 @@ static size_t stream_read_size(const struct client *client)
 static struct input request(struct client *client, const char *option, const struct sample *batch,
                             size_t count)
 {
-    char *end = stpcpy(client->manifest, option) + 1;
-
-    for (size_t i = 0; i < count; i++)
-        end = stpcpy(end, batch[i].path) + 1;
-    for (const char *next = client->manifest; next < end;) {
-        ssize_t written = write(client->ctl, next, (size_t)(end - next));
-
-        if (written < 0)
-            err(1, "writing a manifest");
-        next += written;
-    }
+    write_manifest(client->ctl, client->manifest, option, batch, count);
     return (struct input){
         .name = "batch stream", .fd = client->ctl, .read_size = stream_read_size(client)};
 }

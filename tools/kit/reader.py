@@ -47,5 +47,9 @@ def run_client(client: Path, mode: str, place: str | Path, names: Iterable[bytes
         listing.flush()
         output = subprocess.check_output([client, mode, place, listing.name, *map(str, numbers)],
                                          env=environment)
+    return parse_report(output)
+
+
+def parse_report(output: bytes) -> Reading:
     samples, size, elapsed, *latencies = output.split()
     return Reading(int(samples), int(size), float(elapsed), list(map(float, latencies)))

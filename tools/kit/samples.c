@@ -4,7 +4,6 @@
 #include <err.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -93,6 +92,41 @@ void check_sample(const struct sample *sample, uint64_t wanted_size, const char 
         errx(1, "%s: wrong bytes", sample->path);
 }
 
+void write_manifest(int ctl, char *manifest, const char *option, const struct sample *batch,
+                    size_t count)
+{
+    char *end = stpcpy(manifest, option) + 1;
+
+    for (size_t i = 0; i < count; i++)
+        end = stpcpy(end, batch[i].path) + 1;
+    for (const char *next = manifest; next < end;) {
+        ssize_t written = write(ctl, next, (size_t)(end - next));
+
+        if (written < 0)
+            err(1, "writing a manifest");
+        next += written;
+    }
+}
+
+/* Returns the number that is sent back, or 0. */
+static double meet_the_others(void)
+{
+    char line[64];
+
+    if (!getenv("BENCH_TOGETHER"))
+        return 0;
+    putchar('\n');
+    fflush(stdout);
+    return fgets(line, sizeof(line), stdin) ? strtod(line, NULL) : 0;
+}
+
+double begin(void)
+{
+    double start = meet_the_others();
+
+    return start > 0 ? start : now();
+}
+
 struct tally tally_for(size_t count)
 {
     return (struct tally){.latencies = allocate((count / BATCH_SAMPLES + 1) * sizeof(double))};
@@ -103,4 +137,5 @@ void report(const struct tally *tally, double seconds)
     printf("%" PRIu64 " %" PRIu64 " %.9f\n", tally->samples, tally->bytes, seconds);
     for (size_t i = 0; i < tally->batches; i++)
         printf("%.9f\n", tally->latencies[i]);
+    meet_the_others();
 }

@@ -4,12 +4,14 @@
  * base name and ends with that number's complement. Any failure ends the program. */
 #pragma once
 
+#include <limits.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
 enum {
     BATCH_SAMPLES = 128,
+    MANIFEST_SIZE = (BATCH_SAMPLES + 1) * PATH_MAX,
     TAR_BLOCK = 512,
     TAR_SIZE_FIELD = 124,
     TAR_TYPE_FIELD = 156,
@@ -47,8 +49,17 @@ struct sample *load_samples(const char *list, size_t *count);
 void check_sample(const struct sample *sample, uint64_t wanted_size, const char *data,
                   uint64_t size);
 
+/* `manifest` is room for MANIFEST_SIZE bytes. */
+void write_manifest(int ctl, char *manifest, const char *option, const struct sample *batch,
+                    size_t count);
+
 /* Has room for the latencies of `count` samples' batches. */
 struct tally tally_for(size_t count);
+
+/* Returns the time at which the run starts. With BENCH_TOGETHER set, so that several clients start
+ * at once, it prints an empty line and reads that time from standard input. The report then ends
+ * with an empty line too, and waits for the input to end. */
+double begin(void);
 
 /* Prints samples, bytes and seconds, and then each batch's seconds. */
 void report(const struct tally *tally, double seconds);

@@ -1,4 +1,6 @@
-"""Measure batchfs, each figure beside its baseline, and print a Markdown table."""
+"""Measure batchfs beside its peers, and print a Markdown table.
+
+With no SECTION, measure the matrix of sizes, states and clients, and draw its chart."""
 
 import argparse
 import importlib
@@ -9,13 +11,14 @@ from pathlib import Path
 from kit import programs
 from kit.bench import machine
 from kit.bench.figure import Figure, render
+from kit.bench.matrix import command as matrix
 from kit.bench.workbench import Workbench
 from kit.command import progress, run_main, temporary_folder
 
 # Each has `measure(bench) -> list[Figure]`, and a docstring that gives its method.
 SECTIONS = {name: importlib.import_module("kit.bench." + name.replace("-", "_")) for name in """
-    first warm cold index growth many tgz pack reindex
-    files epochs direct python
+    index growth many tgz pack reindex
+    files epochs python
     first-epoch loose-objects mounts second-epoch hedging first-batch traffic
     peers failover getbatch
     """.split()}
@@ -28,16 +31,23 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="tools/bench", description=__doc__, epilog="\n".join(["sections:", *summaries]),
         formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all of them")
+    parser.add_argument("sections", nargs="*", metavar="SECTION",
+                        help="measure these instead of the matrix")
     parser.add_argument("--scale", type=float, default=1,
-                        help="multiply every sample count; at 1 the data takes about 40 GB")
-    parser.add_argument("--rounds", type=int, default=5, help="timed rounds (default: 5)")
+                        help="multiply every sample count; at 1 the matrix takes 30 GB of disk")
+    parser.add_argument("--rounds", type=int,
+                        help="timed rounds (default: 3 for the matrix, 5 for sections)")
     parser.add_argument("--delay", type=int, action="append", metavar="MS",
-                        help="add this to each request to S3; may repeat (default: 0, then 20)")
+                        help="in sections, add this to each request to S3; may repeat "
+                             "(default: 0, then 20)")
     parser.add_argument("--dir", type=Path,
                         help="keep and reuse the datasets here (default: a temporary folder)")
     programs.add_option(parser)
+    matrix.add_options(parser)
     arguments = parser.parse_args()
+    matrix.check_options(parser, arguments)
+    if arguments.rounds is None:
+        arguments.rounds = 5 if arguments.sections else 3
     for name in arguments.sections:
         if name not in SECTIONS:
             parser.error(f"no section {name!r}; choose from {', '.join(SECTIONS)}")
@@ -55,8 +65,23 @@ def report(bench: Workbench, figures: list[Figure]) -> None:
     print(f"Machine: {machine.describe(bench.data)}.")
 
 
+def measure_sections(bench: Workbench, names: list[str]) -> None:
+    figures: list[Figure] = []
+    try:
+        for name in names:
+            progress(f"measuring: {name}")
+            figures += SECTIONS[name].measure(bench)
+    finally:
+        # A late failure or Ctrl-C should not cost the sections that are done.
+        if figures:
+            report(bench, figures)
+
+
 def main() -> None:
     arguments = parse_arguments()
+    if arguments.render:
+        matrix.render(arguments)
+        return
     built = programs.prepare(arguments.batchfs, "bench")
     with ExitStack() as stack:
         data = (arguments.dir or stack.enter_context(temporary_folder())).resolve()
@@ -64,20 +89,10 @@ def main() -> None:
         scratch = stack.enter_context(temporary_folder(data))
         bench = Workbench(built, data, scratch, arguments.scale, arguments.rounds,
                           arguments.delay or DELAYS_MS)
-        figures: list[Figure] = []
-        try:
-            for name in arguments.sections or SECTIONS:
-                progress(f"measuring: {name}")
-                try:
-                    figures += SECTIONS[name].measure(bench)
-                except programs.Missing as missing:
-                    if arguments.sections:
-                        raise
-                    progress(f"{name}: left out, as {missing}")
-        finally:
-            # A late failure or Ctrl-C should not cost the sections that are done.
-            if figures:
-                report(bench, figures)
+        if arguments.sections:
+            measure_sections(bench, arguments.sections)
+        else:
+            matrix.measure(bench, arguments)
 
 
 if __name__ == "__main__":

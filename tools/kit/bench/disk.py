@@ -12,15 +12,26 @@ def evict(folder: Path) -> None:
     os.sync()
     for parent, _, names in os.walk(folder):
         for name in names:
-            with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            drop(os.path.join(parent, name))
+
+
+def drop(path: str | bytes | Path, size: int = 0) -> None:
+    """Drop the file's clean pages: all of them, or those of its first `size` bytes."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.posix_fadvise(descriptor, 0, size, os.POSIX_FADV_DONTNEED)
+    finally:
+        os.close(descriptor)
 
 
 def warm(folder: Path) -> None:
     """Bring every file below into the page cache."""
-    for path in folder.rglob("*"):
-        if path.is_file():
-            path.read_bytes()
+    buffer = bytearray(1 << 20)
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                while file.readinto(buffer):
+                    pass
 
 
 def disk_bytes() -> int:

@@ -6,25 +6,20 @@ ratarmount mount the same tar, and ratarmount lets the kernel keep names and pag
 by default. The SquashFS image has no compression and no fragments, so it reads nothing extra.
 """
 
-import subprocess
 from contextlib import AbstractContextManager
-from pathlib import Path
 
+from kit.bench import other_mounts
 from kit.bench.figure import RATE, AtLeast, Figure
-from kit.bench.workbench import KIB, Dataset, Workbench
-from kit.command import generate_once
-from kit.mount import Mount, mounted, mounted_by
-from kit.programs import from_conda
+from kit.bench.workbench import KIB, Workbench
+from kit.mount import Mount, mounted
 
 FILES = 10_000
 
 
 def measure(bench: Workbench) -> list[Figure]:
-    ratarmount = from_conda("ratarmount", "ratarmount")
     loose = bench.loose(10 * KIB, FILES)
     [tar] = bench.shards(10 * KIB, FILES, per_shard=loose.layout.count).files()
-    image = generate_once(bench.data / f"{loose.layout.label}-squashfs",
-                          lambda folder: _squash(loose, folder / "image")) / "image"
+    image = other_mounts.squashed(loose)
 
     def two_passes(mounting: AbstractContextManager[Mount]) -> tuple[float, float]:
         with mounting as mount:
@@ -33,10 +28,8 @@ def measure(bench: Workbench) -> list[Figure]:
 
     turns = bench.interleave(
         lambda: two_passes(mounted(bench.programs.batchfs, tar, bench.scratch / "files")),
-        lambda: two_passes(mounted_by(lambda root: ["squashfuse_ll", "-f", image, root], image)),
-        lambda: two_passes(mounted_by(lambda root: [
-            ratarmount, "-f", "-d", "0", "--index-file", bench.scratch / "files.sqlite",
-            "-o", "kernel_cache,entry_timeout=3600,attr_timeout=3600", tar, root], tar)),
+        lambda: two_passes(other_mounts.squashfuse(image)),
+        lambda: two_passes(other_mounts.ratarmount(tar)),
     )
     (first, repeat), squashfuse, ratar = (tuple(zip(*turn)) for turn in turns)
     title = "10 KiB per-file reads vs"
@@ -46,8 +39,3 @@ def measure(bench: Workbench) -> list[Figure]:
         Figure(f"{title} squashfuse_ll, repeat pass", RATE, repeat, squashfuse[1], AtLeast(1)),
         Figure(f"{title} ratarmount, repeat pass", RATE, repeat, ratar[1], AtLeast(1)),
     ]
-
-
-def _squash(loose: Dataset, image: Path) -> None:
-    subprocess.run(["mksquashfs", loose.folder, image, "-noI", "-noD", "-noF", "-no-xattrs",
-                    "-no-fragments", "-no-duplicates"], stdout=subprocess.DEVNULL, check=True)

@@ -31,8 +31,12 @@ def serving(bench: Workbench, *datasets: Dataset) -> Iterator[Route]:
         for dataset in datasets:
             generate_once(done / dataset.layout.label,
                           lambda _: route.publish(dataset.folder, bench.scratch))
-            warm(home / "objects" / BUCKET / dataset.layout.label)
+            warm_objects(bench, dataset)
         yield route
+
+
+def warm_objects(bench: Workbench, dataset: Dataset) -> None:
+    warm(bench.data / "s3/objects" / BUCKET / dataset.layout.label)
 
 
 def at_each_delay(bench: Workbench, datasets: list[Dataset],

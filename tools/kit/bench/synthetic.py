@@ -6,6 +6,7 @@ import struct
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from tarfile import BLOCKSIZE
 
 from kit.shards import write_shard
 
@@ -42,6 +43,13 @@ class Layout:
         if not self.per_shard:
             return [_name(sample) for sample in ids]
         return [_shard_name(sample // self.per_shard) + b"/" + _name(sample) for sample in ids]
+
+    def places(self, ids: Iterable[int]) -> list[bytes]:
+        """SHARD/OFFSET/NUMBER for each sample, which is what an offset table knows."""
+        stride = BLOCKSIZE + self.size + -self.size % BLOCKSIZE
+        return [b"%b/%d/%d" % (_shard_name(sample // self.per_shard),
+                               sample % self.per_shard * stride + BLOCKSIZE, sample)
+                for sample in ids]
 
     def generate(self, folder: Path) -> None:
         if self.per_shard:

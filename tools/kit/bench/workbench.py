@@ -52,7 +52,9 @@ class Workbench:
         return max(1, round(count * self.scale))
 
     def shards(self, size: int, count: int = SAMPLES, per_shard: int = SHARD_SAMPLES) -> Dataset:
-        layout = Layout(self.scaled(count), size, per_shard)
+        return self.dataset(Layout(self.scaled(count), size, per_shard))
+
+    def dataset(self, layout: Layout) -> Dataset:
         return Dataset(layout, generate_once(self.data / layout.label, layout.generate))
 
     def loose(self, size: int, count: int = SAMPLES) -> Dataset:

@@ -1,0 +1,1 @@
+"""The matrix of sizes, states and clients. docs/speed.md gives its method."""

@@ -1,0 +1,24 @@
+"""Puts the tables into the manual, each between the comments that name it."""
+
+import re
+from pathlib import Path
+
+from kit.bench.matrix import tables
+from kit.bench.matrix.results import Results
+from kit.command import Failure
+
+CHART = "docs/speed.svg"
+BLOCKS = [("README.md", "rates", tables.compact), ("docs/speed.md", "goals", tables.goals),
+          ("docs/speed.md", "matrix", tables.full)]
+
+
+def rewrite(checkout: Path, results: Results) -> None:
+    for name, block, table in BLOCKS:
+        page = checkout / name
+        opening, closing = f"<!-- tools/bench: {block} -->", "<!-- end -->"
+        before, _, rest = page.read_text().partition(opening)
+        _, found, after = rest.partition(closing)
+        if not found:
+            raise Failure(f"{page}: lacks {opening} or the {closing} after it")
+        unpadded = re.sub("-{4,}", "---", re.sub(" {2,}", " ", table(results)))
+        page.write_text(f"{before}{opening}\n\n{unpadded}\n\n{closing}{after}")
