@@ -15,6 +15,12 @@ void *buffer_extend(struct buffer *buffer, size_t size);
 
 int buffer_append(struct buffer *buffer, const void *data, size_t size);
 
+/* Leaves the terminator out. */
+static inline int buffer_append_string(struct buffer *buffer, const char *string)
+{
+    return buffer_append(buffer, string, strlen(string));
+}
+
 /* Converts from iconv's `encoding`. Fails with -EILSEQ, keeping what came before the bad bytes. */
 int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *encoding);
 

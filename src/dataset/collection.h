@@ -2,7 +2,6 @@
 #pragma once
 
 #include "cache/expansions.h"
-
 #include "scan/scan.h"
 #include "source/reader.h"
 

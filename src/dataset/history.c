@@ -6,34 +6,46 @@
 #include "base/file.h"
 #include "base/log.h"
 
-/* One source has a different tree, and so different versions, for each archive mode. With a
- * `remote` source, it is the store published there. */
-static int open_store(const char *parent, const char *label, enum archive_mode archives,
-                      const char *name, bool is_published, const struct source *remote,
-                      struct store **store, struct error *error)
+/* One source has a different tree, and so different versions, for each archive mode. */
+static char *identity_of(enum archive_mode archives, const char *name)
 {
-    if (!parent)
-        return error_set(error, -ENOENT, "no cache directory for the index: give -o index=DIR");
-    AUTO(free) char *identity = NULL;
-    if (asprintf(&identity, "%d:%s", (int)archives, name) < 0)
-        return error_no_memory(error);
-    label = path_base(text_of(label)).data;
-    return remote ? store_open_remote(remote, parent, label, identity, store, error)
-                  : store_open(parent, label, identity, is_published, store, error);
+    char *identity = NULL;
+    return name && asprintf(&identity, "%d:%s", (int)archives, name) >= 0 ? identity : NULL;
+}
+
+static int need_index_directory(const struct collection *collection, struct error *error)
+{
+    return collection->index_directory
+               ? 0
+               : error_set(error, -ENOENT, "no cache directory for the index: give -o index=DIR");
 }
 
 /* Nothing in its name depends on where the source is, so the two can move together. */
 int history_published(const struct collection *collection, const struct source *source,
                       enum archive_mode archives, struct store **store, struct error *error)
 {
-    const char *label = *source->pattern ? source->pattern : "index";
-    if (source->site)
-        return open_store(collection->index_directory, label, archives, source->pattern, true,
-                          source, store, error);
-    AUTO(free) char *parent = file_join(source->reachable_root, RESERVED_NAME);
-    if (!parent)
+    const char *label = *source->pattern ? path_base(text_of(source->pattern)).data : "index";
+    AUTO(free) char *identity = identity_of(archives, source->pattern);
+    if (!identity)
         return error_no_memory(error);
-    return open_store(parent, label, archives, source->pattern, true, NULL, store, error);
+    if (source->site) {
+        TRY(need_index_directory(collection, error));
+        return store_open_remote(source, collection->index_directory, label, identity, store,
+                                 error);
+    }
+    AUTO(free) char *parent = file_join(source->reachable_root, RESERVED_NAME);
+    return parent ? store_open(parent, label, identity, true, store, error)
+                  : error_no_memory(error);
+}
+
+static int open_unpublished(const struct collection *collection, const char *label,
+                            enum archive_mode archives, const char *name, struct store **store,
+                            struct error *error)
+{
+    TRY(need_index_directory(collection, error));
+    AUTO(free) char *identity = identity_of(archives, name);
+    return identity ? store_open(collection->index_directory, label, identity, false, store, error)
+                    : error_no_memory(error);
 }
 
 static int open_private(const struct collection *collection, const struct source *source,
@@ -41,10 +53,8 @@ static int open_private(const struct collection *collection, const struct source
 {
     AUTO(free)
     char *name = source->site ? file_join(source->identity, source->pattern) : strdup(source->name);
-    if (!name)
-        return error_no_memory(error);
-    return open_store(collection->index_directory, source->name, archives, name, false, NULL, store,
-                      error);
+    return open_unpublished(collection, path_base(text_of(source->name)).data, archives, name,
+                            store, error);
 }
 
 /* The published stores that the options allow. */
@@ -163,26 +173,33 @@ int history_of_part(const struct collection *collection, size_t part, enum histo
     return open_private(collection, source, *archives, store, error);
 }
 
-int history_of_collection(const struct collection *collection, struct store **store,
-                          struct error *error)
+int history_combined(const struct collection *collection, const enum archive_mode *modes,
+                     struct store **store, struct error *error)
 {
-    enum archive_mode archives;
-    if (collection->part_count == 1)
-        return history_of_part(collection, 0, HISTORY_READ_EVEN_OFFLINE, store, &archives, error);
-
     AUTO(buffer_release) struct buffer names = {0};
     for (size_t part = 0; part < collection->part_count; part++) {
-        AUTO(store_close) struct store *own = NULL;
         AUTO(free) char *line = NULL;
         const struct source *source = collection->parts[part].source;
-        TRY(history_of_part(collection, part, HISTORY_READ_EVEN_OFFLINE, &own, &archives, error));
-        if (asprintf(&line, "%s/%d/%s%s\n", collection->parts[part].name, (int)archives,
+        if (asprintf(&line, "%s/%d/%s%s\n", collection->parts[part].name, (int)modes[part],
                      source->site ? source->identity : "", source->name) < 0 ||
-            buffer_append(&names, line, strlen(line)) < 0)
+            buffer_append_string(&names, line) < 0)
             return error_no_memory(error);
     }
     if (buffer_append(&names, "", 1) < 0)
         return error_no_memory(error);
-    return open_store(collection->index_directory, "combined", ARCHIVES_DIRS, names.data, false,
-                      NULL, store, error);
+    return open_unpublished(collection, "combined", ARCHIVES_DIRS, names.data, store, error);
+}
+
+int history_of_collection(const struct collection *collection, struct store **store,
+                          struct error *error)
+{
+    enum archive_mode modes[1 + COLLECTION_EXTRA_LIMIT];
+    if (collection->part_count == 1)
+        return history_of_part(collection, 0, HISTORY_READ_EVEN_OFFLINE, store, modes, error);
+    for (size_t part = 0; part < collection->part_count; part++) {
+        AUTO(store_close) struct store *own = NULL;
+        TRY(history_of_part(collection, part, HISTORY_READ_EVEN_OFFLINE, &own, &modes[part],
+                            error));
+    }
+    return history_combined(collection, modes, store, error);
 }

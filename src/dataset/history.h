@@ -17,6 +17,10 @@ enum history_use {
 int history_of_part(const struct collection *collection, size_t part, enum history_use use,
                     struct store **store, enum archive_mode *archives, struct error *error);
 
+/* The store of several parts together. `modes` has what history_of_part gave for each. */
+int history_combined(const struct collection *collection, const enum archive_mode *modes,
+                     struct store **store, struct error *error);
+
 /* The store whose versions are the collection's: its only part's, or that of them all combined. */
 int history_of_collection(const struct collection *collection, struct store **store,
                           struct error *error);

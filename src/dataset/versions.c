@@ -62,7 +62,8 @@ static int open_named(const struct collection *collection, struct version *versi
 }
 
 static int open_part(const struct collection *collection, size_t part, enum scanning scanning,
-                     struct update update, struct version *version, struct error *error)
+                     struct update update, struct version *version, enum archive_mode *archives,
+                     struct error *error)
 {
     const char *name = collection->parts[part].source->name;
     struct build build = {.collection = collection, .part = part, .checksum = update.checksum};
@@ -73,6 +74,7 @@ static int open_part(const struct collection *collection, size_t part, enum scan
                         &build.archives, error));
     TRY(store_newest(store, &newest, error));
     build.store = store;
+    *archives = build.archives;
     if (newest == 0 && scanning == SCAN_NEVER)
         return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first", name);
     if (newest == 0 || (scanning == SCAN_ALWAYS && (update.publish || !store->is_published)))
@@ -90,18 +92,20 @@ static int combine_parts(const struct collection *collection, enum scanning scan
                          struct update update, struct version *parts, struct version *version,
                          struct error *error)
 {
+    enum archive_mode modes[1 + COLLECTION_EXTRA_LIMIT];
     for (size_t part = 0; part < collection->part_count; part++)
-        TRY(open_part(collection, part, scanning, update, &parts[part], error));
+        TRY(open_part(collection, part, scanning, update, &parts[part], &modes[part], error));
     AUTO(store_close) struct store *store = NULL;
-    TRY(history_of_collection(collection, &store, error));
+    TRY(history_combined(collection, modes, &store, error));
     return indexer_combine(collection, parts, store, version, error);
 }
 
 static int open_newest(const struct collection *collection, enum scanning scanning,
                        struct update update, struct version *version, struct error *error)
 {
+    enum archive_mode archives;
     if (collection->part_count == 1)
-        return open_part(collection, 0, scanning, update, version, error);
+        return open_part(collection, 0, scanning, update, version, &archives, error);
     AUTO(free) struct version *parts = calloc(collection->part_count, sizeof(*parts));
     if (!parts)
         return error_no_memory(error);
@@ -150,8 +154,10 @@ static int present_state(const struct collection *collection, size_t part,
     if (!store->is_published)
         return scan_state(collection->parts[part].source, collection->index_directory, cancelled,
                           state, error);
+    uint32_t number = 0;
     struct version newest;
-    TRY(open_part(collection, part, SCAN_NEVER, (struct update){0}, &newest, error));
+    TRY(store_newest(store, &number, error));
+    TRY(open_number(store, number, &newest, error));
     *state = indexer_version_state(&newest);
     index_close(newest.index);
     return 0;

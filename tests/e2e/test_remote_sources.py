@@ -187,6 +187,14 @@ def test_remote_and_local_sources_share_a_mount(mount, bucket, site, source, fil
     fs.assert_serves(files | under("s3", loose) | under("web", inside))
 
 
+def test_versions_of_a_further_source_are_asked_for_once(mount, site, source, files):
+    shards, _ = site.put_shards(2, 3)
+    with site.proxy.recording(lambda request: request.path.endswith("/versions")) as seen:
+        mount.reindex(source, f"mount=web={shards}")
+    paths = [request.path for request in seen]
+    assert paths and len(paths) == len(set(paths))
+
+
 def test_what_is_not_there_fails_the_mount_with_the_cause(mount, bucket, site):
     assert re.search("no-such-bucket.*(NoSuchBucket|does not exist)",
                      mount.failure("s3://no-such-bucket/data"))
