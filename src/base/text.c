@@ -18,12 +18,24 @@ bool text_ends_with_any_case(struct text text, const char *suffix)
     return text.size >= size && strncasecmp(text.data + text.size - size, suffix, size) == 0;
 }
 
+/* What may follow `first` rules out overlong forms, surrogates, and all past U+10FFFF. */
+static bool may_follow(unsigned char first, unsigned char second)
+{
+    return second >= (first == 0xe0   ? 0xa0
+                      : first == 0xf0 ? 0x90
+                                      : 0x80) &&
+           second <= (first == 0xed   ? 0x9f
+                      : first == 0xf4 ? 0x8f
+                                      : 0xbf);
+}
+
 bool text_is_utf8(struct text text)
 {
     int awaited = 0;
     for (size_t i = 0; i < text.size; i++) {
         unsigned char byte = (unsigned char)text.data[i];
-        if ((awaited > 0) != (byte >> 6 == 2) || byte == 0xc0 || byte == 0xc1 || byte > 0xf4)
+        if (awaited > 0 ? !may_follow((unsigned char)text.data[i - 1], byte)
+                        : (byte >= 0x80 && byte < 0xc2) || byte > 0xf4)
             return false;
         awaited = awaited > 0 ? awaited - 1 : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
     }

@@ -11,6 +11,10 @@ struct text {
     size_t size;
 };
 
+#define UTF8_BOM "\xef\xbb\xbf"
+#define UTF16LE_BOM "\xff\xfe"
+#define UTF16BE_BOM "\xfe\xff"
+
 /* The arguments for a "%.*s" conversion. */
 #define TEXT_ARG(text) (int)(text).size, (text).data
 

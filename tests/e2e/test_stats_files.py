@@ -66,6 +66,12 @@ def test_metrics_agree_with_stats(fs, files):
     assert all((count >= 10) == (bound >= median) for bound, count in buckets.items())
 
 
+def test_source_named_with_an_encoded_surrogate_is_described(mount, tmp_path):
+    source = tmp_path / os.fsdecode(b"\xed\xa0\x80")
+    write_files(source, {"a": b"12"})
+    assert stats(mount(source))["source"]["name"] == f"{tmp_path}/???"
+
+
 def test_source_is_described_whatever_its_name(mount, tmp_path):
     source = tmp_path / os.fsdecode(b'"odd\\\xff')
     write_files(source, {"a": b"12", "b": b"345"})

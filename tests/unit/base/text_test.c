@@ -19,4 +19,23 @@ START_TEST(control_characters_are_escaped_within_the_capacity)
     ck_assert_str_eq(escaped, "\\x0a\\x0a\\x0a");
 }
 
-TEST_CASE(text, integers_are_whole_and_in_range, control_characters_are_escaped_within_the_capacity)
+START_TEST(utf8_has_no_overlong_forms_surrogates_or_excess)
+{
+    const char *taken[] = {
+        "", "a\xc2\x80", "\xe0\xa0\x80", "\xed\x9f\xbf", "\xf0\x90\x80\x80", "\xf4\x8f\xbf\xbf"};
+    const char *refused[] = {"\x80",
+                             "\xc1\xbf",
+                             "\xc2",
+                             "\xc2z",
+                             "\xe0\x9f\xbf",
+                             "\xed\xa0\x80",
+                             "\xf0\x8f\xbf\xbf",
+                             "\xf4\x90\x80\x80"};
+    for (size_t i = 0; i < sizeof(taken) / sizeof(*taken); i++)
+        ck_assert_msg(text_is_utf8(text_of(taken[i])), "taken[%zu]", i);
+    for (size_t i = 0; i < sizeof(refused) / sizeof(*refused); i++)
+        ck_assert_msg(!text_is_utf8(text_of(refused[i])), "refused[%zu]", i);
+}
+
+TEST_CASE(text, utf8_has_no_overlong_forms_surrogates_or_excess, integers_are_whole_and_in_range,
+          control_characters_are_escaped_within_the_capacity)
