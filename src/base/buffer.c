@@ -60,12 +60,12 @@ int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *e
 
 int buffer_decode_marked(struct text *text, struct buffer *decoded)
 {
-    bool is_little = text_skip(text, "\xff\xfe");
-    if (is_little || text_skip(text, "\xfe\xff")) {
+    bool is_little = text_skip(text, UTF16LE_BOM);
+    if (is_little || text_skip(text, UTF16BE_BOM)) {
         TRY(buffer_append_as_utf8(decoded, *text, is_little ? "UTF-16LE" : "UTF-16BE"));
         *text = buffer_text(decoded);
     }
-    text_skip(text, "\xef\xbb\xbf");
+    text_skip(text, UTF8_BOM);
     return 0;
 }
 

@@ -23,7 +23,7 @@ int file_read_all(int fd, struct buffer *buffer, size_t limit);
 /* Gives a small file's text as a string to free, with no byte order mark or space around it. */
 int file_read_line(const char *path, char **line);
 
-/* Where large temporary files go. */
+/* For large files: $TMPDIR, or else /var/tmp, which is more often a disk than /tmp is. */
 const char *file_temporary_directory(void);
 
 /* The user's home directory, even with no HOME; or NULL. */

@@ -4,7 +4,8 @@
 #include "base/text.h"
 
 enum {
-    PATH_LIMIT = 4096
+    PATH_LIMIT = 4096,
+    DIRECTORY_SIZE = 4096, /* shown for a directory whose source gives it no size */
 };
 
 /* The directory of the control files in a mount, and of a published index in a source. */

@@ -141,7 +141,7 @@ int journal_read(struct journal *journal, uid_t uid, struct buffer *lines)
     for (size_t i = 0; page && i < JOURNAL_LINES; i++) {
         const char *line = page->lines[(page->oldest + i) % JOURNAL_LINES];
         if (line) {
-            TRY(buffer_append(lines, line, strlen(line)));
+            TRY(buffer_append_string(lines, line));
             TRY(buffer_append(lines, "\n", 1));
         }
     }

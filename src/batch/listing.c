@@ -3,7 +3,6 @@
 #include "batch/listing.h"
 
 #include "base/window.h"
-#include "batch/manifest.h"
 
 enum {
     NODES_PER_MARK = 256
@@ -24,8 +23,8 @@ static bool needs_dot_slash(struct text path)
 {
     struct text trimmed = text_trim(path);
     return trimmed.size == 0 || path.data[0] == '#' || trimmed.data[0] == '{' ||
-           text_skip(&path, UTF8_BOM) || text_skip(&path, "\xff\xfe") ||
-           text_skip(&path, "\xfe\xff");
+           text_skip(&path, UTF8_BOM) || text_skip(&path, UTF16LE_BOM) ||
+           text_skip(&path, UTF16BE_BOM);
 }
 
 static bool fits_on_a_line(struct text path)
@@ -96,14 +95,7 @@ size_t listing_read(const struct listing *listing, char *data, size_t size, uint
 {
     if (offset >= listing->size)
         return 0;
-    size_t mark = 0;
-    for (size_t past = listing->mark_count; past - mark > 1;) {
-        size_t middle = mark + (past - mark) / 2;
-        if (listing->marks[middle] <= offset)
-            mark = middle;
-        else
-            past = middle;
-    }
+    size_t mark = last_at_most(listing->marks, listing->mark_count, offset);
     struct window window = {data, offset, offset + MIN(size, listing->size - offset)};
     uint32_t number = (uint32_t)(mark * NODES_PER_MARK);
     for (uint64_t position = listing->marks[mark]; position < window.end; number++)

@@ -12,8 +12,6 @@ enum {
     MANIFEST_TO_END = -1,
 };
 
-#define UTF8_BOM "\xef\xbb\xbf"
-
 enum manifest_syntax {
     MANIFEST_LINES, /* stray spaces and backslashes are forgiven */
     MANIFEST_NUL_SEPARATED,

@@ -17,7 +17,7 @@ struct split {
     uint32_t end;
     struct bitset members;
     struct bitset leaders;    /* each sample's first file */
-    uint32_t *leaders_before; /* by block */
+    uint64_t *leaders_before; /* by block */
     uint32_t block_count;
     uint32_t sample_count;
 };
@@ -107,7 +107,7 @@ int split_create(struct dataset *dataset, uint32_t directory, const struct plan 
         .dataset = dataset_ref(dataset),
         .first = directory,
         .end = directory + size,
-        .leaders_before = malloc((size / BLOCK_BITS + 1) * sizeof(uint32_t)),
+        .leaders_before = malloc((size / BLOCK_BITS + 1) * sizeof(uint64_t)),
     };
     if (!created->leaders_before)
         return -ENOMEM;
@@ -151,15 +151,8 @@ uint32_t split_sample_count(const struct split *split)
 
 uint32_t split_first_file(const struct split *split, uint32_t sample)
 {
-    uint32_t block = 0;
-    for (uint32_t past = split->block_count; past - block > 1;) {
-        uint32_t middle = block + (past - block) / 2;
-        if (split->leaders_before[middle] <= sample)
-            block = middle;
-        else
-            past = middle;
-    }
-    uint32_t left = sample - split->leaders_before[block];
+    uint32_t block = (uint32_t)last_at_most(split->leaders_before, split->block_count, sample);
+    uint32_t left = sample - (uint32_t)split->leaders_before[block];
     uint32_t word = block * BLOCK_WORDS;
     for (uint32_t count;
          left >= (count = (uint32_t)__builtin_popcountll(split->leaders.words[word])); word++)

@@ -95,23 +95,11 @@ static json_t *describe_tiers(void)
     return tiers;
 }
 
-/* JSON is UTF-8, and a path need not be. */
-static json_t *json_name(const char *name)
-{
-    AUTO(free) char *shown = strdup(name);
-    bool is_text = text_is_utf8(text_of(name));
-    for (char *byte = shown; byte && *byte && !is_text; byte++) {
-        if (*byte & 0x80)
-            *byte = '?';
-    }
-    return json_string(shown);
-}
-
 static json_t *describe_source(const struct dataset *dataset)
 {
     const char *name = dataset->parts[0].source->name;
     const struct index_header *header = index_header(dataset->index);
-    return json_pack("{so,sb,so,so,so,sb}", "name", json_name(name), "is_remote",
+    return json_pack("{so,sb,so,so,so,sb}", "name", json_of_bytes(text_of(name)), "is_remote",
                      strstr(name, "://") != NULL, "files", json_count(header->file_count), "bytes",
                      json_count(header->file_bytes), "objects",
                      json_count(index_object_count(dataset->index)), "compressed",
@@ -139,7 +127,7 @@ int stats_write_json(const struct dataset *dataset, struct buffer *text)
     AUTO(free) char *dumped = json_dumps(report, JSON_INDENT(2) | JSON_REAL_PRECISION(15));
     if (failed || !dumped)
         return -ENOMEM;
-    TRY(buffer_append(text, dumped, strlen(dumped)));
+    TRY(buffer_append_string(text, dumped));
     return buffer_append(text, "\n", 1);
 }
 

@@ -90,11 +90,6 @@ static int describe_entry(const struct plan *plan, const struct manifest *manife
     return json_append(out, text);
 }
 
-static int append_text(struct buffer *buffer, const char *text)
-{
-    return buffer_append(buffer, text, strlen(text));
-}
-
 /* The boundary is random, so that no sample can hold it. */
 static int write_metadata(struct batch *batch, const struct manifest *manifest, struct text echoes,
                           struct reply *reply)
@@ -112,9 +107,9 @@ static int write_metadata(struct batch *batch, const struct manifest *manifest, 
              "--%s\r\nContent-Disposition: form-data; name=\"metadata\"\r\n"
              "Content-Type: application/json\r\n\r\n{\"uuid\":\"%.12s\",\"out\":[",
              boundary, boundary);
-    TRY(append_text(&batch->head, lines));
+    TRY(buffer_append_string(&batch->head, lines));
     for (size_t i = 0; i < plan->count; i++) {
-        TRY(append_text(&batch->head, i > 0 ? "," : ""));
+        TRY(buffer_append_string(&batch->head, i > 0 ? "," : ""));
         TRY(describe_entry(plan, manifest, i, &echoes, &batch->head));
         TRY(charge_set(&batch->charge, REPLY_BUFFER + batch->head.size));
     }
@@ -123,7 +118,7 @@ static int write_metadata(struct batch *batch, const struct manifest *manifest, 
         "]}\r\n--%s\r\nContent-Disposition: form-data; name=\"archive\"; filename=\"archive\"\r\n"
         "Content-Type: %s\r\n\r\n",
         boundary, archive_type(plan));
-    return append_text(&batch->head, lines);
+    return buffer_append_string(&batch->head, lines);
 }
 
 static int start_batch(struct exchange *exchange, const struct manifest *manifest,

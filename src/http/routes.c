@@ -29,8 +29,7 @@ static int answer_health(struct exchange *exchange, struct error *error)
              "{\"status\": \"ok\", \"version\": %" PRIu32 ", \"id\": \"" VERSION_ID_FORMAT "\"}\n",
              dataset->version.number, index_header(dataset->index)->id);
     set_type(&exchange->reply, "application/json");
-    return buffer_append(&exchange->reply.text, text, strlen(text)) < 0 ? error_no_memory(error)
-                                                                        : 0;
+    return buffer_append_string(&exchange->reply.text, text) < 0 ? error_no_memory(error) : 0;
 }
 
 static int answer_metrics(struct exchange *exchange, struct error *error)

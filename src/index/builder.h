@@ -11,8 +11,7 @@
 #include "index/format.h"
 
 enum {
-    INDEX_DIRECTORY_SIZE = 4096,
-    INDEX_ENTRY_LIMIT = 2000000000,
+    INDEX_ENTRY_LIMIT = 2000000000
 };
 
 struct index_entry {

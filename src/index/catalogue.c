@@ -33,7 +33,7 @@ static bool parse_line(struct text line, uint32_t previous, struct catalogue_ent
 int catalogue_parse(struct text text, struct buffer *entries)
 {
     int64_t format;
-    text_skip(&text, "\xef\xbb\xbf");
+    text_skip(&text, UTF8_BOM);
     if (!text_skip(&text, HEADING))
         return -ENOENT;
     if (!text_to_integer(text_trim(text_split(&text, '\n')), &format))
@@ -55,12 +55,12 @@ int catalogue_format(const struct buffer *entries, struct buffer *text)
 {
     char line[64];
     snprintf(line, sizeof(line), HEADING "%d\n", FORMAT_VERSION);
-    TRY(buffer_append(text, line, strlen(line)));
+    TRY(buffer_append_string(text, line));
     for (size_t i = 0; i < catalogue_count(entries); i++) {
         const struct catalogue_entry *entry = catalogue_at(entries, i);
         snprintf(line, sizeof(line), "%" PRIu32 " %" PRIu64 " %016" PRIx64 "\n", entry->number,
                  entry->size, entry->digest);
-        TRY(buffer_append(text, line, strlen(line)));
+        TRY(buffer_append_string(text, line));
     }
     return 0;
 }

@@ -67,7 +67,7 @@ static int imply_directory(struct tree *tree, struct text key, struct origin ori
     if (tree->depth > 0)
         entry.node = tree->stack[tree->depth - 1].node;
     entry.node.mode = S_IFDIR | 0755;
-    entry.node.size = INDEX_DIRECTORY_SIZE;
+    entry.node.size = DIRECTORY_SIZE;
     return append_node(tree, key, entry);
 }
 

@@ -81,11 +81,11 @@ static int write_query(const struct lister *lister, const char *token, const cha
     char fixed[80];
     snprintf(fixed, sizeof(fixed), "encoding-type=url&list-type=2&max-keys=%u&prefix=", page_size);
     if (token) {
-        TRY(url_append(query, "continuation-token="));
+        TRY(buffer_append_string(query, "continuation-token="));
         TRY(url_append_encoded(query, token, false));
-        TRY(url_append(query, "&"));
+        TRY(buffer_append_string(query, "&"));
     }
-    TRY(url_append(query, fixed));
+    TRY(buffer_append_string(query, fixed));
     TRY(url_append_encoded(query, lister->site_prefix, false));
     TRY(url_append_encoded(query, prefix, false));
     return url_finish(query, NULL);

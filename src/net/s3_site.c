@@ -36,15 +36,15 @@ static int append_service(const struct s3_site *site, struct buffer *url)
              strncmp(site->region, "cn-", 3) == 0 ? ".cn" : "");
     const char *service = site->network->endpoint ? site->network->endpoint : amazon;
     if (!site->is_virtual) {
-        TRY(url_append(url, service));
-        TRY(url_append(url, "/"));
-        return url_append(url, site->bucket);
+        TRY(buffer_append_string(url, service));
+        TRY(buffer_append_string(url, "/"));
+        return buffer_append_string(url, site->bucket);
     }
     const char *host = strstr(service, "://") + strlen("://");
     TRY(buffer_append(url, service, (size_t)(host - service)));
-    TRY(url_append(url, site->bucket));
-    TRY(url_append(url, "."));
-    return url_append(url, host);
+    TRY(buffer_append_string(url, site->bucket));
+    TRY(buffer_append_string(url, "."));
+    return buffer_append_string(url, host);
 }
 
 /* The server checks the body against this hash, so damage on the way is refused. */
@@ -68,7 +68,7 @@ static int s3_address(struct site *base, struct request *request, struct attempt
     const struct s3_site *site = (struct s3_site *)base;
     AUTO(buffer_release) struct buffer url = {0};
     TRY(append_service(site, &url));
-    TRY(url_append(&url, request->path || site->is_virtual ? "/" : ""));
+    TRY(buffer_append_string(&url, request->path || site->is_virtual ? "/" : ""));
     if (request->path) {
         TRY(url_append_encoded(&url, site->prefix, true));
         TRY(url_append_encoded(&url, request->path, true));

@@ -104,9 +104,9 @@ static int begin_parts(struct s3_upload *upload, struct error *error)
     if (!*id)
         return error_set(error, -EIO, "writing %s: the server gives no upload id", upload->path);
     struct buffer *query = &upload->id_query;
-    if (url_append(query, "uploadId=") < 0 || url_append_encoded(query, id, false) < 0 ||
+    if (buffer_append_string(query, "uploadId=") < 0 || url_append_encoded(query, id, false) < 0 ||
         url_finish(query, NULL) < 0 ||
-        url_append(&upload->receipt, "<CompleteMultipartUpload>") < 0) {
+        buffer_append_string(&upload->receipt, "<CompleteMultipartUpload>") < 0) {
         buffer_release(query);
         return error_no_memory(error);
     }
@@ -128,7 +128,7 @@ static int send_part(struct s3_upload *upload, struct error *error)
     char entry[TAG_CAPACITY + 80];
     snprintf(entry, sizeof(entry), "<Part><PartNumber>%u</PartNumber><ETag>\"%s\"</ETag></Part>",
              upload->part_count, request.found.tag);
-    return url_append(&upload->receipt, entry) < 0 ? error_no_memory(error) : 0;
+    return buffer_append_string(&upload->receipt, entry) < 0 ? error_no_memory(error) : 0;
 }
 
 /* NULL gives zeroes. A full part goes only when more follows, so a small object is one request. */
@@ -160,7 +160,7 @@ int s3_upload_finish(struct s3_upload *upload, const char *condition, struct err
         return s3_put(upload->runner, upload->site, upload->path, buffer_text(&upload->part),
                       condition, error);
     TRY(send_part(upload, error));
-    if (url_append(&upload->receipt, "</CompleteMultipartUpload>") < 0)
+    if (buffer_append_string(&upload->receipt, "</CompleteMultipartUpload>") < 0)
         return error_no_memory(error);
     AUTO(request_release)
     struct request request = request_for(upload, "POST", upload->id_query.data);

@@ -5,11 +5,6 @@
 
 #include "base/cleanup.h"
 
-int url_append(struct buffer *url, const char *text)
-{
-    return buffer_append(url, text, strlen(text));
-}
-
 int url_append_encoded(struct buffer *url, const char *text, bool keeps_slashes)
 {
     static const char plain[] =
@@ -21,7 +16,7 @@ int url_append_encoded(struct buffer *url, const char *text, bool keeps_slashes)
         if (*text) {
             char escape[4];
             snprintf(escape, sizeof(escape), "%%%02X", (unsigned char)*text++);
-            TRY(url_append(url, escape));
+            TRY(buffer_append_string(url, escape));
         }
     }
     return 0;
@@ -30,8 +25,8 @@ int url_append_encoded(struct buffer *url, const char *text, bool keeps_slashes)
 int url_finish(struct buffer *url, const char *query)
 {
     if (query) {
-        TRY(url_append(url, "?"));
-        TRY(url_append(url, query));
+        TRY(buffer_append_string(url, "?"));
+        TRY(buffer_append_string(url, query));
     }
     return buffer_append(url, "", 1);
 }

@@ -2,8 +2,6 @@
 
 #include "base/buffer.h"
 
-int url_append(struct buffer *url, const char *text);
-
 /* Encodes all but the unreserved characters, as signatures need. */
 int url_append_encoded(struct buffer *url, const char *text, bool keeps_slashes);
 

@@ -15,9 +15,9 @@ static int web_address(struct site *base, struct request *request, struct attemp
 {
     const struct web_site *site = (struct web_site *)base;
     AUTO(buffer_release) struct buffer url = {0};
-    TRY(url_append(&url, base->identity));
+    TRY(buffer_append_string(&url, base->identity));
     if (request->path) {
-        TRY(url_append(&url, "/"));
+        TRY(buffer_append_string(&url, "/"));
         TRY(url_append_encoded(&url, request->path, true));
     }
     TRY(url_finish(&url, site->query));

@@ -80,7 +80,7 @@ static int publish(const struct destination *destination, struct dataset *datase
         .st_mode = source_root->mode,
         .st_uid = source_root->uid,
         .st_gid = source_root->gid,
-        .st_size = INDEX_DIRECTORY_SIZE,
+        .st_size = DIRECTORY_SIZE,
         .st_mtim.tv_sec = layout->latest_mtime,
     };
     struct build build = {

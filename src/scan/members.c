@@ -44,7 +44,7 @@ static int add_member(void *context, struct index_entry *member, const struct in
     if (member->mode == 0)
         TRY(place(archive, &member->link, &link));
     if (S_ISDIR(member->mode))
-        member->size = INDEX_DIRECTORY_SIZE;
+        member->size = DIRECTORY_SIZE;
 
     if (path.size == archive->prefix.size) {
         if (!S_ISDIR(member->mode))
@@ -66,7 +66,7 @@ static int add_own_directory(struct scan *scan, struct text path, const struct s
     struct index_entry directory = scan_entry_from_status(path, status);
     mode_t readers = status->st_mode & 0444;
     directory.mode = S_IFDIR | S_IWUSR | readers | readers >> 2;
-    directory.size = INDEX_DIRECTORY_SIZE;
+    directory.size = DIRECTORY_SIZE;
     return scan_add_entry(scan, &directory);
 }
 

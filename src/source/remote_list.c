@@ -14,7 +14,6 @@
 enum {
     LINE_LENGTH = 256,
     PROBES_AT_ONCE = 64,
-    DIRECTORY_SIZE = 4096,
 };
 
 struct waiting {

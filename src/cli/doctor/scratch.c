@@ -19,8 +19,7 @@ __attribute__((noreturn)) static void remove_when_closed(int lifeline, const cha
 
 int scratch_create(struct scratch *scratch, struct error *error)
 {
-    const char *parent = getenv("TMPDIR");
-    parent = parent && *parent ? parent : "/var/tmp";
+    const char *parent = file_temporary_directory();
     scratch->path = file_join(parent, "batchfs-doctor.XXXXXX");
     if (!scratch->path || !mkdtemp(scratch->path))
         return error_system(error, -errno, "%s", parent);

@@ -12,7 +12,7 @@ struct scratch {
     int lifeline;
 };
 
-/* In $TMPDIR, or else /var/tmp, which is more often a disk than /tmp is. */
+/* In file_temporary_directory(). */
 int scratch_create(struct scratch *scratch, struct error *error);
 
 /* Takes a zeroed struct too. */
