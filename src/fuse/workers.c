@@ -169,7 +169,9 @@ static bool take_request(struct worker *worker)
     workers->listening--;
     workers->taken++;
     if (result <= 0) {
-        workers->failure = MIN(workers->failure, result);
+        /* An unmount gives this in place of ENODEV if it falls while a request is being read. */
+        if (result != -ECONNABORTED)
+            workers->failure = MIN(workers->failure, result);
         workers->stopping = true;
         sem_post(&workers->ended);
         return false;
