@@ -13,7 +13,7 @@ from support.data import (
     KIB, MIB, damage, evict, member, members, samples, tar_of, write_files, write_shard,
     write_sparse, write_tar,
 )
-from support.programs import BATCHFS, failure_of, output_of, run, started, wait_until
+from support.programs import BATCHFS, failure_of, forked, output_of, run, started, wait_until
 from support.stores import UNCACHED, mount_cold
 
 TITLES = ["Start-up against sustained rate", "First against repeat pass", "Reader counts",
@@ -65,6 +65,7 @@ def test_cached_mount_is_drawn_and_held_to_the_need(doctor, mount, source):
     assert f"Fast enough. The job needs 50 samples a second, and the mount gives "\
            f"{rate(charts, '1 reader'):,.0f} to 1 reader." in verdict
     assert "only processor time limits" in verdict and "cache_size" not in verdict
+    assert "A reader that opens each file" in verdict and "Others were reading" not in verdict
     assert "Too slow. The job needs 1,000,000,000" in doctor(fs, "--need", "1e9", seconds=0.2)[1]
 
 
@@ -84,6 +85,14 @@ def test_compressed_shard_that_the_cache_cannot_hold(doctor, mount, source):
         (source / f"{shard}.tar.gz").write_bytes(gzip.compress(data, 1))
     _, verdict = doctor(mount(source, "cache_size=2M", "ram_size=0"), seconds=0.5)
     assert "every epoch expands the rest again" in verdict and "plain shards" in verdict
+
+
+def test_compressed_shard_that_the_cache_holds(doctor, mount, source):
+    # The zeros take time to expand, and are no sample.
+    data = tar_of(member("first"), bytes(40 * MIB), *members(samples("{}", 200, 10)))
+    (source / "a.tar.gz").write_bytes(gzip.compress(data, 1))
+    fs = mount_cold(mount, source, "cache_size=64M")
+    assert "Expanding compressed data limits the first epoch" in doctor(fs, seconds=0.5)[1]
 
 
 def test_distant_store_limits_only_the_first_epoch_and_the_advice_lifts_that(doctor, site, mount):
@@ -187,6 +196,36 @@ def test_trainer_that_reads_from_a_peer(doctor, site, mount):
     fs = mount(source, *UNCACHED, f"peers={address}", "peer_timeout=20")
     _, verdict = doctor(fs, seconds=0.2)
     assert "The peers and the network to them limit" in verdict and "too small" not in verdict
+
+
+def test_blocks_that_cannot_be_kept(doctor, site, mount):
+    source, _ = site.put_shards(1, 4000, 500)
+    fs = mount_cold(mount, source, "ram_size=1M", "cache_size=0", "fetch=blocks")
+    assert "Mount with `-o fetch=samples`" in doctor(fs, seconds=0.2)[1]
+
+
+def test_dataset_larger_than_the_memory(doctor, mount, source):
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    write_sparse(source / "huge", memory, {})
+    assert "The source's disk limits every epoch" in doctor(mount(source), seconds=0.2)[1]
+
+
+def test_slow_file_system_is_told_to_put_a_local_disk_in_front(doctor, site, mount):
+    source, _ = site.put_shards(1, 8, 20 * KIB)
+    slow = mount(source, *UNCACHED)
+    fs = mount(slow.root, "archives=files")
+    with site.proxy.fault(faults.delay(0.5)):
+        _, verdict = doctor(fs, seconds=1)
+    assert re.search(r"local copy is \d+ times as fast as the source's.*`-o cache=DIR,", verdict)
+
+
+def test_other_readers_are_noticed(doctor, fs):
+    def read_for_ever():
+        while True:
+            fs.raw(*["dog/7.jpg"] * 2000)
+
+    with forked(read_for_ever):
+        assert "Others were reading the mount" in doctor(fs, seconds=1)[1]
 
 
 def test_store_that_never_answers_does_not_hold_the_doctor(doctor, site, mount):

@@ -179,9 +179,16 @@ static void size_up(struct examiner *examiner)
     while (examiner->sweep_steps < MOST_SWEEP_STEPS &&
            1U << examiner->sweep_steps <= examination->processors)
         examiner->sweep_steps++;
+}
 
+/* A mount of local compressed data opens its disk tier only when it first needs it. */
+static void find_room(struct examination *examination)
+{
+    const struct mount_stats *mount = &examination->mount;
+    double disk = MAX(mount->tiers[TIER_DISK].capacity,
+                      examination->trials[TEST_FIRST].work.tiers[TIER_DISK].capacity);
     double page_cache = 0.8 * (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
-    examination->room = MAX(mount->tiers[TIER_RAM].capacity, mount->tiers[TIER_DISK].capacity);
+    examination->room = MAX(mount->tiers[TIER_RAM].capacity, disk);
     if (!mount->source.is_remote && !mount->source.is_compressed)
         examination->room = MAX(examination->room, page_cache);
 }
@@ -194,6 +201,7 @@ static int examine(struct examiner *examiner, struct error *error)
     size_up(examiner);
     examiner->start_us = clock_us();
     TRY(test_passes(examiner, error));
+    find_room(examiner->examination);
     TRY(test_local_copy(examiner, error));
     return test_steady_reading(examiner, error);
 }
