@@ -78,6 +78,8 @@ int child_run(const char *command, int64_t timeout_ms, size_t limit, struct buff
     if (result < 0) {
         kill(-child, SIGKILL);
         TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
+        if (result == -EMSGSIZE)
+            return error_set(error, result, "it printed more than %zu bytes", limit);
         return error_set(error, result, "%s",
                          result == -ETIMEDOUT ? "timed out" : strerror(-result));
     }

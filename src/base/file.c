@@ -65,7 +65,8 @@ int file_read_line(const char *path, char **line)
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     AUTO(buffer_release) struct buffer content = {0};
     AUTO(buffer_release) struct buffer decoded = {0};
-    TRY(fd < 0 ? -errno : file_read_all(fd, &content, 64 * KIB));
+    int result = fd < 0 ? -errno : file_read_all(fd, &content, 64 * KIB);
+    TRY(result == -E2BIG ? -EFBIG : result);
     struct text text = buffer_text(&content);
     TRY(buffer_decode_marked(&text, &decoded));
     text = text_trim(text);

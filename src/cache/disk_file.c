@@ -11,6 +11,9 @@
 #include "base/number.h"
 #include "cache/leaves.h"
 
+/* Opening costs memory and a read for each GiB, whether or not the disk has it. */
+#define LARGEST_CAPACITY ((uint64_t)1 << 50)
+
 enum {
     DEFAULT_FILES = 8,
     /* `umount` returns before the daemon has heard of it. */
@@ -98,6 +101,7 @@ static uint64_t choose_length(const struct disk_options *options, int fd, int nu
             fstatvfs(fd, &space) < 0 || fstat(fd, &status) < 0
                 ? 0
                 : (space.f_bavail * space.f_frsize + (uint64_t)status.st_blocks * 512) >> number;
+    capacity = MIN(capacity, LARGEST_CAPACITY);
     /* The file system's own records count too. */
     uint64_t margin = 2 * CACHE_PAGE + capacity / 2048;
     return (capacity - MIN(capacity, margin)) / CACHE_PAGE * CACHE_PAGE;

@@ -147,7 +147,7 @@ const struct option_spec option_specs[] = {
      AT(collection.archives), GIVEN(collection.archives_given)},
     {"version", "N", "a version's number or id (default: the newest)", set_version,
      AT(collection.version)},
-    {"mount", "NAME=SOURCE", "another source, under a new plain NAME; up to 1,024", add_source,
+    {"mount", "NAME=SOURCE", "up to 1,024 more sources, each under a new file name", add_source,
      AT(collection)},
     {"checksums", "on|off", "check samples as they are read (default: on)", set_if_off,
      AT(collection.skips_checksums)},

@@ -1,7 +1,9 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
 #include "base/thread.h"
 #include "http/server_state.h"
 #include "net/token.h"
@@ -10,6 +12,7 @@ enum {
     USUAL_MOST_BATCHES = 512,
     MOST_CONNECTIONS = 8192,
     IDLE_SECONDS = 60,
+    COMPLAINT_EVERY_MS = 60 * 1000,
     /* It holds the headers, and a compressed stream's next chunk. */
     CONNECTION_MEMORY = 128 * 1024,
 };
@@ -73,8 +76,21 @@ static unsigned connection_allowance(void)
 {
     struct rlimit limit;
     return getrlimit(RLIMIT_NOFILE, &limit) < 0
-               ? 1
-               : (unsigned)MIN(limit.rlim_cur / 4 + 1, (rlim_t)MOST_CONNECTIONS);
+               ? 2
+               : (unsigned)MIN(MAX(limit.rlim_cur / 4, 2), (rlim_t)MOST_CONNECTIONS);
+}
+
+/* The library has no other way to tell that it has turned a connection away. */
+static void take_message(void *context, const char *format, va_list arguments)
+{
+    (void)arguments;
+    struct server *server = context;
+    if (!strstr(format, "connection limit") || clock_ms() < server->quiet_until_ms)
+        return;
+    server->quiet_until_ms = clock_ms() + COMPLAINT_EVERY_MS;
+    unsigned connections = connection_allowance();
+    log_line("listen: closing new connections: the most is %u connections, and %u from one address",
+             connections, connections / 2);
 }
 
 static struct MHD_Daemon *start_daemon(struct server *server)
@@ -83,7 +99,7 @@ static struct MHD_Daemon *start_daemon(struct server *server)
     struct MHD_OptionItem items[] = {
         {MHD_OPTION_LISTEN_SOCKET, server->fd, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, connections, NULL},
-        {MHD_OPTION_PER_IP_CONNECTION_LIMIT, connections / 2 + 1, NULL},
+        {MHD_OPTION_PER_IP_CONNECTION_LIMIT, connections / 2, NULL},
         {MHD_OPTION_CONNECTION_TIMEOUT, IDLE_SECONDS, NULL},
         {MHD_OPTION_CONNECTION_MEMORY_LIMIT, CONNECTION_MEMORY, NULL},
         {server->key ? MHD_OPTION_HTTPS_MEM_CERT : MHD_OPTION_END, 0, server->certificate},
@@ -92,8 +108,9 @@ static struct MHD_Daemon *start_daemon(struct server *server)
         {MHD_OPTION_END, 0, NULL},
     };
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
-                     (server->key ? MHD_USE_TLS : 0);
+                     MHD_USE_ERROR_LOG | (server->key ? MHD_USE_TLS : 0);
     return MHD_start_daemon(flags, 0, NULL, NULL, connection_handle, server,
+                            MHD_OPTION_EXTERNAL_LOGGER, take_message, server,
                             MHD_OPTION_NOTIFY_COMPLETED, connection_finish, server,
                             MHD_OPTION_ARRAY, items, MHD_OPTION_END);
 }

@@ -20,6 +20,7 @@ struct server {
     struct journal *journal;
     struct budget *budget;
     atomic_uint batch_count;
+    _Atomic int64_t quiet_until_ms; /* about connections that are turned away */
     atomic_bool stopping;
     struct MHD_Daemon *daemon;
 };

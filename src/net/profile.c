@@ -113,6 +113,8 @@ int profile_read(const struct profile_place *place, struct profile *profile, str
     const char *paths[] = {place->config_path, place->credentials_path};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
         int result = apply_file(paths[i], place->name, profile);
+        if (result == -E2BIG)
+            return error_set(error, result, "%s: larger than 16 MiB", paths[i]);
         if (result < 0)
             return error_system(error, result, "%s", paths[i]);
     }

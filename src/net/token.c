@@ -33,10 +33,10 @@ int token_read(const char *path, char **header, struct error *error)
     struct text token = buffer_text(&content);
     if (result == 0)
         result = buffer_decode_marked(&token, &decoded);
-    if (result < 0)
+    if (result < 0 && result != -E2BIG)
         return error_system(error, result, "token_file=%s", path);
     token = text_trim(token);
-    if (!is_one_word(token))
+    if (result < 0 || !is_one_word(token))
         return error_set(error, -EINVAL,
                          "token_file=%s: must hold one word of 1 to %d ASCII characters", path,
                          LONGEST_TOKEN);

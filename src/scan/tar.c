@@ -26,6 +26,11 @@ static int cut_off(const struct tar *tar)
     return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside a header", size);
 }
 
+int tar_malformed(const struct tar *tar, int code, const char *what)
+{
+    return tar_damaged(tar, code == -E2BIG ? "a file has more than a million extents" : what);
+}
+
 int tar_read_blocks(struct tar *tar, void *data, size_t size)
 {
     ssize_t count = tar->input->read_at(tar->input, data, size, tar->offset, tar->error);
@@ -55,7 +60,7 @@ static int read_extension(struct tar *tar, uint64_t size)
         result = tar_apply_pax(type == TAR_PAX_GLOBAL ? &tar->global : &tar->overrides,
                                buffer_text(&tar->payload));
     }
-    return result < 0 ? tar_damaged(tar, "malformed extended header") : 0;
+    return result < 0 ? tar_malformed(tar, result, "malformed extended header") : 0;
 }
 
 static int read_name(struct tar *tar)

@@ -85,8 +85,10 @@ void tar_overrides_release(struct tar_overrides *overrides)
 int tar_add_extent(struct tar_overrides *overrides, int64_t offset, int64_t size)
 {
     struct index_extent extent = {.file_offset = (uint64_t)offset, .size = (uint64_t)size};
-    if (offset < 0 || size < 0 || overrides->extents.size / sizeof(extent) == MOST_EXTENTS)
+    if (offset < 0 || size < 0)
         return -EBADMSG;
+    if (overrides->extents.size / sizeof(extent) == MOST_EXTENTS)
+        return -E2BIG;
     return buffer_append(&overrides->extents, &extent, sizeof(extent));
 }
 

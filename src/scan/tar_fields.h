@@ -36,6 +36,6 @@ void tar_overrides_release(struct tar_overrides *overrides);
 /* Replaces `target` with `value` up to its first NUL. */
 int tar_set_text(struct buffer *target, struct text value);
 
-/* These fail with -EBADMSG. */
+/* These fail with -EBADMSG, or with -E2BIG past a million extents. */
 int tar_apply_pax(struct tar_overrides *overrides, struct text records);
 int tar_add_extent(struct tar_overrides *overrides, int64_t offset, int64_t size);

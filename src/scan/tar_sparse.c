@@ -2,14 +2,20 @@
 #include "base/number.h"
 #include "scan/tar_state.h"
 
+static int add_extent(struct tar *tar, int64_t offset, int64_t size)
+{
+    int result = tar_add_extent(&tar->overrides, offset, size);
+    return result < 0 ? tar_malformed(tar, result, "malformed sparse map") : 0;
+}
+
 static int add_sparse_fields(struct tar *tar, const struct tar_sparse_field *fields, size_t count)
 {
     for (size_t i = 0; i < count && fields[i].size[0] != '\0'; i++) {
         int64_t offset;
         int64_t size;
-        if (!TAR_NUMBER(fields[i].offset, &offset) || !TAR_NUMBER(fields[i].size, &size) ||
-            tar_add_extent(&tar->overrides, offset, size) < 0)
+        if (!TAR_NUMBER(fields[i].offset, &offset) || !TAR_NUMBER(fields[i].size, &size))
             return tar_damaged(tar, "malformed sparse map");
+        TRY(add_extent(tar, offset, size));
     }
     return 0;
 }
@@ -60,8 +66,7 @@ static int read_leading_sparse_map(struct tar *tar)
         int64_t size = 0;
         TRY(read_decimal_line(tar, &lines, &offset));
         TRY(read_decimal_line(tar, &lines, &size));
-        if (tar_add_extent(&tar->overrides, offset, size) < 0)
-            return tar_damaged(tar, "malformed sparse map");
+        TRY(add_extent(tar, offset, size));
     }
     return 0;
 }

@@ -22,6 +22,9 @@ struct tar {
 /* Fails with -EBADMSG, and says where the last header was. */
 int tar_damaged(const struct tar *tar, const char *what);
 
+/* The same, for a `code` from tar_fields.h. */
+int tar_malformed(const struct tar *tar, int code, const char *what);
+
 /* Reads `size` bytes, and moves on to the next whole block. */
 int tar_read_blocks(struct tar *tar, void *data, size_t size);
 

@@ -162,7 +162,7 @@ static int find_data(struct zip *zip, const struct zip_extent *extent, bool is_d
 static int read_link(struct zip *zip, const struct index_object *content, struct text *link)
 {
     if (content->size > PATH_LIMIT)
-        return damaged(zip, content->packed.offset, "the link's target is too long");
+        return damaged(zip, content->packed.offset, "the link's target is longer than 4096 bytes");
     if (content->codec == CODEC_NONE) {
         TRY(read_exactly(zip->members, zip->link, content->size, content->packed.offset,
                          zip->error));
