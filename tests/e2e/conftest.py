@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from kit import servers
+from support.cap import capped
 from support.daemon import Mounter
 from support.data import KIB, MANY, content, member, samples, write_files, write_shard, write_tar
 from support.disk import Disk
@@ -41,6 +42,13 @@ def remove_data_after_success(request, tmp_path_factory):
 def tmp_path(tmp_path_factory):
     """pytest's own holds the test's name, which could pass for the words sought in a message."""
     return tmp_path_factory.mktemp("case-")
+
+
+@pytest.fixture
+def cap(request):
+    """For tests that are marked with `tries`."""
+    with capped(request.function.mebibytes):
+        yield
 
 
 @pytest.fixture

@@ -2,17 +2,16 @@
 
 import itertools
 import os
-import re
 
 import pytest
 
 from support.data import MANY, MIB, content, write_file, write_files, write_shard
-from support.programs import REPOSITORY, output_of
+from support.manual import example
+from support.programs import output_of
 from support.streams import CONTINUE, entries, fails_with, manifest, tar_entries
 
-PAGE = (REPOSITORY / "docs/epochs.md").read_text()
 DOCUMENTED = {}
-exec(re.search(r"WORD = .*?(?=```)", PAGE, re.S)[0], DOCUMENTED)
+exec(example("docs/epochs.md", "WORD ="), DOCUMENTED)
 
 # Byte order parts the files of sample `a`, and puts other samples between them.
 AWKWARD = ["a", "a-b.jpg", "a.cls", "a.d/a.jpg", "a.d/z", "a.jpg", "a.x.y", "a0", ".x", ".y", "é.1"]

@@ -1,16 +1,11 @@
-"""Manifests that fail, continuing past what fails, the limits, and the errors file."""
+"""Manifests that fail, continuing past what fails, and the errors file."""
 
 import errno
 import random
 import re
-import struct
 
-from support.data import GIB, MIB, path_of_length, write_file
-from support.streams import (
-    CONTINUE, RAW, entries, exchange, fails_with, manifest, placeholder, send, tar_entries,
-)
+from support.streams import CONTINUE, entries, exchange, manifest, placeholder, tar_entries
 
-ENTRY_LIMIT = 16_000_000
 REFUSALS = {"EINVAL", "ENOENT", "ENOTDIR", "EISDIR", "ERANGE", "ENAMETOOLONG"}
 
 UNSERVABLE = {
@@ -90,41 +85,3 @@ def test_errors_gives_line_name_and_cause(fs):
 def test_errors_gives_each_failure_that_was_continued_past(fs):
     fs.tar(CONTINUE, "lost.jpg", "big", "dog/7.jpg\t0\t9")
     assert re.search(r"\b2\b.*lost\.jpg: \w.*\n.*\b4\b.*dog/7\.jpg: \w", fs.errors())
-
-
-def test_errors_keeps_only_the_latest(fs):
-    fs.refusal(manifest("oldest"))
-    fs.raw(CONTINUE, *(f"lost-{number}" for number in range(50_000)))
-    fs.refusal(manifest("newest"))
-    errors = fs.errors()
-    assert "newest" in errors.splitlines()[-1]
-    assert len(errors) < MIB
-
-
-def test_path_over_4096_bytes_is_too_long(fs):
-    assert fs.refusal(manifest(path_of_length(4096))) == "ENOENT"
-    assert fs.refusal(manifest(path_of_length(4097))) == "ENAMETOOLONG"
-    assert fs.refusal(manifest(CONTINUE, path_of_length(MIB))) == "ENAMETOOLONG"
-
-
-def test_entry_limit_is_16_million(mount, source):
-    write_file(source / "a", b"1")
-    fs = mount(source)
-    at_limit = manifest(RAW) + b"a\n" * ENTRY_LIMIT
-    with fs.ctl() as ctl:
-        send(ctl, at_limit)
-        assert ctl.read(16) == b"BFS1" + struct.pack("<Iq", ENTRY_LIMIT, 1)
-    assert fs.refusal(at_limit + b"a\n") == "E2BIG"
-
-
-def test_manifest_over_1_gib_fails_whole_and_the_descriptor_recovers(fs, files):
-    comment = b"#" * (MIB - 1) + b"\n"
-    with fs.ctl() as ctl:
-        for _ in range(GIB // MIB):
-            send(ctl, comment)
-        with fails_with("E2BIG"):
-            exchange(ctl, manifest("big"))
-        # What fitted must not pass for the manifest.
-        with fails_with("E2BIG"):
-            ctl.read(1)
-        assert tar_entries(exchange(ctl, manifest("big"))) == entries(files, ["big"])

@@ -4,7 +4,7 @@ import pytest
 
 from support import faults
 from support.archives import archive_of
-from support.data import KIB, MIB, content, header, member, write_sparse
+from support.data import KIB, MIB, content
 from support.stores import FILES, UNCACHED, assert_reads, mount_cold, mount_files
 from support.streams import CONTINUE, RAW, fails_with, manifest, placeholder, read_until_failure
 
@@ -89,14 +89,6 @@ def test_server_that_ignores_range_is_read_from_the_start(mount, site):
     fs = mount_cold(mount, site.url + "rangeless/a.tar", *UNCACHED)
     fs.assert_serves(FILES)
     assert {request.reply.status for request in site.proxy.requests if request.is_read} == {200}
-
-
-def test_server_that_ignores_range_is_refused_far_into_an_object(mount, site, web):
-    size = 70 * MIB
-    (site.folder / "rangeless").mkdir()
-    pieces = {0: header("hole", size=size), 512 + size: member("far", b"1")}
-    write_sparse(site.folder / "rangeless/a.tar", size + 4 * KIB, pieces)
-    assert "Range" in mount.failure(f"{web.url}/{site.name}/rangeless/a.tar", *UNCACHED)
 
 
 @pytest.mark.parametrize("fault, cause", [

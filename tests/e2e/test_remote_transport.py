@@ -9,6 +9,7 @@ import pytest
 from kit import servers
 from support import faults
 from support.archives import archive_of
+from support.cap import tries
 from support.data import KIB, samples
 from support.proxy import Reply, anything
 from support.stores import UNCACHED, Bucket, assert_reads, mount_cold
@@ -129,6 +130,7 @@ def test_presigned_url(mount, bucket):
     mount(bucket.server.presign(bucket.name, "data/a.tar"), *UNCACHED).assert_serves(FILES)
 
 
+@tries("redirects")
 @pytest.mark.parametrize("hops, error", [(5, None), (6, "EIO")])
 def test_relative_redirects_are_followed_five_times(mount, site, hops, error):
     def hop(request):

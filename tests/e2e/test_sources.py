@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from support.cap import tries
 from support.data import (
     member, path_of_length, tar_of, under, write_file, write_files, write_shard, write_tar,
 )
@@ -150,6 +151,7 @@ def open_by_steps(root, path, create=False):
     return open(descriptor, "wb" if create else "rb")
 
 
+@tries("path or link target in a source")
 @pytest.mark.parametrize("kind", ["member", "loose"])
 def test_path_of_4096_bytes(mount, source, kind):
     path = path_of_length(4096)
@@ -171,8 +173,3 @@ def test_path_two_thousand_directories_deep(mount, source):
     fs = mount(write_tar(source / "a.tar", member(path, b"deep")))
     assert fs.names() == [path]
     assert fs.tar(path) == [(path, b"deep")]
-
-
-def test_member_path_over_4096_bytes_fails_the_mount(mount, source):
-    shard = write_tar(source / "long.tar", member(path_of_length(4097), b"deep"))
-    assert "long.tar" in mount.failure(shard)

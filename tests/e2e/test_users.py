@@ -1,13 +1,11 @@
 """One mount for many users, each a real uid. The kernel, judging the source's own files, is the
 oracle for what a user may have."""
 
-import contextlib
 import errno
 import itertools
 import os
 import pathlib
 import random
-import resource
 import shutil
 import stat
 import tarfile
@@ -15,7 +13,7 @@ import tarfile
 import pytest
 
 from support import protocol, streams
-from support.data import KIB, MIB, content, member, write_file, write_files, write_tar
+from support.data import content, member, write_file, write_files, write_tar
 from support.machine import TEAM, USERS, new_machine
 from support.programs import REPOSITORY
 from support.streams import CONTINUE, RAW, fails_with, manifest, raw_entries, tar_entries
@@ -233,55 +231,25 @@ def test_public_files_name_nothing_private_and_only_root_refreshes(machine):
                                            user="stranger")
 
 
-def hold_manifests():
-    with open_ctl() as ctl:
-        for _ in range(64):
-            streams.send(ctl, b"open\n" * (MIB // 5))
-        ctl.read(1)
+def test_allow_root_lets_in_root_and_the_user_who_mounts_and_no_other(machine):
+    os.chown(machine.path(ROOT), USERS["owner"], -1)
+    command = "batchfs", "mount", "/srv/data", ROOT, "-o", "allow_root"
+    refusal = machine.run(*command, user="owner")
+    assert refusal.returncode == 1 and "user_allow_other" in refusal.stderr
+    machine.path("/etc/fuse.conf").write_text("user_allow_other\n")
+    machine.output_of(*command, user="owner")
 
-
-def hold_streams(request):
-    with contextlib.ExitStack() as held:
-        for _ in range(64):
-            ctl = held.enter_context(open_ctl())
-            streams.send(ctl, request)
-            ctl.read(1)
-
-
-def hold_named_batches(count, entries):
-    for number in range(count):
-        (BATCHES / str(number)).write_bytes(b"open\n" * entries)
-
-
-def hold_opens():
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
-    return [os.open(CONTROL / "ctl", os.O_RDONLY) for _ in range(4097)]
-
-
-@pytest.mark.parametrize(
-    "greed, arguments",
-    [
-        (hold_manifests, ()),
-        (hold_streams, [b"open\n" * 20_000]),
-        (hold_streams, [streams.request({"objname": "open"}, mime=".tgz")]),
-        (hold_named_batches, (64, 20_000)),
-        (hold_named_batches, (4097, 1)),
-        (hold_opens, ()),
-    ],
-    ids=["manifest", "plans", "stream buffers", "large batches", "many batches", "opens"],
-)
-def test_user_past_a_budget_is_refused_and_the_others_go_on(machine, greed, arguments):
-    share(machine, "user_memory=16M")
-    with fails_with("EDQUOT"):
-        machine.call("stranger", greed, *arguments)
-    assert "budget" in machine.call("stranger", errors)
-    (daemon,) = machine.daemons()
-    status = machine.path(f"/proc/{daemon}/status").read_text()
-    assert int(status.partition("RssAnon:")[2].split()[0]) * KIB < 128 * MIB
-    assert machine.call("member", raw, *["open"] * 50_000) == [b"for all"] * 50_000
-
-    machine.shell(f"find {BATCHES} -type f ! -name '*.tar' -delete", user="stranger")
-    assert machine.call("stranger", raw, *["open"] * 50_000) == [b"for all"] * 50_000
+    # These go first, so that whatever the kernel can cache, it has.
+    names = ["open", "private/secret"]
+    for user in "owner", "root":
+        got = machine.call(user, by_every_route, names)
+        assert got["files"] == got["raw"] == [b"for all", SECRET]
+        assert machine.call(user, os.listdir, ROOT / "private") == ["secret"]
+    others = [*names, ".batchfs/ctl", ".batchfs/list", ".batchfs/batches/all.tar"]
+    assert machine.call("stranger", opened, ROOT, others) == [-errno.EACCES] * len(others)
+    for folder in ROOT, ROOT / "private":
+        with fails_with("EACCES"):
+            machine.call("stranger", os.listdir, folder)
 
 
 @pytest.mark.parametrize("user", ["root", "owner"])

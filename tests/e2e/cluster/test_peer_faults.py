@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import faults
+from support.cap import tries
 from support.cluster import PATIENT, RANGES, address_of, is_ask, peers, served
 from support.data import KIB, flip_bit
 from support.programs import PATIENCE, started, wait_until
@@ -163,6 +164,7 @@ def test_stopping_with_a_peers_request_in_flight(site, tier, mount, stopped):
             fs.discard()
 
 
+@tries("a peer's request")
 def test_only_ranges_of_indexed_objects_are_given(site, tier, mount):
     first = next(iter(tier.files))
     assert_reads(mount(tier.source, *tier.options, PATIENT), tier.files, [first])

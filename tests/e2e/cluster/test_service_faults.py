@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import faults
+from support.cap import tries
 from support.cluster import ANY_PORT, MOSS, batch_of, client_of, parts_of
 from support.data import KIB, MIB, content
 from support.programs import run, wait_until
@@ -29,6 +30,7 @@ def half_asked(client, length=1000):
         yield connection
 
 
+@tries("body of a request", mebibytes=384)
 def test_oversized_body_gets_413(node, files):
     with half_asked(node, 64 * MIB + 1) as connection:
         response = connection.getresponse()
@@ -37,6 +39,7 @@ def test_oversized_body_gets_413(node, files):
     assert node.get(MOSS, batch_of("empty").rjust(64 * MIB)) == node.get(MOSS, batch_of("empty"))
 
 
+@tries("batches under way")
 def test_too_many_batches_get_429_until_one_ends(serve, source, files):
     node = serve(source, "http_batches=2")
     with node.asking(MOSS, ENDLESS) as first:
@@ -50,6 +53,7 @@ def test_too_many_batches_get_429_until_one_ends(serve, source, files):
         wait_until(lambda: node.ask(MOSS, batch_of("empty")).status == 200, "there is room")
 
 
+@tries("memory for one address")
 def test_client_over_its_memory_budget_gets_429_and_others_do_not(serve, source, files):
     node = serve(source, "user_memory=4M")
     with contextlib.ExitStack() as held:

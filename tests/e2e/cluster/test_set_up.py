@@ -9,12 +9,11 @@ import pytest
 from support.cluster import PATIENT, peers
 from support.data import KIB, samples, write_files
 from support.machine import PATH, new_machine
-from support.programs import REPOSITORY, wait_until
+from support.manual import example
+from support.programs import wait_until
 from support.proxy import Proxy, traffic
-from support.stores import UNCACHED, size_of
+from support.stores import UNCACHED, put_corpus, size_of
 from support.streams import RAW, manifest, raw_entries
-
-MANUAL = (REPOSITORY / "docs/cluster.md").read_text()
 
 
 @pytest.fixture
@@ -25,7 +24,7 @@ def machine(tmp_path):
         machine.path("/etc/nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
         machine.path("/etc/host.conf").write_text("multi on\n")
         machine.path("/etc/hosts").write_text("")
-        machine.directory("/srv/data")
+        machine.directory("/srv/mnt/data")
         yield machine
 
 
@@ -36,12 +35,12 @@ def set_hosts(machine, **names):
 
 
 def read_all(machine, files):
-    stream = machine.output_of("batchfs", "get", "/srv/data", stdin=manifest(RAW, *files))
+    stream = machine.output_of("batchfs", "get", "/srv/mnt/data", stdin=manifest(RAW, *files))
     assert raw_entries(stream) == list(files.values())
 
 
 def tiers(machine):
-    figures = json.loads(machine.output_of("cat", "/srv/data/.batchfs/stats"))
+    figures = json.loads(machine.output_of("cat", "/srv/mnt/data/.batchfs/stats"))
     return {name: tier["bytes"] for name, tier in figures["tiers"].items()}
 
 
@@ -58,7 +57,7 @@ def test_name_stands_for_all_its_addresses_and_is_resolved_again(site, serve, re
 
     set_hosts(machine, tier=hosts[:2])
     names = peers(f"tier.internal:{port}", f"late.internal:{port}")
-    machine.output_of("batchfs", "mount", source, "/srv/data", "-o",
+    machine.output_of("batchfs", "mount", source, "/srv/mnt/data", "-o",
                       ",".join([names, PATIENT, *UNCACHED, "index=/srv/index"]))
     indexed = tiers(machine)["source"]
     assert asked() == [True, True, False, False]
@@ -76,8 +75,8 @@ def test_addresses_that_a_name_has_lost_make_room_for_new_ones(site, network, ma
     with network():
         proxy = Proxy(site.server.port)
     with proxy, network():
-        command = ["batchfs", "mount", source.replace(site.proxy.url, proxy.url), "/srv/data", "-o",
-                   ",".join([peers("tier.internal:7400"), *UNCACHED, "index=/srv/index"])]
+        command = ["batchfs", "mount", source.replace(site.proxy.url, proxy.url), "/srv/mnt/data",
+                   "-o", ",".join([peers("tier.internal:7400"), *UNCACHED, "index=/srv/index"])]
         set_hosts(machine, tier=hosts(1, 4097))
         assert "more than 4096 addresses" in machine.run(*command).stderr
         set_hosts(machine, tier=hosts(1, 4096))
@@ -92,12 +91,6 @@ def test_addresses_that_a_name_has_lost_make_room_for_new_ones(site, network, ma
         wait_until(tries_the_new_one, "it sees the change")
 
 
-def example(holding):
-    """As written, except that its folders are in /srv, which is the machine's own."""
-    (script,) = [text for text in re.findall(r"(?s)```sh\n(.*?)```", MANUAL) if holding in text]
-    return re.sub(r"(?<=[ =])/(nvme|mnt|data)/", "/srv/", script)
-
-
 def in_background(command):
     """Goes on once it listens, and must end cleanly with the script."""
     return (f"{command} > /srv/log 2>&1 &\n"
@@ -108,8 +101,7 @@ def in_background(command):
 def corpus(s3, network):
     """The dataset of the examples, behind a proxy that listens on the private network."""
     files = samples("{}.jpg", 20, 10 * KIB)
-    s3.make_bucket("corpus")
-    s3.put("corpus", {f"train/{name}": data for name, data in files.items()})
+    put_corpus(s3, files)
     with network():
         proxy = Proxy(s3.port)
     settings = {**s3.keys.environment(), "AWS_ENDPOINT_URL": proxy.url, "PATH": PATH}
@@ -121,7 +113,8 @@ def test_examples_of_members_and_of_a_flash_tier(corpus, network, machine):
     files, proxy, environment = corpus
     set_hosts(machine, trainers=["192.0.2.1"], flash=["192.0.2.1"])
     with network():
-        machine.shell(example("trainers.internal"), environment=environment)
+        machine.shell(example("docs/cluster.md", "trainers.internal", under="/srv"),
+                      environment=environment)
         read_all(machine, files)
         assert tiers(machine)["peer"] == 0 and "skipped" not in machine.syslog()
         health = machine.shell('curl -sSf --oauth2-bearer "$(cat /etc/batchfs.token)" '
@@ -129,17 +122,18 @@ def test_examples_of_members_and_of_a_flash_tier(corpus, network, machine):
         assert json.loads(health)["status"] == "ok"
         machine.signal_daemon("TERM")
 
-        serve, trainer = re.split(r"\n(?=batchfs)", example("flash.internal"))
+        script = example("docs/cluster.md", "flash.internal", under="/srv")
+        serve, trainer = re.split(r"\n(?=batchfs)", script)
         with proxy.recording() as seen:
-            machine.shell(in_background(serve) + trainer + "cat /srv/data/* > /dev/null; kill $!; "
-                          "wait $!", environment=environment)
+            machine.shell(in_background(serve) + trainer + "cat /srv/mnt/data/* > /dev/null; "
+                          "kill $!; wait $!", environment=environment)
         assert tiers(machine)["source"] == 0 < tiers(machine)["peer"]
         assert traffic(seen) < size_of(files)
 
 
 def test_example_of_curl(network, machine):
-    write_files(machine.directory("/srv/imagenet"), {"cat/1.jpg": b"cat"})
-    serve, curl = example("curl -X GET").split(" &\n")
+    write_files(machine.directory("/srv/data/imagenet"), {"cat/1.jpg": b"cat"})
+    serve, curl = example("docs/cluster.md", "curl -X GET", under="/srv").split(" &\n")
     with network():
         listing = machine.shell(in_background(serve) + curl + "kill $!; wait $!")
     assert re.fullmatch(rb"-\S+ \S+ +3 \S+ \S+ imagenet/cat/1.jpg\n", listing)

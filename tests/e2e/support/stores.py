@@ -1,5 +1,6 @@
 """One test's place on a real S3 server or on nginx, with the same ways to fill it."""
 
+import contextlib
 import itertools
 import os
 import random
@@ -82,6 +83,15 @@ class Site(Store):
 
     def delete(self, key):
         (self.folder / key).unlink()
+
+
+def put_corpus(server, files):
+    """Makes these all that s3://corpus/train holds, which is the dataset of the examples."""
+    with contextlib.suppress(server.client.exceptions.BucketAlreadyOwnedByYou):
+        server.make_bucket("corpus")
+    for key in server.keys_in("corpus", "train/"):
+        server.delete("corpus", key)
+    server.put("corpus", under("train", files))
 
 
 def mount_cold(mount, source, *options):

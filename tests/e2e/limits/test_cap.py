@@ -1,0 +1,33 @@
+"""Every stated limit has a trial, and the cap on those trials is real."""
+
+import contextlib
+import re
+
+import pytest
+
+from support.cap import capped
+from support.data import MIB
+from support.declared import calls_of
+from support.programs import BATCHFS, PATIENCE, REPOSITORY, output_of
+from support.streams import send
+
+# Its scratch files alone would take 480 GB.
+OUT_OF_REACH = {"entries in an index"}
+
+
+def test_every_stated_limit_has_a_trial_and_every_trial_a_row():
+    rows = re.findall(r"(?m)^\| (.*?) \|", (REPOSITORY / "docs/limits.md").read_text())
+    tried = {limit for limits in calls_of("tries") for limit in limits}
+    assert set(rows) - {"limit"} - OUT_OF_REACH == tried
+
+
+def test_cap_ends_a_daemon_that_passes_it(mount, source):
+    if b"libasan" not in output_of("ldd", BATCHFS):
+        pytest.skip("the cap is AddressSanitizer's")
+    with capped(64):
+        fs = mount(source)
+    with contextlib.suppress(OSError), fs.ctl() as ctl:
+        send(ctl, b"#" * (64 * MIB))
+        fs.daemon.wait(PATIENCE)
+    assert fs.daemon.wait(PATIENCE) != 0 and "hard rss limit exhausted" in fs.log()
+    fs.discard()

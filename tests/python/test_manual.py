@@ -1,0 +1,84 @@
+"""The examples of docs/ that need real loaders, as they are written but for their paths."""
+
+import functools
+import glob
+
+import pytest
+import torch
+import torchvision
+import webdataset
+from torch.utils.data import DataLoader, DistributedSampler
+
+import batchfs.torch
+from pictures import picture
+from support.data import write_files
+from support.manual import example
+
+PICTURES = {name: picture(name, kind="jpeg") for name in ("cat/1.jpg", "dog/7.jpg")}
+
+
+@pytest.fixture
+def serve(mount, tmp_path):
+    def start(files):
+        write_files(tmp_path / "source", files)
+        (tmp_path / "mnt").mkdir()
+        mount(tmp_path / "source", root=tmp_path / "mnt/data")
+
+    return start
+
+
+@pytest.fixture
+def run(serve):
+    """Gives the example's variables, which end before the mount does."""
+    scope = {"batchfs": batchfs, "torch": torch, "glob": glob, "webdataset": webdataset}
+
+    def execute(code, **variables):
+        scope.update(variables)
+        exec(code, scope)
+        return scope
+
+    yield execute
+    scope.clear()
+
+
+def test_client_and_image_folder(serve, run, tmp_path, capsys):
+    serve(PICTURES | {f"train/{name}": data for name, data in PICTURES.items()})
+    scope = run(example("docs/python.md", "import batchfs", under=tmp_path),
+                transform=torchvision.transforms.PILToTensor())
+    assert list(map(bytes, scope["samples"])) == list(PICTURES.values())
+    ((images, labels),) = scope["loader"]
+    assert images.shape == (2, 3, 8, 8) and sorted(labels.tolist()) == [0, 1]
+
+    code = example("docs/python.md", "SampleError")
+    with batchfs.open(tmp_path / "mnt/data") as fs:
+        run(code, fs=fs, paths=["cat/1.jpg", "cat/9.jpg"])
+    assert capsys.readouterr().out == code.partition("# ")[2]
+
+
+def test_sample_groups_and_webdataset(serve, run, tmp_path):
+    serve({"train/x.jpg": PICTURES["cat/1.jpg"], "train/x.cls": b"3"})
+    scope = run(example("docs/python.md", "SampleGroups", under=tmp_path))
+    assert scope["data"][0] == {"__key__": "train/x", "jpg": PICTURES["cat/1.jpg"], "cls": b"3"}
+    run(example("docs/epochs.md", "webdataset", under=tmp_path), epoch=1)
+    ((image, label),) = scope["data"]
+    assert (image.size, label) == ((8, 8), 3)
+
+
+def test_resuming_gives_the_batches_that_were_left(serve, run, tmp_path):
+    serve({f"{number}.cls": b"1" for number in range(300)})
+    seen = []
+
+    def train(batch):
+        if len(seen) == stop:
+            raise InterruptedError
+        seen.append(batch["__key__"])
+
+    scope = run("", data=batchfs.torch.SampleGroups(tmp_path / "mnt/data"), DataLoader=DataLoader,
+                DistributedSampler=functools.partial(DistributedSampler, num_replicas=1, rank=0))
+    code, stop = example("docs/python.md", "PrefetchSampler"), 1
+    with pytest.raises(InterruptedError):
+        run(code, train=train, epochs=1, checkpoint=None)
+    assert scope["checkpoint"]
+    stop = None
+    run(code)
+    assert sorted(sum(seen, []), key=int) == list(map(str, range(300)))
