@@ -2,9 +2,9 @@
  *
  * A function that fails returns a negative errno, and batchfs_error then has the cause in words.
  * Any number of threads may share a client; a batch is for one thread at a time. After fork the
- * child may go on using a client, but the parent's batches it can only release. The library
- * installs no signal handlers, and the threads that it starts for a large read end before the call
- * returns. */
+ * child may go on using a client, but the parent's batches it can only release. A call that
+ * copies from mapped shards starts threads for a large read, and has its own handler for SIGBUS.
+ * Both are gone before it returns. */
 #ifndef BATCHFS_H
 #define BATCHFS_H
 
@@ -27,6 +27,8 @@ struct batchfs_batch;
 #define BATCHFS_WAIT 0x4U
 /* For batchfs_open: direct reads are made on the caller's thread alone. */
 #define BATCHFS_NO_THREADS 0x8U
+/* For batchfs_open: direct reads map no file, and so never touch the handler for SIGBUS. */
+#define BATCHFS_NO_MAPPING 0x10U
 
 #define BATCHFS_TO_END (-1)
 

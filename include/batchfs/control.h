@@ -61,13 +61,20 @@ struct batchfs_refresh {
 #define BATCHFS_SEND_CONTINUE 0x8U
 /* The stream will be read later: if the source is slow, start fetching it now, without waiting. */
 #define BATCHFS_SEND_AHEAD 0x10U
+/* Saves a direct client a round trip: `data` comes back as the `struct batchfs_places` that
+ * BATCHFS_GET_PLACES would give for the stream's start. */
+#define BATCHFS_SEND_PLACES 0x20U
 
 struct batchfs_send {
     uint64_t stream_size; /* out, at the end: 0 for a compressed or zip stream */
     uint32_t count;       /* out, at the end: of entries */
     uint32_t flags;
     uint32_t size; /* of `data` that is used; EINVAL if it is more than there is */
-    uint32_t reserved[3];
+    /* Out, at the end: how many files the dataset has on local disks, or 0 if any of it comes
+     * through a cache. A client that can keep them all open gains from reading even small samples
+     * directly. */
+    uint32_t local_files;
+    uint32_t reserved[2];
     char data[16320];
 };
 

@@ -22,8 +22,6 @@ OnError = Literal["fail", "continue"]
 
 _RAW_HEADER_SIZE = 8
 _MOST_IDLE_CONTROLS = 16
-# For smaller samples, a system call each costs more than the copy through the mount.
-_SMALLEST_DIRECT_MEAN = 16 << 10
 
 
 def open(mountpoint: Path, *, direct: bool = True) -> Client:
@@ -205,7 +203,7 @@ class Batch:
 
     def _send(self, control: Control) -> None:
         try:
-            self._size = control.send(self._manifest, self._flags)
+            self._size, self._local_files = control.send(self._manifest, self._flags)
         except OSError as error:
             entry = re.match(r"\w+ (\d+): ", error.strerror or "")
             if not entry or not error.errno:
@@ -231,7 +229,9 @@ class Batch:
         stream = self._client._buffers.take(self._size)
         direct = self._client._direct
         read_at: Callable[[memoryview, int], int] = control.read_at
-        if direct and self._size >= _SMALLEST_DIRECT_MEAN * (len(self._requests) or 1):
+        # The mount fetches ahead only what it reads itself.
+        local_files = 0 if self._flags & _control.SEND_AHEAD else self._local_files
+        if direct and direct.gains(self._size, len(self._requests), local_files):
             read_at = functools.partial(direct.read_at, control.fd)
         done = 0
         while done < self._size:

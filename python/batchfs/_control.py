@@ -13,7 +13,7 @@ SEND_EXACT = 0x4
 SEND_CONTINUE = 0x8
 SEND_AHEAD = 0x10
 
-_SEND_HEADER = struct.Struct("=QIII12x")
+_SEND_HEADER = struct.Struct("=QIIII8x")
 _SEND_DATA_SIZE = 16320
 _MESSAGE_SIZE = 8192
 _ENTRY_HEADER = struct.Struct("=I4x")
@@ -53,8 +53,8 @@ class Control:
         except (OSError, AttributeError, TypeError):  # the mount or the interpreter is gone
             pass
 
-    def send(self, manifest: bytes, flags: int) -> int:
-        """Sends a whole manifest, and returns the size of its stream."""
+    def send(self, manifest: bytes, flags: int) -> tuple[int, int]:
+        """Sends a whole manifest, and returns its `stream_size` and `local_files`."""
         while True:
             try:
                 return self._send_pieces(manifest, flags)
@@ -63,18 +63,18 @@ class Control:
             except OSError as error:
                 raise self.explain(error) from None
 
-    def _send_pieces(self, manifest: bytes, flags: int) -> int:
+    def _send_pieces(self, manifest: bytes, flags: int) -> tuple[int, int]:
         piece = self._piece
         for start in range(0, len(manifest) or 1, _SEND_DATA_SIZE):
             data = manifest[start:start + _SEND_DATA_SIZE]
             marks = SEND_START if start == 0 else 0
             if start + len(data) == len(manifest):
                 marks |= SEND_END | flags
-            _SEND_HEADER.pack_into(piece, 0, 0, 0, marks, len(data))
+            _SEND_HEADER.pack_into(piece, 0, 0, 0, marks, len(data), 0)
             piece[_SEND_HEADER.size:_SEND_HEADER.size + len(data)] = data
             fcntl.ioctl(self.fd, _SEND, piece)
-        size: int = _SEND_HEADER.unpack_from(piece)[0]
-        return size
+        size, *_, local_files = _SEND_HEADER.unpack_from(piece)
+        return size, local_files
 
     def read_at(self, buffer: memoryview, offset: int) -> int:
         try:

@@ -6,9 +6,15 @@ import ctypes
 import errno
 import functools
 import os
+import resource
 import weakref
 
 _SONAME = "libbatchfs.so.0"
+# Samples this large pay for opening a file each.
+_LARGE_SAMPLE = 16 << 10
+# From files that stay open, a stream this large pays for asking where its samples lie.
+_LARGE_STREAM = 256 << 10
+_MOST_OPEN_FILES = 4096
 
 
 @functools.cache
@@ -41,10 +47,16 @@ class DirectReader:
 
     def __init__(self, library: ctypes.CDLL, mountpoint: str) -> None:
         self._library = library
+        self._open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _MOST_OPEN_FILES)
         self._client = ctypes.c_void_p()
         self._check(library.batchfs_open(os.fsencode(mountpoint), 0, ctypes.byref(self._client)))
         # At exit a daemon thread may still be reading.
         weakref.finalize(self, library.batchfs_close, self._client).atexit = False
+
+    def gains(self, size: int, count: int, local_files: int) -> bool:
+        """Whether a raw stream is quicker to read directly than through the mount."""
+        return (size >= _LARGE_SAMPLE * (count or 1)
+                or (size >= _LARGE_STREAM and 0 < local_files <= self._open_files))
 
     def read_at(self, control: int, buffer: memoryview, offset: int) -> int:
         start = ctypes.byref(ctypes.c_char.from_buffer(buffer))

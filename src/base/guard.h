@@ -1,8 +1,15 @@
-/* Touching a mapping of a file that was cut short raises SIGBUS. A guard makes that an error. */
+/* Touching a mapping of a file that was cut short raises SIGBUS. A guard makes that an error. Any
+ * other SIGBUS goes to the handler that was there before. */
 #pragma once
 
 #include <stdbool.h>
 
 /* Runs `work`, and returns false if a bus error ended it early. `work` must hold no lock and own no
- * memory, since it is abandoned where it stood. */
+ * memory, since it is abandoned where it stood. The handler stays for good. */
 bool guard_run(void (*work)(void *context), void *context);
+
+/* For the library, which must leave its host's handler as it found it: guard_run_held may be called
+ * between the other two, which nest and must not run at the same time. */
+void guard_hold(void);
+bool guard_run_held(void (*work)(void *context), void *context);
+void guard_let_go(void);

@@ -8,6 +8,7 @@ core_sources += files(
   'hash.c',
   'json.c',
   'log.c',
+  'mapping.c',
   'path.c',
   'patience.c',
   'scatter.c',

@@ -22,7 +22,7 @@ int intake_add(struct intake *intake, struct text data)
 int intake_check_piece(const struct batchfs_send *piece)
 {
     const uint32_t known = BATCHFS_SEND_END | BATCHFS_SEND_START | BATCHFS_SEND_EXACT |
-                           BATCHFS_SEND_CONTINUE | BATCHFS_SEND_AHEAD;
+                           BATCHFS_SEND_CONTINUE | BATCHFS_SEND_AHEAD | BATCHFS_SEND_PLACES;
     return piece->flags & ~known || piece->size > sizeof(piece->data) ? -EINVAL : 0;
 }
 

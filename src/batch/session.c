@@ -120,6 +120,24 @@ ssize_t session_read(struct session *session, struct dataset *dataset, char *dat
     return count < 0 ? fail(session, (int)count, &error) : count;
 }
 
+/* Returns how much of `piece` it used. */
+static int describe_stream(struct stream *stream, const struct asker *asker,
+                           struct batchfs_send *piece)
+{
+    const struct plan *plan = stream->plan;
+    const struct dataset *dataset = plan->dataset;
+    piece->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
+    piece->count = (uint32_t)plan->count;
+    piece->local_files = dataset->reader->reach == 1 ? index_object_count(dataset->index) : 0;
+    if (!(piece->flags & BATCHFS_SEND_PLACES))
+        return offsetof(struct batchfs_send, reserved);
+
+    _Static_assert(sizeof(struct batchfs_places) <= sizeof(piece->data), "an answer fits");
+    struct batchfs_places *places = (struct batchfs_places *)piece->data;
+    memset(places, 0, offsetof(struct batchfs_places, places));
+    return (int)offsetof(struct batchfs_send, data) + places_find(stream, asker, places);
+}
+
 int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
                  const struct asker *asker)
 {
@@ -130,12 +148,9 @@ int session_send(struct session *session, struct dataset *dataset, struct batchf
     if (!(piece->flags & BATCHFS_SEND_END))
         return 0;
     TRY(start_stream(session, dataset, 0, asker));
-    const struct plan *plan = session->stream.plan;
     if (piece->flags & BATCHFS_SEND_AHEAD)
-        plan_start_fetching(plan, &session->stream.fetched_until);
-    piece->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
-    piece->count = (uint32_t)plan->count;
-    return offsetof(struct batchfs_send, flags);
+        plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
+    return describe_stream(&session->stream, asker, piece);
 }
 
 int session_failure(struct session *session, struct batchfs_failure *failure)

@@ -5,9 +5,9 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/scatter.h"
+#include "base/wait_watch.h"
 #include "cache/disk_state.h"
 #include "source/transfer.h"
-#include "source/wait_watch.h"
 
 #define SCRATCH_BYTES (4 * MIB)
 

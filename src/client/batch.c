@@ -3,7 +3,7 @@
 #include "client/process.h"
 #include "client/request.h"
 
-/* For smaller samples, a system call each costs more than the copy through the mount. */
+/* For smaller samples, opening a file for each costs more than the copy through the mount. */
 #define SMALLEST_DIRECT_MEAN (16 * KIB)
 
 struct batchfs_batch {
@@ -25,23 +25,39 @@ struct batchfs_batch {
 
 DEFINE_CLEANUP(struct batchfs_batch, batchfs_release)
 
+/* In any other stream, framing from the mount lies between the samples. */
+static bool gains_from_direct(const struct batchfs *client, const struct batchfs_send *sent,
+                              bool is_raw)
+{
+    if (sent->stream_size >= MAX(sent->count, 1) * SMALLEST_DIRECT_MEAN)
+        return true;
+    return is_raw && client->holdings && sent->local_files > 0 &&
+           sent->local_files <= holdings_capacity(client->holdings);
+}
+
 static int start_batch(struct batchfs *client, struct text manifest, unsigned flags,
                        uint32_t syntax, struct batchfs_batch **batch)
 {
     TRY(request_check_flags(flags, BATCHFS_CONTINUE));
     AUTO(close) int control = client_take_control(client);
     TRY(control);
-    struct request_plan plan;
+    bool is_exact = syntax == BATCHFS_SEND_EXACT;
     uint32_t leniency = flags & BATCHFS_CONTINUE ? BATCHFS_SEND_CONTINUE : 0;
-    TRY(request_send(control, manifest, syntax | leniency | BATCHFS_SEND_AHEAD, &plan));
+    uint32_t places = is_exact && client->expects_direct ? BATCHFS_SEND_PLACES : 0;
+    struct batchfs_send sent;
+    TRY(request_send(control, manifest, syntax | leniency | places | BATCHFS_SEND_AHEAD, &sent));
 
     *batch = calloc(1, sizeof(**batch));
     if (!*batch)
         return error_no_memory(process_error());
     (*batch)->epoch = process_epoch();
-    (*batch)->count = syntax == BATCHFS_SEND_EXACT ? plan.count : 0;
-    cursor_start(&(*batch)->cursor, client, take_fd(&control),
-                 plan.stream_size >= MAX(plan.count, 1) * SMALLEST_DIRECT_MEAN);
+    (*batch)->count = is_exact ? sent.count : 0;
+    struct cursor *cursor = &(*batch)->cursor;
+    bool gains = gains_from_direct(client, &sent, is_exact);
+    cursor_start(cursor, client, take_fd(&control), gains);
+    if (places)
+        cursor_adopt_places(cursor, &sent);
+    client->expects_direct = gains && cursor->is_direct;
     return 0;
 }
 
@@ -78,6 +94,20 @@ static int collect_messages(struct batchfs_batch *batch)
     return 0;
 }
 
+/* Where each sample is one place, the places give the lengths. */
+static bool take_lengths_from_places(struct batchfs_batch *batch)
+{
+    const struct batchfs_places *answer = &batch->cursor.survey.answer;
+    if (answer->count != batch->count)
+        return false;
+    for (size_t i = 0; i < batch->count; i++) {
+        if (answer->places[i].size != answer->places[i].payload_size)
+            return false;
+        batch->lengths[i] = answer->places[i].size;
+    }
+    return true;
+}
+
 /* It goes around the cursor, whose read-ahead would take payloads through the mount. */
 static int read_lengths(struct batchfs_batch *batch)
 {
@@ -86,7 +116,10 @@ static int read_lengths(struct batchfs_batch *batch)
     if (!batch->lengths)
         return error_no_memory(process_error());
     batch->position = sizeof(struct batchfs_raw_header);
-    ssize_t count = request_read(batch->cursor.control, batch->lengths, size, batch->position);
+    ssize_t count =
+        take_lengths_from_places(batch)
+            ? (ssize_t)size
+            : request_read(batch->cursor.control, batch->lengths, size, batch->position);
     TRY(advance(batch, count, size));
     for (size_t i = 0; i < batch->count; i++)
         batch->size += (uint64_t)MAX(batch->lengths[i], 0);

@@ -67,14 +67,15 @@ int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client
 {
     struct error *error = process_error();
     *client = NULL;
-    TRY(request_check_flags(flags, BATCHFS_NO_DIRECT | BATCHFS_NO_THREADS));
+    TRY(request_check_flags(flags, BATCHFS_NO_DIRECT | BATCHFS_NO_THREADS | BATCHFS_NO_MAPPING));
     AUTO(batchfs_close) struct batchfs *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
     opened->root = open(mountpoint, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (opened->root < 0 || !(opened->mountpoint = realpath(mountpoint, NULL)))
         return error_system(error, -errno, "%s", mountpoint);
-    if (!(flags & BATCHFS_NO_DIRECT) && !(opened->holdings = holdings_create()))
+    if (!(flags & BATCHFS_NO_DIRECT) &&
+        !(opened->holdings = holdings_create(!(flags & BATCHFS_NO_MAPPING))))
         return error_no_memory(error);
     opened->threads = flags & BATCHFS_NO_THREADS ? 1 : count_processors();
 
@@ -107,8 +108,8 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
     TRY(request_encode(&manifest, client->mountpoint, paths, ranges, count));
     AUTO(close) int queue = open_control_file(client, BATCHFS_PREFETCH_PATH);
     TRY(queue);
-    struct request_plan plan;
-    TRY(request_send(queue, buffer_text(&manifest), BATCHFS_SEND_EXACT, &plan));
+    struct batchfs_send answer;
+    TRY(request_send(queue, buffer_text(&manifest), BATCHFS_SEND_EXACT, &answer));
     if ((flags & BATCHFS_WAIT) && TEMP_FAILURE_RETRY(fsync(queue)) < 0)
         return request_explain(queue, -errno, "prefetching");
     return 0;

@@ -11,8 +11,11 @@ struct batchfs {
     struct holdings *holdings; /* NULL: it never reads directly */
     unsigned threads;          /* that may share one read */
     _Atomic uint64_t direct_bytes;
-    atomic_int
-        cold_batches; /* how many more to start reading from the disk as they are submitted */
+    /* How many more to start reading from the disk as they are submitted. */
+    atomic_int cold_batches;
+    /* How many more to take from the mount, after one whose files could not be opened. */
+    atomic_int indirect_batches;
+    atomic_bool expects_direct; /* as the last batch was */
 
     /* Under process_mutex. */
     unsigned epoch; /* of the process that opened the idle controls */

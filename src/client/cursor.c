@@ -17,7 +17,8 @@
 #define LARGEST_PIECE (2 * MIB)
 
 enum {
-    COLD_BATCHES = 16
+    COLD_BATCHES = 16,
+    INDIRECT_BATCHES = 64,
 };
 
 /* One call of cursor_read. */
@@ -32,11 +33,18 @@ struct reading {
     struct batchfs_place mismatched;
 };
 
+/* Returns whether any was left. */
+static bool count_down(atomic_int *left)
+{
+    return *left > 0 && atomic_fetch_sub(left, 1) > 0;
+}
+
 void cursor_start(struct cursor *cursor, struct batchfs *client, int control, bool wants_direct)
 {
     cursor->client = client;
     cursor->control = control;
-    cursor->is_direct = wants_direct && client->holdings;
+    cursor->is_direct = wants_direct && client->holdings && !count_down(&client->indirect_batches);
+    cursor->is_cold = count_down(&client->cold_batches);
 }
 
 void cursor_end(struct cursor *cursor)
@@ -129,10 +137,11 @@ static void check_finished_payload(struct reading *reading)
 static void settle(struct cursor *cursor, struct reading *reading)
 {
     struct haul *haul = &cursor->haul;
-    if (!haul_read(haul, cursor->client->threads, false)) {
+    if (!haul_read(haul, cursor->client->threads, cursor->is_cold ? HAUL_WARY : HAUL_HOPEFUL)) {
+        cursor->is_cold = true;
         cursor->client->cold_batches = COLD_BATCHES;
         advise(cursor, (size_t)(haul->pieces[0].place - cursor->survey.answer.places));
-        haul_read(haul, cursor->client->threads, true);
+        haul_read(haul, cursor->client->threads, HAUL_PATIENT);
     }
     for (const struct haul_piece *piece = haul->pieces; haul->count > 0; haul->count--, piece++) {
         const struct batchfs_place *place = piece->place;
@@ -170,20 +179,33 @@ static void step_directly(struct cursor *cursor, struct reading *reading,
         settle(cursor, reading);
 }
 
+static void follow_survey(struct cursor *cursor, bool is_answered)
+{
+    cursor->next_place = 0;
+    cursor->is_direct = is_answered && !cursor->survey.was_refused;
+    if (is_answered && cursor->survey.was_refused)
+        cursor->client->indirect_batches = INDIRECT_BATCHES;
+}
+
 static void survey_from(struct cursor *cursor, uint64_t position)
 {
     struct holdings *holdings = cursor->client->holdings;
     survey_end(&cursor->survey, holdings);
-    cursor->next_place = 0;
-    cursor->is_direct = survey_take(&cursor->survey, holdings, cursor->control, position);
+    follow_survey(cursor, survey_take(&cursor->survey, holdings, cursor->control, position));
+}
+
+void cursor_adopt_places(struct cursor *cursor, const struct batchfs_send *sent)
+{
+    follow_survey(cursor,
+                  survey_adopt(&cursor->survey, cursor->client->holdings, cursor->control, sent));
 }
 
 void cursor_warm_up(struct cursor *cursor)
 {
-    if (!cursor->is_direct || cursor->client->cold_batches <= 0)
+    if (!cursor->is_direct || !cursor->is_cold)
         return;
-    cursor->client->cold_batches--;
-    survey_from(cursor, 0);
+    if (cursor->survey.answer.end == 0)
+        survey_from(cursor, 0);
     advise(cursor, 0);
 }
 

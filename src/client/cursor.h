@@ -9,6 +9,7 @@ struct cursor {
     struct batchfs *client;
     int control;
     bool is_direct;
+    bool is_cold;          /* the client has lately had to wait for the disk */
     bool is_interruptible; /* a handled signal cuts a read short, as it does read(2) */
     struct survey survey;
     size_t next_place;      /* no earlier one reaches the position of the last read */
@@ -24,7 +25,10 @@ struct cursor {
 /* `cursor` is zeroed. */
 void cursor_start(struct cursor *cursor, struct batchfs *client, int control, bool wants_direct);
 
-/* Starts the disk on the stream's first places, if the client has lately had to wait for it. */
+/* Takes the first places from the answer to BATCHFS_SEND_PLACES, and so saves asking for them. */
+void cursor_adopt_places(struct cursor *cursor, const struct batchfs_send *sent);
+
+/* Starts the disk on the stream's first places, if it is cold. */
 void cursor_warm_up(struct cursor *cursor);
 
 /* Returns the count, which is short only at the stream's end. Offsets never go back. */

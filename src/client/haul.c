@@ -1,4 +1,3 @@
-/* This uses pread and not a mapping, which would need a handler for SIGBUS. */
 #include "client/haul.h"
 
 #include <errno.h>
@@ -8,24 +7,40 @@
 #include <sys/uio.h>
 
 #include "base/file.h"
+#include "base/guard.h"
 #include "base/hash.h"
+#include "base/lock.h"
+#include "base/mapped_copy.h"
 #include "base/number.h"
 #include "cache/leaves.h"
+#include "client/process.h"
 
 #define SMALLEST_SHARE MIB      /* pays for starting a thread */
+#define LOT_SIZE (256 * KIB)    /* what a thread takes at a time */
 #define ADVICE_STEP (128 * KIB) /* the kernel ignores more than a device's read-ahead */
 #define LEAVES_SIZE (128 * KIB)
 #define LEAVES_STEP ((LEAVES_SIZE / LEAF_SIZE - 1) * LEAF_CONTENT)
 
 enum {
-    MOST_HELPERS = 3
+    MOST_HELPERS = 3,
+    FEWEST_MAPPED_PIECES = 4, /* pay for the guard */
 };
 
 struct crew {
     struct haul *haul;
     bool may_wait;
+    size_t lot_count; /* of pieces */
+    atomic_bool copies_mapped;
     atomic_size_t next;
     atomic_bool has_unread;
+};
+
+/* The pieces that one thread has taken. */
+struct lot {
+    struct haul_piece *first;
+    struct haul_piece *past;
+    struct mapped_copy copy;
+    volatile bool is_copied; /* read after a bus error */
 };
 
 static struct leaf_range leaves_of(const struct batchfs_place *place, uint32_t skip, uint32_t size)
@@ -79,36 +94,71 @@ static enum haul_outcome read_leaves(const struct haul_piece *piece, bool may_wa
 static enum haul_outcome read_piece(const struct haul_piece *piece, bool may_wait, char **leaves)
 {
     const struct batchfs_place *place = piece->place;
-    enum haul_outcome outcome = place->kind == BATCHFS_PLACE_CACHE
-                                    ? read_leaves(piece, may_wait, leaves)
-                                    : read_file(piece->holding, may_wait, piece->data, piece->size,
-                                                place->offset + piece->skip);
-    if (outcome == HAUL_READ && place->checksum && piece->size == place->payload_size &&
-        hash_bytes(piece->data, piece->size) != place->checksum)
-        return HAUL_MISMATCHED;
-    return outcome;
+    if (place->kind == BATCHFS_PLACE_CACHE)
+        return read_leaves(piece, may_wait, leaves);
+    return read_file(piece->holding, may_wait, piece->data, piece->size,
+                     place->offset + piece->skip);
+}
+
+static bool is_mismatched(const struct haul_piece *piece)
+{
+    const struct batchfs_place *place = piece->place;
+    return place->checksum && piece->size == place->payload_size &&
+           hash_bytes(piece->data, piece->size) != place->checksum;
+}
+
+static void copy_mapped(void *context)
+{
+    struct lot *lot = context;
+    for (const struct haul_piece *piece = lot->first; piece < lot->past; piece++) {
+        if (piece->mapped && !mapped_copy_add(&lot->copy, piece->mapped, piece->data, piece->size))
+            return;
+    }
+    mapped_copy_flush(&lot->copy);
+    lot->is_copied = true;
+}
+
+static void read_lot(struct crew *crew, struct lot *lot, char **leaves)
+{
+    lot->is_copied = false;
+    if (crew->copies_mapped && (!guard_run_held(copy_mapped, lot) || lot->copy.has_waited))
+        crew->copies_mapped = false;
+    for (struct haul_piece *piece = lot->first; piece < lot->past; piece++) {
+        if (piece->outcome != HAUL_UNREAD)
+            continue;
+        piece->outcome =
+            piece->mapped && lot->is_copied ? HAUL_READ : read_piece(piece, crew->may_wait, leaves);
+        if (piece->outcome == HAUL_READ && is_mismatched(piece))
+            piece->outcome = HAUL_MISMATCHED;
+        if (piece->outcome == HAUL_UNREAD)
+            crew->has_unread = true;
+    }
 }
 
 static void *work(void *context)
 {
     struct crew *crew = context;
+    struct haul *haul = crew->haul;
     AUTO(free) char *leaves = NULL;
-    for (size_t i; (i = crew->next++) < crew->haul->count;) {
-        struct haul_piece *piece = &crew->haul->pieces[i];
-        if (piece->outcome == HAUL_UNREAD)
-            piece->outcome = read_piece(piece, crew->may_wait, &leaves);
-        if (piece->outcome == HAUL_UNREAD)
-            crew->has_unread = true;
+    struct lot lot = {0};
+    if (crew->copies_mapped)
+        lot.copy = mapped_copy_start();
+    for (size_t i; (i = atomic_fetch_add(&crew->next, crew->lot_count)) < haul->count;) {
+        lot.first = &haul->pieces[i];
+        lot.past = haul->pieces + MIN(i + crew->lot_count, haul->count);
+        read_lot(crew, &lot, &leaves);
     }
     return NULL;
 }
 
-/* Returns how many started. Every signal is left to the host program's own threads. */
+/* Returns how many started. Every signal but a fault of their own is left to the host's threads. */
 static size_t start_helpers(struct crew *crew, pthread_t *helpers, size_t wanted)
 {
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
+    if (crew->copies_mapped)
+        sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     size_t count = 0;
     while (count < wanted && pthread_create(&helpers[count], NULL, work, crew) == 0)
@@ -117,16 +167,41 @@ static size_t start_helpers(struct crew *crew, pthread_t *helpers, size_t wanted
     return count;
 }
 
-bool haul_read(struct haul *haul, unsigned threads, bool may_wait)
+/* Returns whether there is something to copy from mappings, and then the guard is held. */
+static bool find_mappings(struct haul *haul)
 {
+    uint64_t size = 0;
+    size_t count = 0;
+    for (struct haul_piece *piece = haul->pieces; piece < haul->pieces + haul->count; piece++) {
+        const char *mapped = holding_map(piece->holding, piece->place);
+        piece->mapped = mapped ? mapped + piece->skip : NULL;
+        size += mapped ? piece->size : 0;
+        count += mapped != NULL;
+    }
+    /* A fault that is blocked kills. */
+    sigset_t blocked;
+    if ((count < FEWEST_MAPPED_PIECES && size < LOT_SIZE) ||
+        pthread_sigmask(SIG_BLOCK, NULL, &blocked) != 0 || sigismember(&blocked, SIGBUS))
+        return false;
+    LOCKED(process_mutex());
+    guard_hold();
+    return true;
+}
+
+bool haul_read(struct haul *haul, unsigned threads, enum haul_pace pace)
+{
+    bool is_guarded = pace == HAUL_HOPEFUL && find_mappings(haul);
+    struct crew crew = {
+        .haul = haul, .may_wait = pace == HAUL_PATIENT, .copies_mapped = is_guarded};
     uint64_t size = 0;
     for (size_t i = 0; i < haul->count; i++) {
         const struct haul_piece *piece = &haul->pieces[i];
-        if (piece->outcome == HAUL_UNREAD && (may_wait || !piece->holding->always_waits))
+        if (piece->outcome == HAUL_UNREAD &&
+            (crew.may_wait || is_guarded || !piece->holding->always_waits))
             size += piece->size;
     }
+    crew.lot_count = MAX(haul->count / (size / LOT_SIZE + 1), 1);
     size_t shares = MIN(MIN(size / SMALLEST_SHARE, haul->count), threads);
-    struct crew crew = {.haul = haul, .may_wait = may_wait};
     pthread_t helpers[MOST_HELPERS];
     /* The helpers use this stack, so the caller must outlive them. */
     int cancel_state;
@@ -135,6 +210,10 @@ bool haul_read(struct haul *haul, unsigned threads, bool may_wait)
     work(&crew);
     while (count > 0)
         pthread_join(helpers[--count], NULL);
+    if (is_guarded) {
+        LOCKED(process_mutex());
+        guard_let_go();
+    }
     pthread_setcancelstate(cancel_state, NULL);
     return !crew.has_unread;
 }

@@ -1,5 +1,5 @@
-/* Direct reads that are made together. The kernel copies no faster from a shard than from a loose
- * file, so a large haul is shared with a few threads, which last only as long as it does. */
+/* Direct reads that are made together. A large haul is shared with a few threads, which last only
+ * as long as it does. */
 #pragma once
 
 #include <stddef.h>
@@ -17,6 +17,7 @@ enum haul_outcome {
 struct haul_piece {
     const struct batchfs_place *place;
     struct holding *holding;
+    const char *mapped; /* its bytes, if it is to be copied from a mapping */
     char *data;
     uint32_t skip;
     uint32_t size;
@@ -28,8 +29,14 @@ struct haul {
     struct haul_piece pieces[256];
 };
 
+enum haul_pace {
+    HAUL_HOPEFUL, /* from mappings until that meets the disk, and then as HAUL_WARY */
+    HAUL_WARY,    /* what is not in memory is left unread */
+    HAUL_PATIENT,
+};
+
 /* Reads the unread pieces on at most `threads` threads. Returns whether none is left unread. */
-bool haul_read(struct haul *haul, unsigned threads, bool may_wait);
+bool haul_read(struct haul *haul, unsigned threads, enum haul_pace pace);
 
 /* Puts a place in the disk's queue. */
 void haul_advise(const struct batchfs_place *place, const struct holding *holding);

@@ -8,17 +8,24 @@
 #include "client/process.h"
 #include "source/identity.h"
 
+/* Each of a loader's processes pays for its own page tables: 64 MiB for this much. */
+#define MOST_MAPPED_BYTES ((int64_t)32 << 30)
+
 enum {
-    MOST_HOLDINGS = 4096
+    MOST_HOLDINGS = 4096,
+    /* A file with fewer samples than this is read once and done with. */
+    FEWEST_MAPPED_SAMPLES = 16,
 };
 
 struct holdings {
-    size_t room;
+    size_t capacity;
+    size_t count;
+    _Atomic int64_t mappable_bytes;
     TAILQ_HEAD(, holding) idle;
     LIST_HEAD(, holding) buckets[MOST_HOLDINGS];
 };
 
-struct holdings *holdings_create(void)
+struct holdings *holdings_create(bool may_map)
 {
     struct holdings *holdings = calloc(1, sizeof(*holdings));
     if (!holdings)
@@ -26,15 +33,26 @@ struct holdings *holdings_create(void)
     /* The descriptors are the host program's, so most are left to it. */
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
-        holdings->room = MIN(limit.rlim_cur / 4, (rlim_t)MOST_HOLDINGS);
+        holdings->capacity = MIN(limit.rlim_cur / 4, (rlim_t)MOST_HOLDINGS);
+    /* So is the address space, where there is an end to it. */
+    if (may_map && sizeof(void *) == sizeof(uint64_t) && getrlimit(RLIMIT_AS, &limit) == 0 &&
+        limit.rlim_cur == RLIM_INFINITY)
+        holdings->mappable_bytes = mapping_budget(MOST_MAPPED_BYTES);
     TAILQ_INIT(&holdings->idle);
     return holdings;
 }
 
+size_t holdings_capacity(const struct holdings *holdings)
+{
+    return holdings->capacity;
+}
+
 static void holding_free(struct holding *holding)
 {
-    if (holding && holding->fd >= 0)
+    if (holding && holding->fd >= 0) {
+        mapping_end(&holding->mapping, holding->size, &holding->owner->mappable_bytes);
         close(holding->fd);
+    }
     free(holding);
 }
 DEFINE_CLEANUP(struct holding, holding_free)
@@ -68,11 +86,12 @@ static bool is_wanted(const struct stat *status, uint64_t stamp)
 }
 
 /* In a container the path may be anything, and merely opening a device can have effects. */
-static int open_if_wanted(const char *path, uint64_t stamp)
+static int open_if_wanted(const char *path, uint64_t stamp, uint64_t *size)
 {
     struct stat status;
     if (stat(path, &status) < 0 || !is_wanted(&status, stamp))
         return -ESTALE;
+    *size = (uint64_t)status.st_size;
     int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
     if (fd < 0)
         return -errno;
@@ -82,8 +101,8 @@ static int open_if_wanted(const char *path, uint64_t stamp)
 
 static bool make_room(struct holdings *holdings, struct holding **evicted)
 {
-    if (holdings->room > 0) {
-        holdings->room--;
+    if (holdings->count < holdings->capacity) {
+        holdings->count++;
         return true;
     }
     *evicted = TAILQ_FIRST(&holdings->idle);
@@ -103,7 +122,8 @@ struct holding *holdings_open(struct holdings *holdings, uint64_t stamp, const c
         return NULL;
     holding->stamp = stamp;
     holding->users = 1;
-    holding->fd = open_if_wanted(path, stamp);
+    holding->owner = holdings;
+    holding->fd = open_if_wanted(path, stamp, &holding->size);
     holding->is_refused = holding->fd < 0;
     if (holding->fd == -EMFILE || holding->fd == -ENFILE)
         return NULL;
@@ -122,7 +142,10 @@ static int drop_user(struct holdings *holdings, struct holding *holding)
     if (--holding->users > 0)
         return -1;
     TAILQ_INSERT_TAIL(&holdings->idle, holding, idle_link);
-    return holding->is_refused ? take_fd(&holding->fd) : -1;
+    if (!holding->is_refused)
+        return -1;
+    mapping_end(&holding->mapping, holding->size, &holdings->mappable_bytes);
+    return take_fd(&holding->fd);
 }
 
 void holdings_unpin(struct holdings *holdings, struct holding *holding)
@@ -141,4 +164,15 @@ bool holding_prove(struct holding *holding)
         return true;
     holding->is_refused = true;
     return false;
+}
+
+const char *holding_map(struct holding *holding, const struct batchfs_place *place)
+{
+    if (place->kind != BATCHFS_PLACE_SOURCE ||
+        place->payload_size > holding->size / FEWEST_MAPPED_SAMPLES ||
+        !range_fits(place->offset, place->size, holding->size))
+        return NULL;
+    const char *file =
+        mapping_use(&holding->mapping, holding->fd, holding->size, &holding->owner->mappable_bytes);
+    return file ? file + place->offset : NULL;
 }

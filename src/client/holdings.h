@@ -3,13 +3,18 @@
 #pragma once
 
 #include <batchfs/control.h>
-#include <stdatomic.h>
 #include <stdbool.h>
+#include <stddef.h>
 #include <sys/queue.h>
+
+#include "base/mapping.h"
 
 struct holding {
     uint64_t stamp; /* 0 for the cache's file, whose records prove themselves */
     int fd;
+    uint64_t size;
+    struct mapping mapping;
+    struct holdings *owner;
     atomic_bool is_refused;
     atomic_bool always_waits; /* its file system has no RWF_NOWAIT */
     unsigned users;
@@ -19,8 +24,11 @@ struct holding {
 
 struct holdings;
 
-struct holdings *holdings_create(void);
+struct holdings *holdings_create(bool may_map);
 void holdings_free(struct holdings *holdings);
+
+/* How many files it can keep open. */
+size_t holdings_capacity(const struct holdings *holdings);
 
 /* The stamp under which a place's file is kept. */
 static inline uint64_t holding_stamp(const struct batchfs_place *place)
@@ -36,3 +44,6 @@ void holdings_unpin(struct holdings *holdings, struct holding *holding);
 
 /* Whether the file is still what its stamp says. If not, it is refused from now on. */
 bool holding_prove(struct holding *holding);
+
+/* Counts a read of `place`, and returns its bytes if the file is mapped, else NULL. */
+const char *holding_map(struct holding *holding, const struct batchfs_place *place);

@@ -51,12 +51,11 @@ static int send_pieces(int control, struct text manifest, uint32_t flags, struct
     return 0;
 }
 
-int request_send(int control, struct text manifest, uint32_t flags, struct request_plan *plan)
+int request_send(int control, struct text manifest, uint32_t flags, struct batchfs_send *send)
 {
-    struct batchfs_send send = {0};
-    if (TEMP_FAILURE_RETRY(send_pieces(control, manifest, flags, &send)) < 0)
+    memset(send, 0, sizeof(*send));
+    if (TEMP_FAILURE_RETRY(send_pieces(control, manifest, flags, send)) < 0)
         return request_explain(control, -errno, "sending the manifest");
-    *plan = (struct request_plan){.stream_size = send.stream_size, .count = send.count};
     return 0;
 }
 

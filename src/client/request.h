@@ -6,18 +6,13 @@
 
 #include "base/buffer.h"
 
-struct request_plan {
-    uint64_t stream_size;
-    uint32_t count;
-};
-
 /* Writes a manifest in the exact syntax. A path that starts with `mountpoint` loses that, since the
  * daemon may know the mount by another name. */
 int request_encode(struct buffer *manifest, const char *mountpoint, const char *const *paths,
                    const struct batchfs_range *ranges, size_t count);
 
-/* Sends a whole manifest. `flags` are those of BATCHFS_SEND. */
-int request_send(int control, struct text manifest, uint32_t flags, struct request_plan *plan);
+/* Sends a whole manifest. `flags` are those of BATCHFS_SEND, whose answer is left in `send`. */
+int request_send(int control, struct text manifest, uint32_t flags, struct batchfs_send *send);
 
 /* Reads the stream through the mount. The count is short only at its end. */
 ssize_t request_read(int control, void *data, size_t size, uint64_t offset);

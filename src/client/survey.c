@@ -6,7 +6,8 @@
 #define SHORTEST_RUN (64 * KIB)
 
 enum {
-    SLOTS = 512
+    SLOTS = 512,
+    MANY_PLACES = 16,
 };
 
 _Static_assert(SURVEY_CAPACITY < UINT8_MAX, "a byte holds a file's position, plus one");
@@ -91,21 +92,36 @@ static void drop_unreadable(struct survey *survey)
     survey->answer.count = kept;
 }
 
-bool survey_take(struct survey *survey, struct holdings *holdings, int control, uint64_t start)
+static bool study_answer(struct survey *survey, struct holdings *holdings, int control)
 {
     struct batchfs_places *answer = &survey->answer;
-    answer->start = start;
-    if (ioctl(control, BATCHFS_GET_PLACES, answer) < 0 || answer->end <= start ||
-        answer->count > SURVEY_CAPACITY) {
+    if (answer->end <= answer->start || answer->count > SURVEY_CAPACITY) {
         survey_end(survey, holdings);
         return false;
     }
     drop_short_runs(survey);
+    bool has_many = answer->count >= MANY_PLACES;
     find_files(survey, holdings);
     open_files(survey, holdings, control);
     drop_unreadable(survey);
+    survey->was_refused = has_many && answer->count == 0;
     drop_short_runs(survey);
     return true;
+}
+
+bool survey_take(struct survey *survey, struct holdings *holdings, int control, uint64_t start)
+{
+    survey->answer.start = start;
+    if (ioctl(control, BATCHFS_GET_PLACES, &survey->answer) < 0)
+        survey->answer.end = 0;
+    return study_answer(survey, holdings, control);
+}
+
+bool survey_adopt(struct survey *survey, struct holdings *holdings, int control,
+                  const struct batchfs_send *sent)
+{
+    memcpy(&survey->answer, sent->data, sizeof(survey->answer));
+    return study_answer(survey, holdings, control);
 }
 
 bool survey_prove(struct survey *survey)

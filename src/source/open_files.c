@@ -2,7 +2,6 @@
  * outside it, so a file system that hangs holds up only the threads that need it. */
 #include "source/open_files.h"
 
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include "base/lock.h"
@@ -11,8 +10,6 @@
 enum {
     MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
     MOST_OPEN_WHEN_SHRUNK = 64,
-    READS_BEFORE_MAPPING = 8,
-    SMALLEST_MAPPED_FILE = 64 * 1024,
 };
 
 struct open_files {
@@ -42,8 +39,7 @@ int open_files_create(struct object_catalog catalog, struct open_files **files)
     if (!created)
         return -ENOMEM;
     created->catalog = catalog;
-    /* More than the machine's memory cannot be resident, and page tables cost 0.2% of it. */
-    created->mappable_bytes = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+    created->mappable_bytes = mapping_budget(INT64_MAX);
     created->capacity = descriptor_allowance();
     pthread_mutex_init(&created->mutex, NULL);
     pthread_cond_init(&created->room, NULL);
@@ -56,11 +52,7 @@ static void close_file(struct open_files *files, struct open_file *file)
 {
     if (!file)
         return;
-    const char *mapping = atomic_load(&file->mapping);
-    if (mapping) {
-        munmap((void *)mapping, file->object.size);
-        files->mappable_bytes += (int64_t)file->object.size;
-    }
+    mapping_end(&file->mapping, file->object.size, &files->mappable_bytes);
     close(file->fd);
     free(file);
 }
@@ -186,21 +178,5 @@ void open_files_release(struct open_files *files, struct open_file *file, bool s
 
 const char *open_files_mapping(struct open_files *files, struct open_file *file)
 {
-    const char *mapping = atomic_load_explicit(&file->mapping, memory_order_acquire);
-    int64_t size = (int64_t)file->object.size;
-    if (mapping || size < SMALLEST_MAPPED_FILE ||
-        atomic_fetch_add(&file->reads, 1) != READS_BEFORE_MAPPING)
-        return mapping;
-
-    void *created = MAP_FAILED;
-    if (atomic_fetch_sub(&files->mappable_bytes, size) >= size)
-        created = mmap(NULL, (size_t)size, PROT_READ, MAP_SHARED, file->fd, 0);
-    if (created == MAP_FAILED) {
-        files->mappable_bytes += size;
-        return NULL;
-    }
-    /* A fault on a cold page must not drag its neighbourhood in. */
-    madvise(created, (size_t)size, MADV_RANDOM);
-    atomic_store_explicit(&file->mapping, created, memory_order_release);
-    return created;
+    return mapping_use(&file->mapping, file->fd, file->object.size, &files->mappable_bytes);
 }

@@ -2,9 +2,9 @@
  * longest makes room. Any thread may call these. */
 #pragma once
 
-#include <stdatomic.h>
 #include <sys/queue.h>
 
+#include "base/mapping.h"
 #include "source/reader.h"
 
 struct open_file {
@@ -13,8 +13,7 @@ struct open_file {
     int fd;
 
     /* Private to open_files.c. */
-    _Atomic(const char *) mapping;
-    atomic_uint reads;
+    struct mapping mapping;
     unsigned users;
     bool retired;
     LIST_ENTRY(open_file) bucket_link;
@@ -37,6 +36,5 @@ int open_files_acquire(struct open_files *files, uint32_t number, bool may_wait,
 /* A file released as `stale` is opened afresh by its next user. */
 void open_files_release(struct open_files *files, struct open_file *file, bool stale);
 
-/* Counts a read, and returns the whole file's mapping once the file has earned one, else NULL.
- * Touch it only inside guard_run. */
+/* As mapping_use. */
 const char *open_files_mapping(struct open_files *files, struct open_file *file);

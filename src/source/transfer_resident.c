@@ -1,52 +1,32 @@
 #include "base/file.h"
 #include "base/guard.h"
-#include "base/scatter.h"
+#include "base/mapped_copy.h"
 #include "source/transfer.h"
-#include "source/wait_watch.h"
 
 struct hopeful_copy {
     struct open_files *files;
     struct transfer *transfers;
     size_t count;
     volatile size_t done; /* read after a bus error */
-    bool waited;
-    struct wait_watch watch;
-    struct scatter scatter;
+    struct mapped_copy mapped;
 };
-
-static bool step_waited(struct hopeful_copy *copy)
-{
-    copy->waited = wait_watch_step(&copy->watch);
-    return copy->waited;
-}
-
-/* Returns whether to go on. */
-static bool copy_mapped(struct hopeful_copy *copy, size_t position, const char *mapping)
-{
-    const struct transfer *transfer = &copy->transfers[position];
-    for (size_t done = 0; done < transfer->size; done += SCATTER_STEP) {
-        if (scatter_step(&copy->scatter, mapping + transfer->offset + done,
-                         transfer->destination + done, transfer->size - done) &&
-            step_waited(copy))
-            return false;
-    }
-    return true;
-}
 
 static void copy_until_cold(void *context)
 {
     struct hopeful_copy *copy = context;
     for (size_t i = 0; i < copy->count && copy->transfers[i].destination; i++) {
-        if (copy->scatter.count == 0)
+        struct transfer *transfer = &copy->transfers[i];
+        if (mapped_copy_is_flushed(&copy->mapped))
             copy->done = i;
-        const char *mapping = open_files_mapping(copy->files, copy->transfers[i].file);
+        const char *mapping = open_files_mapping(copy->files, transfer->file);
         if (!mapping)
-            transfer_by_pread(&copy->transfers[i]);
-        if (mapping ? !copy_mapped(copy, i, mapping) : step_waited(copy))
+            transfer_by_pread(transfer);
+        if (mapping ? !mapped_copy_add(&copy->mapped, mapping + transfer->offset,
+                                       transfer->destination, transfer->size)
+                    : !mapped_copy_step(&copy->mapped))
             return;
     }
-    scatter_flush(&copy->scatter);
-    step_waited(copy);
+    mapped_copy_flush(&copy->mapped);
     copy->done = copy->count;
 }
 
@@ -57,11 +37,11 @@ size_t transfer_resident(struct open_files *files, struct transfer *transfers, s
         .files = files,
         .transfers = transfers,
         .count = count,
-        .watch = wait_watch_start(),
+        .mapped = mapped_copy_start(),
     };
     /* After a bus error the rest goes the cold way, which reports the true cause. */
     guard_run(copy_until_cold, &copy);
-    *waited = copy.waited;
+    *waited = copy.mapped.has_waited;
     return copy.done;
 }
 

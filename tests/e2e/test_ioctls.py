@@ -84,6 +84,14 @@ def test_places_cover_every_payload_with_its_bytes(files, ctl, options):
     assert payloads == [files[name] for name in names if files[name]] + [files["big"][5:75]]
 
 
+def test_places_come_with_the_answer_to_a_manifest(mount, source):
+    files = write_files(source, {"a": b"one", "b": b"", "c": b"three"})
+    with open(mount(source).control / "ctl", "rb", buffering=0) as ctl:
+        local_files, places = protocol.send_for_places(ctl, manifest(RAW, *files))
+        assert (local_files, [place.size for place in places]) == (3, [3, 5])
+        assert places == protocol.places(ctl, 1)
+
+
 def test_compressed_streams_have_no_places_and_strange_numbers_no_paths(ctl):
     assert protocol.send(ctl, request({"objname": "big"}, mime=".tgz")) == (0, 1)
     assert protocol.places(ctl, 1) == []

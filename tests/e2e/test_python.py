@@ -8,7 +8,6 @@ import pathlib
 import pickle
 import shutil
 import sys
-import textwrap
 import zipfile
 
 import pytest
@@ -25,12 +24,6 @@ import batchfs  # noqa: E402
 def client(fs):
     with batchfs.open(fs.root, direct=False) as opened:
         yield opened
-
-
-def python(script, *arguments, prefix=()):
-    """Runs with libbatchfs, which under the sanitizers this process cannot load."""
-    program = "import batchfs, os, sys\n" + textwrap.dedent(script)
-    return output_of(*prefix, *library.python_with_library(), "-c", program, *arguments)
 
 
 def test_samples_come_in_order(client, files):
@@ -174,7 +167,7 @@ def test_spawned_worker_is_given_the_client(client, files):
 
 def test_direct_reads_through_a_read_only_bind_mount(fs, files, tmp_path):
     bound = tmp_path / "bound"
-    output = python("""
+    output = library.run_python("""
         with batchfs.open(sys.argv[1]) as fs:
             fs.prefetch(["train"], wait=True)
             samples = fs.get([sys.argv[1] + "/big", "train/a.tar/a1.jpg"] * 12)
@@ -187,7 +180,7 @@ def test_direct_reads_through_a_read_only_bind_mount(fs, files, tmp_path):
 
 def test_direct_read_of_a_changed_shard_names_the_sample(mount, source):
     write_shard(source, "a.tar", samples("{}", 2, 100 * KIB))
-    output = python("""
+    output = library.run_python("""
         fs = batchfs.open(sys.argv[1])
         fs.get(["a.tar/0"])
         batch = fs.submit(["a.tar/1"], on_error="continue")

@@ -49,12 +49,12 @@ static double take_batch(struct reading *reading, const size_t *positions, size_
     for (size_t i = 0; i < count; i++)
         names[i] = names_at(&reading->patient->names, positions[i]);
     struct buffer *manifest = &reading->manifest;
-    struct request_plan plan;
+    struct batchfs_send answer;
     manifest->size = 0;
     TRY(control_file_relay(request_encode(manifest, "", names, NULL, count), error));
     TRY(control_file_relay(
-        request_send(reading->fd, buffer_text(manifest), BATCHFS_SEND_EXACT, &plan), error));
-    double part = drain(reading, reading->fd, plan.stream_size, -1);
+        request_send(reading->fd, buffer_text(manifest), BATCHFS_SEND_EXACT, &answer), error));
+    double part = drain(reading, reading->fd, answer.stream_size, -1);
     if (part < 0)
         return control_file_relay(request_explain(reading->fd, (int)part, "reading a batch"),
                                   error);

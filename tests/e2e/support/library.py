@@ -5,6 +5,7 @@ import itertools
 import os
 import subprocess
 import sys
+import textwrap
 
 from support.data import MIB
 from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, REPOSITORY, output_of
@@ -12,7 +13,7 @@ from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, REPOSITORY, output_
 BUILD = BATCHFS.parent
 LIBRARY = BUILD / "src/client/libbatchfs.so.0"
 
-NO_DIRECT, CONTINUE, WAIT, NO_THREADS = 1, 2, 4, 8
+NO_DIRECT, CONTINUE, WAIT, NO_THREADS, NO_MAPPING = 1, 2, 4, 8, 16
 
 
 def in_container(setup):
@@ -32,6 +33,12 @@ def python_with_library():
     runtimes = " ".join(word for word in linked if "/libasan" in word)
     return ("env", f"LD_PRELOAD={runtimes}", "ASAN_OPTIONS=exitcode=86:detect_leaks=0",
             f"BATCHFS_LIBRARY={LIBRARY}", f"PYTHONPATH={REPOSITORY / 'python'}", sys.executable)
+
+
+def run_python(script, *arguments, prefix=()):
+    """Runs with libbatchfs, which under the sanitizers this process cannot load."""
+    program = "import batchfs, os, sys\n" + textwrap.dedent(script)
+    return output_of(*prefix, *python_with_library(), "-c", program, *arguments)
 
 
 def _request(wanted):

@@ -5,7 +5,7 @@ import fcntl
 import os
 import struct
 
-END, START, EXACT, CONTINUE, AHEAD = 1, 2, 4, 8, 16
+END, START, EXACT, CONTINUE, AHEAD, PLACES = 1, 2, 4, 8, 16, 32
 PIECE = 16320
 MESSAGE = 8192
 
@@ -36,9 +36,18 @@ def refresh_error(file):
     return struct.unpack_from("<i", ask(file, 2, 24 + MESSAGE))[0]
 
 
+def _send(file, data, flags, size):
+    return ask(file, 3, 32 + PIECE, struct.pack("<12xII12x", flags, size) + data)
+
+
 def send_piece(file, data, flags, size=None):
-    question = struct.pack("<12xII12x", flags, len(data) if size is None else size) + data
-    return struct.unpack_from("<QI", ask(file, 3, 32 + PIECE, question))
+    return struct.unpack_from("<QI", _send(file, data, flags, len(data) if size is None else size))
+
+
+def send_for_places(file, data):
+    """Returns the count of local files, and the first places."""
+    answer = _send(file, data, START | END | PLACES, len(data))
+    return struct.unpack_from("<I", answer, 20)[0], _places_in(answer[32:])
 
 
 def send(file, data, flags=0):
@@ -52,12 +61,17 @@ def entry_failure(file, entry):
     return _text(ask(file, 4, 8 + MESSAGE, struct.pack("<I", entry))[8:])
 
 
+def _places_in(answer):
+    [count] = struct.unpack_from("<I", answer, 16)
+    return list(map(Place._make, PLACE.iter_unpack(answer[32:32 + count * PLACE.size])))
+
+
 def places(file, stream_size):
     found, start = [], 0
     while start < stream_size:
         answer = ask(file, 5, 32 + 200 * PLACE.size, struct.pack("<Q", start))
-        start, count = struct.unpack_from("<8xQI", answer)
-        found += map(Place._make, PLACE.iter_unpack(answer[32:32 + count * PLACE.size]))
+        [start] = struct.unpack_from("<Q", answer, 8)
+        found += _places_in(answer)
     return found
 
 
