@@ -89,7 +89,7 @@ static bool object_is_sound(const struct index *index, uint32_t number)
     if (object->size > INT64_MAX || object->codec >= CODEC_COUNT)
         return false;
     if (object->codec == CODEC_NONE)
-        return strings_are_sound(index, object);
+        return !(object->flags & INDEX_OBJECT_MEMBER) && strings_are_sound(index, object);
     if (object->packed.container >= number ||
         index_container(index, number - 1) != object->packed.container ||
         object->flags & (INDEX_OBJECT_ARCHIVE | INDEX_OBJECT_REMOTE))

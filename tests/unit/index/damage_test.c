@@ -7,13 +7,14 @@
 
 static struct index_node nodes[2];
 static struct index_slot slots[3];
-static const struct index_object objects[] = {{.size = 10}};
+static struct index_object objects[1];
 
 /* A root and one file, written without the builder so that any field can be wrong. */
 static void describe_sound_index(void)
 {
     nodes[0] = (struct index_node){.mode = S_IFDIR, .end = 2};
     nodes[1] = (struct index_node){.mode = S_IFREG, .size = 10, .path_size = 1, .inode = 1};
+    objects[0] = (struct index_object){.size = 10};
     memset(slots, 0, sizeof(slots));
 }
 
@@ -58,6 +59,13 @@ START_TEST(records_that_point_outside_are_refused_despite_a_good_checksum)
     slots[0].node_plus_one = 3;
     assert_refused();
     slots[0].node_plus_one = slots[1].node_plus_one = slots[2].node_plus_one = 1;
+    assert_refused();
+}
+
+START_TEST(a_file_that_poses_as_a_zip_member_is_refused)
+{
+    describe_sound_index();
+    objects[0].flags = INDEX_OBJECT_MEMBER;
     assert_refused();
 }
 
@@ -115,5 +123,5 @@ START_TEST(a_newer_format_is_told_apart_from_damage)
 }
 
 TEST_CASE(damage, records_that_point_outside_are_refused_despite_a_good_checksum,
-          any_flipped_bit_or_cut_is_noticed, forged_pages_are_refused_or_harmless,
-          a_newer_format_is_told_apart_from_damage)
+          a_file_that_poses_as_a_zip_member_is_refused, any_flipped_bit_or_cut_is_noticed,
+          forged_pages_are_refused_or_harmless, a_newer_format_is_told_apart_from_damage)
