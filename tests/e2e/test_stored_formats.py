@@ -6,7 +6,7 @@ import pytest
 
 from support.data import write_files
 from support.programs import REPOSITORY, output_of
-from support.trees import extract, files_in, published_indexes, snapshot
+from support.trees import extract, files_in, snapshot
 
 FORMATS = REPOSITORY / "tests/formats"
 
@@ -49,8 +49,20 @@ def test_sample_takes_a_new_version(mount, sample):
     mount(sample / "published").assert_serves(files_in(sample / "expected/published") | added)
 
 
-def test_present_format_has_a_sample(mount, source):
-    mount.reindex(source, "--publish")
-    [index] = published_indexes(source)
-    number = int.from_bytes(index.read_bytes()[-16:-12], "little")
-    assert (FORMATS / f"format-{number}.tar.xz").exists()
+def format_marks(root):
+    """The bytes that name the format of each kind of stored file under root."""
+    marks = {"*.index": slice(-16, -12), "batchfs.blocks": slice(12)}
+    found = {(kind, path.read_bytes()[part]) for kind, part in marks.items()
+             for path in root.rglob(kind)}
+    return found | {(kind, path.read_bytes().partition(b"\n")[0]) for kind in ("versions", "pack")
+                    for path in root.rglob(kind)}
+
+
+def test_every_present_format_has_a_sample(mount, source, tmp_path):
+    present = tmp_path / "present"
+    output_of(*mount.command("pack", source), present / "packed")
+    mount(present / "packed", f"cache={present}/cache", "cache_size=2M")
+    for path in FORMATS.glob("*.tar.xz"):
+        extract(path, tmp_path / "samples" / path.name)
+    assert len(format_marks(present)) == 4
+    assert format_marks(present) <= format_marks(tmp_path / "samples")
