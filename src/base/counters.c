@@ -33,3 +33,10 @@ struct served counters_served(enum tier tier)
 {
     return (struct served){tier_hits[tier], tier_bytes[tier]};
 }
+
+const char *tier_name(enum tier tier)
+{
+    static const char *const names[TIER_COUNT] = {
+        [TIER_RAM] = "ram", [TIER_DISK] = "disk", [TIER_PEER] = "peer", [TIER_SOURCE] = "source"};
+    return names[tier];
+}

@@ -38,3 +38,6 @@ uint64_t counters_get(enum counter counter);
 
 void counters_add_served(enum tier tier, uint64_t hits, uint64_t bytes);
 struct served counters_served(enum tier tier);
+
+/* As the statistics spell it. */
+const char *tier_name(enum tier tier);

@@ -55,6 +55,13 @@ struct text path_base(struct text path)
     return slash ? text_after(path, (size_t)(slash - path.data) + 1) : path;
 }
 
+struct text path_sample(struct text path)
+{
+    struct text base = path_base(path);
+    const char *dot = memchr(base.data, '.', base.size);
+    return dot ? text_first(path, (size_t)(dot - path.data)) : path;
+}
+
 bool path_skip_directory(struct text *path, struct text directory)
 {
     if (!text_starts_with(*path, directory))

@@ -42,5 +42,8 @@ int path_append_confined(struct path *path, struct text untrusted);
 struct text path_parent(struct text path);
 struct text path_base(struct text path);
 
+/* What the files of one sample share: the path up to the first dot of its base name. */
+struct text path_sample(struct text path);
+
 /* If `*path` is `directory` or lies under it, takes `directory` off its front. */
 bool path_skip_directory(struct text *path, struct text directory);

@@ -3,7 +3,10 @@
 #pragma once
 
 #include "base/cleanup.h"
+#include "base/number.h"
 #include "base/text.h"
+
+#define SORTER_RUN_BYTES (16 * MIB) /* the usual size of a run */
 
 struct sorter;
 

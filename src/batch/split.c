@@ -27,13 +27,6 @@ static struct text path_of(const struct split *split, uint32_t number)
     return index_path(split->dataset->index, index_node(split->dataset->index, number));
 }
 
-static struct text key_of(struct text path)
-{
-    struct text base = path_base(path);
-    const char *dot = memchr(base.data, '.', base.size);
-    return dot ? text_first(path, (size_t)(dot - path.data)) : path;
-}
-
 static bool is_member(const struct split *split, uint32_t number)
 {
     return number >= split->first && number < split->end &&
@@ -75,7 +68,7 @@ static void find_leaders(struct split *split)
         if (!is_member(split, number))
             continue;
         struct text path = path_of(split, number);
-        struct text key = key_of(path);
+        struct text key = path_sample(path);
         has_bare_names |= key.size == path.size;
         if (key.size == path.size || leads(split, number, key, has_bare_names)) {
             bitset_add(&split->leaders, position);
@@ -165,7 +158,7 @@ uint32_t split_first_file(const struct split *split, uint32_t sample)
 
 uint32_t split_next_file(const struct split *split, uint32_t file)
 {
-    struct text key = key_of(path_of(split, file));
+    struct text key = path_sample(path_of(split, file));
     for (uint32_t number = file + 1; number < split->end;
          number = index_next_sibling(split->dataset->index, number)) {
         if (index_node(split->dataset->index, number)->mode == 0)

@@ -13,9 +13,6 @@ enum {
     TOTAL_COUNT = 15,
 };
 
-static const char *const tier_names[TIER_COUNT] = {
-    [TIER_RAM] = "ram", [TIER_DISK] = "disk", [TIER_PEER] = "peer", [TIER_SOURCE] = "source"};
-
 static const struct {
     enum counter used;
     enum counter capacity;
@@ -90,7 +87,7 @@ static json_t *describe_tiers(void)
             json_object_set_new(tier, "capacity",
                                 json_count(counters_get(bounded_tiers[i].capacity)));
         }
-        json_object_set_new(tiers, tier_names[i], tier);
+        json_object_set_new(tiers, tier_name((enum tier)i), tier);
     }
     return tiers;
 }
@@ -148,7 +145,8 @@ static void put_by_tier(FILE *out, const char *name, const char *type, const cha
 {
     put_heading(out, name, type, help);
     for (size_t i = 0; i < count; i++)
-        fprintf(out, "batchfs_%s{tier=\"%s\"} %" PRIu64 "\n", name, tier_names[i], values[i]);
+        fprintf(out, "batchfs_%s{tier=\"%s\"} %" PRIu64 "\n", name, tier_name((enum tier)i),
+                values[i]);
 }
 
 static void put_tiers(FILE *out)

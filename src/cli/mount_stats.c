@@ -28,9 +28,6 @@ static const char *const total_names[TOTAL_COUNT] = {
     [TOTAL_DISK_READ_BYTES] = "disk_read_bytes",
 };
 
-static const char *const tier_names[TIER_COUNT] = {
-    [TIER_RAM] = "ram", [TIER_DISK] = "disk", [TIER_PEER] = "peer", [TIER_SOURCE] = "source"};
-
 int mount_stats_read_text(const char *mountpoint, struct buffer *text, struct error *error)
 {
     AUTO(close) int fd = control_file_open(mountpoint, STATS_PATH, error);
@@ -67,9 +64,10 @@ int mount_stats_read(const char *mountpoint, struct mount_stats *stats, struct e
     for (size_t i = 0; i < TOTAL_COUNT; i++)
         stats->totals[i] = number_in(root, total_names[i]);
     for (size_t i = 0; i < TIER_COUNT; i++) {
-        const json_t *tier = json_object_get(json_object_get(root, "tiers"), tier_names[i]);
+        const json_t *tier =
+            json_object_get(json_object_get(root, "tiers"), tier_name((enum tier)i));
         stats->tiers[i] = (struct tier_stats){
-            .name = tier_names[i],
+            .name = tier_name((enum tier)i),
             .hits = number_in(tier, "hits"),
             .bytes = number_in(tier, "bytes"),
             .used = number_in(tier, "used"),

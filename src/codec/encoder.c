@@ -4,10 +4,9 @@
 #include <zlib.h>
 
 #include "base/number.h"
-#include "codec/codec.h"
+#include "codec/engines.h"
 
 enum {
-    GZIP_WINDOW = MAX_WBITS + 16,
     GZIP_MEMORY_LEVEL = 8,
     GZIP_STEP = 64 * 1024,
 };

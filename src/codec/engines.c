@@ -9,7 +9,6 @@
 #include <zstd_errors.h>
 
 enum {
-    GZIP_WINDOW = MAX_WBITS + 16,
     LARGEST_WINDOW_LOG = 31, /* what `zstd --long` can ask for */
 };
 

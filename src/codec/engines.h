@@ -3,6 +3,9 @@
 
 #include "codec/codec.h"
 
+/* zlib's largest window, and its way of asking for gzip's framing. */
+#define GZIP_WINDOW (MAX_WBITS + 16)
+
 /* A step advances both sides. Neither holds more than 1 GiB. */
 struct flow {
     const char *in;

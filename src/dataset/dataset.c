@@ -122,7 +122,6 @@ void dataset_unref(struct dataset *dataset)
         return;
     if (dataset->reader)
         dataset->reader->operations->free(dataset->reader);
-
     bitset_release(&dataset->damaged);
     index_close(dataset->index);
     free(dataset);

@@ -9,7 +9,6 @@
 #include "base/sorter.h"
 #include "dataset/gather.h"
 
-#define SORT_RUN_BYTES (16 * MIB)
 #define CHUNK MIB
 #define GROUP_BYTES (16 * MIB)
 
@@ -88,7 +87,7 @@ int sweep_files(struct dataset *dataset, const char *scratch_directory,
     AUTO(sorter_free) struct sorter *sorter = NULL;
     AUTO(free) char *chunk = malloc(CHUNK);
     uint64_t count = 0;
-    int result = chunk ? sorter_create(scratch_directory, SORT_RUN_BYTES, &sorter) : -ENOMEM;
+    int result = chunk ? sorter_create(scratch_directory, SORTER_RUN_BYTES, &sorter) : -ENOMEM;
     if (result == 0)
         result = sort_by_place(dataset->index, sweeper, sorter, &count);
     if (result < 0)

@@ -4,8 +4,6 @@
 #include "index/container.h"
 #include "index/draft.h"
 
-#define SORT_RUN_BYTES (16 * MIB)
-
 struct builder {
     const char *directory;
     struct draft draft;
@@ -27,7 +25,7 @@ static int open_scratch_files(struct builder *builder)
     TRY(spill_open(&draft->origins, builder->directory));
     TRY(spill_open(&draft->replaced, builder->directory));
     TRY(spill_open(&draft->links, builder->directory));
-    return sorter_create(builder->directory, SORT_RUN_BYTES, &builder->entries);
+    return sorter_create(builder->directory, SORTER_RUN_BYTES, &builder->entries);
 }
 
 int builder_create(const char *directory, struct builder **builder, struct error *error)

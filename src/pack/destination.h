@@ -12,7 +12,7 @@
 
 struct destination;
 
-/* What differs between a directory and a bucket.  */
+/* What differs between a directory and a bucket. */
 struct destination_operations {
     /* Whether the file is there, with exactly this content. */
     bool (*holds)(struct destination *destination, const char *name, const char *content);

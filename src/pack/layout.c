@@ -9,8 +9,6 @@
 #include "base/number.h"
 #include "base/sorter.h"
 
-#define SORT_RUN_BYTES (16 * MIB)
-
 enum {
     FEWEST_DIGITS = 6
 };
@@ -49,21 +47,13 @@ static bool is_packed(const struct index *index, uint32_t number)
     return false;
 }
 
-/* The files of a sample agree up to the first dot of the base name. */
-static struct text sample_of(struct text path)
-{
-    struct text base = path_base(path);
-    return text_first(path, (size_t)(base.data - path.data) +
-                                text_split(&(struct text){base.data, base.size}, '.').size);
-}
-
 /* Directories go last, so that tar fills a read-only one before it closes it. */
 static int add_to_order(struct sorter *sorter, const struct index *index, uint32_t number,
                         const struct pack_options *options)
 {
     const struct index_node *node = index_node(index, number);
     struct text path = index_path(index, node);
-    struct text sample = S_ISDIR(node->mode) ? path : sample_of(path);
+    struct text sample = S_ISDIR(node->mode) ? path : path_sample(path);
     uint64_t rank =
         options->shuffles ? hash_chain(options->seed, sample.data, sample.size) >> 1 : 0;
     rank = htobe64(S_ISDIR(node->mode) ? UINT64_MAX : rank);
@@ -133,7 +123,7 @@ static int place_all(const struct index *index, const struct pack_options *optio
                      const char *scratch_directory, struct layout *layout)
 {
     AUTO(sorter_free) struct sorter *sorter = NULL;
-    TRY(sorter_create(scratch_directory, SORT_RUN_BYTES, &sorter));
+    TRY(sorter_create(scratch_directory, SORTER_RUN_BYTES, &sorter));
     for (uint32_t number = INDEX_ROOT + 1; number < index_node_count(index); number++) {
         const struct index_node *node = index_node(index, number);
         if (S_ISREG(node->mode))

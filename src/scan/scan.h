@@ -8,6 +8,7 @@
 #include "index/index.h"
 #include "source/source.h"
 
+/* The names of indexes' directories derive from these numbers. */
 enum archive_mode {
     ARCHIVES_DIRS,  /* an archive is a directory of its own name */
     ARCHIVES_MERGE, /* its members join the directory that holds it */

@@ -1,5 +1,4 @@
 #include "base/hash.h"
-
 #include "scan/recognise.h"
 #include "scan/scanner.h"
 #include "source/identity.h"
