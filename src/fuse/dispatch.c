@@ -119,10 +119,13 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     const struct handle *handle = handle_of(file);
     if (!operations_of(id)->is_mostly_brief)
         workers_expect_work();
+    struct generation *generation = generation_of(filesystem, id);
+    if (generation->is_old)
+        generation->was_used = true;
     return (struct call){
         .filesystem = filesystem,
         .id = id,
-        .generation = generation_of(filesystem, id),
+        .generation = generation,
         .asker = handle ? handle->call.asker : asker_of(filesystem, caller->uid),
         .gid = caller->gid,
         .thread = caller->pid,

@@ -3,11 +3,15 @@
 #include "base/lock.h"
 #include "base/number.h"
 
+#define MOST_MISSING_BYTES (16 * MIB)
+
 static void free_generation(struct generation *generation)
 {
     for (size_t i = 0; i < COUNT_OF(generation->listings); i++)
         listing_free(generation->listings[i]);
     bitset_release(&generation->stored);
+    bitset_release(&generation->named);
+    buffer_release(&generation->missing);
     readahead_free(generation->readahead);
     dataset_unref(generation->dataset);
     free(generation);
@@ -36,6 +40,8 @@ static struct generation *make_current(struct generations *generations, struct g
     LIST_INSERT_HEAD(&generations->all, next, link);
     struct generation *previous = generations->current;
     generations->current = next;
+    if (previous)
+        previous->is_old = previous->was_used = true;
     return previous;
 }
 
@@ -47,8 +53,10 @@ int generations_advance(struct generations *generations, struct dataset *dataset
     *next =
         (struct generation){.owner = generations, .dataset = dataset_ref(dataset), .references = 1};
     pthread_mutex_init(&next->listings_mutex, NULL);
+    pthread_mutex_init(&next->missing_mutex, NULL);
     TRY(readahead_create(dataset, &next->readahead));
     TRY(bitset_start(&next->stored, index_node_count(dataset->index)));
+    TRY(bitset_start(&next->named, index_node_count(dataset->index)));
 
     struct generation *previous = make_current(generations, TAKE(next));
     if (previous)
@@ -69,6 +77,39 @@ struct generation *generations_find(struct generations *generations, uint32_t se
     while (generation && generation->serial != serial)
         generation = LIST_NEXT(generation, link);
     return generation ? generation_ref(generation) : NULL;
+}
+
+struct generation *generation_trade_for_older(struct generation *generation)
+{
+    AUTO(generation_unref) struct generation *traded = generation;
+    LOCKED(&traded->owner->mutex);
+    struct generation *older = LIST_NEXT(traded, link);
+    return older ? generation_ref(older) : NULL;
+}
+
+void generation_add_missing(struct generation *generation, struct text path)
+{
+    if (!generation->is_old)
+        return;
+    LOCKED(&generation->missing_mutex);
+    struct buffer *missing = &generation->missing;
+    char *added = missing->size < MOST_MISSING_BYTES ? buffer_extend(missing, 1 + path.size) : NULL;
+    if (added) {
+        added[0] = '\0';
+        memcpy(added + 1, path.data, path.size);
+    }
+}
+
+bool generation_take_missing(struct generation *generation, struct path *path)
+{
+    LOCKED(&generation->missing_mutex);
+    struct buffer *missing = &generation->missing;
+    if (missing->size == 0)
+        return false;
+    size_t start = (size_t)((char *)memrchr(missing->data, '\0', missing->size) - missing->data);
+    path_set(path, text_after(buffer_text(missing), start + 1));
+    missing->size = start;
+    return true;
 }
 
 struct generation *generation_ref(struct generation *generation)

@@ -6,6 +6,8 @@
 #include <pthread.h>
 #include <sys/queue.h>
 
+#include "base/buffer.h"
+#include "base/path.h"
 #include "batch/listing.h"
 #include "batch/readahead.h"
 
@@ -24,6 +26,14 @@ struct generation {
     pthread_mutex_t listings_mutex;
     struct listing *listings[LISTING_KIND_COUNT]; /* made when first wanted */
     LIST_ENTRY(generation) link;
+
+    /* What the sweeper needs. */
+    atomic_bool is_old;
+    atomic_bool was_used; /* while old, since the sweeper last looked */
+    bool is_swept;
+    struct bitset named; /* nodes whose names the kernel may hold */
+    pthread_mutex_t missing_mutex;
+    struct buffer missing; /* paths that were sought in vain while old, each after a NUL */
 };
 
 struct generations {
@@ -44,6 +54,13 @@ int generations_advance(struct generations *generations, struct dataset *dataset
 /* These two add a reference. The second gives NULL for a generation that is gone. */
 struct generation *generations_current(struct generations *generations);
 struct generation *generations_find(struct generations *generations, uint32_t serial);
+
+/* Drops a reference to `generation`, and adds one to the next older. NULL after the oldest. */
+struct generation *generation_trade_for_older(struct generation *generation);
+
+/* The kernel caches that a name is missing, too. An old generation keeps up to 16 MiB of those. */
+void generation_add_missing(struct generation *generation, struct text path);
+bool generation_take_missing(struct generation *generation, struct path *path);
 
 struct generation *generation_ref(struct generation *generation);
 void generation_drop(struct generation *generation, uint64_t count);

@@ -16,6 +16,7 @@ program_sources += files(
   'refresh.c',
   'reports.c',
   'snapshot.c',
+  'sweeper.c',
   'tree.c',
   'views.c',
   'watchdog.c',

@@ -130,8 +130,10 @@ struct dataset *mount_dataset(struct mount *mount)
 
 void mount_free(struct mount *mount)
 {
-    if (mount->is_mounted)
+    if (mount->is_mounted) {
+        refresher_fall_silent(mount->dispatcher->filesystem.refresher);
         fuse_session_unmount(mount->session);
+    }
     if (mount->handles_signals)
         fuse_remove_signal_handlers(mount->session);
     cleanup_dispatcher_free(&mount->dispatcher);

@@ -161,6 +161,9 @@ extern const struct node_operations report_operations;
 extern const struct node_operations shelf_operations;
 extern const struct node_operations shelf_file_operations;
 
+/* The id of a node of the index. */
+uint64_t tree_id(const struct generation *generation, uint32_t number);
+
 /* The attributes that control files have in common. */
 struct stat control_status(const struct call *call, mode_t mode, uint64_t size);
 

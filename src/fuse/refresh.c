@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "dataset/versions.h"
+#include "fuse/sweeper.h"
 
 enum {
     /* Since Linux 6.16 this expires every name at once. */
@@ -19,7 +20,8 @@ struct refresher {
     struct generations *generations;
     struct views *views;
     struct fuse_session *session;
-    pthread_mutex_t mutex; /* one refresh at a time */
+    pthread_mutex_t mutex;   /* one refresh at a time */
+    struct sweeper *sweeper; /* from the first new version on */
     pthread_t checker;
     bool has_checker;
     atomic_bool stopping;
@@ -62,6 +64,12 @@ int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
         TRY(thread_start(&started->checker, check_source, started));
     *refresher = TAKE(started);
     return 0;
+}
+
+void refresher_fall_silent(struct refresher *refresher)
+{
+    if (refresher)
+        sweeper_stop(TAKE(refresher->sweeper));
 }
 
 void refresher_stop(struct refresher *refresher)
@@ -128,6 +136,9 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
         old->is_behind = false;
         return 0;
     }
+    if (!refresher->sweeper &&
+        sweeper_start(refresher->generations, refresher->session, &refresher->sweeper) < 0)
+        return error_no_memory(error);
     if (generations_advance(refresher->generations, dataset) < 0)
         return error_no_memory(error);
     views_retire(refresher->views);

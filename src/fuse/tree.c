@@ -33,12 +33,19 @@ static const struct index_node *node_of(const struct call *call)
     return index_node(index_of(call), number_of(call));
 }
 
-static uint64_t id_of(const struct call *call, uint32_t number)
+uint64_t tree_id(const struct generation *generation, uint32_t number)
 {
     if (number == INDEX_ROOT)
         return NODE_ROOT_ID;
-    return node_versioned_id(NODE_TREE, call->generation,
-                             index_node(index_of(call), number)->inode + 1);
+    return node_versioned_id(NODE_TREE, generation,
+                             index_node(generation->dataset->index, number)->inode + 1);
+}
+
+/* The id of a node whose name the kernel is about to learn. */
+static uint64_t introduce(const struct call *call, uint32_t number)
+{
+    bitset_add(&call->generation->named, number);
+    return tree_id(call->generation, number);
 }
 
 /* What the file would take on a disk, so that du says the same here as there. */
@@ -97,9 +104,11 @@ static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
     struct path path;
     TRY(path_join(&path, index_path(index_of(call), node_of(call)), text_of(name)));
     uint32_t number = index_find(index_of(call), path_text(&path));
-    if (number == INDEX_NONE)
+    if (number == INDEX_NONE) {
+        generation_add_missing(call->generation, path_text(&path));
         return -ENOENT;
-    *id = id_of(call, number);
+    }
+    *id = introduce(call, number);
     return 0;
 }
 
@@ -117,7 +126,7 @@ static void list_children(const struct call *call, uint64_t offset, uint64_t mar
         /* seekdir can land anywhere, even on a grandchild. */
         if (node->mode == 0 || path_parent(path).size != own_path.size)
             continue;
-        if (!filler->add(filler, path_base(path), id_of(call, (uint32_t)child), node->mode,
+        if (!filler->add(filler, path_base(path), introduce(call, (uint32_t)child), node->mode,
                          mark + next - first))
             break;
     }
@@ -146,7 +155,7 @@ static uint64_t tree_parent(const struct call *call)
 {
     const struct index *index = index_of(call);
     uint32_t parent = index_find(index, path_parent(index_path(index, node_of(call))));
-    return id_of(call, parent == INDEX_NONE ? INDEX_ROOT : parent);
+    return tree_id(call->generation, parent == INDEX_NONE ? INDEX_ROOT : parent);
 }
 
 static int report(const struct call *call, int code, struct error *error)

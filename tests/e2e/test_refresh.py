@@ -19,7 +19,7 @@ from support.programs import (
 from support.streams import (
     CONTINUE, exchange, fails_with, manifest, read_until_failure, receive, send, tar_entries,
 )
-from support.trees import snapshot
+from support.trees import files_in, snapshot
 
 
 def test_refresh_with_no_change_keeps_the_version(mount, source, fs, files):
@@ -207,6 +207,16 @@ def test_refreshes_at_once_make_one_version(mount, source, fs, files):
     fs.assert_serves(files | added)
 
 
+def files_held(fs):
+    mapped = pathlib.Path(f"/proc/{fs.daemon.pid}/maps").read_text().splitlines()
+    return [*fs.descriptors().values(), *mapped]
+
+
+def old_indexes(fs):
+    current = f"/{fs.version()[0]}.index"
+    return [name for name in files_held(fs) if ".index" in name and not name.endswith(current)]
+
+
 def test_old_versions_let_go_of_their_files(mount, source):
     fs = mount(source)
     for generation in range(6):
@@ -218,14 +228,42 @@ def test_old_versions_let_go_of_their_files(mount, source):
         fs.assert_serves(files)
 
     def old_files():
-        mapped = pathlib.Path(f"/proc/{fs.daemon.pid}/maps").read_text().splitlines()
-        return [
-            name for name in [*fs.descriptors().values(), *mapped]
-            if (str(source) in name and name.endswith("(deleted)"))
-            or (name.endswith(".index") and not name.endswith("/7.index"))
-        ]
+        replaced = [name for name in files_held(fs) if name.endswith("(deleted)")]
+        return [name for name in replaced if str(source) in name] or old_indexes(fs)
 
     wait_until(lambda: not old_files(), "replaced shards and old indexes are closed")
+
+
+@pytest.mark.parametrize("name", ["cat/1.jpg", "train/b.tar/sub/b3.jpg", "dog/twin"])
+def test_old_version_goes_once_a_file_that_was_open_is_closed(mount, source, files, name):
+    os.link(source / "cat/2.jpg", source / "dog/twin")
+    fs = mount(source)
+    expected = fs.raw(name)
+    with open(fs.root / name, "rb", buffering=0) as file:
+        write_file(source / "added", b"new")
+        fs.refresh()
+        assert old_indexes(fs)
+        assert [file.read()] == expected
+    wait_until(lambda: not old_indexes(fs), "the old index is closed")
+
+
+def test_old_version_serves_a_working_directory_and_goes_with_it(fs, source, files):
+    with started("sleep", "600", cwd=fs.root / "train/b.tar") as resident:
+        here = pathlib.Path(f"/proc/{resident.pid}/cwd")
+        shutil.rmtree(source / "cat")
+        fs.refresh()
+        for turn in range(2):
+            with open(here / "sub/b3.jpg", "rb", buffering=0) as file:
+                link = f"/proc/self/fd/{file.fileno()}"
+                wait_until(lambda: os.readlink(link).endswith("(deleted)"), "its name is dropped")
+                assert file.read() == files["train/b.tar/sub/b3.jpg"]
+            assert files_in(here / "../a.tar") == {
+                name: files[f"train/a.tar/{name}"] for name in samples("a{}.jpg", 20, 0)
+            }
+            assert not (here / f"missing{turn}").exists()
+        assert old_indexes(fs)
+        resident.kill()
+    wait_until(lambda: not old_indexes(fs), "the old index is closed")
 
 
 @pytest.fixture

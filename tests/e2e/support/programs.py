@@ -68,10 +68,10 @@ def failure_of(*command, **options):
 
 
 @contextlib.contextmanager
-def started(*command, stderr=None):
+def started(*command, stderr=None, cwd=None):
     """A program that runs until the block ends, at most."""
     with subprocess.Popen(
-        command, stdout=subprocess.DEVNULL, stderr=stderr, env=ENVIRONMENT
+        command, stdout=subprocess.DEVNULL, stderr=stderr, cwd=cwd, env=ENVIRONMENT
     ) as process:
         try:
             yield process
