@@ -113,7 +113,7 @@ static bool recall_pin(struct disk *disk, const struct object *object, struct va
                              false};
     if (read.offset != 0)
         disk_read(disk, &read, 1);
-    return read.is_sound && pin->stamp != 0;
+    return read.is_sound && pin->stamp != 0 && memchr(pin->tag, '\0', sizeof(pin->tag));
 }
 
 /* One with no stamp withdraws an earlier one, even from a full tier. */

@@ -1,6 +1,7 @@
 /* What users configure. It is only parsed: no file, host or command that it names is used. */
 #include "cli/option_table.h"
 #include "net/keys.h"
+#include "net/token.h"
 #include "net/url.h"
 #include "source/braces.h"
 #include "support.h"
@@ -67,6 +68,23 @@ static void run_keys(struct text input)
                 !(keys.token && strpbrk(keys.token, "\r\n")));
 }
 
+static void prepare_token(void)
+{
+    SEED(" secret\r\n");
+    SEED("\xff\xfes\0e\0c\0\n\0");
+}
+
+static void run_token(struct text input)
+{
+    AUTO(free) char *header = NULL;
+    AUTO(free) char *given = terminated(input);
+    write_file("token", input);
+    if (!accepted(token_read("token", &header, &failure)))
+        return;
+    REQUIRE(!strpbrk(header, "\r\n") && token_matches(header, header));
+    REQUIRE(!token_matches(header, given));
+}
+
 static void prepare_braces(void)
 {
     SEED("train-{000..127}.tar");
@@ -115,6 +133,7 @@ const struct target setting_targets[] = {
     {"options", prepare_options, run_options},
     {"aws-profile", prepare_profile, run_profile},
     {"aws-keys", prepare_keys, run_keys},
+    {"token-file", prepare_token, run_token},
     {"braces", prepare_braces, run_braces},
     {"url", prepare_url, run_url},
     {0},

@@ -1,6 +1,10 @@
-/* What a store says: HTTP answers, and S3 listings. The input takes the place of the network. */
-#include "net/s3.h"
+/* What a store says: HTTP answers, listings, the receipts of an upload and a role's keys. The input
+ * takes the place of the network. */
+#include "net/keys.h"
 #include "support.h"
+
+/* So that a part can be small. */
+#include "net/s3_write.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum {
     RANGE_OFFSET = 4,
@@ -86,7 +90,8 @@ struct pager {
 static void answer_at_once(struct runner *runner, struct request *request)
 {
     struct text page = text_split(&((struct pager *)runner)->pages, '\0');
-    REQUIRE(!strpbrk(request->query, " \r\n#"));
+    REQUIRE(!request->query || !strpbrk(request->query, " \r\n#"));
+    REQUIRE(!request->path || !strpbrk(request->path, "\r\n"));
     MUST(buffer_append(&request->reply, page.data, page.size));
     request->done(request);
 }
@@ -116,8 +121,45 @@ static void run_listing(struct text input)
     accepted(s3_list(&pager.base, site, "", 1000, check_object, NULL, &failure));
 }
 
+static void prepare_upload(void)
+{
+    prepare_site();
+    SEED("<InitiateMultipartUploadResult><UploadId>a/b+c=</UploadId>"
+         "</InitiateMultipartUploadResult>\0\0\0"
+         " <CompleteMultipartUploadResult><ETag>a-2</ETag></CompleteMultipartUploadResult>");
+    SEED("<R><UploadId>a</UploadId></R>\0\0\0<Error><Message>Try again</Message></Error>");
+}
+
+static void run_upload(struct text input)
+{
+    struct pager pager = {{.start = answer_at_once}, input};
+    AUTO(s3_upload_free) struct s3_upload *upload = NULL;
+    MUST(s3_upload_create(&pager.base, site, "shard.tar", 2, &upload, &failure));
+    upload->part_size = 1;
+    if (accepted(s3_upload_finish(upload, NULL, &failure)))
+        REQUIRE(upload->part_count == 2 && text_contains(input, '<'));
+}
+
+static void prepare_role(void)
+{
+    MUST(setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", "http://service.invalid/", true));
+    SEED("session\0trainer\nother\0{\"AccessKeyId\": \"a\", \"SecretAccessKey\": \"b\", "
+         "\"Token\": \"c\", \"Expiration\": \"2020-09-13T12:26:40Z\"}");
+}
+
+static void run_role(struct text input)
+{
+    struct pager pager = {{.start = answer_at_once}, input};
+    struct remote_options options = {.role = ROLE_INSTANCE};
+    AUTO(keys_release) struct keys keys = {0};
+    if (accepted(keys_from_role(&options, &pager.base, &keys, &failure)))
+        REQUIRE(*keys.access && *keys.secret);
+}
+
 const struct target store_targets[] = {
     {"http-answer", prepare_answer, run_answer},
     {"s3-listing", prepare_listing, run_listing},
+    {"s3-upload", prepare_upload, run_upload},
+    {"aws-role", prepare_role, run_role},
     {0},
 };

@@ -1,0 +1,55 @@
+/* Where users say that something is. The parsers are private, since what leads to them resolves a
+ * name or opens a connection. */
+#include "cli/mount_name.h"
+#include "support.h"
+
+#include "net/address.c"   /* NOLINT(bugprone-suspicious-include) */
+#include "source/remote.c" /* NOLINT(bugprone-suspicious-include) */
+
+static void prepare_address(void)
+{
+    SEED("node.invalid:7070");
+    SEED("[::1]:65535");
+}
+
+static void run_address(struct text input)
+{
+    struct text host;
+    int64_t port;
+    if (!split(input, &host, &port))
+        return;
+    touch(host);
+    REQUIRE(host.size > 0 && host.size < NI_MAXHOST && port >= 0 && port <= UINT16_MAX);
+}
+
+static void prepare_location(void)
+{
+    SEED("s3://bucket/data/train-{00..12}.tar");
+    SEED("https://user:pass%40word@store.invalid:9000/a b/\xc3\xa9.tar?signature=e");
+}
+
+static void run_location(struct text input)
+{
+    AUTO(free) char *location = terminated(input);
+    struct address address;
+    if (!remote_is_url(location) || !accepted(parse_address(location, &address, &failure)))
+        return;
+    touch(address.parts.host);
+    touch(address.parts.path);
+    if (address.is_s3)
+        return;
+    AUTO(site_free) struct site *site = NULL;
+    MUST(make_web_site(&address.parts, location, &site));
+    REQUIRE(!strpbrk(site->identity, " \r\n"));
+
+    /* Everyone can read this name, so it has neither the login nor the query. */
+    AUTO(free) char *name = mount_name_of(location);
+    const char *host = strstr(name, "://") + strlen("://");
+    REQUIRE(!strchr(host, '?') && !memchr(host, '@', strcspn(host, "/")));
+}
+
+const struct target address_targets[] = {
+    {"host-port", prepare_address, run_address},
+    {"source-location", prepare_location, run_location},
+    {0},
+};
