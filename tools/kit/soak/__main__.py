@@ -54,7 +54,9 @@ def measure(rig: Rig, strikers: Sequence["Future[None]"], seconds: float) -> lis
                 series.values.append(value)
         if now > reported + PROGRESS_SECONDS:
             reported = now
-            progress(f"{now - start:.0f} s: {rig.crowd.total('size') // MIB:,} MiB checked")
+            held = (", ".join(f"{series.values[-1]:.0f}" for series in own) for own in measured)
+            progress(f"{now - start:.0f} s: {rig.crowd.total('size') // MIB:,} MiB checked; "
+                     f"each mount's MiB, descriptors and files: {'; '.join(held)}")
     return [series for own in measured for series in own]
 
 
