@@ -38,6 +38,20 @@ def remove_data_after_success(request, tmp_path_factory):
         shutil.rmtree(tmp_path_factory.getbasetemp(), ignore_errors=True)
 
 
+@pytest.fixture(autouse=True)
+def no_races(tmp_path_factory, monkeypatch):
+    """ThreadSanitizer reports to files, since a daemon that a test kills has no exit status."""
+    folder = tmp_path_factory.getbasetemp()
+    monkeypatch.setitem(ENVIRONMENT, "TSAN_OPTIONS", f"log_path={folder}/race")
+    yield
+    reports = []
+    for path in folder.glob("race.*"):
+        reports.append(path.read_text(errors="replace"))
+        path.unlink()
+    if reports:
+        pytest.fail("\n".join(reports), pytrace=False)
+
+
 @pytest.fixture
 def tmp_path(tmp_path_factory):
     """pytest's own holds the test's name, which could pass for the words sought in a message."""

@@ -233,6 +233,7 @@ def test_second_mount_is_told_who_has_the_directory(mount, site, blocks, options
     assert fetched_by_reading(mount(source, *options), site, files) == 0
 
 
+@pytest.mark.concurrent
 def test_mounts_share_the_default_directory(mount, site):
     source, files = site.put_shards(2, 50)
     mounts = [mount_cold(mount, source, "ram_size=0", "cache_size=64M") for _ in range(3)]
@@ -251,6 +252,7 @@ def test_objects_of_one_name_size_and_etag_are_told_apart(mount, site, options):
         fs.unmount()
 
 
+@pytest.mark.concurrent
 def test_records_outlive_a_refresh(mount, site, options, filled):
     source, files = filled
     fs = mount(source, *options)

@@ -70,6 +70,7 @@ def test_neighbours_share_a_request_in_any_order(mount, site):
 
 
 @pytest.mark.parametrize("fetch", ["samples", "blocks"])
+@pytest.mark.concurrent
 def test_readers_that_miss_together_make_one_request(mount, site, fetch):
     source, files = site.put_shards(2, 10)
     fs = mount_cold(mount, source, f"fetch={fetch}", "hedge=off")

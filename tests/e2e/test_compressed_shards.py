@@ -168,6 +168,7 @@ def test_expanded_shards_outlast_a_kill(mount, tmp_path, source, chosen):
 
 
 @pytest.mark.parametrize("size", [100 * KIB, 2500 * KIB], ids=["under a shard", "two shards"])
+@pytest.mark.concurrent
 def test_cache_keeps_to_its_size_and_the_rest_is_still_served(mount, tmp_path, source, size):
     files = write_shards(source, "gz")
     fs = mount(source, f"cache={tmp_path}/cache", f"cache_size={size // KIB}K")

@@ -14,6 +14,7 @@ from support.programs import FORK, PATIENCE, exit_code, forked, wait_until
 from support.streams import RAW, entries, exchange, manifest, receive, send, tar_entries
 
 
+@pytest.mark.concurrent
 def test_64_processes_each_get_only_their_own_bytes(fs, files):
     names = [name for name in files if name != "big"]
     together = FORK.Barrier(64)
@@ -32,6 +33,7 @@ def test_64_processes_each_get_only_their_own_bytes(fs, files):
         assert [exit_code(process) for process in clients] == [0] * 64
 
 
+@pytest.mark.concurrent
 def test_threads_share_one_stream_by_offset(fs, files):
     request = manifest(*files, *files)
     expected = fs.stream(request)
@@ -64,6 +66,7 @@ def test_killed_readers_batch_is_freed(fs):
     wait_until(lambda: fs.memory() - idle < 3 * held[0], "the batches are freed")
 
 
+@pytest.mark.concurrent
 def test_storm_of_handled_signals_loses_and_repeats_nothing(fs, files):
     names = list(files) * 10
 
@@ -112,6 +115,7 @@ def assert_blocked(process, seconds=0.2):
 
 
 @pytest.mark.parametrize("read", [SlowDisk.read_batch, SlowDisk.read_file])
+@pytest.mark.concurrent
 def test_reader_blocked_on_a_stalled_source_dies_when_killed(slow, read):
     with slow.stalled(), forked(read, slow) as reader:
         assert_blocked(reader)
@@ -120,6 +124,7 @@ def test_reader_blocked_on_a_stalled_source_dies_when_killed(slow, read):
     read(slow)
 
 
+@pytest.mark.concurrent
 def test_reader_blocked_in_mid_stream_dies_when_killed(slow):
     started, stalled = FORK.Event(), FORK.Event()
 
@@ -141,6 +146,7 @@ def test_reader_blocked_in_mid_stream_dies_when_killed(slow):
     slow.read_batch()
 
 
+@pytest.mark.concurrent
 def test_signals_handled_while_a_source_stalls_lose_and_repeat_nothing(slow):
     def client():
         signal.signal(signal.SIGALRM, lambda *_: None)
@@ -155,6 +161,7 @@ def test_signals_handled_while_a_source_stalls_lose_and_repeat_nothing(slow):
 
 
 @pytest.mark.parametrize("is_batch", [True, False], ids=["batch", "file"])
+@pytest.mark.concurrent
 def test_ctrl_c_reaches_a_reader_of_a_stalled_source_and_is_no_error(slow, is_batch):
     def client():
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -172,6 +179,7 @@ def test_ctrl_c_reaches_a_reader_of_a_stalled_source_and_is_no_error(slow, is_ba
     assert slow.fs.errors() == ""
 
 
+@pytest.mark.concurrent
 def test_signal_does_not_end_a_page_fault(slow):
     def client():
         signal.signal(signal.SIGALRM, lambda *_: None)
@@ -188,6 +196,7 @@ def test_signal_does_not_end_a_page_fault(slow):
 
 
 @pytest.mark.parametrize("read", [SlowDisk.read_batch, SlowDisk.read_file])
+@pytest.mark.concurrent
 def test_stalled_source_does_not_block_the_rest_of_the_mount(slow, read):
     def browse():
         assert len(os.listdir(slow.fs.root / "a.tar")) == len(slow.fs.names()) == len(slow.files)
@@ -200,6 +209,7 @@ def test_stalled_source_does_not_block_the_rest_of_the_mount(slow, read):
         assert [exit_code(reader) for reader in readers] == [0] * 48
 
 
+@pytest.mark.concurrent
 def test_threads_that_a_stall_called_for_end_afterwards(mount, source):
     def threads():
         return len(os.listdir(f"/proc/{slow.fs.daemon.pid}/task"))

@@ -40,6 +40,7 @@ def read_cold_from_many_threads(fs, source, files):
 
 
 @pytest.mark.parametrize("order", [list, shuffled, reversed], ids=lambda order: order.__name__)
+@pytest.mark.concurrent
 def test_cold_batch_comes_in_manifest_order(mount, source, files, engine, order):
     fs = mount(source, engine)
     evict(source)
@@ -58,6 +59,7 @@ def test_batch_from_a_partly_resident_shard(mount, source, files, engine):
     assert fs.tar(*shuffled(files)) == entries(files, shuffled(files))
 
 
+@pytest.mark.concurrent
 def test_cold_file_reads(mount, source, files, engine):
     fs = mount(source, engine)
     evict(source)
@@ -65,6 +67,7 @@ def test_cold_file_reads(mount, source, files, engine):
     assert [(name, (fs.root / name).read_bytes()) for name in names] == entries(files, names)
 
 
+@pytest.mark.concurrent
 def test_cold_reads_use_a_ring_unless_the_log_says_why_not(fs, source, files):
     read_cold_from_many_threads(fs, source, files)
     assert ("anon_inode:[io_uring]" in fs.descriptors().values()) != bool(notices(fs))
@@ -78,6 +81,7 @@ def test_forbidden_io_uring_is_said_once_and_worked_around(mount, source, files,
     assert len(notices(fs)) == 1
 
 
+@pytest.mark.concurrent
 def test_io_pread_never_touches_io_uring(mount, source, files):
     fs = mount(source, "io=pread", prefix=forbidding("KILL", *RING_CALLS))
     read_cold_from_many_threads(fs, source, files)

@@ -157,6 +157,7 @@ def test_reader_whose_own_shard_changed_gets_no_new_bytes(mount, source, replace
         assert read_until_failure(file, files["a.tar/x"])
 
 
+@pytest.mark.concurrent
 def test_no_batch_or_list_mixes_two_versions(mount, source):
     """Each version adds a shard and points every link at it, so all old data stays readable."""
     links = [f"link{number}" for number in range(20)]
@@ -199,6 +200,7 @@ def test_no_batch_or_list_mixes_two_versions(mount, source):
             reader.result()
 
 
+@pytest.mark.concurrent
 def test_refreshes_at_once_make_one_version(mount, source, fs, files):
     added = write_files(source, {"added": b"new"})
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
@@ -247,6 +249,7 @@ def test_old_version_goes_once_a_file_that_was_open_is_closed(mount, source, fil
     wait_until(lambda: not old_indexes(fs), "the old index is closed")
 
 
+@pytest.mark.concurrent
 def test_old_version_serves_a_working_directory_and_goes_with_it(fs, source, files):
     with started("sleep", "600", cwd=fs.root / "train/b.tar") as resident:
         here = pathlib.Path(f"/proc/{resident.pid}/cwd")

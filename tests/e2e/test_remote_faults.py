@@ -90,6 +90,7 @@ def warm_up(fs):
 
 
 @pytest.mark.parametrize("name, times", [("silent", 1), ("silent", 2), ("stalled in the body", 1)])
+@pytest.mark.concurrent
 def test_slow_request_is_hedged(mount, site, name, times):
     fs = mount_files(mount, site, "hedge=on", "timeout=15")
     warm_up(fs)
@@ -140,6 +141,7 @@ def test_commands_give_up_on_a_silent_store(mount, store):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.parametrize("way", ["batch", "named batch", "file"])
+@pytest.mark.concurrent
 def test_waiting_reader_can_be_interrupted(mount, site, tmp_path, way, number):
     fs = mount_files(mount, site)
     (tmp_path / "manifest").write_bytes(manifest("3"))
@@ -158,6 +160,7 @@ def test_waiting_reader_can_be_interrupted(mount, site, tmp_path, way, number):
     fs.assert_serves(FILES)
 
 
+@pytest.mark.concurrent
 def test_stalled_readers_leave_the_mount_usable(mount, site):
     source, files = site.put_shards(41, 1)
     *cold, cached = files
@@ -172,6 +175,7 @@ def test_stalled_readers_leave_the_mount_usable(mount, site):
         reader.result()
 
 
+@pytest.mark.concurrent
 def test_daemon_stops_while_a_request_is_under_way(mount, site):
     fs = mount_files(mount, site)
     with site.proxy.fault(faults.hold) as held, started("cat", fs.root / "3") as reader:

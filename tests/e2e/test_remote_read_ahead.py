@@ -78,6 +78,7 @@ def test_prefetch_keeps_the_order(mount, bucket):
     assert [os.path.basename(request.path) for request in seen] == names
 
 
+@pytest.mark.concurrent
 def test_stalled_prefetch_never_starves_a_reader(mount, bucket):
     files = bucket.put(samples("later/{}", 40, KIB) | samples("now/{}", 10, KIB))
     later, now = list(files)[:40], list(files)[40:]
@@ -90,6 +91,7 @@ def test_stalled_prefetch_never_starves_a_reader(mount, bucket):
     assert len(seen) <= 2 + len(now) + 1
 
 
+@pytest.mark.concurrent
 def test_unmounting_and_interrupting_do_not_wait_for_prefetching(mount, site, tmp_path):
     source, files = site.put_shards(2, 20)
     fs = mount_cold(mount, source, *OPTIONS)
@@ -121,6 +123,7 @@ def test_prefetch_beyond_the_tiers_stays_a_window_ahead(mount, site):
     assert len(touched) <= 10 + WINDOW // (4 * MIB) + 2
 
 
+@pytest.mark.concurrent
 def test_batch_is_fetched_ahead_of_its_reader(mount, bucket):
     files = bucket.put(samples("{}", 60, 50 * KIB))
     fs = mount(bucket.url, *UNCACHED)
@@ -152,6 +155,7 @@ def test_scattered_reads_of_a_file_are_not_fetched_ahead(mount, site):
     assert traffic(seen) <= 30 * 64 * KIB
 
 
+@pytest.mark.concurrent
 def test_directory_that_is_read_in_order_is_fetched_ahead(mount, bucket):
     files = bucket.put(samples("cat/{:02}", 60, 5 * KIB))
     fs = mount(bucket.url, *OPTIONS)

@@ -79,6 +79,7 @@ def test_peer_that_passes_probes_and_fails_reads_rests_longer(tier, mount):
     assert is_ask(ask) and probe.time - ask.time > 1.9
 
 
+@pytest.mark.concurrent
 def test_killed_peers_blocks_go_to_the_next_owner_until_it_is_back(
     site, shards, mount, serve, reserve
 ):
@@ -148,6 +149,7 @@ def test_peer_cut_off_from_the_store_is_passed_over(
 
 
 @pytest.mark.parametrize("stopped", ["asker", "owner"])
+@pytest.mark.concurrent
 def test_stopping_with_a_peers_request_in_flight(site, tier, mount, stopped):
     fs = mount(tier.source, peers(tier.node.address), f"peer_timeout={10 * PATIENCE}")
     name = next(iter(tier.files))

@@ -67,6 +67,7 @@ def test_client_over_its_memory_budget_gets_429_and_others_do_not(serve, source,
     wait_until(lambda: node.ask(MOSS, batch_of("big")).status == 200, "the budget is given back")
 
 
+@pytest.mark.concurrent
 def test_slow_clients_hold_up_only_themselves(node, files):
     with contextlib.ExitStack() as held:
         for _ in range(20):
@@ -84,6 +85,7 @@ def test_client_that_does_not_speak_http_is_turned_away(node):
     assert node.health()["status"] == "ok"
 
 
+@pytest.mark.concurrent
 def test_client_waiting_on_the_store_holds_up_only_itself(site, serve, shards):
     source, files = shards(site)
     node = serve(source, *UNCACHED)
@@ -135,6 +137,7 @@ def test_late_failure_cannot_pass_for_a_whole_batch(bucket, serve):
 
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGINT", "unmount"])
+@pytest.mark.concurrent
 def test_stopping_ends_the_requests_in_flight(bucket, mount, serve, ending):
     bucket.put({"0": content("0", MIB), "1": b"held"})
     start = mount if ending == "unmount" else serve

@@ -34,6 +34,7 @@ def epoch_on_each(readers, files, seed, batch=8):
             epoch.result()
 
 
+@pytest.mark.concurrent
 def test_members_fetch_the_dataset_once_between_them(bucket, shards, cluster):
     source, files = shards(bucket, each=60, size=40 * KIB)
     mounts = cluster(4, source)
@@ -121,6 +122,7 @@ def test_members_that_disagree_about_the_list_still_finish(site, shards, mount, 
     assert not any("skipped" in fs.log() for fs in mounts)
 
 
+@pytest.mark.concurrent
 def test_two_that_name_only_each_other_do_not_wait_for_each_other(site, shards, mount, reserve):
     source, files = shards(site)
     a, b = reserve(), reserve()

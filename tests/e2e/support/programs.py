@@ -28,7 +28,6 @@ ENVIRONMENT = {
     "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
     "ASAN_OPTIONS": "exitcode=86:quarantine_size_mb=8:allocator_release_to_os_interval_ms=0",
     "UBSAN_OPTIONS": "exitcode=86:halt_on_error=1:print_stacktrace=1",
-    "TSAN_OPTIONS": "exitcode=86",
     "LC_ALL": "C",
     "TZ": "UTC",
 }
