@@ -43,7 +43,8 @@ static int start_batch(struct batchfs *client, struct text manifest, unsigned fl
     TRY(control);
     bool is_exact = syntax == BATCHFS_SEND_EXACT;
     uint32_t leniency = flags & BATCHFS_CONTINUE ? BATCHFS_SEND_CONTINUE : 0;
-    uint32_t places = is_exact && client->expects_direct ? BATCHFS_SEND_PLACES : 0;
+    bool expects_direct = client->expects_direct && client->indirect_batches <= 0;
+    uint32_t places = is_exact && expects_direct ? BATCHFS_SEND_PLACES : 0;
     struct batchfs_send sent;
     TRY(request_send(control, manifest, syntax | leniency | places | BATCHFS_SEND_AHEAD, &sent));
 
