@@ -12,7 +12,8 @@ enum {
     MOST_CANDIDATES = 8,
     MOST_WINDOW_CANDIDATES = 256,
     UNREAD_LIFE_MS = 5 * 1000,
-    PARKED_LIFE_MS = 30 * 1000,
+    /* Longer than a prefetch waits for room, or one that nobody reads would go on for ever. */
+    PARKED_LIFE_MS = 60 * 1000,
     MOST_WARM_SPARES = WINDOW_BYTES / CACHE_BLOCK,
 };
 

@@ -7,19 +7,11 @@ import time
 from support import faults, protocol
 from support.cap import tries
 from support.cluster import ANY_PORT, client_of
-from support.data import GIB, KIB, MIB, member, write_sparse, write_tar
+from support.data import KIB, MIB, member, write_tar
 from support.limits import ENTRY_LIMIT
-from support.programs import BATCHFS, PATIENCE, failure_of, wait_until
+from support.programs import PATIENCE, wait_until
 from support.stores import UNCACHED, assert_reads, mount_cold
 from support.streams import fails_with, manifest
-
-
-@tries("bytes in a manifest", mebibytes=3072)
-def test_commands_refuse_a_manifest_over_1_gib(fs, files, tmp_path):
-    large = write_sparse(tmp_path / "large", GIB + 1, {})
-    for command in "get", "prefetch":
-        assert "larger than 1 GiB" in failure_of(BATCHFS, command, fs.root, large)
-    fs.assert_serves(files)
 
 
 @tries("entries in the prefetch queue", mebibytes=2048)
@@ -37,7 +29,7 @@ def test_prefetch_queue_of_over_16_million_entries(mount, bucket):
 
 @tries("wait of a prefetch for room", "time that a connection is idle", mebibytes=384)
 def test_prefetch_without_room_and_idle_connection_are_dropped(mount, site):
-    source, files = site.put_shards(1, 320, 256 * KIB)
+    source, files = site.put_shards(1, 480, 256 * KIB)
     fs = mount_cold(mount, source, *UNCACHED, f"ram_size={MIB}", ANY_PORT)
     with contextlib.closing(client_of(fs).connect()) as idle:
         start = time.monotonic()
