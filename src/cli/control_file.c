@@ -2,6 +2,7 @@
 
 #include <batchfs.h>
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "base/file.h"
 #include "batch/manifest.h"
@@ -23,6 +24,9 @@ int control_file_load_manifest(const char *path, struct buffer *manifest, struct
 {
     bool from_file = path && strcmp(path, "-") != 0;
     AUTO(close) int fd = from_file ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
+    struct stat status;
+    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_size > MANIFEST_BYTE_LIMIT)
+        return manifest_refuse_size(error);
     int result = fd < 0 ? -errno : file_read_all(fd, manifest, MANIFEST_BYTE_LIMIT);
     if (result == -E2BIG)
         return manifest_refuse_size(error);

@@ -9,8 +9,11 @@ import pytest
 
 from support import protocol
 from support.cap import tries
-from support.data import GIB, MIB, path_of_length, symlink, member, write_files, write_tar
+from support.data import (
+    GIB, MIB, member, path_of_length, symlink, write_files, write_sparse, write_tar,
+)
 from support.limits import ENTRY_LIMIT, assert_refused, sparse_member
+from support.programs import BATCHFS, failure_of
 from support.streams import (
     CONTINUE, RAW, exchange, fails_with, manifest, request, send, tar_entries,
 )
@@ -53,6 +56,14 @@ def test_named_batch_over_1_gib_takes_no_memory_and_leaves_no_archive(fs):
     assert "larger than 1 GiB" in fs.errors() and not (fs.batches / "large.tar").exists()
     (fs.batches / "large").write_bytes(b"a")
     assert tar_entries((fs.batches / "large.tar").read_bytes()) == [("a", b"1")]
+
+
+@tries("bytes in a manifest")
+def test_commands_refuse_a_file_over_1_gib_without_reading_it(fs, tmp_path):
+    large = write_sparse(tmp_path / "large", GIB + 1, {})
+    for command in "get", "prefetch":
+        assert "larger than 1 GiB" in failure_of(BATCHFS, command, fs.root, large)
+    assert fs.raw("a") == [b"1"]
 
 
 @tries("path in a manifest")
