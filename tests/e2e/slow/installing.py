@@ -17,6 +17,7 @@ def test_newcomer_installs_mounts_and_runs_the_demo(tmp_path):
         demo = example("README.md", "tools/demo").splitlines()[0].replace("[SOURCE]", "")
         script = example("README.md", "meson setup", under="/srv") + demo
         output = subprocess.check_output(
-            machine.command("bash", "-euo", "pipefail", "-c", f"cd {clone}\n{script}"),
+            machine.command("env", "HOME=/srv/home/root", "bash", "-euo", "pipefail", "-c",
+                            f"cd {clone}\n{script}"),
             stdin=subprocess.DEVNULL, timeout=60 * PATIENCE)
     assert len(listed_names(output)) == 128 and b"the rate of per-file reads" in output
