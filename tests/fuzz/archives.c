@@ -132,8 +132,10 @@ static void run_shard(struct text input)
     struct version version;
     MUST(collection_open("input.tar", &options, &collection, &failure));
     if (!accepted(versions_open(collection, true, &version, &failure))) {
-        /* No archive may lead to an index that does not open. */
-        REQUIRE(!strstr(failure.message, ".index: damaged"));
+        /* No archive may lead to an index that does not open. A member's name can hold any words,
+         * but it comes after the archive's. */
+        REQUIRE(!strstr(failure.message, ".index: damaged") ||
+                strstr(failure.message, "input.tar: "));
         return;
     }
     MUST(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
