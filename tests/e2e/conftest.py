@@ -42,7 +42,7 @@ def remove_data_after_success(request, tmp_path_factory):
 def no_races(tmp_path_factory, monkeypatch):
     """ThreadSanitizer reports to files, since a daemon that a test kills has no exit status."""
     folder = tmp_path_factory.getbasetemp()
-    monkeypatch.setitem(ENVIRONMENT, "TSAN_OPTIONS", f"log_path={folder}/race")
+    monkeypatch.setitem(ENVIRONMENT, "TSAN_OPTIONS", f"exitcode=0:log_path={folder}/race")
     yield
     reports = []
     for path in folder.glob("race.*"):
