@@ -83,7 +83,8 @@ def conclude(rig: Rig, faults: Sequence[Fault], measured: Sequence[growth.Series
     needed = {"batches": rig.crowd.total("batches"), "files": rig.crowd.total("files"),
               **{fault.label: fault.count for fault in faults}}
     counts = {"MiB checked": rig.crowd.total("size") // MIB, **needed,
-              "ESTALE between a change and its refresh": rig.crowd.total("stale")}
+              "ESTALE between a change and its refresh": rig.crowd.total("stale"),
+              "seconds of the longest read": max(tally.longest for tally in rig.board.readers)}
     print(markdown(["", "count"], [[label, number(count)] for label, count in counts.items()]))
     print()
     print(markdown(growth.HEADER, [series.row() for series in measured]))

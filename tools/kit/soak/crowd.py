@@ -69,4 +69,6 @@ class Crowd:
             raise Failure(f"reader {number} met a wrong byte or a failed read; see above")
         since = self.board.readers[number].busy_since
         if since and time.monotonic() - since > HANG_SECONDS:
-            raise Failure(f"hang: reader {number} has waited {HANG_SECONDS} s for one read")
+            place = Path(f"/proc/{self.readers[number].pid}/wchan").read_text()
+            raise Failure(f"hang: reader {number} has waited {HANG_SECONDS} s for one read, and is "
+                          + ("waiting for a processor" if place == "0" else f"in {place}"))

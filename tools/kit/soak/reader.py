@@ -57,6 +57,7 @@ class _Reader:
             time.sleep(0.05)
             return
         finally:
+            self.tally.longest = max(self.tally.longest, time.monotonic() - self.tally.busy_since)
             self.tally.busy_since = 0
         newest = self.versions.newest
         if not any(map(is_right_for, range(oldest, newest + 1))):
