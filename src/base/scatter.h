@@ -1,13 +1,13 @@
 /* Copies many pieces of memory that are far apart. Such copies wait on memory, not on the
- * processor. Four of them in step keep four streams of cache misses in flight, and take half the
- * time of one memcpy after another. A zeroed struct is ready for use. */
+ * processor. Several in step keep as many streams of cache misses in flight, and can take
+ * half the time of one memcpy after another. A zeroed struct is ready for use. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 
 enum {
-    SCATTER_LANES = 4,
+    SCATTER_LANES = 8,
     SCATTER_STEP = 16 * 1024,
 };
 

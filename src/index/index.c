@@ -75,12 +75,18 @@ void index_find_group(const struct index *index, const struct text *paths, size_
     }
     for (size_t i = 0; i < count; i++) {
         numbers[i] = next_candidate(index, hashes[i], &positions[i]);
-        if (numbers[i] != INDEX_NONE)
-            __builtin_prefetch(index_node(index, numbers[i]));
+        if (numbers[i] == INDEX_NONE)
+            continue;
+        const struct index_node *node = index_node(index, numbers[i]);
+        __builtin_prefetch(node);
+        __builtin_prefetch((const char *)(node + 1) - 1);
     }
     for (size_t i = 0; i < count; i++) {
-        if (numbers[i] != INDEX_NONE)
-            __builtin_prefetch(index_path(index, index_node(index, numbers[i])).data);
+        if (numbers[i] == INDEX_NONE)
+            continue;
+        struct text path = index_path(index, index_node(index, numbers[i]));
+        __builtin_prefetch(path.data);
+        __builtin_prefetch(path.data + path.size);
     }
     for (size_t i = 0; i < count; i++)
         numbers[i] = confirm(index, paths[i], hashes[i], positions[i], numbers[i]);
