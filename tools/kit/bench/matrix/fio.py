@@ -9,9 +9,12 @@ from kit.bench.workbench import Dataset
 from kit.programs import Missing
 from kit.reader import BATCH_SAMPLES
 
+SHORTEST_SECONDS = 0.3  # In less, a busy disk may finish no read.
+
 
 def random_reads(shards: Dataset, reads: int, clients: int, seconds: float, direct: bool) -> Turn:
     """Each client has shards of its own, so that none reads what another has cached."""
+    seconds = max(seconds, SHORTEST_SECONDS)
     command = ["fio", "--output-format=json", "--readonly", "--rw=randread", "--ioengine=io_uring",
                f"--bs={shards.layout.size}", f"--iodepth={BATCH_SAMPLES}", "--invalidate=0",
                "--iodepth_batch_submit=16", f"--iodepth_batch_complete_max={BATCH_SAMPLES}",
@@ -30,6 +33,8 @@ def random_reads(shards: Dataset, reads: int, clients: int, seconds: float, dire
     if done.returncode != 0:
         raise Missing(f"fio failed: {(done.stderr or done.stdout).strip().splitlines()[0]}")
     [group] = json.loads(done.stdout[done.stdout.index("{"):])["jobs"]
+    if group["read"]["total_ios"] == 0:
+        raise Missing("fio finished no read in its turn")
     cpu_seconds = (group["usr_cpu"] + group["sys_cpu"]) / 100 * group["job_runtime"] / 1000
     return Turn(group["read"]["total_ios"], max(group["read"]["runtime"], 1) / 1000, cpu_seconds,
                 disk_bytes() - before, [])

@@ -8,7 +8,13 @@ from kit.bench.matrix.results import Results
 from kit.command import Failure
 
 CHART = "docs/speed.svg"
-BLOCKS = [("README.md", "rates", tables.compact), ("docs/speed.md", "goals", tables.goals),
+
+
+def _headline(results: Results) -> str:
+    return f"{tables.compact(results)}\n\n![The rate of every contender in every cell]({CHART})"
+
+
+BLOCKS = [("README.md", "rates", _headline), ("docs/speed.md", "goals", tables.goals),
           ("docs/speed.md", "matrix", tables.full)]
 
 

@@ -1,6 +1,5 @@
 """Measures the cells of one state and size, with the contenders taking turns in each round."""
 
-import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -53,7 +52,6 @@ def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
 
 def _prepare(stack: ExitStack, bench: Workbench, state: str,
              datasets: set[Dataset]) -> Route | None:
-    os.sync()  # Dirty pages resist eviction.
     if state == "remote":
         plain = stack.enter_context(serving(bench, *datasets))
         return stack.enter_context(proxied(bench.programs, plain.s3, DELAY_MS))
