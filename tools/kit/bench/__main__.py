@@ -34,7 +34,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", metavar="SECTION",
                         help="measure these instead of the matrix")
     parser.add_argument("--scale", type=float, default=1,
-                        help="multiply every sample count; at 1 the matrix takes 40 GB of disk")
+                        help="multiply every sample count; at 1 the matrix takes 30 GB of disk")
     parser.add_argument("--rounds", type=int,
                         help="timed rounds (default: 3 for the matrix, 5 for sections)")
     parser.add_argument("--delay", type=int, action="append", metavar="MS",

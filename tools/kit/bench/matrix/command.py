@@ -17,7 +17,7 @@ from kit.command import Failure, progress
 from kit.programs import REPOSITORY
 
 DEFAULT_RESULTS = REPOSITORY / "build/bench/results.json"
-TURN_SECONDS = 0.7
+TURN_SECONDS = 0.5
 FILTERS = {"sizes": list(SIZES), "states": [*STATES, GROWTH.state],
            "clients": list(map(str, CLIENTS)), "contenders": list(CONTENDERS)}
 
@@ -85,15 +85,19 @@ def measure(bench: Workbench, arguments: argparse.Namespace) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     kept = load(path) if arguments.results and path.exists() else fresh
     kept.merge(fresh)  # Results that cannot be merged are refused before any time is spent.
+
+    def save() -> None:
+        kept.merge(fresh)
+        kept.save(path)
+
     try:
         for _, row in itertools.groupby(_chosen_cells(arguments),
                                         lambda cell: (cell.state, cell.size)):
-            measure_row(bench, schedule, list(row), fresh)
+            measure_row(bench, schedule, list(row), fresh, save)
     finally:
         # A late failure or Ctrl-C should not cost the turns that are done.
         if fresh.series:
-            kept.merge(fresh)
-            kept.save(path)
+            save()
             _show(fresh)
             progress(f"results: {path}")
     if not fresh.series:

@@ -1,7 +1,7 @@
 """Measures the cells of one state and size, with the contenders taking turns in each round."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
@@ -29,7 +29,7 @@ class Schedule:
 
 
 def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
-                results: Results) -> None:
+                results: Results, after_round: Callable[[], None]) -> None:
     state, size = cells[0].state, cells[0].size
     datasets = {name: WAYS[name].form(bench, size) for name in schedule.contenders
                 if state in CONTENDERS[name].states}
@@ -48,6 +48,7 @@ def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
                 names = [name for name in takers
                          if position < schedule.slow_rounds or not CONTENDERS[name].slow]
                 _play_round(cell, names[::-1] if position % 2 else names, takers, results)
+                after_round()
 
 
 def _prepare(stack: ExitStack, bench: Workbench, state: str,

@@ -21,8 +21,8 @@ LEAST_FROM_DISK_IF_COLD = 0.9
 WARM_ATTEMPTS = 5
 WARMING_CLIENTS = 8
 # Remote turns last this many times as long as local ones, at most.
-STEADY_TURN = 3
-WHOLE_EPOCH = 20
+STEADY_TURN = 4
+WHOLE_EPOCH = 28
 
 Take = Callable[[int], Turn]  # Given the number of clients.
 
@@ -92,7 +92,8 @@ def _draw(site: Site, most: int | None = None) -> list[int]:
 
 
 def _share_from_disk(site: Site, turn: Turn) -> float:
-    return turn.disk_bytes / (turn.samples * site.dataset.layout.size)
+    # One stray page would outweigh thousands of the tiniest samples.
+    return turn.disk_bytes / (turn.samples * max(site.dataset.layout.size, KIB))
 
 
 TURNS = {"warm": warm_turns, "growth": warm_turns, "cold": cold_turns, "remote": remote_turns}
