@@ -89,6 +89,22 @@ def test_order_that_cannot_be_drawn_again_is_refused(fs):
         next(iter(other))
 
 
+def test_states_of_format_1_resume_and_newer_ones_are_refused(fs):
+    sampler = PrefetchSampler(numbers(fs), range(12), 5)
+    midway = {"format": 1, "epoch": 4, "done": 1, "generator": None, "order": 235692152,
+              "default_generator": torch.get_rng_state()}
+    sampler.load_state_dict(midway)
+    assert sampler.state_dict().keys() == midway.keys()
+    assert list(sampler) == [[5, 6, 7, 8, 9], [10, 11]]
+    over = {"format": 1, "epoch": 4, "is_over": True, "generator": None}
+    assert sampler.state_dict() == over
+    with pytest.raises(ValueError, match="format 2 is newer than this batchfs"):
+        sampler.load_state_dict({**midway, "format": 2, "epoch": 5})
+    with pytest.raises(ValueError, match="not the state of a PrefetchSampler"):
+        sampler.load_state_dict({"epoch": 5})
+    assert sampler.state_dict() == over
+
+
 def test_coming_batches_of_an_endless_sampler_are_prefetched(fs):
     data = numbers(fs)
     prefetch, fetched = data.client.prefetch, []

@@ -14,6 +14,8 @@ from torch.utils.data import BatchSampler, ConcatDataset, Sampler, Subset
 from batchfs import Client
 from batchfs.torch._dataset import BatchedDataset
 
+_STATE_FORMAT = 1
+
 
 class PrefetchSampler(Sampler):
     """A DataLoader's `batch_sampler`. It gives `sampler`'s indices in batches, has the mount fetch
@@ -58,12 +60,18 @@ class PrefetchSampler(Sampler):
             raise ValueError(
                 f"{consumed} batches cannot be consumed: {self._given - self._skipped} were given")
         is_over = self._is_exhausted and done == self._given
+        state = {"format": _STATE_FORMAT, "epoch": self.epoch}
         if self._origin is None or is_over:
-            return {"epoch": self.epoch, "is_over": is_over, "generator": self._generator_state()}
-        return {"epoch": self.epoch, "done": done, **self._origin}
+            return {**state, "is_over": is_over, "generator": self._generator_state()}
+        return {**state, "done": done, **self._origin}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next iteration goes on from there, and reads nothing that it skips."""
+        if "format" not in state:
+            raise ValueError("not the state of a PrefetchSampler")
+        if state["format"] > _STATE_FORMAT:
+            raise ValueError(f"sampler state format {state['format']} is newer than this batchfs, "
+                             f"which reads up to {_STATE_FORMAT}")
         if state["epoch"] is not None:
             self.set_epoch(state["epoch"])
         self._forget()
