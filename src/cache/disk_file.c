@@ -38,9 +38,9 @@ static void write_tenant(int fd, uint64_t owner, bool is_leaving)
     file_write_at(fd, &tenant, sizeof(tenant), CACHE_TENANT_OFFSET);
 }
 
-static int lock(int fd, bool waits)
+static int lock(int fd, bool waits, int64_t started)
 {
-    for (int64_t started = clock_ms(); flock(fd, LOCK_EX | LOCK_NB) < 0; usleep(10 * 1000)) {
+    for (; flock(fd, LOCK_EX | LOCK_NB) < 0; usleep(10 * 1000)) {
         if (errno != EWOULDBLOCK)
             return -errno;
         if (!waits ||
@@ -52,7 +52,7 @@ static int lock(int fd, bool waits)
 
 /* With `only_own`, it passes over a file that another dataset had last. */
 static int take_file(const struct disk_options *options, unsigned number, bool only_own,
-                     struct disk_file *file, struct error *error)
+                     int64_t started, struct disk_file *file, struct error *error)
 {
     free(TAKE(file->path));
     if (asprintf(&file->path, "%s/" CACHE_FILE_NAME "%s%.0u", options->directory,
@@ -67,7 +67,7 @@ static int take_file(const struct disk_options *options, unsigned number, bool o
         return error_system(error, -errno, "%s", file->path);
     if (!S_ISREG(status.st_mode) || status.st_uid != geteuid())
         return error_set(error, -EPERM, "%s: not a file of this user's own", file->path);
-    int result = lock(fd, only_own || !options->is_default);
+    int result = lock(fd, only_own || !options->is_default, started);
     if (result == -EBUSY)
         return error_set(error, result,
                          "cache %s: in use by process %u; give each mount a cache= of its own",
@@ -82,11 +82,13 @@ static int take_file(const struct disk_options *options, unsigned number, bool o
 static int take_any_file(const struct disk_options *options, struct disk_file *file,
                          struct error *error)
 {
+    /* One wait serves all of the files, or each live mount of the dataset would add its own. */
+    int64_t started = clock_ms();
     if (!options->is_default)
-        return take_file(options, 1, false, file, error);
+        return take_file(options, 1, false, started, file, error);
     int result = -EBUSY;
     for (unsigned i = 0; i < 2 * DEFAULT_FILES && result == -EBUSY; i++)
-        result = take_file(options, i % DEFAULT_FILES + 1, i < DEFAULT_FILES, file, error);
+        result = take_file(options, i % DEFAULT_FILES + 1, i < DEFAULT_FILES, started, file, error);
     return result;
 }
 

@@ -15,9 +15,9 @@ struct disk_options {
 
 struct disk_file {
     char *path;
-    int fd;
     uint64_t length; /* that it may reach */
     uint32_t segment_size;
+    int fd;
 };
 
 /* Fails with -EBUSY when another process has it, and -ENOTSUP when its format is newer. `file` must

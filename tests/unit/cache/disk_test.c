@@ -1,6 +1,8 @@
 #include "cache/disk.h"
 
 #include "../support.h"
+#include "base/clock.h"
+#include "base/file.h"
 
 #define CAPACITY (4 * MIB)
 
@@ -111,6 +113,30 @@ START_TEST(a_smaller_size_keeps_what_fits)
     ck_assert_uint_gt(count_held(0, TOO_MANY), NEARLY_FULL / 3);
 }
 
+START_TEST(live_mounts_of_the_dataset_share_one_wait_for_a_handover)
+{
+    enum {
+        LIVE = 7,
+        HANDOVER_MS = 500,
+    };
+    struct disk_options options = {.directory = ".", .is_default = true, .capacity = CAPACITY};
+    struct disk_file files[LIVE + 1];
+    for (size_t i = 0; i < LIVE; i++) {
+        options.owner++;
+        assert_ok(disk_file_open(&options, &files[i], &failure));
+    }
+    struct cache_tenant tenant = {.owner = options.owner};
+    for (size_t i = 0; i < LIVE; i++)
+        assert_ok(file_write_at(files[i].fd, &tenant, sizeof(tenant), CACHE_TENANT_OFFSET));
+
+    int64_t started = clock_ms();
+    assert_ok(disk_file_open(&options, &files[LIVE], &failure));
+    ck_assert_int_lt(clock_ms() - started, (int64_t)LIVE * HANDOVER_MS);
+    ck_assert_str_eq(files[LIVE].path, "./" CACHE_FILE_NAME ".8");
+    for (size_t i = 0; i <= LIVE; i++)
+        disk_file_close(&files[i]);
+}
+
 TEST_CASE(disk, fills_then_keeps_across_restarts, short_mounts_waste_no_room,
           another_dataset_takes_its_place_for_good, a_claim_displaces_only_what_was_idle_since,
-          a_smaller_size_keeps_what_fits)
+          a_smaller_size_keeps_what_fits, live_mounts_of_the_dataset_share_one_wait_for_a_handover)
