@@ -9,7 +9,11 @@
 bool guard_run(void (*work)(void *context), void *context);
 
 /* For the library, which must leave its host's handler as it found it: guard_run_held may be called
- * between the other two, which nest and must not run at the same time. */
-void guard_hold(void);
+ * between the other two, which nest and must not run at the same time. Holding fails, and needs no
+ * letting go, while the host has a handler that it set in the midst of a hold. */
+bool guard_hold(void);
 bool guard_run_held(void (*work)(void *context), void *context);
 void guard_let_go(void);
+
+/* In a child, ends the holds of the threads that it does not have. */
+void guard_after_fork(void);

@@ -134,7 +134,7 @@ int batchfs_submit(struct batchfs *client, const char *const *paths,
 {
     *batch = NULL;
     AUTO(buffer_release) struct buffer manifest = {0};
-    TRY(request_encode(&manifest, client->mountpoint, paths, ranges, count));
+    TRY(request_encode(&manifest, &client->names, paths, ranges, count));
     AUTO(batchfs_release) struct batchfs_batch *started = NULL;
     TRY(start_batch(client, buffer_text(&manifest), flags, BATCHFS_SEND_EXACT, &started));
     TRY(read_lengths(started));

@@ -13,7 +13,7 @@ DEFINE_CLEANUP(struct batchfs, batchfs_close)
 static int open_control_file(const struct batchfs *client, const char *name)
 {
     int fd = TEMP_FAILURE_RETRY(openat(client->root, name, O_RDONLY | O_CLOEXEC));
-    return fd < 0 ? error_system(process_error(), -errno, "%s/%s", client->mountpoint, name) : fd;
+    return fd < 0 ? error_system(process_error(), -errno, "%s/%s", client->names.real, name) : fd;
 }
 
 static void close_idle_controls(struct batchfs *client)
@@ -63,6 +63,14 @@ static unsigned count_processors(void)
     return (unsigned)CPU_COUNT(&allowed);
 }
 
+static char *without_last_slashes(const char *path)
+{
+    size_t size = strlen(path);
+    while (size > 0 && path[size - 1] == '/')
+        size--;
+    return strndup(path, size);
+}
+
 int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client)
 {
     struct error *error = process_error();
@@ -72,7 +80,8 @@ int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client
     if (!opened)
         return error_no_memory(error);
     opened->root = open(mountpoint, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (opened->root < 0 || !(opened->mountpoint = realpath(mountpoint, NULL)))
+    if (opened->root < 0 || !(opened->names.real = realpath(mountpoint, NULL)) ||
+        !(opened->names.given = without_last_slashes(mountpoint)))
         return error_system(error, -errno, "%s", mountpoint);
     if (!(flags & BATCHFS_NO_DIRECT) &&
         !(opened->holdings = holdings_create(!(flags & BATCHFS_NO_MAPPING))))
@@ -96,7 +105,8 @@ void batchfs_close(struct batchfs *client)
     holdings_free(client->holdings);
     if (client->root >= 0)
         close(client->root);
-    free(client->mountpoint);
+    free(client->names.given);
+    free(client->names.real);
     free(client);
 }
 
@@ -105,7 +115,7 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
 {
     TRY(request_check_flags(flags, BATCHFS_WAIT));
     AUTO(buffer_release) struct buffer manifest = {0};
-    TRY(request_encode(&manifest, client->mountpoint, paths, ranges, count));
+    TRY(request_encode(&manifest, &client->names, paths, ranges, count));
     AUTO(close) int queue = open_control_file(client, BATCHFS_PREFETCH_PATH);
     TRY(queue);
     struct batchfs_send answer;

@@ -4,10 +4,11 @@
 #include <batchfs.h>
 
 #include "client/holdings.h"
+#include "client/request.h"
 
 struct batchfs {
     int root;
-    char *mountpoint;
+    struct mount_names names;
     struct holdings *holdings; /* NULL: it never reads directly */
     unsigned threads;          /* that may share one read */
     _Atomic uint64_t direct_bytes;

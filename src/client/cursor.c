@@ -49,7 +49,7 @@ void cursor_start(struct cursor *cursor, struct batchfs *client, int control, bo
 
 void cursor_end(struct cursor *cursor)
 {
-    survey_end(&cursor->survey, cursor->client->holdings);
+    survey_end(&cursor->survey);
     free(TAKE(cursor->ahead));
 }
 
@@ -190,7 +190,7 @@ static void follow_survey(struct cursor *cursor, bool is_answered)
 static void survey_from(struct cursor *cursor, uint64_t position)
 {
     struct holdings *holdings = cursor->client->holdings;
-    survey_end(&cursor->survey, holdings);
+    survey_end(&cursor->survey);
     follow_survey(cursor, survey_take(&cursor->survey, holdings, cursor->control, position));
 }
 
@@ -240,7 +240,7 @@ static int step(struct cursor *cursor, struct reading *reading)
 static ssize_t read_again(struct cursor *cursor, const struct reading *reading)
 {
     cursor->is_direct = false;
-    survey_end(&cursor->survey, cursor->client->holdings);
+    survey_end(&cursor->survey);
     ssize_t count =
         request_read(cursor->control, reading->data, reading->end - reading->start, reading->start);
     const struct batchfs_place *place = &reading->mismatched;
@@ -280,6 +280,8 @@ ssize_t cursor_read(struct cursor *cursor, char *data, size_t size, uint64_t off
 ssize_t batchfs_pread(struct batchfs *client, int control, void *buffer, size_t size,
                       uint64_t offset)
 {
+    if (!range_fits(offset, size, INT64_MAX))
+        return error_set(process_error(), -EINVAL, "offset %" PRIu64 " is out of range", offset);
     AUTO(free) struct cursor *cursor = calloc(1, sizeof(*cursor));
     if (!cursor)
         return error_no_memory(process_error());

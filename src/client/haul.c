@@ -184,8 +184,7 @@ static bool find_mappings(struct haul *haul)
         pthread_sigmask(SIG_BLOCK, NULL, &blocked) != 0 || sigismember(&blocked, SIGBUS))
         return false;
     LOCKED(process_mutex());
-    guard_hold();
-    return true;
+    return guard_hold();
 }
 
 bool haul_read(struct haul *haul, unsigned threads, enum haul_pace pace)

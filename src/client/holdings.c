@@ -19,11 +19,19 @@ enum {
 
 struct holdings {
     size_t capacity;
-    size_t count;
-    _Atomic int64_t mappable_bytes;
-    TAILQ_HEAD(, holding) idle;
+    bool may_map;
     LIST_HEAD(, holding) buckets[MOST_HOLDINGS];
 };
+
+/* The limits are the process's, so all of its clients share them. */
+static size_t held_count;
+static TAILQ_HEAD(, holding) idle = TAILQ_HEAD_INITIALIZER(idle);
+static _Atomic int64_t mappable_bytes;
+
+static void set_mapping_budget(void)
+{
+    mappable_bytes = mapping_budget(MOST_MAPPED_BYTES);
+}
 
 struct holdings *holdings_create(bool may_map)
 {
@@ -35,10 +43,10 @@ struct holdings *holdings_create(bool may_map)
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)
         holdings->capacity = MIN(limit.rlim_cur / 4, (rlim_t)MOST_HOLDINGS);
     /* So is the address space, where there is an end to it. */
-    if (may_map && sizeof(void *) == sizeof(uint64_t) && getrlimit(RLIMIT_AS, &limit) == 0 &&
-        limit.rlim_cur == RLIM_INFINITY)
-        holdings->mappable_bytes = mapping_budget(MOST_MAPPED_BYTES);
-    TAILQ_INIT(&holdings->idle);
+    holdings->may_map = may_map && sizeof(void *) == sizeof(uint64_t) &&
+                        getrlimit(RLIMIT_AS, &limit) == 0 && limit.rlim_cur == RLIM_INFINITY;
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, set_mapping_budget);
     return holdings;
 }
 
@@ -50,22 +58,41 @@ size_t holdings_capacity(const struct holdings *holdings)
 static void holding_free(struct holding *holding)
 {
     if (holding && holding->fd >= 0) {
-        mapping_end(&holding->mapping, holding->size, &holding->owner->mappable_bytes);
+        mapping_end(&holding->mapping, holding->size, &mappable_bytes);
         close(holding->fd);
     }
     free(holding);
 }
 DEFINE_CLEANUP(struct holding, holding_free)
 
-void holdings_free(struct holdings *holdings)
+/* After a fork, some may be pinned by threads that the child does not have. */
+static void forget(struct holding *holding)
 {
-    for (size_t i = 0; holdings && i < MOST_HOLDINGS; i++) {
-        for (struct holding *next = LIST_FIRST(&holdings->buckets[i]); next;) {
-            struct holding *holding = next;
-            next = LIST_NEXT(holding, bucket_link);
-            holding_free(holding);
+    if (holding->users == 0)
+        TAILQ_REMOVE(&idle, holding, idle_link);
+    LIST_REMOVE(holding, bucket_link);
+    held_count--;
+}
+
+/* Takes a holding from `bucket` or a later one, or returns NULL. */
+static struct holding *take_next(struct holdings *holdings, size_t *bucket)
+{
+    LOCKED(process_mutex());
+    for (; *bucket < MOST_HOLDINGS; ++*bucket) {
+        struct holding *holding = LIST_FIRST(&holdings->buckets[*bucket]);
+        if (holding) {
+            forget(holding);
+            return holding;
         }
     }
+    return NULL;
+}
+
+void holdings_free(struct holdings *holdings)
+{
+    size_t bucket = 0;
+    for (struct holding *holding; holdings && (holding = take_next(holdings, &bucket));)
+        holding_free(holding);
     free(holdings);
 }
 
@@ -76,7 +103,7 @@ struct holding *holdings_find(struct holdings *holdings, uint64_t stamp)
     while (holding && holding->stamp != stamp)
         holding = LIST_NEXT(holding, bucket_link);
     if (holding && holding->users++ == 0)
-        TAILQ_REMOVE(&holdings->idle, holding, idle_link);
+        TAILQ_REMOVE(&idle, holding, idle_link);
     return holding;
 }
 
@@ -99,17 +126,15 @@ static int open_if_wanted(const char *path, uint64_t stamp, uint64_t *size)
     return fd;
 }
 
-static bool make_room(struct holdings *holdings, struct holding **evicted)
+static bool make_room(const struct holdings *holdings, struct holding **evicted)
 {
-    if (holdings->count < holdings->capacity) {
-        holdings->count++;
-        return true;
+    if (held_count >= holdings->capacity) {
+        *evicted = TAILQ_FIRST(&idle);
+        if (!*evicted)
+            return false;
+        forget(*evicted);
     }
-    *evicted = TAILQ_FIRST(&holdings->idle);
-    if (!*evicted)
-        return false;
-    TAILQ_REMOVE(&holdings->idle, *evicted, idle_link);
-    LIST_REMOVE(*evicted, bucket_link);
+    held_count++;
     return true;
 }
 
@@ -122,7 +147,7 @@ struct holding *holdings_open(struct holdings *holdings, uint64_t stamp, const c
         return NULL;
     holding->stamp = stamp;
     holding->users = 1;
-    holding->owner = holdings;
+    holding->may_map = holdings->may_map;
     holding->fd = open_if_wanted(path, stamp, &holding->size);
     holding->is_refused = holding->fd < 0;
     if (holding->fd == -EMFILE || holding->fd == -ENFILE)
@@ -136,22 +161,22 @@ struct holding *holdings_open(struct holdings *holdings, uint64_t stamp, const c
 }
 
 /* Returns a descriptor to close, or -1. */
-static int drop_user(struct holdings *holdings, struct holding *holding)
+static int drop_user(struct holding *holding)
 {
     LOCKED(process_mutex());
     if (--holding->users > 0)
         return -1;
-    TAILQ_INSERT_TAIL(&holdings->idle, holding, idle_link);
+    TAILQ_INSERT_TAIL(&idle, holding, idle_link);
     if (!holding->is_refused)
         return -1;
-    mapping_end(&holding->mapping, holding->size, &holdings->mappable_bytes);
+    mapping_end(&holding->mapping, holding->size, &mappable_bytes);
     return take_fd(&holding->fd);
 }
 
-void holdings_unpin(struct holdings *holdings, struct holding *holding)
+void holding_unpin(struct holding *holding)
 {
     /* A refused file may be a deleted one, whose space its descriptor would hold. */
-    int refused = drop_user(holdings, holding);
+    int refused = drop_user(holding);
     if (refused >= 0)
         close(refused);
 }
@@ -168,11 +193,10 @@ bool holding_prove(struct holding *holding)
 
 const char *holding_map(struct holding *holding, const struct batchfs_place *place)
 {
-    if (place->kind != BATCHFS_PLACE_SOURCE ||
+    if (!holding->may_map || place->kind != BATCHFS_PLACE_SOURCE ||
         place->payload_size > holding->size / FEWEST_MAPPED_SAMPLES ||
         !range_fits(place->offset, place->size, holding->size))
         return NULL;
-    const char *file =
-        mapping_use(&holding->mapping, holding->fd, holding->size, &holding->owner->mappable_bytes);
+    const char *file = mapping_use(&holding->mapping, holding->fd, holding->size, &mappable_bytes);
     return file ? file + place->offset : NULL;
 }

@@ -14,7 +14,7 @@ struct holding {
     int fd;
     uint64_t size;
     struct mapping mapping;
-    struct holdings *owner;
+    bool may_map;
     atomic_bool is_refused;
     atomic_bool always_waits; /* its file system has no RWF_NOWAIT */
     unsigned users;
@@ -27,7 +27,7 @@ struct holdings;
 struct holdings *holdings_create(bool may_map);
 void holdings_free(struct holdings *holdings);
 
-/* How many files it can keep open. */
+/* How many files it can keep open. To open one, it may close an idle one of any client. */
 size_t holdings_capacity(const struct holdings *holdings);
 
 /* The stamp under which a place's file is kept. */
@@ -40,7 +40,7 @@ static inline uint64_t holding_stamp(const struct batchfs_place *place)
 struct holding *holdings_find(struct holdings *holdings, uint64_t stamp);
 struct holding *holdings_open(struct holdings *holdings, uint64_t stamp, const char *path);
 
-void holdings_unpin(struct holdings *holdings, struct holding *holding);
+void holding_unpin(struct holding *holding);
 
 /* Whether the file is still what its stamp says. If not, it is refused from now on. */
 bool holding_prove(struct holding *holding);

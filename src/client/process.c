@@ -2,6 +2,8 @@
 
 #include <batchfs.h>
 
+#include "base/guard.h"
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static unsigned epoch;
 static _Thread_local struct error last_error;
@@ -19,6 +21,7 @@ static void resume_parent(void)
 static void resume_child(void)
 {
     epoch++;
+    guard_after_fork();
     pthread_mutex_unlock(&mutex);
 }
 

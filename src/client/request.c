@@ -20,15 +20,15 @@ static int encode_entry(struct buffer *manifest, struct text path,
     return buffer_append(manifest, ending, (size_t)size + 2);
 }
 
-int request_encode(struct buffer *manifest, const char *mountpoint, const char *const *paths,
-                   const struct batchfs_range *ranges, size_t count)
+int request_encode(struct buffer *manifest, const struct mount_names *mount,
+                   const char *const *paths, const struct batchfs_range *ranges, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         if (!paths[i])
             return error_set(process_error(), -EINVAL, "entry %zu: the path is NULL", i + 1);
         struct text path = text_of(paths[i]);
-        if (paths[i][0] == '/')
-            path_skip_directory(&path, text_of(mountpoint));
+        if (paths[i][0] == '/' && mount && !path_skip_directory(&path, text_of(mount->given)))
+            path_skip_directory(&path, text_of(mount->real));
         if (encode_entry(manifest, path, ranges ? &ranges[i] : NULL) < 0)
             return error_no_memory(process_error());
     }

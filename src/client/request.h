@@ -6,10 +6,15 @@
 
 #include "base/buffer.h"
 
-/* Writes a manifest in the exact syntax. A path that starts with `mountpoint` loses that, since the
- * daemon may know the mount by another name. */
-int request_encode(struct buffer *manifest, const char *mountpoint, const char *const *paths,
-                   const struct batchfs_range *ranges, size_t count);
+struct mount_names {
+    char *given; /* with no slash at its end */
+    char *real;
+};
+
+/* Writes a manifest in the exact syntax. Unless `mount` is NULL, a path that starts with one of its
+ * names loses that, since the daemon may know the mount by another. */
+int request_encode(struct buffer *manifest, const struct mount_names *mount,
+                   const char *const *paths, const struct batchfs_range *ranges, size_t count);
 
 /* Sends a whole manifest. `flags` are those of BATCHFS_SEND, whose answer is left in `send`. */
 int request_send(int control, struct text manifest, uint32_t flags, struct batchfs_send *send);

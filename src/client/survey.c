@@ -96,7 +96,7 @@ static bool study_answer(struct survey *survey, struct holdings *holdings, int c
 {
     struct batchfs_places *answer = &survey->answer;
     if (answer->end <= answer->start || answer->count > SURVEY_CAPACITY) {
-        survey_end(survey, holdings);
+        survey_end(survey);
         return false;
     }
     drop_short_runs(survey);
@@ -136,11 +136,11 @@ bool survey_prove(struct survey *survey)
     return is_sound;
 }
 
-void survey_end(struct survey *survey, struct holdings *holdings)
+void survey_end(struct survey *survey)
 {
     for (size_t i = 0; i < survey->file_count; i++) {
         if (survey->files[i].holding)
-            holdings_unpin(holdings, survey->files[i].holding);
+            holding_unpin(survey->files[i].holding);
     }
     survey->file_count = 0;
     memset(&survey->answer, 0, offsetof(struct batchfs_places, places));

@@ -32,4 +32,4 @@ bool survey_adopt(struct survey *survey, struct holdings *holdings, int control,
 bool survey_prove(struct survey *survey);
 
 /* Unpins the files, and leaves a survey that covers nothing. */
-void survey_end(struct survey *survey, struct holdings *holdings);
+void survey_end(struct survey *survey);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support.data import KIB, evict, samples, write_shard
+from support.data import KIB, evict, samples, write_files, write_shard
 from support.library import NO_MAPPING, connected, in_container, run_python
 
 
@@ -105,3 +105,56 @@ def test_hosts_handler_gets_every_bus_error_but_the_librarys(fs, files, source):
               sys.argv[2] in open("/proc/self/maps").read())
         """, fs.root, source / "a.tar")
     assert output == b"False 0 True\n"
+
+
+def test_child_forked_during_a_call_has_the_hosts_handler(mount, source):
+    write_shard(source, "a.tar", samples("{}", 200, 100 * KIB))
+    output = run_python("""
+        import signal, threading, time
+
+        def is_handled(pid="self"):
+            [caught] = [line for line in open(f"/proc/{pid}/status") if line.startswith("SigCgt")]
+            return int(caught.split()[1], 16) >> signal.SIGBUS - 1 & 1
+
+        def read():
+            while not done.is_set():
+                fs.get([f"a.tar/{number}" for number in range(200)])
+
+        signal.signal(signal.SIGBUS, signal.SIG_DFL)
+        fs, done, children = batchfs.open(sys.argv[1]), threading.Event(), []
+        reader = threading.Thread(target=read)
+        reader.start()
+        # The children are watched from here: AddressSanitizer's locks may hang them.
+        while len(children) < 20:
+            if is_handled():
+                children.append(os.fork() or time.sleep(60) or os._exit(0))
+        done.set()
+        reader.join()
+        deadline = time.monotonic() + 10
+        while any(map(is_handled, children)) and time.monotonic() < deadline:
+            time.sleep(0.01)
+        print({is_handled(child) for child in children})
+        for child in children:
+            os.kill(child, signal.SIGKILL)
+            os.waitpid(child, 0)
+        """, mount(source).root)
+    assert output == b"{0}\n"
+
+
+def test_clients_of_one_process_share_a_quarter_of_its_descriptors(mount, source):
+    write_files(source, samples("{}", 32, 100 * KIB))
+    output = run_python("""
+        def count_held():
+            links = [os.path.realpath(entry) for entry in os.scandir("/proc/self/fd")]
+            return sum(link.startswith(sys.argv[2] + "/") for link in links)
+
+        clients = [batchfs.open(sys.argv[1]) for _ in range(6)]
+        for client in clients:
+            client.get(map(str, range(32)))
+        print({client.direct_bytes for client in clients}, count_held())
+        clients.pop().close()
+        print(count_held())
+        clients[0].get(map(str, range(32)))
+        print(count_held())
+        """, mount(source).root, source, prefix=("prlimit", "--nofile=128"))
+    assert output == b"{%d} 32\n0\n32\n" % (32 * 100 * KIB)

@@ -134,11 +134,33 @@ def test_bad_arguments_are_explained(fs, source):
         pass
 
 
+@pytest.mark.parametrize("ending", ["", "/"])
+def test_paths_may_start_with_the_link_that_the_mount_was_opened_by(fs, files, tmp_path, ending):
+    (tmp_path / "link").symlink_to(fs.root)
+    with connected(f"{tmp_path}/link{ending}") as client:
+        paths = [f"{tmp_path}/link/dog/7.jpg", f"{fs.root}/dog/7.jpg"]
+        assert client.get(paths) == [files["dog/7.jpg"]] * 2
+
+
+def test_pread_refuses_an_offset_that_wraps(fs, files):
+    output = library.run_python("""
+        fs = batchfs.open(sys.argv[1])
+        batch = fs.submit(["big"])
+        try:
+            fs._direct.read_at(batch._control.fd, memoryview(bytearray(100)), 2**64 - 1)
+        except OSError as error:
+            print(error.errno)
+        """, fs.root)
+    assert output == b"%d\n" % errno.EINVAL
+
+
 def test_library_exports_its_header_and_needs_little():
     header = (REPOSITORY / "include/batchfs.h").read_text()
     declared = set(re.findall(r"\b(batchfs_\w+)\(", header))
     symbols = output_of("nm", "-D", "--defined-only", LIBRARY).decode()
     assert set(re.findall(r" [^A] (\w+)", symbols)) == declared
+    exports = (REPOSITORY / "src/client/exports.map").read_text()
+    assert sorted(re.findall(r"(batchfs\S+);", exports)) == sorted(declared)
     manual = (REPOSITORY / "man/batchfs.3").read_text()
     assert declared == set(re.findall(r"\b(batchfs_\w+)\(", manual))
     needed = re.findall(r"NEEDED +(lib[a-z]+)", output_of("objdump", "-p", LIBRARY).decode())

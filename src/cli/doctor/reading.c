@@ -51,7 +51,7 @@ static double take_batch(struct reading *reading, const size_t *positions, size_
     struct buffer *manifest = &reading->manifest;
     struct batchfs_send answer;
     manifest->size = 0;
-    TRY(control_file_relay(request_encode(manifest, "", names, NULL, count), error));
+    TRY(control_file_relay(request_encode(manifest, NULL, names, NULL, count), error));
     TRY(control_file_relay(
         request_send(reading->fd, buffer_text(manifest), BATCHFS_SEND_EXACT, &answer), error));
     double part = drain(reading, reading->fd, answer.stream_size, -1);
