@@ -50,7 +50,7 @@ static int append_name(struct planner *planner, const struct manifest_entry *wan
     struct buffer *names = &planner->plan->names;
     entry->name_offset = names->size;
     if (!entry->file)
-        TRY(buffer_append(names, MISSING_PREFIX, strlen(MISSING_PREFIX)));
+        TRY(buffer_append_string(names, MISSING_PREFIX));
     if (planner->manifest->names_have_bucket)
         TRY(append_bucket(planner, wanted));
     if (name.size == 0)

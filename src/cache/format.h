@@ -2,13 +2,22 @@
  *
  * A header takes the first page, and segments follow. A segment starts with its own header. Its
  * records follow that back to back, each as leaves.h lays it out, and their entries go down from
- * its end in the same order. The first entry that fails its check ends the directory. */
+ * its end in the same order. The first entry that fails its check ends the directory.
+ *
+ * A record holds bytes of an object, or is one of two kinds whose keys are made with a size of 0:
+ * - a pin (bindings.c) is the struct validator of a copy that has passed for an indexed object. One
+ *   whose stamp is 0 withdraws an earlier one;
+ * - a voucher (expansions.c) is empty, and says that all of an expansion passed its checks.
+ *
+ * CACHE_BLOCK is part of the peers' format too, and direct clients read leaves. */
 #pragma once
 
 #include <assert.h>
 #include <stdint.h>
 
 #include "base/hash.h"
+#include "cache/leaves.h"
+#include "net/request.h"
 
 #define CACHE_FILE_NAME "batchfs.blocks"
 #define CACHE_MAGIC "bfscache"
@@ -52,6 +61,10 @@ struct cache_entry {
 static_assert(sizeof(struct cache_header) == 24 && sizeof(struct cache_entry) == 16,
               "stored layout");
 static_assert(sizeof(struct cache_segment_header) == 32, "stored layout");
+static_assert(sizeof(struct validator) == 144 && offsetof(struct validator, stamp) == 8 &&
+                  offsetof(struct validator, tag) == 16,
+              "a pin's stored layout");
+static_assert(CACHE_BLOCK == 262144 && LEAF_SIZE == 2048, "other sizes are another format");
 
 /* A record is found by one half of its key, and its leaves are bound to the other. */
 struct cache_key {

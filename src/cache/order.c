@@ -25,9 +25,7 @@ static struct peer *owner_of(const struct lookup *lookup, uint32_t number, uint6
         return NULL;
     struct object object =
         lookup->appetite->catalog.find(lookup->appetite->catalog.context, number);
-    uint64_t block = offset / CACHE_BLOCK;
-    return peers_owner(lookup->cache->peers,
-                       hash_chain(peer_place(&object), &block, sizeof(block)));
+    return peers_owner(lookup->cache->peers, peer_placement(&object, offset));
 }
 
 /* A disk that falls far behind loses pieces, and does not hold readers up. */

@@ -6,7 +6,7 @@
 #define USUAL_BYTES (2 * MIB)
 
 enum {
-    /* A peer whose own source takes longer than this many of its timeouts is passed over. */
+    /* A peer whose own source takes longer is passed over. A round is half of its timeout. */
     MOST_ROUNDS = 10
 };
 

@@ -7,6 +7,7 @@
 
 #include <assert.h>
 
+#include "cache/format.h"
 #include "source/reader.h"
 
 #define PEER_MAGIC "BFP1"
@@ -57,6 +58,13 @@ static inline struct wide_hash peer_name(const struct object *object)
 {
     const uint64_t facts[] = {peer_place(object), object->size, object->stamp, object->fingerprint};
     return hash_wide(facts, sizeof(facts));
+}
+
+/* What decides which peer owns the block at `offset`. */
+static inline uint64_t peer_placement(const struct object *object, uint64_t offset)
+{
+    uint64_t block = offset / CACHE_BLOCK;
+    return hash_chain(peer_place(object), &block, sizeof(block));
 }
 
 static inline uint64_t peer_check(const struct peer_range *range, const char *data)

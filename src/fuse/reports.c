@@ -14,7 +14,7 @@ static int write_version(const struct call *call, struct buffer *text)
              call->generation->is_behind
                  ? "refresh due: the source has changed; run `batchfs refresh`\n"
                  : "");
-    return buffer_append(text, lines, strlen(lines));
+    return buffer_append_string(text, lines);
 }
 
 static int write_report(const struct call *call, struct buffer *text)

@@ -19,7 +19,7 @@ enum {
     TAG_CAPACITY = 128
 };
 
-/* Which version of an object this is. */
+/* Which version of an object this is. The cache stores it as it is: see cache/format.h. */
 struct validator {
     uint64_t size;
     uint64_t stamp;         /* a hash of the size and the ETag or time; 0: any will do */
