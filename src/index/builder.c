@@ -157,6 +157,13 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
     return sorter_add(builder->entries, key, (struct text){(char *)&record, sizeof(record)});
 }
 
+/* Only a forged index has one. The tree's stack and its keys rely on there being none. */
+static bool has_empty_name(struct text path)
+{
+    return path.size > 0 && (path.data[0] == '/' || path.data[path.size - 1] == '/' ||
+                             memmem(path.data, path.size, "//", 2));
+}
+
 int builder_add(struct builder *builder, const struct index_entry *entry, struct error *error)
 {
     if (entry->path.size > PATH_LIMIT || entry->link.size > PATH_LIMIT)
@@ -164,6 +171,9 @@ int builder_add(struct builder *builder, const struct index_entry *entry, struct
                          TEXT_ARG(entry->path), PATH_LIMIT);
     if (entry->path.size == 0 && !S_ISDIR(entry->mode))
         return error_set(error, -EINVAL, "the root must be a directory");
+    if (has_empty_name(entry->path))
+        return error_set(error, -EBADMSG, "%.*s: the path has an empty name in it",
+                         TEXT_ARG(entry->path));
     if (builder->entry_count == INDEX_ENTRY_LIMIT)
         return error_set(error, -E2BIG, "more than %d entries", INDEX_ENTRY_LIMIT);
     return scratch_failure(builder, add_entry(builder, entry), error);

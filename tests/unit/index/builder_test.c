@@ -131,6 +131,18 @@ START_TEST(paths_are_found_on_both_sides_of_a_segment_boundary)
     }
 }
 
+START_TEST(a_path_with_an_empty_name_is_refused)
+{
+    const char *paths[] = {"a/", "/a", "a//b"};
+    start_archive("a.tar");
+    for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++) {
+        struct index_entry link = {.path = text_of(paths[i]), .link = text_of("b")};
+        ck_assert_int_eq(builder_add(builder, &link, &failure), -EBADMSG);
+        assert_mentions("empty name");
+    }
+}
+
 TEST_CASE(builder, nodes_lie_in_byte_order_with_directories_implied,
           hard_links_keep_what_their_target_was, a_file_replaces_only_an_empty_directory,
-          one_name_in_two_archives_names_both, paths_are_found_on_both_sides_of_a_segment_boundary)
+          one_name_in_two_archives_names_both, paths_are_found_on_both_sides_of_a_segment_boundary,
+          a_path_with_an_empty_name_is_refused)
