@@ -73,6 +73,7 @@ CONTENDERS = {
     "fio-buffered": Contender("fio, buffered", Role.LIMIT, ("cold",)),
     "large-index": Contender("stream, 10 million indexed", Role.OWN, (GROWTH.state,)),
     "small-index": Contender("stream, 100,000 indexed", Role.OWN, (GROWTH.state,)),
+    "spread-index": Contender("stream, 100,000 in 1,000 shards", Role.OWN, (GROWTH.state,)),
 }
 
 

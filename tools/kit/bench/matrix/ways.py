@@ -186,4 +186,5 @@ WAYS = {
     "large-index": Way(lambda bench, size: bench.shards(size, 10_000_000), _STREAM,
                        warm_samples=512_000),
     "small-index": Way(lambda bench, size: bench.shards(size, 100_000), _STREAM),
+    "spread-index": Way(lambda bench, size: bench.shards(size, 100_000, per_shard=100), _STREAM),
 }
