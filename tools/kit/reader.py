@@ -1,9 +1,11 @@
 """Times reads with bench-reader; reader.c says what it does."""
 
 import math
+import os
 import subprocess
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -33,6 +35,15 @@ def nul_ended(names: Iterable[bytes]) -> bytes:
     return b"".join(name + b"\0" for name in names)
 
 
+@contextmanager
+def listed(names: Iterable[bytes]) -> Iterator[str]:
+    """The path of a list for a client. The file has no name, so no signal can leave it behind."""
+    with tempfile.TemporaryFile() as listing:
+        listing.write(nul_ended(names))
+        listing.flush()
+        yield f"/proc/{os.getpid()}/fd/{listing.fileno()}"
+
+
 def timed_read(reader: Path, mode: Mode, root: Path, names: Iterable[bytes], *,
                sample_size: int = 0, seconds: float = math.inf, readers: int = 1) -> Reading:
     """Read `names` in order. With `sample_size`, they are checked as synthetic samples."""
@@ -42,10 +53,8 @@ def timed_read(reader: Path, mode: Mode, root: Path, names: Iterable[bytes], *,
 def run_client(client: Path, mode: str, place: str | Path, names: Iterable[bytes],
                numbers: Iterable[float], environment: Mapping[str, str] | None = None) -> Reading:
     """Any of the clients that are built on samples.h."""
-    with tempfile.NamedTemporaryFile(prefix="batchfs-list-") as listing:
-        listing.write(nul_ended(names))
-        listing.flush()
-        output = subprocess.check_output([client, mode, place, listing.name, *map(str, numbers)],
+    with listed(names) as listing:
+        output = subprocess.check_output([client, mode, place, listing, *map(str, numbers)],
                                          env=environment)
     return parse_report(output)
 

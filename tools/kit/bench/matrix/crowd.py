@@ -6,11 +6,10 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from tempfile import NamedTemporaryFile
 
 from kit.bench.matrix.results import Turn
 from kit.command import Failure
-from kit.reader import nul_ended, parse_report
+from kit.reader import listed, parse_report
 
 Command = Callable[[str], Sequence[object]]  # Given the path of a client's list.
 
@@ -39,11 +38,9 @@ def run_together(command: Command, names: Sequence[bytes], clients: int, daemon:
 
 def _start(stack: ExitStack, command: Command, names: Sequence[bytes],
            environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-    listing = stack.enter_context(NamedTemporaryFile(prefix="batchfs-list-"))
-    listing.write(nul_ended(names))
-    listing.flush()
+    listing = stack.enter_context(listed(names))
     process = stack.enter_context(subprocess.Popen(
-        list(map(str, command(listing.name))), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
+        list(map(str, command(listing))), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
         env={**environment, "BENCH_TOGETHER": "1"}))
     stack.callback(process.kill)
     return process
