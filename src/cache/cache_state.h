@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "cache/cache.h"
+#include "cache/inflow.h"
 #include "cache/memory.h"
 
 enum {
@@ -23,6 +24,7 @@ struct cache {
     pthread_mutex_t mutex;
     pthread_cond_t changed; /* a piece that is awaited has come, failed or reached the disk */
     struct memory memory;
+    struct inflow inflow;
 
     pthread_t mover;
     pthread_cond_t has_work;

@@ -36,18 +36,16 @@ static bool caching_locate(struct reader *base, const struct read_range *range, 
     struct caching_reader *reader = (struct caching_reader *)base;
     if (caching_bypasses(reader, range->object))
         return reader->local->operations->locate(reader->local, range, place);
-    struct disk *disk = cache_disk(reader->caching.cache);
     struct binding binding;
     AUTO(buffer_release) struct buffer parts = {0};
-    if (!disk || range->size == 0 ||
-        !bindings_find(reader->appetite.bindings, range->object, &binding))
+    if (range->size == 0 || !bindings_find(reader->appetite.bindings, range->object, &binding))
         return false;
     struct read_range first = *range;
     first.size = (uint32_t)MIN(range->size, CACHE_BLOCK - range->offset % CACHE_BLOCK);
     if (first.size < range->size)
         first.file.after = first.wanted.after = 0;
     if (lookup_cut(&first, &binding, &parts) < 0 ||
-        !lookup_on_disk(disk, (struct part_of_read *)parts.data))
+        !lookup_only_on_disk(reader->caching.cache, (struct part_of_read *)parts.data))
         return false;
     const struct part_of_read *part = (const struct part_of_read *)parts.data;
     *place = (struct place){

@@ -1,3 +1,4 @@
+#include "base/clock.h"
 #include "base/lock.h"
 #include "base/window.h"
 #include "cache/fetch_state.h"
@@ -34,6 +35,8 @@ static void settle_piece(struct cache *cache, struct piece *piece, int result, c
     if (result < 0) {
         piece->cause = strdup(cause);
         piece->awaits_disk = false;
+    } else {
+        inflow_add(&cache->inflow, clock_ms(), piece->size);
     }
     if (piece->awaits_disk)
         mover_store(cache, piece);

@@ -52,7 +52,7 @@ int lookup_cut(const struct read_range *range, const struct binding *binding, st
     return 0;
 }
 
-bool lookup_on_disk(struct disk *disk, struct part_of_read *part)
+static bool find_on_disk(struct disk *disk, struct part_of_read *part)
 {
     for (int kind = 0; kind < EXTENT_COUNT && part->disk_offset == 0; kind++) {
         if (repeats(part, kind))
@@ -64,18 +64,25 @@ bool lookup_on_disk(struct disk *disk, struct part_of_read *part)
 }
 
 /* A piece that is only on its way is no better than a smaller one that is here. */
-static struct piece *find_in_memory(const struct lookup *lookup, struct part_of_read *part,
+static struct piece *find_in_memory(const struct memory *memory, struct part_of_read *part,
                                     bool only_ready)
 {
     for (int kind = 0; kind < EXTENT_COUNT; kind++) {
         if (repeats(part, kind))
             continue;
         set_range(part, kind);
-        struct piece *piece = memory_find(lookup->memory, part->keys[kind]);
+        struct piece *piece = memory_find(memory, part->keys[kind]);
         if (piece && (!only_ready || piece->state == PIECE_READY))
             return piece;
     }
     return NULL;
+}
+
+bool lookup_only_on_disk(struct cache *cache, struct part_of_read *part)
+{
+    struct disk *disk = cache_disk(cache);
+    LOCKED(&cache->mutex);
+    return disk && !find_in_memory(&cache->memory, part, true) && find_on_disk(disk, part);
 }
 
 static void mark_passed(const struct lookup *lookup, const struct part_of_read *part)
@@ -93,8 +100,8 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
 {
     if (part->is_streamed)
         mark_passed(lookup, part);
-    part->piece = find_in_memory(lookup, part, true);
-    if (!part->piece && lookup->disk && !part->skips_disk && lookup_on_disk(lookup->disk, part)) {
+    part->piece = find_in_memory(lookup->memory, part, true);
+    if (!part->piece && lookup->disk && !part->skips_disk && find_on_disk(lookup->disk, part)) {
         if (part->destination)
             mover_promote(lookup->cache, &(struct disk_read){.slot = part->slot,
                                                              .range = part->range,
@@ -102,7 +109,7 @@ static int look_up_part(struct lookup *lookup, struct part_of_read *part)
         return 0;
     }
     if (!part->piece)
-        part->piece = find_in_memory(lookup, part, false);
+        part->piece = find_in_memory(lookup->memory, part, false);
     if (!part->piece)
         TRY(order_miss(lookup, part));
     if (!part->destination && lookup->purpose != LOOKUP_PREFETCH)

@@ -46,7 +46,8 @@ struct appetite {
     struct bindings *bindings;
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
     bool asks_peers;
-    uint64_t missed_bytes; /* under the cache's mutex */
+    uint64_t missed_bytes; /* these two are under the cache's mutex */
+    uint64_t miss_count;
     _Atomic int64_t cold_spell_left;
 };
 
@@ -66,8 +67,8 @@ enum lookup_purpose {
 int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
                enum lookup_purpose purpose);
 
-/* Looks in the disk tier alone. */
-bool lookup_on_disk(struct disk *disk, struct part_of_read *part);
+/* Whether the disk tier has the part, and RAM does not. It sends for nothing. */
+bool lookup_only_on_disk(struct cache *cache, struct part_of_read *part);
 
 void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count,
                     enum lookup_purpose purpose);

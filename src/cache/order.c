@@ -1,15 +1,19 @@
 #include "cache/order.h"
 
+#include "base/clock.h"
 #include "cache/peer_format.h"
 
-/* A block that is missed takes this much around it along, and the background fetches the run. */
+/* A block that is missed takes this much around it along, and its whole run if there is room. */
 #define NEAR_BYTES MIB
 #define RUN_BYTES (4 * MIB)
-#define MISSES_BEFORE_BLOCKS (4 * MIB)
+#define BYTES_BEFORE_BLOCKS (4 * MIB)
+#define MOST_FILL_BYTES (4 * WINDOW_BYTES)
 
 enum {
     COLD_SPELL = 16384,
     SHARE_BEFORE_BLOCKS = 32,
+    MISSES_BEFORE_BLOCKS =
+        512, /* for tiny samples, which cost their requests and not their bytes */
 };
 
 struct admission {
@@ -108,21 +112,32 @@ int order_miss(struct lookup *lookup, struct part_of_read *part)
             return -ENOSPC;
     }
     lookup->appetite->missed_bytes += part->size;
+    lookup->appetite->miss_count++;
     set_range(part, kind);
     part->piece = order_piece(lookup, part->object, &part->binding, part->extents[kind],
                               part->keys[kind], admission, urgency, window);
     return part->piece ? 0 : -ENOMEM;
 }
 
-/* Returns whether there is room for more. */
-static bool order_neighbours(struct lookup *lookup, struct order missed, enum urgency urgency)
+/* What the RAM tier will keep costs no other memory, so a source that is fast enough to bring it
+ * within a second may have more than a window of it under way. */
+static bool may_overfill(const struct lookup *lookup)
 {
-    bool is_near = urgency != URGENCY_BACKGROUND;
+    uint64_t rate = inflow_per_second(&lookup->cache->inflow, clock_ms());
+    return lookup->memory->window_bytes[WINDOW_FILL] < MIN(rate, MOST_FILL_BYTES);
+}
+
+/* Returns whether there is room for more. A run shares the request of a miss that nobody waits for
+ * yet, and otherwise follows in the background. */
+static bool order_neighbours(struct lookup *lookup, struct order missed, uint64_t span)
+{
+    bool is_near = span == NEAR_BYTES;
+    enum urgency urgency =
+        is_near || missed.urgency == URGENCY_AHEAD ? URGENCY_AHEAD : URGENCY_BACKGROUND;
     enum window_kind window = is_near ? WINDOW_READS : WINDOW_FILL;
     bool has_room = memory_window_has_room(lookup->memory, window);
-    uint64_t span = is_near ? NEAR_BYTES : RUN_BYTES;
     uint64_t first = missed.offset / span * span;
-    if (!has_room && !is_near)
+    if (!has_room && !is_near && !may_overfill(lookup))
         return false;
     for (uint64_t start = first; start < MIN(first + span, missed.binding->size);
          start += CACHE_BLOCK) {
@@ -148,7 +163,7 @@ static bool order_neighbours(struct lookup *lookup, struct order missed, enum ur
 
 static uint64_t trial_bytes(uint64_t held_bytes)
 {
-    return MIN(held_bytes / SHARE_BEFORE_BLOCKS, MISSES_BEFORE_BLOCKS);
+    return MIN(held_bytes / SHARE_BEFORE_BLOCKS, BYTES_BEFORE_BLOCKS);
 }
 
 /* The samples that are fetched before blocks are stay in the tier too. */
@@ -164,7 +179,10 @@ static bool takes_blocks_of(const struct lookup *lookup, uint64_t bytes)
     enum fetch_mode mode = lookup->cache->options.fetch;
     if (bytes == 0 || mode != FETCH_AUTO)
         return bytes > 0 && mode == FETCH_BLOCKS;
-    return lookup->appetite->missed_bytes >= trial_bytes(bytes) && can_hold(lookup, bytes);
+    const struct appetite *appetite = lookup->appetite;
+    return (appetite->missed_bytes >= trial_bytes(bytes) ||
+            appetite->miss_count >= MISSES_BEFORE_BLOCKS) &&
+           can_hold(lookup, bytes);
 }
 
 /* A member of a cluster keeps only its share, unless it has room for everything. */
@@ -183,9 +201,10 @@ void order_around_misses(struct lookup *lookup)
     size_t missed_count = lookup->takes_blocks && lookup->purpose != LOOKUP_PREFETCH
                               ? lookup->orders.size / sizeof(struct order)
                               : 0;
-    for (enum urgency urgency = URGENCY_AHEAD; urgency <= URGENCY_BACKGROUND; urgency++) {
+    const uint64_t spans[] = {NEAR_BYTES, RUN_BYTES};
+    for (size_t pass = 0; pass < COUNT_OF(spans); pass++) {
         for (size_t i = 0; i < missed_count; i++) {
-            if (!order_neighbours(lookup, ((struct order *)lookup->orders.data)[i], urgency))
+            if (!order_neighbours(lookup, ((struct order *)lookup->orders.data)[i], spans[pass]))
                 break;
         }
     }

@@ -46,6 +46,24 @@ def test_dataset_that_fits_is_fetched_once_in_large_pieces(mount, site, tier):
     assert epoch_traffic(fs, site, files, 1) == 0
 
 
+def test_tiny_samples_soon_come_in_blocks(mount, site):
+    source, files = site.put_shards(4, 4000, 16)
+    fs = mount_cold(mount, source, "hedge=off")
+    with site.proxy.recording() as seen:
+        read_epoch(fs, files, 0)
+    assert len(seen) < 700
+
+
+def test_miss_ahead_of_the_reader_takes_its_run_in_one_request(mount, site):
+    source, files = site.put_shards(4, 8, MIB - KIB)
+    fs = mount_cold(mount, source, "fetch=blocks", "hedge=off")
+    site.proxy.settle()
+    with site.proxy.recording() as seen:
+        assert_reads(fs, files, ["0.tar/0-0000", "0.tar/0-0001", "3.tar/3-0001"])
+    spans = [request.span for request in seen if request.path.endswith("/3.tar")]
+    assert spans == [range(4 * MIB)]
+
+
 @pytest.mark.parametrize("size", [KIB, 10 * KIB])
 def test_dataset_that_does_not_fit_costs_at_most_twice_what_is_asked(mount, site, size):
     source, files = site.put_shards(2, 200, size)

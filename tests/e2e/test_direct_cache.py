@@ -46,6 +46,14 @@ def test_cache_is_read_with_the_source_out_of_sight(mount, source, files, tmp_pa
         assert client.get(ranges) == [files[name][start:][:size] for name, start, size in ranges]
 
 
+def test_what_ram_holds_is_not_read_from_the_disk(mount, source, files, tmp_path):
+    fs = mount(source, *cached(tmp_path, "ram_size=256M"))
+    with connected(fs.root) as client:
+        client.prefetch(list(files), WAIT)
+        assert (tmp_path / "cache/batchfs.blocks").stat().st_blocks * 512 > size_of(files)
+        assert direct_share(client, files) == 0
+
+
 def test_damaged_cache_never_gives_wrong_bytes(mount, source, files, tmp_path):
     with connected(mount(source, *cached(tmp_path)).root) as client:
         wait_for_the_disk_tier(client, files)

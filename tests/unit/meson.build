@@ -13,6 +13,7 @@ if check.found()
     'source/reader_test.c',
     'net/url_test.c',
     'cache/disk_test.c',
+    'cache/inflow_test.c',
     'cache/key_table_test.c',
     'cache/leaves_test.c',
     'cache/peer_format_test.c',
