@@ -21,6 +21,13 @@ static inline int64_t clock_us(void)
     return (int64_t)now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+/* For the calls that wait until a time on CLOCK_MONOTONIC. */
+static inline struct timespec clock_after_ms(int64_t milliseconds)
+{
+    int64_t until_us = clock_us() + milliseconds * 1000;
+    return (struct timespec){until_us / 1000000, until_us % 1000000 * 1000};
+}
+
 struct clock_text {
     char text[32];
 };

@@ -28,8 +28,7 @@ int patience_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t dea
         return -EINTR;
     if (now_ms >= deadline_ms)
         return -ETIMEDOUT;
-    int64_t until = MIN(deadline_ms, now_ms + LONGEST_NAP_MS);
-    pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC,
-                           &(struct timespec){until / 1000, until % 1000 * 1000000});
+    struct timespec until = clock_after_ms(MIN(deadline_ms - now_ms, LONGEST_NAP_MS));
+    pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
     return 0;
 }

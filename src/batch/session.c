@@ -128,7 +128,7 @@ static int describe_stream(struct stream *stream, const struct asker *asker,
     const struct dataset *dataset = plan->dataset;
     piece->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
     piece->count = (uint32_t)plan->count;
-    piece->local_files = dataset->reader->reach == 1 ? index_object_count(dataset->index) : 0;
+    piece->local_files = reader_is_local(dataset->reader) ? index_object_count(dataset->index) : 0;
     if (!(piece->flags & BATCHFS_SEND_PLACES))
         return offsetof(struct batchfs_send, reserved);
 

@@ -164,7 +164,7 @@ static int unpacking_read(struct reader *base, const struct read_range *ranges, 
         else if (ranges[i].destination)
             packed[packed_count++] = ranges[i];
     }
-    bool asks_first = base->reach > 1 || reader->files->operations->is_cold(reader->files);
+    bool asks_first = !reader_is_local(base) || reader->files->operations->is_cold(reader->files);
     for (size_t i = 0; i < count && asks_first; i++) {
         const struct index_object *object = index_object(reader->index, ranges[i].object);
         if (is_read_on_the_spot(object, &ranges[i]) && object->packed.size > 0)

@@ -75,7 +75,7 @@ static void start_next_group(struct dataset *dataset, struct sorter *sorter, str
         memcpy(number, record.value.data, sizeof(*number));
         const struct index_node *file = index_node(dataset->index, *number);
         bytes += file->size;
-        if (dataset->reader->reach > 1)
+        if (!reader_is_local(dataset->reader))
             gather_add(&gather, file, 0, MIN(file->size, GROUP_BYTES), NULL);
     }
     gather_flush(&gather);

@@ -5,12 +5,12 @@
 
 #include <semaphore.h>
 
+#include "base/clock.h"
 #include "base/thread.h"
 #include "fuse/node.h"
 
 enum {
-    TICK_NS = 500 * 1000 * 1000,
-    SECOND_NS = 1000 * 1000 * 1000,
+    TICK_MS = 500,
 };
 
 struct sweeper {
@@ -67,10 +67,7 @@ static void visit(const struct sweeper *sweeper, struct generation *generation)
 /* Returns false once it is told to stop. */
 static bool wait_a_tick(struct sweeper *sweeper)
 {
-    struct timespec until;
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_sec += (until.tv_nsec + TICK_NS) / SECOND_NS;
-    until.tv_nsec = (until.tv_nsec + TICK_NS) % SECOND_NS;
+    struct timespec until = clock_after_ms(TICK_MS);
     return sem_clockwait(&sweeper->stop, CLOCK_MONOTONIC, &until) < 0;
 }
 

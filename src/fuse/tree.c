@@ -171,7 +171,7 @@ static bool read_at_open(const struct call *call, struct text *content)
     struct dataset *dataset = dataset_of(call);
     size_t size = node_of(call)->size;
     struct place place;
-    if (size == 0 || size > LARGEST_READ_AT_OPEN || dataset->reader->reach > 1 ||
+    if (size == 0 || size > LARGEST_READ_AT_OPEN || !reader_is_local(dataset->reader) ||
         bitset_has(&call->generation->stored, number_of(call)) ||
         !places_locate(dataset, node_of(call), (struct intent){.end = size}, 0, &place) ||
         place.size < size)
@@ -206,7 +206,7 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
     echoes_drop(&call->filesystem->echoes, call->id);
     if (!(flags & O_DIRECT) && read_at_open(call, &opened->content))
         return 0;
-    if (dataset_of(call)->reader->reach > 1)
+    if (!reader_is_local(dataset_of(call)->reader))
         call_expect_source(call);
     struct error error;
     int result = dataset_check(dataset_of(call), node_of(call)->object, &error);

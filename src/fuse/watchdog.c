@@ -5,12 +5,13 @@
 #include <errno.h>
 
 #include "base/buffer.h"
+#include "base/clock.h"
 #include "base/lock.h"
 #include "base/patience.h"
 #include "base/thread.h"
 
 enum {
-    TICK_NS = 100 * 1000 * 1000,
+    TICK_MS = 100,
     /* A worker that waits on a disk cannot be called off, and a reader with a timer would use up
      * the threads by asking again and again. */
     MOST_ABANDONED = 128,
@@ -89,11 +90,7 @@ static void *patrol(void *context)
     struct watchdog *watchdog = context;
     LOCKED(&watchdog->mutex);
     while (!watchdog->stopping) {
-        struct timespec next;
-        clock_gettime(CLOCK_MONOTONIC, &next);
-        next.tv_nsec += TICK_NS;
-        next.tv_sec += next.tv_nsec / 1000000000;
-        next.tv_nsec %= 1000000000;
+        struct timespec next = clock_after_ms(TICK_MS);
         pthread_cond_clockwait(&watchdog->stop, &watchdog->mutex, CLOCK_MONOTONIC, &next);
         release_the_impatient(watchdog);
     }

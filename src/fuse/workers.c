@@ -67,12 +67,6 @@ struct workers {
 
 static _Thread_local struct worker *self;
 
-static struct timespec after_ms(int64_t milliseconds)
-{
-    int64_t until = clock_us() / 1000 + milliseconds;
-    return (struct timespec){until / 1000, until % 1000 * 1000000};
-}
-
 static void *work(void *context);
 
 static int hire(struct workers *workers)
@@ -198,7 +192,7 @@ static bool find_work(struct worker *worker)
     worker->was_brief = false;
     worker->is_resting = true;
     LIST_INSERT_HEAD(&workers->resting, worker, resting_link);
-    struct timespec until = after_ms(LONGEST_REST_MS);
+    struct timespec until = clock_after_ms(LONGEST_REST_MS);
     for (int result = 0; result == 0 && worker->is_resting && !workers->stopping;)
         result = pthread_cond_clockwait(&worker->called, &workers->mutex, CLOCK_MONOTONIC, &until);
     if (worker->is_resting && !workers->stopping) {
@@ -297,7 +291,7 @@ static bool rouse_all(struct workers *workers)
 int workers_run(struct workers *workers)
 {
     for (uint64_t seen = 0; patrol(workers, &seen);) {
-        struct timespec until = after_ms(PATROL_MS);
+        struct timespec until = clock_after_ms(PATROL_MS);
         sem_clockwait(&workers->ended, CLOCK_MONOTONIC, &until);
     }
     /* A signal can come just before a read, so it is repeated. */

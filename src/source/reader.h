@@ -101,6 +101,12 @@ struct reader {
     unsigned reach; /* how many times farther than for a disk it pays to fetch ahead */
 };
 
+/* Whether every object is read from its own file, with no store or cache in between. */
+static inline bool reader_is_local(const struct reader *reader)
+{
+    return reader->reach == 1;
+}
+
 enum io_engine {
     IO_ENGINE_AUTO, /* io_uring, where it is allowed */
     IO_ENGINE_PREAD,
