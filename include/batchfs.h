@@ -101,6 +101,11 @@ uint64_t batchfs_direct_bytes(const struct batchfs *client);
 ssize_t batchfs_pread(struct batchfs *client, int control, void *buffer, size_t size,
                       uint64_t offset);
 
+/* For the same bindings: 1 if batchfs_pread is likely to be quicker than pread(2), and otherwise 0,
+ * given what BATCHFS_SEND answered. Pass 0 for `local_files` unless the stream is raw. */
+int batchfs_prefers_direct(const struct batchfs *client, uint64_t stream_size, uint32_t count,
+                           uint32_t local_files);
+
 #ifdef __cplusplus
 }
 #endif

@@ -6,15 +6,11 @@ import ctypes
 import errno
 import functools
 import os
-import resource
 import weakref
 
 _SONAME = "libbatchfs.so.0"
-# Samples this large pay for opening a file each.
-_LARGE_SAMPLE = 16 << 10
-# From files that stay open, a stream this large pays for asking where its samples lie.
+# For small samples, a stream this large pays for asking where they lie.
 _LARGE_STREAM = 256 << 10
-_MOST_OPEN_FILES = 4096
 
 
 @functools.cache
@@ -29,6 +25,8 @@ def _load(name: str) -> ctypes.CDLL:
     library.batchfs_pread.argtypes = [
         ctypes.c_void_p, ctypes.c_int, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_uint64]
     library.batchfs_pread.restype = ctypes.c_ssize_t
+    library.batchfs_prefers_direct.argtypes = [
+        ctypes.c_void_p, ctypes.c_uint64, ctypes.c_uint32, ctypes.c_uint32]
     return library
 
 
@@ -47,7 +45,6 @@ class DirectReader:
 
     def __init__(self, library: ctypes.CDLL, mountpoint: str) -> None:
         self._library = library
-        self._open_files = min(resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4, _MOST_OPEN_FILES)
         self._client = ctypes.c_void_p()
         self._check(library.batchfs_open(os.fsencode(mountpoint), 0, ctypes.byref(self._client)))
         # At exit a daemon thread may still be reading.
@@ -55,8 +52,8 @@ class DirectReader:
 
     def gains(self, size: int, count: int, local_files: int) -> bool:
         """Whether a raw stream is quicker to read directly than through the mount."""
-        return (size >= _LARGE_SAMPLE * (count or 1)
-                or (size >= _LARGE_STREAM and 0 < local_files <= self._open_files))
+        return bool(self._library.batchfs_prefers_direct(
+            self._client, size, count, local_files if size >= _LARGE_STREAM else 0))
 
     def read_at(self, control: int, buffer: memoryview, offset: int) -> int:
         start = ctypes.byref(ctypes.c_char.from_buffer(buffer))

@@ -3,9 +3,6 @@
 #include "client/process.h"
 #include "client/request.h"
 
-/* For smaller samples, opening a file for each costs more than the copy through the mount. */
-#define SMALLEST_DIRECT_MEAN (16 * KIB)
-
 struct batchfs_batch {
     struct cursor cursor;
     unsigned epoch;
@@ -25,16 +22,6 @@ struct batchfs_batch {
 
 DEFINE_CLEANUP(struct batchfs_batch, batchfs_release)
 
-/* In any other stream, framing from the mount lies between the samples. */
-static bool gains_from_direct(const struct batchfs *client, const struct batchfs_send *sent,
-                              bool is_raw)
-{
-    if (sent->stream_size >= MAX(sent->count, 1) * SMALLEST_DIRECT_MEAN)
-        return true;
-    return is_raw && client->holdings && sent->local_files > 0 &&
-           sent->local_files <= holdings_capacity(client->holdings);
-}
-
 static int start_batch(struct batchfs *client, struct text manifest, unsigned flags,
                        uint32_t syntax, struct batchfs_batch **batch)
 {
@@ -43,8 +30,7 @@ static int start_batch(struct batchfs *client, struct text manifest, unsigned fl
     TRY(control);
     bool is_exact = syntax == BATCHFS_SEND_EXACT;
     uint32_t leniency = flags & BATCHFS_CONTINUE ? BATCHFS_SEND_CONTINUE : 0;
-    bool expects_direct = client->expects_direct && client->indirect_batches <= 0;
-    uint32_t places = is_exact && expects_direct ? BATCHFS_SEND_PLACES : 0;
+    uint32_t places = is_exact && client->expects_direct ? BATCHFS_SEND_PLACES : 0;
     struct batchfs_send sent;
     TRY(request_send(control, manifest, syntax | leniency | places | BATCHFS_SEND_AHEAD, &sent));
 
@@ -53,12 +39,7 @@ static int start_batch(struct batchfs *client, struct text manifest, unsigned fl
         return error_no_memory(process_error());
     (*batch)->epoch = process_epoch();
     (*batch)->count = is_exact ? sent.count : 0;
-    struct cursor *cursor = &(*batch)->cursor;
-    bool gains = gains_from_direct(client, &sent, is_exact);
-    cursor_start(cursor, client, take_fd(&control), gains);
-    if (places)
-        cursor_adopt_places(cursor, &sent);
-    client->expects_direct = gains && cursor->is_direct;
+    cursor_start_sent(&(*batch)->cursor, client, take_fd(&control), &sent);
     return 0;
 }
 

@@ -8,6 +8,9 @@
 #include "client/process.h"
 #include "client/request.h"
 
+/* For smaller samples, opening a file for each costs more than the copy through the mount. */
+#define SMALLEST_DIRECT_MEAN (16 * KIB)
+
 DEFINE_CLEANUP(struct batchfs, batchfs_close)
 
 static int open_control_file(const struct batchfs *client, const char *name)
@@ -123,6 +126,14 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
     if ((flags & BATCHFS_WAIT) && TEMP_FAILURE_RETRY(fsync(queue)) < 0)
         return request_explain(queue, -errno, "prefetching");
     return 0;
+}
+
+int batchfs_prefers_direct(const struct batchfs *client, uint64_t stream_size, uint32_t count,
+                           uint32_t local_files)
+{
+    return client->holdings &&
+           (stream_size >= MAX(count, 1) * SMALLEST_DIRECT_MEAN ||
+            (local_files > 0 && local_files <= holdings_capacity(client->holdings)));
 }
 
 uint64_t batchfs_direct_bytes(const struct batchfs *client)

@@ -39,7 +39,8 @@ static bool count_down(atomic_int *left)
     return *left > 0 && atomic_fetch_sub(left, 1) > 0;
 }
 
-void cursor_start(struct cursor *cursor, struct batchfs *client, int control, bool wants_direct)
+static void cursor_start(struct cursor *cursor, struct batchfs *client, int control,
+                         bool wants_direct)
 {
     cursor->client = client;
     cursor->control = control;
@@ -183,8 +184,10 @@ static void follow_survey(struct cursor *cursor, bool is_answered)
 {
     cursor->next_place = 0;
     cursor->is_direct = is_answered && !cursor->survey.was_refused;
-    if (is_answered && cursor->survey.was_refused)
+    if (is_answered && cursor->survey.was_refused) {
         cursor->client->indirect_batches = INDIRECT_BATCHES;
+        cursor->client->expects_direct = false;
+    }
 }
 
 static void survey_from(struct cursor *cursor, uint64_t position)
@@ -194,10 +197,19 @@ static void survey_from(struct cursor *cursor, uint64_t position)
     follow_survey(cursor, survey_take(&cursor->survey, holdings, cursor->control, position));
 }
 
-void cursor_adopt_places(struct cursor *cursor, const struct batchfs_send *sent)
+void cursor_start_sent(struct cursor *cursor, struct batchfs *client, int control,
+                       const struct batchfs_send *sent)
 {
-    follow_survey(cursor,
-                  survey_adopt(&cursor->survey, cursor->client->holdings, cursor->control, sent));
+    /* In a stream that is not raw, framing from the mount lies between the samples. */
+    uint32_t local_files = sent->flags & BATCHFS_SEND_EXACT ? sent->local_files : 0;
+    bool prefers_direct =
+        batchfs_prefers_direct(client, sent->stream_size, sent->count, local_files);
+    /* The mount has counted the places that it gave as read. */
+    bool has_places = sent->flags & BATCHFS_SEND_PLACES;
+    cursor_start(cursor, client, control, prefers_direct || has_places);
+    if (cursor->is_direct && has_places)
+        follow_survey(cursor, survey_adopt(&cursor->survey, client->holdings, control, sent));
+    client->expects_direct = prefers_direct && cursor->is_direct;
 }
 
 void cursor_warm_up(struct cursor *cursor)

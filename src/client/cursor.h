@@ -22,11 +22,9 @@ struct cursor {
     uint64_t ahead_end;
 };
 
-/* `cursor` is zeroed. */
-void cursor_start(struct cursor *cursor, struct batchfs *client, int control, bool wants_direct);
-
-/* Takes the first places from the answer to BATCHFS_SEND_PLACES, and so saves asking for them. */
-void cursor_adopt_places(struct cursor *cursor, const struct batchfs_send *sent);
+/* Starts a zeroed cursor on the stream that `sent` answers for, and chooses how to read it. */
+void cursor_start_sent(struct cursor *cursor, struct batchfs *client, int control,
+                       const struct batchfs_send *sent);
 
 /* Starts the disk on the stream's first places, if it is cold. */
 void cursor_warm_up(struct cursor *cursor);

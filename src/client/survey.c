@@ -120,7 +120,11 @@ bool survey_take(struct survey *survey, struct holdings *holdings, int control, 
 bool survey_adopt(struct survey *survey, struct holdings *holdings, int control,
                   const struct batchfs_send *sent)
 {
-    memcpy(&survey->answer, sent->data, sizeof(survey->answer));
+    struct batchfs_places *answer = &survey->answer;
+    size_t header_size = offsetof(struct batchfs_places, places);
+    memcpy(answer, sent->data, header_size);
+    memcpy(answer->places, sent->data + header_size,
+           MIN(answer->count, SURVEY_CAPACITY) * sizeof(*answer->places));
     return study_answer(survey, holdings, control);
 }
 
