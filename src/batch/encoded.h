@@ -8,11 +8,6 @@
 
 struct encoded;
 
-static inline bool plan_needs_encoding(const struct plan *plan)
-{
-    return plan->format == STREAM_ZIP || plan->codec != CODEC_NONE;
-}
-
 /* `plan` must outlive it. Its account pays for the buffers. */
 int encoded_create(const struct plan *plan, struct encoded **encoded);
 void encoded_free(struct encoded *encoded);

@@ -19,17 +19,32 @@ struct planner {
     const struct manifest *manifest;
     const struct asker *asker;
     struct error *error;
+    size_t first_read;               /* the size of one that checks the objects in it, or 0 */
     uint32_t checked[CHECKED_SLOTS]; /* objects found unchanged, plus one, by their low bits */
     struct path name;
 };
 
-static int check_object(struct planner *planner, uint32_t object)
+/* Whether the first read takes some of the entry's payload from the object's own file. */
+static bool is_in_first_read(const struct planner *planner, const struct plan_entry *entry)
 {
+    const struct plan *plan = planner->plan;
+    size_t largest_frame = plan->format == STREAM_RAW ? 0 : TAR_FRAME_CAPACITY;
+    return plan->body_end + largest_frame < planner->first_read && entry->length > 0 &&
+           entry->file->layout == INDEX_CONTIGUOUS &&
+           index_object(plan->dataset->index, entry->file->object)->codec == CODEC_NONE;
+}
+
+static int check_object(struct planner *planner, const struct plan_entry *entry)
+{
+    uint32_t object = entry->file->object;
     uint32_t *slot = &planner->checked[object % CHECKED_SLOTS];
-    if (*slot != object + 1) {
+    if (*slot == object + 1)
+        return 0;
+    if (is_in_first_read(planner, entry))
+        planner->plan->is_provisional = true;
+    else
         TRY(dataset_check(planner->plan->dataset, object, planner->error));
-        *slot = object + 1;
-    }
+    *slot = object + 1;
     return 0;
 }
 
@@ -127,7 +142,7 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
     if (result == 0)
         result = resolve_length(wanted, entry->file, &entry->length, planner->error);
     if (result == 0)
-        result = check_object(planner, entry->file->object);
+        result = check_object(planner, entry);
     if (result == 0)
         result = dataset_recall_damage(dataset, entry->file, planner->error);
     if (result < 0) {
@@ -183,15 +198,25 @@ static struct plan *end_plan(struct plan *plan)
     return plan;
 }
 
-int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
-               struct plan **plan, struct error *error)
+int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
+                        const struct asker *asker, struct plan **plan, struct error *error)
 {
     AUTO(plan_unref) struct plan *built = NULL;
     struct planner planner = {.manifest = manifest, .asker = asker, .error = error};
     TRY(start_plan(&planner, dataset, manifest_count(manifest), &built));
+    /* With `continue`, a change decides the stream's layout. */
+    if (!manifest->continue_on_error && !plan_needs_encoding(built) &&
+        reader_is_local(dataset->reader))
+        planner.first_read = size;
     TRY(plan_entries(&planner));
     *plan = end_plan(TAKE(built));
     return 0;
+}
+
+int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
+               struct plan **plan, struct error *error)
+{
+    return plan_build_for_read(dataset, manifest, 0, asker, plan, error);
 }
 
 int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,

@@ -32,13 +32,25 @@ struct plan {
     struct buffer names;
     struct buffer messages;
     struct charge charge;
+    bool is_provisional; /* see plan_build_for_read */
     atomic_uint references;
 };
+
+static inline bool plan_needs_encoding(const struct plan *plan)
+{
+    return plan->format == STREAM_ZIP || plan->codec != CODEC_NONE;
+}
 
 /* Resolves `manifest`, and checks that no source it needs has changed. `error` names the
  * manifest's line. Entries that `continue` passes over are told to `asker`. */
 int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
                struct plan **plan, struct error *error);
+
+/* The same, for a caller that reads the first `size` bytes at once. That read checks its own
+ * objects, so the plan may leave them out, and is then provisional: if the read fails, only
+ * plan_build can say which line is to blame. */
+int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
+                        const struct asker *asker, struct plan **plan, struct error *error);
 
 /* A tar of whole files, given by node number. Neither rights nor sources are checked. */
 int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,

@@ -72,8 +72,8 @@ static int fail(struct session *session, int code, const struct error *error)
     return code;
 }
 
-static int plan_intake(struct session *session, struct dataset *dataset, const struct asker *asker,
-                       struct plan **plan, struct error *error)
+static int plan_intake(struct session *session, struct dataset *dataset, size_t first_read,
+                       const struct asker *asker, struct plan **plan, struct error *error)
 {
     if (session->state == SESSION_NEW)
         return error_set(error, -ENODATA,
@@ -82,19 +82,21 @@ static int plan_intake(struct session *session, struct dataset *dataset, const s
     session->state = SESSION_WRITTEN;
     AUTO(manifest_release) struct manifest manifest = {0};
     TRY(intake_parse(&session->intake, &manifest, error));
-    return plan_build(dataset, &manifest, asker, plan, error);
+    return plan_build_for_read(dataset, &manifest, first_read, asker, plan, error);
 }
 
+/* The manifest is kept for as long as its plan is provisional. */
 static int start_stream(struct session *session, struct dataset *dataset, uint64_t start,
-                        const struct asker *asker)
+                        size_t first_read, const struct asker *asker)
 {
     int64_t began_us = clock_us();
     struct error error;
     struct plan *plan = NULL;
-    int result = plan_intake(session, dataset, asker, &plan, &error);
+    int result = plan_intake(session, dataset, first_read, asker, &plan, &error);
     if (result < 0)
         return fail(session, journal_failure(asker, result, &error), &error);
-    intake_clear(&session->intake);
+    if (!plan->is_provisional)
+        intake_clear(&session->intake);
     stream_open(&session->stream, plan);
     stream_count_wait(&session->stream, began_us);
     session->state = SESSION_READING;
@@ -108,13 +110,23 @@ ssize_t session_read(struct session *session, struct dataset *dataset, char *dat
     TAKE_TURN(&session->mutex);
     if (session->state == SESSION_FAILED)
         return session->failure;
-    if (session->state != SESSION_READING)
-        TRY(start_stream(session, dataset, offset, asker));
+    struct error error;
+    if (session->state != SESSION_READING) {
+        TRY(start_stream(session, dataset, offset, size, asker));
+        if (session->stream.plan->is_provisional) {
+            ssize_t count = stream_try_read(&session->stream, data, size, 0, &error);
+            if (count >= 0) {
+                intake_clear(&session->intake);
+                return count;
+            }
+            stream_close(&session->stream);
+            TRY(start_stream(session, dataset, offset, 0, asker));
+        }
+    }
     if (offset < session->stream_start) {
         journal_report(asker, "ctl: read before the position at which the stream started");
         return -EINVAL;
     }
-    struct error error;
     ssize_t count =
         stream_read(&session->stream, data, size, offset - session->stream_start, asker, &error);
     return count < 0 ? fail(session, (int)count, &error) : count;
@@ -147,7 +159,7 @@ int session_send(struct session *session, struct dataset *dataset, struct batchf
     TRY(intake_add_piece(&session->intake, piece));
     if (!(piece->flags & BATCHFS_SEND_END))
         return 0;
-    TRY(start_stream(session, dataset, 0, asker));
+    TRY(start_stream(session, dataset, 0, 0, asker));
     if (piece->flags & BATCHFS_SEND_AHEAD)
         plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
     return describe_stream(&session->stream, asker, piece);

@@ -67,22 +67,29 @@ static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t 
     return count;
 }
 
+ssize_t stream_try_read(struct stream *stream, char *data, size_t size, uint64_t offset,
+                        struct error *error)
+{
+    int64_t began_us = clock_us();
+    struct window given = {0};
+    ssize_t count = produce(stream, data, size, offset, &given, error);
+    stream_count_wait(stream, began_us);
+    if (patience_is_lost())
+        return -EINTR;
+    if (count >= 0)
+        count_given(stream, &given);
+    return count;
+}
+
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
                     const struct asker *asker, struct error *error)
 {
     error->message[0] = '\0';
     if (stream->failure < 0)
         return stream->failure;
-    int64_t began_us = clock_us();
-    struct window given = {0};
-    ssize_t count = produce(stream, data, size, offset, &given, error);
-    stream_count_wait(stream, began_us);
-    if (count == -EINTR || patience_is_lost())
-        return -EINTR;
-    if (count < 0) {
-        stream->failure = journal_failure(asker, (int)count, error);
-        return stream->failure;
-    }
-    count_given(stream, &given);
-    return count;
+    ssize_t count = stream_try_read(stream, data, size, offset, error);
+    if (count >= 0 || count == -EINTR)
+        return count;
+    stream->failure = journal_failure(asker, (int)count, error);
+    return stream->failure;
 }

@@ -24,6 +24,10 @@ void stream_close(struct stream *stream);
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
                     const struct asker *asker, struct error *error);
 
+/* The same, except that a failure neither sticks nor is told. */
+ssize_t stream_try_read(struct stream *stream, char *data, size_t size, uint64_t offset,
+                        struct error *error);
+
 /* For the statistics, of work that is not a read: the reader has waited since `began_us` on
  * clock_us; it has been given the last entry. */
 void stream_count_wait(struct stream *stream, int64_t began_us);

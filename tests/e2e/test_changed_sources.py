@@ -110,6 +110,25 @@ def test_change_in_mid_stream_gives_the_indexed_bytes_or_a_lasting_error(
         ]
 
 
+@pytest.mark.parametrize("before", [0, 10, 11, 79])
+@pytest.mark.parametrize("syntax", [RAW, "#format=tar"])
+def test_change_fails_the_first_read_wherever_its_sample_lies(mount, source, large, before, syntax):
+    fs = mount(source)
+    overwrite(source / "loose")
+    with fs.ctl() as ctl:
+        send(ctl, manifest(syntax, *list(large)[:before], "loose"))
+        with fails_with("ESTALE"):
+            ctl.read(MIB)
+    [line] = fs.errors().splitlines()
+    assert f"line {before + 2}: loose: " in line
+
+
+def test_change_is_noticed_by_an_entry_with_no_bytes(mount, source, large):
+    fs = mount(source)
+    overwrite(source / "loose")
+    assert fs.refusal(manifest("loose\t0\t0")) == "ESTALE"
+
+
 @pytest.mark.parametrize("change", CHANGES)
 def test_change_under_an_open_file_never_gives_other_bytes(mount, source, large, change):
     fs = mount(source)
