@@ -38,7 +38,8 @@ static bool caching_locate(struct reader *base, const struct read_range *range, 
         return reader->local->operations->locate(reader->local, range, place);
     struct binding binding;
     AUTO(buffer_release) struct buffer parts = {0};
-    if (range->size == 0 || !bindings_find(reader->appetite.bindings, range->object, &binding))
+    if (!cache_disk(reader->caching.cache) || range->size == 0 ||
+        !bindings_find(reader->appetite.bindings, range->object, &binding))
         return false;
     struct read_range first = *range;
     first.size = (uint32_t)MIN(range->size, CACHE_BLOCK - range->offset % CACHE_BLOCK);

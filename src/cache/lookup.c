@@ -80,9 +80,8 @@ static struct piece *find_in_memory(const struct memory *memory, struct part_of_
 
 bool lookup_only_on_disk(struct cache *cache, struct part_of_read *part)
 {
-    struct disk *disk = cache_disk(cache);
     LOCKED(&cache->mutex);
-    return disk && !find_in_memory(&cache->memory, part, true) && find_on_disk(disk, part);
+    return !find_in_memory(&cache->memory, part, true) && find_on_disk(cache->disk, part);
 }
 
 static void mark_passed(const struct lookup *lookup, const struct part_of_read *part)

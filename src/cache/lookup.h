@@ -67,7 +67,8 @@ enum lookup_purpose {
 int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
                enum lookup_purpose purpose);
 
-/* Whether the disk tier has the part, and RAM does not. It sends for nothing. */
+/* Whether the disk tier, which must be open, has the part, and RAM does not. It sends for nothing.
+ */
 bool lookup_only_on_disk(struct cache *cache, struct part_of_read *part);
 
 void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count,

@@ -12,8 +12,8 @@
 enum {
     COLD_SPELL = 16384,
     SHARE_BEFORE_BLOCKS = 32,
-    MISSES_BEFORE_BLOCKS =
-        512, /* for tiny samples, which cost their requests and not their bytes */
+    /* Tiny samples cost their requests, and not their bytes. */
+    MISSES_BEFORE_BLOCKS = 512,
 };
 
 struct admission {
