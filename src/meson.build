@@ -16,13 +16,25 @@ subdir('source')
 subdir('net')
 subdir('base')
 
-xxhash = dependency('libxxhash', version: '>=0.8.0')
-has_dispatch = compiler.has_function('XXH3_64bits_dispatch', dependencies: xxhash)
-if has_dispatch and compiler.has_header('xxh_x86dispatch.h')
-  xxhash = declare_dependency(dependencies: xxhash, compile_args: '-DHAVE_XXH_DISPATCH')
-endif
-
 includes = include_directories('.', '../include')
+
+# Only its header is used.
+xxhash = dependency('libxxhash', version: '>=0.8.0').partial_dependency(compile_args: true)
+instruction_sets = ['baseline']
+if compiler.get_define('__x86_64__') != ''
+  instruction_sets += ['avx2', 'avx512f']
+endif
+hash_kernels = []
+foreach name : instruction_sets
+  hash_kernels += static_library(
+    'hash_' + name,
+    'base/hash_kernel.c',
+    c_args: ['-DHASH_KERNEL=hash_kernel_' + name, name == 'baseline' ? [] : '-m' + name],
+    include_directories: includes,
+    dependencies: xxhash,
+  )
+endforeach
+
 libraries = [
   compiler.find_library('bz2'),
   dependency('expat'),
@@ -45,6 +57,7 @@ core = declare_dependency(
   link_with: static_library(
     'core',
     core_sources,
+    link_whole: hash_kernels,
     include_directories: includes,
     dependencies: libraries,
   ),

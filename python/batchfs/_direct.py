@@ -6,6 +6,7 @@ import ctypes
 import errno
 import functools
 import os
+import warnings
 import weakref
 
 _SONAME = "libbatchfs.so.0"
@@ -36,7 +37,11 @@ def find_library() -> ctypes.CDLL | None:
         return _load(named)
     try:
         return _load(_SONAME)
-    except OSError:
+    except (OSError, AttributeError) as error:
+        # The linker names the file that it missed, which may be one that the library needs.
+        if not str(error).startswith(f"{_SONAME}: cannot open shared object file: No such file"):
+            warnings.warn(f"direct reads are off, since {_SONAME} failed to load: {error}",
+                          RuntimeWarning, stacklevel=4)
         return None
 
 

@@ -1,25 +1,36 @@
+/* xxHash is compiled in. A process that loads libbatchfs may already hold another libxxhash, with
+ * other symbols. */
 #include "base/hash.h"
 
+#define XXH_INLINE_ALL
 #include <xxhash.h>
-#ifdef HAVE_XXH_DISPATCH
-/* The same functions, with the widest vectors that the processor has. */
-#include <xxh_x86dispatch.h>
+
+#include "base/hash_kernel.h"
+
+static const struct hash_kernel *widest_kernel(void)
+{
+#ifdef __x86_64__
+    if (__builtin_cpu_supports("avx512f"))
+        return &hash_kernel_avx512f;
+    if (__builtin_cpu_supports("avx2"))
+        return &hash_kernel_avx2;
 #endif
+    return &hash_kernel_baseline;
+}
 
 uint64_t hash_bytes(const void *data, size_t size)
 {
-    return XXH3_64bits(data, size);
+    return widest_kernel()->seeded(0, data, size);
 }
 
 uint64_t hash_chain(uint64_t previous, const void *data, size_t size)
 {
-    return XXH3_64bits_withSeed(data, size, previous);
+    return widest_kernel()->seeded(previous, data, size);
 }
 
 struct wide_hash hash_wide(const void *data, size_t size)
 {
-    XXH128_hash_t hash = XXH3_128bits(data, size);
-    return (struct wide_hash){hash.low64, hash.high64};
+    return widest_kernel()->wide(data, size);
 }
 
 struct hash_stream *hash_stream_create(void)
@@ -37,7 +48,7 @@ void hash_stream_free(struct hash_stream *stream)
 
 void hash_stream_add(struct hash_stream *stream, const void *data, size_t size)
 {
-    XXH3_64bits_update((XXH3_state_t *)stream, data, size);
+    widest_kernel()->add(stream, data, size);
 }
 
 uint64_t hash_stream_value(const struct hash_stream *stream)

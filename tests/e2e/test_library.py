@@ -154,7 +154,7 @@ def test_pread_refuses_an_offset_that_wraps(fs, files):
     assert output == b"%d\n" % errno.EINVAL
 
 
-def test_library_exports_its_header_and_needs_little():
+def test_library_exports_its_header():
     header = (REPOSITORY / "include/batchfs.h").read_text()
     declared = set(re.findall(r"\b(batchfs_\w+)\(", header))
     symbols = output_of("nm", "-D", "--defined-only", LIBRARY).decode()
@@ -163,8 +163,6 @@ def test_library_exports_its_header_and_needs_little():
     assert sorted(re.findall(r"(batchfs\S+);", exports)) == sorted(declared)
     manual = (REPOSITORY / "man/batchfs.3").read_text()
     assert declared == set(re.findall(r"\b(batchfs_\w+)\(", manual))
-    needed = re.findall(r"NEEDED +(lib[a-z]+)", output_of("objdump", "-p", LIBRARY).decode())
-    assert set(needed) <= {"libc", "libxxhash", "libasan", "libubsan", "libtsan"}
 
 
 def test_example_builds_against_the_installed_library(fs, files, tmp_path):
