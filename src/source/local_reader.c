@@ -197,10 +197,11 @@ static bool local_locate(struct reader *base, const struct read_range *range, st
     return vetting_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
 }
 
-/* It looks at a file each time, and so remembers nothing that a change would not undo. */
 static void local_forget(struct reader *base)
 {
-    (void)base;
+    struct local_reader *reader = (struct local_reader *)base;
+    open_files_drop_portable(reader->files);
+    vetting_forget(&reader->vetting);
 }
 
 static void local_retire(struct reader *base)
@@ -238,7 +239,7 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     /* Asking now puts a refusal in front of whoever mounts. */
     created->engine = engine == IO_ENGINE_AUTO && ring_is_available() ? engine : IO_ENGINE_PREAD;
     created->ignores_changes = ignores_changes;
-    if (vetting_start(&created->vetting, catalog.count) < 0 ||
+    if (vetting_start(&created->vetting, catalog) < 0 ||
         open_files_create(catalog, &created->files) < 0) {
         local_free(&created->base);
         return -ENOMEM;

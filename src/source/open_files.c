@@ -1,4 +1,4 @@
-/* One mutex guards the table and the counts. Except in shrinking, opening and closing happen
+/* One mutex guards the table and the counts. Except in bulk, opening and closing happen
  * outside it, so a file system that hangs holds up only the threads that need it. */
 #include "source/open_files.h"
 
@@ -98,6 +98,27 @@ void open_files_shrink(struct open_files *files)
     files->capacity = MIN(files->capacity / 16 + 1, (size_t)MOST_OPEN_WHEN_SHRUNK);
     for (struct open_file *file; (file = take_oldest(files)); files->open_count--)
         close_file(files, file);
+    pthread_cond_broadcast(&files->room);
+}
+
+void open_files_drop_portable(struct open_files *files)
+{
+    LOCKED(&files->mutex);
+    for (size_t bucket = 0; bucket < MOST_OPEN_FILES; bucket++) {
+        for (struct open_file *file = LIST_FIRST(&files->buckets[bucket]), *next; file;
+             file = next) {
+            next = LIST_NEXT(file, bucket_link);
+            if (!file->object.is_portable)
+                continue;
+            LIST_REMOVE(file, bucket_link);
+            file->retired = true;
+            if (file->users > 0)
+                continue;
+            TAILQ_REMOVE(&files->idle, file, idle_link);
+            close_file(files, file);
+            files->open_count--;
+        }
+    }
     pthread_cond_broadcast(&files->room);
 }
 

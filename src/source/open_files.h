@@ -28,6 +28,9 @@ void open_files_free(struct open_files *files);
 /* Closes the idle files, and keeps few open from now on. */
 void open_files_shrink(struct open_files *files);
 
+/* Has each file that a copy may have replaced opened afresh by its next user. */
+void open_files_drop_portable(struct open_files *files);
+
 /* When every descriptor is in use, this waits, or fails with -EAGAIN. A caller that already holds
  * files must not wait, or two callers could wait on each other. */
 int open_files_acquire(struct open_files *files, uint32_t number, bool may_wait,
