@@ -144,8 +144,7 @@ class Client:
                 control = self._idle.pop()
             except IndexError:
                 return Control(self._control_path("ctl"))
-            # One that came through a fork shares its batch with the parent.
-            if control.pid == os.getpid():
+            if not control.is_inherited():
                 return control
 
     def _return_control(self, control: Control) -> None:
@@ -183,7 +182,7 @@ class Batch:
     def result(self) -> list[Any]:
         if self._samples is None:
             control, self._control = self._control, None
-            if control is None or control.pid != os.getpid():
+            if control is None or control.is_inherited():
                 control = self._plan()
             try:
                 self._samples = self._split(control, self._read(control))

@@ -28,6 +28,22 @@ _SEND = _command(3, _SEND_HEADER.size + _SEND_DATA_SIZE, has_input=True)
 _GET_ENTRY_FAILURE = _command(4, _ENTRY_HEADER.size + _MESSAGE_SIZE, has_input=True)
 
 
+_forks = 0
+
+
+def _count_fork() -> None:
+    global _forks
+    _forks += 1
+
+
+os.register_at_fork(after_in_child=_count_fork)
+
+
+def _this_process() -> tuple[int, int]:
+    """A child in a new pid namespace can have its parent's pid, and forks in C are not counted."""
+    return os.getpid(), _forks
+
+
 def _text(message: bytearray) -> str:
     return os.fsdecode(bytes(message.partition(b"\0")[0]))
 
@@ -39,8 +55,12 @@ class Control:
 
     def __init__(self, path: str) -> None:
         self.fd = os.open(path, os.O_RDONLY)
-        self.pid = os.getpid()
+        self._opener = _this_process()
         self._piece = bytearray(_SEND_HEADER.size + _SEND_DATA_SIZE)
+
+    def is_inherited(self) -> bool:
+        """One that came through a fork shares its batch with the parent."""
+        return self._opener != _this_process()
 
     def close(self) -> None:
         fd, self.fd = self.fd, -1

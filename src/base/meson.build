@@ -11,6 +11,7 @@ core_sources += files(
   'mapping.c',
   'path.c',
   'patience.c',
+  'process_id.c',
   'scatter.c',
   'sorter.c',
   'spill.c',

@@ -1,6 +1,7 @@
 /* On whose behalf something is done. Beyond the journal, zeroes mean a user with no limits. */
 #pragma once
 
+#include "base/process_id.h"
 #include "batch/budget.h"
 #include "batch/rights.h"
 
@@ -12,4 +13,5 @@ struct asker {
     const char *context; /* goes before each message, unless NULL */
     struct rights *rights;
     struct account *account;
+    struct process_id process; /* that makes this call, which need not be the opener */
 };

@@ -18,6 +18,7 @@ core_sources += files(
   'resolve.c',
   'rights.c',
   'session.c',
+  'sharers.c',
   'shelf.c',
   'shelf_handle.c',
   'shuffle.c',

@@ -11,10 +11,11 @@ int prefetch_session_create(struct prefetcher *prefetcher, const struct asker *a
                             struct prefetch_session **session);
 void prefetch_session_free(struct prefetch_session *session);
 
-int prefetch_session_write(struct prefetch_session *session, struct text data);
+int prefetch_session_write(struct prefetch_session *session, struct text data,
+                           const struct asker *asker);
 
 /* Queues what was written, if anything was, as one manifest. With `waits`, it then waits for all
- * that the session has queued. */
+ * that the session has queued; without, it leaves alone what only other processes wrote. */
 int prefetch_session_end(struct prefetch_session *session, struct dataset *dataset, bool waits,
                          const struct asker *asker);
 

@@ -4,6 +4,7 @@
 #include "base/number.h"
 #include "batch/intake.h"
 #include "batch/places.h"
+#include "batch/sharers.h"
 #include "batch/stream.h"
 #include "batch/turn.h"
 
@@ -18,6 +19,7 @@ enum session_state {
 struct session {
     pthread_mutex_t mutex;
     enum session_state state;
+    struct sharers sharers;
     struct intake intake;
     struct stream stream;
     uint64_t stream_start;
@@ -32,6 +34,7 @@ int session_create(const struct asker *asker, struct session **session)
         return -ENOMEM;
     (*session)->intake.charge.account = asker->account;
     pthread_mutex_init(&(*session)->mutex, NULL);
+    sharers_start(&(*session)->sharers);
     return 0;
 }
 
@@ -39,25 +42,36 @@ void session_free(struct session *session)
 {
     stream_close(&session->stream);
     intake_release(&session->intake);
+    sharers_end(&session->sharers);
     free(session->cause);
     free(session);
 }
 
-static void start_writing(struct session *session)
+static int start_writing(struct session *session, bool is_start, const struct asker *asker)
 {
-    if (session->state == SESSION_WRITING)
-        return;
+    bool is_unfinished = session->state == SESSION_WRITING;
+    /* One that was refused starts again, and must not add to what displaced it. */
+    is_start |= is_unfinished && sharers_refusal(&session->sharers, asker->process);
+    TRY(sharers_write(&session->sharers, asker->process, is_start, is_unfinished));
+    if (is_unfinished && !is_start)
+        return 0;
     stream_close(&session->stream);
     intake_clear(&session->intake);
     free(TAKE(session->cause));
     session->state = SESSION_WRITING;
+    return 0;
 }
 
-int session_write(struct session *session, struct text data)
+int session_write(struct session *session, struct text data, const struct asker *asker)
 {
     TAKE_TURN(&session->mutex);
-    start_writing(session);
+    TRY(start_writing(session, false, asker));
     return intake_add(&session->intake, data);
+}
+
+void session_note_close(struct session *session, const struct asker *asker)
+{
+    sharers_note_close(&session->sharers, asker->process);
 }
 
 static int fail(struct session *session, int code, const struct error *error)
@@ -70,6 +84,20 @@ static int fail(struct session *session, int code, const struct error *error)
     session->failure = code;
     session->cause = strdup(error->message);
     return code;
+}
+
+/* Whether the batch is the asker's to read. A refusal leaves another's batch as it is. */
+static int admit(struct session *session, const struct asker *asker)
+{
+    if (session->state == SESSION_NEW)
+        return 0;
+    bool was_refused = sharers_refusal(&session->sharers, asker->process);
+    bool is_spoilt;
+    struct error error;
+    int result = sharers_read(&session->sharers, asker->process, &is_spoilt, &error);
+    if (is_spoilt && session->state == SESSION_WRITING)
+        fail(session, result, &error);
+    return result < 0 && !was_refused ? journal_failure(asker, result, &error) : result;
 }
 
 static int plan_intake(struct session *session, struct dataset *dataset, size_t first_read,
@@ -104,10 +132,9 @@ static int start_stream(struct session *session, struct dataset *dataset, uint64
     return 0;
 }
 
-ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
-                     uint64_t offset, const struct asker *asker)
+static ssize_t read_stream(struct session *session, struct dataset *dataset, char *data,
+                           size_t size, uint64_t offset, const struct asker *asker)
 {
-    TAKE_TURN(&session->mutex);
     if (session->state == SESSION_FAILED)
         return session->failure;
     struct error error;
@@ -130,6 +157,30 @@ ssize_t session_read(struct session *session, struct dataset *dataset, char *dat
     ssize_t count =
         stream_read(&session->stream, data, size, offset - session->stream_start, asker, &error);
     return count < 0 ? fail(session, (int)count, &error) : count;
+}
+
+static enum read_progress progress_of_read(const struct session *session, ssize_t count,
+                                           size_t size, uint64_t offset)
+{
+    if (session->state == SESSION_FAILED)
+        return PROGRESS_LAST_SAMPLE;
+    if (count <= 0)
+        return count == 0 ? PROGRESS_END_OF_FILE : PROGRESS_MIDWAY;
+    const struct plan *plan = session->stream.plan;
+    uint64_t end = offset - session->stream_start + (uint64_t)count;
+    bool has_last = plan_needs_encoding(plan) ? (size_t)count < size : end >= plan->body_end;
+    return has_last ? PROGRESS_LAST_SAMPLE : PROGRESS_MIDWAY;
+}
+
+ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
+                     uint64_t offset, const struct asker *asker)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(admit(session, asker));
+    ssize_t count = read_stream(session, dataset, data, size, offset, asker);
+    sharers_note_progress(&session->sharers, asker->process,
+                          progress_of_read(session, count, size, offset));
+    return count;
 }
 
 /* Returns how much of `piece` it used. */
@@ -155,33 +206,40 @@ int session_send(struct session *session, struct dataset *dataset, struct batchf
 {
     TRY(intake_check_piece(piece));
     TAKE_TURN(&session->mutex);
-    start_writing(session);
+    TRY(start_writing(session, piece->flags & BATCHFS_SEND_START, asker));
     TRY(intake_add_piece(&session->intake, piece));
     if (!(piece->flags & BATCHFS_SEND_END))
         return 0;
+    TRY(admit(session, asker));
     TRY(start_stream(session, dataset, 0, 0, asker));
     if (piece->flags & BATCHFS_SEND_AHEAD)
         plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
     return describe_stream(&session->stream, asker, piece);
 }
 
-int session_failure(struct session *session, struct batchfs_failure *failure)
+int session_failure(struct session *session, const struct asker *asker,
+                    struct batchfs_failure *failure)
 {
     TAKE_TURN(&session->mutex);
-    return journal_answer(session->cause, failure);
+    const char *refusal = sharers_refusal(&session->sharers, asker->process);
+    return journal_answer(refusal ? refusal : session->cause, failure);
 }
 
-static int need_plan(const struct session *session)
+static int need_plan(struct session *session, const struct asker *asker)
 {
+    if (session->state == SESSION_WRITING && sharers_is_writer(&session->sharers, asker->process))
+        return -ENODATA;
+    TRY(admit(session, asker));
     if (session->state == SESSION_FAILED)
         return session->failure;
     return session->state == SESSION_READING ? 0 : -ENODATA;
 }
 
-int session_entry_failure(struct session *session, struct batchfs_entry_failure *asked)
+int session_entry_failure(struct session *session, const struct asker *asker,
+                          struct batchfs_entry_failure *asked)
 {
     TAKE_TURN(&session->mutex);
-    TRY(need_plan(session));
+    TRY(need_plan(session, asker));
     if (asked->entry >= session->stream.plan->count)
         return -EINVAL;
     return (int)offsetof(struct batchfs_entry_failure, failure) +
@@ -192,13 +250,13 @@ int session_places(struct session *session, const struct asker *asker,
                    struct batchfs_places *places)
 {
     TAKE_TURN(&session->mutex);
-    TRY(need_plan(session));
+    TRY(need_plan(session, asker));
     return places_find(&session->stream, asker, places);
 }
 
 int session_paths(struct session *session, const struct asker *asker, struct batchfs_paths *paths)
 {
     TAKE_TURN(&session->mutex);
-    TRY(need_plan(session));
+    TRY(need_plan(session, asker));
     return places_name_files(session->stream.plan, asker, paths);
 }

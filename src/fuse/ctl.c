@@ -22,7 +22,8 @@ static int ctl_open(const struct call *call, int flags, struct opened *opened)
     }
     struct session *session;
     TRY(session_create(&call->asker, &session));
-    *opened = (struct opened){.state = session, .direct = true};
+    /* A flush costs a round trip, and is needed only to see the end of a process with no pid. */
+    *opened = (struct opened){.state = session, .direct = true, .wants_flush = call->thread == 0};
     return 0;
 }
 
@@ -35,7 +36,13 @@ static ssize_t ctl_read(const struct call *call, char *data, size_t size, uint64
 static int ctl_write(const struct call *call, struct text data, uint64_t offset)
 {
     (void)offset;
-    return session_write(call->state, data);
+    return session_write(call->state, data, &call->asker);
+}
+
+static int ctl_flush(const struct call *call)
+{
+    session_note_close(call->state, &call->asker);
+    return 0;
 }
 
 static int refresh(const struct call *call, struct batchfs_refresh *outcome)
@@ -57,9 +64,9 @@ static int ctl_ioctl(const struct call *call, unsigned command, void *data)
     case BATCHFS_SEND:
         return session_send(call->state, dataset_of(call), data, &call->asker);
     case BATCHFS_GET_FAILURE:
-        return session_failure(call->state, data);
+        return session_failure(call->state, &call->asker, data);
     case BATCHFS_GET_ENTRY_FAILURE:
-        return session_entry_failure(call->state, data);
+        return session_entry_failure(call->state, &call->asker, data);
     case BATCHFS_GET_PLACES:
         return session_places(call->state, &call->asker, data);
     case BATCHFS_GET_PATHS:
@@ -83,6 +90,7 @@ const struct node_operations ctl_operations = {
     .open = ctl_open,
     .read = ctl_read,
     .write = ctl_write,
+    .flush = ctl_flush,
     .ioctl = ctl_ioctl,
     .release = ctl_release,
 };

@@ -122,11 +122,13 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     struct generation *generation = generation_of(filesystem, id);
     if (generation->is_old)
         generation->was_used = true;
+    struct asker asker = handle ? handle->call.asker : asker_of(filesystem, caller->uid);
+    asker.process = (struct process_id){caller->pid, file ? file->lock_owner : 0};
     return (struct call){
         .filesystem = filesystem,
         .id = id,
         .generation = generation,
-        .asker = handle ? handle->call.asker : asker_of(filesystem, caller->uid),
+        .asker = asker,
         .gid = caller->gid,
         .thread = caller->pid,
         .state = handle ? handle->call.state : NULL,

@@ -21,7 +21,7 @@ static int prefetch_open(const struct call *call, int flags, struct opened *open
 static int prefetch_write(const struct call *call, struct text data, uint64_t offset)
 {
     (void)offset;
-    return prefetch_session_write(call->state, data);
+    return prefetch_session_write(call->state, data, &call->asker);
 }
 
 static int prefetch_flush(const struct call *call)

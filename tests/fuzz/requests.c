@@ -111,7 +111,7 @@ static void take_step(struct session *session, struct step step, struct text dat
     AUTO(free) char *read = malloc(size);
     switch (step.kind % STEP_KIND_COUNT) {
     case WRITE:
-        MUST(session_write(session, data));
+        MUST(session_write(session, data, &asker));
         break;
     case SEND:
         take(&data, piece.data, sizeof(piece.data));
@@ -123,11 +123,12 @@ static void take_step(struct session *session, struct step step, struct text dat
                 (ssize_t)size);
         break;
     case GET_FAILURE:
-        REQUIRE(session_failure(session, &asked.failure) > (int)strlen(asked.failure.message));
+        REQUIRE(session_failure(session, &asker, &asked.failure) >
+                (int)strlen(asked.failure.message));
         break;
     case GET_ENTRY_FAILURE:
         take(&data, &asked, sizeof(asked));
-        REQUIRE(session_entry_failure(session, &asked) <= (int)sizeof(asked));
+        REQUIRE(session_entry_failure(session, &asker, &asked) <= (int)sizeof(asked));
         break;
     case GET_PLACES:
         get_places(session, data);
