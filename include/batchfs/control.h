@@ -122,7 +122,7 @@ struct batchfs_place {
     uint64_t offset;
     uint64_t proof;
     /* Unless 0, the 64-bit XXH3 that all of the entry's payload must have. A part of a file that
-     * the mount would check by reading the whole has no place. */
+     * has a checksum has no place. */
     uint64_t checksum;
     uint64_t payload_offset; /* of all of the entry's payload, in the stream */
     uint64_t payload_size;

@@ -35,6 +35,14 @@ static inline void bitset_remove(struct bitset *set, uint32_t number)
         set->words[number / 64] &= ~((uint64_t)1 << number % 64);
 }
 
+static inline void bitset_clear(struct bitset *set, uint32_t bound)
+{
+    for (uint32_t word = 0; set->has_members && word <= bound / 64; word++) {
+        if (set->words[word] != 0)
+            set->words[word] = 0;
+    }
+}
+
 static inline bool bitset_has(const struct bitset *set, uint32_t number)
 {
     return set->has_members && set->words[number / 64] >> number % 64 & 1;

@@ -30,19 +30,12 @@ static bool is_whole(const struct plan_entry *entry)
     return (uint64_t)entry->length == entry->file->size;
 }
 
-/* What the mount would check the entry's file against, or 0. */
-static uint64_t checksum_of(const struct dataset *dataset, const struct plan_entry *entry)
-{
-    bool is_checked = is_whole(entry) || entry->file->size <= LARGEST_CHECKED_IN_PART;
-    return dataset->checks_samples && is_checked ? index_checksum(dataset->index, entry->file) : 0;
-}
-
 static bool may_have_places(const struct dataset *dataset, const struct plan_entry *entry)
 {
     const struct index_node *file = entry->file;
     if (!file || bitset_has(&dataset->damaged, file->inode))
         return false;
-    return is_whole(entry) || checksum_of(dataset, entry) == 0;
+    return is_whole(entry) || dataset_checksum(dataset, file) == 0;
 }
 
 bool places_locate(const struct dataset *dataset, const struct index_node *file,
@@ -87,7 +80,7 @@ static bool place_entry(struct finder *finder, size_t position)
             .stream_offset = offset,
             .offset = place.offset,
             .proof = place.proof,
-            .checksum = checksum_of(plan->dataset, entry),
+            .checksum = dataset_checksum(plan->dataset, entry->file),
             .payload_offset = start,
             .payload_size = end - start,
             .size = place.size,

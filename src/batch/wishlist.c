@@ -129,9 +129,9 @@ static int fetch_group(const struct wishlist *list, bool wary, struct cursor *cu
 {
     struct gather gather;
     gather_start(&gather, list->dataset, error);
-    gather.prefetches = true;
+    gather.list.action = RANGES_PREFETCH;
     uint64_t bytes = 0;
-    while (cursor->wish < list->count && bytes < GROUP_BYTES && gather.count < GROUP_PIECES) {
+    while (cursor->wish < list->count && bytes < GROUP_BYTES && gather.list.count < GROUP_PIECES) {
         const struct wish *wish = &list->wishes[cursor->wish];
         uint32_t number = wish->first + cursor->nodes_done;
         uint32_t next;

@@ -31,6 +31,29 @@ static int caching_prefetch(struct reader *base, const struct read_range *ranges
     return job_prefetch(&job, ranges, count);
 }
 
+static int caching_evict(struct reader *base, const struct read_range *ranges, size_t count,
+                         struct error *error)
+{
+    struct caching_reader *reader = (struct caching_reader *)base;
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        struct binding binding;
+        if (caching_bypasses(reader, range->object) ||
+            !bindings_find(reader->appetite.bindings, range->object, &binding))
+            continue;
+        bitset_add(&reader->appetite.avoids_peers, range->object);
+
+        AUTO(buffer_release) struct buffer cut = {0};
+        int result = lookup_cut(range, &binding, &cut);
+        const struct part_of_read *parts = (const struct part_of_read *)cut.data;
+        for (size_t i = 0; i < cut.size / sizeof(*parts) && result == 0; i++)
+            result = lookup_evict(reader->caching.cache, &parts[i], deadline_of(reader));
+        if (result < 0)
+            return bindings_report(reader->appetite.bindings, range->object, result,
+                                   strerror(-result), error);
+    }
+    return 0;
+}
+
 static bool caching_locate(struct reader *base, const struct read_range *range, struct place *place)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
@@ -109,6 +132,7 @@ static void caching_free(struct reader *base)
     if (reader->local)
         reader->local->operations->free(reader->local);
     bindings_free(reader->appetite.bindings);
+    bitset_release(&reader->appetite.avoids_peers);
     key_table_release(&reader->numbers);
     free(reader);
 }
@@ -120,6 +144,7 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         .check = caching_check,
         .read = caching_read,
         .prefetch = caching_prefetch,
+        .evict = caching_evict,
         .locate = caching_locate,
         .is_cold = caching_is_cold,
         .forget = caching_forget,
@@ -146,6 +171,10 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         .names_mutex = PTHREAD_MUTEX_INITIALIZER,
         .local = local,
     };
+    if (bitset_start(&created->appetite.avoids_peers, catalog.count) < 0) {
+        caching_free(&TAKE(created)->base);
+        return -ENOMEM;
+    }
     *reader = &TAKE(created)->base;
     return 0;
 }

@@ -169,7 +169,6 @@ uint64_t disk_find(struct disk *disk, uint64_t slot)
     LOCKED(&disk->mutex);
     uint64_t offset = key_table_find(&disk->offsets, slot);
     if (offset != 0)
-        disk->segments[(offset - CACHE_PAGE) / disk->file.segment_size].last_use =
-            disk->policy->now;
+        segment_at(disk, offset)->last_use = disk->policy->now;
     return offset;
 }

@@ -36,6 +36,9 @@ void disk_read(struct disk *disk, struct disk_read *reads, size_t count);
 /* Whether reads have lately had to wait. */
 bool disk_is_cold(const struct disk *disk);
 
+/* Removes a record for good: a later mount does not find it either. */
+void disk_remove(struct disk *disk, uint64_t slot);
+
 struct disk_record {
     struct cache_key key;
     const char *content;

@@ -42,6 +42,11 @@ static inline uint64_t segment_offset(const struct disk *disk, const struct segm
     return CACHE_PAGE + (uint64_t)(segment - disk->segments) * disk->file.segment_size;
 }
 
+static inline struct segment *segment_at(const struct disk *disk, uint64_t offset)
+{
+    return &disk->segments[(offset - CACHE_PAGE) / disk->file.segment_size];
+}
+
 /* The size that the segment gets when it is next started. */
 static inline uint64_t segment_room(const struct disk *disk, const struct segment *segment)
 {

@@ -151,3 +151,43 @@ void disk_store(struct disk *disk, struct disk_record *records, size_t count)
         done += has_room ? append(disk, next, count - done) : 1;
     }
 }
+
+/* The entry stays, since it gives the places of the records after it, but under a slot that no key
+ * leads to. */
+static void strike_entry(struct disk *disk, const struct segment *segment, uint64_t offset)
+{
+    struct cache_entry entries[CACHE_PAGE / sizeof(struct cache_entry)];
+    uint64_t record = segment_offset(disk, segment) + sizeof(segment->header);
+    uint64_t end = segment_offset(disk, segment) + segment->header.size;
+    for (size_t left = segment->entry_count, count; left > 0; left -= count) {
+        count = MIN(left, COUNT_OF(entries));
+        size_t size = count * sizeof(*entries);
+        end -= size;
+        if (file_read_at(disk->file.fd, entries, size, end) != (ssize_t)size)
+            return;
+        for (size_t i = count; i-- > 0; record += leaves_stored_size(entries[i].size)) {
+            if (record != offset)
+                continue;
+            entries[i].slot = hash_bytes(&entries[i], sizeof(*entries)) | 1;
+            entries[i].check = entry_check(segment, &entries[i]);
+            write_or_refuse(disk, &entries[i], sizeof(*entries), end + i * sizeof(*entries));
+            return;
+        }
+    }
+}
+
+static uint64_t take_from_table(struct disk *disk, uint64_t slot)
+{
+    LOCKED(&disk->mutex);
+    uint64_t offset = key_table_find(&disk->offsets, slot);
+    key_table_remove(&disk->offsets, slot);
+    return offset;
+}
+
+void disk_remove(struct disk *disk, uint64_t slot)
+{
+    LOCKED(&disk->writing);
+    uint64_t offset = take_from_table(disk, slot);
+    if (offset != 0)
+        strike_entry(disk, segment_at(disk, offset), offset);
+}

@@ -38,7 +38,7 @@ void expansions_free(struct expansions *expansions)
 
 static struct cache_key voucher_key(struct expansion expansion)
 {
-    return cache_key(expansion.key, expansion.size, 0);
+    return cache_key(expansion.key, expansion.size + 1, 0);
 }
 
 /* A read of as much of [offset, end) as lies in one block, with no offset if the disk lacks it. */
@@ -80,7 +80,8 @@ bool expansions_read(struct expansions *expansions, struct expansion expansion,
     for (size_t i = 0; i < count; i++)
         bytes += ranges[i].size;
     cache_policy(expansions->cache)->now += bytes;
-    reads.is_sound = reads.disk && disk_find(reads.disk, voucher_key(expansion).slot) != 0;
+    uint64_t voucher = reads.disk ? disk_find(reads.disk, voucher_key(expansion).slot) : 0;
+    reads.is_sound = voucher != 0;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
         for (uint64_t done = 0; done < range->size && reads.is_sound;) {
             struct disk_read *read = &reads.group[reads.count++];
@@ -96,6 +97,9 @@ bool expansions_read(struct expansions *expansions, struct expansion expansion,
     }
     if (reads.is_sound)
         flush(&reads);
+    /* A fill that has begun meanwhile writes blocks that are yet to be proved. */
+    reads.is_sound =
+        reads.is_sound && disk_find(reads.disk, voucher_key(expansion).slot) == voucher;
     if (reads.is_sound)
         counters_add_served(TIER_DISK, count, bytes);
     return reads.is_sound;
@@ -120,34 +124,56 @@ static int claim(struct expansions *expansions, uint64_t key)
     return 0;
 }
 
+/* A block that is left of an earlier expansion stays if it is the same: that one may have failed.
+ * `spare` has room for a block. */
+static bool keep_block(struct disk *disk, struct disk_read known, const char *block, char *spare)
+{
+    if (known.offset != 0) {
+        known.destination = spare;
+        disk_read(disk, &known, 1);
+        if (known.is_sound && memcmp(spare, block, known.range.size) == 0)
+            return true;
+        disk_remove(disk, known.slot);
+    }
+    struct disk_record record = {.key = {known.slot, known.range.key},
+                                 .content = block,
+                                 .claim = POLICY_INSIST,
+                                 .size = known.range.size};
+    disk_store(disk, &record, 1);
+    return record.is_stored;
+}
+
 /* Blocks that are left of an earlier expansion are marked as used first, so that they stay. */
 static int write_blocks(struct disk *disk, struct expansion expansion,
                         struct expansion_filler filler, struct error *error)
 {
-    bool is_whole = disk_find(disk, voucher_key(expansion).slot) != 0;
+    struct cache_key voucher = voucher_key(expansion);
+    bool is_whole = disk_find(disk, voucher.slot) != 0;
     for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK)
         is_whole &= find_block(disk, expansion, offset, offset).offset != 0;
     if (is_whole)
         return 0;
-    AUTO(free) char *block = malloc(CACHE_BLOCK);
-    if (!block)
+
+    AUTO(free) char *blocks = malloc((size_t)2 * CACHE_BLOCK);
+    if (!blocks)
         return error_no_memory(error);
+    disk_remove(disk, voucher.slot);
     for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK) {
-        struct disk_read known = find_block(disk, expansion, offset, expansion.size);
-        struct disk_record record = {.key = {known.slot, known.range.key},
-                                     .content = block,
-                                     .claim = POLICY_INSIST,
-                                     .size = known.range.size};
-        TRY(filler.read(filler.context, block, record.size, offset, error));
-        if (known.offset != 0)
-            continue;
-        disk_store(disk, &record, 1);
-        if (!record.is_stored)
+        size_t size = MIN(expansion.size - offset, (uint64_t)CACHE_BLOCK);
+        TRY(filler.read(filler.context, blocks, size, offset, error));
+        if (!keep_block(disk, find_block(disk, expansion, offset, expansion.size), blocks,
+                        blocks + CACHE_BLOCK))
             return 0;
     }
-    disk_store(disk, &(struct disk_record){.key = voucher_key(expansion), .claim = POLICY_INSIST},
-               1);
+    disk_store(disk, &(struct disk_record){.key = voucher, .claim = POLICY_INSIST}, 1);
     return 0;
+}
+
+void expansions_evict(struct expansions *expansions, struct expansion expansion)
+{
+    struct disk *disk = cache_disk(expansions->cache);
+    if (disk)
+        disk_remove(disk, voucher_key(expansion).slot);
 }
 
 int expansions_fill(struct expansions *expansions, struct expansion expansion,

@@ -28,3 +28,6 @@ struct expansion_filler {
 /* Makes the expansion, unless another thread is, or there is no room, which is no failure. */
 int expansions_fill(struct expansions *expansions, struct expansion expansion,
                     struct expansion_filler filler, struct error *error);
+
+/* Has the next read make the expansion again. */
+void expansions_evict(struct expansions *expansions, struct expansion expansion);

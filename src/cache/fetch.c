@@ -67,12 +67,19 @@ static void finish(struct request *request)
     struct fetch *fetch = request->context;
     struct cache *cache = fetch->cache;
     const struct piece *first = fetch->shares[0].piece;
-    int result = request->result;
-    if (result == 0 && fetch->checks_fingerprint &&
-        (request->found.size != first->size ||
-         identity_fingerprint_of(first->size, first->data) != fetch->fingerprint))
-        result = request_fail(request, -ESTALE, "changed since it was indexed");
+    bool differs = request->result == 0 && fetch->checks_fingerprint &&
+                   (request->found.size != first->size ||
+                    identity_fingerprint_of(first->size, first->data) != fetch->fingerprint);
+
     LOCKED(&cache->mutex);
+    if (differs && !fetch->is_second_try) {
+        fetch->is_second_try = true;
+        fetch->first_unfilled = 0;
+        fetch_from_source(fetch);
+        return;
+    }
+    int result =
+        differs ? request_fail(request, -ESTALE, "changed since it was indexed") : request->result;
     fetch_end(fetch, result, request_cause(request));
 }
 

@@ -11,6 +11,7 @@ struct fetch {
     bool is_started;
     char *path;
     bool checks_fingerprint;
+    bool is_second_try; /* one bad answer is not taken for a change */
     uint64_t fingerprint;
 
     struct peer *peer; /* who is asked first, or NULL */

@@ -7,7 +7,9 @@
  * A record holds bytes of an object, or is one of two kinds whose keys are made with a size of 0:
  * - a pin (bindings.c) is the struct validator of a copy that has passed for an indexed object. One
  *   whose stamp is 0 withdraws an earlier one;
- * - a voucher (expansions.c) is empty, and says that all of an expansion passed its checks.
+ * - a voucher (expansions.c) is empty, and says that the blocks of an expansion passed its checks.
+ *   Its key's offset is the expansion's size plus 1. One at the size itself proves nothing, and is
+ *   ignored.
  *
  * CACHE_BLOCK is part of the peers' format too, and direct clients read leaves. */
 #pragma once

@@ -1,5 +1,6 @@
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/patience.h"
 #include "cache/order.h"
 
 enum {
@@ -173,4 +174,36 @@ void lookup_release(struct cache *cache, struct part_of_read *parts, size_t coun
     }
     for (enum tier tier = 0; tier < TIER_COUNT && purpose != LOOKUP_FOR_PEER; tier++)
         counters_add_served(tier, served[tier].hits, served[tier].bytes);
+}
+
+/* A piece that is on its way to the disk is let arrive first, or it would come back from there. */
+static int evict_from_memory(struct cache *cache, struct cache_key key, int64_t deadline_ms)
+{
+    LOCKED(&cache->mutex);
+    struct piece *piece;
+    while ((piece = memory_find(&cache->memory, key)) &&
+           (piece->state == PIECE_COMING || piece->awaits_disk)) {
+        piece->is_awaited = true;
+        fetch_hurry(piece);
+        TRY(patience_wait(&cache->changed, &cache->mutex, deadline_ms));
+    }
+    if (piece)
+        memory_drop(&cache->memory, piece);
+    return 0;
+}
+
+/* Memory comes last as well, since the record may be promoted until it is removed. */
+int lookup_evict(struct cache *cache, const struct part_of_read *part, int64_t deadline_ms)
+{
+    struct disk *disk = cache_disk(cache);
+    for (int kind = 0; kind < EXTENT_COUNT; kind++) {
+        if (repeats(part, kind))
+            continue;
+        TRY(evict_from_memory(cache, part->keys[kind], deadline_ms));
+        if (disk) {
+            disk_remove(disk, part->keys[kind].slot);
+            TRY(evict_from_memory(cache, part->keys[kind], deadline_ms));
+        }
+    }
+    return 0;
 }

@@ -5,6 +5,7 @@
  * key. */
 #pragma once
 
+#include "base/bitset.h"
 #include "base/buffer.h"
 #include "cache/fetch.h"
 
@@ -46,7 +47,8 @@ struct appetite {
     struct bindings *bindings;
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
     bool asks_peers;
-    uint64_t missed_bytes; /* these two are under the cache's mutex */
+    struct bitset avoids_peers; /* objects with bytes that were found wrong, as a peer's may be */
+    uint64_t missed_bytes;      /* these two are under the cache's mutex */
     uint64_t miss_count;
     _Atomic int64_t cold_spell_left;
 };
@@ -73,3 +75,6 @@ bool lookup_only_on_disk(struct cache *cache, struct part_of_read *part);
 
 void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count,
                     enum lookup_purpose purpose);
+
+/* Drops the part from both tiers, in each of its extents. */
+int lookup_evict(struct cache *cache, const struct part_of_read *part, int64_t deadline_ms);

@@ -81,7 +81,7 @@ static void leave_list(struct memory *memory, struct piece *piece)
         memory->window_bytes[piece->window] -= piece->size + OVERHEAD;
 }
 
-static void drop(struct memory *memory, struct piece *piece)
+void memory_drop(struct memory *memory, struct piece *piece)
 {
     leave_list(memory, piece);
     key_table_remove(&memory->pieces, piece->key.slot);
@@ -98,7 +98,7 @@ void memory_end(struct memory *memory)
     for (size_t i = 0; i < COUNT_OF(memory->lists); i++) {
         for (struct piece *piece = TAILQ_FIRST(&memory->lists[i]), *next; piece; piece = next) {
             next = TAILQ_NEXT(piece, link);
-            drop(memory, piece);
+            memory_drop(memory, piece);
         }
     }
     for (struct slab *slab = memory->pool.slabs, *next; slab; slab = next) {
@@ -118,7 +118,7 @@ bool memory_make_room(struct memory *memory, uint32_t size, uint64_t claim)
         if (!piece || spared == MOST_CANDIDATES)
             return false;
         if (!piece->awaits_disk && policy_is_stale(memory->policy, piece->last_use, claim)) {
-            drop(memory, piece);
+            memory_drop(memory, piece);
         } else {
             TAILQ_REMOVE(kept, piece, link);
             TAILQ_INSERT_TAIL(kept, piece, link);
@@ -139,7 +139,7 @@ bool memory_window_has_room(struct memory *memory, enum window_kind window)
         if (piece->state != PIECE_READY || piece->awaits_disk || piece->needed_until_ms > now_ms)
             spared++;
         else
-            drop(memory, piece);
+            memory_drop(memory, piece);
         if (memory->window_bytes[window] < WINDOW_BYTES)
             return true;
         piece = next;
@@ -192,6 +192,6 @@ void memory_settle(struct memory *memory, struct piece *piece)
         piece->window = WINDOW_NONE;
         TAILQ_INSERT_TAIL(&memory->lists[WINDOW_NONE], piece, link);
     } else if (piece->state == PIECE_FAILED || (piece->is_finished && !piece->awaits_disk)) {
-        drop(memory, piece);
+        memory_drop(memory, piece);
     }
 }

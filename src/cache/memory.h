@@ -88,4 +88,7 @@ struct piece *memory_add(struct memory *memory, struct cache_key key, uint32_t s
 /* Call it when a piece's state or flags have changed. It may free one that nobody holds. */
 void memory_settle(struct memory *memory, struct piece *piece);
 
+/* Takes a listed piece that is not coming out of the table. Those who hold it keep it. */
+void memory_drop(struct memory *memory, struct piece *piece);
+
 void memory_release(struct memory *memory, struct piece *piece);

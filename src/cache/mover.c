@@ -83,7 +83,9 @@ static void promote_one(struct cache *cache, char *buffer)
     pthread_mutex_unlock(&cache->mutex);
     disk_read(cache->disk, &read, 1);
     pthread_mutex_lock(&cache->mutex);
-    if (!read.is_sound || memory_find(memory, key) || !memory_make_room(memory, size, 0))
+    /* It may have been evicted meanwhile, as wrong. */
+    if (!read.is_sound || disk_find(cache->disk, key.slot) != read.offset ||
+        memory_find(memory, key) || !memory_make_room(memory, size, 0))
         return;
     struct piece *piece = memory_add(memory, key, size, true, WINDOW_FILL);
     if (!piece)

@@ -36,6 +36,9 @@ static ssize_t object_read_at(struct input *base, void *data, size_t size, uint6
         .size = (uint32_t)MIN(size, base->size - offset), .offset = offset, .destination = data};
     if (!input->is_sparing)
         make_streaming(input, &range);
+    if ((input->is_sparing || offset / CACHE_BLOCK == input->run_start / CACHE_BLOCK) &&
+        buffer_append(&input->short_reads, &range, sizeof(range)) < 0)
+        return error_no_memory(error);
     int result = input->reader->operations->read(input->reader, &range, 1, error);
     if (result < 0)
         input->failure = result;
@@ -56,6 +59,22 @@ void object_input_close(struct object_input *input)
     if (input->reader)
         input->reader->operations->free(input->reader);
     input->reader = NULL;
+    buffer_release(&input->short_reads);
+}
+
+void object_input_evict(struct object_input *input)
+{
+    if (!input->reader)
+        return;
+    struct error ignored;
+    reader_evict(input->reader, (const struct read_range *)input->short_reads.data,
+                 input->short_reads.size / sizeof(struct read_range), &ignored);
+    for (uint64_t offset = 0; offset < input->base.size; offset += READER_LARGEST_EVICTION) {
+        struct read_range range = {
+            .size = (uint32_t)MIN(input->base.size - offset, READER_LARGEST_EVICTION),
+            .offset = offset};
+        reader_evict(input->reader, &range, 1, &ignored);
+    }
 }
 
 void object_input_hint(struct object_input *input, uint64_t offset, uint32_t size)

@@ -14,12 +14,16 @@ struct object_input {
     uint64_t run_start;
     uint64_t last_end;
     uint64_t last_block;
+    struct buffer short_reads; /* struct read_range: those that may be cached as less than blocks */
 };
 
 /* The input must not move until it is closed. Its object's texts must last as long. */
 int object_input_open(struct object_input *input, const struct object *object,
                       const struct caching *caching);
 void object_input_close(struct object_input *input);
+
+/* Drops what has been cached of the object, so that a bad answer does not fail every later scan. */
+void object_input_evict(struct object_input *input);
 
 /* Starts on a range, for a later read that is of exactly it, or streams from byte 0. */
 void object_input_hint(struct object_input *input, uint64_t offset, uint32_t size);

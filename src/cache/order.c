@@ -64,7 +64,9 @@ static struct piece *order_piece(struct lookup *lookup, uint32_t object,
     piece->claim = admission.claim;
     piece->awaits_disk = admission.on_disk;
     piece->is_fresh = urgency != URGENCY_BACKGROUND;
-    struct peer *peer = lookup->appetite->asks_peers ? admission.owner : NULL;
+    const struct appetite *appetite = lookup->appetite;
+    bool asks_peers = appetite->asks_peers && !bitset_has(&appetite->avoids_peers, object);
+    struct peer *peer = asks_peers ? admission.owner : NULL;
     piece->origin = peer ? TIER_PEER : TIER_SOURCE;
     *order = (struct order){piece, object, binding, peer, urgency, extent.start, 0};
     return piece;

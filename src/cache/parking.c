@@ -7,10 +7,14 @@ void parking_start(struct parking *parking)
     *parking = (struct parking){.mutex = PTHREAD_MUTEX_INITIALIZER};
 }
 
-void parking_end(struct parking *parking)
+void parking_drop(struct parking *parking, uint32_t object)
 {
-    for (size_t i = 0; i < PARKING_SLOTS; i++)
-        unpacker_free(parking->parked[i]);
+    LOCKED(&parking->mutex);
+    for (size_t i = 0; i < PARKING_SLOTS; i++) {
+        struct unpacker **parked = &parking->parked[i];
+        if (*parked && (object == INDEX_NONE || unpacker_can_reach(*parked, object, UINT64_MAX)))
+            unpacker_free(TAKE(*parked));
+    }
 }
 
 struct unpacker *parking_take(struct parking *parking, uint32_t object, uint64_t offset)

@@ -16,10 +16,12 @@ struct parking {
 };
 
 void parking_start(struct parking *parking);
-void parking_end(struct parking *parking);
 
 /* One that reaches `offset` of the object by going forward, or NULL. */
 struct unpacker *parking_take(struct parking *parking, uint32_t object, uint64_t offset);
 
 /* Takes the unpacker, and frees another if there is no room. */
 void parking_leave(struct parking *parking, struct unpacker *unpacker);
+
+/* Frees those of the object, or with INDEX_NONE all of them. */
+void parking_drop(struct parking *parking, uint32_t object);

@@ -52,6 +52,38 @@ static ssize_t read_container(struct input *input, void *data, size_t size, uint
     return (ssize_t)size;
 }
 
+/* A large member's header is fetched by itself, since only a part of the member may be wanted. */
+static struct read_range header_range(const struct index *index, const struct index_object *record,
+                                      struct zip_local *local)
+{
+    struct read_range range =
+        range_within(index, record, record->packed.offset, sizeof(*local), (char *)local);
+    if (record->size <= CACHE_BLOCK)
+        return range;
+    return (struct read_range){.object = range.object,
+                               .size = range.size,
+                               .offset = range.offset,
+                               .destination = range.destination};
+}
+
+int unpacker_evict(const struct index *index, uint32_t object, struct reader *files,
+                   struct error *error)
+{
+    const struct index_object *record = index_object(index, object);
+    uint64_t end = packed_end(index, record);
+    if (record->flags & INDEX_OBJECT_HEADED &&
+        record->packed.offset + sizeof(struct zip_local) <= end) {
+        struct read_range header = header_range(index, record, NULL);
+        TRY(reader_evict(files, &header, 1, error));
+    }
+    for (uint64_t offset = record->packed.offset; offset < end; offset += READER_LARGEST_EVICTION) {
+        struct read_range range =
+            range_within(index, record, offset, MIN(end - offset, READER_LARGEST_EVICTION), NULL);
+        TRY(reader_evict(files, &range, 1, error));
+    }
+    return 0;
+}
+
 int unpacker_find_data(const struct index *index, uint32_t object, struct reader *files,
                        uint64_t *offset, struct error *error)
 {
@@ -60,13 +92,9 @@ int unpacker_find_data(const struct index *index, uint32_t object, struct reader
     *offset = record->packed.offset;
     if (!(record->flags & INDEX_OBJECT_HEADED))
         return 0;
+
     struct zip_local local = {0};
-    struct read_range range = range_within(index, record, *offset, sizeof(local), (char *)&local);
-    if (record->size > CACHE_BLOCK)
-        range = (struct read_range){.object = range.object,
-                                    .size = range.size,
-                                    .offset = range.offset,
-                                    .destination = range.destination};
+    struct read_range range = header_range(index, record, &local);
     if (range_fits(*offset, sizeof(local), container_size))
         TRY(files->operations->read(files, &range, 1, error));
     *offset += sizeof(local) + local.member.name_size + local.member.extra_size;

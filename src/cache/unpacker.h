@@ -19,6 +19,10 @@ struct read_range unpacker_member_range(const struct index *index, uint32_t obje
 int unpacker_find_data(const struct index *index, uint32_t object, struct reader *files,
                        uint64_t *offset, struct error *error);
 
+/* Has `files` evict all that is read to expand the object. */
+int unpacker_evict(const struct index *index, uint32_t object, struct reader *files,
+                   struct error *error);
+
 /* Whether reading `object` at `offset` would only go forward. */
 bool unpacker_can_reach(const struct unpacker *unpacker, uint32_t object, uint64_t offset);
 

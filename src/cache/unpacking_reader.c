@@ -47,13 +47,22 @@ static int read_on_the_spot(struct unpacking_reader *reader, const struct read_r
     return unpacker_finish(unpacker, error);
 }
 
+/* Turns a range of a member that is only stored into the range of its container. */
+static int find_in_place(struct unpacking_reader *reader, struct read_range *range,
+                         struct error *error)
+{
+    uint64_t start;
+    TRY(unpacker_find_data(reader->index, range->object, reader->files, &start, error));
+    range->object = index_container(reader->index, range->object);
+    range->offset += start;
+    return 0;
+}
+
 static int read_in_place(struct unpacking_reader *reader, const struct read_range *range,
                          struct error *error)
 {
     struct read_range moved = *range;
-    TRY(unpacker_find_data(reader->index, range->object, reader->files, &moved.offset, error));
-    moved.object = index_container(reader->index, range->object);
-    moved.offset += range->offset;
+    TRY(find_in_place(reader, &moved, error));
     return reader->files->operations->read(reader->files, &moved, 1, error);
 }
 
@@ -125,6 +134,31 @@ static int read_one_object(struct unpacking_reader *reader, const struct read_ra
     return 0;
 }
 
+static int evict_packed(struct unpacking_reader *reader, uint32_t object, struct error *error)
+{
+    parking_drop(&reader->parking, object);
+    TRY(unpacker_evict(reader->index, object, reader->files, error));
+    if (reader->expansions)
+        expansions_evict(reader->expansions, expansion_of(reader, object));
+    return 0;
+}
+
+/* The damage may be in a cached copy, or in one answer of a store. */
+static int read_or_refetch(struct unpacking_reader *reader, const struct read_range *ranges,
+                           size_t count, struct error *error)
+{
+    uint32_t object = ranges[0].object;
+    int result = read_one_object(reader, ranges, count, error);
+    if (result == -EBADMSG && !reader_is_local(reader->files) &&
+        !bitset_has(&reader->damaged, object)) {
+        TRY(evict_packed(reader, object, error));
+        result = read_one_object(reader, ranges, count, error);
+    }
+    if (result == -EBADMSG)
+        bitset_add(&reader->damaged, object);
+    return result;
+}
+
 static int compare_places(const void *left, const void *right)
 {
     const struct read_range *a = left;
@@ -139,10 +173,7 @@ static int read_all_packed(struct unpacking_reader *reader, struct read_range *r
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && ranges[end].object == ranges[first].object)
             end++;
-        int result = read_one_object(reader, ranges + first, end - first, error);
-        if (result == -EBADMSG)
-            bitset_add(&reader->damaged, ranges[first].object);
-        TRY(result);
+        TRY(read_or_refetch(reader, ranges + first, end - first, error));
     }
     return 0;
 }
@@ -193,9 +224,7 @@ static int prefetch_packed(struct unpacking_reader *reader, const struct read_ra
     if (is_read_on_the_spot(object, range)) {
         wanted = unpacker_member_range(reader->index, range->object);
     } else if (object->codec == CODEC_STORED) {
-        TRY(unpacker_find_data(reader->index, range->object, reader->files, &wanted.offset, error));
-        wanted.object = object->packed.container;
-        wanted.offset += range->offset;
+        TRY(find_in_place(reader, &wanted, error));
     } else if (object->codec != CODEC_NONE) {
         char byte;
         wanted = (struct read_range){
@@ -219,6 +248,23 @@ static int unpacking_prefetch(struct reader *base, const struct read_range *rang
                                                plain.size / sizeof(*ranges), error);
 }
 
+static int unpacking_evict(struct reader *base, const struct read_range *ranges, size_t count,
+                           struct error *error)
+{
+    struct unpacking_reader *reader = (struct unpacking_reader *)base;
+    for (size_t i = 0; i < count; i++) {
+        struct read_range range = ranges[i];
+        enum codec codec = index_object(reader->index, range.object)->codec;
+        if (codec != CODEC_NONE && (i == 0 || ranges[i - 1].object != range.object))
+            TRY(evict_packed(reader, range.object, error));
+        if (codec == CODEC_STORED)
+            TRY(find_in_place(reader, &range, error));
+        if (codec == CODEC_NONE || codec == CODEC_STORED)
+            TRY(reader_evict(reader->files, &range, 1, error));
+    }
+    return 0;
+}
+
 static bool unpacking_locate(struct reader *base, const struct read_range *range,
                              struct place *place)
 {
@@ -235,8 +281,10 @@ static bool unpacking_is_cold(struct reader *base)
 
 static void unpacking_forget(struct reader *base)
 {
-    struct reader *files = ((struct unpacking_reader *)base)->files;
-    files->operations->forget(files);
+    struct unpacking_reader *reader = (struct unpacking_reader *)base;
+    reader->files->operations->forget(reader->files);
+    parking_drop(&reader->parking, INDEX_NONE);
+    bitset_clear(&reader->damaged, index_object_count(reader->index));
 }
 
 static void unpacking_retire(struct reader *base)
@@ -248,7 +296,7 @@ static void unpacking_retire(struct reader *base)
 static void unpacking_free(struct reader *base)
 {
     struct unpacking_reader *reader = (struct unpacking_reader *)base;
-    parking_end(&reader->parking);
+    parking_drop(&reader->parking, INDEX_NONE);
     bitset_release(&reader->damaged);
     reader->files->operations->free(reader->files);
     free(reader);
@@ -262,6 +310,7 @@ int unpacking_reader_create(const struct index *index, struct object_catalog cat
         .check = unpacking_check,
         .read = unpacking_read,
         .prefetch = unpacking_prefetch,
+        .evict = unpacking_evict,
         .locate = unpacking_locate,
         .is_cold = unpacking_is_cold,
         .forget = unpacking_forget,

@@ -13,6 +13,7 @@ static const struct option long_flags[] = {
     {"foreground", no_argument, NULL, FIRST_LONG *FLAG_FOREGROUND},
     {"publish", no_argument, NULL, FIRST_LONG *FLAG_PUBLISH},
     {"checksum", no_argument, NULL, FIRST_LONG *FLAG_CHECKSUM},
+    {"no-checksum", no_argument, NULL, FIRST_LONG *FLAG_NO_CHECKSUM},
     {"keep", required_argument, NULL, FIRST_LONG *FLAG_KEEP},
     {"shard-size", required_argument, NULL, FIRST_LONG *FLAG_SHARD_SIZE},
     {"shuffle", required_argument, NULL, FIRST_LONG *FLAG_SHUFFLE},

@@ -15,6 +15,7 @@ enum flag {
     FLAG_JSON = 1 << 8,
     FLAG_NEED = 1 << 9,
     FLAG_SECONDS = 1 << 10,
+    FLAG_NO_CHECKSUM = 1 << 11,
 };
 
 struct arguments {

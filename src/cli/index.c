@@ -2,12 +2,26 @@
 #include "cli/command.h"
 #include "dataset/versions.h"
 
+static enum checksum_choice choose_checksums(unsigned given)
+{
+    if (given & FLAG_NO_CHECKSUM)
+        return CHECKSUMS_OFF;
+    return given & (FLAG_CHECKSUM | FLAG_PUBLISH) ? CHECKSUMS_ON : CHECKSUMS_AS_BEFORE;
+}
+
+static int check_index(const struct arguments *arguments, struct error *error)
+{
+    if (arguments->given & FLAG_CHECKSUM && arguments->given & FLAG_NO_CHECKSUM)
+        return error_set(error, -EINVAL, "index: give --checksum or --no-checksum, not both");
+    return 0;
+}
+
 static int run_index(const struct arguments *arguments, struct error *error)
 {
     AUTO(collection_close) struct collection *collection = NULL;
     struct update update = {
         .publish = arguments->given & FLAG_PUBLISH,
-        .checksum = arguments->given & FLAG_CHECKSUM,
+        .checksums = choose_checksums(arguments->given),
     };
     struct version version;
     TRY(collection_open(arguments->operands[0], &arguments->options.collection, &collection,
@@ -24,13 +38,15 @@ static int run_index(const struct arguments *arguments, struct error *error)
 
 const struct command index_command = {
     .name = "index",
-    .usage = "SOURCE [-o OPTIONS] [--publish] [--checksum]",
+    .usage = "SOURCE [-o OPTIONS] [--publish] [--checksum | --no-checksum]",
     .summary = "Index a dataset; a change makes a new version.",
     .details = "Only shards that have changed are read again.\n\n"
                "  --publish                  store the index beside the data, for other machines\n"
-               "  --checksum                 record each sample's XXH3\n",
+               "  --checksum                 record each sample's XXH3, as --publish does\n"
+               "  --no-checksum              record none, so that no sample has to be read\n",
     .fewest_operands = 1,
     .most_operands = 1,
-    .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_CHECKSUM,
+    .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_CHECKSUM | FLAG_NO_CHECKSUM,
+    .check = check_index,
     .run = run_index,
 };

@@ -30,7 +30,6 @@ struct reading {
     uint64_t direct_bytes;
     bool is_doubted;
     struct batchfs_place unchecked; /* of a payload that awaits its checksum, if it has one */
-    struct batchfs_place mismatched;
 };
 
 /* Returns whether any was left. */
@@ -117,20 +116,13 @@ static bool matches_checksum(const struct reading *reading, const struct batchfs
     return hash_bytes(payload, place->payload_size) == place->checksum;
 }
 
-static void doubt_checksum(struct reading *reading, const struct batchfs_place *place)
-{
-    reading->mismatched = *place;
-    reading->is_doubted = true;
-}
-
 /* A payload of several pieces is checked once the reading has passed its end. */
 static void check_finished_payload(struct reading *reading)
 {
     struct batchfs_place *place = &reading->unchecked;
     if (place->checksum == 0 || reading->position < place->payload_offset + place->payload_size)
         return;
-    if (!matches_checksum(reading, place))
-        doubt_checksum(reading, place);
+    reading->is_doubted |= !matches_checksum(reading, place);
     place->checksum = 0;
 }
 
@@ -147,8 +139,6 @@ static void settle(struct cursor *cursor, struct reading *reading)
     for (const struct haul_piece *piece = haul->pieces; haul->count > 0; haul->count--, piece++) {
         const struct batchfs_place *place = piece->place;
         reading->is_doubted |= piece->outcome != HAUL_READ;
-        if (piece->outcome == HAUL_MISMATCHED)
-            doubt_checksum(reading, place);
         if (place->checksum == 0 || piece->size == place->payload_size)
             continue;
         if (place->payload_offset != reading->unchecked.payload_offset)
@@ -248,20 +238,12 @@ static int step(struct cursor *cursor, struct reading *reading)
     return 0;
 }
 
-/* The mount checks a large sample only when one request holds all of it, so look again. */
 static ssize_t read_again(struct cursor *cursor, const struct reading *reading)
 {
     cursor->is_direct = false;
     survey_end(&cursor->survey);
-    ssize_t count =
-        request_read(cursor->control, reading->data, reading->end - reading->start, reading->start);
-    const struct batchfs_place *place = &reading->mismatched;
-    if (count >= 0 && place->checksum && !matches_checksum(reading, place))
-        return error_set(process_error(), -EIO,
-                         "the sample at byte %" PRIu64 " of the stream fails its checksum; "
-                         "`batchfs verify` names it",
-                         place->payload_offset);
-    return count;
+    return request_read(cursor->control, reading->data, reading->end - reading->start,
+                        reading->start);
 }
 
 ssize_t cursor_read(struct cursor *cursor, char *data, size_t size, uint64_t offset)

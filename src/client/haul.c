@@ -129,7 +129,7 @@ static void read_lot(struct crew *crew, struct lot *lot, char **leaves)
         piece->outcome =
             piece->mapped && lot->is_copied ? HAUL_READ : read_piece(piece, crew->may_wait, leaves);
         if (piece->outcome == HAUL_READ && is_mismatched(piece))
-            piece->outcome = HAUL_MISMATCHED;
+            piece->outcome = HAUL_FAILED;
         if (piece->outcome == HAUL_UNREAD)
             crew->has_unread = true;
     }

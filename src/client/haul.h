@@ -9,8 +9,7 @@
 enum haul_outcome {
     HAUL_UNREAD, /* or it would have waited for the disk */
     HAUL_READ,
-    HAUL_FAILED,
-    HAUL_MISMATCHED, /* it is a whole payload, and fails its checksum */
+    HAUL_FAILED, /* or it is a whole payload, and fails its checksum */
 };
 
 /* A part of a place. */

@@ -3,6 +3,7 @@
 #include "base/number.h"
 #include "cache/unpacking_reader.h"
 #include "dataset/gather.h"
+#include "dataset/verified_files.h"
 
 static bool is_compressed_tar(const struct index *index, uint32_t number)
 {
@@ -104,7 +105,7 @@ int dataset_create(const struct collection *collection, size_t first_part, struc
         return error_set(error, -EBADMSG,
                          "the index is damaged: it names a source that is not there");
     if (bitset_start(&created->damaged, index_node_count(version.index)) < 0 ||
-        create_reader(created, use) < 0)
+        !(created->verified = verified_files_create()) || create_reader(created, use) < 0)
         return error_no_memory(error);
     *dataset = TAKE(created);
     return 0;
@@ -123,6 +124,7 @@ void dataset_unref(struct dataset *dataset)
     if (dataset->reader)
         dataset->reader->operations->free(dataset->reader);
     bitset_release(&dataset->damaged);
+    verified_files_free(dataset->verified);
     index_close(dataset->index);
     free(dataset);
 }
@@ -132,14 +134,31 @@ int dataset_check(struct dataset *dataset, uint32_t object, struct error *error)
     return dataset->reader->operations->check(dataset->reader, object, error);
 }
 
-int dataset_recall_damage(const struct dataset *dataset, const struct index_node *file,
-                          struct error *error)
+static int describe_damage(const struct dataset *dataset, const struct index_node *file,
+                           struct error *error)
 {
-    if (!bitset_has(&dataset->damaged, file->inode))
-        return 0;
     return error_set(error, -EBADMSG, "%s: %.*s does not match its checksum",
                      index_object_path(dataset->index, file->object),
                      TEXT_ARG(index_path(dataset->index, file)));
+}
+
+int dataset_recall_damage(const struct dataset *dataset, const struct index_node *file,
+                          struct error *error)
+{
+    return bitset_has(&dataset->damaged, file->inode) ? describe_damage(dataset, file, error) : 0;
+}
+
+int dataset_report_damage(struct dataset *dataset, const struct index_node *file,
+                          struct error *error)
+{
+    bitset_add(&dataset->damaged, file->inode);
+    return describe_damage(dataset, file, error);
+}
+
+void dataset_forget(struct dataset *dataset)
+{
+    dataset->reader->operations->forget(dataset->reader);
+    bitset_clear(&dataset->damaged, index_node_count(dataset->index));
 }
 
 ssize_t dataset_read_file(struct dataset *dataset, const struct index_node *file, char *data,

@@ -28,6 +28,7 @@ struct dataset {
 
     bool checks_samples;
     struct bitset damaged; /* files that failed their checksums, by inode */
+    struct verified_files *verified;
     atomic_uint references;
 };
 
@@ -42,6 +43,20 @@ DEFINE_CLEANUP(struct dataset, dataset_unref)
 /* Fails with -ESTALE when the object changed, or went, since it was indexed. Here and in reads,
  * -EBADMSG means content that is damaged for good. */
 int dataset_check(struct dataset *dataset, uint32_t object, struct error *error);
+
+/* What reads of the file are held to, or 0. */
+static inline uint64_t dataset_checksum(const struct dataset *dataset,
+                                        const struct index_node *file)
+{
+    return dataset->checks_samples ? index_checksum(dataset->index, file) : 0;
+}
+
+/* Remembers that the file fails its checksum, and fails with -EBADMSG. */
+int dataset_report_damage(struct dataset *dataset, const struct index_node *file,
+                          struct error *error);
+
+/* Forgets what it found changed or damaged, since that may have been repaired. */
+void dataset_forget(struct dataset *dataset);
 
 /* Fails with -EBADMSG if an earlier read found the file damaged. */
 int dataset_recall_damage(const struct dataset *dataset, const struct index_node *file,

@@ -1,23 +1,18 @@
 /* Collects pieces of files, so that the reader gets them together, and holds them to their
- * checksums where the dataset asks for that. */
+ * checksums where the dataset asks for that. What fails is evicted, and read once more. */
 #pragma once
 
-#include "dataset/dataset.h"
-
-/* A part of a file up to this size is worth reading all of it, to check it. */
-#define LARGEST_CHECKED_IN_PART (256 * KIB)
+#include "dataset/ranges.h"
 
 struct gather {
-    struct dataset *dataset;
-    struct error *error;
-    bool prefetches; /* set it to have pieces fetched by the reader's `prefetch` */
-    size_t count;
-    struct read_range ranges[1024];
+    struct range_list list; /* set its action to have pieces prefetched */
     size_t whole_count;
-    struct {
+    struct whole_read {
         const struct index_node *file;
-        const char *data;
+        char *data;
     } wholes[1024]; /* to be checked once they are read */
+    size_t part_count;
+    struct file_piece parts[128]; /* of files with checksums: see dataset/partial_read.h */
 };
 
 void gather_start(struct gather *gather, struct dataset *dataset, struct error *error);
@@ -26,13 +21,6 @@ void gather_start(struct gather *gather, struct dataset *dataset, struct error *
  * at the latest. Pieces with no destination are only fetched ahead, and must come last. */
 int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
                char *destination);
-
-/* What a caller is going to read of a file: a cache fetches and keeps it as one. */
-struct intent {
-    uint64_t start;
-    uint64_t end;
-    uint32_t ahead; /* for a sequential reader: how much after the piece to start on */
-};
 
 /* The same for a piece of `intent`. gather_add intends the whole file. */
 int gather_add_part(struct gather *gather, const struct index_node *file, struct intent intent,

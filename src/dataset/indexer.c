@@ -95,6 +95,8 @@ int indexer_scan(const struct build *build, struct version *version, struct erro
     uint32_t newest = 0;
     TRY(lock_and_open_newest(store, &newest, &previous, error));
     bool had_checksums = previous && index_has_checksums(previous);
+    bool has_checksums =
+        build->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : build->checksums == CHECKSUMS_ON;
 
     AUTO(builder_free) struct builder *builder = NULL;
     TRY(builder_create(store->directory, &builder, error));
@@ -103,7 +105,7 @@ int indexer_scan(const struct build *build, struct version *version, struct erro
         .scratch_directory = store->directory,
         .excluded_directory = build->collection->index_directory,
         .previous = previous,
-        .needs_entries = build->checksum && !had_checksums,
+        .needs_entries = has_checksums != had_checksums,
         .portable = store->is_published,
         .anonymous_root = build->anonymous_root,
         .caching = collection_caching(build->collection),
@@ -119,7 +121,7 @@ int indexer_scan(const struct build *build, struct version *version, struct erro
         return 0;
     }
     TRY(builder_seal(builder, state, error));
-    if (build->checksum || had_checksums)
+    if (has_checksums)
         TRY(add_checksums(build, previous, builder, error));
     return commit(store, builder, version, error);
 }

@@ -12,12 +12,18 @@ struct checksum_memory {
     const void *context;
 };
 
+enum checksum_choice {
+    CHECKSUMS_AS_BEFORE, /* as in the newest version, and off if there is none */
+    CHECKSUMS_ON,
+    CHECKSUMS_OFF,
+};
+
 struct build {
     const struct collection *collection;
     size_t part;
     struct store *store;
     enum archive_mode archives;
-    bool checksum;                     /* it is also on when the version before had checksums */
+    enum checksum_choice checksums;
     struct checksum_memory known;      /* the version before, if it has no function */
     const struct stat *anonymous_root; /* see scan_options */
     struct stand_in stand_in;

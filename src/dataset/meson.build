@@ -4,7 +4,10 @@ core_sources += files(
   'gather.c',
   'history.c',
   'indexer.c',
+  'partial_read.c',
+  'ranges.c',
   'sweep.c',
+  'verified_files.c',
   'verify.c',
   'versions.c',
 )

@@ -49,12 +49,9 @@ static int hash_file(struct dataset *dataset, const struct index_node *file, cha
     if (!stream)
         return error_no_memory(error);
     for (uint64_t offset = 0; offset < file->size; offset += CHUNK) {
-        struct gather gather;
         size_t size = MIN(file->size - offset, CHUNK);
-        gather_start(&gather, dataset, error);
-        TRY(gather_add_part(&gather, file, (struct intent){0, file->size, GROUP_BYTES}, offset,
-                            size, chunk));
-        TRY(gather_flush(&gather));
+        struct file_piece piece = {file, {0, file->size, GROUP_BYTES}, offset, size, chunk};
+        TRY(ranges_run(dataset, RANGES_READ, piece, error));
         hash_stream_add(stream, chunk, size);
     }
     *hash = hash_stream_value(stream);

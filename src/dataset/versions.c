@@ -66,7 +66,7 @@ static int open_part(const struct collection *collection, size_t part, enum scan
                      struct error *error)
 {
     const char *name = collection->parts[part].source->name;
-    struct build build = {.collection = collection, .part = part, .checksum = update.checksum};
+    struct build build = {.collection = collection, .part = part, .checksums = update.checksums};
     AUTO(store_close) struct store *store = NULL;
     uint32_t newest = 0;
     enum history_use use = scanning == SCAN_IF_UNINDEXED ? HISTORY_READ_EVEN_OFFLINE : HISTORY_READ;
@@ -81,11 +81,12 @@ static int open_part(const struct collection *collection, size_t part, enum scan
         return indexer_scan(&build, version, error);
 
     TRY(open_number(store, newest, version, error));
-    if (!update.checksum || index_has_checksums(version->index))
+    bool has_checksums = index_has_checksums(version->index);
+    if (update.checksums != (has_checksums ? CHECKSUMS_OFF : CHECKSUMS_ON))
         return 0;
     index_close(TAKE(version->index));
-    return error_set(error, -EINVAL, "%s: its index is published, so --checksum needs --publish",
-                     name);
+    return error_set(error, -EINVAL, "%s: its index is published, so --%schecksum needs --publish",
+                     name, has_checksums ? "no-" : "");
 }
 
 static int combine_parts(const struct collection *collection, enum scanning scanning,
@@ -140,7 +141,7 @@ int versions_renew(struct dataset *current, struct dataset **renewed, struct err
                sizeof(struct index_header)) != 0)
         return dataset_create(current->collection, 0, version, DATASET_SERVE, renewed, error);
     index_close(version.index);
-    current->reader->operations->forget(current->reader);
+    dataset_forget(current);
     return 0;
 }
 

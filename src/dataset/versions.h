@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "dataset/dataset.h"
+#include "dataset/indexer.h"
 
 #define VERSION_ID_FORMAT "%016" PRIx64
 
@@ -14,7 +14,7 @@ int versions_open(const struct collection *collection, bool may_scan, struct ver
 
 struct update {
     bool publish;
-    bool checksum;
+    enum checksum_choice checksums;
 };
 
 /* Looks at the sources, and makes a version if they have changed. A published index is taken as it
@@ -23,7 +23,7 @@ int versions_update(const struct collection *collection, struct update update,
                     struct version *version, struct error *error);
 
 /* Updates the versions, and gives a dataset for the newest. If that is `current` still, it gives
- * NULL, and `current` forgets which objects it found changed. */
+ * NULL, and `current` forgets what it found changed or damaged. */
 int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error);
 
 /* Returns 1 if versions_update would give something else. It lists sources, and reads none. */

@@ -87,7 +87,7 @@ static int publish(const struct destination *destination, struct dataset *datase
         .collection = packed,
         .store = store,
         .archives = ARCHIVES_MERGE,
-        .checksum = true,
+        .checksums = CHECKSUMS_ON,
         .known = {recall_written, written},
         .anonymous_root = &root,
     };

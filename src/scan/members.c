@@ -120,6 +120,8 @@ static int read_archive(struct scan *scan, const struct source_item *item)
     int result = read_members(&archive, opening, &item->status);
     if (result == 0)
         result = opening_fingerprint(opening, &object.file.fingerprint, scan->error);
+    if (result == -EBADMSG)
+        object_input_evict(&opening->remote);
     if (result == -ESTALE || opening_has_changed(opening))
         return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
     TRY(result);

@@ -85,11 +85,16 @@ struct reader_operations {
      * are. Fails with -ENOSPC when there is no room until some have been read. */
     int (*prefetch)(struct reader *reader, const struct read_range *ranges, size_t count,
                     struct error *error);
+    /* Drops every cached copy that a read of these ranges would use, since their bytes were found
+     * wrong. The next read goes to the source itself. NULL in a reader that keeps nothing. */
+    int (*evict)(struct reader *reader, const struct read_range *ranges, size_t count,
+                 struct error *error);
+
     /* Finds as much of the start of `range` as lies in one place, with no waiting on a store. */
     bool (*locate)(struct reader *reader, const struct read_range *range, struct place *place);
     /* Whether reads have lately had to wait, so that fetching ahead would pay. */
     bool (*is_cold)(struct reader *reader);
-    /* Forgets which objects it found changed, since they may have been put back. */
+    /* Forgets which objects it found changed or damaged, since they may have been put back. */
     void (*forget)(struct reader *reader);
     /* Gives up most of what it keeps open, now that a newer version has a reader. */
     void (*retire)(struct reader *reader);
@@ -100,6 +105,15 @@ struct reader {
     const struct reader_operations *operations;
     unsigned reach; /* how many times farther than for a disk it pays to fetch ahead */
 };
+
+/* A range to evict costs memory by its size, so callers cut a larger one up. */
+#define READER_LARGEST_EVICTION (64 * MIB)
+
+static inline int reader_evict(struct reader *reader, const struct read_range *ranges, size_t count,
+                               struct error *error)
+{
+    return reader->operations->evict ? reader->operations->evict(reader, ranges, count, error) : 0;
+}
 
 /* Whether every object is read from its own file, with no store or cache in between. */
 static inline bool reader_is_local(const struct reader *reader)

@@ -1,0 +1,203 @@
+#include "dataset/partial_read.h"
+
+#include "base/hash.h"
+#include "base/number.h"
+#include "base/patience.h"
+#include "base/window.h"
+#include "dataset/verified_files.h"
+
+#define SMALLEST_CHUNK (64 * KIB)
+#define MOST_CHUNKS MIB
+/* Blocks up to this size come from the heap. Larger ones are mapped afresh, which costs more than
+ * reading a local file twice. */
+#define HEAP_BLOCK (512 * KIB)
+#define PASS_AHEAD (16 * MIB)
+
+/* Beside 0 and a negative errno. */
+enum {
+    MISMATCH = 1
+};
+
+struct checked_read {
+    struct dataset *dataset;
+    struct file_piece piece;
+    struct verified_file *record;
+    struct error *error;
+};
+
+static uint64_t chunk_size(const struct index_node *file)
+{
+    return round_up(file->size / MOST_CHUNKS + 1, SMALLEST_CHUNK);
+}
+
+/* The whole chunks that the piece touches, with no destination. */
+static struct file_piece widen_to_chunks(struct file_piece piece)
+{
+    uint64_t chunk = chunk_size(piece.file);
+    uint64_t start = piece.offset / chunk * chunk;
+    uint64_t end = MIN(round_up(piece.offset + piece.size, chunk), piece.file->size);
+    struct intent intent = {MIN(piece.intent.start, start), MAX(piece.intent.end, end),
+                            piece.intent.ahead};
+    return (struct file_piece){piece.file, intent, start, end - start, NULL};
+}
+
+static struct window window_of(struct file_piece piece)
+{
+    return (struct window){piece.destination, piece.offset, piece.offset + piece.size};
+}
+
+static int read_content(const struct checked_read *reading)
+{
+    const struct index_node *file = reading->piece.file;
+    char *content = reading->record->data;
+    TRY(ranges_run(reading->dataset, RANGES_READ, whole_file(file, content), reading->error));
+    return hash_bytes(content, file->size) == dataset_checksum(reading->dataset, file) ? 0
+                                                                                       : MISMATCH;
+}
+
+/* The piece is copied out on the way. */
+static int hash_chunks(const struct checked_read *reading)
+{
+    const struct index_node *file = reading->piece.file;
+    uint64_t chunk = chunk_size(file);
+    uint64_t step = MIN(round_up(HEAP_BLOCK, chunk), file->size);
+    AUTO(free) char *data = malloc(step);
+    AUTO(hash_stream_free) struct hash_stream *whole = hash_stream_create();
+    if (!data || !whole)
+        return error_no_memory(reading->error);
+
+    uint64_t *hashes = reading->record->data;
+    struct window wanted = window_of(reading->piece);
+    for (uint64_t offset = 0; offset < file->size; offset += step) {
+        size_t size = MIN(step, file->size - offset);
+        struct file_piece next = {file, {0, file->size, PASS_AHEAD}, offset, size, data};
+        TRY(patience_is_lost() ? error_set(reading->error, -EINTR, "interrupted")
+                               : ranges_run(reading->dataset, RANGES_READ, next, reading->error));
+        hash_stream_add(whole, data, size);
+        for (size_t done = 0; done < size; done += chunk)
+            *hashes++ = hash_bytes(data + done, MIN(chunk, size - done));
+        window_put(&wanted, offset, data, size);
+    }
+    return hash_stream_value(whole) == dataset_checksum(reading->dataset, file) ? 0 : MISMATCH;
+}
+
+/* Chunks that the piece holds whole are read straight into it, and the two at its ends aside. */
+static int read_chunks(const struct checked_read *reading)
+{
+    struct file_piece span = widen_to_chunks(reading->piece);
+    struct window wanted = window_of(reading->piece);
+    uint64_t chunk = chunk_size(span.file);
+    uint64_t end = span.offset + span.size;
+    uint64_t inner_start = MIN(round_up(wanted.start, chunk), end);
+    uint64_t inner_end = wanted.end == end ? end : MAX(wanted.end / chunk * chunk, inner_start);
+    AUTO(free) char *ends = malloc(2 * chunk);
+    if (!ends)
+        return error_no_memory(reading->error);
+    const struct window runs[] = {
+        {ends, span.offset, inner_start},
+        {window_overlap(&wanted, inner_start, inner_end - inner_start).data, inner_start,
+         inner_end},
+        {ends + chunk, inner_end, end},
+    };
+
+    struct range_list list;
+    ranges_start(&list, reading->dataset, RANGES_READ, reading->error);
+    for (const struct window *run = runs; run < runs + COUNT_OF(runs); run++) {
+        struct file_piece next = {span.file, span.intent, run->start, run->end - run->start,
+                                  run->data};
+        next.intent.ahead = run->end == end ? span.intent.ahead : 0;
+        TRY(ranges_add(&list, next));
+    }
+    TRY(ranges_flush(&list));
+
+    const uint64_t *hashes = reading->record->data;
+    for (const struct window *run = runs; run < runs + COUNT_OF(runs); run++) {
+        for (uint64_t at = run->start; at < run->end; at += chunk) {
+            if (hash_bytes(run->data + (at - run->start), MIN(chunk, end - at)) !=
+                hashes[at / chunk])
+                return MISMATCH;
+        }
+    }
+    window_put(&wanted, runs[0].start, runs[0].data, runs[0].end - runs[0].start);
+    window_put(&wanted, runs[2].start, runs[2].data, runs[2].end - runs[2].start);
+    return 0;
+}
+
+static int evict(const struct checked_read *reading, struct file_piece span)
+{
+    struct range_list list;
+    ranges_start(&list, reading->dataset, RANGES_EVICT, reading->error);
+    for (uint64_t done = 0; done < span.size; done += READER_LARGEST_EVICTION) {
+        size_t size = MIN(span.size - done, READER_LARGEST_EVICTION);
+        TRY(ranges_add(
+            &list, (struct file_piece){span.file, span.intent, span.offset + done, size, NULL}));
+    }
+    return ranges_flush(&list);
+}
+
+/* `span` is what `read` takes of the file. */
+static int try_twice(const struct checked_read *reading,
+                     int (*read)(const struct checked_read *reading), struct file_piece span)
+{
+    int result = read(reading);
+    if (result == MISMATCH) {
+        TRY(evict(reading, span));
+        result = read(reading);
+    }
+    return result == MISMATCH ? dataset_report_damage(reading->dataset, span.file, reading->error)
+                              : result;
+}
+
+static int read_with_record(const struct checked_read *reading)
+{
+    const struct verified_file *record = reading->record;
+    const struct index_node *file = reading->piece.file;
+    TRY(dataset_recall_damage(reading->dataset, file, reading->error));
+    if (record->kind == VERIFIED_HASHES)
+        return record->is_filled ? try_twice(reading, read_chunks, widen_to_chunks(reading->piece))
+                                 : try_twice(reading, hash_chunks, whole_file(file, NULL));
+    if (!record->is_filled)
+        TRY(try_twice(reading, read_content, whole_file(file, NULL)));
+    memcpy(reading->piece.destination, (char *)record->data + reading->piece.offset,
+           reading->piece.size);
+    return 0;
+}
+
+/* Only a reader at the front gets content, so that a full budget cannot make every piece of a file
+ * read all of it. */
+static bool wants_content(const struct dataset *dataset, struct file_piece piece)
+{
+    const struct index_node *file = piece.file;
+    bool is_cheap_to_reread = reader_is_local(dataset->reader) &&
+                              index_object(dataset->index, file->object)->codec == CODEC_NONE;
+    return piece.offset == 0 && piece.intent.end == file->size &&
+           (file->size <= HEAP_BLOCK || !is_cheap_to_reread);
+}
+
+int partial_read(struct dataset *dataset, struct file_piece piece, struct error *error)
+{
+    const struct index_node *file = piece.file;
+    uint64_t chunk = chunk_size(file);
+    const uint64_t sizes[VERIFIED_KIND_COUNT] = {
+        [VERIFIED_CONTENT] = wants_content(dataset, piece) ? file->size : 0,
+        [VERIFIED_HASHES] = round_up(file->size, chunk) / chunk * sizeof(uint64_t),
+    };
+    struct checked_read reading = {dataset, piece, NULL, error};
+    int result = verified_files_acquire(dataset->verified, file->inode, sizes, &reading.record);
+    if (result < 0)
+        return error_system(error, result, "checking a part of a file");
+
+    result = read_with_record(&reading);
+    bool is_spent =
+        reading.record->kind == VERIFIED_CONTENT && piece.offset + piece.size == file->size;
+    verified_files_release(dataset->verified, reading.record,
+                           !is_spent && (result == 0 || reading.record->is_filled));
+    return result;
+}
+
+struct file_piece partial_read_hint(struct dataset *dataset, struct file_piece piece)
+{
+    if (verified_files_has_content(dataset->verified, piece.file->inode))
+        return (struct file_piece){piece.file, {0}, 0, 0, NULL};
+    return piece.file->size <= HEAP_BLOCK ? whole_file(piece.file, NULL) : widen_to_chunks(piece);
+}
