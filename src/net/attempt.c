@@ -39,25 +39,12 @@ int attempt_add_header(struct attempt *attempt, const char *name, const char *va
     return asprintf(&line, "%s: %s", name, value) < 0 ? -ENOMEM : add_line(attempt, line);
 }
 
-int attempt_set_login(struct attempt *attempt, const char *user, const char *password)
-{
-    TRY(SET(attempt, CURLOPT_USERNAME, user));
-    return SET(attempt, CURLOPT_PASSWORD, password);
-}
-
 int attempt_connect_to(struct attempt *attempt, const char *host)
 {
     char route[HEADER_CAPACITY];
     snprintf(route, sizeof(route), "::%s", host);
     attempt->route = curl_slist_append(NULL, route);
     return attempt->route ? SET(attempt, CURLOPT_CONNECT_TO, attempt->route) : -ENOMEM;
-}
-
-int attempt_sign(struct attempt *attempt, const char *region)
-{
-    char scope[HEADER_CAPACITY];
-    snprintf(scope, sizeof(scope), "aws:amz:%s:s3", region);
-    return SET(attempt, CURLOPT_AWS_SIGV4, scope);
 }
 
 static size_t on_header(char *line, size_t unit, size_t count, void *context)
@@ -157,16 +144,16 @@ int attempt_prepare(struct attempt *attempt, struct request *request, const char
     attempt->request = request;
     attempt->started_us = attempt->moved_at_us = clock_us();
     TRY(set_common_options(attempt, ca_file));
-    if (request->progress.redirect)
-        TRY(attempt_set_url(attempt, request->progress.redirect));
-    else
-        TRY(request->site->operations->address(request->site, request, attempt));
     if (request->kind != REQUEST_WHOLE)
         TRY(ask_for_range(attempt, request));
     if (request->method)
         TRY(set_method(attempt, request));
     if (request->header && !request->progress.redirect)
         TRY(add_line(attempt, request->header));
+    if (request->progress.redirect)
+        TRY(attempt_set_url(attempt, request->progress.redirect));
+    else
+        TRY(request->site->operations->address(request->site, request, attempt));
     return SET(attempt, CURLOPT_HTTPHEADER, attempt->headers);
 }
 

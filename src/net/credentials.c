@@ -6,7 +6,7 @@
 #include "base/number.h"
 #include "base/patience.h"
 #include "base/thread.h"
-#include "net/keys.h"
+#include "net/sigv4.h"
 
 enum {
     EARLY_SECONDS = 5 * 60,
@@ -132,17 +132,14 @@ void credentials_free(struct credentials *credentials)
     free(credentials);
 }
 
-int credentials_apply(struct credentials *credentials, struct request *request,
-                      struct attempt *attempt)
+int credentials_sign(struct credentials *credentials, struct request *request,
+                     struct attempt *attempt, const char *url, const char *region)
 {
     LOCKED(&credentials->mutex);
-    const struct keys *keys = &credentials->keys;
     if (credentials->ended < request->progress.renewal)
         return -EAGAIN;
     request->progress.signed_after = credentials->ended;
-    if (keys->token)
-        TRY(attempt_add_header(attempt, "x-amz-security-token", keys->token));
-    return attempt_set_login(attempt, keys->access, keys->secret);
+    return sigv4_sign(attempt, url, &credentials->keys, region);
 }
 
 bool credentials_renew_for(struct credentials *credentials, struct request *request)

@@ -14,9 +14,9 @@ int credentials_open(const struct remote_options *options, const struct profile_
 void credentials_stop_renewing(struct credentials *credentials);
 void credentials_free(struct credentials *credentials);
 
-/* Fails with -EAGAIN while the renewal that `request` asked for is under way. */
-int credentials_apply(struct credentials *credentials, struct request *request,
-                      struct attempt *attempt);
+/* See sigv4_sign. Fails with -EAGAIN while the renewal that `request` asked for is under way. */
+int credentials_sign(struct credentials *credentials, struct request *request,
+                     struct attempt *attempt, const char *url, const char *region);
 
 /* Says that the request was refused. Returns whether the keys are being read again for it. */
 bool credentials_renew_for(struct credentials *credentials, struct request *request);

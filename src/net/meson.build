@@ -15,6 +15,7 @@ core_sources += files(
   's3_list.c',
   's3_site.c',
   's3_write.c',
+  'sigv4.c',
   'token.c',
   'transfers.c',
   'url.c',

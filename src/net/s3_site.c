@@ -1,4 +1,3 @@
-#include <openssl/sha.h>
 #include <stdio.h>
 
 #include "base/number.h"
@@ -7,7 +6,6 @@
 #include "net/xml.h"
 
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_"
-#define HASH_OF_NOTHING "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855"
 
 enum {
     REGION_CAPACITY = 64,
@@ -47,22 +45,6 @@ static int append_service(const struct s3_site *site, struct buffer *url)
     return buffer_append_string(url, host);
 }
 
-/* The server checks the body against this hash, so damage on the way is refused. */
-static int sign(const struct s3_site *site, struct request *request, struct attempt *attempt)
-{
-    char hash[] = HASH_OF_NOTHING;
-    TRY(credentials_apply(site->network->credentials, request, attempt));
-    if (request->body.size > 0) {
-        unsigned char digest[SHA256_DIGEST_LENGTH];
-        SHA256((const unsigned char *)request->body.data, request->body.size, digest);
-        for (size_t i = 0; i < sizeof(digest); i++)
-            snprintf(hash + 2 * i, 3, "%02x", digest[i]);
-    }
-    TRY(attempt_add_header(attempt, "x-amz-content-sha256", hash));
-    return attempt_sign(attempt, site->region);
-}
-
-/* Some versions of libcurl sign the URL as it stands, so it must be canonical already. */
 static int s3_address(struct site *base, struct request *request, struct attempt *attempt)
 {
     const struct s3_site *site = (struct s3_site *)base;
@@ -75,7 +57,9 @@ static int s3_address(struct site *base, struct request *request, struct attempt
     }
     TRY(url_finish(&url, request->query));
     TRY(attempt_set_url(attempt, url.data));
-    return site->network->credentials ? sign(site, request, attempt) : 0;
+    struct credentials *credentials = site->network->credentials;
+    return credentials ? credentials_sign(credentials, request, attempt, url.data, site->region)
+                       : 0;
 }
 
 static bool is_one_of(const char *code, const char *const *codes)

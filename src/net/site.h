@@ -7,7 +7,9 @@
 struct attempt;
 
 struct site_operations {
-    /* Gives the attempt its URL and credentials. -EAGAIN asks for another call soon. */
+    /* Gives the attempt its URL and credentials, once it has its other headers. Credentials go in
+     * headers, since libcurl copies a login into the target of a relative redirect. -EAGAIN asks
+     * for another call soon. */
     int (*address)(struct site *site, struct request *request, struct attempt *attempt);
     /* Judges an answer that is no success, setting the cause: -EAGAIN is worth a retry. 0 leaves it
      * to the status alone. May be NULL. */
@@ -32,9 +34,7 @@ DEFINE_CLEANUP(struct site, site_free)
 /* For `address`. These copy their texts. */
 int attempt_set_url(struct attempt *attempt, const char *url);
 int attempt_add_header(struct attempt *attempt, const char *name, const char *value);
-int attempt_set_login(struct attempt *attempt, const char *user, const char *password);
 int attempt_connect_to(struct attempt *attempt, const char *host);
-int attempt_sign(struct attempt *attempt, const char *region);
 
 /* `url` has no login or query, and a path follows it after a slash. The others may be NULL. */
 struct web_address {

@@ -1,13 +1,14 @@
+#include <openssl/evp.h>
+#include <stdio.h>
+
 #include "base/number.h"
 #include "net/site.h"
 #include "net/url.h"
 
 struct web_site {
     struct site base;
-    char *user;
-    char *password;
     char *query;
-    char *token;
+    char *authorization;
     char *host;
 };
 
@@ -21,10 +22,8 @@ static int web_address(struct site *base, struct request *request, struct attemp
         TRY(url_append_encoded(&url, request->path, true));
     }
     TRY(url_finish(&url, site->query));
-    if (site->user)
-        TRY(attempt_set_login(attempt, site->user, site->password ? site->password : ""));
-    if (site->token)
-        TRY(attempt_add_header(attempt, "Authorization", site->token));
+    if (site->authorization)
+        TRY(attempt_add_header(attempt, "Authorization", site->authorization));
     if (site->host)
         TRY(attempt_connect_to(attempt, site->host));
     return attempt_set_url(attempt, url.data);
@@ -33,13 +32,22 @@ static int web_address(struct site *base, struct request *request, struct attemp
 static void web_free(struct site *base)
 {
     struct web_site *site = (struct web_site *)base;
-    free(site->user);
-    free(site->password);
     free(site->query);
-    free(site->token);
+    free(site->authorization);
     free(site->host);
     free(base->identity);
     free(site);
+}
+
+static char *basic_authorization(const char *user, const char *password)
+{
+    static const char scheme[] = "Basic ";
+    AUTO(free) char *login = NULL;
+    int size = asprintf(&login, "%s:%s", user, password ? password : "");
+    char *value = size < 0 ? NULL : malloc(sizeof(scheme) + ((size_t)size + 2) / 3 * 4);
+    if (value)
+        EVP_EncodeBlock((unsigned char *)stpcpy(value, scheme), (unsigned char *)login, size);
+    return value;
 }
 
 int web_site_create(const struct web_address *address, struct site **site)
@@ -50,14 +58,15 @@ int web_site_create(const struct web_address *address, struct site **site)
         return -ENOMEM;
     created->base.operations = &operations;
     AUTO(site_free) struct site *owned = &created->base;
-    const char *given[] = {address->url,   address->user,  address->password,
-                           address->query, address->token, address->host};
-    char **kept[] = {&owned->identity, &created->user,  &created->password,
-                     &created->query,  &created->token, &created->host};
+    const char *given[] = {address->url, address->query, address->token, address->host};
+    char **kept[] = {&owned->identity, &created->query, &created->authorization, &created->host};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         if (given[i] && !(*kept[i] = strdup(given[i])))
             return -ENOMEM;
     }
+    if (address->user && !address->token &&
+        !(created->authorization = basic_authorization(address->user, address->password)))
+        return -ENOMEM;
     *site = TAKE(owned);
     return 0;
 }

@@ -27,7 +27,9 @@ def tls(web):
 
 
 @pytest.mark.parametrize("style", ["auto", "path", "virtual"])
-def test_addressing(mount, bucket, style):
+def test_addressing(mount, bucket, environment, style):
+    # As a proxy it needs no name looked up, which libcurl before 7.85 does for BUCKET.localhost.
+    environment.update(http_proxy=bucket.proxy.url, no_proxy="")
     files = bucket.put({"a b+c": b"1"})
     host = f"localhost:{bucket.proxy.port}"
     mount(bucket.url, f"endpoint=http://{host}", f"addressing={style}").assert_serves(files)
@@ -123,6 +125,24 @@ def test_password_and_query_go_to_their_own_server_only(mount, site, proxies):
             for request in front.requests} == {("Basic bWU6cEBzcw==", "a/b")}
     assert not any("authorization" in request.headers or request.query
                    for request in site.proxy.requests)
+
+
+@pytest.mark.parametrize("place", ["{path}?moved", "?moved", "//{host}{path}?moved"])
+def test_relative_redirect_carries_no_credentials(mount, store, s3, environment, place):
+    def move(request):
+        if "moved" not in request.query:
+            location = place.format(path=request.path, host=request.headers["host"])
+            return Reply(307, headers={"location": location})
+        return store.as_owner(request) if isinstance(store, Bucket) else request.forward()
+
+    store.put(ARCHIVE)
+    environment.update(s3.temporary_keys().environment())
+    fs = mount_cold(mount, store.url.replace("http://", "http://me:word@") + "a.tar", *UNCACHED)
+    with store.proxy.fault(move) as seen:
+        assert_reads(fs, FILES)
+    assert {("moved" in request.query,
+             bool({"authorization", "x-amz-security-token"} & request.headers.keys()))
+            for request in seen} == {(False, True), (True, False)}
 
 
 def test_presigned_url(mount, bucket):
