@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import os
+import pathlib
 import signal
 
 import pytest
@@ -75,21 +76,23 @@ def test_signal_unmounts_and_exits_cleanly_with_a_batch_open(fs, stop):
     fs.discard()
 
 
+def children():
+    lists = pathlib.Path("/proc/self/task").glob("*/children")
+    return {int(child) for path in lists for child in path.read_text().split()}
+
+
 @pytest.fixture
 def background(tmp_path):
     """A mount point for a daemon that detaches. Adopting orphans shows how that daemon exits."""
     point = tmp_path / "mount point"
     point.mkdir()
+    servers = children()
     prctl = ctypes.CDLL(None).prctl
     prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1), 0, 0, 0)
     yield point
     detach(point)
     prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(0), 0, 0, 0)
-    statuses = []
-    with contextlib.suppress(ChildProcessError):
-        while True:
-            statuses.append(os.waitstatus_to_exitcode(os.wait()[1]))
-    assert not any(statuses)
+    assert not any([os.waitpid(child, 0)[1] for child in children() - servers])
 
 
 def test_mount_returns_once_it_serves_even_with_relative_paths(background, tmp_path, files):
