@@ -80,8 +80,9 @@ int child_run(const char *command, int64_t timeout_ms, size_t limit, struct buff
         TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));
         if (result == -EMSGSIZE)
             return error_set(error, result, "it printed more than %zu bytes", limit);
-        return error_set(error, result, "%s",
-                         result == -ETIMEDOUT ? "timed out" : strerror(-result));
+        if (result == -ETIMEDOUT)
+            return error_set(error, result, "timed out after %g s", (double)timeout_ms / 1000);
+        return error_set(error, result, "%s", strerror(-result));
     }
     if (WIFSIGNALED(status))
         return error_set(error, -EIO, "it was ended: %s", strsignal(WTERMSIG(status)));

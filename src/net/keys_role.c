@@ -1,9 +1,11 @@
 /* The keys of a container's or an instance's role, from its metadata service. */
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <stdio.h>
 
 #include "base/file.h"
 #include "base/number.h"
+#include "net/address.h"
 #include "net/keys.h"
 #include "net/site.h"
 #include "net/url.h"
@@ -41,6 +43,42 @@ static int ask(const struct line *line, const struct web_address *address, struc
     return *answer ? 0 : error_no_memory(error);
 }
 
+/* Only an address in its usual spelling counts, so that libcurl cannot read it as another. */
+static bool is_local_host(struct text host)
+{
+    static const char *const known[] = {"localhost", "169.254.170.2", "169.254.170.23",
+                                        "fd00:ec2::23"};
+    char name[INET6_ADDRSTRLEN];
+    if (host.size >= sizeof(name))
+        return false;
+    snprintf(name, sizeof(name), "%.*s", TEXT_ARG(host));
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcasecmp(name, known[i]) == 0)
+            return true;
+    }
+    bool is_v6 = strchr(name, ':');
+    union socket_address address = {.any.sa_family = is_v6 ? AF_INET6 : AF_INET};
+    void *bytes = is_v6 ? (void *)&address.v6.sin6_addr : &address.v4.sin_addr;
+    return inet_pton(address.any.sa_family, name, bytes) == 1 && address_is_loopback(&address);
+}
+
+bool keys_container_url_is_safe(const char *url)
+{
+    struct url_parts parts;
+    if (!url_split(url, &parts))
+        return false;
+    if (text_ends_with_any_case(parts.scheme, "https://"))
+        return true;
+    struct text rest = parts.host;
+    bool is_bracketed = text_skip(&rest, "[");
+    struct text host = text_split(&rest, is_bracketed ? ']' : ':');
+    if (is_bracketed && rest.size > 0 && !text_skip(&rest, ":"))
+        return false;
+    int64_t port;
+    return !parts.login.data && (rest.size == 0 || text_to_integer(rest, &port)) &&
+           is_local_host(host);
+}
+
 static int ask_container(const struct line *line, char **document, struct error *error)
 {
     const char *relative = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
@@ -50,6 +88,11 @@ static int ask_container(const struct line *line, char **document, struct error 
         return error_set(error, -EINVAL,
                          "needs a path in AWS_CONTAINER_CREDENTIALS_RELATIVE_URI, or a URL in "
                          "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    if (!relative && !keys_container_url_is_safe(full))
+        return error_set(error, -EINVAL,
+                         "AWS_CONTAINER_CREDENTIALS_FULL_URI names %.*s: plain HTTP is only for "
+                         "localhost, a loopback address or the agent of ECS or EKS, with no login",
+                         TEXT_ARG(parts.host));
     AUTO(free) char *url = NULL;
     if (asprintf(&url, "%s%s", relative ? CONTAINER_SERVICE : full, relative ? relative : "") < 0)
         return error_no_memory(error);

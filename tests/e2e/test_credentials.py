@@ -12,7 +12,7 @@ from support.archives import archive_of
 from support.daemon import detach
 from support.data import KIB, samples
 from support.issuer import Issuer
-from support.programs import output_of, run, wait_until
+from support.programs import PATIENCE, output_of, run, wait_until
 from support.proxy import Reply, anything
 from support.stores import UNCACHED, assert_reads, mount_cold
 from support.streams import CONTINUE, manifest
@@ -145,6 +145,21 @@ def test_container_password_in_a_file(key_used, environment, home, issuer):
     assert key_used(*options) == shown(issuer.issued[0])
 
 
+@pytest.mark.parametrize("host, is_allowed", [
+    ("localhost", True), ("127.1", False), ("2130706433", False), ("localhost@127.1", False),
+])
+def test_container_password_goes_in_clear_only_to_known_hosts(
+    mount, bucket, environment, home, issuer, host, is_allowed
+):
+    """Each of these leads to the stand-in with no lookup. url_test.c has the hosts elsewhere."""
+    options = issuer.offer("container", environment, home)
+    url = f"http://{host}:{issuer.proxy.port}/container"
+    environment["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = url
+    result = run(*mount.index_command(bucket.url, *options))
+    assert (result.returncode, len(issuer.proxy.requests)) == ((0, 1) if is_allowed else (1, 0))
+    assert ("plain HTTP is only for" in result.stderr) != is_allowed
+
+
 @pytest.mark.parametrize("kind", ISSUERS)
 def test_keys_are_renewed_before_they_expire(mount, bucket, environment, home, issuer, kind):
     def signed_with_new_keys():
@@ -200,15 +215,20 @@ def test_refused_keys_are_read_again_from_their_file(s3, mount, bucket, home):
 
 
 @pytest.mark.parametrize("kind", ISSUERS)
-@pytest.mark.parametrize("fault", [
-    lambda request: Reply(200, b'{"Version": 1, "SecretAccessKey": "half-a-secret'),
-    faults.no_answer("stall"),
+@pytest.mark.parametrize("fault, cause", [
+    (lambda request: Reply(200, b'{"Version": 1, "SecretAccessKey": "half-a-secret'),
+     "not a JSON object"),
+    (faults.no_answer("stall"), "timed out after 1 s"),
 ], ids=["garbled", "silent"])
-def test_failing_issuer_fails_the_mount(mount, bucket, environment, home, issuer, kind, fault):
-    with issuer.proxy.fault(fault, when=anything) as seen:
-        message = mount.failure(bucket.url, "timeout=1", *issuer.offer(kind, environment, home))
-    assert not seen or time.time() - seen[0].time < 4
-    assert kind in message and "half-a-secret" not in message
+def test_failing_issuer_fails_the_mount(
+    mount, bucket, environment, home, issuer, kind, fault, cause
+):
+    """A silent issuer stays so until the mount has failed, which only `timeout=` brings about."""
+    options = issuer.offer(kind, environment, home)
+    timeout = "timeout=1" if "1 s" in cause else f"timeout={PATIENCE}"
+    with issuer.proxy.fault(fault, when=anything):
+        message = mount.failure(bucket.url, timeout, *options)
+    assert kind in message and cause in message and "half-a-secret" not in message
     assert bucket.proxy.requests == []
 
 
