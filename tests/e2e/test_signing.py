@@ -97,7 +97,7 @@ def test_hosts_and_ports(mount, proxies, environment, endpoint, addressing, serv
 def test_signed_mount_gives_a_whole_exact_epoch(mount, bucket, keys):
     source, files = bucket.put_shards(4, 100)
     fs = mount_cold(mount, source)
-    shards = sorted((fs.control / "epochs/7").glob("*.tar"))
+    shards = sorted((fs.control / "epochs/seed=7,size=64").glob("*.tar"))
     served = [entry for shard in shards for entry in tar_entries(shard.read_bytes())]
     assert sorted(served) == sorted(files.items()) and served != sorted(served)
     assert_signed(bucket.proxy.requests, keys, bucket.server.region)
