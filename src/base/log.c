@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/number.h"
 #include "base/text.h"
 
 #define ERASE_LINE "\r\033[K"
@@ -20,6 +21,29 @@ static atomic_bool use_syslog;
 static atomic_bool progress_shown;
 static _Atomic int64_t progress_due_ms;
 
+static void cut_out(char *start, const char *end)
+{
+    memmove(start, end, strlen(end) + 1);
+}
+
+void log_hide_secrets(char *text, const char *url_enders)
+{
+    for (char *url = text; (url = strcasestr(url, "http"));) {
+        url += strlen("http");
+        url += *url == 's' || *url == 'S';
+        if (strncmp(url, "://", strlen("://")) != 0)
+            continue;
+        url += strlen("://");
+        const char *at = memrchr(url, '@', MIN(strcspn(url, "/?"), strcspn(url, url_enders)));
+        if (at)
+            cut_out(url, at + 1);
+        const char *end = url + strcspn(url, url_enders);
+        char *query = memchr(url, '?', (size_t)(end - url));
+        if (query)
+            cut_out(query, end - (end[-1] == ':'));
+    }
+}
+
 void log_line(const char *format, ...)
 {
     char line[ERROR_MESSAGE_CAPACITY];
@@ -28,6 +52,7 @@ void log_line(const char *format, ...)
     va_start(arguments, format);
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
+    log_hide_secrets(line, " ");
     text_escape(line, escaped, sizeof(escaped));
 
     log_progress_end();

@@ -3,7 +3,12 @@
 
 #include "base/error.h"
 
-/* Writes one line, with control characters escaped. Any thread may call it. */
+/* Takes the login and the query out of each http(s) URL, which ends with the text or at one of
+ * `url_enders`. */
+void log_hide_secrets(char *text, const char *url_enders);
+
+/* Writes one line, with control characters escaped and URLs' secrets left out, since a message may
+ * quote a mistaken argument. Any thread may call it. */
 void log_line(const char *format, ...) PRINTF_LIKE(1);
 
 /* Shows a line that the next one overwrites, a few times a second at most, on a terminal only. */

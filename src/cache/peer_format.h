@@ -51,7 +51,8 @@ static_assert(sizeof(struct peer_header) == 8 && sizeof(struct peer_range) == 40
 static inline uint64_t peer_place(const struct object *object)
 {
     const char *root = object->source->root;
-    return hash_chain(hash_bytes(root, strlen(root)), object->path, strlen(object->path));
+    uint64_t place = hash_chain(source_query_identity(object->source), root, strlen(root));
+    return hash_chain(place, object->path, strlen(object->path));
 }
 
 static inline struct wide_hash peer_name(const struct object *object)

@@ -15,6 +15,9 @@ static const struct command *const commands[] = {
     &versions_command, &refresh_command, &verify_command, &prefetch_command,
     &stats_command,    &doctor_command,  &serve_command};
 
+/* Options point into them, so they are never freed. */
+static char **volatile lasting_words;
+
 static void print_overview(FILE *out)
 {
     fputs("Usage: batchfs COMMAND [ARGUMENTS]\n\n", out);
@@ -78,8 +81,27 @@ static int run(const struct command *command, bool is_bare, int count, char **wo
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
+/* Every user can read a process's arguments. Returns a copy of them as they were, or NULL. */
+static char **hide_secrets(int count, char **words)
+{
+    char **copies = calloc((size_t)count + 1, sizeof(*copies));
+    lasting_words = copies;
+    for (int i = 0; copies && i < count; i++) {
+        if (!(copies[i] = strdup(words[i])))
+            return NULL;
+        log_hide_secrets(words[i], "");
+        size_t shown = strlen(words[i]);
+        memset(words[i] + shown, 0, strlen(copies[i]) - shown);
+    }
+    return copies;
+}
+
 int main(int count, char **words)
 {
+    if (!(words = hide_secrets(count, words))) {
+        log_line("out of memory");
+        return EXIT_FAILURE;
+    }
     raise_descriptor_limit();
     if (text_starts_with(text_of(program_invocation_short_name), text_of("mount.")))
         return mount_helper_main(count, words);

@@ -40,7 +40,9 @@ static int open_and_mount(const struct mount_request *request, const struct coll
     int result = clear_way(request, error);
     if (result != 0)
         return MIN(result, 0);
-    AUTO(free) char *name = request->is_from_mount8 ? mount_name_of(request->source) : NULL;
+    AUTO(free)
+    char *name = request->is_from_mount8 ? mount_name_of(request->source)
+                                         : mount_name_without_prefix(collection->parts[0].source);
     struct mount_options options = request->options->mount;
     options.name = name;
     return mount_create(dataset, collection->mountpoints[0], &options, mount, error);

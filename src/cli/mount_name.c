@@ -4,6 +4,8 @@
 #include <sys/stat.h>
 
 #include "base/file.h"
+#include "net/query.h"
+#include "net/url.h"
 #include "source/braces.h"
 
 #define PREFIX "batchfs:"
@@ -34,6 +36,19 @@ static int name_path(const char *source, char **name)
                     : asprintf(name, PREFIX "%s", source);
 }
 
+struct query_mark {
+    char text[sizeof("?ffff")];
+};
+
+/* Enough bits to notice that a query has changed, and too few to confirm a guess at a secret. */
+static struct query_mark mark_of(uint64_t query_identity)
+{
+    struct query_mark mark = {""};
+    if (query_identity != 0)
+        snprintf(mark.text, sizeof(mark.text), "?%04x", (uint16_t)query_identity);
+    return mark;
+}
+
 /* Everyone can read the table, so `user:password@` and the query stay out of it. */
 static int name_url(const char *source, char **name)
 {
@@ -42,8 +57,10 @@ static int name_url(const char *source, char **name)
     const char *authority = strstr(source, "://") + 3;
     const char *at = memrchr(authority, '@', strcspn(authority, "/?"));
     const char *host = at ? at + 1 : authority;
-    return asprintf(name, PREFIX "%.*s%.*s", (int)(authority - source), source,
-                    (int)strcspn(host, "?"), host);
+    struct url_parts parts;
+    uint64_t query = url_split(source, &parts) ? query_identity(parts.query) : 0;
+    return asprintf(name, PREFIX "%.*s%.*s%s", (int)(authority - source), source,
+                    (int)strcspn(host, "?"), host, mark_of(query).text);
 }
 
 char *mount_name_of(const char *source)
@@ -52,9 +69,15 @@ char *mount_name_of(const char *source)
     return (is_url(source) ? name_url(source, &name) : name_path(source, &name)) < 0 ? NULL : name;
 }
 
-static struct text essence(const char *name)
+char *mount_name_without_prefix(const struct source *source)
 {
-    struct text text = text_of(name);
+    char *name;
+    struct query_mark mark = mark_of(source_query_identity(source));
+    return asprintf(&name, "%s%s", source->name, mark.text) < 0 ? NULL : name;
+}
+
+static struct text essence(struct text text)
+{
     text_skip(&text, PREFIX);
     while (text.size > 0 && text.data[text.size - 1] == '/')
         text.size--;
@@ -63,7 +86,10 @@ static struct text essence(const char *name)
 
 bool mount_names_agree(const char *first, const char *second)
 {
-    return text_equal(essence(first), essence(second));
+    struct text one = text_of(first);
+    struct text other = text_of(second);
+    return text_equal(essence(text_split(&one, '?')), essence(text_split(&other, '?'))) &&
+           text_equal(essence(one), essence(other));
 }
 
 bool mount_source_is_absent(const char *source)

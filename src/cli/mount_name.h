@@ -5,10 +5,13 @@
  * mount(8) then always calls batchfs, which can tell. */
 #pragma once
 
-#include <stdbool.h>
+#include "source/source.h"
 
 /* Returns a string to free, or NULL. It is the same however a path is spelt, and has no secret. */
 char *mount_name_of(const char *source);
+
+/* The same for a mount that mount(8) did not ask for. */
+char *mount_name_without_prefix(const struct source *source);
 
 /* Whether two names, with or without the prefix, are of one source. */
 bool mount_names_agree(const char *first, const char *second);

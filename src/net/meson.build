@@ -11,6 +11,7 @@ core_sources += files(
   'peers.c',
   'peers_roster.c',
   'profile.c',
+  'query.c',
   'request.c',
   's3_list.c',
   's3_site.c',

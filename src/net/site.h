@@ -22,6 +22,7 @@ struct site {
     bool is_s3;
     bool is_direct; /* a peer or a service, so never through a proxy, nor counted as the source */
     char *identity; /* tells it from every other site, and holds no secret */
+    uint64_t query_identity; /* the part of that which its query gives, or 0 */
 };
 
 static inline void site_free(struct site *site)

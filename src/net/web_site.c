@@ -1,12 +1,15 @@
+#include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdio.h>
 
 #include "base/number.h"
+#include "net/query.h"
 #include "net/site.h"
 #include "net/url.h"
 
 struct web_site {
     struct site base;
+    char *url;
     char *query;
     char *authorization;
     char *host;
@@ -16,7 +19,7 @@ static int web_address(struct site *base, struct request *request, struct attemp
 {
     const struct web_site *site = (struct web_site *)base;
     AUTO(buffer_release) struct buffer url = {0};
-    TRY(buffer_append_string(&url, base->identity));
+    TRY(buffer_append_string(&url, site->url));
     if (request->path) {
         TRY(buffer_append_string(&url, "/"));
         TRY(url_append_encoded(&url, request->path, true));
@@ -32,6 +35,7 @@ static int web_address(struct site *base, struct request *request, struct attemp
 static void web_free(struct site *base)
 {
     struct web_site *site = (struct web_site *)base;
+    free(site->url);
     free(site->query);
     free(site->authorization);
     free(site->host);
@@ -50,6 +54,14 @@ static char *basic_authorization(const char *user, const char *password)
     return value;
 }
 
+static char *identity_of(const char *url, uint64_t query)
+{
+    char *identity = NULL;
+    if (query == 0)
+        return strdup(url);
+    return asprintf(&identity, "%s?%016" PRIx64, url, query) < 0 ? NULL : identity;
+}
+
 int web_site_create(const struct web_address *address, struct site **site)
 {
     static const struct site_operations operations = {.address = web_address, .free = web_free};
@@ -59,13 +71,16 @@ int web_site_create(const struct web_address *address, struct site **site)
     created->base.operations = &operations;
     AUTO(site_free) struct site *owned = &created->base;
     const char *given[] = {address->url, address->query, address->token, address->host};
-    char **kept[] = {&owned->identity, &created->query, &created->authorization, &created->host};
+    char **kept[] = {&created->url, &created->query, &created->authorization, &created->host};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
         if (given[i] && !(*kept[i] = strdup(given[i])))
             return -ENOMEM;
     }
     if (address->user && !address->token &&
         !(created->authorization = basic_authorization(address->user, address->password)))
+        return -ENOMEM;
+    owned->query_identity = address->query ? query_identity(text_of(address->query)) : 0;
+    if (!(owned->identity = identity_of(address->url, owned->query_identity)))
         return -ENOMEM;
     *site = TAKE(owned);
     return 0;

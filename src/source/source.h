@@ -20,7 +20,7 @@ struct source {
     char *pattern;         /* the file or the brace pattern under the root; empty for a directory */
     char *name;            /* both together: the same however the user spelt it */
     char *label;           /* the last component, as the user spelt it */
-    const char *identity;  /* the root, with its server */
+    const char *identity;  /* the root, with its server and a hash of its query */
     struct runner *runner; /* for requests of its objects */
 
     struct site *site; /* NULL for a local source */
@@ -71,6 +71,12 @@ static inline struct request source_request(const struct source *source, enum re
                                             const char *path)
 {
     return (struct request){.kind = kind, .site = source->site, .path = path};
+}
+
+/* See net/query.h. It is 0 for a source with no query. */
+static inline uint64_t source_query_identity(const struct source *source)
+{
+    return source->site ? source->site->query_identity : 0;
 }
 
 /* identity_lineage for a remote object. */

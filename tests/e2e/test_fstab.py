@@ -139,9 +139,21 @@ def test_secrets_in_a_url_stay_out_of_the_mount_table_and_the_log(site, machine)
     url = site.url.replace("://", "://me:secret@") + "a.tar?key=secret"
     machine.fstab(f"{url} /srv/mnt batchfs cache_size=64M")
     assert_mounts_once(machine)
-    assert machine.mounts()[0][0] == f"batchfs:{site.url}a.tar"
+    assert re.fullmatch(rf"batchfs:{site.url}a.tar\?[0-9a-f]{{4}}", machine.mounts()[0][0])
     wait_until(lambda: "a.tar" in machine.syslog(), "the start is logged")
     assert "secret" not in machine.syslog()
+
+
+def test_line_with_another_query_is_not_taken_for_mounted(site, machine):
+    def status_with(query):
+        machine.fstab(f"{site.url}a.tar?{query} /srv/mnt batchfs cache_size=64M")
+        return mount_all(machine).returncode
+
+    write_shard(site.folder, "a.tar", FILES)
+    assert status_with("versionId=1&Signature=old") == 0
+    assert status_with("versionId=1&Signature=new") == 0
+    assert status_with("versionId=2&Signature=new") != 0
+    assert len(machine.mounts()) == 1
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ static void run_address(struct text input)
 static void prepare_location(void)
 {
     SEED("s3://bucket/data/train-{00..12}.tar");
-    SEED("https://user:pass%40word@store.invalid:9000/a b/\xc3\xa9.tar?signature=e");
+    SEED("https://user:pass%40word@store.invalid:9000/a b/\xc3\xa9.tar?signature=e&v=1");
 }
 
 static void run_location(struct text input)
@@ -45,7 +45,9 @@ static void run_location(struct text input)
     /* Everyone can read this name, so it has neither the login nor the query. */
     AUTO(free) char *name = mount_name_of(location);
     const char *host = strstr(name, "://") + strlen("://");
-    REQUIRE(!strchr(host, '?') && !memchr(host, '@', strcspn(host, "/")));
+    const char *mark = strchrnul(host, '?');
+    REQUIRE(strlen(mark) == (site->query_identity != 0 ? strlen("?ffff") : 0));
+    REQUIRE(!memchr(host, '@', strcspn(host, "/")));
 }
 
 const struct target address_targets[] = {
