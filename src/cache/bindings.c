@@ -10,6 +10,7 @@
 
 enum standing {
     SOUND,
+    SUSPECT, /* a fetch found it changed, but it may be another good copy */
     CHANGED,
     GONE,
 };
@@ -19,6 +20,7 @@ struct bound {
     struct binding binding;
     _Atomic(struct pin *) pin; /* a copy's */
     atomic_bool is_plain;
+    atomic_bool is_settled; /* it has been sampled since bindings_mend */
     _Atomic uint8_t standing;
 };
 
@@ -37,6 +39,7 @@ struct bindings {
     struct pin *latest_pin;
     pthread_cond_t turn;
     bool is_sampling;
+    _Atomic uint64_t suspicions;
     struct bound objects[];
 };
 
@@ -87,7 +90,8 @@ static void bind_plainly(struct bindings *bindings, struct bound *bound, struct 
     bound->is_plain = true;
 }
 
-static int bind_copy(struct bindings *bindings, uint32_t number, const struct validator *validator)
+static int bind_copy(struct bindings *bindings, uint32_t number, const struct validator *validator,
+                     bool replaces)
 {
     struct object object = object_of(bindings, number);
     struct pin *pin = malloc(sizeof(*pin));
@@ -98,7 +102,7 @@ static int bind_copy(struct bindings *bindings, uint32_t number, const struct va
                         *validator,
                         bindings->latest_pin};
     bindings->latest_pin = pin;
-    if (!bindings->objects[number].pin)
+    if (replaces || !bindings->objects[number].pin)
         bindings->objects[number].pin = pin;
     return 0;
 }
@@ -142,12 +146,14 @@ static void bind_if_known(struct bindings *bindings, uint32_t number)
         bind_plainly(bindings, bound,
                      (struct binding){object_key(&object, object.fingerprint), object.size, true});
     else if (disk && recall_pin(disk, &object, &pin))
-        bind_copy(bindings, number, &pin);
+        bind_copy(bindings, number, &pin, false);
 }
 
 bool bindings_find(struct bindings *bindings, uint32_t object, struct binding *binding)
 {
     const struct bound *bound = &bindings->objects[object];
+    if (bound->standing == SUSPECT)
+        return false;
     if (!is_bound(bound))
         bind_if_known(bindings, object);
     const struct pin *pin = bound->pin;
@@ -159,8 +165,32 @@ bool bindings_find(struct bindings *bindings, uint32_t object, struct binding *b
 
 static int accept_copy(struct bindings *bindings, uint32_t number, const struct copy *copy)
 {
-    keep_pin(bindings, &copy->object, &copy->found);
-    return bind_copy(bindings, number, &copy->found);
+    struct bound *bound = &bindings->objects[number];
+    const struct pin *pin = bound->pin;
+    /* With no checksums, only a refresh lets a sampled copy give way to another. */
+    if (pin && bound->is_settled && !copy->object.is_checked &&
+        pin->validator.stamp != copy->found.stamp)
+        return -ESTALE;
+    if (!bound->is_plain || !bound->binding.is_fetched_whole) {
+        keep_pin(bindings, &copy->object, &copy->found);
+        TRY(bind_copy(bindings, number, &copy->found, true));
+    }
+    bound->is_settled = true;
+    bound->standing = SOUND;
+    return 0;
+}
+
+static int record_failure(struct bindings *bindings, uint32_t object, int failure,
+                          const char *cause, struct error *error)
+{
+    struct object described = object_of(bindings, object);
+    if (failure != -ESTALE && failure != -ENOENT)
+        return error_set(error, failure == -EINTR ? -EINTR : -EIO, "%s: %s", described.path,
+                         cause ? cause : "out of memory");
+    bindings->objects[object].standing = failure == -ENOENT ? GONE : CHANGED;
+    if (copies_may_be_one(&described))
+        keep_pin(bindings, &described, &(struct validator){0});
+    return bindings_check(bindings, object, error);
 }
 
 static int sample_group(struct bindings *bindings, const uint32_t *objects, size_t count,
@@ -171,7 +201,7 @@ static int sample_group(struct bindings *bindings, const uint32_t *objects, size
     size_t taken = 0;
     for (size_t i = 0; i < count; i++) {
         const struct bound *bound = &bindings->objects[objects[i]];
-        if (!is_bound(bound) && bound->standing == SOUND) {
+        if (bound->standing == SUSPECT || (!is_bound(bound) && bound->standing == SOUND)) {
             positions[taken] = i;
             copies[taken++] = (struct copy){.object = object_of(bindings, objects[i])};
         }
@@ -185,7 +215,7 @@ static int sample_group(struct bindings *bindings, const uint32_t *objects, size
         int outcome =
             copies[i].result < 0 ? copies[i].result : accept_copy(bindings, number, &copies[i]);
         if (outcome < 0)
-            outcome = bindings_report(bindings, number, outcome, copies[i].cause, told);
+            outcome = record_failure(bindings, number, outcome, copies[i].cause, told);
         if (outcome < 0 && told == error)
             result = outcome;
         free(copies[i].cause);
@@ -223,10 +253,11 @@ struct validator bindings_validator(struct bindings *bindings, uint32_t object,
                                     const struct binding *binding)
 {
     struct object described = object_of(bindings, object);
-    const struct pin *pin = bindings->objects[object].pin;
+    const struct bound *bound = &bindings->objects[object];
+    const struct pin *pin = bound->pin;
     if (binding->is_fetched_whole || (bindings->ignores_changes && described.is_archive))
         return (struct validator){.size = described.size};
-    if (bindings->objects[object].is_plain)
+    if (bound->is_plain && bound->binding.key.low == binding->key.low)
         return object_validator(&described);
     /* The object may have been bound anew since the caller looked. */
     LOCKED(&bindings->mutex);
@@ -242,6 +273,8 @@ void bindings_mend(struct bindings *bindings)
     LOCKED(&bindings->mutex);
     for (uint32_t i = 0; i < bindings->catalog.count; i++) {
         struct bound *bound = &bindings->objects[i];
+        if (bound->is_settled)
+            bound->is_settled = false;
         if (bound->standing == SOUND)
             continue;
         bound->pin = NULL;
@@ -252,7 +285,7 @@ void bindings_mend(struct bindings *bindings)
 int bindings_check(struct bindings *bindings, uint32_t object, struct error *error)
 {
     enum standing standing = bindings->objects[object].standing;
-    if (standing == SOUND)
+    if (standing == SOUND || standing == SUSPECT)
         return 0;
     return error_set(error, -ESTALE, "%s: %s since it was indexed",
                      object_of(bindings, object).path, standing == GONE ? "gone" : "changed");
@@ -262,11 +295,15 @@ int bindings_report(struct bindings *bindings, uint32_t object, int failure, con
                     struct error *error)
 {
     struct object described = object_of(bindings, object);
-    if (failure != -ESTALE && failure != -ENOENT)
-        return error_set(error, failure == -EINTR ? -EINTR : -EIO, "%s: %s", described.path,
-                         cause ? cause : "out of memory");
-    bindings->objects[object].standing = failure == -ENOENT ? GONE : CHANGED;
-    if (copies_may_be_one(&described))
-        keep_pin(bindings, &described, &(struct validator){0});
-    return bindings_check(bindings, object, error);
+    if (failure != -ESTALE || bindings->ignores_changes ||
+        (!copies_may_be_one(&described) && !(described.is_portable && described.is_checked)))
+        return record_failure(bindings, object, failure, cause, error);
+    bindings->suspicions++;
+    atomic_compare_exchange_strong(&bindings->objects[object].standing, &(uint8_t){SOUND}, SUSPECT);
+    return error_set(error, -ESTALE, "%s: changed since it was indexed", described.path);
+}
+
+uint64_t bindings_suspicions(const struct bindings *bindings)
+{
+    return bindings->suspicions;
 }

@@ -4,7 +4,9 @@
  *   - An object is usually bound by the stamp that the index has.
  *   - A small copy of a published one is fetched whole, and held to its fingerprint then.
  *   - A larger copy is sampled once. Its stamp is then pinned, in the disk tier too, so that a
- *     later mount needs no store to find its records. */
+ *     later mount needs no store to find its records.
+ *   - When a fetch finds that stamp gone, the object is sampled again. The new copy is taken if
+ *     checksums guard its bytes, or if the old one was sampled before the last refresh or mount. */
 #pragma once
 
 #include "cache/cache.h"
@@ -33,7 +35,7 @@ int bindings_make(struct bindings *bindings, const uint32_t *objects, size_t cou
 struct validator bindings_validator(struct bindings *bindings, uint32_t object,
                                     const struct binding *binding);
 
-/* Forgets which objects were found changed. */
+/* For a refresh: forgets which objects were found changed. */
 void bindings_mend(struct bindings *bindings);
 
 /* Fails with -ESTALE for an object that was found changed. */
@@ -42,3 +44,7 @@ int bindings_check(struct bindings *bindings, uint32_t object, struct error *err
 /* Puts a request's failure in a reader's terms, and remembers a change. */
 int bindings_report(struct bindings *bindings, uint32_t object, int failure, const char *cause,
                     struct error *error);
+
+/* Grows whenever a report leaves an object to be sampled again. A job that failed meanwhile is
+ * worth repeating. */
+uint64_t bindings_suspicions(const struct bindings *bindings);

@@ -3,7 +3,9 @@
 #include "source/copies.h"
 
 enum {
-    REACH = 8
+    REACH = 8,
+    /* A job may meet a replaced copy, and then a fetch of it that was already under way. */
+    MOST_TRIES = 3,
 };
 
 /* A request's own timeout comes a moment sooner, and knows the cause. */
@@ -12,23 +14,34 @@ static int64_t deadline_of(const struct caching_reader *reader)
     return clock_us() / 1000 + reader->caching.timeout_ms + 50;
 }
 
+static int run_job(struct job blank, int (*run)(struct job *, const struct read_range *, size_t),
+                   const struct read_range *ranges, size_t count)
+{
+    const struct bindings *bindings = blank.reader->appetite.bindings;
+    for (int tries = 1;; tries++) {
+        uint64_t suspicions = bindings_suspicions(bindings);
+        AUTO(job_end) struct job job = blank;
+        int result = run(&job, ranges, count);
+        if (result != -ESTALE || tries == MOST_TRIES || bindings_suspicions(bindings) == suspicions)
+            return result;
+    }
+}
+
 static int caching_read(struct reader *base, const struct read_range *ranges, size_t count,
                         struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    AUTO(job_end)
     struct job job = {.reader = reader, .deadline_ms = deadline_of(reader), .error = error};
-    return job_read(&job, ranges, count);
+    return run_job(job, job_read, ranges, count);
 }
 
 static int caching_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
                             struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    AUTO(job_end)
     struct job job = {
         .reader = reader, .purpose = LOOKUP_PREFETCH, .deadline_ms = INT64_MAX, .error = error};
-    return job_prefetch(&job, ranges, count);
+    return run_job(job, job_prefetch, ranges, count);
 }
 
 static int caching_evict(struct reader *base, const struct read_range *ranges, size_t count,
@@ -116,7 +129,10 @@ static bool caching_is_cold(struct reader *base)
 
 static void caching_forget(struct reader *base)
 {
-    bindings_mend(((struct caching_reader *)base)->appetite.bindings);
+    struct caching_reader *reader = (struct caching_reader *)base;
+    bindings_mend(reader->appetite.bindings);
+    if (reader->local)
+        reader->local->operations->forget(reader->local);
 }
 
 static void caching_retire(struct reader *base)

@@ -16,6 +16,7 @@ static struct object find_object(const void *context, uint32_t number)
 {
     const struct dataset *dataset = context;
     const struct index_object *record = index_object(dataset->index, number);
+    const struct index_header *header = index_header(dataset->index);
     return (struct object){
         .source = dataset->parts[record->root].source,
         .path = index_object_path(dataset->index, number),
@@ -26,6 +27,7 @@ static struct object find_object(const void *context, uint32_t number)
         .lineage = record->file.lineage,
         .is_file = record->codec == CODEC_NONE,
         .is_portable = record->flags & INDEX_OBJECT_PORTABLE,
+        .is_checked = dataset->checks_samples && header->checksum_count == header->file_count,
         .is_archive = record->flags & INDEX_OBJECT_ARCHIVE,
         .is_compressed = is_compressed_tar(dataset->index, number),
     };

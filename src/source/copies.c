@@ -56,7 +56,7 @@ static int judge_probe(struct copy *copy, const struct request *probe, char **sa
     uint64_t lineage =
         source->site ? source_lineage(source, object->path, probe->found.stamp) : probe->lineage;
     if (!object->is_portable || probe->found.size != object->size ||
-        identity_was_rewritten(object->lineage, lineage))
+        (!object->is_checked && identity_was_rewritten(object->lineage, lineage)))
         return -ESTALE;
     struct sampling sampling = identity_sampling(object->size);
     *samples = malloc(sampling.count * sampling.piece_size + 1);

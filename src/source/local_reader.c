@@ -35,6 +35,7 @@ struct group {
     size_t transfer_count;
     struct transfer transfers[TRANSFER_GROUP_LIMIT];
     size_t pin_count;
+    bool may_be_replaced; /* a file failed whose name may lead to a good copy by now */
     struct pin pins[TRANSFER_GROUP_LIMIT];
     uint16_t pin_slots[PIN_SLOTS]; /* by object number; a position in `pins`, plus one */
 };
@@ -53,15 +54,22 @@ static int describe_failure(const struct local_reader *reader, uint32_t number, 
     return -EIO;
 }
 
+static int check_file(struct local_reader *reader, uint32_t object)
+{
+    struct open_file *file;
+    TRY(open_files_acquire(reader->files, object, true, &file));
+    int result = vetting_check(&reader->vetting, file);
+    open_files_release(reader->files, file, result < 0);
+    return result;
+}
+
+/* A descriptor that was kept open may be of a file whose name a good copy has taken since. */
 static int local_check(struct reader *base, uint32_t object, struct error *error)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    struct open_file *file;
-    int result = open_files_acquire(reader->files, object, true, &file);
-    if (result == 0) {
-        result = vetting_check(&reader->vetting, file);
-        open_files_release(reader->files, file, result < 0);
-    }
+    int result = check_file(reader, object);
+    if (result < 0 && reader->catalog.find(reader->catalog.context, object).is_checked)
+        result = check_file(reader, object);
     return result < 0 ? describe_failure(reader, object, result, error) : 0;
 }
 
@@ -114,7 +122,7 @@ static void move_bytes(struct local_reader *reader, struct transfer *transfers, 
 }
 
 /* Unpins the group's files. A change outranks a failed transfer, since it is the likely cause. */
-static int finish_group(struct local_reader *reader, const struct group *group, struct error *error)
+static int finish_group(struct local_reader *reader, struct group *group, struct error *error)
 {
     int result = 0;
 
@@ -130,6 +138,7 @@ static int finish_group(struct local_reader *reader, const struct group *group, 
         int comparison = matters ? vetting_check(&reader->vetting, file) : 0;
         if (comparison < 0)
             result = describe_failure(reader, file->number, comparison, error);
+        group->may_be_replaced |= comparison < 0 && file->object.is_checked;
         open_files_release(reader->files, file, comparison < 0);
     }
     return result;
@@ -139,8 +148,11 @@ static int read_in_groups(struct local_reader *reader, const struct read_range *
                           size_t count, struct error *error)
 {
     struct group group;
+    size_t repeated = SIZE_MAX; /* where the group starts that is being read again */
     for (size_t next = 0; next < count;) {
+        size_t first = next;
         group.transfer_count = group.pin_count = 0;
+        group.may_be_replaced = false;
         memset(group.pin_slots, 0, sizeof(group.pin_slots));
         int refusal = 0;
         while (refusal == 0 && next < count && group.transfer_count < TRANSFER_GROUP_LIMIT) {
@@ -148,7 +160,12 @@ static int read_in_groups(struct local_reader *reader, const struct read_range *
             next += refusal == 0;
         }
         move_bytes(reader, group.transfers, group.transfer_count);
-        TRY(finish_group(reader, &group, error));
+        int result = finish_group(reader, &group, error);
+        if (group.may_be_replaced && first != repeated) {
+            next = repeated = first;
+            continue;
+        }
+        TRY(result);
 
         if (refusal < 0 && !ranges[next].destination)
             return 0;

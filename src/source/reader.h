@@ -19,6 +19,7 @@ struct object {
     uint64_t lineage;
     bool is_file;     /* and not what a part of one expands to */
     bool is_portable; /* a copy will do */
+    bool is_checked;  /* checksums are compared for all that is read of it */
     bool is_archive;
     bool is_compressed; /* as a whole */
 };
@@ -94,7 +95,8 @@ struct reader_operations {
     bool (*locate)(struct reader *reader, const struct read_range *range, struct place *place);
     /* Whether reads have lately had to wait, so that fetching ahead would pay. */
     bool (*is_cold)(struct reader *reader);
-    /* Forgets which objects it found changed or damaged, since they may have been put back. */
+    /* Forgets which objects it found changed or damaged, since they may have been put back,
+     * and will take new copies of published ones. */
     void (*forget)(struct reader *reader);
     /* Gives up most of what it keeps open, now that a newer version has a reader. */
     void (*retire)(struct reader *reader);

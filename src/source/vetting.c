@@ -39,6 +39,8 @@ static bool may_stand_in(const struct verdict *verdict, const struct object *obj
                          uint64_t lineage)
 {
     bool was_rewritten = identity_was_rewritten(verdict->lineage, lineage);
+    if (object->is_checked)
+        return !verdict->is_settled || !was_rewritten;
     return !verdict->is_settled && !was_rewritten &&
            !identity_was_rewritten(object->lineage, lineage);
 }

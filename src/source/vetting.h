@@ -1,6 +1,6 @@
 /* Decides whether open files are the indexed objects. An object of a published index may be a copy,
  * with a stamp of its own: that is accepted by its fingerprint, and then must not move. Another
- * copy may take its place after vetting_forget. */
+ * copy may take its place after vetting_forget, or at any time if checksums guard its bytes. */
 #pragma once
 
 #include "source/open_files.h"
