@@ -1,8 +1,6 @@
-program_sources += files(
-  'command.c',
+# The unit tests take these too.
+doctor_sources = files(
   'control_file.c',
-  'daemon.c',
-  'doctor.c',
   'doctor/bottleneck.c',
   'doctor/charts.c',
   'doctor/examination.c',
@@ -14,6 +12,13 @@ program_sources += files(
   'doctor/trial.c',
   'doctor/verdict.c',
   'figures.c',
+  'mount_stats.c',
+)
+
+program_sources += doctor_sources + files(
+  'command.c',
+  'daemon.c',
+  'doctor.c',
   'get.c',
   'index.c',
   'main.c',
@@ -21,7 +26,6 @@ program_sources += files(
   'mount_helper.c',
   'mount_name.c',
   'mount_point.c',
-  'mount_stats.c',
   'option_table.c',
   'options.c',
   'pack.c',

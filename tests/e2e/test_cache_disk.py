@@ -1,11 +1,10 @@
 """The disk tier lasts, checks what it serves, keeps to its size and never fails a read."""
 
-import itertools
+import json
 import os
 import random
 import shutil
-import threading
-import time
+import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -13,7 +12,7 @@ import pytest
 from support.archives import archive_of
 from support.daemon import detach
 from support.data import KIB, MIB, MTIME, content, flip_bit, samples, write_files, write_shard
-from support.programs import output_of, started, wait_until
+from support.programs import PATIENCE, output_of, started, wait_until
 from support.proxy import traffic
 from support.stores import assert_reads, mount_cold, read_epoch, size_of
 from support.watch import files_read_in
@@ -46,6 +45,10 @@ def fetched_by_reading(fs, store, files):
     return traffic(seen)
 
 
+def disk_tier(fs):
+    return json.loads((fs.control / "stats").read_bytes())["tiers"]["disk"]
+
+
 def space_taken(folder):
     sizes = [(path.stat().st_size, path.stat().st_blocks * 512) for path in folder.iterdir()]
     return max(map(sum, zip(*sizes)))
@@ -62,8 +65,13 @@ def test_it_outlives_the_mount(mount, site, options, filled):
 def test_it_outlives_a_kill(mount, site, options):
     source, files = site.put_shards(2, 50)
     fs = mount_cold(mount, source, *options)
-    wait_until(lambda: fetched_by_reading(fs, site, files) == 0, "everything is cached")
-    time.sleep(0.3)
+
+    def epoch_comes_from_the_disk():
+        before = disk_tier(fs)["bytes"]
+        read_epoch(fs, files, 0)
+        return disk_tier(fs)["bytes"] - before == size_of(files)
+
+    wait_until(epoch_comes_from_the_disk, "everything is on the disk")
     fs.discard()
     assert fetched_by_reading(mount(source, *options), site, files) == 0
 
@@ -72,14 +80,25 @@ def test_kills_while_it_fills_never_give_wrong_bytes(mount, site, options):
     source, files = site.put_shards(4, 200)
     options += "cache_size=4M",
     mount.reindex(source, "cache_size=0")
-    for seed, delay in enumerate((0.01, 0.03, 0.06, 0.1, 0.2)):
+
+    def kill_once_the_disk_holds(fs, size):
+        def fault(request):
+            if disk_tier(fs)["used"] >= size:
+                fs.daemon.kill()
+            return request.forward()
+
+        return fault
+
+    for size in (50 * KIB, 500 * KIB, MIB, 2 * MIB, 3 * MIB):
         fs = mount(source, *options)
-        threading.Timer(delay, fs.daemon.kill).start()
-        with pytest.raises(OSError):
-            for epoch in itertools.count():
-                read_epoch(fs, files, f"{seed} {epoch}")
+        with site.proxy.fault(kill_once_the_disk_holds(fs, size)), pytest.raises(OSError):
+            for epoch in range(20):
+                read_epoch(fs, files, f"{size} {epoch}", batch=16)
+        assert fs.daemon.wait(PATIENCE) == -signal.SIGKILL
         fs.discard()
-    assert_reads(mount(source, *options), files)
+    fs = mount(source, *options)
+    assert_reads(fs, files)
+    assert disk_tier(fs)["bytes"] > 2 * MIB
 
 
 @pytest.mark.parametrize("live", [False, True], ids=["between mounts", "while mounted"])

@@ -2,9 +2,12 @@
 
 import concurrent.futures
 import contextlib
+import ctypes
 import mmap
 import os
+import pathlib
 import random
+import select
 import signal
 
 import pytest
@@ -12,6 +15,8 @@ import pytest
 from support.data import KIB, evict_file, samples, write_shard
 from support.programs import FORK, PATIENCE, exit_code, forked, wait_until
 from support.streams import RAW, entries, exchange, manifest, receive, send, tar_entries
+
+PIDFD_GETFD = 438
 
 
 @pytest.mark.concurrent
@@ -84,6 +89,28 @@ def test_storm_of_handled_signals_loses_and_repeats_nothing(fs, files):
         assert exit_code(reader) == 0
 
 
+def is_asleep(process):
+    return pathlib.Path(f"/proc/{process.pid}/stat").read_text().rpartition(") ")[2][0] in "SD"
+
+
+def is_asleep_on(process, file):
+    """Whether it waits in a system call whose first argument is that descriptor."""
+    call = pathlib.Path(f"/proc/{process.pid}/syscall").read_text().split()
+    return call[1:2] == [hex(file.fileno())]
+
+
+def has_unread_request(fs):
+    """Asks the kernel's queue, so the daemon may be stopped."""
+    number = next(int(os.path.basename(path)) for path, target in fs.descriptors().items()
+                  if target == "/dev/fuse")
+    with contextlib.ExitStack() as stack:
+        daemon = os.pidfd_open(fs.daemon.pid)
+        stack.callback(os.close, daemon)
+        queue = ctypes.CDLL(None).syscall(PIDFD_GETFD, daemon, number, 0)
+        stack.callback(os.close, queue)
+        return bool(select.select([queue], [], [], 0)[0])
+
+
 class SlowDisk:
     """A mount whose shard lies on another mount, which can be stopped."""
 
@@ -95,7 +122,42 @@ class SlowDisk:
 
     def stalled(self):
         evict_file(self._disk.root / "a.tar")
+        # The release of that file must leave the queue first.
+        os.statvfs(self._disk.root)
         return self._disk.paused()
+
+    def await_blocked(self, *readers):
+        wait_until(lambda: has_unread_request(self._disk) and all(map(is_asleep, readers)),
+                   "the readers wait, and the stopped disk has been asked")
+
+    def interrupt(self, file):
+        """Ctrl-C in a read of the file, while the disk is stopped."""
+        def client():
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            with pytest.raises(KeyboardInterrupt):
+                file.read(KIB)
+
+        with forked(client) as reader:
+            wait_until(lambda: is_asleep_on(reader, file), "the read has begun")
+            self.await_blocked(reader)
+            os.kill(reader.pid, signal.SIGINT)
+            assert exit_code(reader) == 0
+
+    def assert_outlasts_a_signal(self, read):
+        """A later reader's Ctrl-C shows when the mount has looked at its readers' signals."""
+        def client():
+            signal.signal(signal.SIGALRM, lambda *_: None)
+            read()
+
+        with contextlib.ExitStack() as stack, self.fs.ctl() as later:
+            send(later, manifest(RAW, "a.tar/30"))
+            with self.stalled():
+                reader = stack.enter_context(forked(client))
+                self.await_blocked(reader)
+                os.kill(reader.pid, signal.SIGALRM)
+                self.interrupt(later)
+                assert reader.is_alive()
+            assert exit_code(reader) == 0
 
     def read_batch(self):
         assert self.fs.tar(*self.files) == list(self.files.items())
@@ -109,16 +171,11 @@ def slow(mount, source, engine):
     return SlowDisk(mount, source, engine)
 
 
-def assert_blocked(process, seconds=0.2):
-    process.join(seconds)
-    assert process.exitcode is None
-
-
 @pytest.mark.parametrize("read", [SlowDisk.read_batch, SlowDisk.read_file])
 @pytest.mark.concurrent
 def test_reader_blocked_on_a_stalled_source_dies_when_killed(slow, read):
     with slow.stalled(), forked(read, slow) as reader:
-        assert_blocked(reader)
+        slow.await_blocked(reader)
         reader.kill()
         assert exit_code(reader) == -signal.SIGKILL
     read(slow)
@@ -140,7 +197,7 @@ def test_reader_blocked_in_mid_stream_dies_when_killed(slow):
         assert started.wait(PATIENCE)
         with slow.stalled():
             stalled.set()
-            assert_blocked(reader)
+            slow.await_blocked(reader)
             reader.kill()
             assert exit_code(reader) == -signal.SIGKILL
     slow.read_batch()
@@ -148,51 +205,29 @@ def test_reader_blocked_in_mid_stream_dies_when_killed(slow):
 
 @pytest.mark.concurrent
 def test_signals_handled_while_a_source_stalls_lose_and_repeat_nothing(slow):
-    def client():
-        signal.signal(signal.SIGALRM, lambda *_: None)
-        signal.setitimer(signal.ITIMER_REAL, 0.05, 0.05)
-        slow.read_batch()
-
-    with contextlib.ExitStack() as stack:
-        with slow.stalled():
-            reader = stack.enter_context(forked(client))
-            assert_blocked(reader, 0.6)
-        assert exit_code(reader) == 0
+    slow.assert_outlasts_a_signal(slow.read_batch)
 
 
 @pytest.mark.parametrize("is_batch", [True, False], ids=["batch", "file"])
 @pytest.mark.concurrent
 def test_ctrl_c_reaches_a_reader_of_a_stalled_source_and_is_no_error(slow, is_batch):
-    def client():
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        with pytest.raises(KeyboardInterrupt):
-            file.read(KIB)
-
     with slow.fs.ctl() if is_batch else open(slow.fs.root / "a.tar/20", "rb", 0) as file:
         if is_batch:
             send(file, manifest(RAW, "a.tar/20"))
-        with slow.stalled(), forked(client) as reader:
-            assert_blocked(reader)
-            os.kill(reader.pid, signal.SIGINT)
-            assert exit_code(reader) == 0
+        with slow.stalled():
+            slow.interrupt(file)
         assert receive(file)[16 if is_batch else 0:] == slow.files["a.tar/20"]
     assert slow.fs.errors() == ""
 
 
 @pytest.mark.concurrent
 def test_signal_does_not_end_a_page_fault(slow):
-    def client():
-        signal.signal(signal.SIGALRM, lambda *_: None)
-        signal.setitimer(signal.ITIMER_REAL, 0.05)
+    def read():
         assert mapping[:] == slow.files["a.tar/20"]
 
-    with contextlib.ExitStack() as stack:
-        file = stack.enter_context(open(slow.fs.root / "a.tar/20", "rb"))
-        mapping = stack.enter_context(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ))
-        with slow.stalled():
-            reader = stack.enter_context(forked(client))
-            assert_blocked(reader, 0.7)
-        assert exit_code(reader) == 0
+    with (open(slow.fs.root / "a.tar/20", "rb") as file,
+          mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapping):
+        slow.assert_outlasts_a_signal(read)
 
 
 @pytest.mark.parametrize("read", [SlowDisk.read_batch, SlowDisk.read_file])
@@ -204,7 +239,7 @@ def test_stalled_source_does_not_block_the_rest_of_the_mount(slow, read):
     with contextlib.ExitStack() as stack:
         with slow.stalled():
             readers = [stack.enter_context(forked(read, slow)) for _ in range(48)]
-            assert_blocked(readers[-1])
+            slow.await_blocked(*readers)
             assert exit_code(stack.enter_context(forked(browse))) == 0
         assert [exit_code(reader) for reader in readers] == [0] * 48
 

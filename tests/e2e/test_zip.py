@@ -36,7 +36,9 @@ def shard(source):
     "script",
     [
         "zip -qry0 $out .", "zip -qry9 $out .", "zip -qry -Z bzip2 $out .", "zip -qry -fz $out .",
-        "zip -qry -fd $out .", "zip -qry - . | cat >$out", "zip -qryD $out . && zip -q $out hollow",
+        # zip 3.0-13 cannot write a symbolic link with a data descriptor.
+        "rm soft && zip -qr -fd $out .", "rm soft && zip -qr - . | cat >$out",
+        "zip -qryD $out . && zip -q $out hollow",
         "zip -qry $out . && echo a comment | zip -qz $out",
         "zip -qry ../bare.zip . && cat size/70000 ../bare.zip >$out",
         "zip -qry ../bare.zip . && cat size/70000 ../bare.zip >$out && zip -qA $out",
@@ -60,7 +62,8 @@ def test_each_form_that_zip_writes(mount, tmp_path, shard, script):
 
     fs = mount(shard)
     assert snapshot(fs.root) == snapshot(tree)
-    assert fs.raw("soft", "size/70000") == [text("x", 512), text("x", 70000)]
+    small = "soft" if (tree / "soft").exists() else "size/512"
+    assert fs.raw(small, "size/70000") == [text("x", 512), text("x", 70000)]
 
 
 def test_zip_with_no_members(mount, shard):

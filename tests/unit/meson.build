@@ -24,6 +24,9 @@ if check.found()
     'batch/fetching_test.c',
     'batch/manifest_test.c',
     'batch/plan_test.c',
+    'cli/verdict_test.c',
+    client_sources,
+    doctor_sources,
     dependencies: [core, check],
   )
   test('unit', unit, timeout: 300)

@@ -1,0 +1,72 @@
+#include "../support.h"
+
+#include <stdio.h>
+
+#include "base/file.h"
+#include "base/number.h"
+#include "cli/doctor/verdict.h"
+
+static struct examination examination;
+static struct trial *const first = &examination.trials[TEST_FIRST];
+
+/* A dataset that fits in the cache. Each test takes one busy second, at the given rates. */
+static void describe(double first_rate, double later_rate)
+{
+    examination.mount.source.files = 10000;
+    examination.mount.source.objects = 1;
+    examination.mount.source.bytes = 10 * MIB;
+    examination.room = 100 * MIB;
+    examination.processors = 2;
+    for (enum test test = 0; test < TEST_COUNT; test++) {
+        struct trial *trial = &examination.trials[test];
+        trial->readers = 1;
+        trial->seconds = trial->cpu_seconds = 1;
+        trial->samples = test == TEST_FIRST ? first_rate : later_rate;
+        trial->bytes = trial->samples * KIB;
+    }
+}
+
+static void assert_says(double need, const char *words)
+{
+    ck_assert_ptr_nonnull(freopen("verdict", "w", stdout));
+    ck_assert(verdict_print(&examination, need));
+    fflush(stdout);
+    AUTO(free) char *printed = NULL;
+    assert_ok(file_read_line("verdict", &printed));
+    for (char *end; (end = strstr(printed, "\n    "));)
+        memmove(end, end + 4, strlen(end + 4) + 1);
+    ck_assert_msg(strstr(printed, words), "\"%s\" lacks \"%s\"", printed, words);
+}
+
+START_TEST(a_disk_is_blamed_only_if_the_first_pass_read_from_it)
+{
+    describe(100, 1000);
+    assert_says(0, "only processor time limits");
+    first->work.totals[TOTAL_DISK_READ_BYTES] = first->bytes;
+    assert_says(0, "The source's disk limits the first epoch");
+}
+
+START_TEST(expanding_is_blamed_only_if_the_repeat_pass_is_much_faster)
+{
+    examination.mount.source.is_compressed = true;
+    describe(100, 1000);
+    assert_says(0, "Expanding compressed data limits the first epoch");
+    describe(500, 1000);
+    assert_says(0, "only processor time limits");
+}
+
+START_TEST(the_need_is_held_against_both_passes_over_a_store)
+{
+    describe(100, 1000);
+    examination.mount.source.is_remote = true;
+    first->work.totals[TOTAL_SOURCE_BYTES] = first->bytes;
+    assert_says(50, "Fast enough. ");
+    assert_says(500, "Fast enough only once cached. ");
+    assert_says(5000, "Too slow. ");
+    first->work.totals[TOTAL_SOURCE_BYTES] = 0;
+    assert_says(500, "Fast enough. ");
+}
+
+TEST_CASE(verdict, a_disk_is_blamed_only_if_the_first_pass_read_from_it,
+          expanding_is_blamed_only_if_the_repeat_pass_is_much_faster,
+          the_need_is_held_against_both_passes_over_a_store)
