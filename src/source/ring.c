@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <liburing.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -36,7 +37,7 @@ static void note_refusal(int code)
     if (!atomic_flag_test_and_set(&said))
         log_line("io_uring: %s; reading with pread instead", strerror(-code));
     /* A shortage may pass. */
-    if (code != -EMFILE && code != -ENFILE && code != -ENOMEM)
+    if (code != -EMFILE && code != -ENFILE && code != -ENOMEM && code != -EAGAIN && code != -EBUSY)
         forbidden = true;
 }
 
@@ -78,19 +79,29 @@ static void queue_read(struct io_uring *ring, struct ring_read *read)
     io_uring_sqe_set_data(entry, read);
 }
 
-/* The kernel writes into the callers' buffers, so nothing may return before it has finished. */
-static void await_completions(struct io_uring *ring, unsigned pending)
+/* The kernel writes into the callers' buffers, so nothing may return before it has finished. If it
+ * refuses to wait, that failure is returned, and the descriptor tells of the completions. */
+static int await_completions(struct io_uring *ring, unsigned pending)
 {
+    int failure = 0;
     while (pending > 0) {
         struct io_uring_cqe *completion;
-        unsigned wanted = io_uring_cq_ready(ring) > 0 ? 1 : pending;
-        if (io_uring_wait_cqe_nr(ring, &completion, wanted) < 0)
+        bool is_ready = io_uring_cq_ready(ring) > 0;
+        if (failure < 0 && !is_ready) {
+            poll(&(struct pollfd){.fd = ring->ring_fd, .events = POLLIN}, 1, -1);
             continue;
+        }
+        int result = io_uring_wait_cqe_nr(ring, &completion, is_ready ? 1 : pending);
+        if (result < 0) {
+            failure = result == -EINTR ? failure : result;
+            continue;
+        }
         struct ring_read *read = io_uring_cqe_get_data(completion);
         read->whole = completion->res >= 0 && (uint64_t)completion->res == read->size;
         io_uring_cqe_seen(ring, completion);
         pending--;
     }
+    return failure;
 }
 
 bool ring_run(struct ring_read *reads, size_t count)
@@ -106,14 +117,15 @@ bool ring_run(struct ring_read *reads, size_t count)
         result = io_uring_submit(ring);
         submitted += (size_t)MAX(result, 0);
     }
-    await_completions(ring, (unsigned)submitted);
-    if (submitted == count)
+    int failure = await_completions(ring, (unsigned)submitted);
+    if (submitted == count && failure == 0)
         return true;
 
     /* What was left in the queue points at buffers that are about to go. */
     drop_thread_ring();
-    if (result == -EPERM || result == -ENOSYS)
-        note_refusal(result);
+    failure = result < 0 ? result : failure;
+    if (failure < 0 && failure != -EINTR)
+        note_refusal(failure);
     return submitted > 0;
 }
 

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from support.data import KIB, evict, evict_file, samples, write_files, write_shard
-from support.programs import forbidding
+from support.programs import forbidding, wait_until
 from support.streams import entries
 
 RING_CALLS = "io_uring_setup", "io_uring_enter", "io_uring_register"
@@ -78,6 +78,18 @@ def test_forbidden_io_uring_is_said_once_and_worked_around(mount, source, files,
     fs = mount(source, prefix=forbidding(error, *RING_CALLS))
     read_cold_from_many_threads(fs, source, files)
     fs.unmount()
+    assert len(notices(fs)) == 1
+
+
+@pytest.mark.parametrize("call", ["io_uring_enter:3:0", "io_uring_enter:3:1"], ids=["submit", "wait"])
+def test_ring_that_fails_is_given_up(mount, source, files, call):
+    fs = mount(source, prefix=forbidding("EINVAL", call))
+
+    def has_given_up():
+        read_cold_from_many_threads(fs, source, files)
+        return notices(fs)
+
+    wait_until(has_given_up, "the mount reads with pread")
     assert len(notices(fs)) == 1
 
 
