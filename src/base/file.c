@@ -106,6 +106,49 @@ int file_open_scratch(const char *directory)
     return fd;
 }
 
+struct fd_path file_fd_path(int fd)
+{
+    struct fd_path path;
+    snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+    return path;
+}
+
+int file_create(int directory_fd, const char *name, mode_t mode)
+{
+    unlinkat(directory_fd, name, 0);
+    int fd = openat(directory_fd, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return fd < 0 ? -errno : fd;
+}
+
+int file_open_plain(int directory_fd, const char *name, int flags, mode_t mode)
+{
+    AUTO(close)
+    int fd =
+        openat(directory_fd, name, flags | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, mode);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return errno == ENXIO ? -ELOOP : -errno;
+    return S_ISREG(status.st_mode) && status.st_nlink <= 1 ? take_fd(&fd) : -ELOOP;
+}
+
+int file_open_subdirectory(int directory_fd, const char *name, mode_t mode)
+{
+    if (mkdirat(directory_fd, name, mode) < 0 && errno != EEXIST)
+        return -errno;
+    int fd = openat(directory_fd, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd >= 0)
+        return fd;
+    int code = -errno;
+    return readlinkat(directory_fd, name, &(char){0}, 1) >= 0 ? -ELOOP : code;
+}
+
+int file_report(struct error *error, int code, const char *path)
+{
+    if (code != -ELOOP)
+        return error_system(error, code, "%s", path);
+    return error_set(error, code, "%s: refusing to write through a link or a special file", path);
+}
+
 char *file_join(const char *directory, const char *name)
 {
     char *path = NULL;
@@ -149,17 +192,19 @@ int file_make_directories(const char *path, mode_t mode)
     return mkdir(path, mode) < 0 && errno != EEXIST ? -errno : 0;
 }
 
-int file_commit(int fd, int directory_fd, const char *temporary_name, const char *name)
+int file_commit(int fd, int temporary_directory_fd, const char *temporary_name, int directory_fd,
+                const char *name)
 {
-    if (fsync(fd) < 0 || renameat(directory_fd, temporary_name, directory_fd, name) < 0 ||
+    if (fsync(fd) < 0 || renameat(temporary_directory_fd, temporary_name, directory_fd, name) < 0 ||
         fsync(directory_fd) < 0)
         return -errno;
     return 0;
 }
 
-int file_replace(const char *path, struct text content, mode_t mode)
+int file_replace_at(int directory_fd, const char *path, struct text content, mode_t mode)
 {
-    AUTO(close) int old_fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO(close)
+    int old_fd = openat(directory_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO(buffer_release) struct buffer old = {0};
     if (old_fd >= 0 && file_read_all(old_fd, &old, content.size) == 0 &&
         text_equal(buffer_text(&old), content))
@@ -167,11 +212,16 @@ int file_replace(const char *path, struct text content, mode_t mode)
     AUTO(free) char *temporary = NULL;
     if (asprintf(&temporary, "%s.%d", path, (int)gettid()) < 0)
         return -ENOMEM;
-    AUTO(close) int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, mode);
-    int result = fd < 0 ? -errno : file_write_all(fd, content.data, content.size);
-    if (result == 0 && rename(temporary, path) < 0)
+    AUTO(close) int fd = file_create(directory_fd, temporary, mode);
+    int result = fd < 0 ? fd : file_write_all(fd, content.data, content.size);
+    if (result == 0 && renameat(directory_fd, temporary, directory_fd, path) < 0)
         result = -errno;
     if (result < 0)
-        unlink(temporary);
+        unlinkat(directory_fd, temporary, 0);
     return result;
+}
+
+int file_replace(const char *path, struct text content, mode_t mode)
+{
+    return file_replace_at(AT_FDCWD, path, content, mode);
 }

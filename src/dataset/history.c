@@ -33,9 +33,7 @@ int history_published(const struct collection *collection, const struct source *
         return store_open_remote(source, collection->index_directory, label, identity, store,
                                  error);
     }
-    AUTO(free) char *parent = file_join(source->reachable_root, RESERVED_NAME);
-    return parent ? store_open(parent, label, identity, true, store, error)
-                  : error_no_memory(error);
+    return store_open_local(source, collection->index_directory, label, identity, store, error);
 }
 
 static int open_unpublished(const struct collection *collection, const char *label,
@@ -44,7 +42,7 @@ static int open_unpublished(const struct collection *collection, const char *lab
 {
     TRY(need_index_directory(collection, error));
     AUTO(free) char *identity = identity_of(archives, name);
-    return identity ? store_open(collection->index_directory, label, identity, false, store, error)
+    return identity ? store_open(collection->index_directory, label, identity, store, error)
                     : error_no_memory(error);
 }
 

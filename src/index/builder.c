@@ -235,7 +235,7 @@ int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct 
     return 0;
 }
 
-int builder_write(struct builder *builder, const char *path, mode_t mode, struct error *error)
+int builder_write(struct builder *builder, int fd, const char *path, struct error *error)
 {
     const struct draft *draft = &builder->draft;
     struct index_header header = builder->header;
@@ -249,5 +249,5 @@ int builder_write(struct builder *builder, const char *path, mode_t mode, struct
         const struct index_node *node = draft_node(draft, number);
         header.checksum_count += S_ISREG(node->mode) && checksums[node->inode] != 0;
     }
-    return container_write(path, mode, &header, arrays, error);
+    return container_write(fd, path, &header, arrays, error);
 }

@@ -56,5 +56,6 @@ int builder_seal(struct builder *builder, uint64_t state, struct error *error);
 /* Gives a sealed builder a checksum for each node, all 0, for the caller to fill in. */
 int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error);
 
-/* Writes a sealed builder to a new file, and may be called again. */
-int builder_write(struct builder *builder, const char *path, mode_t mode, struct error *error);
+/* Writes a sealed builder to an empty file, which `path` names in messages. It may be called again.
+ */
+int builder_write(struct builder *builder, int fd, const char *path, struct error *error);

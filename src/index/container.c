@@ -1,6 +1,5 @@
 #include "index/container.h"
 
-#include <fcntl.h>
 #include <lmdb.h>
 #include <stdio.h>
 #include <sys/mman.h>
@@ -71,7 +70,7 @@ static int put_value(MDB_env *environment, char *name, size_t padding, struct te
     return from_lmdb(mdb_txn_commit(TAKE(transaction)));
 }
 
-static int write_database(const char *path, mode_t mode, const struct index_header *header,
+static int write_database(int fd, const struct index_header *header,
                           const char *const arrays[INDEX_ARRAY_COUNT])
 {
     uint64_t total = 0;
@@ -80,7 +79,7 @@ static int write_database(const char *path, mode_t mode, const struct index_head
     AUTO(mdb_env_close) MDB_env *environment = NULL;
     TRY(from_lmdb(mdb_env_create(&environment)));
     TRY(from_lmdb(mdb_env_set_mapsize(environment, round_up(total + total / 64, MIB) + 16 * MIB)));
-    TRY(from_lmdb(mdb_env_open(environment, path, OPEN_FLAGS | MDB_NOSYNC, mode)));
+    TRY(from_lmdb(mdb_env_open(environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_NOSYNC, 0)));
 
     char key[KEY_CAPACITY] = INDEX_HEADER_KEY;
     TRY(put_value(environment, key, 0, (struct text){(const char *)header, sizeof(*header)}, 0));
@@ -96,11 +95,10 @@ static int write_database(const char *path, mode_t mode, const struct index_head
     return 0;
 }
 
-static int append_trailer(const char *path)
+static int append_trailer(int fd)
 {
-    AUTO(close) int fd = open(path, O_RDWR | O_APPEND | O_CLOEXEC);
     struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (fstat(fd, &status) < 0)
         return -errno;
     struct index_trailer trailer = {
         .database_size = (uint64_t)status.st_size,
@@ -108,52 +106,56 @@ static int append_trailer(const char *path)
         .magic = INDEX_MAGIC,
     };
     TRY(digest_file(fd, trailer.database_size, &trailer.digest));
-    return file_write_all(fd, &trailer, sizeof(trailer));
+    return file_write_at(fd, &trailer, sizeof(trailer), trailer.database_size);
 }
 
 /* LMDB reports a short write as EIO. Writing on tells whether the disk is full. */
-static int refine_write_failure(const char *path, int code)
+static int refine_write_failure(int fd, int code)
 {
     static const char page[4096];
-    AUTO(close) int fd = code == -EIO ? open(path, O_WRONLY | O_APPEND | O_CLOEXEC) : -1;
-    int result = fd >= 0 ? file_write_all(fd, page, sizeof(page)) : 0;
+    bool writes_on = code == -EIO && lseek(fd, 0, SEEK_END) >= 0;
+    int result = writes_on ? file_write_all(fd, page, sizeof(page)) : 0;
     return result < 0 ? result : code;
 }
 
-int container_write(const char *path, mode_t mode, const struct index_header *header,
+int container_write(int fd, const char *path, const struct index_header *header,
                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error)
 {
-    int result = write_database(path, mode, header, arrays);
+    int result = write_database(fd, header, arrays);
     if (result == 0)
-        result = append_trailer(path);
-    return result < 0 ? error_system(error, refine_write_failure(path, result), "%s", path) : 0;
+        result = append_trailer(fd);
+    return result < 0 ? error_system(error, refine_write_failure(fd, result), "%s", path) : 0;
 }
 
-static int check_trailer(const char *path, struct error *error)
+int container_read_trailer(int fd, const char *path, struct index_trailer *trailer,
+                           struct error *error)
 {
-    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (fstat(fd, &status) < 0)
         return error_system(error, -errno, "%s", path);
-
-    struct index_trailer trailer;
-    uint64_t size = (uint64_t)status.st_size - sizeof(trailer);
-    if ((uint64_t)status.st_size <= sizeof(trailer) ||
-        file_read_at(fd, &trailer, sizeof(trailer), size) != sizeof(trailer) ||
-        memcmp(trailer.magic, INDEX_MAGIC, sizeof(trailer.magic)) != 0 ||
-        trailer.database_size != size || trailer.format_version == 0 || trailer.reserved != 0)
+    uint64_t size = (uint64_t)status.st_size - sizeof(*trailer);
+    if ((uint64_t)status.st_size <= sizeof(*trailer) ||
+        file_read_at(fd, trailer, sizeof(*trailer), size) != sizeof(*trailer) ||
+        memcmp(trailer->magic, INDEX_MAGIC, sizeof(trailer->magic)) != 0 ||
+        trailer->database_size != size || trailer->format_version == 0 || trailer->reserved != 0)
         return error_set(error, -EBADMSG, "%s: damaged: cut off, or not an index", path);
-    if (trailer.format_version > INDEX_FORMAT_VERSION)
+    if (trailer->format_version > INDEX_FORMAT_VERSION)
         return error_set(error, -ENOTSUP,
                          "%s: index format %u is newer than this batchfs, which reads up to %d",
-                         path, trailer.format_version, INDEX_FORMAT_VERSION);
-    uint64_t digest = 0;
-    int result = digest_file(fd, size, &digest);
+                         path, trailer->format_version, INDEX_FORMAT_VERSION);
+    return 0;
+}
+
+static int check_file(int fd, const char *path, uint64_t *digest, struct error *error)
+{
+    struct index_trailer trailer;
+    TRY(container_read_trailer(fd, path, &trailer, error));
+    int result = digest_file(fd, trailer.database_size, digest);
     if (result < 0)
         return error_system(error, result, "%s", path);
-    if (digest != trailer.digest)
+    if (*digest != trailer.digest)
         return error_set(error, -EBADMSG, "%s: damaged: its checksum does not match", path);
-    if (!pages_are_sound(fd, size))
+    if (!pages_are_sound(fd, trailer.database_size))
         return error_set(error, -EBADMSG, "%s: damaged: its pages make no sense", path);
     return 0;
 }
@@ -190,10 +192,11 @@ static int find_segments(struct container *container, unsigned array)
     return 0;
 }
 
-static int open_database(const char *path, struct container *container)
+static int open_database(int fd, struct container *container)
 {
     TRY(from_lmdb(mdb_env_create(&container->environment)));
-    TRY(from_lmdb(mdb_env_open(container->environment, path, OPEN_FLAGS | MDB_RDONLY, 0)));
+    TRY(from_lmdb(
+        mdb_env_open(container->environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_RDONLY, 0)));
     TRY(from_lmdb(
         mdb_txn_begin(container->environment, NULL, MDB_RDONLY, &container->transaction)));
 
@@ -206,10 +209,10 @@ static int open_database(const char *path, struct container *container)
     return 0;
 }
 
-int container_open(const char *path, struct container *container, struct error *error)
+int container_open(int fd, const char *path, struct container *container, struct error *error)
 {
-    TRY(check_trailer(path, error));
-    int result = open_database(path, container);
+    TRY(check_file(fd, path, &container->digest, error));
+    int result = open_database(fd, container);
     if (result == -EBADMSG)
         return error_set(error, result, "%s: damaged: its arrays are incomplete", path);
     return result < 0 ? error_system(error, result, "%s", path) : 0;

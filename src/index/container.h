@@ -1,25 +1,30 @@
 /* The LMDB file that holds an index's arrays. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "base/error.h"
 #include "index/format.h"
 
 struct container {
     struct MDB_env *environment;
     struct MDB_txn *transaction;
+    uint64_t digest;
     struct index_header header;
     const char **segments[INDEX_ARRAY_COUNT];
 };
 
-/* Writes a new file at `path`. It is not yet durable. */
-int container_write(const char *path, mode_t mode, const struct index_header *header,
+/* In these, `path` only names the file in messages. */
+
+/* Fills an empty file. It is not yet durable. */
+int container_write(int fd, const char *path, const struct index_header *header,
                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error);
+
+/* Fails as container_open would for a file that is cut off, or of a newer format. */
+int container_read_trailer(int fd, const char *path, struct index_trailer *trailer,
+                           struct error *error);
 
 /* Checks the whole file before LMDB sees it. Fails with -EBADMSG when it is damaged, and -ENOTSUP
  * when its format is newer. `container` must be zeroed, and closed even after a failure. */
-int container_open(const char *path, struct container *container, struct error *error);
+int container_open(int fd, const char *path, struct container *container, struct error *error);
 void container_close(struct container *container);
 
 /* The next INDEX_SEGMENT_OVERLAP bytes of the array are contiguous. */

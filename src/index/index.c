@@ -4,14 +4,16 @@
 #include "base/number.h"
 #include "index/validate.h"
 
-int index_open(const char *path, struct index **index, struct error *error)
+int index_open(int fd, const char *path, struct index **index, struct error *error)
 {
     AUTO(index_close) struct index *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
-    TRY(container_open(path, &opened->container, error));
+    TRY(container_open(fd, path, &opened->container, error));
     if (!index_is_sound(opened))
         return error_set(error, -EBADMSG, "%s: damaged: a record points outside it", path);
+    if (!index_stays_in_source(opened))
+        return error_set(error, -EBADMSG, "%s: damaged: it names a file outside its source", path);
     for (uint32_t number = 0; number < index_object_count(opened); number++) {
         const struct index_object *object = index_object(opened, number);
         opened->has_packed_objects |= object->codec != CODEC_NONE;

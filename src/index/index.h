@@ -16,8 +16,9 @@ struct index {
     unsigned root_count; /* how many sources its objects need */
 };
 
-/* Fails with -EBADMSG when the file is damaged, and -ENOTSUP when its format is newer. */
-int index_open(const char *path, struct index **index, struct error *error);
+/* Maps the file, which nobody may change from now on; `path` names it in messages. Fails with
+ * -EBADMSG when it is damaged, and -ENOTSUP when its format is newer. */
+int index_open(int fd, const char *path, struct index **index, struct error *error);
 void index_close(struct index *index);
 DEFINE_CLEANUP(struct index, index_close)
 
@@ -38,6 +39,12 @@ const struct index_node *index_find_file(const struct index *index, struct text 
 static inline const struct index_header *index_header(const struct index *index)
 {
     return &index->container.header;
+}
+
+/* Of the whole file. Unlike the id, it covers the checksums. */
+static inline uint64_t index_digest(const struct index *index)
+{
+    return index->container.digest;
 }
 
 static inline uint32_t index_node_count(const struct index *index)

@@ -10,6 +10,7 @@ core_sources += files(
   'index.c',
   'mirror.c',
   'pages.c',
+  'private_copy.c',
   'store.c',
   'validate.c',
 )

@@ -194,11 +194,9 @@ int mirror_fetch(const struct mirror *mirror, uint32_t version, const char *path
     AUTO(close) int lock_fd = temporary ? lock_directory(mirror->directory) : -ENOMEM;
     if (is_copy_of(path, entry))
         return 0;
-    AUTO(close)
-    int fd = lock_fd < 0 ? -1 : open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    AUTO(close) int fd = lock_fd < 0 ? lock_fd : file_create(AT_FDCWD, temporary, 0600);
     if (fd < 0)
-        return error_system(error, lock_fd < 0 ? lock_fd : -errno, "index directory %s",
-                            mirror->directory);
+        return error_system(error, fd, "index directory %s", mirror->directory);
     int result = download_to(mirror, entry, fd, error);
     if (result == 0 && !is_copy_of(temporary, entry))
         result = error_set(error, -EBADMSG, "%s: version %" PRIu32 " of its index is damaged",

@@ -12,6 +12,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/number.h"
+#include "index/private_copy.h"
 
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
@@ -59,8 +60,8 @@ static char *directory_for(const char *parent, const char *label, const char *id
     return asprintf(&path, "%s/%s-%016" PRIx64, parent, tame, hash) < 0 ? NULL : path;
 }
 
-int store_open(const char *parent, const char *label, const char *identity, bool is_published,
-               struct store **store, struct error *error)
+int store_open(const char *parent, const char *label, const char *identity, struct store **store,
+               struct error *error)
 {
     AUTO(free) char *directory = directory_for(parent, label, identity);
     if (directory && strlen(directory) > PATH_MAX - 32)
@@ -68,8 +69,20 @@ int store_open(const char *parent, const char *label, const char *identity, bool
     *store = directory ? malloc(sizeof(**store)) : NULL;
     if (!*store)
         return error_no_memory(error);
-    **store =
-        (struct store){.directory = TAKE(directory), .is_published = is_published, .lock_fd = -1};
+    **store = (struct store){
+        .directory = TAKE(directory), .copies_parent = parent, .directory_fd = -1, .lock_fd = -1};
+    return 0;
+}
+
+int store_open_local(const struct source *source, const char *parent, const char *label,
+                     const char *identity, struct store **store, struct error *error)
+{
+    AUTO(free) char *reserved = file_join(source->reachable_root, RESERVED_NAME);
+    if (!reserved)
+        return error_no_memory(error);
+    TRY(store_open(reserved, label, identity, store, error));
+    (*store)->is_published = true;
+    (*store)->copies_parent = parent;
     return 0;
 }
 
@@ -80,7 +93,8 @@ int store_open_remote(const struct source *source, const char *parent, const cha
     AUTO(store_close) struct store *opened = NULL;
     if (asprintf(&whole, "published:%s:%s", source->identity, identity) < 0)
         return error_no_memory(error);
-    TRY(store_open(parent, source->label, whole, true, &opened, error));
+    TRY(store_open(parent, source->label, whole, &opened, error));
+    opened->is_published = true;
     opened->mirror = malloc(sizeof(*opened->mirror));
     if (!opened->mirror)
         return error_no_memory(error);
@@ -98,18 +112,42 @@ void store_close(struct store *store)
     if (!store)
         return;
     cleanup_close(&store->lock_fd);
+    cleanup_close(&store->directory_fd);
     mirror_free(store->mirror);
     free(store->directory);
     free(store);
 }
 
+/* Others may write in a source, so no link is followed below its root. */
+static int open_shared_directory(const char *path)
+{
+    struct text reserved = path_parent(text_of(path));
+    AUTO(free) char *reserved_path = strndup(reserved.data, reserved.size);
+    AUTO(close)
+    int fd = reserved_path ? file_open_subdirectory(AT_FDCWD, reserved_path, 0777) : -ENOMEM;
+    return fd < 0 ? fd : file_open_subdirectory(fd, path_base(text_of(path)).data, 0777);
+}
+
+static int open_private_directory(const char *path)
+{
+    TRY(file_make_directories(path, 0700));
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
 static int take_lock(struct store *store, struct error *error)
 {
-    int result = file_make_directories(store->directory, is_shared(store) ? 0777 : 0700);
-    if (result < 0)
-        return error_system(error, result, "index directory %s", store->directory);
+    store->directory_fd = is_shared(store) ? open_shared_directory(store->directory)
+                                           : open_private_directory(store->directory);
+    if (store->directory_fd == -ELOOP)
+        return file_report(error, -ELOOP, store->directory);
+    if (store->directory_fd < 0)
+        return error_system(error, store->directory_fd, "index directory %s", store->directory);
     struct file_path path = path_of(store, LOCK_NAME);
-    store->lock_fd = open(path.text, O_RDWR | O_CREAT | O_CLOEXEC, file_mode(store));
+    /* It is never written, so it may have other names, as after `cp -al`. */
+    store->lock_fd =
+        openat(store->directory_fd, LOCK_NAME,
+               O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, file_mode(store));
     if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
         return 0;
     if (errno == EWOULDBLOCK) {
@@ -117,7 +155,7 @@ static int take_lock(struct store *store, struct error *error)
         if (TEMP_FAILURE_RETRY(flock(store->lock_fd, LOCK_EX)) == 0)
             return 0;
     }
-    return error_system(error, -errno, "%s", path.text);
+    return file_report(error, -errno, path.text);
 }
 
 static int compare_versions(const void *a, const void *b)
@@ -161,22 +199,47 @@ int store_newest(const struct store *store, uint32_t *version, struct error *err
     return 0;
 }
 
-int store_open_version(const struct store *store, uint32_t version, struct index **index,
-                       struct error *error)
+static int open_file(const struct store *store, const char *path, bool keeps_copy,
+                     struct index **index, struct error *error)
+{
+    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0)
+        return error_system(error, -errno, "%s", path);
+    /* Even its owner rewrites a published index, by copying one dataset over another. */
+    if (!is_shared(store) && private_copy_is_needless(fd))
+        return index_open(fd, path, index, error);
+    return keeps_copy ? private_copy_open_cached(fd, path, store->copies_parent, index, error)
+                      : private_copy_open(fd, path, store->copies_parent, index, error);
+}
+
+static int open_version(const struct store *store, uint32_t version, bool keeps_copy,
+                        struct index **index, struct error *error)
 {
     struct file_path path = version_path(store, version);
     if (!store->mirror)
-        return index_open(path.text, index, error);
+        return open_file(store, path.text, keeps_copy, index, error);
     /* It may be only our copy that is damaged. */
     int result = -EBADMSG;
     for (int tries = access(path.text, F_OK) == 0 ? 2 : 1; tries > 0 && result == -EBADMSG;
          tries--) {
         TRY(mirror_fetch(store->mirror, version, path.text, error));
-        result = index_open(path.text, index, error);
+        result = open_file(store, path.text, keeps_copy, index, error);
         if (result == -EBADMSG)
             unlink(path.text);
     }
     return result < 0 ? error_wrap(error, result, "%s", store->mirror->source->name) : 0;
+}
+
+int store_open_version(const struct store *store, uint32_t version, struct index **index,
+                       struct error *error)
+{
+    return open_version(store, version, false, index, error);
+}
+
+int store_open_version_cached(const struct store *store, uint32_t version, struct index **index,
+                              struct error *error)
+{
+    return open_version(store, version, true, index, error);
 }
 
 /* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
@@ -200,7 +263,8 @@ static int write_catalogue(const struct store *store, struct error *error)
     struct file_path path = path_of(store, CATALOGUE_NAME);
     int result = catalogue_format(&entries, &text);
     if (result == 0)
-        result = file_replace(path.text, buffer_text(&text), file_mode(store));
+        result = file_replace_at(store->directory_fd, CATALOGUE_NAME, buffer_text(&text),
+                                 file_mode(store));
     return result < 0 ? error_system(error, result, "%s", path.text) : 0;
 }
 
@@ -229,16 +293,14 @@ time_t store_version_time(const struct store *store, uint32_t version)
 int store_preview(struct store *store, struct builder *builder, struct index **index,
                   struct error *error)
 {
-    struct file_path path = path_of(store, UNFINISHED_NAME);
-    unlink(path.text);
-    int result = builder_write(builder, path.text, file_mode(store), error);
-    if (result == 0)
-        result = index_open(path.text, index, error);
-    unlink(path.text);
-    return result;
+    AUTO(close) int fd = file_open_scratch(store->directory);
+    if (fd < 0)
+        return error_system(error, fd, "%s", store->directory);
+    TRY(builder_write(builder, fd, store->directory, error));
+    return index_open(fd, store->directory, index, error);
 }
 
-static int name_as_next(struct store *store, const char *unfinished, uint32_t *version,
+static int name_as_next(struct store *store, int fd, const char *unfinished, uint32_t *version,
                         struct error *error)
 {
     if (store->mirror) {
@@ -248,11 +310,8 @@ static int name_as_next(struct store *store, const char *unfinished, uint32_t *v
         ++*version;
     }
     struct file_path path = version_path(store, *version);
-    AUTO(close) int directory_fd = open(store->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO(close) int fd = directory_fd < 0 ? -1 : open(unfinished, O_RDONLY | O_CLOEXEC);
-    int result =
-        fd < 0 ? -errno
-               : file_commit(fd, directory_fd, UNFINISHED_NAME, path_base(text_of(path.text)).data);
+    int result = file_commit(fd, store->directory_fd, UNFINISHED_NAME, store->directory_fd,
+                             path_base(text_of(path.text)).data);
     return result < 0 ? error_system(error, result, "%s", unfinished)
                       : write_catalogue(store, error);
 }
@@ -261,12 +320,14 @@ int store_commit(struct store *store, struct builder *builder, uint32_t *version
                  struct error *error)
 {
     struct file_path path = path_of(store, UNFINISHED_NAME);
-    unlink(path.text);
-    int result = builder_write(builder, path.text, file_mode(store), error);
+    AUTO(close) int fd = file_create(store->directory_fd, UNFINISHED_NAME, file_mode(store));
+    if (fd < 0)
+        return error_system(error, fd, "%s", path.text);
+    int result = builder_write(builder, fd, path.text, error);
     if (result == 0)
-        result = name_as_next(store, path.text, version, error);
+        result = name_as_next(store, fd, path.text, version, error);
     if (result < 0)
-        unlink(path.text);
+        unlinkat(store->directory_fd, UNFINISHED_NAME, 0);
     return result;
 }
 
@@ -275,7 +336,7 @@ int store_remove(struct store *store, uint32_t version, struct error *error)
     struct file_path path = version_path(store, version);
     if (store->mirror)
         TRY(mirror_remove(store->mirror, version, error));
-    if (unlink(path.text) < 0 && !store->mirror)
+    if (unlinkat(store->directory_fd, path_base(text_of(path.text)).data, 0) < 0 && !store->mirror)
         return error_system(error, -errno, "%s", path.text);
     return write_catalogue(store, error);
 }

@@ -15,13 +15,21 @@
 struct store {
     char *directory; /* made when it is first locked */
     bool is_published;
+    const char *copies_parent; /* the index directory, for private copies; may be NULL */
+    int directory_fd;          /* once it is locked */
     int lock_fd;
     struct mirror *mirror; /* set if the directory only holds copies of a remote store's versions */
 };
 
-/* Names the directory for `identity` under `parent`. A published store is readable by all. */
-int store_open(const char *parent, const char *label, const char *identity, bool is_published,
-               struct store **store, struct error *error);
+/* Names the directory for `identity` under `parent`, the index directory, which must outlive the
+ * store. */
+int store_open(const char *parent, const char *label, const char *identity, struct store **store,
+               struct error *error);
+
+/* The store that is published beside a local source. It is readable by all. `parent` may be NULL.
+ */
+int store_open_local(const struct source *source, const char *parent, const char *label,
+                     const char *identity, struct store **store, struct error *error);
 
 /* The store that is published beside a remote source, with its copies under `parent`. It has no
  * versions until its mirror's catalogue is read. */
@@ -37,8 +45,13 @@ int store_list(const struct store *store, struct buffer *versions, struct error 
 /* Gives 0 when there is no version. */
 int store_newest(const struct store *store, uint32_t *version, struct error *error);
 
+/* Nothing that happens to the store afterwards affects the index. */
 int store_open_version(const struct store *store, uint32_t version, struct index **index,
                        struct error *error);
+
+/* The same, but a private copy that this takes is kept, and spares later calls the reading. */
+int store_open_version_cached(const struct store *store, uint32_t version, struct index **index,
+                              struct error *error);
 
 /* When the version was made, or 0. */
 time_t store_version_time(const struct store *store, uint32_t version);

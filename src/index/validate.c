@@ -125,3 +125,17 @@ bool index_is_sound(const struct index *index)
     }
     return table_is_sound(index);
 }
+
+bool index_stays_in_source(const struct index *index)
+{
+    for (uint32_t i = 0; i < index_object_count(index); i++) {
+        struct text path = text_of(index_object_path(index, i));
+        if (text_skip(&path, "/"))
+            return false;
+        while (path.size > 0) {
+            if (text_is(text_split(&path, '/'), ".."))
+                return false;
+        }
+    }
+    return true;
+}

@@ -31,7 +31,7 @@ struct destination {
     bool is_finished;
 
     int fd;
-    int lock_fd;
+    int lock_fd; /* of the reserved directory */
 
     struct collection *bucket; /* NULL for a directory */
     struct buffer shard_sizes; /* uint64_t, by number, of those that are in the bucket */

@@ -13,6 +13,13 @@
 
 #define SCRATCH RESERVED_NAME "/scratch"
 
+/* Others may be able to write in the destination or beside it, so no link there is followed. What
+ * lies in the reserved directory is reached through its descriptor, by this name. */
+static const char *own_name(const char *path)
+{
+    return path_base(text_of(path)).data;
+}
+
 static bool exists(int directory_fd, const char *name)
 {
     return faccessat(directory_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
@@ -20,35 +27,59 @@ static bool exists(int directory_fd, const char *name)
 
 static bool holds(struct destination *destination, const char *name, const char *expected)
 {
-    AUTO(close) int fd = openat(destination->fd, name, O_RDONLY | O_CLOEXEC);
+    AUTO(close)
+    int fd = openat(destination->lock_fd, own_name(name),
+                    O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO(buffer_release) struct buffer content = {0};
     return fd >= 0 && file_read_all(fd, &content, KIB) == 0 &&
            text_is(buffer_text(&content), expected);
 }
 
-static int write_note(int directory_fd, const char *name, const char *content)
+static int write_note(int reserved_fd, const char *name, const char *content)
 {
-    if (mkdirat(directory_fd, RESERVED_NAME, 0777) < 0 && errno != EEXIST)
-        return -errno;
-    AUTO(close) int fd = openat(directory_fd, name, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
-    if (fd < 0)
+    AUTO(close) int fd = file_open_plain(reserved_fd, own_name(name), O_WRONLY, 0666);
+    TRY(fd);
+    if (ftruncate(fd, 0) < 0)
         return -errno;
     TRY(file_write_all(fd, content, strlen(content)));
     return fsync(fd) < 0 ? -errno : 0;
 }
 
+static int mark(int directory_fd)
+{
+    AUTO(close) int reserved_fd = file_open_subdirectory(directory_fd, RESERVED_NAME, 0777);
+    return reserved_fd < 0 ? reserved_fd : write_note(reserved_fd, PACKING_MARKER, "");
+}
+
+/* What a killed pack left is used again, but not another user's, who would own the pack. */
+static int open_nursery(const char *path)
+{
+    struct text parent = path_parent(text_of(path));
+    AUTO(free) char *above = strndup(path, MAX(parent.size, 1));
+    TRY(above ? file_make_directories(above, 0777) : -ENOMEM);
+    bool is_left_over = mkdir(path, 0777) < 0;
+    AUTO(close) int fd = file_open_subdirectory(AT_FDCWD, path, 0777);
+    struct stat status;
+    if (fd >= 0 && is_left_over && (fstat(fd, &status) < 0 || status.st_uid != geteuid()))
+        return -EEXIST;
+    return take_fd(&fd);
+}
+
 /* It appears with its marker already in it, or a kill could leave what mounts as an empty dataset.
  */
-static int create_marked(const char *path)
+static int create_marked(const char *path, struct error *error)
 {
     struct text name = path_base(text_of(path));
     AUTO(free) char *nursery = NULL;
     if (asprintf(&nursery, "%.*s.%s.packing", (int)(name.data - path), path, name.data) < 0)
-        return -ENOMEM;
-    TRY(file_make_directories(nursery, 0777));
-    AUTO(close) int fd = open(nursery, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    TRY(fd < 0 ? -errno : write_note(fd, PACKING_MARKER, ""));
-    return rename(nursery, path) < 0 ? -errno : 0;
+        return error_no_memory(error);
+    AUTO(close) int fd = open_nursery(nursery);
+    if (fd == -EEXIST)
+        return error_set(error, fd, "%s: is in the way, and belongs to another user", nursery);
+    int result = fd < 0 ? fd : mark(fd);
+    if (result == 0 && rename(nursery, path) < 0)
+        result = -errno;
+    return result < 0 ? file_report(error, result, result == -ELOOP ? nursery : path) : 0;
 }
 
 /* Calls `visit` on each entry of a directory, until it returns other than 0. */
@@ -102,24 +133,23 @@ static int check_outside(const char *path, const struct collection *sources, str
 
 static int claim(struct destination *destination)
 {
-    if (access(destination->path, F_OK) < 0)
-        TRY(create_marked(destination->path));
-    destination->fd = open(destination->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    destination->fd = open(destination->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (destination->fd < 0)
         return -errno;
     if (!exists(destination->fd, PACKING_MARKER) && !exists(destination->fd, PACK_RECIPE)) {
         TRY(for_each_entry(destination->path, refuse_any));
-        TRY(write_note(destination->fd, PACKING_MARKER, ""));
+        TRY(mark(destination->fd));
     }
-    AUTO(close)
-    int lock_fd = openat(destination->fd, RESERVED_NAME, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO(close) int lock_fd = file_open_subdirectory(destination->fd, RESERVED_NAME, 0777);
+    TRY(lock_fd);
     /* NFS cannot lock a directory, and then the pack goes on without. */
-    if (lock_fd < 0 || (flock(lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK))
+    if (flock(lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
         return -errno;
     destination->lock_fd = take_fd(&lock_fd);
     destination->owns_scratch = true;
     destination->is_finished = !exists(destination->fd, PACKING_MARKER);
-    return file_remove_tree(destination->scratch);
+    TRY(file_remove_tree(destination->scratch));
+    return mkdirat(destination->lock_fd, own_name(SCRATCH), 0700) < 0 ? -errno : 0;
 }
 
 static int remove_entry(const char *directory, const char *name)
@@ -135,47 +165,47 @@ static int remove_if_shard(const char *directory, const char *name)
 
 static int remove_unless_in_use(const char *directory, const char *name)
 {
-    bool in_use = text_is(path_base(text_of(PACKING_MARKER)), name) ||
-                  text_is(path_base(text_of(SCRATCH)), name);
+    bool in_use =
+        strcmp(name, own_name(PACKING_MARKER)) == 0 || strcmp(name, own_name(SCRATCH)) == 0;
     return in_use ? 0 : remove_entry(directory, name);
 }
 
 static int clear_earlier_work(const struct destination *destination, const char *marker)
 {
-    AUTO(free) char *reserved = file_join(destination->path, RESERVED_NAME);
-    TRY(reserved ? for_each_entry(reserved, remove_unless_in_use) : -ENOMEM);
+    TRY(for_each_entry(file_fd_path(destination->lock_fd).text, remove_unless_in_use));
     if (!marker)
         return 0;
     /* Half-deleted shards must not pass for the old recipe's, nor old ones for the new. */
-    TRY(write_note(destination->fd, PACKING_MARKER, ""));
-    TRY(for_each_entry(destination->path, remove_if_shard));
+    TRY(write_note(destination->lock_fd, PACKING_MARKER, ""));
+    TRY(for_each_entry(file_fd_path(destination->fd).text, remove_if_shard));
     if (fsync(destination->fd) < 0)
         return -errno;
-    return write_note(destination->fd, PACKING_MARKER, marker);
+    return write_note(destination->lock_fd, PACKING_MARKER, marker);
 }
 
 static int clear(struct destination *destination, const char *marker, struct error *error)
 {
     int result = clear_earlier_work(destination, marker);
-    return result < 0 ? error_system(error, result, "%s", destination->path) : 0;
+    return result < 0 ? file_report(error, result, destination->path) : 0;
 }
 
 static int finish(struct destination *destination, const char *recipe, struct error *error)
 {
     int result = file_remove_tree(destination->scratch);
     if (result == 0)
-        result = write_note(destination->fd, PACK_RECIPE, recipe);
-    if (result == 0 &&
-        (fsync(destination->lock_fd) < 0 || unlinkat(destination->fd, PACKING_MARKER, 0) < 0 ||
-         fsync(destination->lock_fd) < 0))
+        result = write_note(destination->lock_fd, PACK_RECIPE, recipe);
+    if (result == 0 && (fsync(destination->lock_fd) < 0 ||
+                        unlinkat(destination->lock_fd, own_name(PACKING_MARKER), 0) < 0 ||
+                        fsync(destination->lock_fd) < 0))
         result = -errno;
-    return result < 0 ? error_system(error, result, "%s", destination->path) : 0;
+    return result < 0 ? file_report(error, result, destination->path) : 0;
 }
 
 static bool has_shard(const struct destination *destination, const char *name, uint64_t size)
 {
     struct stat status;
-    return fstatat(destination->fd, name, &status, 0) == 0 && (uint64_t)status.st_size == size;
+    return fstatat(destination->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISREG(status.st_mode) && (uint64_t)status.st_size == size;
 }
 
 int directory_claim(const char *path, const struct collection *sources,
@@ -188,9 +218,11 @@ int directory_claim(const char *path, const struct collection *sources,
     if (!destination->path || !(destination->scratch = file_join(destination->path, SCRATCH)))
         return error_system(error, -errno, "%s", path);
     TRY(check_outside(destination->path, sources, error));
+    if (access(destination->path, F_OK) < 0)
+        TRY(create_marked(destination->path, error));
 
     int result = claim(destination);
     if (result == -EWOULDBLOCK)
         return error_set(error, result, "%s: another pack is writing there", path);
-    return result < 0 ? error_system(error, result, "%s", path) : 0;
+    return result < 0 ? file_report(error, result, path) : 0;
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/number.h"
 
 struct shard_name shard_name(const struct layout *layout, uint64_t shard)
 {
@@ -14,11 +15,12 @@ struct shard_name shard_name(const struct layout *layout, uint64_t shard)
     return name;
 }
 
-static struct path temporary_path(const struct shard_file *file)
+/* In the reserved directory. */
+static struct path temporary_name(const struct shard_file *file)
 {
     struct path path;
     struct text name = text_of(file->name.text);
-    path_join(&path, text_of(RESERVED_NAME), text_split(&name, '.'));
+    path_set(&path, text_split(&name, '.'));
     return path;
 }
 
@@ -42,9 +44,9 @@ int shard_file_open(const struct destination *destination, const struct layout *
         return s3_upload_create(source->runner, source->site, file->name.text, file->size,
                                 &file->upload, error);
     }
-    struct path path = temporary_path(file);
-    file->fd = openat(destination->fd, path.data, O_WRONLY | O_CREAT | O_CLOEXEC, 0666);
-    return report(file, file->fd < 0 ? -errno : 0, error);
+    struct path path = temporary_name(file);
+    file->fd = file_open_plain(destination->lock_fd, path.data, O_WRONLY, 0666);
+    return report(file, MIN(file->fd, 0), error);
 }
 
 void shard_file_close(struct shard_file *file)
@@ -68,8 +70,11 @@ int shard_file_finish(struct shard_file *file, struct error *error)
 {
     if (file->upload)
         return report(file, s3_upload_finish(file->upload, NULL, error), error);
-    struct path path = temporary_path(file);
+    struct path path = temporary_name(file);
     TRY(report(file, ftruncate(file->fd, (off_t)file->size) < 0 ? -errno : 0, error));
-    return report(file, file_commit(file->fd, file->destination->fd, path.data, file->name.text),
-                  error);
+    const struct destination *destination = file->destination;
+    return report(
+        file,
+        file_commit(file->fd, destination->lock_fd, path.data, destination->fd, file->name.text),
+        error);
 }

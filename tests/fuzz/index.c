@@ -1,5 +1,8 @@
 /* A published index: its arrays inside a sound database, the database itself, and the catalogue.
  * The objects that an input names are never opened. */
+#include <fcntl.h>
+
+#include "base/file.h"
 #include "index/catalogue.h"
 #include "index/copy.h"
 #include "support.h"
@@ -23,7 +26,8 @@ static void copy_everything(const struct index *index)
 static void use_index(void)
 {
     AUTO(index_close) struct index *index = NULL;
-    if (!accepted(index_open(INPUT_PATH, &index, &failure)))
+    AUTO(close) int fd = open(INPUT_PATH, O_RDONLY | O_CLOEXEC);
+    if (!accepted(index_open(fd, INPUT_PATH, &index, &failure)))
         return;
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         const struct index_node *node = index_node(index, number);
@@ -68,8 +72,8 @@ static void write_arrays(struct text input)
         header.array_sizes[array] = MIN(sizes[array], input.size);
         input = text_after(input, header.array_sizes[array]);
     }
-    unlink(INPUT_PATH);
-    MUST(container_write(INPUT_PATH, 0600, &header, arrays, &failure));
+    AUTO(close) int fd = file_create(AT_FDCWD, INPUT_PATH, 0600);
+    MUST(container_write(fd, INPUT_PATH, &header, arrays, &failure));
 }
 
 static void run_arrays(struct text input)

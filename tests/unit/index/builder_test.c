@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/buffer.h"
+#include "base/file.h"
 
 static struct builder *builder;
 static struct index *built;
@@ -38,8 +39,9 @@ static void add_file(const char *path, uint64_t size)
 static void finish(void)
 {
     assert_ok(builder_seal(builder, 0, &failure));
-    assert_ok(builder_write(builder, "index", 0600, &failure));
-    assert_ok(index_open("index", &built, &failure));
+    AUTO(close) int fd = file_open_scratch(".");
+    assert_ok(builder_write(builder, fd, "index", &failure));
+    assert_ok(index_open(fd, "index", &built, &failure));
 }
 
 static const struct index_node *node_at(const char *path)

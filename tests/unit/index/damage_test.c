@@ -8,6 +8,7 @@
 static struct index_node nodes[2];
 static struct index_slot slots[3];
 static struct index_object objects[1];
+static const char *object_path = "x";
 
 /* A root and one file, written without the builder so that any field can be wrong. */
 static void describe_sound_index(void)
@@ -21,17 +22,18 @@ static void describe_sound_index(void)
 static void write_index(void)
 {
     struct index_header header = {
-        .array_sizes = {sizeof(nodes), 1, sizeof(slots), sizeof(objects), 2}};
+        .array_sizes = {sizeof(nodes), 1, sizeof(slots), sizeof(objects), strlen(object_path) + 1}};
     const char *arrays[INDEX_ARRAY_COUNT] = {(char *)nodes, "x", (char *)slots, (char *)objects,
-                                             "x"};
-    unlink("index");
-    assert_ok(container_write("index", 0600, &header, arrays, &failure));
+                                             object_path};
+    AUTO(close) int fd = file_create(AT_FDCWD, "index", 0600);
+    assert_ok(container_write(fd, "index", &header, arrays, &failure));
 }
 
 static int try_to_open(void)
 {
     AUTO(index_close) struct index *index = NULL;
-    return index_open("index", &index, &failure);
+    AUTO(close) int fd = open("index", O_RDONLY);
+    return index_open(fd, "index", &index, &failure);
 }
 
 static void assert_refused(void)
@@ -67,6 +69,20 @@ START_TEST(a_file_that_poses_as_a_zip_member_is_refused)
     describe_sound_index();
     objects[0].flags = INDEX_OBJECT_MEMBER;
     assert_refused();
+}
+
+START_TEST(an_object_outside_the_source_is_refused)
+{
+    const char *outside[] = {"..", "../x", "a/../../x", "a//..", "/x"};
+    describe_sound_index();
+    for (size_t i = 0; i < sizeof(outside) / sizeof(*outside); i++) {
+        object_path = outside[i];
+        assert_refused();
+        assert_mentions("outside its source");
+    }
+    object_path = "..a/.../b..";
+    write_index();
+    assert_ok(try_to_open());
 }
 
 static struct buffer sound_file(void)
@@ -122,6 +138,7 @@ START_TEST(a_newer_format_is_told_apart_from_damage)
     assert_mentions("newer");
 }
 
-TEST_CASE(damage, records_that_point_outside_are_refused_despite_a_good_checksum,
+TEST_CASE(damage, an_object_outside_the_source_is_refused,
+          records_that_point_outside_are_refused_despite_a_good_checksum,
           a_file_that_poses_as_a_zip_member_is_refused, any_flipped_bit_or_cut_is_noticed,
           forged_pages_are_refused_or_harmless, a_newer_format_is_told_apart_from_damage)
