@@ -133,8 +133,8 @@ uint64_t indexer_part_state(size_t part, uint64_t state)
 
 uint64_t indexer_version_state(const struct version *version)
 {
-    const struct index_header *header = index_header(version->index);
-    return header->state + (version->is_published ? header->id + version->number : 0);
+    return version->is_published ? index_digest(version->index) + version->number
+                                 : index_header(version->index)->state;
 }
 
 static int copy_part(const struct collection *collection, const struct version *parts, size_t part,

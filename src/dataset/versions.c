@@ -16,11 +16,14 @@ enum scanning {
     SCAN_ALWAYS,
 };
 
-static int open_number(const struct store *store, uint32_t number, struct version *version,
-                       struct error *error)
+/* Without `may_cache`, it is the stored file that is read and judged, and not a copy from before.
+ */
+static int open_number(const struct store *store, uint32_t number, bool may_cache,
+                       struct version *version, struct error *error)
 {
     *version = (struct version){.number = number, .is_published = store->is_published};
-    int result = store_open_version(store, number, &version->index, error);
+    int result = may_cache ? store_open_version_cached(store, number, &version->index, error)
+                           : store_open_version(store, number, &version->index, error);
     if (result != -EBADMSG)
         return result;
     struct error cause = *error;
@@ -36,7 +39,7 @@ static bool has_id(const struct index *index, const char *wanted)
 }
 
 /* Of several versions with one id, the newest has the best chance of matching the files. */
-static int open_named(const struct collection *collection, struct version *version,
+static int open_named(const struct collection *collection, bool may_cache, struct version *version,
                       struct error *error)
 {
     const char *wanted = collection->options.version;
@@ -50,8 +53,8 @@ static int open_named(const struct collection *collection, struct version *versi
     for (size_t i = list.size / sizeof(uint32_t); i-- > 0;) {
         uint32_t number = ((const uint32_t *)list.data)[i];
         if (!by_id && number == wanted_number)
-            return open_number(store, number, version, error);
-        if (by_id && open_number(store, number, version, error) == 0) {
+            return open_number(store, number, may_cache, version, error);
+        if (by_id && open_number(store, number, may_cache, version, error) == 0) {
             if (has_id(version->index, wanted))
                 return 0;
             index_close(TAKE(version->index));
@@ -80,7 +83,7 @@ static int open_part(const struct collection *collection, size_t part, enum scan
     if (newest == 0 || (scanning == SCAN_ALWAYS && (update.publish || !store->is_published)))
         return indexer_scan(&build, version, error);
 
-    TRY(open_number(store, newest, version, error));
+    TRY(open_number(store, newest, scanning != SCAN_NEVER, version, error));
     bool has_checksums = index_has_checksums(version->index);
     if (update.checksums != (has_checksums ? CHECKSUMS_OFF : CHECKSUMS_ON))
         return 0;
@@ -120,7 +123,7 @@ int versions_open(const struct collection *collection, bool may_scan, struct ver
                   struct error *error)
 {
     if (collection->options.version)
-        return open_named(collection, version, error);
+        return open_named(collection, may_scan, version, error);
     return open_newest(collection, may_scan ? SCAN_IF_UNINDEXED : SCAN_NEVER, (struct update){0},
                        version, error);
 }
@@ -137,8 +140,7 @@ int versions_renew(struct dataset *current, struct dataset **renewed, struct err
     *renewed = NULL;
     TRY(versions_update(current->collection, (struct update){0}, &version, error));
     if (version.number != current->version.number ||
-        memcmp(index_header(version.index), index_header(current->index),
-               sizeof(struct index_header)) != 0)
+        index_digest(version.index) != index_digest(current->index))
         return dataset_create(current->collection, 0, version, DATASET_SERVE, renewed, error);
     index_close(version.index);
     dataset_forget(current);
@@ -158,7 +160,7 @@ static int present_state(const struct collection *collection, size_t part,
     uint32_t number = 0;
     struct version newest;
     TRY(store_newest(store, &number, error));
-    TRY(open_number(store, number, &newest, error));
+    TRY(open_number(store, number, !collection->options.version, &newest, error));
     *state = indexer_version_state(&newest);
     index_close(newest.index);
     return 0;
