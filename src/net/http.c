@@ -139,7 +139,7 @@ static void run_queued(struct http *http)
                 return;
             request->progress.moved_at_us =
                 MAX(request->progress.moved_at_us, http->succeeded_at_us);
-            pacing_note_request(&http->pacing);
+            pacing_note_request(&http->pacing, request->size);
             run(http, request);
         }
     }
@@ -151,8 +151,10 @@ static void conclude_attempts(struct http *http)
     for (struct attempt *attempt; (attempt = transfers_next_ended(http->transfers, &code));) {
         struct request *request = attempt->request;
         int result = attempt_conclude(attempt, code);
-        if (result == 0 && !request->method)
-            pacing_note_answer(&http->pacing, attempt->answered_us - attempt->started_us);
+        if (result == 0 && !request->method) {
+            pacing_note_progress(&http->pacing, clock_us());
+            pacing_note_answer(&http->pacing, attempt->started_us, attempt->answered_us);
+        }
         transfers_drop(http->transfers, attempt);
         if (result == ATTEMPT_REDIRECTED)
             run(http, request);
@@ -163,9 +165,26 @@ static void conclude_attempts(struct http *http)
     }
 }
 
+/* Once one attempt brings new bytes, the others could only bring them again. */
+static void drop_losing_attempts(struct http *http, struct progress *progress)
+{
+    if (progress->attempt_count < 2 || progress->moved_at_us <= progress->due_us)
+        return;
+    struct attempt *leader = LIST_FIRST(&progress->attempts);
+    while (leader && leader->moved_at_us != progress->moved_at_us)
+        leader = LIST_NEXT(leader, link);
+    for (struct attempt *attempt = LIST_FIRST(&progress->attempts), *next; leader && attempt;
+         attempt = next) {
+        next = LIST_NEXT(attempt, link);
+        if (attempt != leader)
+            transfers_drop(http->transfers, attempt);
+    }
+}
+
 static void tend_running(struct http *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
+    drop_losing_attempts(http, progress);
     int64_t heard_us = progress->due_us;
     for (struct attempt *attempt = LIST_FIRST(&progress->attempts); attempt;
          attempt = LIST_NEXT(attempt, link)) {
@@ -180,7 +199,7 @@ static void tend_running(struct http *http, struct request *request, int64_t now
     } else if (!request->method && !http->options.never_hedges &&
                request->urgency != URGENCY_BACKGROUND &&
                progress->attempt_count < MOST_ATTEMPTS_AT_ONCE &&
-               pacing_grants_hedge(&http->pacing, now_us - heard_us) &&
+               pacing_grants_hedge(&http->pacing, request->size, heard_us, now_us) &&
                begin_attempt(http, request) == 0) {
         counters_add(COUNTER_HEDGES, 1);
     }
@@ -206,6 +225,18 @@ static void tend(struct http *http, struct request *request, int64_t now_us)
     }
 }
 
+static void note_traffic(struct http *http)
+{
+    for (struct request *request = TAILQ_FIRST(&http->running); request;
+         request = TAILQ_NEXT(request, progress.link)) {
+        for (struct attempt *attempt = LIST_FIRST(&request->progress.attempts); attempt;
+             attempt = LIST_NEXT(attempt, link)) {
+            if (attempt->answered_us != 0)
+                pacing_note_progress(&http->pacing, attempt->moved_at_us);
+        }
+    }
+}
+
 /* A queue is in order of age, so only its front can have timed out. */
 static void tend_all(struct http *http)
 {
@@ -213,6 +244,7 @@ static void tend_all(struct http *http)
     if (now_us < http->next_tick_us && !http->stopping && TAILQ_EMPTY(&http->paused))
         return;
     http->next_tick_us = now_us + TICK_MS * 1000L;
+    note_traffic(http);
     struct request_list *const lists[] = {&http->paused, &http->running, &http->queues[0],
                                           &http->queues[1], &http->queues[2]};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {

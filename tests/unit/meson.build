@@ -11,6 +11,7 @@ if check.found()
     'base/text_test.c',
     'source/braces_test.c',
     'source/reader_test.c',
+    'net/pacing_test.c',
     'net/url_test.c',
     'cache/disk_test.c',
     'cache/inflow_test.c',

@@ -34,6 +34,10 @@ def trickle(request):
     return dataclasses.replace(request.forward(), pause=0.05)
 
 
+def throttle(link):
+    return lambda request: dataclasses.replace(request.forward(), link=link)
+
+
 def hold(request):
     """Answers properly once the fault is lifted."""
     request.lifted.wait()

@@ -19,6 +19,25 @@ from kit.service import HOST
 from support.programs import PATIENCE
 
 
+class Link:
+    """A steady rate in bytes a second, which the replies that use it share in turns."""
+
+    def __init__(self, rate, turn):
+        self.carried = 0
+        self._rate, self._turn = rate, turn
+        self._free_at = 0
+        self._lock = threading.Lock()
+
+    def carry(self, body, stream):
+        for start in range(0, len(body), self._turn):
+            piece = body[start:start + self._turn]
+            with self._lock:
+                self.carried += len(piece)
+                due = self._free_at = max(self._free_at, time.monotonic()) + len(piece) / self._rate
+            time.sleep(max(due - time.monotonic(), 0))
+            stream.write(piece)
+
+
 @dataclasses.dataclass
 class Reply:
     status: int  # 0 sends nothing.
@@ -27,6 +46,7 @@ class Reply:
     limit: int | None = None  # Sends this much of the body, and then ends the connection.
     ending: str = "close"  # Or "reset", or "stall" until the fault is lifted.
     pause: float = 0  # Before each byte of the body.
+    link: Link | None = None
 
 
 class Request:
@@ -118,12 +138,14 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 self.send_header(name, value)
         self.end_headers()
         body = b"" if self.command == "HEAD" else reply.body[:reply.limit]
-        if not reply.pause:
+        if reply.link:
+            reply.link.carry(body, self.wfile)
+        elif reply.pause:
+            for byte in body:
+                time.sleep(reply.pause)
+                self.wfile.write(bytes([byte]))
+        else:
             self.wfile.write(body)
-            return
-        for byte in body:
-            time.sleep(reply.pause)
-            self.wfile.write(bytes([byte]))
 
     def log_message(self, *_):
         pass
