@@ -81,7 +81,8 @@ def test_forbidden_io_uring_is_said_once_and_worked_around(mount, source, files,
     assert len(notices(fs)) == 1
 
 
-@pytest.mark.parametrize("call", ["io_uring_enter:3:0", "io_uring_enter:3:1"], ids=["submit", "wait"])
+@pytest.mark.parametrize("call", ["io_uring_enter:3:0", "io_uring_enter:3:1"],
+                         ids=["submit", "wait"])
 def test_ring_that_fails_is_given_up(mount, source, files, call):
     fs = mount(source, prefix=forbidding("EINVAL", call))
 

@@ -33,7 +33,7 @@ def pack_of(files, folder):
 
 @pytest.mark.parametrize("joined", [False, True], ids=["alone", "joined"])
 @pytest.mark.parametrize("change", ["more files", "one bit"])
-def test_pack_copied_over_a_mounted_one_is_taken_by_refresh(mount, tmp_path, source, change, joined):
+def test_refresh_takes_a_pack_copied_over_the_mounted_one(mount, tmp_path, source, change, joined):
     old = {"big": content("big", MIB), "small": b"1"}
     # That bit lies between a fingerprint's pieces, so only the checksums differ.
     new = old | (samples("{}", 2000, 10) if change == "more files"
@@ -133,7 +133,7 @@ def test_publishing_follows_no_link(mount, source, published, elsewhere, name):
 
 
 @pytest.mark.parametrize("link", ["ln -s", "ln"])
-def test_publishing_replaces_links_at_its_temporary_names(mount, source, published, elsewhere, link):
+def test_publishing_replaces_links_at_temporary_names(mount, source, published, elsewhere, link):
     (published.parent / "versions").unlink()
     (source / "added").touch()
     script = f'for name in unfinished versions.$$; do {link} "$0" $name; done; exec "$@"'
