@@ -63,6 +63,10 @@ class SharedStrings:
         self._edges = memory[1].view.cast("q")
         self.positions = range(len(self._edges) - 1)
 
+    def pieces(self) -> list[memoryview]:
+        """All that it holds, for a hash."""
+        return [part.view for part in self._memory]
+
     def __len__(self) -> int:
         return len(self.positions)
 

@@ -3,13 +3,16 @@
 import io
 import itertools
 import random
+import shutil
 
 import pytest
 import torch
 from torch.utils.data import (
     BatchSampler, ConcatDataset, DataLoader, DistributedSampler, RandomSampler, Subset)
 
-from batchfs.torch import PrefetchSampler, SampleGroups
+from batchfs.torch import BatchedDataset, ImageFolder, PrefetchSampler, SampleGroups
+from support.data import members, write_tar
+from support.programs import REPOSITORY
 
 COUNT = 50
 SAMPLERS = {
@@ -94,15 +97,123 @@ def test_states_of_format_1_resume_and_newer_ones_are_refused(fs):
     midway = {"format": 1, "epoch": 4, "done": 1, "generator": None, "order": 235692152,
               "default_generator": torch.get_rng_state()}
     sampler.load_state_dict(midway)
-    assert sampler.state_dict().keys() == midway.keys()
+    assert sampler.state_dict().keys() == {*midway, "versions", "items"}
     assert list(sampler) == [[5, 6, 7, 8, 9], [10, 11]]
-    over = {"format": 1, "epoch": 4, "is_over": True, "generator": None}
-    assert sampler.state_dict() == over
-    with pytest.raises(ValueError, match="format 2 is newer than this batchfs"):
-        sampler.load_state_dict({**midway, "format": 2, "epoch": 5})
+    over = sampler.state_dict()
+    assert (over["format"], over["epoch"], over["is_over"]) == (2, 4, True)
+    with pytest.raises(ValueError, match="format 3 is newer than this batchfs"):
+        sampler.load_state_dict({**midway, "format": 3, "epoch": 5})
     with pytest.raises(ValueError, match="not the state of a PrefetchSampler"):
         sampler.load_state_dict({"epoch": 5})
     assert sampler.state_dict() == over
+
+
+@pytest.mark.parametrize("kind", SAMPLERS)
+def test_states_that_release_0_1_0_wrote_resume(fs, kind):
+    stored = torch.load(REPOSITORY / "tests/formats/sampler-states-1.pt", weights_only=True)[kind]
+    data = numbers(fs)
+    for moment, rest in ("midway", stored["rest"]), ("over", []):
+        assert stored[moment]["format"] == 1
+        sampler = PrefetchSampler(data, SAMPLERS[kind](data), 5)
+        sampler.load_state_dict(stored[moment])
+        converted = PrefetchSampler(data, SAMPLERS[kind](data), 5)
+        converted.load_state_dict(through_a_file(sampler.state_dict()))
+        assert list(sampler) == list(converted) == rest and sampler.epoch == 1
+
+
+def sampler_of(data):
+    return PrefetchSampler(data, range(len(data)), 2, ahead=0)
+
+
+def state_after_one_batch(data):
+    sampler = sampler_of(data)
+    next(iter(sampler))
+    return through_a_file(sampler.state_dict())
+
+
+def resumed(data, state):
+    sampler = sampler_of(data)
+    sampler.load_state_dict(state)
+    return list(sampler)
+
+
+def test_state_is_bound_to_the_version_wherever_that_is_mounted(mount, tmp_path):
+    def write(first):
+        files = {f"{number}.cls": b"%d" % (first + number) for number in range(4)}
+        write_tar(tmp_path / "data/a.tar", *members(files))
+
+    write(0)
+    shutil.copytree(tmp_path / "data", tmp_path / "copy")
+    fs = mount(tmp_path / "data")
+    data, (_, saved_on) = numbers(fs), fs.version()
+    state = state_after_one_batch(data)
+    finished = sampler_of(data)
+    list(finished)
+
+    write(5)
+    fs.refresh()
+    for changed in data, numbers(fs), Subset(data, range(4)):
+        with pytest.raises(ValueError, match=f"cannot resume: .* on version {saved_on}"):
+            resumed(changed, state)
+    with pytest.warns(RuntimeWarning, match=f"on version {saved_on}"):
+        assert resumed(data, finished.state_dict()) == [[0, 1], [2, 3]]
+    assert resumed(numbers(mount(tmp_path / "copy")), state) == [[2, 3]]
+
+
+class Listed(BatchedDataset):
+    def __init__(self, root, names):
+        super().__init__(root)
+        self.names = names
+
+    def __len__(self):
+        return len(self.names)
+
+    def paths_of(self, index):
+        return [self.names[index]]
+
+
+class Wrapper:
+    def __init__(self, dataset):
+        self.dataset = dataset
+
+    def __len__(self):
+        return len(self.dataset)
+
+
+def with_samples(root, side):
+    data = ImageFolder(root / "a")
+    data.samples = sorted(data.samples, reverse=side == "b")
+    return data
+
+
+@pytest.mark.parametrize("make", [
+    lambda root, side: SampleGroups(root / side),
+    lambda root, side: SampleGroups(root, fields=[side]),
+    lambda root, side: ImageFolder(root / side),
+    lambda root, side: ImageFolder(root / "a", is_valid_file=lambda path: path.endswith(side)),
+    with_samples,
+    lambda root, side: Subset(SampleGroups(root), [0, 1, 2, "...ab".index(side)]),
+    lambda root, side: ConcatDataset(
+        [SampleGroups(root / name) for name in sorted("ab", reverse=side == "b")]),
+    lambda root, side: Listed(root, ["a/x/0.a"] * 3 + [f"a/x/0.{side}"]),
+    lambda root, side: Wrapper(SampleGroups(root / side)),
+], ids=["directory", "fields", "image directory", "valid files", "samples", "subset", "order",
+        "subclass", "wrapper"])
+def test_state_is_bound_to_what_each_index_means(mirrored, mount, tmp_path, make):
+    _, fs = mirrored({f"{side}/x/{number}.{ending}": b"" for side in "ab" for number in range(4)
+                      for ending in ("a", "b", "png")})
+    saved, other = make(fs.root, "a"), make(fs.root, "b")
+    state = state_after_one_batch(saved)
+    assert len(saved) == len(other)
+    with pytest.raises(ValueError, match="cannot resume: .* other items"):
+        resumed(other, state)
+    elsewhere = mount(tmp_path / "shards", "archives=merge")
+    assert resumed(make(elsewhere.root, "a"), state) == list(sampler_of(saved))[1:]
+
+
+def test_digest_of_format_2_never_changes(fs):
+    state = state_after_one_batch(Subset(numbers(fs), [3, 1, 2]))
+    assert state["items"] == "933a05c52f4fdb4f716afec9015d4dca"
 
 
 def test_coming_batches_of_an_endless_sampler_are_prefetched(fs):

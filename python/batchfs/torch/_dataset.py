@@ -3,7 +3,7 @@ from __future__ import annotations
 import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Sized
 from typing import Any
 
 from torch.utils.data import Dataset
@@ -59,6 +59,11 @@ class BatchedDataset(Dataset):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         return self._serve(indices, self.__getitem__)
+
+    def _describe_items(self) -> Iterable[bytes | memoryview]:
+        """Bytes that differ if any index means other files, wherever the mount point is."""
+        for index in range(len(self) if isinstance(self, Sized) else 0):
+            yield os.fsencode("\0".join(map(os.fsdecode, self.paths_of(index))) + "\0\0")
 
     def _serve(self, indices: Sequence[int], make: Callable[[int], Any]) -> list[Any]:
         paths = [path for index in indices for path in self.paths_of(index)]

@@ -4,7 +4,7 @@ import bisect
 import io
 import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, BinaryIO
 
 import PIL.Image
@@ -80,6 +80,18 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
 
     def build(self, index: int) -> Any:
         return datasets.ImageFolder.__getitem__(self, index)
+
+    def _describe_items(self) -> Iterable[bytes | memoryview]:
+        if isinstance(self.samples, _Samples):
+            yield os.fsencode(self.directory)
+            yield from self.samples.pieces()
+        else:
+            for path, target in self.samples:
+                # The text of another kind of target may differ from run to run.
+                label = target if isinstance(target, (int, str)) else ""
+                yield os.fsencode(f"{self._inside(path) or path}\0{label}\0")
+        if type(self).paths_of is not ImageFolder.paths_of:
+            yield from super()._describe_items()
 
     def _inside(self, path: str) -> str | None:
         """From the mount's root. A caller may have put other paths in `samples`."""
@@ -169,6 +181,9 @@ class _Samples(Sequence[tuple[str, int]]):
 
     def __repr__(self) -> str:
         return f"<{len(self):,} samples in {self._prefix}>"
+
+    def pieces(self) -> list[bytes | memoryview]:
+        return [*self._names.pieces(), repr(self._runs).encode()]
 
     def targets(self) -> list[int]:
         return [target for target, count in self._runs for _ in range(count)]

@@ -45,6 +45,11 @@ class SampleGroups(BatchedDataset):
             sample[ending[1:]] = bytes(self.read(key + ending))
         return sample if self.transform is None else self.transform(sample)
 
+    def _describe_items(self) -> Iterable[bytes | memoryview]:
+        if type(self).paths_of is SampleGroups.paths_of:
+            return self._groups.pieces()
+        return super()._describe_items()
+
 
 def _group(paths: Iterable[str]) -> Iterator[list[str]]:
     """Paths are in byte order, where others can come between a sample's files: x, x-1.jpg, x.cls,

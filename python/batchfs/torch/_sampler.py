@@ -4,6 +4,7 @@ import bisect
 import collections
 import contextlib
 import itertools
+import warnings
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -13,8 +14,10 @@ from torch.utils.data import BatchSampler, ConcatDataset, Sampler, Subset
 
 from batchfs import Client
 from batchfs.torch._dataset import BatchedDataset
+from batchfs.torch._identity import digest_of, versions_of
 
-_STATE_FORMAT = 1
+# Format 1 has no "versions" and no "items".
+_STATE_FORMAT = 2
 
 
 class PrefetchSampler(Sampler):
@@ -35,6 +38,8 @@ class PrefetchSampler(Sampler):
         self._batches: Any = (
             sampler if batch_size is None else BatchSampler(sampler, batch_size, drop_last))
         self._origin: dict[str, Any] | None = None  # what this epoch's order came from
+        self._versions: list[str] | None = None  # at the epoch's start
+        self._items: str | None = None
         self._skipped = 0
         self._given = 0
         self._is_resuming = False
@@ -60,7 +65,12 @@ class PrefetchSampler(Sampler):
             raise ValueError(
                 f"{consumed} batches cannot be consumed: {self._given - self._skipped} were given")
         is_over = self._is_exhausted and done == self._given
-        state = {"format": _STATE_FORMAT, "epoch": self.epoch}
+        if self._versions is None:
+            self._versions = versions_of(self.dataset)
+        if self._items is None:
+            self._items = digest_of(self.dataset)
+        state = {"format": _STATE_FORMAT, "epoch": self.epoch, "versions": list(self._versions),
+                 "items": self._items}
         if self._origin is None or is_over:
             return {**state, "is_over": is_over, "generator": self._generator_state()}
         return {**state, "done": done, **self._origin}
@@ -72,9 +82,12 @@ class PrefetchSampler(Sampler):
         if state["format"] > _STATE_FORMAT:
             raise ValueError(f"sampler state format {state['format']} is newer than this batchfs, "
                              f"which reads up to {_STATE_FORMAT}")
+        versions, items = versions_of(self.dataset), digest_of(self.dataset)
+        _check_data(state, versions, items)
         if state["epoch"] is not None:
             self.set_epoch(state["epoch"])
         self._forget()
+        self._versions, self._items = versions, items
         self._restore_generator(state["generator"])
         if "order" in state:
             self._origin = {key: state[key] for key in ("generator", "default_generator", "order")}
@@ -99,12 +112,13 @@ class PrefetchSampler(Sampler):
             yield coming.popleft()
 
     def _forget(self) -> None:
-        self._origin = None
+        self._origin = self._versions = self._items = None
         self._skipped = self._given = 0
         self._is_resuming = self._is_exhausted = False
 
     def _start(self) -> Iterator[list[int]]:
         self._forget()
+        self._versions = versions_of(self.dataset)
         origin = {"generator": self._generator_state(), "default_generator": torch.get_rng_state()}
         order, batches = self._draw()
         self._origin = {**origin, "order": order}
@@ -156,6 +170,24 @@ class PrefetchSampler(Sampler):
             # It is only advice. Whatever is wrong, the read will say.
             with contextlib.suppress(OSError):
                 client.prefetch(wanted)
+
+
+def _check_data(state: dict[str, Any], versions: list[str], items: str) -> None:
+    if state["format"] == 1:
+        return
+    if list(state["versions"]) != versions:
+        difference = (f"the state was saved on version {', '.join(state['versions'])} of the data, "
+                      f"not {', '.join(versions)}")
+        remedy = "mount that with -o version="
+    elif state["items"] != items:
+        difference = "the state was saved on a dataset with other items, or in another order"
+        remedy = "give it the same directory, selection and subsets"
+    else:
+        return
+    if "order" in state:
+        raise ValueError(f"cannot resume: {difference}; {remedy}")
+    # Between epochs no sample can be skipped or repeated.
+    warnings.warn(f"{difference}; the next epoch is of the new data", RuntimeWarning, stacklevel=3)
 
 
 def _locate(dataset: Any, index: int) -> tuple[BatchedDataset, int]:

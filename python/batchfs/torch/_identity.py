@@ -1,0 +1,47 @@
+"""What decides which sample an index means. None of it depends on the machine or mount point."""
+
+from __future__ import annotations
+
+import array
+import hashlib
+import os
+from collections.abc import Iterator, Sized
+from typing import Any
+
+from torch.utils.data import ConcatDataset, Subset
+
+from batchfs.torch._dataset import BatchedDataset
+
+
+def versions_of(dataset: Any) -> list[str]:
+    """The id of the version that each mount serves now. Its number differs between machines."""
+    ids: dict[str, str] = {}
+    mountpoints = [
+        part.client.mountpoint for part in _parts(dataset) if isinstance(part, BatchedDataset)]
+    for mountpoint in dict.fromkeys(mountpoints):
+        with open(os.path.join(mountpoint, ".batchfs", "version")) as file:
+            ids[mountpoint] = file.readline().split()[1]
+    return list(dict.fromkeys(ids.values()))
+
+
+def digest_of(dataset: Any) -> str:
+    """Of the items and their order. Stored states hold it, so it changes only with their format."""
+    digest = hashlib.sha256()
+    for part in _parts(dataset):
+        digest.update(b"%d\0" % (len(part) if isinstance(part, Sized) else -1))
+        if isinstance(part, Subset):
+            digest.update(array.array("q", map(int, part.indices)))
+        elif isinstance(part, BatchedDataset):
+            for piece in part._describe_items():
+                digest.update(piece)
+    return digest.hexdigest()[:32]
+
+
+def _parts(dataset: Any) -> Iterator[Any]:
+    """It and all that it wraps, in order. A wrapper by custom has a `dataset`, as Subset does."""
+    yield dataset
+    if isinstance(dataset, ConcatDataset):
+        for part in dataset.datasets:
+            yield from _parts(part)
+    elif not isinstance(dataset, BatchedDataset) and hasattr(dataset, "dataset"):
+        yield from _parts(dataset.dataset)
