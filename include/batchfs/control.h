@@ -1,6 +1,9 @@
 /* The protocol between a mount and its clients. Most programs want <batchfs.h>, which speaks it.
  * See also batchfs(5).
  *
+ * An open has one batch at a time, so each process needs its own. One whose batch another process
+ * has displaced gets ECANCELED from reads and ioctls, until it sends a manifest.
+ *
  * Every ioctl works on a descriptor that was opened read-only, so through a read-only bind mount
  * too. The protocol grows by new ioctls, flags and kinds of place: a mount answers an ioctl that it
  * does not know with ENOTTY and a flag with EINVAL, and a client passes over a kind that it does

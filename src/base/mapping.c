@@ -1,8 +1,8 @@
 #include "base/mapping.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
+#include "base/memory_limit.h"
 #include "base/number.h"
 
 enum {
@@ -12,7 +12,7 @@ enum {
 
 int64_t mapping_budget(int64_t most)
 {
-    return MIN(most, (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    return MIN(most, (int64_t)memory_limit());
 }
 
 const char *mapping_use(struct mapping *mapping, int fd, uint64_t size, _Atomic int64_t *budget)

@@ -10,7 +10,7 @@ struct mapping {
     atomic_uint reads;
 };
 
-/* A budget of at most `most`: more than the machine's memory cannot be resident, and page tables
+/* A budget of at most `most`: more than memory_limit cannot be resident, and page tables
  * cost 0.2% of what is mapped. */
 int64_t mapping_budget(int64_t most);
 

@@ -9,6 +9,7 @@ core_sources += files(
   'json.c',
   'log.c',
   'mapping.c',
+  'memory_limit.c',
   'path.c',
   'patience.c',
   'process_id.c',

@@ -1,5 +1,6 @@
-/* What each user may make the daemon hold, and what all of them may together. Any thread may call
- * these. A NULL account has no limits. */
+/* What each user may make the daemon hold, and what all of them may together. Over all budgets,
+ * the process has a ceiling on bytes that follows its memory limit. Any thread may call these. A
+ * NULL account has no limits. */
 #pragma once
 
 #include <stdint.h>
@@ -27,6 +28,9 @@ void budget_free(struct budget *budget);
 /* An account lasts as long as the budget. */
 struct account *budget_account(struct budget *budget, uid_t uid);
 
+/* For root, and the user of a private mount: only the ceiling holds for it. */
+struct account *budget_owner_account(struct budget *budget);
+
 /* Fails with -EDQUOT. */
 int account_take(struct account *account, enum resource resource, uint64_t amount);
 void account_give(struct account *account, enum resource resource, uint64_t amount);
@@ -47,6 +51,11 @@ int charge_change(struct charge *charge, uint64_t bytes);
 static inline int charge_set(struct charge *charge, uint64_t bytes)
 {
     return charge->account ? charge_change(charge, bytes) : 0;
+}
+
+static inline void cleanup_charge_end(struct charge *charge)
+{
+    charge_set(charge, 0);
 }
 
 static inline int charge_refuse(const struct charge *charge, int code, struct error *error)

@@ -4,8 +4,16 @@
 #include "base/path.h"
 #include "batch/manifest_syntax.h"
 
-static int decode(struct text *input, struct buffer *decoded, struct error *error)
+static int decode(struct text *input, struct buffer *decoded, struct charge *charge,
+                  struct error *error)
 {
+    /* Two bytes of UTF-16 become at most three. */
+    if (text_starts_with(*input, text_of(UTF16LE_BOM)) ||
+        text_starts_with(*input, text_of(UTF16BE_BOM))) {
+        int refusal = charge_set(charge, input->size / 2 * 3);
+        if (refusal < 0)
+            return charge_refuse(charge, refusal, error);
+    }
     int result = buffer_decode_marked(input, decoded);
     if (result == -EILSEQ)
         return error_set(error, -EINVAL, "the manifest starts as UTF-16, but is not valid UTF-16");
@@ -17,11 +25,14 @@ int manifest_parse(struct text input, struct manifest *manifest, struct error *e
     if (input.size > MANIFEST_BYTE_LIMIT)
         return manifest_refuse_size(error);
     AUTO(buffer_release) struct buffer decoded = {0};
-    TRY(decode(&input, &decoded, error));
+    AUTO(charge_end) struct charge decoding = {.account = manifest->charge.account};
+    TRY(decode(&input, &decoded, &decoding, error));
     if (text_starts_with(text_trim(input), text_of("{")))
         return manifest_parse_json(input, manifest, error);
     manifest->storage = decoded;
     decoded = (struct buffer){0};
+    manifest->charge.bytes = decoding.bytes;
+    decoding.bytes = 0;
     return manifest_parse_text(input, manifest, error);
 }
 

@@ -8,6 +8,12 @@
 #include "batch/manifest_syntax.h"
 
 #define VALUE_LIMIT (4 * MIB)
+#define SMALL_VALUE KIB /* its tree is not worth counting */
+
+enum {
+    NODE_BYTES = 256, /* the most that jansson takes for one element */
+    LONGEST_CHARACTER = 4,
+};
 
 static const struct mime {
     const char *name;
@@ -25,6 +31,7 @@ struct parser {
     struct manifest *manifest;
     struct manifest_request *request; /* or NULL */
     struct error *error;
+    struct charge tree; /* for the largest value so far */
     bool has_list;
 };
 
@@ -43,11 +50,32 @@ static bool accept(struct parser *parser, const char *token)
     return text_skip(&parser->rest, token);
 }
 
+static int charge_for_tree(struct parser *parser, struct text text)
+{
+    uint64_t bytes = 3 * text.size;
+    for (size_t i = 0; i < text.size; i++) {
+        char byte = text.data[i];
+        bytes += byte == ',' || byte == '[' || byte == '{' ? NODE_BYTES : 0;
+    }
+    int result = charge_set(&parser->tree, MAX(bytes, parser->tree.bytes));
+    return result < 0 ? charge_refuse(&parser->tree, result, parser->error) : 0;
+}
+
+/* A tree can take eighty times its text, whose end is known only once it is parsed. So jansson is
+ * shown more and more of the text, each time after that has been paid for. */
 static int parse_value(struct parser *parser, json_t **value)
 {
     json_error_t failure;
-    *value = json_loadb(parser->rest.data, MIN(parser->rest.size, VALUE_LIMIT),
-                        JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK, &failure);
+    size_t most = MIN(parser->rest.size, VALUE_LIMIT);
+    for (size_t shown = MIN(SMALL_VALUE, most);;) {
+        *value = json_loadb(parser->rest.data, shown, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK,
+                            &failure);
+        if (shown == most || (size_t)failure.position + LONGEST_CHARACTER < shown)
+            break;
+        json_decref(TAKE(*value));
+        shown = MIN(4 * shown, most);
+        TRY(charge_for_tree(parser, text_first(parser->rest, shown)));
+    }
     if (!*value && (size_t)failure.position >= VALUE_LIMIT)
         return error_set(parser->error, -E2BIG, "one JSON value is larger than 4 MiB");
     if (!*value)
@@ -244,7 +272,10 @@ int manifest_parse_request(struct text input, struct manifest_request *request,
         .input = input, .rest = input, .manifest = manifest, .request = request, .error = error};
     manifest->syntax = MANIFEST_JSON;
     manifest->names_have_bucket = true;
-    TRY(parse_request(&parser, true));
+    parser.tree.account = manifest->charge.account;
+    int result = parse_request(&parser, true);
+    charge_set(&parser.tree, 0);
+    TRY(result);
     if (text_trim(parser.rest).size > 0)
         return malformed(&parser, 0, "something follows the request");
     if (!parser.has_list)

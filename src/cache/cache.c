@@ -1,6 +1,8 @@
-#include "base/file.h"
+#include <inttypes.h>
+
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/memory_limit.h"
 #include "cache/cache_state.h"
 
 enum {
@@ -43,25 +45,16 @@ void cache_free(struct cache *cache)
     free(cache);
 }
 
-/* In a container, the root of the cgroup tree is the container's own. */
-static uint64_t usable_memory(void)
-{
-    static const char *const limits[] = {"/sys/fs/cgroup/memory.max",
-                                         "/sys/fs/cgroup/memory/memory.limit_in_bytes"};
-    int64_t size = (int64_t)sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    for (size_t i = 0; i < COUNT_OF(limits); i++) {
-        AUTO(free) char *line = NULL;
-        int64_t limit;
-        if (file_read_line(limits[i], &line) == 0 && text_to_integer(text_of(line), &limit))
-            size = MIN(size, limit);
-    }
-    return (uint64_t)size;
-}
-
 void cache_set_ram_size(struct cache *cache, int64_t size)
 {
+    uint64_t wanted = size < 0 ? memory_limit() / SHARE_OF_MEMORY : (uint64_t)size;
+    uint64_t most = memory_limit() / 4 * 3;
+    if (wanted > most)
+        log_line("ram_size= is cut to %" PRIu64 " MiB, three quarters of the memory limit",
+                 most / MIB);
     LOCKED(&cache->mutex);
-    cache->memory.capacity = size < 0 ? usable_memory() / SHARE_OF_MEMORY : (uint64_t)size;
+    cache->memory.capacity = MIN(wanted, most);
+    memory_set_aside(cache->memory.capacity);
     counters_add(COUNTER_RAM_CAPACITY, cache->memory.capacity);
 }
 

@@ -40,8 +40,7 @@ int dispatcher_create(struct dataset *dataset, const struct mount_options *optio
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
     pthread_mutex_init(&created->handles_mutex, NULL);
     TRY(generations_advance(&filesystem->generations, dataset));
-    if (options->allow_other)
-        TRY(budget_create((uint64_t)options->user_memory, &filesystem->budget));
+    TRY(budget_create((uint64_t)options->user_memory, &filesystem->budget));
     TRY(views_create(&filesystem->views));
     TRY(journal_create(&filesystem->journal));
     TRY(shelf_create(&filesystem->shelf));
@@ -104,10 +103,11 @@ bool node_is_current(const struct call *parent, uint64_t id)
 static struct asker asker_of(const struct filesystem *filesystem, uid_t uid)
 {
     struct asker asker = {.journal = filesystem->journal, .uid = uid};
-    if (filesystem->options.allow_other) {
+    bool is_shared = filesystem->options.allow_other;
+    if (is_shared)
         asker.rights = rights_to_nothing();
-        asker.account = uid == 0 ? NULL : budget_account(filesystem->budget, uid);
-    }
+    asker.account = is_shared && uid != 0 ? budget_account(filesystem->budget, uid)
+                                          : budget_owner_account(filesystem->budget);
     return asker;
 }
 

@@ -75,7 +75,7 @@ static inline uint64_t node_versioned_id(enum node_kind kind, const struct gener
 struct filesystem {
     struct mount_options options;
     struct ownership ownership;
-    struct budget *budget; /* of a shared mount */
+    struct budget *budget;
     struct generations generations;
     struct views *views;
     struct journal *journal;

@@ -18,6 +18,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
+#include "base/memory_limit.h"
 #include "base/number.h"
 #include "base/thread.h"
 
@@ -83,11 +84,18 @@ static int hire(struct workers *workers)
     return 0;
 }
 
+/* A worker's buffers reach 3 MiB. */
+static uint64_t most_workers(void)
+{
+    return MIN(memory_limit() / (8 * MIB) + 1, (uint64_t)WORKERS_MOST);
+}
+
 /* The mutex must be held. If no thread can be had, requests wait for a busy one. */
 static int need_listener(struct workers *workers)
 {
     struct worker *worker = LIST_FIRST(&workers->resting);
-    if (workers->listening > 0 || workers->stopping || (!worker && workers->count == WORKERS_MOST))
+    if (workers->listening > 0 || workers->stopping ||
+        (!worker && workers->count >= most_workers()))
         return 0;
     if (worker) {
         LIST_REMOVE(worker, resting_link);

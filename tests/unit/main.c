@@ -5,7 +5,7 @@
     apply(path) apply(sorter) apply(text) apply(braces) apply(reader) apply(builder) apply(damage) \
         apply(tar_fields) apply(manifest) apply(plan) apply(fetching) apply(key_table)             \
             apply(leaves) apply(disk) apply(url) apply(catalogue) apply(peer_format)               \
-                apply(scatter) apply(guard) apply(verdict) apply(pacing)
+                apply(scatter) apply(guard) apply(memory_limit) apply(verdict) apply(pacing)
 
 #define DECLARE(name) TCase *name##_tests(void);
 #define ADD(name) suite_add_tcase(suite, name##_tests());

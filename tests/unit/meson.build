@@ -5,6 +5,7 @@ if check.found()
     'main.c',
     'support.c',
     'base/guard_test.c',
+    'base/memory_limit_test.c',
     'base/path_test.c',
     'base/scatter_test.c',
     'base/sorter_test.c',

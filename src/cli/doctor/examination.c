@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/memory_limit.h"
 #include "base/number.h"
 #include "cli/doctor/scratch.h"
 
@@ -187,7 +188,7 @@ static void find_room(struct examination *examination)
     const struct mount_stats *mount = &examination->mount;
     double disk = MAX(mount->tiers[TIER_DISK].capacity,
                       examination->trials[TEST_FIRST].work.tiers[TIER_DISK].capacity);
-    double page_cache = 0.8 * (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+    double page_cache = 0.8 * (double)memory_limit();
     examination->room = MAX(mount->tiers[TIER_RAM].capacity, disk);
     if (!mount->source.is_remote && !mount->source.is_compressed)
         examination->room = MAX(examination->room, page_cache);
