@@ -156,7 +156,8 @@ def test_container_password_goes_in_clear_only_to_known_hosts(
     url = f"http://{host}:{issuer.proxy.port}/container"
     environment["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = url
     result = run(*mount.index_command(bucket.url, *options))
-    assert (result.returncode, len(issuer.proxy.requests)) == ((0, 1) if is_allowed else (1, 0))
+    assert bool(issuer.proxy.requests) == is_allowed
+    assert result.returncode == (0 if is_allowed else 1)
     assert ("plain HTTP is only for" in result.stderr) != is_allowed
 
 

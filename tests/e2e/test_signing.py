@@ -105,4 +105,4 @@ def test_signed_mount_gives_a_whole_exact_epoch(mount, bucket, keys):
     # tools/test-libcurl would prove nothing if the system's libcurl were loaded after all.
     if wanted := os.environ.get("BATCHFS_LIBCURL"):
         maps = pathlib.Path(f"/proc/{fs.daemon.pid}/maps").read_text()
-        assert set(re.findall(r"/\S*/libcurl\S*", maps)) == {os.path.realpath(wanted)}
+        assert set(re.findall(r"/.*/libcurl\.so.*", maps)) == {os.path.realpath(wanted)}

@@ -78,7 +78,8 @@ def test_query_is_stored_nowhere_and_leaves_the_process_list(mount, site):
     assert all(f"{site.url}a.tar".encode() in text for text in shown)
     fs.unmount()
     stored = files_in(mount.index)
-    assert not any(b"hidden" in text for text in [*shown, *map(str.encode, stored), *stored.values()])
+    shown += [*map(str.encode, stored), *stored.values()]
+    assert not any(b"hidden" in text for text in shown)
 
 
 @pytest.mark.parametrize("words", [
