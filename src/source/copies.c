@@ -77,6 +77,24 @@ static void ask_for_samples(struct trial *trial, size_t owner)
     }
 }
 
+/* Only the copies whose fingerprints differ keep their samples. */
+static void compare_samples(struct trial *trial, size_t count, int64_t deadline_ms)
+{
+    trial->count = 0;
+    for (size_t i = 0; i < count; i++) {
+        if (trial->samples[i])
+            ask_for_samples(trial, i);
+    }
+    run_requests(trial, deadline_ms);
+    for (size_t i = 0; i < count; i++) {
+        const struct object *object = &trial->copies[i].object;
+        if (trial->samples[i] &&
+            (trial->copies[i].result < 0 ||
+             identity_fingerprint_of(object->size, trial->samples[i]) == object->fingerprint))
+            free(TAKE(trial->samples[i]));
+    }
+}
+
 void copies_judge(struct copy *copies, size_t count, int64_t deadline_ms)
 {
     AUTO(free) struct trial *trial = calloc(1, sizeof(*trial));
@@ -93,16 +111,11 @@ void copies_judge(struct copy *copies, size_t count, int64_t deadline_ms)
             copies[i].result = judge_probe(&copies[i], &trial->requests[i], &trial->samples[i]);
     }
 
-    trial->count = 0;
+    /* One bad answer is not taken for a change. */
+    compare_samples(trial, count, deadline_ms);
+    compare_samples(trial, count, deadline_ms);
     for (size_t i = 0; i < count; i++) {
         if (trial->samples[i])
-            ask_for_samples(trial, i);
-    }
-    run_requests(trial, deadline_ms);
-    for (size_t i = 0; i < count; i++) {
-        const struct object *object = &copies[i].object;
-        if (trial->samples[i] && copies[i].result == 0 &&
-            identity_fingerprint_of(object->size, trial->samples[i]) != object->fingerprint)
             copies[i].result = -ESTALE;
         free(trial->samples[i]);
     }

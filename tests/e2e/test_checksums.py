@@ -191,7 +191,7 @@ def test_one_corrupt_answer_is_not_taken_for_a_changed_copy(mount, site, source)
     mount.reindex(source, "--publish")
     site.upload(source)
     fs = mount(site.url, "hedge=off")
-    for name in ("small.tar/0",):
+    for name in ("small.tar/0", "large.tar/0"):
         with site.proxy.fault(spoil, times=1) as struck:
             assert_reads(fs, files, [name])
         assert len(struck) == 1
