@@ -119,17 +119,18 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
 static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
                       const struct asker *asker, struct plan **plan, struct error *error)
 {
+    struct dataset *dataset = split_dataset(epoch->split);
     AUTO(buffer_release) struct buffer files = {0};
     size_t count = 0;
     for (struct walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
         if (count == MANIFEST_ENTRY_LIMIT)
             return error_set(error, -E2BIG,
                              "the shard has more than %d files; lower size=", MANIFEST_ENTRY_LIMIT);
+        TRY(permissions_check(dataset->permissions, index_node(dataset->index, walk.file), error));
         if (buffer_append(&files, &walk.file, sizeof(walk.file)) < 0)
             return error_no_memory(error);
     }
-    return plan_build_of_files(split_dataset(epoch->split), (const uint32_t *)files.data, count,
-                               asker, plan, error);
+    return plan_build_of_files(dataset, (const uint32_t *)files.data, count, asker, plan, error);
 }
 
 static uint32_t guess_next(struct epoch *epoch, uint32_t shard, pid_t reader)

@@ -52,9 +52,10 @@ static uint64_t put_line(const struct listing *listing, uint32_t number,
     return offset + path.size + 1;
 }
 
-int listing_create(const struct index *index, enum listing_kind kind, const struct rights *rights,
-                   struct listing **listing)
+int listing_create(const struct dataset *dataset, enum listing_kind kind,
+                   const struct rights *rights, struct listing **listing)
 {
+    const struct index *index = dataset->index;
     size_t mark_count = round_up(index_node_count(index), NODES_PER_MARK) / NODES_PER_MARK;
     AUTO(free) struct listing *created = malloc(sizeof(*created) + mark_count * sizeof(uint64_t));
     if (!created)
@@ -67,7 +68,7 @@ int listing_create(const struct index *index, enum listing_kind kind, const stru
     };
     if (rights) {
         TRY(bitset_start(&created->shown, index_node_count(index)));
-        rights_walk_all(rights, index, INDEX_ROOT, &created->shown);
+        rights_walk_all(rights, dataset, INDEX_ROOT, &created->shown);
     }
     const struct window nowhere = {0};
     for (uint32_t number = 0; number < index_node_count(index); number++) {

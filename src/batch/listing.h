@@ -13,10 +13,10 @@ enum listing_kind {
     LISTING_KIND_COUNT,
 };
 
-/* It has what `rights` can find and read. `index` must outlive the listing. Any number of threads
+/* It has what `rights` can find and read. `dataset` must outlive the listing. Any number of threads
  * may then use it. */
-int listing_create(const struct index *index, enum listing_kind kind, const struct rights *rights,
-                   struct listing **listing);
+int listing_create(const struct dataset *dataset, enum listing_kind kind,
+                   const struct rights *rights, struct listing **listing);
 void listing_free(struct listing *listing);
 
 uint64_t listing_size(const struct listing *listing);

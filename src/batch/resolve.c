@@ -89,7 +89,7 @@ static int walk_path(struct walk *walk, struct text path)
         struct text name = text_split(&path, '/');
         if (!S_ISDIR(walk->node->mode))
             return -ENOENT;
-        if (name.size > 0 && !rights_allow(walk->rights, walk->node, X_OK))
+        if (name.size > 0 && !rights_allow(walk->rights, walk->dataset, walk->node, X_OK))
             return -EACCES;
         if (text_is(name, "..")) {
             TRY(walk_up(walk));
@@ -116,7 +116,7 @@ static int find_file(const struct scope *scope, struct text path, const struct i
         return -EISDIR;
     if (!S_ISREG(walk.node->mode))
         return -EINVAL;
-    return rights_allow(scope->rights, walk.node, R_OK) ? 0 : -EACCES;
+    return rights_allow(scope->rights, scope->dataset, walk.node, R_OK) ? 0 : -EACCES;
 }
 
 static int resolve_path(const struct scope *scope, struct text path, struct path *name,
@@ -245,7 +245,9 @@ int resolve_entry(const struct dataset *dataset, const struct rights *rights,
     if (result == -ENOENT && !part)
         return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
                          TEXT_ARG(bucket), dataset->collection->bucket);
-    return result < 0 ? error_set(error, result, "%s", describe(result)) : 0;
+    if (result < 0)
+        return error_set(error, result, "%s", describe(result));
+    return permissions_check(dataset->permissions, *file, error);
 }
 
 int resolve_directory(const struct dataset *dataset, const struct rights *rights, struct text path,

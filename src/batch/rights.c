@@ -14,17 +14,23 @@ struct rights {
     gid_t groups[]; /* sorted */
 };
 
-struct shown ownership_show(const struct ownership *ownership, const struct index_node *node)
+static struct protection override_owner(const struct ownership *ownership, struct protection given)
 {
-    struct shown shown = {
-        .uid = ownership->has_uid ? ownership->uid : node->uid,
-        .gid = ownership->has_gid ? ownership->gid : node->gid,
-        .mode = node->mode,
-    };
-    if (ownership->has_umask && !S_ISLNK(node->mode)) {
-        mode_t fullest = S_ISDIR(node->mode) || node->mode & 0111 ? 0777 : 0666;
-        shown.mode = (node->mode & S_IFMT) | (fullest & ~ownership->umask);
-    }
+    return (struct protection){ownership->has_uid ? ownership->uid : given.uid,
+                               ownership->has_gid ? ownership->gid : given.gid, given.mode};
+}
+
+struct protection ownership_show(const struct ownership *ownership, const struct dataset *dataset,
+                                 const struct index_node *node)
+{
+    struct node_permissions permissions = permissions_of(dataset->permissions, node);
+    struct protection shown = override_owner(ownership, permissions.own);
+    if (S_ISLNK(shown.mode))
+        return shown;
+    if (!ownership->has_umask)
+        return protection_intersect(shown, override_owner(ownership, permissions.limit));
+    mode_t fullest = S_ISDIR(shown.mode) || shown.mode & 0111 ? 0777 : 0666;
+    shown.mode = (shown.mode & S_IFMT) | (fullest & ~ownership->umask);
     return shown;
 }
 
@@ -78,7 +84,7 @@ bool rights_equal(const struct rights *a, const struct rights *b)
            memcmp(a->groups, b->groups, a->identity.group_count * sizeof(gid_t)) == 0;
 }
 
-static mode_t granted(const struct identity *identity, struct shown shown)
+static mode_t granted(const struct identity *identity, struct protection shown)
 {
     if (shown.uid == identity->uid)
         return shown.mode >> OWNER_SHIFT;
@@ -88,30 +94,43 @@ static mode_t granted(const struct identity *identity, struct shown shown)
     return identity->knows_groups ? shown.mode : shown.mode & shown.mode >> GROUP_SHIFT;
 }
 
-bool rights_allow(const struct rights *rights, const struct index_node *node, int wanted)
+bool rights_allow(const struct rights *rights, const struct dataset *dataset,
+                  const struct index_node *node, int wanted)
 {
     if (!rights)
         return true;
     return rights->ownership &&
            ((mode_t)wanted &
-            ~granted(&rights->identity, ownership_show(rights->ownership, node))) == 0;
+            ~granted(&rights->identity, ownership_show(rights->ownership, dataset, node))) == 0;
 }
 
-bool rights_walk(const struct rights *rights, const struct index *index, uint32_t number,
+/* A link's own mode means nothing, but it may come from a closed archive. */
+static bool may_know_link(const struct rights *rights, const struct dataset *dataset,
+                          const struct index_node *link)
+{
+    if (!rights || !rights->ownership || rights->ownership->has_umask)
+        return true;
+    struct protection limit = permissions_of(dataset->permissions, link).limit;
+    return granted(&rights->identity, override_owner(rights->ownership, limit)) & R_OK;
+}
+
+bool rights_walk(const struct rights *rights, const struct dataset *dataset, uint32_t number,
                  uint32_t *next)
 {
-    const struct index_node *node = index_node(index, number);
-    bool is_shut = S_ISDIR(node->mode) && !rights_allow(rights, node, R_OK | X_OK);
+    const struct index_node *node = index_node(dataset->index, number);
+    bool is_shut = S_ISDIR(node->mode) && !rights_allow(rights, dataset, node, R_OK | X_OK);
     *next = is_shut ? node->end : number + 1;
-    return S_ISLNK(node->mode) || (S_ISREG(node->mode) && rights_allow(rights, node, R_OK));
+    if (S_ISLNK(node->mode))
+        return may_know_link(rights, dataset, node);
+    return S_ISREG(node->mode) && rights_allow(rights, dataset, node, R_OK);
 }
 
-void rights_walk_all(const struct rights *rights, const struct index *index, uint32_t directory,
+void rights_walk_all(const struct rights *rights, const struct dataset *dataset, uint32_t directory,
                      struct bitset *found)
 {
-    uint32_t end = index_node(index, directory)->end;
+    uint32_t end = index_node(dataset->index, directory)->end;
     for (uint32_t number = directory, next; number < end; number = next) {
-        if (rights_walk(rights, index, number, &next))
+        if (rights_walk(rights, dataset, number, &next))
             bitset_add(found, number - directory);
     }
 }

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "base/bitset.h"
-#include "index/index.h"
+#include "dataset/dataset.h"
 
-/* Overrides of what the index says. Zeroed, there are none. */
+/* Overrides of what the index and the source say. Zeroed, there are none. */
 struct ownership {
     bool has_uid;
     bool has_gid;
@@ -15,13 +15,9 @@ struct ownership {
     mode_t umask;
 };
 
-struct shown {
-    uid_t uid;
-    gid_t gid;
-    mode_t mode;
-};
-
-struct shown ownership_show(const struct ownership *ownership, const struct index_node *node);
+/* The owner and mode that the tree shows, and so what the kernel and these rights go by. */
+struct protection ownership_show(const struct ownership *ownership, const struct dataset *dataset,
+                                 const struct index_node *node);
 
 struct identity {
     uid_t uid;
@@ -46,13 +42,14 @@ struct rights *rights_to_nothing(void);
 bool rights_equal(const struct rights *a, const struct rights *b);
 
 /* `wanted` is R_OK, X_OK or both. It says nothing of the node's ancestors. */
-bool rights_allow(const struct rights *rights, const struct index_node *node, int wanted);
+bool rights_allow(const struct rights *rights, const struct dataset *dataset,
+                  const struct index_node *node, int wanted);
 
 /* One step of a walk down from a directory that the user can reach. Returns whether node `number`
- * is a readable file or a link, and sets `next` past whatever the user could not list. */
-bool rights_walk(const struct rights *rights, const struct index *index, uint32_t number,
+ * is a file or a link that it may read, and sets `next` past whatever the user could not list. */
+bool rights_walk(const struct rights *rights, const struct dataset *dataset, uint32_t number,
                  uint32_t *next);
 
 /* Adds all that such a walk finds to `found`, counting from `directory`. */
-void rights_walk_all(const struct rights *rights, const struct index *index, uint32_t directory,
+void rights_walk_all(const struct rights *rights, const struct dataset *dataset, uint32_t directory,
                      struct bitset *found);

@@ -109,7 +109,7 @@ int split_create(struct dataset *dataset, uint32_t directory, const struct plan 
     if (from)
         add_planned(created, from);
     else
-        rights_walk_all(rights, dataset->index, directory, &created->members);
+        rights_walk_all(rights, dataset, directory, &created->members);
     find_leaders(created);
     *split = TAKE(created);
     return 0;

@@ -135,7 +135,7 @@ static int fetch_group(const struct wishlist *list, bool wary, struct cursor *cu
         const struct wish *wish = &list->wishes[cursor->wish];
         uint32_t number = wish->first + cursor->nodes_done;
         uint32_t next;
-        bool may_read = rights_walk(list->rights, list->dataset->index, number, &next);
+        bool may_read = rights_walk(list->rights, list->dataset, number, &next);
         const struct index_node *file = index_node(list->dataset->index, number);
         struct intent intent = {.start = wish->start, .end = MIN(wish->stop, file->size)};
         uint64_t offset = intent.start + cursor->bytes_done;

@@ -63,6 +63,7 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
     if (options->cluster.listen)
         TRY(server_open(&options->cluster, request->options->mount.user_memory, &server, error));
     TRY(collection_open(request->source, options, &collection, error));
+    collection->options.reads_permissions = request->options->mount.allow_other;
     TRY(collection_expect_mount(collection, request->mountpoint, error));
     TRY(open_and_mount(request, collection, &mount, error));
     if (mount && server)

@@ -24,6 +24,7 @@ struct collection_options {
     bool archives_given; /* if not, a published index decides */
     enum io_engine engine;
     bool skips_checksums;
+    bool reads_permissions; /* from the source, since other users will get at the data */
     const char *bucket;
     const char *version;
     size_t extra_count;

@@ -33,6 +33,12 @@ static struct object find_object(const void *context, uint32_t number)
     };
 }
 
+/* After a chmod, the tree would go on showing the old mode. */
+static bool admits_copy(const void *context, uint32_t number)
+{
+    return permissions_still_hold(((const struct dataset *)context)->permissions, number);
+}
+
 /* Tells `caching`, and the cache's policy, how much there is to hold. */
 static void measure(const struct dataset *dataset, struct caching *caching)
 {
@@ -77,7 +83,12 @@ static int create_file_reader(struct dataset *dataset, struct object_catalog cat
 
 static int create_reader(struct dataset *dataset, enum dataset_use use)
 {
-    struct object_catalog catalog = {find_object, dataset, index_object_count(dataset->index)};
+    struct object_catalog catalog = {find_object, dataset, index_object_count(dataset->index),
+                                     admits_copy};
+    const struct collection *collection = dataset->collection;
+    if (use == DATASET_SERVE && collection->options.reads_permissions)
+        TRY(permissions_create(dataset->index, collection->parts, collection->part_count,
+                               &dataset->permissions));
     TRY(create_file_reader(dataset, catalog, use));
     if (!dataset->index->has_packed_objects)
         return 0;
@@ -127,6 +138,7 @@ void dataset_unref(struct dataset *dataset)
         dataset->reader->operations->free(dataset->reader);
     bitset_release(&dataset->damaged);
     verified_files_free(dataset->verified);
+    permissions_free(dataset->permissions);
     index_close(dataset->index);
     free(dataset);
 }

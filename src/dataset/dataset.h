@@ -3,6 +3,7 @@
 
 #include "base/bitset.h"
 #include "dataset/collection.h"
+#include "dataset/permissions.h"
 #include "index/index.h"
 
 struct version {
@@ -24,7 +25,8 @@ struct dataset {
     struct version version;
     struct index *index; /* the version's */
     struct reader *reader;
-    struct reader *cached; /* the caching reader inside it, or NULL */
+    struct reader *cached;           /* the caching reader inside it, or NULL */
+    struct permissions *permissions; /* NULL unless the options ask for them */
 
     bool checks_samples;
     struct bitset damaged; /* files that failed their checksums, by inode */

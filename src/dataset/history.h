@@ -5,6 +5,7 @@
 #include "index/store.h"
 
 /* Present from the start of a pack to its end. */
+#define PACK_RECIPE RESERVED_NAME "/pack"
 #define PACKING_MARKER RESERVED_NAME "/packing"
 
 enum history_use {

@@ -6,6 +6,7 @@ core_sources += files(
   'indexer.c',
   'partial_read.c',
   'ranges.c',
+  'permissions.c',
   'sweep.c',
   'verified_files.c',
   'verify.c',

@@ -140,7 +140,8 @@ int versions_renew(struct dataset *current, struct dataset **renewed, struct err
     *renewed = NULL;
     TRY(versions_update(current->collection, (struct update){0}, &version, error));
     if (version.number != current->version.number ||
-        index_digest(version.index) != index_digest(current->index))
+        index_digest(version.index) != index_digest(current->index) ||
+        permissions_have_changed(current->permissions))
         return dataset_create(current->collection, 0, version, DATASET_SERVE, renewed, error);
     index_close(version.index);
     dataset_forget(current);

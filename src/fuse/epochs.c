@@ -46,8 +46,8 @@ static int find_epoch(const struct call *call, struct view_key *key, uint32_t *s
     key->dataset = from ? from->dataset : dataset_of(call);
     TRY(resolve_directory(key->dataset, key->rights, path_text(&recipe.name.directory),
                           &key->directory, error));
-    if (!from &&
-        !rights_allow(key->rights, index_node(key->dataset->index, key->directory), R_OK | X_OK))
+    if (!from && !rights_allow(key->rights, key->dataset,
+                               index_node(key->dataset->index, key->directory), R_OK | X_OK))
         return error_set(error, -EACCES, "no permission to list the directory");
     struct view_maker maker = {make_epoch, &recipe};
     return views_find_or_make(call->filesystem->views, key, maker, serial) < 0

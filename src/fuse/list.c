@@ -8,7 +8,7 @@ static int find_listing(const struct call *call, const struct listing **listing)
     enum listing_kind which = (uint32_t)call->id;
     LOCKED(&generation->listings_mutex);
     if (!generation->listings[which])
-        TRY(listing_create(generation->dataset->index, which, NULL, &generation->listings[which]));
+        TRY(listing_create(generation->dataset, which, NULL, &generation->listings[which]));
     *listing = generation->listings[which];
     return 0;
 }
@@ -47,8 +47,8 @@ const struct node_operations list_operations = {
 static int make_listing(struct view *view, struct split *split, const void *kind)
 {
     (void)split;
-    return listing_create(view->key.dataset->index, *(const enum listing_kind *)kind,
-                          view->key.rights, &view->listing);
+    return listing_create(view->key.dataset, *(const enum listing_kind *)kind, view->key.rights,
+                          &view->listing);
 }
 
 int list_identify(const struct call *call, const char *name, enum listing_kind kind, uint64_t *id)

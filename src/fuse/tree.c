@@ -71,7 +71,9 @@ static uint64_t disk_bytes(const struct index *index, const struct index_node *n
 static int tree_getattr(const struct call *call, struct stat *status)
 {
     const struct index_node *node = node_of(call);
-    struct shown shown = ownership_show(&call->filesystem->ownership, node);
+    if (!permissions_are_known(dataset_of(call)->permissions, node))
+        workers_expect_work();
+    struct protection shown = ownership_show(&call->filesystem->ownership, dataset_of(call), node);
     struct timespec mtime = {node->mtime_seconds, node->mtime_nanoseconds};
     *status = (struct stat){
         .st_ino = (ino_t)node->inode + 1,
@@ -204,12 +206,15 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
         return 0;
     stats_add_files(1, 0);
     echoes_drop(&call->filesystem->echoes, call->id);
+    struct error error;
+    int result = permissions_check(dataset_of(call)->permissions, node_of(call), &error);
+    if (result < 0)
+        return report(call, result, &error);
     if (!(flags & O_DIRECT) && read_at_open(call, &opened->content))
         return 0;
     if (!reader_is_local(dataset_of(call)->reader))
         call_expect_source(call);
-    struct error error;
-    int result = dataset_check(dataset_of(call), node_of(call)->object, &error);
+    result = dataset_check(dataset_of(call), node_of(call)->object, &error);
     return result < 0 ? report(call, result, &error) : 0;
 }
 

@@ -8,8 +8,6 @@
 #define SHARD_PREFIX "shard-"
 #define SHARD_SUFFIX ".tar"
 
-#define PACK_RECIPE RESERVED_NAME "/pack"
-
 struct destination;
 
 /* What differs between a directory and a bucket. */

@@ -79,7 +79,8 @@ static struct shard *last_shard(const struct layout *layout)
 static int start_shard(struct layout *layout)
 {
     struct shard shard = {.size = TAR_FRAME_END_SIZE,
-                          .first_member = layout->order.size / sizeof(uint32_t)};
+                          .first_member = layout->order.size / sizeof(uint32_t),
+                          .mode = 0666};
     return buffer_append(&layout->shards, &shard, sizeof(shard));
 }
 

@@ -25,6 +25,7 @@ struct shard {
     uint64_t size;
     uint64_t chunk_count;
     uint64_t first_member; /* in `order` */
+    mode_t mode;           /* before the umask */
 };
 
 struct layout {

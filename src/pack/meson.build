@@ -6,5 +6,6 @@ core_sources += files(
   'pack.c',
   'replica.c',
   'shard_file.c',
+  'shard_modes.c',
   'writer.c',
 )

@@ -7,6 +7,7 @@
 #include "dataset/indexer.h"
 #include "dataset/versions.h"
 #include "pack/replica.h"
+#include "pack/shard_modes.h"
 #include "pack/writer.h"
 
 enum {
@@ -25,6 +26,7 @@ static int open_source(struct collection *sources, const struct destination *des
     }
     if (!options->archives_given && sources->parts[0].source->kind == SOURCE_DIRECTORY)
         options->archives = ARCHIVES_FILES;
+    options->reads_permissions = true;
     struct version version;
     TRY(options->version ? versions_open(sources, false, &version, error)
                          : versions_update(sources, (struct update){0}, &version, error));
@@ -143,6 +145,7 @@ int pack_dataset(const char *source, const struct collection_options *source_opt
     TRY(destination_begin(destination, recipe, header->state, error));
     if (destination->is_finished)
         return 0;
+    TRY(shard_modes_restrict(dataset, destination, &layout, error));
     TRY(write_pack(dataset, &layout, destination, error));
     return destination->operations->finish(destination, recipe, error);
 }

@@ -45,7 +45,8 @@ int shard_file_open(const struct destination *destination, const struct layout *
                                 &file->upload, error);
     }
     struct path path = temporary_name(file);
-    file->fd = file_open_plain(destination->lock_fd, path.data, O_WRONLY, 0666);
+    file->fd = file_open_plain(destination->lock_fd, path.data, O_WRONLY,
+                               layout_shard(layout, shard)->mode);
     return report(file, MIN(file->fd, 0), error);
 }
 

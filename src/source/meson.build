@@ -7,6 +7,7 @@ core_sources += files(
   'local_reader.c',
   'object.c',
   'open_files.c',
+  'protection.c',
   'remote.c',
   'remote_list.c',
   'ring.c',

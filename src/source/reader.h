@@ -34,6 +34,8 @@ struct object_catalog {
     struct object (*find)(const void *context, uint32_t number);
     const void *context;
     uint32_t count;
+    /* Whether a local file with a new stamp may be taken for the object at all. May be NULL. */
+    bool (*admits)(const void *context, uint32_t number);
 };
 
 /* How far something reaches on either side of a range. */

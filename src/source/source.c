@@ -109,22 +109,27 @@ void source_close(struct source *source)
     free(source);
 }
 
-static int open_under(int directory_fd, const char *path)
+static int open_under(int directory_fd, const char *path, int flags)
 {
-    int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    int fd = openat(directory_fd, path, flags | O_CLOEXEC);
     return fd < 0 ? -errno : fd;
+}
+
+int source_open_path(const struct source *source, const char *path, int flags)
+{
+    const char *slash = strchr(path, '/');
+    if (!slash || strlen(path) < PATH_MAX)
+        return open_under(source->root_fd, path, flags);
+
+    /* Our longest path is one byte longer than the kernel's, so it takes two steps. */
+    AUTO(free) char *first = strndup(path, (size_t)(slash - path));
+    AUTO(close) int directory_fd = first ? open_under(source->root_fd, first, O_PATH) : -ENOMEM;
+    return directory_fd < 0 ? directory_fd : open_under(directory_fd, slash + 1, flags);
 }
 
 int source_open_object(const struct source *source, const char *path)
 {
-    const char *slash = strchr(path, '/');
-    if (!slash || strlen(path) < PATH_MAX)
-        return open_under(source->root_fd, path);
-
-    /* Our longest path is one byte longer than the kernel's, so it takes two steps. */
-    AUTO(free) char *first = strndup(path, (size_t)(slash - path));
-    AUTO(close) int directory_fd = first ? open_under(source->root_fd, first) : -ENOMEM;
-    return directory_fd < 0 ? directory_fd : open_under(directory_fd, slash + 1);
+    return source_open_path(source, path, O_RDONLY | O_NOCTTY | O_NONBLOCK);
 }
 
 bool source_link_leads_out(const struct source *source, const char *path, struct stat *status)

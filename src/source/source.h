@@ -87,6 +87,9 @@ const char *source_recent_outage(const struct source *source);
 
 /* The rest are for local sources. */
 
+/* As openat in the root, for a path of any length that an index can hold. */
+int source_open_path(const struct source *source, const char *path, int flags);
+
 /* Returns a read-only descriptor. It never blocks on a FIFO that took the file's place. */
 int source_open_object(const struct source *source, const char *path);
 

@@ -57,12 +57,16 @@ static int judge_copy(const struct verdict *verdict, const struct open_file *fil
     return fingerprint == object->fingerprint ? 0 : -ESTALE;
 }
 
-static int accept_stamp(struct verdict *verdict, const struct open_file *file,
+static int accept_stamp(struct vetting *vetting, const struct open_file *file,
                         const struct stat *status, uint64_t stamp)
 {
+    const struct object_catalog *catalog = &vetting->catalog;
+    struct verdict *verdict = &vetting->verdicts[file->number];
     bool is_original = stamp == file->object.stamp;
     uint64_t lineage = is_original ? file->object.lineage : identity_lineage(file->fd);
     int result = is_original ? 0 : judge_copy(verdict, file, status, lineage);
+    if (result == 0 && catalog->admits && !catalog->admits(catalog->context, file->number))
+        result = -ESTALE;
     if (result == 0) {
         verdict->lineage = lineage;
         verdict->accepted = stamp;
@@ -81,7 +85,7 @@ static int check_portable(struct vetting *vetting, const struct open_file *file,
     struct verdict *verdict = &vetting->verdicts[file->number];
     uint64_t stamp = identity_stamp(status);
     if (stamp != verdict->accepted)
-        TRY(stamp == verdict->refused ? -ESTALE : accept_stamp(verdict, file, status, stamp));
+        TRY(stamp == verdict->refused ? -ESTALE : accept_stamp(vetting, file, status, stamp));
     if (!verdict->is_settled)
         verdict->is_settled = true;
     return 0;

@@ -33,7 +33,7 @@ static struct object_catalog make_shard(void)
     only_object.stamp = identity_stamp(&status);
     assert_ok(source_open(".", NULL, &source, &failure));
     only_object.source = source;
-    return (struct object_catalog){find_object, NULL, 1};
+    return (struct object_catalog){find_object, NULL, 1, NULL};
 }
 
 /* The ranges crowd one file, so they touch, overlap and leave small gaps. */

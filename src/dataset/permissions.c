@@ -1,0 +1,312 @@
+#include "dataset/permissions.h"
+
+#include <fcntl.h>
+
+#include "base/bitset.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "dataset/history.h"
+
+enum {
+    /* As a mode: it is not in the source, or cannot be reached. */
+    ABSENT = S_IFMT
+};
+
+/* Written once, under the mutex. The mode comes last, and is 0 until then. */
+struct slot {
+    uid_t uid;
+    gid_t gid;
+    _Atomic mode_t mode;
+};
+
+struct permissions {
+    const struct index *index;
+    const struct part *parts;
+    size_t part_count;
+    pthread_mutex_t mutex;
+    struct slot *objects;
+    struct slot *directories; /* by node */
+    struct bitset declared;   /* directories whose nodes may have an archive's owner and mode */
+    atomic_bool has_absent_object;
+    atomic_bool has_warned;
+};
+
+static const struct protection no_limit = {.mode = ACCESSPERMS};
+
+static void declare(struct permissions *permissions, const char *path)
+{
+    uint32_t number = index_find(permissions->index, text_of(path));
+    if (number != INDEX_NONE)
+        bitset_add(&permissions->declared, number);
+}
+
+int permissions_create(const struct index *index, const struct part *parts, size_t part_count,
+                       struct permissions **permissions)
+{
+    struct permissions *created = malloc(sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    *created = (struct permissions){
+        .index = index,
+        .parts = parts,
+        .part_count = part_count,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .objects = calloc((size_t)index_object_count(index) + 1, sizeof(struct slot)),
+        .directories = calloc(index_node_count(index), sizeof(struct slot)),
+    };
+    if (!created->objects || !created->directories ||
+        bitset_start(&created->declared, index_node_count(index)) < 0) {
+        permissions_free(created);
+        return -ENOMEM;
+    }
+    for (uint32_t i = 0; i < index_declaration_count(index); i++)
+        declare(created, index_string(index, index_declaration(index, i)->offset));
+    /* A pack's root stands for that of the tree that was packed. */
+    for (const struct part *part = parts; part < parts + part_count; part++) {
+        if (!part->source->site && faccessat(part->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
+            declare(created, part->name);
+    }
+    *permissions = created;
+    return 0;
+}
+
+void permissions_free(struct permissions *permissions)
+{
+    if (!permissions)
+        return;
+    free(permissions->objects);
+    free(permissions->directories);
+    bitset_release(&permissions->declared);
+    free(permissions);
+}
+
+static struct protection recall(const struct slot *slot)
+{
+    return (struct protection){slot->uid, slot->gid, slot->mode};
+}
+
+/* The first answer stands. */
+static struct protection settle(struct permissions *permissions, struct slot *slot,
+                                struct protection found)
+{
+    LOCKED(&permissions->mutex);
+    if (slot->mode == 0) {
+        slot->uid = found.uid;
+        slot->gid = found.gid;
+        slot->mode = found.mode;
+    }
+    return recall(slot);
+}
+
+static struct protection look_at(struct permissions *permissions, const struct source *source,
+                                 const char *path, mode_t type)
+{
+    struct protection found;
+    int result = source->site ? -ENOTSUP : protection_read(source, path, &found);
+    if (result < 0 || (found.mode & S_IFMT) != type)
+        return (struct protection){.mode = ABSENT};
+    if (result > 0 && !atomic_exchange(&permissions->has_warned, true))
+        log_line("%s/%s: has an ACL that a mode cannot express; here and wherever else that is so, "
+                 "users who are in doubt are refused",
+                 source->root, path);
+    return found;
+}
+
+static const struct part *part_of_object(const struct permissions *permissions, uint32_t object)
+{
+    return &permissions->parts[index_object(permissions->index, object)->root];
+}
+
+static struct protection look_at_object(struct permissions *permissions, uint32_t object)
+{
+    return look_at(permissions, part_of_object(permissions, object)->source,
+                   index_object_path(permissions->index, object), S_IFREG);
+}
+
+static struct protection settle_object(struct permissions *permissions, uint32_t object,
+                                       struct protection found)
+{
+    if (found.mode == ABSENT)
+        permissions->has_absent_object = true;
+    return settle(permissions, &permissions->objects[object], found);
+}
+
+static struct protection find_object(struct permissions *permissions, uint32_t object)
+{
+    const struct slot *slot = &permissions->objects[object];
+    return slot->mode != 0
+               ? recall(slot)
+               : settle_object(permissions, object, look_at_object(permissions, object));
+}
+
+/* The local file that a node came from, or INDEX_NONE. */
+static uint32_t object_of(const struct permissions *permissions, const struct index_node *node)
+{
+    if (node->mode == 0 || S_ISDIR(node->mode) || node->object == INDEX_NONE)
+        return INDEX_NONE;
+    uint32_t object = index_container(permissions->index, node->object);
+    return part_of_object(permissions, object)->source->site ? INDEX_NONE : object;
+}
+
+static bool is_archive(const struct permissions *permissions, uint32_t object)
+{
+    return index_object(permissions->index, object)->flags & INDEX_OBJECT_ARCHIVE;
+}
+
+/* Whether the path is at or below a directory that stands for the archive. `path` loses it. */
+static bool skip_archive(const struct permissions *permissions, uint32_t archive, struct text *path)
+{
+    const struct part *part = part_of_object(permissions, archive);
+    return (!*part->name || path_skip_directory(path, text_of(part->name))) &&
+           (part->source->kind == SOURCE_FILE ||
+            path_skip_directory(path, text_of(index_object_path(permissions->index, archive))));
+}
+
+/* Leaves in `path` what is relative to the part's source. */
+static const struct part *part_of_path(const struct permissions *permissions, struct text *path)
+{
+    for (size_t i = 1; i < permissions->part_count; i++) {
+        if (path_skip_directory(path, text_of(permissions->parts[i].name)))
+            return &permissions->parts[i];
+    }
+    return &permissions->parts[0];
+}
+
+/* The archive that a directory stands for, if it holds any member; or INDEX_NONE. */
+static uint32_t archive_of(const struct permissions *permissions,
+                           const struct index_node *directory, const struct part *part)
+{
+    for (uint32_t number = directory->inode + 1; number < directory->end; number++) {
+        uint32_t object = object_of(permissions, index_node(permissions->index, number));
+        if (object == INDEX_NONE || part_of_object(permissions, object) != part)
+            continue;
+        struct text path = index_path(permissions->index, directory);
+        bool is_its_own = is_archive(permissions, object) &&
+                          skip_archive(permissions, object, &path) && path.size == 0;
+        return is_its_own ? object : INDEX_NONE;
+    }
+    return INDEX_NONE;
+}
+
+/* Whoever may read the archive may list and search it. */
+static struct protection as_directory(struct protection archive)
+{
+    mode_t readers = archive.mode & 0444;
+    if (archive.mode != ABSENT)
+        archive.mode = S_IFDIR | S_IWUSR | readers | readers >> 2;
+    return archive;
+}
+
+static struct protection look_at_directory(struct permissions *permissions,
+                                           const struct index_node *directory)
+{
+    struct text relative = index_path(permissions->index, directory);
+    const struct part *part = part_of_path(permissions, &relative);
+    const struct source *source = part->source;
+    struct path path;
+    if (source->site || path_set(&path, relative) < 0)
+        return (struct protection){.mode = ABSENT};
+    /* The one archive's directories have nothing to do with those that lie beside it. */
+    if (source->kind == SOURCE_FILE && path.size > 0)
+        return (struct protection){.mode = ABSENT};
+
+    struct protection found = look_at(permissions, source, path.data, S_IFDIR);
+    uint32_t archive = archive_of(permissions, directory, part);
+    if (archive == INDEX_NONE)
+        return found.mode == ABSENT ? as_directory(look_at(permissions, source, path.data, S_IFREG))
+                                    : found;
+    struct protection own = as_directory(find_object(permissions, archive));
+    if (source->kind != SOURCE_FILE || own.mode == ABSENT || found.mode == ABSENT)
+        return own;
+    return protection_intersect(own, protection_requiring(found, X_OK));
+}
+
+static struct node_permissions of_directory(struct permissions *permissions,
+                                            const struct index_node *node,
+                                            struct protection indexed)
+{
+    struct slot *slot = &permissions->directories[node->inode];
+    struct protection found = slot->mode != 0
+                                  ? recall(slot)
+                                  : settle(permissions, slot, look_at_directory(permissions, node));
+    if (found.mode == ABSENT)
+        return (struct node_permissions){indexed, no_limit};
+    if (!bitset_has(&permissions->declared, node->inode))
+        return (struct node_permissions){found, no_limit};
+    found.mode |= 0222;
+    return (struct node_permissions){indexed, found};
+}
+
+struct node_permissions permissions_of(struct permissions *permissions,
+                                       const struct index_node *node)
+{
+    struct node_permissions indexed = {{node->uid, node->gid, node->mode}, no_limit};
+    if (permissions && S_ISDIR(node->mode))
+        return of_directory(permissions, node, indexed.own);
+    uint32_t object = permissions ? object_of(permissions, node) : INDEX_NONE;
+    if (object == INDEX_NONE)
+        return indexed;
+    struct protection found = find_object(permissions, object);
+    if (found.mode == ABSENT)
+        return indexed;
+    if (!is_archive(permissions, object))
+        return (struct node_permissions){found, no_limit};
+
+    /* The archive's own directory guards its members exactly, where they have one. */
+    struct protection limit = protection_requiring(found, R_OK);
+    struct text path = index_path(permissions->index, node);
+    if (limit.mode == ACCESSPERMS ||
+        (node->link_count == 1 && skip_archive(permissions, object, &path)))
+        return indexed;
+    return (struct node_permissions){indexed.own, limit};
+}
+
+bool permissions_are_known(const struct permissions *permissions, const struct index_node *node)
+{
+    if (!permissions)
+        return true;
+    if (S_ISDIR(node->mode))
+        return permissions->directories[node->inode].mode != 0;
+    uint32_t object = object_of(permissions, node);
+    return object == INDEX_NONE || permissions->objects[object].mode != 0;
+}
+
+int permissions_check(const struct permissions *permissions, const struct index_node *file,
+                      struct error *error)
+{
+    if (!permissions || !permissions->has_absent_object)
+        return 0;
+    uint32_t object = object_of(permissions, file);
+    if (object == INDEX_NONE || permissions->objects[object].mode != ABSENT)
+        return 0;
+    return error_set(error, -ESTALE, "%s: gone or out of reach since it was indexed",
+                     index_object_path(permissions->index, object));
+}
+
+bool permissions_still_hold(struct permissions *permissions, uint32_t object)
+{
+    if (!permissions)
+        return true;
+    struct protection found = look_at_object(permissions, object);
+    return protection_equal(found, settle_object(permissions, object, found));
+}
+
+/* Objects go first, since their directories follow from what stands for them. */
+bool permissions_have_changed(struct permissions *permissions)
+{
+    if (!permissions)
+        return false;
+    const struct index *index = permissions->index;
+    for (uint32_t object = 0; object < index_object_count(index); object++) {
+        if (permissions->objects[object].mode != 0 && !permissions_still_hold(permissions, object))
+            return true;
+    }
+    for (uint32_t number = 0; number < index_node_count(index); number++) {
+        const struct slot *slot = &permissions->directories[number];
+        const struct index_node *node = index_node(index, number);
+        if (slot->mode != 0 && S_ISDIR(node->mode) &&
+            !protection_equal(recall(slot), look_at_directory(permissions, node)))
+            return true;
+    }
+    return false;
+}
