@@ -26,3 +26,20 @@ def example(page, holding, under=None):
 def listed_names(output):
     """Of the regular files in what `tar tv` printed."""
     return [line.split()[-1] for line in output.decode().splitlines() if line.startswith("-rw")]
+
+
+def replay(transcript, shell, varying="^$"):
+    """Runs each `$ ` line of a console example, which must print what the page shows after it. In
+    lines that match `varying`, the numbers may differ."""
+
+    def steady(output):
+        return [re.sub(r"\d[\d.,]*", "N", line) if re.search(varying, line) else line
+                for line in output.splitlines()]
+
+    steps = re.findall(r"(?ms)^\$ ([^\n]*)\n(.*?)(?=^\$ |\Z)", transcript)
+    assert transcript.startswith("$ ")
+    outputs = []
+    for command, shown in steps:
+        outputs.append(shell(f"exec 2>&1\n{command}").decode())
+        assert steady(outputs[-1]) == steady(shown), f"{command}\n{outputs[-1]}"
+    return outputs
