@@ -3,12 +3,13 @@
 #include <errno.h>
 
 #include "base/lock.h"
+#include "base/memory_limit.h"
 #include "base/number.h"
 #include "base/patience.h"
 #include "cache/key_table.h"
 
 /* For each kind. As hashes, it stands for 512 GiB of files. */
-#define BUDGET (64 * MIB)
+#define LARGEST_BUDGET (64 * MIB)
 
 struct verified_files {
     pthread_mutex_t mutex;
@@ -61,8 +62,9 @@ struct verified_files *verified_files_create(void)
     struct verified_files *files = malloc(sizeof(*files));
     if (!files)
         return NULL;
-    *files = (struct verified_files){
-        .mutex = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER, .budget = BUDGET};
+    *files = (struct verified_files){.mutex = PTHREAD_MUTEX_INITIALIZER,
+                                     .filled = PTHREAD_COND_INITIALIZER,
+                                     .budget = MIN(LARGEST_BUDGET, memory_limit() / 64)};
     for (enum verified_kind kind = 0; kind < VERIFIED_KIND_COUNT; kind++)
         TAILQ_INIT(&files->idle[kind]);
     return files;
