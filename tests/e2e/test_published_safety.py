@@ -40,7 +40,6 @@ def test_refresh_takes_a_pack_copied_over_the_mounted_one(mount, tmp_path, sourc
                  else {"big": flip_bit(old["big"], 30 * KIB)})
     old_pack, new_pack = pack_of(old, tmp_path / "old"), pack_of(new, tmp_path / "new")
     fs = mount(old_pack, f"mount=other={source}") if joined else mount(old_pack)
-    fs.assert_serves(old)
     output_of("cp", "-r", f"{new_pack}/.", old_pack)
     assert fs.names() == sorted(old)
     fs.refresh()

@@ -17,5 +17,4 @@ def test_first_epoch_on_a_steady_link_fetches_the_dataset_about_once(mount, site
         read_epoch(fs, files, 0)
         fs.unmount()
     dataset = sum(shard.stat().st_size for shard in site.folder.glob("*.tar"))
-    print("fetched", link.carried / dataset)
     assert size_of(files) <= link.carried <= 1.1 * dataset
