@@ -6,6 +6,7 @@ import numpy
 import pytest
 from torch.utils.data import DataLoader
 
+import batchfs.torch
 from pictures import picture
 from support.data import members, write_files, write_tar
 from support.manual import example
@@ -91,3 +92,23 @@ def test_byte_ranges(mount, run, tmp_path):
     windows = [window.tolist() for batch in DataLoader(data, 5) for window in batch]
     assert windows == tokens[:-7].reshape(10, 1024).tolist()
     assert data.report().requests == 2
+
+
+def test_a_dataset_of_ranges_resumes_at_another_mount_point(mount, run, tmp_path):
+    write_files(tmp_path / "source", {"tokens.bin": bytes(10 * 2048)})
+    (tmp_path / "mnt").mkdir()
+    first = mount(tmp_path / "source", root=tmp_path / "mnt/data")
+    second = mount(tmp_path / "source")
+    scope = run(example("docs/guides/recipes/byte-ranges.md", "paths_of", under=tmp_path))
+
+    def sampler(fs, tokens):
+        data = scope["TokenWindows"](f"{fs.root}/tokens.bin", tokens)
+        return batchfs.torch.PrefetchSampler(data, range(10), batch_size=5)
+
+    saved = sampler(first, 1024)
+    next(iter(saved))
+    resumed = sampler(second, 1024)
+    resumed.load_state_dict(saved.state_dict())
+    assert list(resumed) == [[5, 6, 7, 8, 9]]
+    with pytest.raises(ValueError, match="cannot resume"):
+        sampler(second, 1000).load_state_dict(saved.state_dict())

@@ -9,8 +9,9 @@ from typing import Any
 from torch.utils.data import Dataset
 
 import batchfs
+from batchfs import _manifest
 from batchfs._listing import find_mount
-from batchfs._manifest import Path
+from batchfs._manifest import Path, Request
 from batchfs.torch._report import Report, Tally
 
 
@@ -18,7 +19,7 @@ class _Serving(threading.local):
     """The batch that this thread is decoding."""
 
     dataset: BatchedDataset | None = None
-    files: dict[str, memoryview | batchfs.SampleError] = {}
+    files: dict[Request, memoryview | batchfs.SampleError] = {}
 
 
 _serving = _Serving()
@@ -33,16 +34,16 @@ class BatchedDataset(Dataset):
         self.client = batchfs.open(mountpoint)
         self._tally = Tally()
 
-    def paths_of(self, index: int) -> Sequence[str]:
-        """The files that an item needs, from the mount's root."""
+    def paths_of(self, index: int) -> Sequence[Request]:
+        """The files that an item needs, from the mount's root. Each may be a byte range."""
         raise NotImplementedError
 
     def build(self, index: int) -> Any:
         """Makes an item out of what `read` gives."""
         raise NotImplementedError
 
-    def read(self, path: str) -> memoryview:
-        """A file, which costs no request if `paths_of` named it."""
+    def read(self, path: Request) -> memoryview:
+        """A file or a range, which costs no request if `paths_of` named it."""
         content = _serving.files.get(path) if _serving.dataset is self else None
         if isinstance(content, batchfs.SampleError):
             raise content
@@ -63,7 +64,7 @@ class BatchedDataset(Dataset):
     def _describe_items(self) -> Iterable[bytes | memoryview]:
         """Bytes that differ if any index means other files, wherever the mount point is."""
         for index in range(len(self) if isinstance(self, Sized) else 0):
-            yield os.fsencode("\0".join(map(os.fsdecode, self.paths_of(index))) + "\0\0")
+            yield _manifest.encode(list(self.paths_of(index)), self.client._prefixes) + b"\0"
 
     def _serve(self, indices: Sequence[int], make: Callable[[int], Any]) -> list[Any]:
         paths = [path for index in indices for path in self.paths_of(index)]

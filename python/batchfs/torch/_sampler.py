@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.data import BatchSampler, ConcatDataset, Sampler, Subset
 
-from batchfs import Client
+from batchfs import Client, Request
 from batchfs.torch._dataset import BatchedDataset
 from batchfs.torch._identity import digest_of, versions_of
 
@@ -162,7 +162,7 @@ class PrefetchSampler(Sampler):
             generator.set_state(state.cpu())
 
     def _prefetch(self, indices: Iterable[int]) -> None:
-        paths: dict[Client, list[str]] = collections.defaultdict(list)
+        paths: dict[Client, list[Request]] = collections.defaultdict(list)
         for index in indices:
             dataset, index = _locate(self.dataset, index)
             paths[dataset.client] += dataset.paths_of(index)
