@@ -16,7 +16,6 @@ static struct object find_object(const void *context, uint32_t number)
 {
     const struct dataset *dataset = context;
     const struct index_object *record = index_object(dataset->index, number);
-    const struct index_header *header = index_header(dataset->index);
     return (struct object){
         .source = dataset->parts[record->root].source,
         .path = index_object_path(dataset->index, number),
@@ -27,7 +26,7 @@ static struct object find_object(const void *context, uint32_t number)
         .lineage = record->file.lineage,
         .is_file = record->codec == CODEC_NONE,
         .is_portable = record->flags & INDEX_OBJECT_PORTABLE,
-        .is_checked = dataset->checks_samples && header->checksum_count == header->file_count,
+        .is_checked = dataset->is_checked,
         .is_archive = record->flags & INDEX_OBJECT_ARCHIVE,
         .is_compressed = is_compressed_tar(dataset->index, number),
     };
@@ -105,13 +104,17 @@ int dataset_create(const struct collection *collection, size_t first_part, struc
         index_close(version.index);
         return error_no_memory(error);
     }
+    const struct index_header *header = index_header(version.index);
+    bool uses_checksums =
+        index_has_checksums(version.index) && !collection->options.skips_checksums;
     *created = (struct dataset){
         .collection = collection,
         .parts = &collection->parts[first_part],
         .version = version,
         .index = version.index,
-        .checks_samples = use == DATASET_SERVE && index_has_checksums(version.index) &&
-                          !collection->options.skips_checksums,
+        .checks_samples = use == DATASET_SERVE && uses_checksums,
+        .is_checked =
+            use != DATASET_HASH && uses_checksums && header->checksum_count == header->file_count,
         .references = 1,
     };
     if (first_part + version.index->root_count > collection->part_count)

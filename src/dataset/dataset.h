@@ -29,6 +29,7 @@ struct dataset {
     struct permissions *permissions; /* NULL unless the options ask for them */
 
     bool checks_samples;
+    bool is_checked;       /* every file meets its checksum, in its reads or in `verify` */
     struct bitset damaged; /* files that failed their checksums, by inode */
     struct verified_files *verified;
     atomic_uint references;

@@ -90,6 +90,7 @@ int sweep_files(struct dataset *dataset, const char *scratch_directory,
     if (result < 0)
         return error_system(error, result, "%s", scratch_directory);
 
+    uint32_t stale = INDEX_NONE;
     struct group next;
     start_next_group(dataset, sorter, &next);
     for (uint64_t done = 0; next.count > 0;) {
@@ -98,8 +99,14 @@ int sweep_files(struct dataset *dataset, const char *scratch_directory,
         for (size_t i = 0; i < group.count; i++, done++) {
             uint64_t hash = 0;
             log_progress("%s: %" PRIu64 " of %" PRIu64 " files", sweeper->activity, done, count);
-            result = hash_file(dataset, index_node(dataset->index, group.numbers[i]), chunk, &hash,
-                               error);
+            const struct index_node *file = index_node(dataset->index, group.numbers[i]);
+            result = hash_file(dataset, file, chunk, &hash, error);
+            /* The request that failed was the group's, and may have run past the end of a shard
+             * that was cut after this file. Later files ask for themselves. */
+            if (result == -ESTALE && file->object != stale && !reader_is_local(dataset->reader)) {
+                stale = file->object;
+                result = hash_file(dataset, file, chunk, &hash, error);
+            }
             TRY(sweeper->visit(sweeper->context, group.numbers[i], result, hash, error));
         }
     }
