@@ -1,0 +1,132 @@
+"""The ways in which a dataset comes by its index."""
+
+import shutil
+
+from model import formats
+from model.stores import IN_PLACE
+from support.data import write_file, write_files
+from support.programs import BATCHFS, output_of
+from support.trees import files_in
+
+
+class Private:
+    """Indexed into the mount's own `index=`, by `batchfs index` and by every refresh."""
+
+    is_published = False
+    is_copy = False  # Whether the index was made from other files than those that are mounted.
+    is_pack = False
+
+    def __init__(self, world):
+        self.world = world
+
+    @staticmethod
+    def suits(store):
+        return True
+
+    def create(self, choose):
+        # Whatever a pattern names is taken for an archive.
+        fitting = [each for each in formats.FORMATS if each.is_archive or not self._is_pattern()]
+        for number in range(3):
+            format = choose.choice(fitting)
+            name = f"{number}{format.suffix}"
+            self.world.write(name, formats.random_object(choose, name, format), IN_PLACE)
+        self.publish(choose)
+
+    def source(self):
+        names = "{" + ",".join(self.world.model.source) + "}"
+        return self.world.store.source + names if self._is_pattern() else self.world.store.source
+
+    def publish(self, choose):
+        number, _ = self.world.mounter.reindex(self.source(), *self._index_flags())
+        self.world.model.indexed(number)
+
+    def prune(self, keep):
+        self._prune(self.source(), keep)
+
+    def _is_pattern(self):
+        return not self.world.store.is_listable and not self.is_published
+
+    def _prune(self, source, keep):
+        flags = f"--keep {keep}", *["--publish"] * self.is_published
+        output_of(*self.world.mounter.command("versions", source, *flags))
+
+    def _index_flags(self):
+        flags = ["--publish"] * self.is_published
+        if self.world.model.has_checksums:
+            return [*flags, "--checksum"]
+        return flags + ["--no-checksum"] * self.is_published
+
+
+class Published(Private):
+    """Published where it lies."""
+
+    is_published = True
+
+    @staticmethod
+    def suits(store):
+        return store.is_writable
+
+
+class Copy(Private):
+    """Published in another directory, whose `.batchfs` is then copied over the store's."""
+
+    is_published = is_copy = True
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._origin = world.folder / "origin"
+        self._copied = set()
+
+    def publish(self, choose):
+        for name, stored in self.world.model.source.items():
+            path = self._origin / name
+            if not path.exists() or path.read_bytes() != stored.data:
+                write_file(path, stored.data)
+        number, _ = self.world.mounter.reindex(self._origin, *self._index_flags())
+        self._copy_index()
+        self.world.model.indexed(number)
+
+    def prune(self, keep):
+        self._prune(self._origin, keep)
+        self._copy_index()
+
+    def _copy_index(self):
+        """As `cp -r` does: in place, whether or not a file has changed."""
+        files = files_in(self._origin / ".batchfs")
+        for name in sorted(files):
+            self.world.store.put(f".batchfs/{name}", files[name], IN_PLACE)
+        for name in self._copied - set(files):
+            self.world.store.delete(f".batchfs/{name}")
+        self._copied = set(files)
+
+
+class Pack(Copy):
+    """Made by `batchfs pack`. To publish is to copy a new pack over the old."""
+
+    is_pack = True
+
+    def create(self, choose):
+        self._samples = {}
+        self.publish(choose)
+
+    def publish(self, choose):
+        if self._samples and choose.random() < 0.5:
+            self._samples = formats.edited(choose, self._samples)
+        else:
+            self._samples = formats.random_samples(choose, 8, formats.TAR.largest)
+        loose = self.world.folder / "loose"
+        for folder in loose, self._origin:
+            shutil.rmtree(folder, ignore_errors=True)
+        write_files(loose, self._samples)
+        output_of(BATCHFS, "pack", loose, self._origin, "--shard-size", "2M")
+
+        shards = sorted(self._origin.glob("*.tar"))
+        for path in shards:
+            self.world.write(path.name, formats.packed_shard(path.read_bytes()), IN_PLACE)
+        self._copy_index()
+        self.world.model.indexed(1, [path.name for path in shards])
+        assert self.world.model.versions[1].samples == self._samples
+
+
+LAYOUTS = {"a private index": Private, "published in place": Published, "a published copy": Copy,
+           "a pack": Pack}

@@ -1,0 +1,280 @@
+"""Every way to read samples from a mount.
+
+A route takes a Client, a list of Wanted and a random generator. It yields (Wanted, payload) for
+each, or (Wanted, OSError) where it can go on past a failure. Otherwise it raises OSError, but only
+after yielding all that it was given, of which the last payload may be cut short.
+"""
+
+import contextlib
+import errno
+import functools
+import http.client
+import os
+import pathlib
+import pickle
+import struct
+import subprocess
+import tarfile
+import zlib
+from typing import Callable, NamedTuple
+
+from support import library
+from support.cluster import MOSS, client_of
+from support.data import BLOCK, KIB, MIB
+from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, run
+from support.streams import CONTINUE, RAW, manifest, request, send
+
+
+class Wanted(NamedTuple):
+    path: str
+    start: int = 0
+    length: int = -1
+
+    def part_of(self, data):
+        return data[self.start:] if self.length < 0 else data[self.start:self.start + self.length]
+
+
+class Client:
+    """A mount's connections. Each is made at its first use, and lasts through later steps."""
+
+    def __init__(self, mount, cleanup):
+        self.mount, self._cleanup = mount, cleanup
+
+    @functools.cached_property
+    def http(self):
+        return client_of(self.mount)
+
+    @functools.cached_property
+    def library(self):
+        return self._cleanup.enter_context(library.connected(self.mount.root))
+
+    def ask_reader_process(self, *call):
+        pickle.dump(call, self._reader_process.stdin)
+        self._reader_process.stdin.flush()
+        answer = pickle.load(self._reader_process.stdout)
+        if isinstance(answer, OSError):
+            raise answer
+        return answer
+
+    @functools.cached_property
+    def _reader_process(self):
+        script = pathlib.Path(__file__).with_name("reader_process.py")
+        process = self._cleanup.enter_context(subprocess.Popen(
+            [*library.python_with_library(), "-S", script, self.mount.root],
+            stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=ENVIRONMENT,
+        ))
+
+        def finish():
+            process.stdin.close()
+            assert process.wait(PATIENCE) == 0
+
+        self._cleanup.callback(finish)
+        return process
+
+
+# Streams are taken apart here and not by support.streams, since one that is cut short counts too.
+# Each of these yields (name, payload) for as much as there is.
+
+def tar_members(stream):
+    offset = 0
+    while len(header := stream[offset:offset + BLOCK]) == BLOCK and any(header):
+        info = tarfile.TarInfo.frombuf(header, "utf-8", "strict")
+        offset += BLOCK
+        yield info.name, stream[offset:offset + info.size]
+        offset += info.size + -info.size % BLOCK
+
+
+def tgz_members(stream):
+    return tar_members(zlib.decompressobj(wbits=31).decompress(stream))
+
+
+def lz4_members(stream):
+    return tar_members(run("lz4", "-dc", stdin=stream).stdout)
+
+
+def zip_members(stream):
+    header, offset = struct.Struct("<4s14xI4xHH"), 0
+    while offset + header.size <= len(stream):
+        magic, size, name_size, extra_size = header.unpack_from(stream, offset)
+        name = offset + header.size
+        offset = name + name_size + extra_size
+        if magic != b"PK\3\4" or offset > len(stream):
+            return
+        yield stream[name:name + name_size].decode(), stream[offset:offset + size]
+        offset += size
+
+
+def raw_members(stream):
+    """They have no names."""
+    count = int.from_bytes(stream[4:8], "little")
+    offset = 8 + 8 * count
+    for length in struct.unpack_from(f"<{count}q", stream, 8) if len(stream) >= offset else ():
+        if offset > len(stream):
+            return
+        yield None, stream[offset:offset + length] if length >= 0 else failure(-length)
+        offset += max(length, 0)
+
+
+def failure(code, message=None):
+    return OSError(code, message or os.strerror(code))
+
+
+def received(pieces, members=tar_members):
+    """The members of a stream that comes in pieces, and then the error that ended it."""
+    stream = bytearray()
+    try:
+        for piece in pieces:
+            stream += piece
+    except OSError:
+        yield from members(bytes(stream))
+        raise
+    yield from members(bytes(stream))
+
+
+def in_order(wanted, members):
+    rest = iter(wanted)
+    for name, payload in members:
+        entry = next(rest, None)
+        assert entry and name in (None, entry.path), f"the stream has {name} in place of {entry}"
+        yield entry, payload
+
+
+def pieces_of(file, choose):
+    size = choose.choice([30_001, 128 * KIB, MIB, 4 * MIB])
+    return iter(lambda: file.read(size), b"")
+
+
+def as_text(wanted, *options):
+    return manifest(*options, *("\t".join(map(str, entry)) for entry in wanted))
+
+
+def as_json(wanted, **options):
+    entries = ({"objname": path, "start": start, "length": size} for path, start, size in wanted)
+    return request(*entries, onob=True, **options)
+
+
+@contextlib.contextmanager
+def opened(client, entry, choose):
+    """Half of the time, the kernel forgets the pages that it had."""
+    with open(client.mount.root / entry.path, "rb", buffering=0) as file:
+        if choose.random() < 0.5:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        yield file
+
+
+def whole_files(client, wanted, choose):
+    for entry in wanted:
+        with opened(client, entry, choose) as file:
+            yield from received(pieces_of(file, choose), lambda data: [(entry, data)])
+
+
+def file_ranges(client, wanted, choose):
+    def pieces(file, start, length):
+        file.seek(start)
+        while length and (piece := file.read(length)):
+            length -= len(piece)
+            yield piece
+
+    for entry in wanted:
+        with opened(client, entry, choose) as file:
+            length = os.fstat(file.fileno()).st_size if entry.length < 0 else entry.length
+            yield from received(pieces(file, entry.start, length), lambda data: [(entry, data)])
+
+
+def mapped_files(client, wanted, choose):
+    for entry in wanted:
+        with opened(client, entry, choose) as file:
+            span = entry.part_of(range(os.fstat(file.fileno()).st_size))
+        data = client.ask_reader_process("map", entry.path, span.start, span.stop) if span else b""
+        yield entry, data
+        if len(data) < len(span):
+            raise failure(errno.EIO, "a page cannot be read")
+
+
+def ctl(write_manifest, members):
+    def route(client, wanted, choose):
+        with client.mount.ctl() as file:
+            send(file, write_manifest(wanted))
+            yield from in_order(wanted, received(pieces_of(file, choose), members))
+
+    return route
+
+
+def get_command(client, wanted, choose):
+    result = run(BATCHFS, "get", client.mount.root, stdin=as_text(wanted))
+    yield from in_order(wanted, tar_members(result.stdout))
+    assert result.returncode in (0, 1), result.stderr
+    if result.returncode:
+        raise failure(errno.EIO, result.stderr)
+
+
+def named_batch(client, wanted, choose):
+    (client.mount.batches / "batch").write_bytes(as_text(wanted))
+    with open(client.mount.batches / "batch.tar", "rb", buffering=0) as file:
+        yield from in_order(wanted, received(pieces_of(file, choose)))
+
+
+def epoch_shards(client, wanted, choose):
+    (client.mount.batches / "epoch").write_bytes(as_text(wanted))
+    name = f"seed={choose.randrange(100)},size={choose.randint(1, 4)},from=epoch"
+    for shard in sorted((client.mount.control / "epochs" / name).iterdir()):
+        with open(shard, "rb", buffering=0) as file:
+            for path, payload in received(pieces_of(file, choose)):
+                yield Wanted(path), payload
+
+
+def c_library(client, wanted, choose):
+    batch = client.library.submit(wanted, choose.choice([0, library.CONTINUE]))
+    count, rest = choose.choice([1, 100]), iter(wanted)
+    try:
+        while samples := client.library.receive(batch, count=count):
+            for sample in samples:
+                yield next(rest), failure(*sample) if isinstance(sample, tuple) else sample
+    finally:
+        client.library.call("release", batch)
+
+
+def python_client(client, wanted, choose):
+    direct, on_error = choose.random() < 0.7, choose.choice(["fail", "continue"])
+    samples = client.ask_reader_process("get", list(map(tuple, wanted)), direct, on_error)
+    yield from zip(wanted, samples, strict=True)
+
+
+def get_batch(client, wanted, choose):
+    def pieces(response):
+        try:
+            yield response.read()
+        except http.client.IncompleteRead as error:
+            yield error.partial
+            raise failure(errno.EIO, "the reply is cut short") from None
+
+    with client.http.asking(MOSS, as_json(wanted, strm=True)) as response:
+        if response.status != 200:
+            code = {409: errno.ESTALE, 502: errno.EIO}.get(response.status, errno.EPROTO)
+            raise failure(code, f"{response.status} {response.read()}")
+        yield from in_order(wanted, received(pieces(response)))
+
+
+class Route(NamedTuple):
+    name: str
+    read: Callable
+    takes_ranges: bool = True
+
+
+ROUTES = [
+    Route("whole files", whole_files, takes_ranges=False),
+    Route("ranges of files", file_ranges),
+    Route("mmap", mapped_files),
+    Route("ctl, tar", ctl(as_text, tar_members)),
+    Route("ctl, raw", ctl(lambda wanted: as_text(wanted, RAW), raw_members)),
+    Route("ctl, raw, continuing", ctl(lambda wanted: as_text(wanted, RAW, CONTINUE), raw_members)),
+    Route("ctl, tgz", ctl(lambda wanted: as_json(wanted, mime=".tgz"), tgz_members)),
+    Route("ctl, tar.lz4", ctl(lambda wanted: as_json(wanted, mime=".tar.lz4"), lz4_members)),
+    Route("ctl, zip", ctl(lambda wanted: as_json(wanted, mime=".zip"), zip_members)),
+    Route("batchfs get", get_command),
+    Route("a named batch", named_batch),
+    Route("epoch shards", epoch_shards, takes_ranges=False),
+    Route("the C library", c_library),
+    Route("the Python client", python_client),
+    Route("HTTP GetBatch", get_batch),
+]

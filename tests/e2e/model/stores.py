@@ -1,0 +1,109 @@
+"""Where a dataset lies, and the ways to write to it there."""
+
+import hashlib
+import itertools
+import os
+import shutil
+from typing import NamedTuple
+
+from support.data import MTIME
+from support.proxy import Proxy
+from support.stores import Bucket, Site
+
+BY_RENAME, IN_PLACE, KEEPING_TIME = "by rename", "in place", "in place, keeping its time"
+
+
+class Identity(NamedTuple):
+    """What a store tells of an object besides its bytes."""
+
+    stamp: object  # The local stamp, or the ETag.
+    file: int | None = None  # A local file's, which stays the same while it is written in place.
+    time: int | None = None
+
+    def is_rewrite_of(self, earlier):
+        return self.file is not None and self.file == earlier.file and self.time != earlier.time
+
+
+class Folder:
+    """A local directory."""
+
+    ways = BY_RENAME, IN_PLACE, KEEPING_TIME
+    proxy = None
+    is_listable = True
+    is_writable = True  # By `--publish`.
+    names_cache = False  # Whether mounts are given `cache=`.
+
+    def __init__(self, folder, fixture, cleanup):
+        self.folder = self.source = folder / "data"
+        self.folder.mkdir()
+        self._start_clock()
+
+    def put(self, name, data, way):
+        path = self.folder / name
+        now = next(self._clock)
+        before = self._identities.get(name)
+        file = before.file if before and way != BY_RENAME else now
+        time = before.time if before and way == KEEPING_TIME else now
+        written = self.folder.with_name("partial") if way == BY_RENAME else path
+        path.parent.mkdir(parents=True, exist_ok=True)
+        written.write_bytes(data)
+        os.utime(written, (time, time))
+        written.rename(path)
+        self._identities[name] = Identity(now, file, time)  # Every write moves the change time.
+        return self._identities[name]
+
+    def delete(self, name):
+        (self.folder / name).unlink()
+        del self._identities[name]
+
+    def _start_clock(self):
+        self._clock, self._identities = itertools.count(MTIME), {}
+
+
+class CachedFolder(Folder):
+    names_cache = True
+
+
+class WebServer(Folder):
+    is_listable = is_writable = False
+    names_cache = True
+
+    def __init__(self, folder, fixture, cleanup):
+        server = fixture("web")
+        self.proxy = cleanup.enter_context(Proxy(server.port))
+        site = Site(server, self.proxy, folder.name)
+        cleanup.callback(shutil.rmtree, site.folder)
+        self.folder, self.source = site.folder, site.url
+        self._start_clock()
+
+    def put(self, name, data, way):
+        """nginx makes its ETag of the time and the size."""
+        return Identity((super().put(name, data, way).time, len(data)))
+
+
+class ObjectStore:
+    ways = (BY_RENAME,)
+    is_listable = is_writable = names_cache = True
+
+    def __init__(self, folder, fixture, cleanup):
+        server = fixture("s3")
+        self.proxy = cleanup.enter_context(Proxy(server.port))
+        self._bucket = Bucket(server, self.proxy, folder.name)
+        cleanup.callback(self._empty)
+        self.source = self._bucket.url
+        fixture("environment").update(server.keys.environment(), AWS_ENDPOINT_URL=self.proxy.url)
+
+    def put(self, name, data, way):
+        self._bucket.put({name: data})
+        return Identity(hashlib.md5(data).digest())
+
+    def delete(self, name):
+        self._bucket.delete(name)
+
+    def _empty(self):
+        server, bucket = self._bucket.server, self._bucket.name
+        for key in server.keys_in(bucket):
+            server.delete(bucket, key)
+
+
+STORES = {"local": Folder, "local with cache=": CachedFolder, "S3": ObjectStore, "HTTP": WebServer}

@@ -1,0 +1,82 @@
+"""One seed's store, dataset and mount. Whatever is done to them is done to the model too."""
+
+import contextlib
+import itertools
+
+from model.layouts import LAYOUTS
+from model.model import Model, Stored
+from model.routes import Client
+from model.stores import STORES
+from support.cluster import ANY_PORT
+from support.daemon import Mounter
+
+# Consecutive seeds take these in turn.
+SETTINGS = [(store, layout) for layout, store in itertools.product(LAYOUTS, STORES)
+            if LAYOUTS[layout].suits(STORES[store])]
+
+ROOMY = "cache_size=256M"
+
+# A mount takes one from each row.
+MOUNT_OPTIONS = [
+    [ROOMY, ROOMY, ROOMY, "cache_size=2M", "cache_size=0"],
+    ["ram_size=64M", "ram_size=1M", "ram_size=0"],
+    ["fetch=auto", "fetch=samples", "fetch=blocks"],
+    ["io=auto", "io=auto", "io=pread"],
+]
+
+
+class World:
+    def __init__(self, seed, choose, folder, fixture, cleanup):
+        """`fixture` gives a pytest fixture by name, and `cleanup` is an ExitStack."""
+        store, layout = SETTINGS[seed % len(SETTINGS)]
+        self.folder = folder
+        self.store = STORES[store](folder, fixture, cleanup)
+        self.layout = LAYOUTS[layout](self)
+        self.model = Model(self.layout, self.layout.is_pack or choose.random() < 0.75)
+        self.options = [choose.choice(row) for row in MOUNT_OPTIONS]
+        self.mounter = cleanup.enter_context(contextlib.closing(Mounter(folder)))
+        self.mount = self.client = None
+        self.until_read = cleanup.enter_context(contextlib.ExitStack())  # Holds a step's faults.
+        self._while_mounted = cleanup.enter_context(contextlib.ExitStack())
+        checksums = "checksums" if self.model.has_checksums else "no checksums"
+        self.description = f"{store}, {layout}, {checksums}, -o {','.join(self.options)}"
+
+    @property
+    def checks_crcs(self):
+        """Without room to expand a whole shard, only the read that reaches its end meets a CRC."""
+        return ROOMY in self.options
+
+    def write(self, name, meant, way, data=None):
+        """With `data`, the store gets that in place of what was meant."""
+        data = meant.data if data is None else data
+        self.model.written(name, Stored(meant, data, self.store.put(name, data, way)))
+
+    def delete(self, name):
+        self.store.delete(name)
+        self.model.written(name, Stored(self.model.source[name].meant, None, None))
+
+    def start(self, number=None):
+        options = [ANY_PORT, *self.options]
+        options += [f"cache={self.folder / 'cache'}"] * self.store.names_cache
+        options += [f"version={number}"] * bool(number)
+        self.mount = self.mounter(self.layout.source(), *options)
+        self.client = Client(self.mount, self._while_mounted)
+        self.model.mounted_at(self.model.versions[number] if number else self.model.newest)
+
+    def unmount(self):
+        self._while_mounted.close()
+        self.mount.unmount()
+
+    def kill(self):
+        assert self.mount.daemon.poll() is None, "the daemon has died"
+        self.mount.discard()
+        self._while_mounted.close()
+
+    def refresh(self):
+        number, _ = self.mount.refresh()
+        if not self.layout.is_published:
+            self.model.indexed(number)
+        self.model.refreshed()
+
+    def cache_files(self):
+        return sorted(self.folder.glob("*/batchfs.blocks*"))
