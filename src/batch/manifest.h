@@ -1,10 +1,10 @@
 /* A manifest, parsed: what to read and how to frame it. It knows nothing of any dataset. */
 #pragma once
 
+#include "access/budget.h"
 #include "base/buffer.h"
 #include "base/error.h"
-#include "batch/budget.h"
-#include "codec/codec.h"
+#include "format/codec.h"
 
 enum {
     MANIFEST_ENTRY_LIMIT = 16000000,

@@ -8,7 +8,7 @@
 #include "base/counters.h"
 #include "batch/plan_member.h"
 #include "batch/resolve.h"
-#include "batch/stats.h"
+#include "metrics/stats.h"
 
 #define CACHE_FILE UINT32_MAX
 #define LARGEST_PLACE (1024 * MIB)

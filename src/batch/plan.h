@@ -3,7 +3,7 @@
  * holds a reference to its dataset, and none of the payload. */
 #pragma once
 
-#include "batch/journal.h"
+#include "access/journal.h"
 #include "batch/manifest.h"
 #include "dataset/dataset.h"
 

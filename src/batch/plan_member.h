@@ -1,8 +1,8 @@
 /* What plan.c and the writers of its streams must agree on. */
 #pragma once
 
-#include "base/tar_frame.h"
 #include "batch/plan.h"
+#include "format/tar_frame.h"
 
 static inline uint64_t plan_payload_size(const struct plan_entry *entry)
 {

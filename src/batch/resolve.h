@@ -1,7 +1,7 @@
 /* From a name in a manifest to a file in the index. Nothing resolves outside the dataset. */
 #pragma once
 
-#include "batch/journal.h"
+#include "access/journal.h"
 #include "batch/manifest.h"
 #include "dataset/dataset.h"
 

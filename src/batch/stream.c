@@ -4,7 +4,7 @@
 #include "base/patience.h"
 #include "base/window.h"
 #include "batch/plan_member.h"
-#include "batch/stats.h"
+#include "metrics/stats.h"
 
 void stream_open(struct stream *stream, struct plan *plan)
 {

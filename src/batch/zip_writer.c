@@ -3,8 +3,8 @@
 #include <time.h>
 
 #include "base/number.h"
-#include "base/zip_format.h"
 #include "batch/plan_member.h"
+#include "format/zip_format.h"
 
 #define PIECE MIB
 

@@ -2,11 +2,11 @@
 
 #include <stdio.h>
 
+#include "backend/copies.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/patience.h"
-#include "source/copies.h"
-#include "source/identity.h"
+#include "io/identity.h"
 
 enum standing {
     SOUND,

@@ -3,7 +3,7 @@
 
 #include "cache/disk.h"
 #include "cache/fetch_mode.h"
-#include "net/peers.h"
+#include "cluster/peers.h"
 
 struct cache;
 

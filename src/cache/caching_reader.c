@@ -1,6 +1,6 @@
+#include "backend/copies.h"
 #include "base/clock.h"
 #include "cache/job.h"
-#include "source/copies.h"
 
 enum {
     REACH = 8,

@@ -2,10 +2,10 @@
  * since a bad disk only means misses. Any thread may call these. */
 #pragma once
 
+#include "backend/reader.h"
 #include "cache/disk_file.h"
 #include "cache/leaves.h"
 #include "cache/policy.h"
-#include "source/reader.h"
 
 struct disk;
 

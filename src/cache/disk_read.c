@@ -1,13 +1,13 @@
 /* As with local files: from the mapping while that does not wait, and otherwise many reads at once.
  */
 #include "base/counters.h"
-#include "base/guard.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "base/scatter.h"
-#include "base/wait_watch.h"
 #include "cache/disk_state.h"
-#include "source/transfer.h"
+#include "io/guard.h"
+#include "io/scatter.h"
+#include "io/transfer.h"
+#include "io/wait_watch.h"
 
 #define SCRATCH_BYTES (4 * MIB)
 

@@ -5,8 +5,8 @@
 
 #include <pthread.h>
 
+#include "base/key_table.h"
 #include "cache/disk.h"
-#include "cache/key_table.h"
 
 struct segment {
     struct cache_segment_header header; /* its serial is 0 while it is empty */

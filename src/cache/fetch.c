@@ -2,8 +2,8 @@
 #include "base/lock.h"
 #include "base/window.h"
 #include "cache/fetch_state.h"
-#include "cache/peer_format.h"
-#include "source/identity.h"
+#include "cluster/peer_format.h"
+#include "io/identity.h"
 
 /* A reader's request stays small enough for several to share its wait. */
 #define LARGEST_DEMAND MIB

@@ -19,7 +19,7 @@
 
 #include "base/hash.h"
 #include "cache/leaves.h"
-#include "net/request.h"
+#include "httpc/request.h"
 
 #define CACHE_FILE_NAME "batchfs.blocks"
 #define CACHE_MAGIC "bfscache"

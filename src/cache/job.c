@@ -3,7 +3,7 @@
 
 #include "base/lock.h"
 #include "base/patience.h"
-#include "base/scatter.h"
+#include "io/scatter.h"
 
 #define AHEAD_STEP (4 * MIB)
 

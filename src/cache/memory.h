@@ -6,9 +6,9 @@
 #include <sys/queue.h>
 
 #include "base/counters.h"
+#include "base/key_table.h"
 #include "base/number.h"
 #include "cache/format.h"
-#include "cache/key_table.h"
 #include "cache/policy.h"
 
 #define WINDOW_BYTES (64 * MIB)

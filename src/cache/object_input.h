@@ -1,8 +1,8 @@
 /* One remote object as an input, read through the cache, which it fills. */
 #pragma once
 
+#include "base/input.h"
 #include "cache/caching_reader.h"
-#include "source/input.h"
 
 struct object_input {
     struct input base;

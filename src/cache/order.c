@@ -1,7 +1,7 @@
 #include "cache/order.h"
 
 #include "base/clock.h"
-#include "cache/peer_format.h"
+#include "cluster/peer_format.h"
 
 /* A block that is missed takes this much around it along, and its whole run if there is room. */
 #define NEAR_BYTES MIB

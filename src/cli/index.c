@@ -1,6 +1,6 @@
 #include "base/log.h"
+#include "catalog/versions.h"
 #include "cli/command.h"
-#include "dataset/versions.h"
 
 static enum checksum_choice choose_checksums(unsigned given)
 {

@@ -10,7 +10,7 @@
 #include "cli/mount_name.h"
 #include "cli/mount_point.h"
 #include "cli/serving.h"
-#include "http/server.h"
+#include "server/server.h"
 
 enum {
     ALREADY_MOUNTED = 1

@@ -3,10 +3,10 @@
 #include <stdio.h>
 #include <sys/stat.h>
 
+#include "backend/braces.h"
+#include "backend/query.h"
 #include "base/file.h"
-#include "net/query.h"
-#include "net/url.h"
-#include "source/braces.h"
+#include "httpc/url.h"
 
 #define PREFIX "batchfs:"
 

@@ -5,7 +5,7 @@
  * mount(8) then always calls batchfs, which can tell. */
 #pragma once
 
-#include "source/source.h"
+#include "backend/source.h"
 
 /* Returns a string to free, or NULL. It is the same however a path is spelt, and has no secret. */
 char *mount_name_of(const char *source);

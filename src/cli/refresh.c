@@ -1,10 +1,10 @@
 #include <batchfs/control.h>
 
 #include "base/log.h"
+#include "catalog/versions.h"
 #include "cli/command.h"
 #include "cli/control_file.h"
 #include "cli/waiting.h"
-#include "dataset/versions.h"
 
 struct refresh_call {
     int control;

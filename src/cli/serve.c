@@ -2,10 +2,10 @@
 
 #include "base/lock.h"
 #include "base/log.h"
+#include "catalog/versions.h"
 #include "cli/command.h"
 #include "cli/serving.h"
-#include "dataset/versions.h"
-#include "http/server.h"
+#include "server/server.h"
 
 /* Only the main thread changes the dataset, so it alone may look without the mutex. */
 struct served_dataset {

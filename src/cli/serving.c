@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "base/number.h"
 #include "base/thread.h"
-#include "dataset/versions.h"
+#include "catalog/versions.h"
 
 enum {
     SHORTEST_REST_SECONDS = 10,

@@ -1,8 +1,8 @@
 #include "dataset/verify.h"
 
 #include "base/log.h"
+#include "catalog/versions.h"
 #include "cli/command.h"
-#include "dataset/versions.h"
 
 static void print_bad_file(struct text path, const char *why)
 {

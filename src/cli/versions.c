@@ -1,9 +1,9 @@
-#include "dataset/versions.h"
+#include "catalog/versions.h"
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "catalog/history.h"
 #include "cli/command.h"
-#include "dataset/history.h"
 
 static int print_version(const struct store *store, uint32_t number, struct error *error)
 {

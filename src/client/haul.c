@@ -7,13 +7,13 @@
 #include <sys/uio.h>
 
 #include "base/file.h"
-#include "base/guard.h"
 #include "base/hash.h"
 #include "base/lock.h"
-#include "base/mapped_copy.h"
 #include "base/number.h"
 #include "cache/leaves.h"
 #include "client/process.h"
+#include "io/guard.h"
+#include "io/mapped_copy.h"
 
 #define SMALLEST_SHARE MIB      /* pays for starting a thread */
 #define LOT_SIZE (256 * KIB)    /* what a thread takes at a time */

@@ -6,7 +6,7 @@
 #include "base/lock.h"
 #include "base/number.h"
 #include "client/process.h"
-#include "source/identity.h"
+#include "io/identity.h"
 
 /* Each of a loader's processes pays for its own page tables: 64 MiB for this much. */
 #define MOST_MAPPED_BYTES ((int64_t)32 << 30)

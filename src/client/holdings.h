@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <sys/queue.h>
 
-#include "base/mapping.h"
+#include "io/mapping.h"
 
 struct holding {
     uint64_t stamp; /* 0 for the cache's file, whose records prove themselves */

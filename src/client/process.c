@@ -2,7 +2,7 @@
 
 #include <batchfs.h>
 
-#include "base/guard.h"
+#include "io/guard.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static unsigned epoch;

@@ -1,9 +1,9 @@
 /* The sources that make up one namespace, and what all of its versions share. */
 #pragma once
 
-#include "cache/expansions.h"
+#include "backend/reader.h"
+#include "decompress/expansions.h"
 #include "scan/scan.h"
-#include "source/reader.h"
 
 enum {
     COLLECTION_EXTRA_LIMIT = 1024

@@ -5,7 +5,7 @@
 #include "base/bitset.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "dataset/history.h"
+#include "catalog/history.h"
 
 enum {
     /* As a mode: it is not in the source, or cannot be reached. */

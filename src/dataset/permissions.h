@@ -5,9 +5,9 @@
  * the kernel keeps it too. Any thread may call these. NULL stands for taking the index's word. */
 #pragma once
 
+#include "backend/protection.h"
 #include "dataset/collection.h"
 #include "index/index.h"
-#include "source/protection.h"
 
 struct permissions;
 

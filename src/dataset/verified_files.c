@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
+#include "base/key_table.h"
 #include "base/lock.h"
 #include "base/memory_limit.h"
 #include "base/number.h"
 #include "base/patience.h"
-#include "cache/key_table.h"
 
 /* For each kind. As hashes, it stands for 512 GiB of files. */
 #define LARGEST_BUDGET (64 * MIB)

@@ -1,10 +1,10 @@
 /* `ctl`: each open is a session. */
 #include <fcntl.h>
 
-#include "batch/session.h"
 #include "fuse/node.h"
 #include "fuse/refresh.h"
 #include "fuse/workers.h"
+#include "session/session.h"
 
 static int ctl_getattr(const struct call *call, struct stat *status)
 {

@@ -1,8 +1,8 @@
 #include "fuse/dispatch.h"
 
 #include "base/lock.h"
-#include "batch/stats.h"
 #include "fuse/workers.h"
+#include "metrics/stats.h"
 
 const struct node_operations *operations_of(uint64_t id)
 {

@@ -8,8 +8,8 @@
 
 #include "base/buffer.h"
 #include "base/path.h"
-#include "batch/listing.h"
 #include "batch/readahead.h"
+#include "session/listing.h"
 
 enum {
     GENERATION_SERIAL_BITS = 24

@@ -4,13 +4,13 @@
 
 #include <sys/stat.h>
 
-#include "batch/journal.h"
+#include "access/journal.h"
 #include "batch/prefetcher.h"
-#include "batch/shelf.h"
 #include "fuse/echoes.h"
 #include "fuse/generation.h"
 #include "fuse/options.h"
 #include "fuse/views.h"
+#include "session/shelf.h"
 
 enum node_kind {
     NODE_TREE,

@@ -1,6 +1,6 @@
 /* `prefetch`: each open is a session, and each close or fsync ends a manifest. */
-#include "batch/prefetch_session.h"
 #include "fuse/node.h"
+#include "session/prefetch_session.h"
 
 static int prefetch_getattr(const struct call *call, struct stat *status)
 {

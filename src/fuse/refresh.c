@@ -8,7 +8,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "dataset/versions.h"
+#include "catalog/versions.h"
 #include "fuse/sweeper.h"
 
 enum {

@@ -1,9 +1,9 @@
 /* `errors`, `metrics`, `stats` and `version`: text, as it stood at open. */
 #include <stdio.h>
 
-#include "batch/stats.h"
-#include "dataset/versions.h"
+#include "catalog/versions.h"
 #include "fuse/snapshot.h"
+#include "metrics/stats.h"
 
 static int write_version(const struct call *call, struct buffer *text)
 {

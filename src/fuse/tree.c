@@ -5,9 +5,9 @@
 #include "base/number.h"
 #include "base/thread.h"
 #include "batch/places.h"
-#include "batch/stats.h"
 #include "fuse/node.h"
 #include "fuse/workers.h"
+#include "metrics/stats.h"
 
 #define LARGEST_READ_AT_OPEN (128 * KIB)
 

@@ -6,8 +6,8 @@
 
 #include <sys/queue.h>
 
-#include "batch/epoch.h"
-#include "batch/listing.h"
+#include "epoch/epoch.h"
+#include "session/listing.h"
 
 struct view_key {
     const char *name;

@@ -7,7 +7,7 @@
 
 #include "base/cleanup.h"
 #include "base/path.h"
-#include "codec/codec.h"
+#include "format/codec.h"
 #include "index/container.h"
 
 struct index {

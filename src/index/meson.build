@@ -1,6 +1,5 @@
 core_sources += files(
   'builder.c',
-  'catalogue.c',
   'container.c',
   'copy.c',
   'draft_links.c',
@@ -8,9 +7,6 @@ core_sources += files(
   'draft_table.c',
   'draft_tree.c',
   'index.c',
-  'mirror.c',
   'pages.c',
-  'private_copy.c',
-  'store.c',
   'validate.c',
 )

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "dataset/history.h"
+#include "catalog/history.h"
 
 int64_t destination_shard_number(struct text name)
 {

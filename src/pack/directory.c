@@ -8,7 +8,7 @@
 
 #include "base/file.h"
 #include "base/number.h"
-#include "dataset/history.h"
+#include "catalog/history.h"
 #include "pack/destination.h"
 
 #define SCRATCH RESERVED_NAME "/scratch"

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/spill.h"
-#include "base/tar_frame.h"
+#include "format/tar_frame.h"
 #include "index/index.h"
 #include "pack/pack.h"
 

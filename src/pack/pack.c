@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "dataset/history.h"
-#include "dataset/indexer.h"
-#include "dataset/versions.h"
+#include "catalog/history.h"
+#include "catalog/indexer.h"
+#include "catalog/versions.h"
 #include "pack/replica.h"
 #include "pack/shard_modes.h"
 #include "pack/writer.h"

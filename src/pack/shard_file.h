@@ -1,7 +1,7 @@
 /* One shard as it is written. It gets its name only when it is whole. */
 #pragma once
 
-#include "net/s3.h"
+#include "backend/s3.h"
 #include "pack/destination.h"
 #include "pack/layout.h"
 

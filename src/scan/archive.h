@@ -2,8 +2,8 @@
  * something unsupported fails with -EBADMSG, and `error` says what and where. */
 #pragma once
 
+#include "base/input.h"
 #include "index/builder.h"
-#include "source/input.h"
 
 struct member_visitor {
     /* `member`'s path and link are as the archive spells them, and last for the call. `packing`

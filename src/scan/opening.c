@@ -1,6 +1,6 @@
 #include "scan/opening.h"
 
-#include "source/identity.h"
+#include "io/identity.h"
 
 static int open_local(struct opening *opening, const struct source *source,
                       const struct source_item *item, struct error *error)

@@ -1,7 +1,7 @@
 /* A file's name says whether it may be an archive; its content says what kind. */
 #pragma once
 
-#include "codec/codec.h"
+#include "format/codec.h"
 
 enum archive_likelihood {
     ARCHIVE_NEVER,   /* samples that are zips inside, such as .npz, are among these */

@@ -2,9 +2,9 @@
 
 #include "base/log.h"
 #include "base/number.h"
+#include "io/identity.h"
 #include "scan/recognise.h"
 #include "scan/scanner.h"
-#include "source/identity.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
 #define FORESEEN_OF_TAR (4 * MIB)

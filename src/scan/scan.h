@@ -3,10 +3,10 @@
 
 #include <stdatomic.h>
 
+#include "backend/source.h"
 #include "cache/caching_reader.h"
 #include "index/builder.h"
 #include "index/index.h"
-#include "source/source.h"
 
 /* The names of indexes' directories derive from these numbers. */
 enum archive_mode {

@@ -1,7 +1,7 @@
 #include "base/hash.h"
+#include "io/identity.h"
 #include "scan/recognise.h"
 #include "scan/scanner.h"
-#include "source/identity.h"
 
 /* A directory's times are left out: what it holds speaks for itself. */
 uint64_t scan_item_state(const struct source *source, const struct source_item *item)

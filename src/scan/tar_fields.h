@@ -4,7 +4,7 @@
 #include <time.h>
 
 #include "base/buffer.h"
-#include "base/tar_format.h"
+#include "format/tar_format.h"
 
 /* Octal, or GNU's base 256. */
 bool tar_parse_number(const char *field, size_t size, int64_t *value);

@@ -2,7 +2,7 @@
 
 #include "base/endian.h"
 #include "base/number.h"
-#include "codec/codec.h"
+#include "format/codec.h"
 
 enum {
     DOS_READ_ONLY = 0x01,

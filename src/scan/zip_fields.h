@@ -5,7 +5,7 @@
 #include <time.h>
 
 #include "base/buffer.h"
-#include "base/zip_format.h"
+#include "format/zip_format.h"
 
 struct zip_header {
     struct zip_central fixed;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "dataset/versions.h"
+#include "catalog/versions.h"
 #include "scan/archive.h"
 #include "support.h"
 

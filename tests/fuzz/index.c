@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/file.h"
-#include "index/catalogue.h"
+#include "catalog/catalogue.h"
 #include "index/copy.h"
 #include "support.h"
 

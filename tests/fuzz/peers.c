@@ -1,11 +1,11 @@
 /* What peers say to each other: a request to the real service, and a reply to the real client. */
 #include "cache/caching_reader.h"
 #include "cache/job.h"
-#include "cache/peer_service.h"
+#include "cluster/peer_service.h"
 #include "support.h"
 
 /* Its parser is private, and all that leads there needs a connection. */
-#include "cache/peer_client.c" /* NOLINT(bugprone-suspicious-include) */
+#include "cluster/peer_client.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum {
     PIECES = 3

@@ -10,8 +10,8 @@
 #include "cache/bindings.c" /* NOLINT(bugprone-suspicious-include) */
 #include "fuse/caller.c"    /* NOLINT(bugprone-suspicious-include) */
 
-#include "batch/stats.h"
-#include "dataset/history.h"
+#include "catalog/history.h"
+#include "metrics/stats.h"
 #include "support.h"
 
 #define RECIPE "recipe\n"

@@ -1,7 +1,7 @@
 /* What clients ask of a daemon: calls on an open control file, in any order, and HTTP requests. */
 #include "base/json.h"
-#include "batch/session.h"
-#include "http/routes.h"
+#include "server/routes.h"
+#include "session/session.h"
 #include "support.h"
 
 enum {

@@ -1,9 +1,9 @@
 /* What users configure. It is only parsed: no file, host or command that it names is used. */
+#include "backend/auth/keys.h"
+#include "backend/braces.h"
 #include "cli/option_table.h"
-#include "net/keys.h"
-#include "net/token.h"
-#include "net/url.h"
-#include "source/braces.h"
+#include "cluster/token.h"
+#include "httpc/url.h"
 #include "support.h"
 
 enum {

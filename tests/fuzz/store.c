@@ -1,10 +1,10 @@
 /* What a store says: HTTP answers, listings, the receipts of an upload and a role's keys. The input
  * takes the place of the network. */
-#include "net/keys.h"
+#include "backend/auth/keys.h"
 #include "support.h"
 
 /* So that a part can be small. */
-#include "net/s3_write.c" /* NOLINT(bugprone-suspicious-include) */
+#include "backend/s3_write.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum {
     RANGE_OFFSET = 4,

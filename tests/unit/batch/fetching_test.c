@@ -4,10 +4,10 @@
 #include <stdio.h>
 
 #include "base/patience.h"
-#include "batch/epoch.h"
 #include "batch/prefetcher.h"
 #include "batch/readahead.h"
-#include "dataset/versions.h"
+#include "catalog/versions.h"
+#include "epoch/epoch.h"
 
 #define BIG (64 * MIB)
 #define STEP (128 * KIB)

@@ -3,9 +3,9 @@
 #include <stdio.h>
 
 #include "base/number.h"
-#include "base/tar_frame.h"
 #include "batch/plan.h"
-#include "dataset/versions.h"
+#include "catalog/versions.h"
+#include "format/tar_frame.h"
 
 enum {
     SAMPLE_SIZE = 1500

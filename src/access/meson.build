@@ -1,0 +1,5 @@
+core_sources += files(
+  'budget.c',
+  'journal.c',
+  'rights.c',
+)

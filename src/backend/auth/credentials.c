@@ -1,0 +1,154 @@
+#include "backend/auth/credentials.h"
+
+#include "backend/auth/sigv4.h"
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/number.h"
+#include "base/patience.h"
+#include "base/thread.h"
+
+enum {
+    EARLY_SECONDS = 5 * 60,
+    SHORTEST_GAP_MS = 200,
+    GAP_AFTER_FAILURE_MS = 5000,
+};
+
+struct credentials {
+    struct remote_options options;
+    const struct profile_place *place;
+    struct runner *runner;
+    bool is_renewable;
+    bool has_thread;
+    pthread_t thread;
+    atomic_bool stopping;
+
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    struct keys keys;
+    int64_t due_ms;
+    /* Renewals are numbered from 1. */
+    uint64_t wanted;
+    uint64_t begun;
+    uint64_t ended;
+};
+
+static int fetch_keys(const struct credentials *credentials, struct keys *keys, struct error *error)
+{
+    const struct remote_options *options = &credentials->options;
+    if (!credentials->is_renewable)
+        return keys_from_environment(keys, error);
+    if (options->role != ROLE_NONE)
+        return keys_from_role(options, credentials->runner, keys, error);
+    return keys_from_profile(credentials->place, remote_timeout_ms(options), keys, error);
+}
+
+static int renew(struct credentials *credentials, struct error *error)
+{
+    AUTO(keys_release) struct keys keys = {0};
+    int result = fetch_keys(credentials, &keys, error);
+    LOCKED(&credentials->mutex);
+    if (result == 0) {
+        struct keys old = credentials->keys;
+        credentials->keys = keys;
+        keys = old;
+    }
+    int64_t life_ms = (credentials->keys.expiry - time(NULL)) * 1000;
+    int64_t wait_ms = MAX(life_ms / 2, life_ms - EARLY_SECONDS * 1000L);
+    wait_ms = MAX(wait_ms, life_ms > 0 ? SHORTEST_GAP_MS : GAP_AFTER_FAILURE_MS);
+    credentials->due_ms = credentials->keys.expiry == 0 ? INT64_MAX : clock_ms() + wait_ms;
+    credentials->ended = credentials->begun;
+    return result;
+}
+
+/* Returns false when it is time to stop instead. */
+static bool await_need(struct credentials *credentials)
+{
+    LOCKED(&credentials->mutex);
+    for (int64_t earliest_ms = clock_ms() + SHORTEST_GAP_MS; !credentials->stopping;) {
+        bool is_wanted = credentials->wanted > credentials->begun;
+        int64_t due_ms = is_wanted ? earliest_ms : credentials->due_ms;
+        if (patience_wait(&credentials->changed, &credentials->mutex, due_ms) == -ETIMEDOUT) {
+            credentials->begun++;
+            return true;
+        }
+    }
+    return false;
+}
+
+static void *keep_fresh(void *context)
+{
+    struct credentials *credentials = context;
+    patience_follow(&credentials->stopping);
+    for (bool was_failing = false; await_need(credentials);) {
+        struct error error;
+        bool is_failing = renew(credentials, &error) < 0;
+        if (is_failing && !was_failing && !credentials->stopping)
+            log_line("renewing the S3 keys: %s", error.message);
+        was_failing = is_failing;
+    }
+    return NULL;
+}
+
+DEFINE_CLEANUP(struct credentials, credentials_free)
+
+int credentials_open(const struct remote_options *options, const struct profile_place *place,
+                     struct runner *runner, struct credentials **credentials, struct error *error)
+{
+    AUTO(credentials_free) struct credentials *opened = malloc(sizeof(*opened));
+    if (!opened)
+        return error_no_memory(error);
+    *opened = (struct credentials){
+        .options = *options,
+        .place = place,
+        .runner = runner,
+        .is_renewable = options->role != ROLE_NONE || options->profile ||
+                        !(environment("AWS_ACCESS_KEY_ID") || environment("AWS_SECRET_ACCESS_KEY")),
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .changed = PTHREAD_COND_INITIALIZER,
+    };
+    TRY(renew(opened, error));
+    if (opened->is_renewable && thread_start(&opened->thread, keep_fresh, opened) < 0)
+        return error_set(error, -EAGAIN, "cannot start a thread");
+    opened->has_thread = opened->is_renewable;
+    *credentials = TAKE(opened);
+    return 0;
+}
+
+void credentials_stop_renewing(struct credentials *credentials)
+{
+    if (!credentials || !credentials->has_thread)
+        return;
+    credentials->stopping = true;
+    pthread_cond_signal(&credentials->changed);
+    pthread_join(credentials->thread, NULL);
+    credentials->has_thread = false;
+}
+
+void credentials_free(struct credentials *credentials)
+{
+    if (credentials)
+        keys_release(&credentials->keys);
+    free(credentials);
+}
+
+int credentials_sign(struct credentials *credentials, struct request *request,
+                     struct attempt *attempt, const char *url, const char *region)
+{
+    LOCKED(&credentials->mutex);
+    if (credentials->ended < request->progress.renewal)
+        return -EAGAIN;
+    request->progress.signed_after = credentials->ended;
+    return sigv4_sign(attempt, url, &credentials->keys, region);
+}
+
+bool credentials_renew_for(struct credentials *credentials, struct request *request)
+{
+    if (!credentials->is_renewable || request->progress.renewal != 0)
+        return false;
+    LOCKED(&credentials->mutex);
+    request->progress.renewal = request->progress.signed_after + 1;
+    credentials->wanted = MAX(credentials->wanted, request->progress.renewal);
+    pthread_cond_signal(&credentials->changed);
+    return true;
+}

@@ -1,0 +1,12 @@
+/* AWS Signature Version 4, for S3. libcurl's own differs from one release to the next, and keeps
+ * the secret key as a password that a redirect can carry away. */
+#pragma once
+
+#include "backend/auth/keys.h"
+
+struct attempt;
+
+/* Signs the attempt's method, body and headers, so it comes after every other header. `url` must be
+ * canonical: encoded by url_append_encoded, with its query sorted and an `=` in each parameter. */
+int sigv4_sign(struct attempt *attempt, const char *url, const struct keys *keys,
+               const char *region);

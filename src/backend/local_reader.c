@@ -1,0 +1,266 @@
+/* Reads local objects in groups: pin their files, move the bytes, then compare each file's stamp
+ * with the index. Comparing after the copy is what makes a racing writer harmless, since a write
+ * moves the file's times before it moves any data. */
+#include "backend/vetting.h"
+#include "base/counters.h"
+#include "base/number.h"
+#include "io/ring.h"
+#include "io/transfer.h"
+
+enum {
+    /* After meeting the disk, this much is read the cold way before memory is tried again. */
+    COLD_SPELL = 2048,
+    COLD_SPELL_UNIT_BYTES = 64 * 1024,
+    PIN_SLOTS = 2 * TRANSFER_GROUP_LIMIT,
+};
+
+_Static_assert((int)TRANSFER_GROUP_LIMIT <= (int)RING_DEPTH, "a whole group is in flight at once");
+
+struct local_reader {
+    struct reader base;
+    struct object_catalog catalog;
+    struct open_files *files;
+    enum io_engine engine;
+    bool ignores_changes;
+    struct vetting vetting;
+    _Atomic int64_t cold_spell_left;
+};
+
+struct pin {
+    struct open_file *file;
+    bool was_read;
+};
+
+struct group {
+    size_t transfer_count;
+    struct transfer transfers[TRANSFER_GROUP_LIMIT];
+    size_t pin_count;
+    bool may_be_replaced; /* a file failed whose name may lead to a good copy by now */
+    struct pin pins[TRANSFER_GROUP_LIMIT];
+    uint16_t pin_slots[PIN_SLOTS]; /* by object number; a position in `pins`, plus one */
+};
+
+static int describe_failure(const struct local_reader *reader, uint32_t number, int code,
+                            struct error *error)
+{
+    const char *path = reader->catalog.find(reader->catalog.context, number).path;
+    if (code == -ENOENT || code == -ENOTDIR || code == -ELOOP)
+        return error_set(error, -ESTALE, "%s: gone since it was indexed", path);
+    if (code == -ENODATA)
+        return error_set(error, -ESTALE, "%s: cut off since it was indexed", path);
+    if (code == -ESTALE)
+        return error_set(error, -ESTALE, "%s: changed since it was indexed", path);
+    error_write_system(error, code, "%s", path);
+    return -EIO;
+}
+
+static int check_file(struct local_reader *reader, uint32_t object)
+{
+    struct open_file *file;
+    TRY(open_files_acquire(reader->files, object, true, &file));
+    int result = vetting_check(&reader->vetting, file);
+    open_files_release(reader->files, file, result < 0);
+    return result;
+}
+
+/* A descriptor that was kept open may be of a file whose name a good copy has taken since. */
+static int local_check(struct reader *base, uint32_t object, struct error *error)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    int result = check_file(reader, object);
+    if (result < 0 && reader->catalog.find(reader->catalog.context, object).is_checked)
+        result = check_file(reader, object);
+    return result < 0 ? describe_failure(reader, object, result, error) : 0;
+}
+
+static int add_to_group(struct local_reader *reader, struct group *group,
+                        const struct read_range *range)
+{
+    size_t slot = range->object % PIN_SLOTS;
+    while (group->pin_slots[slot] &&
+           group->pins[group->pin_slots[slot] - 1].file->number != range->object)
+        slot = (slot + 1) % PIN_SLOTS;
+    if (!group->pin_slots[slot]) {
+        struct open_file *file;
+        TRY(open_files_acquire(reader->files, range->object, group->pin_count == 0, &file));
+        group->pins[group->pin_count++] = (struct pin){.file = file};
+        group->pin_slots[slot] = (uint16_t)group->pin_count;
+    }
+    struct pin *pin = &group->pins[group->pin_slots[slot] - 1];
+    pin->was_read |= range->destination != NULL;
+    group->transfers[group->transfer_count++] = (struct transfer){
+        .file = pin->file,
+        .offset = range->offset,
+        .destination = range->destination,
+        .size = range->size,
+    };
+    return 0;
+}
+
+static bool local_is_cold(struct reader *base)
+{
+    return ((struct local_reader *)base)->cold_spell_left > 0;
+}
+
+static void move_bytes(struct local_reader *reader, struct transfer *transfers, size_t count)
+{
+    size_t done = 0;
+    if (!local_is_cold(&reader->base)) {
+        bool waited;
+        done = transfer_resident(reader->files, transfers, count, &waited);
+        if (waited)
+            reader->cold_spell_left = COLD_SPELL;
+    }
+    if (done == count)
+        return;
+    transfer_cold(transfers + done, count - done, reader->engine);
+
+    int64_t spent = 0;
+    for (size_t i = done; i < count && transfers[i].destination; i++)
+        spent += 1 + transfers[i].size / COLD_SPELL_UNIT_BYTES;
+    reader->cold_spell_left -= spent;
+}
+
+/* Unpins the group's files. A change outranks a failed transfer, since it is the likely cause. */
+static int finish_group(struct local_reader *reader, struct group *group, struct error *error)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < group->transfer_count && result == 0; i++) {
+        const struct transfer *transfer = &group->transfers[i];
+        if (transfer->result < 0)
+            result = describe_failure(reader, transfer->file->number, transfer->result, error);
+    }
+
+    for (size_t i = 0; i < group->pin_count; i++) {
+        struct open_file *file = group->pins[i].file;
+        bool matters = group->pins[i].was_read && !reader->ignores_changes;
+        int comparison = matters ? vetting_check(&reader->vetting, file) : 0;
+        if (comparison < 0)
+            result = describe_failure(reader, file->number, comparison, error);
+        group->may_be_replaced |= comparison < 0 && file->object.is_checked;
+        open_files_release(reader->files, file, comparison < 0);
+    }
+    return result;
+}
+
+static int read_in_groups(struct local_reader *reader, const struct read_range *ranges,
+                          size_t count, struct error *error)
+{
+    struct group group;
+    size_t repeated = SIZE_MAX; /* where the group starts that is being read again */
+    for (size_t next = 0; next < count;) {
+        size_t first = next;
+        group.transfer_count = group.pin_count = 0;
+        group.may_be_replaced = false;
+        memset(group.pin_slots, 0, sizeof(group.pin_slots));
+        int refusal = 0;
+        while (refusal == 0 && next < count && group.transfer_count < TRANSFER_GROUP_LIMIT) {
+            refusal = add_to_group(reader, &group, &ranges[next]);
+            next += refusal == 0;
+        }
+        move_bytes(reader, group.transfers, group.transfer_count);
+        int result = finish_group(reader, &group, error);
+        if (group.may_be_replaced && first != repeated) {
+            next = repeated = first;
+            continue;
+        }
+        TRY(result);
+
+        if (refusal < 0 && !ranges[next].destination)
+            return 0;
+        if (refusal < 0 && refusal != -EAGAIN)
+            return describe_failure(reader, ranges[next].object, refusal, error);
+    }
+    return 0;
+}
+
+static int local_read(struct reader *base, const struct read_range *ranges, size_t count,
+                      struct error *error)
+{
+    TRY(read_in_groups((struct local_reader *)base, ranges, count, error));
+    struct served served = {0};
+    for (; served.hits < count && ranges[served.hits].destination; served.hits++)
+        served.bytes += ranges[served.hits].size;
+    counters_add_served(TIER_SOURCE, served.hits, served.bytes);
+    counters_add(COUNTER_SOURCE_REQUESTS, served.hits);
+    counters_add(COUNTER_SOURCE_BYTES, served.bytes);
+    return 0;
+}
+
+/* The page cache takes them, and reading each one's last byte waits for that. */
+static int local_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
+                          struct error *error)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    reader->cold_spell_left = COLD_SPELL;
+    TRY(read_in_groups(reader, ranges, count, error));
+    for (size_t i = 0; i < count; i++) {
+        char byte;
+        struct read_range last = {.object = ranges[i].object,
+                                  .size = 1,
+                                  .offset = ranges[i].offset + ranges[i].size - 1,
+                                  .destination = &byte};
+        TRY(read_in_groups(reader, &last, 1, error));
+    }
+    return 0;
+}
+
+static bool local_locate(struct reader *base, const struct read_range *range, struct place *place)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    struct object object = reader->catalog.find(reader->catalog.context, range->object);
+    *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
+    return vetting_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
+}
+
+static void local_forget(struct reader *base)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    open_files_drop_portable(reader->files);
+    vetting_forget(&reader->vetting);
+}
+
+static void local_retire(struct reader *base)
+{
+    open_files_shrink(((struct local_reader *)base)->files);
+}
+
+static void local_free(struct reader *base)
+{
+    struct local_reader *reader = (struct local_reader *)base;
+    open_files_free(reader->files);
+    vetting_end(&reader->vetting);
+    free(reader);
+}
+
+int local_reader_create(struct object_catalog catalog, enum io_engine engine, bool ignores_changes,
+                        struct reader **reader)
+{
+    static const struct reader_operations operations = {
+        .check = local_check,
+        .read = local_read,
+        .prefetch = local_prefetch,
+        .locate = local_locate,
+        .is_cold = local_is_cold,
+        .forget = local_forget,
+        .retire = local_retire,
+        .free = local_free,
+    };
+    struct local_reader *created = calloc(1, sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    created->base.operations = &operations;
+    created->base.reach = 1;
+    created->catalog = catalog;
+    /* Asking now puts a refusal in front of whoever mounts. */
+    created->engine = engine == IO_ENGINE_AUTO && ring_is_available() ? engine : IO_ENGINE_PREAD;
+    created->ignores_changes = ignores_changes;
+    if (vetting_start(&created->vetting, catalog) < 0 ||
+        open_files_create(catalog, &created->files) < 0) {
+        local_free(&created->base);
+        return -ENOMEM;
+    }
+    *reader = &created->base;
+    return 0;
+}

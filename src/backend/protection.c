@@ -1,0 +1,169 @@
+#include "backend/protection.h"
+
+#include <endian.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/posix_acl.h>
+#include <linux/posix_acl_xattr.h>
+#include <stdio.h>
+#include <sys/xattr.h>
+
+#include "base/number.h"
+
+enum {
+    OWNER_SHIFT = 6,
+    GROUP_SHIFT = 3,
+    ALL = 07,
+    MOST_ACL_ENTRIES = 1024,
+};
+
+/* Root is never in doubt, since it needs no permission. */
+mode_t protection_bits_for(struct protection protection, uid_t uid, gid_t gid)
+{
+    mode_t owner = protection.mode >> OWNER_SHIFT & ALL;
+    mode_t group = protection.mode >> GROUP_SHIFT & ALL;
+    mode_t other = protection.mode & ALL;
+    mode_t either = group & other;
+    mode_t as_owner = protection.uid == uid || protection.uid == 0 ? ALL : owner;
+    return (protection.uid == uid ? owner : either) << OWNER_SHIFT |
+           ((protection.gid == gid ? group : either) & as_owner) << GROUP_SHIFT |
+           ((protection.gid == gid ? other : either) & as_owner);
+}
+
+/* Others count for more than a group, and a group for more than one user. Nobody can write. */
+static unsigned reach_of(mode_t mode, uid_t uid)
+{
+    mode &= 0555;
+    return (mode & ALL) << OWNER_SHIFT | (mode & S_IRWXG) |
+           (uid == 0 ? 0 : mode >> OWNER_SHIFT & ALL);
+}
+
+struct protection protection_intersect(struct protection own, struct protection limit)
+{
+    if ((limit.mode & ACCESSPERMS) == ACCESSPERMS)
+        return own;
+    struct protection best = {0};
+    for (unsigned choice = 0; choice < 4; choice++) {
+        uid_t uid = choice & 1 ? own.uid : limit.uid;
+        gid_t gid = choice & 2 ? own.gid : limit.gid;
+        mode_t bits = protection_bits_for(own, uid, gid) & protection_bits_for(limit, uid, gid);
+        if (choice == 0 || reach_of(bits, uid) > reach_of(best.mode, best.uid))
+            best = (struct protection){uid, gid, (own.mode & ~(mode_t)ACCESSPERMS) | bits};
+    }
+    return best;
+}
+
+struct descriptor_path {
+    char text[sizeof("/proc/self/fd/2147483647")];
+};
+
+/* An O_PATH descriptor has extended attributes only by this name. */
+static struct descriptor_path path_of(int fd)
+{
+    struct descriptor_path path;
+    snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
+    return path;
+}
+
+/* With an ACL, the mode's group bits are only a mask. A named user may be in the group or not, and
+ * a named group's members may be among the others. Returns whether anyone loses a right to read. */
+static bool apply_acl(const struct posix_acl_xattr_entry *entries, size_t count, mode_t *mode)
+{
+    mode_t mask = *mode >> GROUP_SHIFT & ALL;
+    mode_t group = mask;
+    mode_t other = *mode & ALL;
+    mode_t most_for_group = 0;
+    mode_t most_for_others = other;
+    for (const struct posix_acl_xattr_entry *entry = entries; entry < entries + count; entry++) {
+        unsigned tag = le16toh(entry->e_tag);
+        mode_t granted = le16toh(entry->e_perm) & mask;
+        if (tag == ACL_GROUP_OBJ || tag == ACL_USER)
+            group &= granted;
+        if (tag == ACL_GROUP_OBJ)
+            most_for_group = granted;
+        if (tag == ACL_USER || tag == ACL_GROUP) {
+            other &= granted;
+            most_for_others |= granted;
+        }
+    }
+    *mode = (*mode & ~(mode_t)(S_IRWXG | S_IRWXO)) | group << GROUP_SHIFT | other;
+    mode_t lost = (most_for_group & ~group) | (most_for_others & ~other);
+    return (lost & (S_ISDIR(*mode) ? R_OK | X_OK : R_OK)) != 0;
+}
+
+static int describe(int fd, struct protection *protection)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    *protection = (struct protection){status.st_uid, status.st_gid, status.st_mode};
+    /* The kernel too passes over an ACL whose mask is empty. */
+    if (S_ISLNK(status.st_mode) || !(status.st_mode & S_IRWXG))
+        return 0;
+    struct {
+        struct posix_acl_xattr_header header;
+        struct posix_acl_xattr_entry entries[MOST_ACL_ENTRIES];
+    } acl;
+    ssize_t size = getxattr(path_of(fd).text, "system.posix_acl_access", &acl, sizeof(acl));
+    if (size < 0 && (errno == ENODATA || errno == ENOTSUP))
+        return 0;
+    if (size < (ssize_t)sizeof(acl.header) ||
+        le32toh(acl.header.a_version) != POSIX_ACL_XATTR_VERSION) {
+        protection->mode &= ~(mode_t)(S_IRWXG | S_IRWXO);
+        return 1;
+    }
+    return apply_acl(acl.entries, ((size_t)size - sizeof(acl.header)) / sizeof(*acl.entries),
+                     &protection->mode);
+}
+
+/* `directory` is absolute. What lies in the source is reached through its root, which the mount may
+ * cover. */
+static int add_directory(const struct source *source, struct text directory,
+                         struct protection *protection)
+{
+    struct text root = text_of(source->root);
+    if (path_skip_directory(&root, directory))
+        return 0;
+    path_skip_directory(&directory, text_of(source->root));
+    struct path path;
+    TRY(path_set(&path, directory));
+    AUTO(close) int fd = source_open_path(source, path.data, O_PATH);
+    TRY(fd);
+    struct protection gate;
+    int is_narrowed = describe(fd, &gate);
+    TRY(is_narrowed);
+    *protection = protection_intersect(*protection, protection_requiring(gate, X_OK));
+    return is_narrowed;
+}
+
+static int describe_target(const struct source *source, const char *link,
+                           struct protection *protection)
+{
+    AUTO(close) int fd = source_open_path(source, link, O_PATH);
+    TRY(fd);
+    int is_narrowed = describe(fd, protection);
+    TRY(is_narrowed);
+    char target[PATH_MAX];
+    ssize_t size = readlink(path_of(fd).text, target, sizeof(target));
+    if (size < 0)
+        return -errno;
+    for (struct text above = path_parent((struct text){target, (size_t)size}); above.size > 0;
+         above = path_parent(above)) {
+        int result = add_directory(source, above, protection);
+        TRY(result);
+        is_narrowed |= result;
+    }
+    return is_narrowed;
+}
+
+int protection_read(const struct source *source, const char *path, struct protection *protection)
+{
+    /* Looking there would ask this very mount. */
+    if (source->covered && strcmp(path, source->covered) == 0)
+        return -ELOOP;
+    AUTO(close) int fd = source_open_path(source, *path ? path : ".", O_PATH | O_NOFOLLOW);
+    TRY(fd);
+    int result = describe(fd, protection);
+    return result == 0 && S_ISLNK(protection->mode) ? describe_target(source, path, protection)
+                                                    : result;
+}

@@ -1,0 +1,135 @@
+/* A reader fetches byte ranges of one index version's objects. Any number of threads may use it at
+ * once. It gives the indexed bytes or fails: -ESTALE when the object changed or is gone, -EBADMSG
+ * when its content is damaged for good, -EINTR when the thread's caller has given up
+ * (base/patience.h), and -EIO otherwise. */
+#pragma once
+
+#include "backend/source.h"
+#include "base/hash.h"
+#include "base/number.h"
+
+/* What the index knows of an object. */
+struct object {
+    const struct source *source;
+    const char *path;
+    const char *tag; /* a remote one's ETag, or NULL */
+    uint64_t size;
+    uint64_t stamp; /* see identity.h for these three */
+    uint64_t fingerprint;
+    uint64_t lineage;
+    bool is_file;     /* and not what a part of one expands to */
+    bool is_portable; /* a copy will do */
+    bool is_checked;  /* checksums are compared for all that is read of it */
+    bool is_archive;
+    bool is_compressed; /* as a whole */
+};
+
+struct validator object_validator(const struct object *object);
+
+/* Stands for the object's content, wherever `proof`, a stamp or a fingerprint, is known to hold. */
+struct wide_hash object_key(const struct object *object, uint64_t proof);
+
+/* Turns object numbers into objects. The answers last as long as the reader. */
+struct object_catalog {
+    struct object (*find)(const void *context, uint32_t number);
+    const void *context;
+    uint32_t count;
+    /* Whether a local file with a new stamp may be taken for the object at all. May be NULL. */
+    bool (*admits)(const void *context, uint32_t number);
+};
+
+/* How far something reaches on either side of a range. */
+struct margins {
+    uint32_t before;
+    uint32_t after;
+};
+
+/* Of [start, end) around the range that it holds. */
+static inline struct margins margins_within(uint64_t start, uint64_t end, uint64_t offset,
+                                            uint64_t size)
+{
+    return (struct margins){(uint32_t)MIN(offset - start, UINT32_MAX),
+                            (uint32_t)MIN(end - offset - size, UINT32_MAX)};
+}
+
+/* The margins and `ahead` only guide what a cache fetches and keeps, and may all be 0. */
+struct read_range {
+    uint32_t object;
+    uint32_t size;
+    uint64_t offset;
+    char *destination;     /* NULL: only start fetching it, for a later read */
+    struct margins file;   /* the file that the range is part of */
+    struct margins wanted; /* the part of that file that the caller is going to read */
+    uint32_t ahead;        /* for a sequential reader: how much of what follows to start on */
+};
+
+/* Where another process can read bytes for itself. */
+struct place {
+    enum {
+        PLACE_SOURCE, /* in the object's own file */
+        PLACE_CACHE,  /* in a record of the cache's file: see cache/leaves.h */
+    } kind;
+    uint32_t size;
+    uint64_t offset;      /* of the bytes in a source; of the record in the cache */
+    uint64_t proof;       /* the stamp that a source must have after the read; a record's key */
+    uint32_t record_size; /* of a record's content */
+    uint32_t skipped;     /* the content before the bytes */
+};
+
+struct reader;
+
+struct reader_operations {
+    /* Whether the object is still as it was indexed. */
+    int (*check)(struct reader *reader, uint32_t object, struct error *error);
+    /* Fills every destination. Ranges without one come last, and never fail the read. */
+    int (*read)(struct reader *reader, const struct read_range *ranges, size_t count,
+                struct error *error);
+    /* Brings ranges that have no destinations close, behind every other read, and returns when they
+     * are. Fails with -ENOSPC when there is no room until some have been read. */
+    int (*prefetch)(struct reader *reader, const struct read_range *ranges, size_t count,
+                    struct error *error);
+    /* Drops every cached copy that a read of these ranges would use, since their bytes were found
+     * wrong. The next read goes to the source itself. NULL in a reader that keeps nothing. */
+    int (*evict)(struct reader *reader, const struct read_range *ranges, size_t count,
+                 struct error *error);
+
+    /* Finds as much of the start of `range` as lies in one place, with no waiting on a store. */
+    bool (*locate)(struct reader *reader, const struct read_range *range, struct place *place);
+    /* Whether reads have lately had to wait, so that fetching ahead would pay. */
+    bool (*is_cold)(struct reader *reader);
+    /* Forgets which objects it found changed or damaged, since they may have been put back,
+     * and will take new copies of published ones. */
+    void (*forget)(struct reader *reader);
+    /* Gives up most of what it keeps open, now that a newer version has a reader. */
+    void (*retire)(struct reader *reader);
+    void (*free)(struct reader *reader);
+};
+
+struct reader {
+    const struct reader_operations *operations;
+    unsigned reach; /* how many times farther than for a disk it pays to fetch ahead */
+};
+
+/* A range to evict costs memory by its size, so callers cut a larger one up. */
+#define READER_LARGEST_EVICTION (64 * MIB)
+
+static inline int reader_evict(struct reader *reader, const struct read_range *ranges, size_t count,
+                               struct error *error)
+{
+    return reader->operations->evict ? reader->operations->evict(reader, ranges, count, error) : 0;
+}
+
+/* Whether every object is read from its own file, with no store or cache in between. */
+static inline bool reader_is_local(const struct reader *reader)
+{
+    return reader->reach == 1;
+}
+
+enum io_engine {
+    IO_ENGINE_AUTO, /* io_uring, where it is allowed */
+    IO_ENGINE_PREAD,
+};
+
+/* With `ignores_changes`, reads give whatever the files hold now, and only `check` compares. */
+int local_reader_create(struct object_catalog catalog, enum io_engine engine, bool ignores_changes,
+                        struct reader **reader);

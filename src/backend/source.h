@@ -1,0 +1,101 @@
+/* A source is where a dataset lies. Its files are objects: a shard, or one loose sample. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "backend/network.h"
+#include "base/cleanup.h"
+#include "base/error.h"
+#include "base/path.h"
+
+enum source_kind {
+    SOURCE_DIRECTORY,
+    SOURCE_FILE,
+    SOURCE_PATTERN,
+};
+
+struct source {
+    enum source_kind kind;
+    char *root;            /* an absolute path or a URL; objects' paths are relative to it */
+    char *pattern;         /* the file or the brace pattern under the root; empty for a directory */
+    char *name;            /* both together: the same however the user spelt it */
+    char *label;           /* the last component, as the user spelt it */
+    const char *identity;  /* the root, with its server and a hash of its query */
+    struct runner *runner; /* for requests of its objects */
+
+    struct site *site; /* NULL for a local source */
+    char *outage;
+    int64_t outage_ms;
+
+    int root_fd;          /* keeps the data in reach even when the mount covers it */
+    char *reachable_root; /* a path to the root, for which the same holds */
+    char *covered;        /* the directory under the root that the mount hides, or NULL */
+    struct stat covered_status;
+};
+
+/* One thing found in a source. Its texts last for the visit. */
+struct source_item {
+    struct text path; /* terminated */
+    struct stat status;
+    uint64_t stamp;
+    const char *tag;     /* a remote object's ETag, or NULL */
+    struct text link;    /* a symbolic link's target */
+    bool named_outright; /* SOURCE names it, so it is an archive whatever its suffix */
+};
+
+struct source_visitor {
+    int (*visit)(void *context, const struct source_item *item);
+    void *context;
+    const char *excluded; /* a directory to leave out, or NULL */
+    /* Told of remote objects somewhat before their visits. Returns how many of their bytes it has
+     * started on. May be NULL. */
+    uint64_t (*foresee)(void *context, const struct source_item *item);
+};
+
+/* `network` must be stopped before a remote source is closed. */
+int source_open(const char *location, struct network *network, struct source **source,
+                struct error *error);
+void source_close(struct source *source);
+DEFINE_CLEANUP(struct source, source_close)
+
+/* Visits the root and everything under it, each directory before what it holds. */
+int source_list(const struct source *source, const struct source_visitor *visitor,
+                struct error *error);
+
+enum {
+    /* A store that cannot be reached at the start is reported after this many tries. */
+    SOURCE_FIRST_TRIES = 4
+};
+
+static inline struct request source_request(const struct source *source, enum request_kind kind,
+                                            const char *path)
+{
+    return (struct request){.kind = kind, .site = source->site, .path = path};
+}
+
+/* See backend/query.h. It is 0 for a source with no query. */
+static inline uint64_t source_query_identity(const struct source *source)
+{
+    return source->site ? source->site->query_identity : 0;
+}
+
+/* identity_lineage for a remote object. */
+uint64_t source_lineage(const struct source *source, const char *path, uint64_t stamp);
+
+/* Why the store could not be reached a moment ago, when the source was opened; or NULL. */
+const char *source_recent_outage(const struct source *source);
+
+/* The rest are for local sources. */
+
+/* As openat in the root, for a path of any length that an index can hold. */
+int source_open_path(const struct source *source, const char *path, int flags);
+
+/* Returns a read-only descriptor. It never blocks on a FIFO that took the file's place. */
+int source_open_object(const struct source *source, const char *path);
+
+/* Whether the symbolic link `path` leads to a regular file outside the source; if so, describes it.
+ */
+bool source_link_leads_out(const struct source *source, const char *path, struct stat *status);
+
+/* Tells the source of a mount that is about to be made, so that listings never enter it. */
+int source_expect_mount(struct source *source, const char *mountpoint);

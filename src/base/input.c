@@ -1,0 +1,73 @@
+#include "base/input.h"
+
+#include <fcntl.h>
+
+#include "base/file.h"
+#include "base/number.h"
+
+enum {
+    /* Copying this many unwanted bytes costs about as much as one more system call. */
+    SHORT_SKIP = 4096,
+    /* A disk reads this much in about the time of one more request. */
+    LONG_SKIP = 32 * 1024,
+    FETCH_STEP = 512 * 1024,
+    FETCH_DISTANCE = 8 * FETCH_STEP,
+    SMALLEST_WINDOW = 1536, /* a pax header, its records and the member's own header */
+};
+
+/* The kernel takes hops from header to header for random reads, and would wait for each. */
+static void fetch_ahead(struct file_input *input, uint64_t offset)
+{
+    if (offset - input->last_end > LONG_SKIP)
+        input->run_start = offset;
+    uint64_t distance = MIN(4 * (offset - input->run_start), (uint64_t)FETCH_DISTANCE);
+    if (input->fetched_until < offset || input->fetched_until > offset + FETCH_DISTANCE)
+        input->fetched_until = offset;
+    for (; input->fetched_until + FETCH_STEP <= offset + distance &&
+           input->fetched_until < input->base.size;
+         input->fetched_until += FETCH_STEP)
+        posix_fadvise(input->fd, (off_t)input->fetched_until, FETCH_STEP, POSIX_FADV_WILLNEED);
+}
+
+static ssize_t read_through_window(struct file_input *input, void *data, size_t size,
+                                   uint64_t offset)
+{
+    if (size > sizeof(input->window))
+        return file_read_at(input->fd, data, size, offset);
+    if (!range_fits(offset - input->window_offset, size, input->window_size)) {
+        bool dense = offset - input->last_end <= SHORT_SKIP;
+        size_t wanted = dense ? MIN(2 * input->window_size, sizeof(input->window)) : 0;
+        wanted = MAX(MAX(wanted, size), (size_t)SMALLEST_WINDOW);
+        if (!dense)
+            fetch_ahead(input, offset);
+        ssize_t count = file_read_at(input->fd, input->window, wanted, offset);
+        if (count < 0)
+            return count;
+        input->window_offset = offset;
+        input->window_size = (size_t)count;
+        size = MIN(size, (size_t)count);
+    }
+    memcpy(data, input->window + (offset - input->window_offset), size);
+    return (ssize_t)size;
+}
+
+static ssize_t file_input_read_at(struct input *base, void *data, size_t size, uint64_t offset,
+                                  struct error *error)
+{
+    struct file_input *input = (struct file_input *)base;
+    if (offset >= base->size)
+        return 0;
+    ssize_t count = read_through_window(input, data, size, offset);
+    if (count < 0)
+        return error_system(error, (int)count, "reading byte %ju", (uintmax_t)offset);
+    input->last_end = offset + (uint64_t)count;
+    return count;
+}
+
+void file_input_start(struct file_input *input, int fd, uint64_t size)
+{
+    input->base = (struct input){.read_at = file_input_read_at, .size = size};
+    input->fd = fd;
+    input->run_start = input->fetched_until = 0;
+    input->last_end = input->window_offset = input->window_size = 0;
+}

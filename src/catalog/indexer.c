@@ -1,0 +1,202 @@
+#include "catalog/indexer.h"
+
+#include "base/hash.h"
+#include "base/log.h"
+#include "dataset/sweep.h"
+#include "index/copy.h"
+
+static void cleanup_progress(const bool *unused)
+{
+    (void)unused;
+    log_progress_end();
+}
+
+/* A damaged version is no obstacle to the next, but one of a newer format must not be hidden. */
+static int lock_and_open_newest(struct store *store, uint32_t *number, struct index **index,
+                                struct error *error)
+{
+    TRY(store_lock(store, error));
+    TRY(store_newest(store, number, error));
+    int result = *number == 0 ? 0 : store_open_version(store, *number, index, error);
+    if (result == -EBADMSG)
+        log_line("%s; building a new version", error->message);
+    return result == -EBADMSG ? 0 : result;
+}
+
+static int commit(struct store *store, struct builder *builder, struct version *version,
+                  struct error *error)
+{
+    *version = (struct version){.is_published = store->is_published, .is_new = true};
+    TRY(store_commit(store, builder, &version->number, error));
+    return store_open_version(store, version->number, &version->index, error);
+}
+
+static uint64_t recall_if_unchanged(const void *context, const struct index *index,
+                                    const struct index_node *file)
+{
+    const struct index *previous = context;
+    const struct index_node *before =
+        previous ? index_find_file(previous, index_path(index, file)) : NULL;
+    if (!before || index_object(previous, index_container(previous, before->object))->file.stamp !=
+                       index_object(index, index_container(index, file->object))->file.stamp)
+        return 0;
+    return index_checksum(previous, before);
+}
+
+struct hasher {
+    const struct index *index;
+    struct checksum_memory known;
+    uint64_t *checksums;
+};
+
+static bool needs_hashing(void *context, uint32_t number)
+{
+    struct hasher *hasher = context;
+    const struct index_node *file = index_node(hasher->index, number);
+    if (file->inode != number)
+        return false;
+    hasher->checksums[number] = hasher->known.recall(hasher->known.context, hasher->index, file);
+    return hasher->checksums[number] == 0;
+}
+
+static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, struct error *error)
+{
+    struct hasher *hasher = context;
+    if (result < 0)
+        return error_wrap(error, result, "%.*s",
+                          TEXT_ARG(index_path(hasher->index, index_node(hasher->index, number))));
+    hasher->checksums[number] = hash;
+    return 0;
+}
+
+/* Files are read through the very index that is being made, so the checksums are of what it gives.
+ */
+static int add_checksums(const struct build *build, const struct index *previous,
+                         struct builder *builder, struct error *error)
+{
+    struct version preview = {0};
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    TRY(store_preview(build->store, builder, &preview.index, error));
+    TRY(dataset_create(build->collection, build->part, preview, DATASET_HASH, &dataset, error));
+
+    struct hasher hasher = {.index = dataset->index, .known = build->known};
+    if (!hasher.known.recall)
+        hasher.known = (struct checksum_memory){recall_if_unchanged, previous};
+    TRY(builder_add_checksums(builder, &hasher.checksums, error));
+    struct sweeper sweeper = {"checksums", needs_hashing, keep_hash, &hasher};
+    return sweep_files(dataset, build->store->directory, &sweeper, error);
+}
+
+int indexer_scan(const struct build *build, struct version *version, struct error *error)
+{
+    AUTO(progress) __attribute__((unused)) bool shows_progress = true;
+    struct store *store = build->store;
+    AUTO(index_close) struct index *previous = NULL;
+    uint32_t newest = 0;
+    TRY(lock_and_open_newest(store, &newest, &previous, error));
+    bool had_checksums = previous && index_has_checksums(previous);
+    bool has_checksums =
+        build->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : build->checksums == CHECKSUMS_ON;
+
+    AUTO(builder_free) struct builder *builder = NULL;
+    TRY(builder_create(store->directory, &builder, error));
+    struct scan_options options = {
+        .archives = build->archives,
+        .scratch_directory = store->directory,
+        .excluded_directory = build->collection->index_directory,
+        .previous = previous,
+        .needs_entries = has_checksums != had_checksums,
+        .portable = store->is_published,
+        .anonymous_root = build->anonymous_root,
+        .caching = collection_caching(build->collection),
+        .stand_in = build->stand_in,
+    };
+    uint64_t state = 0;
+    int outcome =
+        scan_source(build->collection->parts[build->part].source, &options, builder, &state, error);
+    TRY(outcome);
+    if (outcome == SCAN_UNCHANGED) {
+        *version = (struct version){
+            .index = TAKE(previous), .number = newest, .is_published = store->is_published};
+        return 0;
+    }
+    TRY(builder_seal(builder, state, error));
+    if (has_checksums)
+        TRY(add_checksums(build, previous, builder, error));
+    return commit(store, builder, version, error);
+}
+
+uint64_t indexer_part_state(size_t part, uint64_t state)
+{
+    return hash_chain(part, &state, sizeof(state));
+}
+
+uint64_t indexer_version_state(const struct version *version)
+{
+    return version->is_published ? index_digest(version->index) + version->number
+                                 : index_header(version->index)->state;
+}
+
+static int copy_part(const struct collection *collection, const struct version *parts, size_t part,
+                     struct builder *builder, struct error *error)
+{
+    struct text name = text_of(collection->parts[part].name);
+    if (part > 0 && index_find(parts[0].index, name) != INDEX_NONE)
+        return error_set(error, -EEXIST, "mount=%s: %s already has that name at its root",
+                         name.data, collection->parts[0].source->name);
+    AUTO(copier_free) struct copier *copier = NULL;
+    TRY(copier_create(parts[part].index, builder, &copier, error));
+    return copier_add_everything(copier, name, (uint16_t)part, error);
+}
+
+static int copy_checksums(const struct version *parts, struct store *store, struct builder *builder,
+                          const struct collection *collection, struct error *error)
+{
+    AUTO(index_close) struct index *combined = NULL;
+    uint64_t *checksums;
+    TRY(store_preview(store, builder, &combined, error));
+    TRY(builder_add_checksums(builder, &checksums, error));
+    for (uint32_t number = 0; number < index_node_count(combined); number++) {
+        const struct index_node *file = index_node(combined, number);
+        if (!S_ISREG(file->mode))
+            continue;
+        uint16_t part = index_object(combined, file->object)->root;
+        struct text path = index_path(combined, file);
+        path_skip_directory(&path, text_of(collection->parts[part].name));
+        const struct index_node *original = index_find_file(parts[part].index, path);
+        checksums[number] = original ? index_checksum(parts[part].index, original) : 0;
+    }
+    return 0;
+}
+
+int indexer_combine(const struct collection *collection, const struct version *parts,
+                    struct store *store, struct version *version, struct error *error)
+{
+    AUTO(progress) __attribute__((unused)) bool shows_progress = true;
+    uint64_t state = 0;
+    uint64_t checksum_count = 0;
+    for (size_t part = 0; part < collection->part_count; part++) {
+        state += indexer_part_state(part, indexer_version_state(&parts[part]));
+        checksum_count += index_header(parts[part].index)->checksum_count;
+    }
+    AUTO(index_close) struct index *previous = NULL;
+    uint32_t newest = 0;
+    TRY(lock_and_open_newest(store, &newest, &previous, error));
+    if (previous && index_header(previous)->state == state &&
+        index_header(previous)->checksum_count == checksum_count) {
+        *version = (struct version){.index = TAKE(previous), .number = newest};
+        return 0;
+    }
+
+    AUTO(builder_free) struct builder *builder = NULL;
+    TRY(builder_create(store->directory, &builder, error));
+    for (size_t part = 0; part < collection->part_count; part++)
+        TRY(copy_part(collection, parts, part, builder, error));
+    TRY(builder_seal(builder, state, error));
+    if (checksum_count > 0)
+        TRY(copy_checksums(parts, store, builder, collection, error));
+    TRY(commit(store, builder, version, error));
+    /* Its parts may be old. */
+    version->is_new = false;
+    return 0;
+}

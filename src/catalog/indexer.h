@@ -1,0 +1,42 @@
+/* Makes index versions. Each call locks its store, and gives the newest version instead when
+ * nothing has changed since that one. */
+#pragma once
+
+#include "catalog/store.h"
+#include "dataset/dataset.h"
+
+/* Gives 0 for a file whose checksum has to be worked out. */
+struct checksum_memory {
+    uint64_t (*recall)(const void *context, const struct index *index,
+                       const struct index_node *file);
+    const void *context;
+};
+
+enum checksum_choice {
+    CHECKSUMS_AS_BEFORE, /* as in the newest version, and off if there is none */
+    CHECKSUMS_ON,
+    CHECKSUMS_OFF,
+};
+
+struct build {
+    const struct collection *collection;
+    size_t part;
+    struct store *store;
+    enum archive_mode archives;
+    enum checksum_choice checksums;
+    struct checksum_memory known;      /* the version before, if it has no function */
+    const struct stat *anonymous_root; /* see scan_options */
+    struct stand_in stand_in;
+};
+
+int indexer_scan(const struct build *build, struct version *version, struct error *error);
+
+/* Joins a version of each of the collection's parts, reading no source. */
+int indexer_combine(const struct collection *collection, const struct version *parts,
+                    struct store *store, struct version *version, struct error *error);
+
+/* The state of a combined index is the sum of this over its parts' states. */
+uint64_t indexer_part_state(size_t part, uint64_t state);
+
+/* Published versions may have no state of their own, so their ids stand in. */
+uint64_t indexer_version_state(const struct version *version);

@@ -1,0 +1,200 @@
+/* Watching the peers, and choosing among them. */
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/number.h"
+#include "base/patience.h"
+#include "base/thread.h"
+#include "cluster/peers_state.h"
+#include "cluster/token.h"
+
+enum {
+    REQUESTS_AT_ONCE = 1024,
+    USUAL_TIMEOUT_MS = 1000,
+    ROUND_MS = 250,
+    RESOLVE_EVERY_MS = 5000,
+    FIRST_REST_MS = 500,
+    LONGEST_REST_MS = 30 * 1000,
+    PROBES_AT_ONCE = 64,
+};
+
+/* It goes round the table, so that many that stay down cannot hide one that is back. */
+static size_t find_due(struct peers *peers, struct peer **due)
+{
+    LOCKED(&peers->mutex);
+    size_t count = 0;
+    for (size_t seen = 0; seen < peers->count && count < PROBES_AT_ONCE; seen++) {
+        peers->probed_last = (peers->probed_last + 1) % peers->count;
+        struct peer *peer = peers->known[peers->probed_last];
+        if (peer->is_listed && peer->is_down && clock_ms() >= peer->probe_at_ms)
+            due[count++] = peer;
+    }
+    return count;
+}
+
+static void probe_the_fallen(struct peers *peers)
+{
+    struct peer *due[PROBES_AT_ONCE];
+    struct runner *runners[PROBES_AT_ONCE];
+    size_t count = find_due(peers, due);
+    AUTO(free) struct request *probes = count > 0 ? calloc(count, sizeof(*probes)) : NULL;
+    if (!probes)
+        return;
+    for (size_t i = 0; i < count; i++) {
+        runners[i] = http_runner(peers->http);
+        probes[i] = peers_request(peers, due[i], PEER_HEALTH_PATH);
+    }
+    request_run_all(runners, probes, count, INT64_MAX);
+    LOCKED(&peers->mutex);
+    for (size_t i = 0; i < count; i++) {
+        due[i]->is_down = probes[i].result < 0;
+        due[i]->probe_at_ms = clock_ms() + FIRST_REST_MS;
+        if (!due[i]->is_down)
+            log_line("peer %s: answers again", due[i]->address.text);
+        request_release(&probes[i]);
+    }
+}
+
+static void rest(struct peers *peers)
+{
+    LOCKED(&peers->mutex);
+    for (int64_t until_ms = clock_ms() + ROUND_MS;
+         patience_wait(&peers->stop, &peers->mutex, until_ms) == 0;)
+        continue;
+}
+
+static void *watch(void *context)
+{
+    struct peers *peers = context;
+    patience_follow(&peers->stopping);
+    for (int64_t resolved_ms = clock_ms(); !peers->stopping; rest(peers)) {
+        probe_the_fallen(peers);
+        if (clock_ms() - resolved_ms < RESOLVE_EVERY_MS)
+            continue;
+        struct error ignored;
+        peers_resolve(peers, false, &ignored);
+        resolved_ms = clock_ms();
+    }
+    return NULL;
+}
+
+static void cleanup_abandon(struct peers **peers)
+{
+    peers_stop(*peers);
+    peers_free(*peers);
+}
+
+int peers_start(const struct cluster_options *options, struct peers **peers, struct error *error)
+{
+    AUTO(abandon) struct peers *started = calloc(1, sizeof(*started));
+    if (!started || !(started->list = strdup(options->peers)))
+        return error_no_memory(error);
+    pthread_mutex_init(&started->mutex, NULL);
+    pthread_cond_init(&started->stop, NULL);
+    struct remote_options transport = {
+        .ca_file = options->peer_ca ? options->peer_ca : options->tls_cert,
+        .connections = REQUESTS_AT_ONCE,
+        .never_hedges = true,
+    };
+    started->uses_tls = transport.ca_file != NULL;
+    started->timeout_ms =
+        options->peer_timeout_ms > 0 ? options->peer_timeout_ms : USUAL_TIMEOUT_MS;
+    if (started->uses_tls && access(transport.ca_file, R_OK) < 0)
+        return error_system(error, -errno, "%s", transport.ca_file);
+    if (options->token_file)
+        TRY(token_read(options->token_file, &started->token, error));
+    if (options->listen)
+        TRY(address_resolve(text_of(options->listen), &started->listening, error));
+
+    TRY(peers_resolve(started, true, error));
+    TRY(http_start(&transport, &started->http, error));
+    started->has_thread = thread_start(&started->thread, watch, started) == 0;
+    if (!started->has_thread)
+        return error_set(error, -EAGAIN, "cannot start a thread");
+    *peers = TAKE(started);
+    return 0;
+}
+
+void peers_stop(struct peers *peers)
+{
+    if (!peers)
+        return;
+    peers->stopping = true;
+    if (peers->has_thread)
+        pthread_join(peers->thread, NULL);
+    http_stop(peers->http);
+}
+
+void peers_free(struct peers *peers)
+{
+    if (!peers)
+        return;
+    peers_forget_all(peers);
+    buffer_release(&peers->listening);
+    free(peers->list);
+    free(peers->token);
+    free(peers);
+}
+
+unsigned peers_sharing(struct peers *peers)
+{
+    LOCKED(&peers->mutex);
+    unsigned count = 0;
+    bool is_member = false;
+    for (size_t i = 0; i < peers->count; i++) {
+        const struct peer *peer = peers->known[i];
+        count += peer->is_listed;
+        is_member |= peer->is_listed && peer->is_self;
+    }
+    return is_member ? count : 0;
+}
+
+/* Every release must weigh alike, or the members of a mixed cluster would disagree. */
+static uint64_t weigh(uint64_t seed, uint64_t placement)
+{
+    const uint64_t odd = 0x9e3779b97f4a7c15;
+    uint64_t mixed = (seed ^ placement) * odd;
+    return (mixed ^ mixed >> 32) * odd;
+}
+
+struct peer *peers_owner(struct peers *peers, uint64_t placement)
+{
+    LOCKED(&peers->mutex);
+    struct peer *owner = NULL;
+    uint64_t heaviest = 0;
+    for (size_t i = 0; i < peers->count; i++) {
+        struct peer *peer = peers->known[i];
+        uint64_t weight = weigh(peer->seed, placement);
+        if (weight >= heaviest && peer->is_listed && !peer->is_down) {
+            heaviest = weight;
+            owner = peer;
+        }
+    }
+    return owner && !owner->is_self ? owner : NULL;
+}
+
+struct request peers_request(const struct peers *peers, const struct peer *peer, const char *path)
+{
+    return (struct request){
+        .site = peer->site, .path = path, .timeout_ms = peers->timeout_ms, .most_tries = 1};
+}
+
+void peers_send(struct peers *peers, struct request *request)
+{
+    http_runner(peers->http)->start(http_runner(peers->http), request);
+}
+
+/* One that passes its probes and still fails reads is left alone for longer each time. */
+void peers_report(struct peers *peers, struct peer *peer, const char *cause)
+{
+    LOCKED(&peers->mutex);
+    if (peer->is_down || peers->stopping)
+        return;
+    peer->failures = cause ? peer->failures + 1 : 0;
+    if (!cause)
+        return;
+    peer->is_down = true;
+    peer->probe_at_ms =
+        clock_ms() + MIN((int64_t)FIRST_REST_MS << 2 * MIN(peer->failures - 1, 8), LONGEST_REST_MS);
+    log_line("peer %s: %s; it is skipped until it recovers", peer->address.text, cause);
+}

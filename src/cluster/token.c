@@ -1,0 +1,51 @@
+#include "cluster/token.h"
+
+#include <fcntl.h>
+#include <openssl/crypto.h>
+#include <stdio.h>
+
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/number.h"
+
+#define SCHEME "Bearer "
+
+enum {
+    LONGEST_TOKEN = 4096
+};
+
+/* A NUL must not end the token, or UTF-16 with no mark would give a token of one letter. */
+static bool is_one_word(struct text token)
+{
+    for (size_t i = 0; i < token.size; i++) {
+        if (token.data[i] <= ' ' || token.data[i] > '~')
+            return false;
+    }
+    return token.size > 0 && token.size <= LONGEST_TOKEN;
+}
+
+int token_read(const char *path, char **header, struct error *error)
+{
+    AUTO(buffer_release) struct buffer content = {0};
+    AUTO(buffer_release) struct buffer decoded = {0};
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    int result = fd < 0 ? -errno : file_read_all(fd, &content, 64 * KIB);
+    struct text token = buffer_text(&content);
+    if (result == 0)
+        result = buffer_decode_marked(&token, &decoded);
+    if (result < 0 && result != -E2BIG)
+        return error_system(error, result, "token_file=%s", path);
+    token = text_trim(token);
+    if (result < 0 || !is_one_word(token))
+        return error_set(error, -EINVAL,
+                         "token_file=%s: must hold one word of 1 to %d ASCII characters", path,
+                         LONGEST_TOKEN);
+    return asprintf(header, SCHEME "%.*s", TEXT_ARG(token)) < 0 ? error_no_memory(error) : 0;
+}
+
+bool token_matches(const char *header, const char *given)
+{
+    size_t start = strlen(SCHEME);
+    return given && strlen(given) == strlen(header) && strncasecmp(given, SCHEME, start) == 0 &&
+           CRYPTO_memcmp(given + start, header + start, strlen(header) - start) == 0;
+}

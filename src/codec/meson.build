@@ -1,6 +1,0 @@
-core_sources += files(
-  'decoder.c',
-  'detect.c',
-  'encoder.c',
-  'engines.c',
-)

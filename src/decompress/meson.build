@@ -1,0 +1,6 @@
+core_sources += files(
+  'expansions.c',
+  'parking.c',
+  'unpacker.c',
+  'unpacking_reader.c',
+)

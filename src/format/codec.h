@@ -1,0 +1,50 @@
+/* Compression, behind one interface. */
+#pragma once
+
+#include "base/buffer.h"
+#include "base/cleanup.h"
+#include "base/input.h"
+
+/* Indexes store these numbers. */
+enum codec {
+    CODEC_NONE,
+    CODEC_GZIP,
+    CODEC_DEFLATE,
+    CODEC_BZIP2,
+    CODEC_XZ,
+    CODEC_ZSTD,
+    CODEC_LZ4,
+    CODEC_STORED, /* as it is; for a packed object that has a header to pass first */
+    CODEC_COUNT,
+};
+
+/* Tells the codec from the first bytes of `input`. */
+int codec_detect(struct input *input, enum codec *codec, struct error *error);
+
+/* Zip's and gzip's CRC. It starts from 0. */
+uint32_t codec_crc32(uint32_t crc, const void *data, size_t size);
+
+/* A decoder is an input that gives what a range of another input expands to, over any number of
+ * frames. Data that is damaged or cut off fails with -EBADMSG, and so does every later read. */
+struct decoder;
+
+int decoder_create(enum codec codec, struct input *packed, uint64_t offset, uint64_t size,
+                   struct decoder **decoder, struct error *error);
+void decoder_free(struct decoder *decoder);
+DEFINE_CLEANUP(struct decoder, decoder_free)
+
+struct input *decoder_input(struct decoder *decoder);
+
+/* How much has been expanded. A read cannot start before it. */
+uint64_t decoder_position(const struct decoder *decoder);
+
+/* Keeps a CRC of all that is expanded. Ask before the first read. */
+void decoder_track_crc(struct decoder *decoder);
+uint32_t decoder_crc(const struct decoder *decoder);
+
+/* Compresses with CODEC_GZIP or CODEC_LZ4. The same pieces always give the same bytes. */
+struct encoder;
+
+int encoder_create(enum codec codec, struct encoder **encoder);
+void encoder_free(struct encoder *encoder);
+int encoder_write(struct encoder *encoder, struct text piece, bool is_last, struct buffer *output);

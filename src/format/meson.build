@@ -1,0 +1,7 @@
+core_sources += files(
+  'decoder.c',
+  'detect.c',
+  'encoder.c',
+  'engines.c',
+  'tar_frame.c',
+)

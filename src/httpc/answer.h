@@ -1,0 +1,39 @@
+/* What a server said to one attempt, and whether its bytes are the ones that were asked for. */
+#pragma once
+
+#include "base/cleanup.h"
+#include "httpc/request.h"
+
+enum {
+    HEADER_CAPACITY = 256,
+    ANSWER_IS_ENOUGH = 1, /* the request has all that it wants, so the rest need not be read */
+};
+
+struct answer {
+    int status;
+    char etag[HEADER_CAPACITY];
+    char modified[HEADER_CAPACITY];
+    char length[HEADER_CAPACITY];
+    char range[HEADER_CAPACITY];
+    char encoding[HEADER_CAPACITY];
+    char type[HEADER_CAPACITY];
+    char region[HEADER_CAPACITY];
+    struct buffer body; /* of a failure, or of a REQUEST_WHOLE */
+
+    uint64_t position; /* in the object, of the body's next byte */
+    uint64_t end;
+};
+
+static inline bool answer_is_success(const struct answer *answer)
+{
+    return answer->status >= 200 && answer->status < 300;
+}
+
+/* These two take what arrives, for an attempt that asked from byte `start` on. They return 0,
+ * ANSWER_IS_ENOUGH, or a failure of the whole request, with its cause. */
+int answer_take_header(struct answer *answer, struct request *request, uint64_t start,
+                       struct text line);
+int answer_take_body(struct answer *answer, struct request *request, struct text data);
+
+/* Judges an answer that arrived whole. -EAGAIN is worth a retry. */
+int answer_conclude(struct answer *answer, struct request *request);

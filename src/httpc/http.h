@@ -1,0 +1,15 @@
+/* Runs requests to sites on one thread of its own: the most urgent first, so many at a time, with
+ * retries, hedges and redirects. A request fails once it has got nowhere for its timeout. */
+#pragma once
+
+#include "httpc/options.h"
+#include "httpc/request.h"
+
+struct http;
+
+int http_start(const struct remote_options *options, struct http **http, struct error *error);
+
+/* Cancels what is left, and waits for each `done`. */
+void http_stop(struct http *http);
+
+struct runner *http_runner(struct http *http);

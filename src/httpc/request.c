@@ -1,0 +1,112 @@
+#include "httpc/request.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "base/hash.h"
+#include "base/lock.h"
+#include "base/patience.h"
+
+void request_receive_in_place(struct request *request, uint64_t position, const char *data,
+                              size_t size)
+{
+    memcpy((char *)request->target + position, data, size);
+}
+
+void request_release(struct request *request)
+{
+    free(TAKE(request->cause));
+    buffer_release(&request->reply);
+}
+
+void request_set_cause(struct request *request, const char *format, ...)
+{
+    char *earlier = request->cause; /* it may be one of the arguments */
+    va_list arguments;
+    va_start(arguments, format);
+    if (vasprintf(&request->cause, format, arguments) < 0)
+        request->cause = NULL;
+    va_end(arguments);
+    free(earlier);
+}
+
+/* An ETag goes back in a header, so it must not be able to end one. */
+static bool is_printable(struct text text)
+{
+    for (size_t i = 0; i < text.size; i++) {
+        if (text.data[i] <= ' ' || text.data[i] > '~' || text.data[i] == '"')
+            return false;
+    }
+    return true;
+}
+
+struct validator validator_of(uint64_t size, struct text etag, struct text modified)
+{
+    bool is_weak = text_skip(&etag, "W/");
+    if (text_skip(&etag, "\"") && etag.size > 0)
+        etag.size--;
+    struct validator validator = {size, hash_chain(size, etag.data, etag.size), ""};
+    if (is_weak || etag.size == 0)
+        validator.stamp = hash_chain(validator.stamp, modified.data, modified.size);
+    if (!is_weak && etag.size > 0 && etag.size < TAG_CAPACITY && is_printable(etag))
+        memcpy(validator.tag, etag.data, etag.size);
+    return validator;
+}
+
+struct party {
+    pthread_mutex_t mutex;
+    pthread_cond_t finished;
+    size_t pending;
+};
+
+static void leave_party(struct request *request)
+{
+    struct party *party = request->context;
+    LOCKED(&party->mutex);
+    request->context = NULL;
+    if (--party->pending == 0)
+        pthread_cond_signal(&party->finished);
+}
+
+static int await_party(struct party *party, struct runner *const *runners, struct request *requests,
+                       size_t count, int64_t deadline_ms)
+{
+    LOCKED(&party->mutex);
+    int result = 0;
+    while (party->pending > 0 && result == 0)
+        result = patience_wait(&party->finished, &party->mutex, deadline_ms);
+    for (size_t i = 0; i < count; i++) {
+        if (requests[i].context)
+            runners[i]->cancel(runners[i], &requests[i]);
+    }
+    while (party->pending > 0)
+        pthread_cond_wait(&party->finished, &party->mutex);
+    return result;
+}
+
+int request_run_all(struct runner *const *runners, struct request *requests, size_t count,
+                    int64_t deadline_ms)
+{
+    struct party party = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, count};
+    for (size_t i = 0; i < count; i++) {
+        requests[i].done = leave_party;
+        requests[i].context = &party;
+        runners[i]->start(runners[i], &requests[i]);
+    }
+    int waited = await_party(&party, runners, requests, count, deadline_ms);
+    int result = 0;
+    for (size_t i = count; i-- > 0;) {
+        struct request *request = &requests[i];
+        if (request->result == -ECANCELED && waited < 0)
+            request->result = waited == -EINTR ? request_fail(request, -EINTR, "interrupted")
+                                               : request_fail(request, -EHOSTDOWN, "timed out");
+        if (request->result < 0)
+            result = request->result;
+    }
+    return result;
+}
+
+int request_run(struct runner *runner, struct request *request)
+{
+    return request_run_all(&runner, request, 1, INT64_MAX);
+}

@@ -1,0 +1,72 @@
+#include "httpc/url.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/cleanup.h"
+
+int url_append_encoded(struct buffer *url, const char *text, bool keeps_slashes)
+{
+    static const char plain[] =
+        "/abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~";
+    while (*text) {
+        size_t run = strspn(text, plain + !keeps_slashes);
+        TRY(buffer_append(url, text, run));
+        text += run;
+        if (*text) {
+            char escape[4];
+            snprintf(escape, sizeof(escape), "%%%02X", (unsigned char)*text++);
+            TRY(buffer_append_string(url, escape));
+        }
+    }
+    return 0;
+}
+
+int url_finish(struct buffer *url, const char *query)
+{
+    if (query) {
+        TRY(buffer_append_string(url, "?"));
+        TRY(buffer_append_string(url, query));
+    }
+    return buffer_append(url, "", 1);
+}
+
+bool url_decode(char *text, bool plus_is_space)
+{
+    char *decoded = text;
+    for (; *text; text++, decoded++) {
+        if (text[0] == '%' && isxdigit((unsigned char)text[1]) &&
+            isxdigit((unsigned char)text[2])) {
+            *decoded = (char)strtol((char[]){text[1], text[2], '\0'}, NULL, 16);
+            text += 2;
+            if (*decoded == '\0')
+                return false;
+        } else {
+            *decoded = (char)(plus_is_space && *text == '+' ? ' ' : *text);
+        }
+    }
+    *decoded = '\0';
+    return true;
+}
+
+bool url_split(const char *url, struct url_parts *parts)
+{
+    *parts = (struct url_parts){0};
+    if (strncasecmp(url, "http://", 7) != 0 && strncasecmp(url, "https://", 8) != 0)
+        return false;
+    parts->scheme = (struct text){url, strcspn(url, ":") + 3};
+    const char *rest = url + parts->scheme.size;
+    parts->host = (struct text){rest, strcspn(rest, "/?#")};
+    rest += parts->host.size;
+    const char *at = memrchr(parts->host.data, '@', parts->host.size);
+    if (at) {
+        parts->login = text_first(parts->host, (size_t)(at - parts->host.data));
+        parts->host = text_after(parts->host, parts->login.size + 1);
+    }
+    rest += *rest == '/';
+    parts->path = (struct text){rest, strcspn(rest, "?#")};
+    rest += parts->path.size;
+    if (*rest == '?')
+        parts->query = (struct text){rest + 1, strcspn(rest + 1, "#")};
+    return parts->host.size > 0;
+}

@@ -1,0 +1,47 @@
+/* Copies out of mapped files for as long as their pages are in memory. Use it under a guard. */
+#pragma once
+
+#include "io/scatter.h"
+#include "io/wait_watch.h"
+
+struct mapped_copy {
+    bool has_waited; /* it met the disk */
+    struct wait_watch watch;
+    struct scatter scatter;
+};
+
+static inline struct mapped_copy mapped_copy_start(void)
+{
+    return (struct mapped_copy){.watch = wait_watch_start()};
+}
+
+/* Whether all that was added so far is in place. */
+static inline bool mapped_copy_is_flushed(const struct mapped_copy *copy)
+{
+    return copy->scatter.count == 0;
+}
+
+/* Ends a step of any work. Returns whether to go on. */
+static inline bool mapped_copy_step(struct mapped_copy *copy)
+{
+    copy->has_waited = wait_watch_step(&copy->watch);
+    return !copy->has_waited;
+}
+
+/* Returns whether to go on. If not, the range may be only partly copied. */
+static inline bool mapped_copy_add(struct mapped_copy *copy, const char *from, char *to,
+                                   size_t size)
+{
+    for (size_t done = 0; done < size; done += SCATTER_STEP) {
+        if (scatter_step(&copy->scatter, from + done, to + done, size - done) &&
+            !mapped_copy_step(copy))
+            return false;
+    }
+    return true;
+}
+
+static inline void mapped_copy_flush(struct mapped_copy *copy)
+{
+    scatter_flush(&copy->scatter);
+    mapped_copy_step(copy);
+}

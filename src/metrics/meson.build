@@ -1,0 +1,4 @@
+core_sources += files(
+  'stats.c',
+  'stats_report.c',
+)

@@ -1,0 +1,110 @@
+#include "server/routes.h"
+
+#include <stdio.h>
+
+#include "base/json.h"
+#include "catalog/versions.h"
+#include "cluster/peer_format.h"
+#include "cluster/peer_service.h"
+#include "cluster/peers.h"
+#include "metrics/stats.h"
+
+static void set_type(struct reply *reply, const char *type)
+{
+    snprintf(reply->type, sizeof(reply->type), "%s", type);
+}
+
+static int answer_peer(struct exchange *exchange, struct error *error)
+{
+    set_type(&exchange->reply, "application/octet-stream");
+    return peer_service_answer(exchange->dataset->cached, exchange->body, &exchange->reply.text,
+                               error);
+}
+
+static int answer_health(struct exchange *exchange, struct error *error)
+{
+    const struct dataset *dataset = exchange->dataset;
+    char text[96];
+    snprintf(text, sizeof(text),
+             "{\"status\": \"ok\", \"version\": %" PRIu32 ", \"id\": \"" VERSION_ID_FORMAT "\"}\n",
+             dataset->version.number, index_header(dataset->index)->id);
+    set_type(&exchange->reply, "application/json");
+    return buffer_append_string(&exchange->reply.text, text) < 0 ? error_no_memory(error) : 0;
+}
+
+static int answer_metrics(struct exchange *exchange, struct error *error)
+{
+    set_type(&exchange->reply, "text/plain; version=0.0.4; charset=utf-8");
+    return stats_write_metrics(exchange->dataset, &exchange->reply.text) < 0
+               ? error_no_memory(error)
+               : 0;
+}
+
+static int answer_stats(struct exchange *exchange, struct error *error)
+{
+    set_type(&exchange->reply, "application/json");
+    return stats_write_json(exchange->dataset, &exchange->reply.text) < 0 ? error_no_memory(error)
+                                                                          : 0;
+}
+
+static const struct route routes[] = {
+    {"/v1/ml/moss", "GET, POST", .takes_more = true, .is_batch = true, .body_limit = 64 * MIB,
+     .answer = getbatch_answer},
+    {"/" PEER_RANGES_PATH, "POST",
+     .body_limit = sizeof(struct peer_header) + PEER_MOST_RANGES * sizeof(struct peer_range),
+     .answer = answer_peer},
+    {"/" PEER_HEALTH_PATH, "GET, HEAD", .answer = answer_health},
+    {"/health", "GET, HEAD", .answer = answer_health},
+    {"/metrics", "GET, HEAD", .answer = answer_metrics},
+    {"/stats", "GET, HEAD", .answer = answer_stats},
+};
+
+const struct route *routes_find(struct text *path)
+{
+    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+        struct text rest = *path;
+        if (text_skip(&rest, route->path) &&
+            (rest.size == 0 || (route->takes_more && text_skip(&rest, "/")))) {
+            *path = rest;
+            return route;
+        }
+    }
+    return NULL;
+}
+
+bool routes_allow(const struct route *route, const char *method)
+{
+    for (struct text rest = text_of(route->methods); rest.size > 0;) {
+        if (text_is(text_trim(text_split(&rest, ',')), method))
+            return true;
+    }
+    return false;
+}
+
+unsigned routes_status_for(int failure)
+{
+    static const struct {
+        int code;
+        unsigned status;
+    } statuses[] = {
+        {EINVAL, 400}, {EISDIR, 400}, {ELOOP, 400}, {ENAMETOOLONG, 400},
+        {ENOENT, 404}, {ESTALE, 409}, {E2BIG, 413}, {ERANGE, 416},
+        {EDQUOT, 429}, {ENOMEM, 429}, {EIO, 502},   {EINTR, 503},
+    };
+    for (size_t i = 0; i < COUNT_OF(statuses); i++) {
+        if (statuses[i].code == -failure)
+            return statuses[i].status;
+    }
+    return 500;
+}
+
+void routes_describe_failure(unsigned status, const char *message, struct reply *reply)
+{
+    AUTO(json_decref)
+    json_t *failure =
+        json_pack("{s:o,s:i}", "message", json_of_bytes(text_of(message)), "status", status);
+    reply->text.size = 0;
+    set_type(reply, "application/json");
+    json_append(failure, &reply->text);
+    buffer_append(&reply->text, "\n", 1);
+}

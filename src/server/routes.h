@@ -1,0 +1,22 @@
+#pragma once
+
+#include "server/exchange.h"
+
+struct route {
+    const char *path;
+    const char *methods; /* as the header Allow lists them */
+    bool takes_more;     /* after a slash */
+    bool is_batch;       /* so it counts against http_batches= */
+    size_t body_limit;
+    int (*answer)(struct exchange *exchange, struct error *error);
+};
+
+/* NULL when there is none. It takes the route's own path off `path`. */
+const struct route *routes_find(struct text *path);
+
+bool routes_allow(const struct route *route, const char *method);
+
+unsigned routes_status_for(int failure);
+
+/* Makes the reply an error's, in the shape that AIStore's clients read. */
+void routes_describe_failure(unsigned status, const char *message, struct reply *reply);

@@ -1,0 +1,262 @@
+#include "session/session.h"
+
+#include "base/clock.h"
+#include "base/number.h"
+#include "batch/places.h"
+#include "batch/stream.h"
+#include "session/intake.h"
+#include "session/sharers.h"
+#include "session/turn.h"
+
+enum session_state {
+    SESSION_NEW,
+    SESSION_WRITING,
+    SESSION_WRITTEN, /* the manifest has ended, but its planning was interrupted */
+    SESSION_READING,
+    SESSION_FAILED,
+};
+
+struct session {
+    pthread_mutex_t mutex;
+    enum session_state state;
+    struct sharers sharers;
+    struct intake intake;
+    struct stream stream;
+    uint64_t stream_start;
+    int failure;
+    char *cause;
+};
+
+int session_create(const struct asker *asker, struct session **session)
+{
+    *session = calloc(1, sizeof(**session));
+    if (!*session)
+        return -ENOMEM;
+    (*session)->intake.charge.account = asker->account;
+    pthread_mutex_init(&(*session)->mutex, NULL);
+    sharers_start(&(*session)->sharers);
+    return 0;
+}
+
+void session_free(struct session *session)
+{
+    stream_close(&session->stream);
+    intake_release(&session->intake);
+    sharers_end(&session->sharers);
+    free(session->cause);
+    free(session);
+}
+
+static int start_writing(struct session *session, bool is_start, const struct asker *asker)
+{
+    bool is_unfinished = session->state == SESSION_WRITING;
+    /* One that was refused starts again, and must not add to what displaced it. */
+    is_start |= is_unfinished && sharers_refusal(&session->sharers, asker->process);
+    TRY(sharers_write(&session->sharers, asker->process, is_start, is_unfinished));
+    if (is_unfinished && !is_start)
+        return 0;
+    stream_close(&session->stream);
+    intake_clear(&session->intake);
+    free(TAKE(session->cause));
+    session->state = SESSION_WRITING;
+    return 0;
+}
+
+int session_write(struct session *session, struct text data, const struct asker *asker)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(start_writing(session, false, asker));
+    return intake_add(&session->intake, data);
+}
+
+void session_note_close(struct session *session, const struct asker *asker)
+{
+    sharers_note_close(&session->sharers, asker->process);
+}
+
+static int fail(struct session *session, int code, const struct error *error)
+{
+    if (code == -EINTR)
+        return code;
+    stream_close(&session->stream);
+    intake_clear(&session->intake);
+    session->state = SESSION_FAILED;
+    session->failure = code;
+    session->cause = strdup(error->message);
+    return code;
+}
+
+/* Whether the batch is the asker's to read. A refusal leaves another's batch as it is. */
+static int admit(struct session *session, const struct asker *asker)
+{
+    if (session->state == SESSION_NEW)
+        return 0;
+    bool was_refused = sharers_refusal(&session->sharers, asker->process);
+    bool is_spoilt;
+    struct error error;
+    int result = sharers_read(&session->sharers, asker->process, &is_spoilt, &error);
+    if (is_spoilt && session->state == SESSION_WRITING)
+        fail(session, result, &error);
+    return result < 0 && !was_refused ? journal_failure(asker, result, &error) : result;
+}
+
+static int plan_intake(struct session *session, struct dataset *dataset, size_t first_read,
+                       const struct asker *asker, struct plan **plan, struct error *error)
+{
+    if (session->state == SESSION_NEW)
+        return error_set(error, -ENODATA,
+                         "ctl: read with no manifest; write and read through one open, "
+                         "or use " RESERVED_NAME "/batches/");
+    session->state = SESSION_WRITTEN;
+    AUTO(manifest_release) struct manifest manifest = {0};
+    TRY(intake_parse(&session->intake, &manifest, error));
+    return plan_build_for_read(dataset, &manifest, first_read, asker, plan, error);
+}
+
+/* The manifest is kept for as long as its plan is provisional. */
+static int start_stream(struct session *session, struct dataset *dataset, uint64_t start,
+                        size_t first_read, const struct asker *asker)
+{
+    int64_t began_us = clock_us();
+    struct error error;
+    struct plan *plan = NULL;
+    int result = plan_intake(session, dataset, first_read, asker, &plan, &error);
+    if (result < 0)
+        return fail(session, journal_failure(asker, result, &error), &error);
+    if (!plan->is_provisional)
+        intake_clear(&session->intake);
+    stream_open(&session->stream, plan);
+    stream_count_wait(&session->stream, began_us);
+    session->state = SESSION_READING;
+    session->stream_start = start;
+    return 0;
+}
+
+static ssize_t read_stream(struct session *session, struct dataset *dataset, char *data,
+                           size_t size, uint64_t offset, const struct asker *asker)
+{
+    if (session->state == SESSION_FAILED)
+        return session->failure;
+    struct error error;
+    if (session->state != SESSION_READING) {
+        TRY(start_stream(session, dataset, offset, size, asker));
+        if (session->stream.plan->is_provisional) {
+            ssize_t count = stream_try_read(&session->stream, data, size, 0, &error);
+            if (count >= 0) {
+                intake_clear(&session->intake);
+                return count;
+            }
+            stream_close(&session->stream);
+            TRY(start_stream(session, dataset, offset, 0, asker));
+        }
+    }
+    if (offset < session->stream_start) {
+        journal_report(asker, "ctl: read before the position at which the stream started");
+        return -EINVAL;
+    }
+    ssize_t count =
+        stream_read(&session->stream, data, size, offset - session->stream_start, asker, &error);
+    return count < 0 ? fail(session, (int)count, &error) : count;
+}
+
+static enum read_progress progress_of_read(const struct session *session, ssize_t count,
+                                           size_t size, uint64_t offset)
+{
+    if (session->state == SESSION_FAILED)
+        return PROGRESS_LAST_SAMPLE;
+    if (count <= 0)
+        return count == 0 ? PROGRESS_END_OF_FILE : PROGRESS_MIDWAY;
+    const struct plan *plan = session->stream.plan;
+    uint64_t end = offset - session->stream_start + (uint64_t)count;
+    bool has_last = plan_needs_encoding(plan) ? (size_t)count < size : end >= plan->body_end;
+    return has_last ? PROGRESS_LAST_SAMPLE : PROGRESS_MIDWAY;
+}
+
+ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
+                     uint64_t offset, const struct asker *asker)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(admit(session, asker));
+    ssize_t count = read_stream(session, dataset, data, size, offset, asker);
+    sharers_note_progress(&session->sharers, asker->process,
+                          progress_of_read(session, count, size, offset));
+    return count;
+}
+
+/* Returns how much of `piece` it used. */
+static int describe_stream(struct stream *stream, const struct asker *asker,
+                           struct batchfs_send *piece)
+{
+    const struct plan *plan = stream->plan;
+    const struct dataset *dataset = plan->dataset;
+    piece->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
+    piece->count = (uint32_t)plan->count;
+    piece->local_files = reader_is_local(dataset->reader) ? index_object_count(dataset->index) : 0;
+    if (!(piece->flags & BATCHFS_SEND_PLACES))
+        return offsetof(struct batchfs_send, reserved);
+
+    _Static_assert(sizeof(struct batchfs_places) <= sizeof(piece->data), "an answer fits");
+    struct batchfs_places *places = (struct batchfs_places *)piece->data;
+    memset(places, 0, offsetof(struct batchfs_places, places));
+    return (int)offsetof(struct batchfs_send, data) + places_find(stream, asker, places);
+}
+
+int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
+                 const struct asker *asker)
+{
+    TRY(intake_check_piece(piece));
+    TAKE_TURN(&session->mutex);
+    TRY(start_writing(session, piece->flags & BATCHFS_SEND_START, asker));
+    TRY(intake_add_piece(&session->intake, piece));
+    if (!(piece->flags & BATCHFS_SEND_END))
+        return 0;
+    TRY(admit(session, asker));
+    TRY(start_stream(session, dataset, 0, 0, asker));
+    if (piece->flags & BATCHFS_SEND_AHEAD)
+        plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
+    return describe_stream(&session->stream, asker, piece);
+}
+
+int session_failure(struct session *session, const struct asker *asker,
+                    struct batchfs_failure *failure)
+{
+    TAKE_TURN(&session->mutex);
+    const char *refusal = sharers_refusal(&session->sharers, asker->process);
+    return journal_answer(refusal ? refusal : session->cause, failure);
+}
+
+static int need_plan(struct session *session, const struct asker *asker)
+{
+    if (session->state == SESSION_WRITING && sharers_is_writer(&session->sharers, asker->process))
+        return -ENODATA;
+    TRY(admit(session, asker));
+    if (session->state == SESSION_FAILED)
+        return session->failure;
+    return session->state == SESSION_READING ? 0 : -ENODATA;
+}
+
+int session_entry_failure(struct session *session, const struct asker *asker,
+                          struct batchfs_entry_failure *asked)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(need_plan(session, asker));
+    if (asked->entry >= session->stream.plan->count)
+        return -EINVAL;
+    return (int)offsetof(struct batchfs_entry_failure, failure) +
+           journal_answer(plan_entry_failure(session->stream.plan, asked->entry), &asked->failure);
+}
+
+int session_places(struct session *session, const struct asker *asker,
+                   struct batchfs_places *places)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(need_plan(session, asker));
+    return places_find(&session->stream, asker, places);
+}
+
+int session_paths(struct session *session, const struct asker *asker, struct batchfs_paths *paths)
+{
+    TAKE_TURN(&session->mutex);
+    TRY(need_plan(session, asker));
+    return places_name_files(session->stream.plan, asker, paths);
+}

@@ -1,0 +1,37 @@
+/* One open of the control file: a manifest is written, its stream is read, and so on in turn.
+ * Calls from several threads take turns. One that fails with -EINTR can be made again. A
+ * process whose batch another has displaced gets -ECANCELED (sharers.h). */
+#pragma once
+
+#include <batchfs/control.h>
+
+#include "access/journal.h"
+#include "dataset/dataset.h"
+
+struct session;
+
+int session_create(const struct asker *asker, struct session **session);
+void session_free(struct session *session);
+
+/* Adds to the manifest. After a read it starts a new one, and drops what was unread. */
+int session_write(struct session *session, struct text data, const struct asker *asker);
+
+/* It never waits for its turn. */
+void session_note_close(struct session *session, const struct asker *asker);
+
+/* The first read ends the manifest, plans it against `dataset`, and fixes the stream's start at its
+ * `offset`. A failure lasts until the next write; reading with no manifest gives -ENODATA. */
+ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
+                     uint64_t offset, const struct asker *asker);
+
+/* These do what <batchfs/control.h> says of their ioctls. They return how much of the structure
+ * holds the answer. */
+int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
+                 const struct asker *asker);
+int session_failure(struct session *session, const struct asker *asker,
+                    struct batchfs_failure *failure);
+int session_entry_failure(struct session *session, const struct asker *asker,
+                          struct batchfs_entry_failure *asked);
+int session_places(struct session *session, const struct asker *asker,
+                   struct batchfs_places *places);
+int session_paths(struct session *session, const struct asker *asker, struct batchfs_paths *paths);

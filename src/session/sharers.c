@@ -1,0 +1,255 @@
+#include "session/sharers.h"
+
+#include "base/lock.h"
+
+#define ADVICE "; open the control file once in each process"
+#define DISPLACED "another process has displaced this one's batch on a shared descriptor" ADVICE
+#define MIXED "two running processes wrote one manifest on a shared descriptor" ADVICE
+
+enum {
+    NO_BATCH = 0
+};
+
+struct sharer {
+    pid_t pid;            /* or 0, and then `id` has to do */
+    struct process_id id; /* of its first call */
+    uint64_t batch;
+    bool has_written;
+    bool is_admitted; /* to the stream */
+    bool has_read;
+    bool is_cut; /* what it goes on to write is not all of its manifest, or not its alone */
+    enum read_progress progress;
+    const char *refusal;
+};
+
+static struct sharer *first_of(const struct sharers *sharers)
+{
+    return (struct sharer *)sharers->list.data;
+}
+
+static size_t count_of(const struct sharers *sharers)
+{
+    return sharers->list.size / sizeof(struct sharer);
+}
+
+void sharers_start(struct sharers *sharers)
+{
+    *sharers = (struct sharers){.batch = NO_BATCH + 1};
+    pthread_mutex_init(&sharers->mutex, NULL);
+}
+
+void sharers_end(struct sharers *sharers)
+{
+    buffer_release(&sharers->list);
+}
+
+static struct sharer *find(const struct sharers *sharers, struct process_id caller)
+{
+    struct sharer *by_files = NULL;
+    for (size_t i = 0; i < count_of(sharers); i++) {
+        struct sharer *each = first_of(sharers) + i;
+        if (each->pid == 0 && caller.files != 0 && each->id.files == caller.files)
+            by_files = each;
+        else if (each->pid != 0 &&
+                 (each->pid == caller.thread || process_has_thread(each->pid, caller.thread)))
+            return each;
+    }
+    return by_files;
+}
+
+static void drop(struct sharers *sharers, struct sharer *sharer)
+{
+    *sharer = first_of(sharers)[count_of(sharers) - 1];
+    sharers->list.size -= sizeof(*sharer);
+}
+
+/* Before their numbers can pass to others. */
+static void drop_ended(struct sharers *sharers, struct process_id caller)
+{
+    for (size_t i = count_of(sharers); i-- > 0;) {
+        struct sharer *each = first_of(sharers) + i;
+        pid_t id = each->pid != 0 ? each->pid : each->id.thread;
+        if (id != 0 && id != caller.thread && process_has_ended(id))
+            drop(sharers, each);
+    }
+}
+
+/* Gives NULL for a caller that cannot be told apart. A newcomer has nothing unfinished. */
+static int enter(struct sharers *sharers, struct process_id caller, struct sharer **sharer)
+{
+    drop_ended(sharers, caller);
+    if ((*sharer = find(sharers, caller)))
+        return 0;
+    pid_t pid = process_of_thread(caller.thread);
+    if (pid == 0 && caller.files == 0)
+        return 0;
+    if (!(*sharer = buffer_extend(&sharers->list, sizeof(**sharer))))
+        return -ENOMEM;
+    **sharer = (struct sharer){.pid = pid, .id = caller, .progress = PROGRESS_END_OF_FILE};
+    return 0;
+}
+
+/* One that reads only what others write cannot be asked to read on to the end of the file. */
+static bool has_finished(const struct sharer *sharer)
+{
+    return sharer->progress >= (sharer->has_written ? PROGRESS_END_OF_FILE : PROGRESS_LAST_SAMPLE);
+}
+
+static void join(const struct sharers *sharers, struct sharer *sharer)
+{
+    sharer->batch = sharers->batch;
+    sharer->has_written = sharer->is_admitted = sharer->has_read = false;
+    sharer->progress = PROGRESS_MIDWAY;
+    sharer->refusal = NULL;
+}
+
+static bool is_writer(const struct sharers *sharers, const struct sharer *sharer)
+{
+    return sharer->batch == sharers->batch && sharer->has_written;
+}
+
+static void start_batch(struct sharers *sharers, bool drops_manifest)
+{
+    for (size_t i = 0; i < count_of(sharers); i++) {
+        struct sharer *each = first_of(sharers) + i;
+        if (!is_writer(sharers, each) || each->has_read)
+            continue;
+        each->is_cut = drops_manifest;
+        if (sharers->is_delivered)
+            each->progress = PROGRESS_END_OF_FILE;
+    }
+    sharers->batch++;
+    sharers->is_delivered = sharers->has_unknown_writer = false;
+}
+
+int sharers_write(struct sharers *sharers, struct process_id caller, bool is_start,
+                  bool is_unfinished)
+{
+    LOCKED(&sharers->mutex);
+    struct sharer *sharer;
+    TRY(enter(sharers, caller, &sharer));
+    if (is_start || !is_unfinished)
+        start_batch(sharers, is_unfinished);
+    if (!sharer) {
+        sharers->has_unknown_writer = true;
+        return 0;
+    }
+    if (is_writer(sharers, sharer))
+        return 0;
+    if (is_start)
+        sharer->is_cut = false;
+    else if (is_unfinished && sharer->is_admitted && !has_finished(sharer))
+        sharer->is_cut = true; /* it cannot know that another's manifest has come in between */
+    join(sharers, sharer);
+    sharer->has_written = true;
+    return 0;
+}
+
+static int refuse(struct sharer *sharer, const char *cause, struct error *error)
+{
+    sharer->batch = NO_BATCH;
+    sharer->progress = PROGRESS_MIDWAY;
+    sharer->is_cut = false;
+    sharer->refusal = cause;
+    return error_set(error, -ECANCELED, "%s", cause);
+}
+
+static bool has_other_writer(const struct sharers *sharers, const struct sharer *sharer,
+                             bool that_reads)
+{
+    for (size_t i = 0; i < count_of(sharers); i++) {
+        const struct sharer *each = first_of(sharers) + i;
+        if (each != sharer && is_writer(sharers, each) && (each->has_read || !that_reads))
+            return true;
+    }
+    return false;
+}
+
+static bool may_join(const struct sharers *sharers, const struct sharer *sharer)
+{
+    bool is_newcomer = !sharer->is_admitted && !sharer->has_written;
+    return has_finished(sharer) && (is_newcomer || !has_other_writer(sharers, sharer, true));
+}
+
+/* Leaves all of the manifest's writers behind, however many of them have ended by their read. */
+static void disown_manifest(struct sharers *sharers)
+{
+    for (size_t i = 0; i < count_of(sharers); i++) {
+        struct sharer *each = first_of(sharers) + i;
+        if (is_writer(sharers, each)) {
+            each->batch = NO_BATCH;
+            each->is_cut = true;
+        }
+    }
+}
+
+int sharers_read(struct sharers *sharers, struct process_id caller, bool *is_spoilt,
+                 struct error *error)
+{
+    LOCKED(&sharers->mutex);
+    *is_spoilt = false;
+    struct sharer *sharer;
+    if (enter(sharers, caller, &sharer) < 0)
+        return error_no_memory(error);
+    if (!sharer)
+        return 0;
+    if (sharer->batch != sharers->batch) {
+        /* The first such reader is taken for the one that sent it. */
+        bool is_sender = sharers->has_unknown_writer && sharer->pid == 0;
+        if (!is_sender && !may_join(sharers, sharer))
+            return refuse(sharer, sharer->refusal ? sharer->refusal : DISPLACED, error);
+        join(sharers, sharer);
+        sharer->is_cut = false;
+        sharer->has_written = is_sender;
+        sharers->has_unknown_writer &= !is_sender;
+    } else if (sharer->has_written && !sharer->is_admitted &&
+               (sharer->is_cut || has_other_writer(sharers, sharer, false))) {
+        const char *cause = sharer->is_cut ? DISPLACED : MIXED;
+        *is_spoilt = true;
+        disown_manifest(sharers);
+        return refuse(sharer, cause, error);
+    }
+    sharer->is_admitted = true;
+    return 0;
+}
+
+void sharers_note_progress(struct sharers *sharers, struct process_id caller,
+                           enum read_progress progress)
+{
+    LOCKED(&sharers->mutex);
+    struct sharer *sharer = find(sharers, caller);
+    if (sharer) {
+        sharer->has_read = true;
+        sharer->progress = progress;
+    }
+    sharers->is_delivered |= progress != PROGRESS_MIDWAY;
+}
+
+int sharers_check_writes(struct sharers *sharers, struct process_id caller, struct error *error)
+{
+    LOCKED(&sharers->mutex);
+    struct sharer *sharer = find(sharers, caller);
+    return sharer && sharer->is_cut ? refuse(sharer, DISPLACED, error) : 0;
+}
+
+bool sharers_is_writer(struct sharers *sharers, struct process_id caller)
+{
+    LOCKED(&sharers->mutex);
+    const struct sharer *sharer = find(sharers, caller);
+    return sharer ? is_writer(sharers, sharer) : caller.thread == 0 && caller.files == 0;
+}
+
+const char *sharers_refusal(struct sharers *sharers, struct process_id caller)
+{
+    LOCKED(&sharers->mutex);
+    const struct sharer *sharer = find(sharers, caller);
+    return sharer ? sharer->refusal : NULL;
+}
+
+void sharers_note_close(struct sharers *sharers, struct process_id caller)
+{
+    LOCKED(&sharers->mutex);
+    struct sharer *sharer = find(sharers, caller);
+    if (sharer && sharer->id.thread == 0)
+        drop(sharers, sharer);
+}

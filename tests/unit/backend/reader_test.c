@@ -1,0 +1,113 @@
+#include "../support.h"
+
+#include <fcntl.h>
+
+#include "base/number.h"
+#include "io/identity.h"
+#include "io/transfer.h"
+
+enum {
+    SHARD_SIZE = 1 << 20,
+    RANGE_COUNT = 200,
+    LARGEST_RANGE = 9000,
+};
+
+static char shard[SHARD_SIZE];
+static char received[RANGE_COUNT][LARGEST_RANGE];
+static struct object only_object = {.path = "shard", .size = SHARD_SIZE};
+static struct source *source;
+
+static struct object find_object(const void *context, uint32_t number)
+{
+    (void)context;
+    (void)number;
+    return only_object;
+}
+
+static struct object_catalog make_shard(void)
+{
+    struct stat status;
+    fill_randomly(shard, sizeof(shard));
+    write_file("shard", shard, sizeof(shard));
+    ck_assert_int_eq(stat("shard", &status), 0);
+    only_object.stamp = identity_stamp(&status);
+    assert_ok(source_open(".", NULL, &source, &failure));
+    only_object.source = source;
+    return (struct object_catalog){find_object, NULL, 1, NULL};
+}
+
+/* The ranges crowd one file, so they touch, overlap and leave small gaps. */
+static void check_cold_transfers(enum io_engine engine)
+{
+    make_shard();
+    struct open_file file = {.fd = open("shard", O_RDONLY)};
+    struct transfer transfers[RANGE_COUNT];
+    for (size_t i = 0; i < RANGE_COUNT; i++) {
+        transfers[i] = (struct transfer){
+            .file = &file,
+            .offset = random_below(SHARD_SIZE - LARGEST_RANGE),
+            .destination = i % 10 == 0 ? NULL : received[i],
+            .size = 1 + random_below(LARGEST_RANGE),
+        };
+    }
+    transfers[1].offset = SHARD_SIZE - transfers[1].size + 1;
+    transfer_cold(transfers, RANGE_COUNT, engine);
+    for (size_t i = 0; i < RANGE_COUNT; i++) {
+        const struct transfer *done = &transfers[i];
+        ck_assert_int_eq(done->result, done->destination == received[1] ? -ENODATA : 0);
+        if (done->destination && done->result == 0)
+            ck_assert_mem_eq(done->destination, shard + done->offset, done->size);
+    }
+}
+
+START_TEST(merged_reads_land_in_their_own_buffers_through_the_ring)
+{
+    check_cold_transfers(IO_ENGINE_AUTO);
+}
+
+START_TEST(merged_reads_land_in_their_own_buffers_through_pread)
+{
+    check_cold_transfers(IO_ENGINE_PREAD);
+}
+
+START_TEST(a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process)
+{
+    struct open_files *files;
+    struct open_file *file;
+    struct object_catalog catalog = make_shard();
+    assert_ok(open_files_create(catalog, &files));
+    assert_ok(open_files_acquire(files, 0, true, &file));
+    for (int reads = 0; !open_files_mapping(files, file); reads++)
+        ck_assert_int_lt(reads, 100);
+
+    ck_assert_int_eq(truncate("shard", 0), 0);
+    struct transfer transfer = {file, SHARD_SIZE / 2, received[0], LARGEST_RANGE, 0};
+    bool waited;
+    ck_assert_uint_eq(transfer_resident(files, &transfer, 1, &waited), 0);
+    open_files_release(files, file, true);
+    open_files_free(files);
+}
+
+START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
+{
+    struct reader *reader;
+    struct object_catalog catalog = make_shard();
+    assert_ok(local_reader_create(catalog, IO_ENGINE_AUTO, false, &reader));
+    struct read_range range = {.size = 100, .destination = received[0]};
+    assert_ok(reader->operations->read(reader, &range, 1, &failure));
+
+    struct stat before;
+    ck_assert_int_eq(stat("shard", &before), 0);
+    usleep(20000); /* file times move a tick at a time */
+    write_file("shard", shard, sizeof(shard));
+    ck_assert_int_eq(
+        utimensat(AT_FDCWD, "shard", (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
+    ck_assert_int_eq(reader->operations->read(reader, &range, 1, &failure), -ESTALE);
+    assert_mentions("shard: changed");
+    reader->operations->free(reader);
+}
+
+TEST_CASE(reader, merged_reads_land_in_their_own_buffers_through_the_ring,
+          merged_reads_land_in_their_own_buffers_through_pread,
+          a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process,
+          a_rewrite_that_keeps_size_and_time_is_still_stale)
