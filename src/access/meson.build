@@ -1,5 +1,5 @@
 core_sources += files(
-  'budget.c',
-  'journal.c',
-  'rights.c',
+  'error_log.c',
+  'perm.c',
+  'quota.c',
 )

@@ -1,11 +1,11 @@
 /* Reads local objects in groups: pin their files, move the bytes, then compare each file's stamp
  * with the index. Comparing after the copy is what makes a racing writer harmless, since a write
  * moves the file's times before it moves any data. */
-#include "backend/vetting.h"
+#include "backend/validate_local.h"
 #include "base/counters.h"
 #include "base/number.h"
-#include "io/ring.h"
-#include "io/transfer.h"
+#include "io/file_read.h"
+#include "io/uring.h"
 
 enum {
     /* After meeting the disk, this much is read the cold way before memory is tried again. */

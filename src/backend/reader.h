@@ -1,7 +1,7 @@
 /* A reader fetches byte ranges of one index version's objects. Any number of threads may use it at
  * once. It gives the indexed bytes or fails: -ESTALE when the object changed or is gone, -EBADMSG
  * when its content is damaged for good, -EINTR when the thread's caller has given up
- * (base/patience.h), and -EIO otherwise. */
+ * (base/cancel.h), and -EIO otherwise. */
 #pragma once
 
 #include "backend/source.h"
@@ -14,7 +14,7 @@ struct object {
     const char *path;
     const char *tag; /* a remote one's ETag, or NULL */
     uint64_t size;
-    uint64_t stamp; /* see identity.h for these three */
+    uint64_t stamp; /* see file_signature.h for these three */
     uint64_t fingerprint;
     uint64_t lineage;
     bool is_file;     /* and not what a part of one expands to */
@@ -67,7 +67,7 @@ struct read_range {
 struct place {
     enum {
         PLACE_SOURCE, /* in the object's own file */
-        PLACE_CACHE,  /* in a record of the cache's file: see cache/leaves.h */
+        PLACE_CACHE,  /* in a record of the cache's file: see cache/chunk_checksum.h */
     } kind;
     uint32_t size;
     uint64_t offset;      /* of the bytes in a source; of the record in the cache */

@@ -1,7 +1,7 @@
 /* S3's own operations. Paths are under the site's prefix. They fail as requests do. */
 #pragma once
 
-#include "backend/network.h"
+#include "backend/remote_ctx.h"
 
 enum {
     S3_PAGE_KEYS = 1000 /* the most that a server lists at once */

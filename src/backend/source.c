@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "backend/braces.h"
-#include "backend/file_runner.h"
+#include "backend/io_pool.h"
 #include "backend/kinds.h"
 #include "base/file.h"
 

@@ -3,7 +3,7 @@
 
 #include <sys/stat.h>
 
-#include "backend/network.h"
+#include "backend/remote_ctx.h"
 #include "base/cleanup.h"
 #include "base/error.h"
 #include "base/path.h"

@@ -5,7 +5,7 @@
 #include "backend/braces.h"
 #include "backend/kinds.h"
 #include "base/file.h"
-#include "io/identity.h"
+#include "io/file_signature.h"
 
 struct walk {
     const struct source *source;

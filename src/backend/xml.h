@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/text.h"
+#include "base/slice.h"
 
 /* Calls `visit` as each element ends, with its own text, and stops at its first failure. Fails with
  * -EBADMSG when the document is malformed or cut off. */

@@ -1,7 +1,7 @@
 /* A growable array of bytes. A zeroed struct is an empty buffer. */
 #pragma once
 
-#include "base/text.h"
+#include "base/slice.h"
 
 struct buffer {
     char *data;

@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "base/number.h"
-#include "base/text.h"
+#include "base/slice.h"
 
 #define ERASE_LINE "\r\033[K"
 

@@ -1,7 +1,7 @@
 /* Paths inside a dataset: relative, with single slashes and no `.` or `..`. The root is empty. */
 #pragma once
 
-#include "base/text.h"
+#include "base/slice.h"
 
 enum {
     PATH_LIMIT = 4096,

@@ -1,7 +1,7 @@
 /* A manifest, parsed: what to read and how to frame it. It knows nothing of any dataset. */
 #pragma once
 
-#include "access/budget.h"
+#include "access/quota.h"
 #include "base/buffer.h"
 #include "base/error.h"
 #include "format/codec.h"

@@ -1,15 +1,15 @@
 core_sources += files(
-  'encoded.c',
+  'extent_map.c',
   'manifest.c',
   'manifest_json.c',
   'manifest_text.c',
-  'places.c',
   'plan.c',
   'plan_read.c',
+  'prefetch_list.c',
   'prefetcher.c',
   'readahead.c',
   'resolve.c',
   'stream.c',
-  'wishlist.c',
+  'stream_encoder.c',
   'zip_writer.c',
 )

@@ -3,7 +3,7 @@
  * holds a reference to its dataset, and none of the payload. */
 #pragma once
 
-#include "access/journal.h"
+#include "access/error_log.h"
 #include "batch/manifest.h"
 #include "dataset/dataset.h"
 
@@ -65,7 +65,7 @@ const char *plan_entry_failure(const struct plan *plan, size_t position);
 
 /* Fills `data` with the stream from `offset` on. Returns the count, which is short only at the end
  * of the stream. `fetched_until` starts at 0, and lets one reader's calls share their read-ahead.
- * Of a zip it gives only the payloads, and it does not compress: encoded.h does the rest. */
+ * Of a zip it gives only the payloads, and it does not compress: stream_encoder.h does the rest. */
 ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
                   _Atomic uint64_t *fetched_until, struct error *error);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "batch/plan.h"
-#include "format/tar_frame.h"
+#include "format/tar_writer.h"
 
 static inline uint64_t plan_payload_size(const struct plan_entry *entry)
 {

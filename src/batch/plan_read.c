@@ -2,9 +2,9 @@
  * is kept between reads, since what is fetched ahead waits in the reader's cache. */
 #include <batchfs/control.h>
 
-#include "base/window.h"
+#include "base/out_range.h"
 #include "batch/plan_member.h"
-#include "dataset/gather.h"
+#include "dataset/readv.h"
 
 #define AHEAD_BYTES (4 * MIB)
 

@@ -7,9 +7,9 @@
 
 #include <sys/queue.h>
 
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
-#include "base/patience.h"
 #include "base/thread.h"
 
 enum {

@@ -1,7 +1,7 @@
 /* A queue of wishlists, and the thread that fetches them. Any thread may call these. */
 #pragma once
 
-#include "batch/wishlist.h"
+#include "batch/prefetch_list.h"
 
 struct prefetcher;
 

@@ -5,7 +5,7 @@
 
 #include "base/lock.h"
 #include "base/number.h"
-#include "dataset/gather.h"
+#include "dataset/readv.h"
 
 #define SMALL_FILE (256 * KIB)
 #define AHEAD_BYTES (4 * MIB)

@@ -1,7 +1,7 @@
 /* From a name in a manifest to a file in the index. Nothing resolves outside the dataset. */
 #pragma once
 
-#include "access/journal.h"
+#include "access/error_log.h"
 #include "batch/manifest.h"
 #include "dataset/dataset.h"
 

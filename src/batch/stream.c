@@ -1,8 +1,8 @@
 #include "batch/stream.h"
 
+#include "base/cancel.h"
 #include "base/clock.h"
-#include "base/patience.h"
-#include "base/window.h"
+#include "base/out_range.h"
 #include "batch/plan_member.h"
 #include "metrics/stats.h"
 

@@ -2,7 +2,7 @@
  * error that comes part-way through a large read, and a tar that merely ends early looks whole. */
 #pragma once
 
-#include "batch/encoded.h"
+#include "batch/stream_encoder.h"
 
 struct stream {
     struct plan *plan;

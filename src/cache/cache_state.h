@@ -5,8 +5,8 @@
 #include <pthread.h>
 
 #include "cache/cache.h"
-#include "cache/inflow.h"
-#include "cache/memory.h"
+#include "cache/ram_tier.h"
+#include "cache/rate_meter.h"
 
 enum {
     MOST_PROMOTIONS = 1024

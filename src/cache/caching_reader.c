@@ -1,6 +1,6 @@
-#include "backend/copies.h"
+#include "backend/validate_remote.h"
 #include "base/clock.h"
-#include "cache/job.h"
+#include "cache/cache_read.h"
 
 enum {
     REACH = 8,

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "backend/reader.h"
+#include "cache/chunk_checksum.h"
 #include "cache/disk_file.h"
-#include "cache/leaves.h"
 #include "cache/policy.h"
 
 struct disk;

@@ -9,7 +9,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/number.h"
-#include "cache/leaves.h"
+#include "cache/chunk_checksum.h"
 
 /* Opening costs memory and a read for each GiB, whether or not the disk has it. */
 #define LARGEST_CAPACITY ((uint64_t)1 << 50)

@@ -4,10 +4,10 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "cache/disk_state.h"
-#include "io/guard.h"
-#include "io/scatter.h"
-#include "io/transfer.h"
-#include "io/wait_watch.h"
+#include "io/fault_probe.h"
+#include "io/file_read.h"
+#include "io/multicopy.h"
+#include "io/sigbus.h"
 
 #define SCRATCH_BYTES (4 * MIB)
 

@@ -5,7 +5,7 @@
 
 #include <pthread.h>
 
-#include "base/key_table.h"
+#include "base/u64_map.h"
 #include "cache/disk.h"
 
 struct segment {

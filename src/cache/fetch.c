@@ -1,9 +1,9 @@
 #include "base/clock.h"
 #include "base/lock.h"
-#include "base/window.h"
+#include "base/out_range.h"
 #include "cache/fetch_state.h"
 #include "cluster/peer_format.h"
-#include "io/identity.h"
+#include "io/file_signature.h"
 
 /* A reader's request stays small enough for several to share its wait. */
 #define LARGEST_DEMAND MIB

@@ -1,8 +1,8 @@
 /* Turns pieces that are coming into as few requests as is wise. */
 #pragma once
 
-#include "cache/bindings.h"
 #include "cache/cache_state.h"
+#include "cache/object_version.h"
 
 /* A piece that has been listed, and not yet asked for. */
 struct order {

@@ -1,15 +1,15 @@
 /* The disk tier's file, whole. Numbers are little-endian, and hashes are XXH3.
  *
  * A header takes the first page, and segments follow. A segment starts with its own header. Its
- * records follow that back to back, each as leaves.h lays it out, and their entries go down from
- * its end in the same order. The first entry that fails its check ends the directory.
+ * records follow that back to back, each as chunk_checksum.h lays it out, and their entries go down
+ * from its end in the same order. The first entry that fails its check ends the directory.
  *
  * A record holds bytes of an object, or is one of two kinds whose keys are made with a size of 0:
- * - a pin (bindings.c) is the struct validator of a copy that has passed for an indexed object. One
- *   whose stamp is 0 withdraws an earlier one;
- * - a voucher (expansions.c) is empty, and says that the blocks of an expansion passed its checks.
- *   Its key's offset is the expansion's size plus 1. One at the size itself proves nothing, and is
- *   ignored.
+ * - a pin (object_version.c) is the struct validator of a copy that has passed for an indexed
+ * object. One whose stamp is 0 withdraws an earlier one;
+ * - a voucher (decompressed_cache.c) is empty, and says that the blocks of an expansion passed its
+ * checks. Its key's offset is the expansion's size plus 1. One at the size itself proves nothing,
+ * and is ignored.
  *
  * CACHE_BLOCK is part of the peers' format too, and direct clients read leaves. */
 #pragma once
@@ -18,7 +18,7 @@
 #include <stdint.h>
 
 #include "base/hash.h"
-#include "cache/leaves.h"
+#include "cache/chunk_checksum.h"
 #include "httpc/request.h"
 
 #define CACHE_FILE_NAME "batchfs.blocks"

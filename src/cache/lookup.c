@@ -1,7 +1,7 @@
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
-#include "base/patience.h"
-#include "cache/order.h"
+#include "cache/miss.h"
 
 enum {
     PASSED_BLOCKS = 40,

@@ -2,8 +2,8 @@
 
 #include "base/hash.h"
 #include "base/log.h"
-#include "dataset/sweep.h"
-#include "index/copy.h"
+#include "dataset/scrub.h"
+#include "index/incremental.h"
 
 static void cleanup_progress(const bool *unused)
 {

@@ -2,7 +2,7 @@
  * nothing has changed since that one. */
 #pragma once
 
-#include "catalog/store.h"
+#include "catalog/version_dir.h"
 #include "dataset/dataset.h"
 
 /* Gives 0 for a file whose checksum has to be worked out. */

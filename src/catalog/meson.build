@@ -1,9 +1,9 @@
 core_sources += files(
-  'catalogue.c',
-  'history.c',
   'indexer.c',
-  'mirror.c',
+  'locate.c',
   'private_copy.c',
-  'store.c',
+  'remote_versions.c',
+  'version_dir.c',
+  'version_list.c',
   'versions.c',
 )

@@ -11,7 +11,7 @@
 #include "base/file.h"
 #include "base/hash.h"
 #include "base/number.h"
-#include "io/identity.h"
+#include "io/file_signature.h"
 
 #define COPIES_NAME "copies"
 

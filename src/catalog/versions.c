@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "base/patience.h"
-#include "catalog/history.h"
+#include "base/cancel.h"
 #include "catalog/indexer.h"
+#include "catalog/locate.h"
 
 enum {
     ID_DIGITS = 16

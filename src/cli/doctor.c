@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "cli/doctor/charts.h"
-#include "cli/doctor/verdict.h"
+#include "cli/doctor/diagnosis.h"
 
 #define DEFAULT_SECONDS 15
 

@@ -4,7 +4,7 @@
 #include "base/number.h"
 #include "cli/command.h"
 #include "cli/mount.h"
-#include "cli/spelling.h"
+#include "cli/suggest.h"
 
 enum {
     EXIT_USAGE = 2

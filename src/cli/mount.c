@@ -7,9 +7,9 @@
 #include "base/number.h"
 #include "cli/command.h"
 #include "cli/daemon.h"
+#include "cli/daemon_init.h"
 #include "cli/mount_name.h"
 #include "cli/mount_point.h"
-#include "cli/serving.h"
 #include "server/server.h"
 
 enum {

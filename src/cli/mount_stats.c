@@ -5,7 +5,7 @@
 #include "base/number.h"
 #include "base/path.h"
 #include "cli/control_file.h"
-#include "cli/figures.h"
+#include "cli/humanize.h"
 
 #define STATS_PATH RESERVED_NAME "/stats"
 

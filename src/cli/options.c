@@ -4,7 +4,7 @@
 
 #include "base/number.h"
 #include "cli/option_table.h"
-#include "cli/spelling.h"
+#include "cli/suggest.h"
 
 /* What fstab may hold for any file system. The data is read-only, nosuid and nodev whatever these
  * say, and `ro` is kept from the kernel, which would refuse to open the control files. */

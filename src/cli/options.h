@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "dataset/collection.h"
+#include "dataset/source_set.h"
 #include "fuse/mount.h"
 
 /* A zeroed struct gives the defaults. */

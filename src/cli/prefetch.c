@@ -1,6 +1,6 @@
 #include "cli/command.h"
 #include "cli/control_file.h"
-#include "cli/waiting.h"
+#include "cli/progress.h"
 #include "client/request.h"
 
 static int queue(int control, const char *path, struct error *error)

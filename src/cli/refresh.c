@@ -4,7 +4,7 @@
 #include "catalog/versions.h"
 #include "cli/command.h"
 #include "cli/control_file.h"
-#include "cli/waiting.h"
+#include "cli/progress.h"
 
 struct refresh_call {
     int control;

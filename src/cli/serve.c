@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "catalog/versions.h"
 #include "cli/command.h"
-#include "cli/serving.h"
+#include "cli/daemon_init.h"
 #include "server/server.h"
 
 /* Only the main thread changes the dataset, so it alone may look without the mutex. */

@@ -1,6 +1,6 @@
 #include "base/number.h"
 #include "cli/command.h"
-#include "cli/figures.h"
+#include "cli/humanize.h"
 #include "cli/mount_stats.h"
 
 #define CLEAR_SCREEN "\033[H\033[J"

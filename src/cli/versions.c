@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "catalog/history.h"
+#include "catalog/locate.h"
 #include "cli/command.h"
 
 static int print_version(const struct store *store, uint32_t number, struct error *error)

@@ -1,7 +1,7 @@
 #include "base/cleanup.h"
-#include "client/cursor.h"
 #include "client/process.h"
 #include "client/request.h"
+#include "client/stream_reader.h"
 
 struct batchfs_batch {
     struct cursor cursor;

@@ -3,7 +3,7 @@
 
 #include <batchfs.h>
 
-#include "client/holdings.h"
+#include "client/open_files.h"
 #include "client/request.h"
 
 struct batchfs {

@@ -2,12 +2,12 @@
 client_sources = files(
   'batch.c',
   'client.c',
-  'cursor.c',
-  'haul.c',
-  'holdings.c',
+  'stream_reader.c',
+  'direct_io.c',
+  'open_files.c',
   'process.c',
   'request.c',
-  'survey.c',
+  'extent_list.c',
 )
 program_sources += client_sources
 

@@ -2,7 +2,7 @@
 
 #include <batchfs.h>
 
-#include "io/guard.h"
+#include "io/sigbus.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static unsigned epoch;

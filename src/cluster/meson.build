@@ -1,8 +1,8 @@
 core_sources += files(
   'address.c',
+  'membership.c',
   'peer_client.c',
   'peer_service.c',
   'peers.c',
-  'peers_roster.c',
   'token.c',
 )

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/lock.h"
-#include "cache/job.h"
+#include "cache/cache_read.h"
 #include "cluster/peer_format.h"
 
 enum {

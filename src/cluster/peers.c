@@ -1,9 +1,9 @@
 /* Watching the peers, and choosing among them. */
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "base/patience.h"
 #include "base/thread.h"
 #include "cluster/peers_state.h"
 #include "cluster/token.h"

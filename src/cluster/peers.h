@@ -4,7 +4,7 @@
 #pragma once
 
 #include "cluster/cluster_options.h"
-#include "httpc/site.h"
+#include "httpc/endpoint.h"
 
 #define PEER_HEALTH_PATH "v1/health"
 #define PEER_RANGES_PATH "v1/peer/ranges"

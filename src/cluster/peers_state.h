@@ -1,4 +1,4 @@
-/* Between peers.c and peers_roster.c. */
+/* Between peers.c and membership.c. */
 #pragma once
 
 #include <pthread.h>
@@ -6,7 +6,7 @@
 
 #include "cluster/address.h"
 #include "cluster/peers.h"
-#include "httpc/http.h"
+#include "httpc/http_client.h"
 
 enum {
     MOST_PEERS = 4096

@@ -1,9 +1,9 @@
 #include "dataset/dataset.h"
 
 #include "base/number.h"
-#include "dataset/gather.h"
+#include "dataset/readv.h"
 #include "dataset/verified_files.h"
-#include "decompress/unpacking_reader.h"
+#include "decompress/decompress_reader.h"
 
 static bool is_compressed_tar(const struct index *index, uint32_t number)
 {

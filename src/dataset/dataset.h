@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/bitset.h"
-#include "dataset/collection.h"
 #include "dataset/permissions.h"
+#include "dataset/source_set.h"
 #include "index/index.h"
 
 struct version {

@@ -1,11 +1,11 @@
 core_sources += files(
-  'collection.c',
   'dataset.c',
-  'gather.c',
   'partial_read.c',
   'permissions.c',
   'ranges.c',
-  'sweep.c',
+  'readv.c',
+  'scrub.c',
+  'source_set.c',
   'verified_files.c',
   'verify.c',
 )

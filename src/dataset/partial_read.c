@@ -1,9 +1,9 @@
 #include "dataset/partial_read.h"
 
+#include "base/cancel.h"
 #include "base/hash.h"
 #include "base/number.h"
-#include "base/patience.h"
-#include "base/window.h"
+#include "base/out_range.h"
 #include "dataset/verified_files.h"
 
 #define SMALLEST_CHUNK (64 * KIB)

@@ -5,7 +5,7 @@
 #include "base/bitset.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "catalog/history.h"
+#include "catalog/locate.h"
 
 enum {
     /* As a mode: it is not in the source, or cannot be reached. */

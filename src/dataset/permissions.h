@@ -6,7 +6,7 @@
 #pragma once
 
 #include "backend/protection.h"
-#include "dataset/collection.h"
+#include "dataset/source_set.h"
 #include "index/index.h"
 
 struct permissions;

@@ -1,7 +1,7 @@
 #include "dataset/ranges.h"
 
 #include "base/number.h"
-#include "base/window.h"
+#include "base/out_range.h"
 
 void ranges_start(struct range_list *list, struct dataset *dataset, enum range_action action,
                   struct error *error)

@@ -1,5 +1,5 @@
 /* Turns pieces of files into ranges of objects, and gives them to the reader together. Nothing here
- * looks at checksums: dataset/gather.h does. */
+ * looks at checksums: dataset/readv.h does. */
 #pragma once
 
 #include "dataset/dataset.h"

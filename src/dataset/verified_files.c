@@ -2,11 +2,11 @@
 
 #include <errno.h>
 
-#include "base/key_table.h"
+#include "base/cancel.h"
 #include "base/lock.h"
 #include "base/memory_limit.h"
 #include "base/number.h"
-#include "base/patience.h"
+#include "base/u64_map.h"
 
 /* For each kind. As hashes, it stands for 512 GiB of files. */
 #define LARGEST_BUDGET (64 * MIB)

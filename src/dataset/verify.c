@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
-#include "dataset/sweep.h"
+#include "dataset/scrub.h"
 
 struct verifier {
     struct dataset *dataset;

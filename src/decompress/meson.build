@@ -1,6 +1,6 @@
 core_sources += files(
-  'expansions.c',
-  'parking.c',
-  'unpacker.c',
-  'unpacking_reader.c',
+  'decoder_pool.c',
+  'decompress_reader.c',
+  'decompressed_cache.c',
+  'decompressor.c',
 )

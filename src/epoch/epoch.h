@@ -3,8 +3,8 @@
 #pragma once
 
 #include "batch/stream.h"
-#include "epoch/epoch_name.h"
-#include "epoch/split.h"
+#include "epoch/epoch_spec.h"
+#include "epoch/sample_set.h"
 
 struct epoch;
 

@@ -1,6 +1,6 @@
 core_sources += files(
   'epoch.c',
-  'epoch_name.c',
+  'epoch_spec.c',
+  'sample_set.c',
   'shuffle.c',
-  'split.c',
 )

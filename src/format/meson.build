@@ -3,5 +3,5 @@ core_sources += files(
   'detect.c',
   'encoder.c',
   'engines.c',
-  'tar_frame.c',
+  'tar_writer.c',
 )

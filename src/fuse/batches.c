@@ -2,7 +2,7 @@
  * kernel may keep nothing. */
 #include <fcntl.h>
 
-#include "fuse/snapshot.h"
+#include "fuse/static_file.h"
 
 static struct shelf *shelf_of(const struct call *call)
 {

@@ -1,7 +1,7 @@
 /* What /proc tells of a thread that is waiting for a reply. */
 #pragma once
 
-#include "access/rights.h"
+#include "access/perm.h"
 
 enum caller_wait {
     CALLER_WAITS,            /* in a call that only its death may end */

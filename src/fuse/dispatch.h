@@ -2,9 +2,9 @@
  */
 #pragma once
 
+#include "fuse/interrupt.h"
 #include "fuse/node.h"
 #include "fuse/refresh.h"
-#include "fuse/watchdog.h"
 
 /* An open file that has state. A call holds a reference, because the file can be released while a
  * worker whose caller was killed still uses it. */

@@ -9,7 +9,7 @@
 #include "base/buffer.h"
 #include "base/path.h"
 #include "batch/readahead.h"
-#include "session/listing.h"
+#include "session/file_list.h"
 
 enum {
     GENERATION_SERIAL_BITS = 24

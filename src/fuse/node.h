@@ -4,13 +4,13 @@
 
 #include <sys/stat.h>
 
-#include "access/journal.h"
+#include "access/error_log.h"
 #include "batch/prefetcher.h"
-#include "fuse/echoes.h"
+#include "fuse/error_cache.h"
 #include "fuse/generation.h"
 #include "fuse/options.h"
-#include "fuse/views.h"
-#include "session/shelf.h"
+#include "fuse/user_node_cache.h"
+#include "session/named_batch.h"
 
 enum node_kind {
     NODE_TREE,

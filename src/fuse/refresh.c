@@ -9,7 +9,7 @@
 #include "base/log.h"
 #include "base/thread.h"
 #include "catalog/versions.h"
-#include "fuse/sweeper.h"
+#include "fuse/invalidator.h"
 
 enum {
     /* Since Linux 6.16 this expires every name at once. */

@@ -4,7 +4,7 @@
 #include "base/clock.h"
 #include "base/number.h"
 #include "base/thread.h"
-#include "batch/places.h"
+#include "batch/extent_map.h"
 #include "fuse/node.h"
 #include "fuse/workers.h"
 #include "metrics/stats.h"

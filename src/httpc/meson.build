@@ -1,10 +1,10 @@
 core_sources += files(
-  'answer.c',
-  'attempt.c',
-  'http.c',
-  'pacing.c',
+  'curl_loop.c',
+  'http_client.c',
+  'http_endpoint.c',
   'request.c',
-  'transfers.c',
+  'response.c',
+  'retry_policy.c',
+  'transfer.c',
   'url.c',
-  'web_site.c',
 )

@@ -3,9 +3,9 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/cancel.h"
 #include "base/hash.h"
 #include "base/lock.h"
-#include "base/patience.h"
 
 void request_receive_in_place(struct request *request, uint64_t position, const char *data,
                               size_t size)

@@ -1,8 +1,8 @@
 #include "index/builder.h"
 
 #include "base/number.h"
-#include "index/container.h"
-#include "index/draft.h"
+#include "index/build.h"
+#include "index/index_file.h"
 
 struct builder {
     const char *directory;

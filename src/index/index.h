@@ -8,7 +8,7 @@
 #include "base/cleanup.h"
 #include "base/path.h"
 #include "format/codec.h"
-#include "index/container.h"
+#include "index/index_file.h"
 
 struct index {
     struct container container;

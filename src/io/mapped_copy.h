@@ -1,8 +1,8 @@
 /* Copies out of mapped files for as long as their pages are in memory. Use it under a guard. */
 #pragma once
 
-#include "io/scatter.h"
-#include "io/wait_watch.h"
+#include "io/fault_probe.h"
+#include "io/multicopy.h"
 
 struct mapped_copy {
     bool has_waited; /* it met the disk */

@@ -15,7 +15,7 @@ struct mapping {
 int64_t mapping_budget(int64_t most);
 
 /* Counts a read, and returns the whole file if it is mapped, else NULL. Touch it only under a guard
- * (guard.h). */
+ * (sigbus.h). */
 const char *mapping_use(struct mapping *mapping, int fd, uint64_t size, _Atomic int64_t *budget);
 
 void mapping_end(struct mapping *mapping, uint64_t size, _Atomic int64_t *budget);

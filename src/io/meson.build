@@ -1,10 +1,10 @@
 core_sources += files(
-  'guard.c',
-  'identity.c',
+  'fd_cache.c',
+  'file_signature.c',
   'mapping.c',
-  'open_files.c',
-  'ring.c',
-  'scatter.c',
-  'transfer_cold.c',
-  'transfer_resident.c',
+  'multicopy.c',
+  'read_mmap.c',
+  'read_uring.c',
+  'sigbus.c',
+  'uring.c',
 )

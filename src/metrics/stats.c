@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "base/number.h"
-#include "metrics/stats_figures.h"
+#include "metrics/stats_snapshot.h"
 
 static struct {
     int64_t started_us;

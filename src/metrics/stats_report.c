@@ -4,7 +4,7 @@
 #include "base/counters.h"
 #include "base/json.h"
 #include "base/number.h"
-#include "metrics/stats_figures.h"
+#include "metrics/stats_snapshot.h"
 
 enum {
     /* The histogram has a bound at each power of two between these, in microseconds. */

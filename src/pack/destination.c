@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "catalog/history.h"
+#include "catalog/locate.h"
 
 int64_t destination_shard_number(struct text name)
 {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "dataset/collection.h"
+#include "dataset/source_set.h"
 
 #define SHARD_PREFIX "shard-"
 #define SHARD_SUFFIX ".tar"

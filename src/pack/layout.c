@@ -4,10 +4,10 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/extsort.h"
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "base/sorter.h"
 
 enum {
     FEWEST_DIGITS = 6

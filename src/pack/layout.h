@@ -2,8 +2,8 @@
  * any order, and a second run can tell what the first has finished. */
 #pragma once
 
-#include "base/spill.h"
-#include "format/tar_frame.h"
+#include "base/tmp_array.h"
+#include "format/tar_writer.h"
 #include "index/index.h"
 #include "pack/pack.h"
 

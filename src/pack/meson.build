@@ -4,8 +4,8 @@ core_sources += files(
   'directory.c',
   'layout.c',
   'pack.c',
-  'replica.c',
   'shard_file.c',
   'shard_modes.c',
+  'virtual_shard.c',
   'writer.c',
 )

@@ -3,11 +3,11 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "catalog/history.h"
 #include "catalog/indexer.h"
+#include "catalog/locate.h"
 #include "catalog/versions.h"
-#include "pack/replica.h"
 #include "pack/shard_modes.h"
+#include "pack/virtual_shard.h"
 #include "pack/writer.h"
 
 enum {

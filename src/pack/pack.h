@@ -2,7 +2,7 @@
  * give the same bytes. A pack that was stopped goes on from its finished shards. */
 #pragma once
 
-#include "dataset/collection.h"
+#include "dataset/source_set.h"
 
 struct pack_options {
     uint64_t shard_size; /* only a shard of a single sample is larger */

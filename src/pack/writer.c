@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "base/thread.h"
-#include "dataset/gather.h"
+#include "dataset/readv.h"
 #include "pack/shard_file.h"
 
 enum {

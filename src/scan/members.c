@@ -2,7 +2,7 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "scan/archive.h"
-#include "scan/recognise.h"
+#include "scan/detect.h"
 #include "scan/scanner.h"
 
 struct archive {

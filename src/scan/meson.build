@@ -1,9 +1,9 @@
 core_sources += files(
+  'detect.c',
+  'listing_hash.c',
   'members.c',
-  'opening.c',
-  'recognise.c',
   'scan.c',
-  'state.c',
+  'scan_input.c',
   'tar.c',
   'tar_fields.c',
   'tar_sparse.c',

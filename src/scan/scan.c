@@ -2,8 +2,8 @@
 
 #include "base/log.h"
 #include "base/number.h"
-#include "io/identity.h"
-#include "scan/recognise.h"
+#include "io/file_signature.h"
+#include "scan/detect.h"
 #include "scan/scanner.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)

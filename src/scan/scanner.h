@@ -1,9 +1,9 @@
 /* Between scan.c, which lists a source, and members.c, which reads its archives. */
 #pragma once
 
-#include "base/sorter.h"
-#include "index/copy.h"
-#include "scan/opening.h"
+#include "base/extsort.h"
+#include "index/incremental.h"
+#include "scan/scan_input.h"
 
 struct scan {
     const struct source *source;

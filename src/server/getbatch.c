@@ -5,11 +5,11 @@
 
 #include "base/json.h"
 #include "base/log.h"
-#include "base/window.h"
+#include "base/out_range.h"
 #include "batch/plan_member.h"
 #include "batch/resolve.h"
 #include "batch/stream.h"
-#include "server/exchange.h"
+#include "server/http_request.h"
 
 /* Reading this much before the status is sent lets a store that is down be reported as such. */
 #define FIRST_BYTES (32 * KIB)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "server/exchange.h"
+#include "server/http_request.h"
 
 struct route {
     const char *path;

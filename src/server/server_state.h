@@ -3,7 +3,7 @@
 
 #include <microhttpd.h>
 
-#include "access/journal.h"
+#include "access/error_log.h"
 #include "cluster/address.h"
 #include "server/server.h"
 

@@ -1,9 +1,9 @@
 core_sources += files(
-  'intake.c',
-  'listing.c',
+  'file_list.c',
+  'manifest_buffer.c',
+  'named_batch.c',
+  'named_batch_handle.c',
   'prefetch_session.c',
   'session.c',
   'sharers.c',
-  'shelf.c',
-  'shelf_handle.c',
 )

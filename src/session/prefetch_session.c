@@ -1,8 +1,8 @@
 #include "session/prefetch_session.h"
 
-#include "session/intake.h"
+#include "session/lock_interruptible.h"
+#include "session/manifest_buffer.h"
 #include "session/sharers.h"
-#include "session/turn.h"
 
 struct prefetch_session {
     pthread_mutex_t mutex;

@@ -2,11 +2,11 @@
 
 #include "base/clock.h"
 #include "base/number.h"
-#include "batch/places.h"
+#include "batch/extent_map.h"
 #include "batch/stream.h"
-#include "session/intake.h"
+#include "session/lock_interruptible.h"
+#include "session/manifest_buffer.h"
 #include "session/sharers.h"
-#include "session/turn.h"
 
 enum session_state {
     SESSION_NEW,

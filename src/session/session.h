@@ -5,7 +5,7 @@
 
 #include <batchfs/control.h>
 
-#include "access/journal.h"
+#include "access/error_log.h"
 #include "dataset/dataset.h"
 
 struct session;

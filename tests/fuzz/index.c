@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "base/file.h"
-#include "catalog/catalogue.h"
-#include "index/copy.h"
+#include "catalog/version_list.h"
+#include "index/incremental.h"
 #include "support.h"
 
 #define INPUT_PATH "input.index"

@@ -1,6 +1,6 @@
 /* Manifests, each also planned and read against the sample dataset; and the names of epochs. */
 #include "batch/plan.h"
-#include "epoch/epoch_name.h"
+#include "epoch/epoch_spec.h"
 #include "support.h"
 
 static struct dataset *dataset;

@@ -1,6 +1,6 @@
 /* What peers say to each other: a request to the real service, and a reply to the real client. */
+#include "cache/cache_read.h"
 #include "cache/caching_reader.h"
-#include "cache/job.h"
 #include "cluster/peer_service.h"
 #include "support.h"
 

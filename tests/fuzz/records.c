@@ -2,15 +2,15 @@
  * cache, a mount's statistics, and a caller's status in /proc. */
 #include <sys/stat.h>
 
-#include "cli/figures.h"
+#include "cli/humanize.h"
 #include "cli/mount_stats.h"
 #include "pack/destination.h"
 
 /* Their parsers are private. */
-#include "cache/bindings.c" /* NOLINT(bugprone-suspicious-include) */
-#include "fuse/caller.c"    /* NOLINT(bugprone-suspicious-include) */
+#include "cache/object_version.c" /* NOLINT(bugprone-suspicious-include) */
+#include "fuse/caller.c"          /* NOLINT(bugprone-suspicious-include) */
 
-#include "catalog/history.h"
+#include "catalog/locate.h"
 #include "metrics/stats.h"
 #include "support.h"
 

@@ -1,5 +1,5 @@
 /* What users configure. It is only parsed: no file, host or command that it names is used. */
-#include "backend/auth/keys.h"
+#include "backend/auth/aws_providers.h"
 #include "backend/braces.h"
 #include "cli/option_table.h"
 #include "cluster/token.h"

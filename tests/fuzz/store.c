@@ -1,6 +1,6 @@
 /* What a store says: HTTP answers, listings, the receipts of an upload and a role's keys. The input
  * takes the place of the network. */
-#include "backend/auth/keys.h"
+#include "backend/auth/aws_providers.h"
 #include "support.h"
 
 /* So that a part can be small. */

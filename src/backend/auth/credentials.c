@@ -1,11 +1,11 @@
 #include "backend/auth/credentials.h"
 
 #include "backend/auth/sigv4.h"
+#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "base/patience.h"
 #include "base/thread.h"
 
 enum {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/auth/profile.h"
-#include "httpc/site.h"
+#include "httpc/endpoint.h"
 
 struct credentials;
 

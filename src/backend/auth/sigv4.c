@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 #include "base/number.h"
-#include "httpc/attempt.h"
+#include "httpc/transfer.h"
 #include "httpc/url.h"
 
 #define ALGORITHM "AWS4-HMAC-SHA256"

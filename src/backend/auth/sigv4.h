@@ -2,7 +2,7 @@
  * the secret key as a password that a redirect can carry away. */
 #pragma once
 
-#include "backend/auth/keys.h"
+#include "backend/auth/aws_providers.h"
 
 struct attempt;
 

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/number.h"
-#include "cli/doctor/paragraph.h"
+#include "cli/doctor/wrap.h"
 
 #define PREFETCH_ALL "`echo . | batchfs prefetch MOUNTPOINT --wait`"
 #define PACK "`batchfs pack SOURCE DEST`"

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cli/doctor/examination.h"
+#include "cli/doctor/probes.h"
 
 /* Draws each test on standard output. `need` is in samples a second, or 0. */
 void charts_draw(const struct examination *examination, double need);

@@ -1,7 +1,7 @@
 /* What the timings of one reader's trial show. */
 #pragma once
 
-#include "cli/doctor/trial.h"
+#include "cli/doctor/run.h"
 
 /* Samples a second between two moments, given as parts of the whole from 0 to 1. */
 double timings_rate_between(const struct trial *trial, double from, double to);

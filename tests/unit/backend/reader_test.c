@@ -3,8 +3,8 @@
 #include <fcntl.h>
 
 #include "base/number.h"
-#include "io/identity.h"
-#include "io/transfer.h"
+#include "io/file_read.h"
+#include "io/file_signature.h"
 
 enum {
     SHARD_SIZE = 1 << 20,

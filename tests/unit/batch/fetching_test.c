@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "base/patience.h"
+#include "base/cancel.h"
 #include "batch/prefetcher.h"
 #include "batch/readahead.h"
 #include "catalog/versions.h"

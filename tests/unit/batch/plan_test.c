@@ -5,7 +5,7 @@
 #include "base/number.h"
 #include "batch/plan.h"
 #include "catalog/versions.h"
-#include "format/tar_frame.h"
+#include "format/tar_writer.h"
 
 enum {
     SAMPLE_SIZE = 1500

@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 #include "base/number.h"
-#include "cli/doctor/verdict.h"
+#include "cli/doctor/diagnosis.h"
 
 static struct examination examination;
 static struct trial *const first = &examination.trials[TEST_FIRST];

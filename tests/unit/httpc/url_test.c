@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "../support.h"
-#include "backend/auth/keys.h"
+#include "backend/auth/aws_providers.h"
 #include "backend/query.h"
 #include "base/hash.h"
 #include "base/number.h"

@@ -1,0 +1,136 @@
+#include "access/perm.h"
+
+#include "base/number.h"
+
+enum {
+    OWNER_SHIFT = 6,
+    GROUP_SHIFT = 3,
+};
+
+struct rights {
+    atomic_uint references;
+    const struct ownership *ownership; /* NULL: nothing is allowed */
+    struct identity identity;
+    gid_t groups[]; /* sorted */
+};
+
+static struct protection override_owner(const struct ownership *ownership, struct protection given)
+{
+    return (struct protection){ownership->has_uid ? ownership->uid : given.uid,
+                               ownership->has_gid ? ownership->gid : given.gid, given.mode};
+}
+
+struct protection ownership_show(const struct ownership *ownership, const struct dataset *dataset,
+                                 const struct index_node *node)
+{
+    struct node_permissions permissions = permissions_of(dataset->permissions, node);
+    struct protection shown = override_owner(ownership, permissions.own);
+    if (S_ISLNK(shown.mode))
+        return shown;
+    if (!ownership->has_umask)
+        return protection_intersect(shown, override_owner(ownership, permissions.limit));
+    mode_t fullest = S_ISDIR(shown.mode) || shown.mode & 0111 ? 0777 : 0666;
+    shown.mode = (shown.mode & S_IFMT) | (fullest & ~ownership->umask);
+    return shown;
+}
+
+static int compare_groups(const void *left, const void *right)
+{
+    return COMPARE(*(const gid_t *)left, *(const gid_t *)right);
+}
+
+int rights_create(const struct ownership *ownership, const struct identity *identity,
+                  struct rights **rights)
+{
+    struct rights *created = malloc(sizeof(*created) + identity->group_count * sizeof(gid_t));
+    if (!created)
+        return -ENOMEM;
+    *created = (struct rights){.references = 1, .ownership = ownership, .identity = *identity};
+    for (size_t i = 0; i < identity->group_count; i++)
+        created->groups[i] = identity->groups[i];
+    qsort(created->groups, identity->group_count, sizeof(gid_t), compare_groups);
+    created->identity.groups = created->groups;
+    *rights = created;
+    return 0;
+}
+
+struct rights *rights_ref(struct rights *rights)
+{
+    if (rights)
+        rights->references++;
+    return rights;
+}
+
+void rights_unref(struct rights *rights)
+{
+    if (rights && rights->ownership && --rights->references == 0)
+        free(rights);
+}
+
+struct rights *rights_to_nothing(void)
+{
+    static struct rights nothing;
+    return &nothing;
+}
+
+bool rights_equal(const struct rights *a, const struct rights *b)
+{
+    if (!a || !b)
+        return a == b;
+    return a->ownership == b->ownership && a->identity.uid == b->identity.uid &&
+           a->identity.gid == b->identity.gid &&
+           a->identity.knows_groups == b->identity.knows_groups &&
+           a->identity.group_count == b->identity.group_count &&
+           memcmp(a->groups, b->groups, a->identity.group_count * sizeof(gid_t)) == 0;
+}
+
+static mode_t granted(const struct identity *identity, struct protection shown)
+{
+    if (shown.uid == identity->uid)
+        return shown.mode >> OWNER_SHIFT;
+    if (shown.gid == identity->gid ||
+        bsearch(&shown.gid, identity->groups, identity->group_count, sizeof(gid_t), compare_groups))
+        return shown.mode >> GROUP_SHIFT;
+    return identity->knows_groups ? shown.mode : shown.mode & shown.mode >> GROUP_SHIFT;
+}
+
+bool rights_allow(const struct rights *rights, const struct dataset *dataset,
+                  const struct index_node *node, int wanted)
+{
+    if (!rights)
+        return true;
+    return rights->ownership &&
+           ((mode_t)wanted &
+            ~granted(&rights->identity, ownership_show(rights->ownership, dataset, node))) == 0;
+}
+
+/* A link's own mode means nothing, but it may come from a closed archive. */
+static bool may_know_link(const struct rights *rights, const struct dataset *dataset,
+                          const struct index_node *link)
+{
+    if (!rights || !rights->ownership || rights->ownership->has_umask)
+        return true;
+    struct protection limit = permissions_of(dataset->permissions, link).limit;
+    return granted(&rights->identity, override_owner(rights->ownership, limit)) & R_OK;
+}
+
+bool rights_walk(const struct rights *rights, const struct dataset *dataset, uint32_t number,
+                 uint32_t *next)
+{
+    const struct index_node *node = index_node(dataset->index, number);
+    bool is_shut = S_ISDIR(node->mode) && !rights_allow(rights, dataset, node, R_OK | X_OK);
+    *next = is_shut ? node->end : number + 1;
+    if (S_ISLNK(node->mode))
+        return may_know_link(rights, dataset, node);
+    return S_ISREG(node->mode) && rights_allow(rights, dataset, node, R_OK);
+}
+
+void rights_walk_all(const struct rights *rights, const struct dataset *dataset, uint32_t directory,
+                     struct bitset *found)
+{
+    uint32_t end = index_node(dataset->index, directory)->end;
+    for (uint32_t number = directory, next; number < end; number = next) {
+        if (rights_walk(rights, dataset, number, &next))
+            bitset_add(found, number - directory);
+    }
+}

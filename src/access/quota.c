@@ -1,0 +1,197 @@
+#include "access/quota.h"
+
+#include <inttypes.h>
+#include <search.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+#include "base/lock.h"
+#include "base/memory_limit.h"
+#include "base/number.h"
+
+#define USER_MEMORY (1024 * MIB)
+
+enum {
+    MEMORY_SHARES = 4
+};
+
+static const struct {
+    uint64_t each;
+    uint64_t all;
+    const char *unit;
+} limits[RESOURCE_COUNT] = {
+    [RESOURCE_MEMORY] = {0, 0, "bytes of manifests, batches and buffers"},
+    [RESOURCE_REPORTS] = {16 * MIB, 256 * MIB, "bytes of open reports and listings"},
+    [RESOURCE_OPENS] = {4096, 32768, "open control files"},
+    [RESOURCE_NAMES] = {4096, 32768, "named batches"},
+    [RESOURCE_PREFETCHES] = {1024, 4096, "manifests waiting to be prefetched"},
+    [RESOURCE_REQUESTS] = {512, 960, "requests under way"},
+};
+
+struct account {
+    uid_t uid;
+    struct budget *budget;
+    uint64_t used[RESOURCE_COUNT];
+};
+
+struct budget {
+    pthread_mutex_t mutex;
+    uint64_t user_memory;
+    uint64_t used[RESOURCE_COUNT];
+    void *accounts;        /* a tsearch tree */
+    struct account common; /* for users who come when memory has run out */
+    struct account owner;  /* its use is counted only against the ceiling */
+};
+
+/* A mount that also serves HTTP has two budgets, and one memory. */
+static _Atomic uint64_t process_used[RESOURCE_COUNT];
+
+/* The rest is for the index, threads, requests to stores, and the allocator's slack. */
+static uint64_t ceiling(enum resource resource)
+{
+    if (resource == RESOURCE_MEMORY)
+        return memory_available() / 2;
+    return resource == RESOURCE_REPORTS ? memory_available() / 8 : UINT64_MAX;
+}
+
+static bool has_ceiling(enum resource resource)
+{
+    return resource == RESOURCE_MEMORY || resource == RESOURCE_REPORTS;
+}
+
+int budget_create(uint64_t user_memory, struct budget **budget)
+{
+    struct budget *created = calloc(1, sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    created->user_memory = user_memory > 0 ? MIN(user_memory, UINT64_MAX / MEMORY_SHARES)
+                                           : MIN(USER_MEMORY, memory_limit() / 8);
+    created->common.budget = created->owner.budget = created;
+    pthread_mutex_init(&created->mutex, NULL);
+    *budget = created;
+    return 0;
+}
+
+void budget_free(struct budget *budget)
+{
+    if (budget)
+        tdestroy(budget->accounts, free);
+    free(budget);
+}
+
+static int compare_accounts(const void *left, const void *right)
+{
+    return COMPARE(((const struct account *)left)->uid, ((const struct account *)right)->uid);
+}
+
+struct account *budget_account(struct budget *budget, uid_t uid)
+{
+    LOCKED(&budget->mutex);
+    struct account wanted = {.uid = uid, .budget = budget};
+    struct account **found = tfind(&wanted, &budget->accounts, compare_accounts);
+    if (found)
+        return *found;
+    AUTO(free) struct account *account = malloc(sizeof(*account));
+    if (!account)
+        return &budget->common;
+    *account = wanted;
+    return tsearch(account, &budget->accounts, compare_accounts) ? TAKE(account) : &budget->common;
+}
+
+struct account *budget_owner_account(struct budget *budget)
+{
+    return &budget->owner;
+}
+
+static bool is_owner(const struct account *account)
+{
+    return account == &account->budget->owner;
+}
+
+/* The users leave a quarter of the ceiling to root. */
+static uint64_t limit_for_all(const struct budget *budget, enum resource resource)
+{
+    uint64_t all =
+        resource == RESOURCE_MEMORY ? MEMORY_SHARES * budget->user_memory : limits[resource].all;
+    return MIN(all, ceiling(resource) / 4 * 3);
+}
+
+static uint64_t limit_for_each(const struct budget *budget, enum resource resource)
+{
+    uint64_t each = resource == RESOURCE_MEMORY ? budget->user_memory : limits[resource].each;
+    return MIN(each, limit_for_all(budget, resource));
+}
+
+static int take_under_ceiling(enum resource resource, uint64_t amount)
+{
+    if (!has_ceiling(resource))
+        return 0;
+    uint64_t used = process_used[resource];
+    do {
+        if (!range_fits(used, amount, ceiling(resource)))
+            return -EDQUOT;
+    } while (!atomic_compare_exchange_weak(&process_used[resource], &used, used + amount));
+    return 0;
+}
+
+int account_take(struct account *account, enum resource resource, uint64_t amount)
+{
+    if (!account)
+        return 0;
+    if (is_owner(account))
+        return take_under_ceiling(resource, amount);
+    struct budget *budget = account->budget;
+    LOCKED(&budget->mutex);
+    if (!range_fits(account->used[resource], amount, limit_for_each(budget, resource)) ||
+        !range_fits(budget->used[resource], amount, limit_for_all(budget, resource)))
+        return -EDQUOT;
+    TRY(take_under_ceiling(resource, amount));
+    account->used[resource] += amount;
+    budget->used[resource] += amount;
+    return 0;
+}
+
+void account_give(struct account *account, enum resource resource, uint64_t amount)
+{
+    if (account && has_ceiling(resource))
+        process_used[resource] -= amount;
+    if (!account || is_owner(account))
+        return;
+    LOCKED(&account->budget->mutex);
+    account->used[resource] -= amount;
+    account->budget->used[resource] -= amount;
+}
+
+int account_refuse(const struct account *account, enum resource resource, int code,
+                   struct error *error)
+{
+    if (code != -EDQUOT)
+        return error_no_memory(error);
+    if (is_owner(account))
+        return error_set(error, code,
+                         "over budget: under its memory limit of %" PRIu64
+                         " bytes, the daemon holds at most %" PRIu64 " %s",
+                         memory_limit(), ceiling(resource), limits[resource].unit);
+    char whole[80] = "";
+    if (has_ceiling(resource))
+        snprintf(whole, sizeof(whole), "; with root's, the memory limit allows %" PRIu64,
+                 ceiling(resource));
+    return error_set(error, code,
+                     "over budget: a user may have %" PRIu64 " %s%s, and all together %" PRIu64
+                     "%s",
+                     limit_for_each(account->budget, resource), limits[resource].unit,
+                     resource == RESOURCE_MEMORY ? " (user_memory=)" : "",
+                     limit_for_all(account->budget, resource), whole);
+}
+
+int charge_change(struct charge *charge, uint64_t bytes)
+{
+    /* In whole units, so that most small changes need no lock. */
+    bytes = round_up(bytes, 4 * KIB);
+    if (bytes > charge->bytes)
+        TRY(account_take(charge->account, RESOURCE_MEMORY, bytes - charge->bytes));
+    else if (bytes < charge->bytes)
+        account_give(charge->account, RESOURCE_MEMORY, charge->bytes - bytes);
+    charge->bytes = bytes;
+    return 0;
+}

@@ -1,0 +1,155 @@
+/* The keys of a container's or an instance's role, from its metadata service. */
+#include <arpa/inet.h>
+#include <fcntl.h>
+#include <stdio.h>
+
+#include "backend/auth/aws_providers.h"
+#include "base/file.h"
+#include "base/number.h"
+#include "cluster/address.h"
+#include "httpc/endpoint.h"
+#include "httpc/url.h"
+
+#define CONTAINER_SERVICE "http://169.254.170.2"
+#define INSTANCE_SERVICE "http://169.254.169.254"
+#define ROLES_PATH "latest/meta-data/iam/security-credentials/"
+
+enum {
+    SERVICE_TIMEOUT_MS = 5000,
+    SERVICE_TRIES = 3,
+};
+
+struct line {
+    struct runner *runner;
+    int64_t timeout_ms;
+};
+
+/* Gives the answer trimmed and terminated, as a string to free. */
+static int ask(const struct line *line, const struct web_address *address, struct request asked,
+               char **answer, struct error *error)
+{
+    AUTO(site_free) struct site *site = NULL;
+    if (web_site_create(address, &site) < 0)
+        return error_no_memory(error);
+    AUTO(request_release) struct request request = asked;
+    site->is_direct = true;
+    request.site = site;
+    request.timeout_ms = line->timeout_ms;
+    request.most_tries = SERVICE_TRIES;
+    if (request_run(line->runner, &request) < 0)
+        return error_set(error, -EACCES, "%s", request_cause(&request));
+    struct text text = text_trim(buffer_text(&request.reply));
+    *answer = strndup(text.data, text.size);
+    return *answer ? 0 : error_no_memory(error);
+}
+
+/* Only an address in its usual spelling counts, so that libcurl cannot read it as another. */
+static bool is_local_host(struct text host)
+{
+    static const char *const known[] = {"localhost", "169.254.170.2", "169.254.170.23",
+                                        "fd00:ec2::23"};
+    char name[INET6_ADDRSTRLEN];
+    if (host.size >= sizeof(name))
+        return false;
+    snprintf(name, sizeof(name), "%.*s", TEXT_ARG(host));
+    for (size_t i = 0; i < COUNT_OF(known); i++) {
+        if (strcasecmp(name, known[i]) == 0)
+            return true;
+    }
+    bool is_v6 = strchr(name, ':');
+    union socket_address address = {.any.sa_family = is_v6 ? AF_INET6 : AF_INET};
+    void *bytes = is_v6 ? (void *)&address.v6.sin6_addr : &address.v4.sin_addr;
+    return inet_pton(address.any.sa_family, name, bytes) == 1 && address_is_loopback(&address);
+}
+
+bool keys_container_url_is_safe(const char *url)
+{
+    struct url_parts parts;
+    if (!url_split(url, &parts))
+        return false;
+    if (text_ends_with_any_case(parts.scheme, "https://"))
+        return true;
+    struct text rest = parts.host;
+    bool is_bracketed = text_skip(&rest, "[");
+    struct text host = text_split(&rest, is_bracketed ? ']' : ':');
+    if (is_bracketed && rest.size > 0 && !text_skip(&rest, ":"))
+        return false;
+    int64_t port;
+    return !parts.login.data && (rest.size == 0 || text_to_integer(rest, &port)) &&
+           is_local_host(host);
+}
+
+static int ask_container(const struct line *line, char **document, struct error *error)
+{
+    const char *relative = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
+    const char *full = environment("AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    struct url_parts parts;
+    if (relative ? relative[0] != '/' : !full || !url_split(full, &parts))
+        return error_set(error, -EINVAL,
+                         "needs a path in AWS_CONTAINER_CREDENTIALS_RELATIVE_URI, or a URL in "
+                         "AWS_CONTAINER_CREDENTIALS_FULL_URI");
+    if (!relative && !keys_container_url_is_safe(full))
+        return error_set(error, -EINVAL,
+                         "AWS_CONTAINER_CREDENTIALS_FULL_URI names %.*s: plain HTTP is only for "
+                         "localhost, a loopback address or the agent of ECS or EKS, with no login",
+                         TEXT_ARG(parts.host));
+    AUTO(free) char *url = NULL;
+    if (asprintf(&url, "%s%s", relative ? CONTAINER_SERVICE : full, relative ? relative : "") < 0)
+        return error_no_memory(error);
+
+    struct web_address address = {.url = url,
+                                  .token = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN")};
+    const char *token_path = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
+    AUTO(free) char *token = NULL;
+    if (token_path) {
+        int result = file_read_line(token_path, &token);
+        if (result < 0)
+            return error_system(error, result, "%s", token_path);
+        address.token = token;
+    }
+    return ask(line, &address, (struct request){0}, document, error);
+}
+
+static int ask_instance(const struct line *line, char **document, struct error *error)
+{
+    const char *service = environment("AWS_EC2_METADATA_SERVICE_ENDPOINT");
+    const char *disabled = environment("AWS_EC2_METADATA_DISABLED");
+    if (!service && disabled && strcasecmp(disabled, "true") == 0)
+        return error_set(error, -EINVAL, "AWS_EC2_METADATA_DISABLED forbids it");
+    struct text base = text_of(service ? service : INSTANCE_SERVICE);
+    AUTO(free) char *url = strndup(base.data, base.size - text_ends_with_any_case(base, "/"));
+    if (!url)
+        return error_no_memory(error);
+    struct web_address address = {.url = url};
+
+    AUTO(free) char *session = NULL;
+    AUTO(free) char *header = NULL;
+    AUTO(free) char *role = NULL;
+    AUTO(free) char *path = NULL;
+    TRY(ask(line, &address,
+            (struct request){.path = "latest/api/token",
+                             .method = "PUT",
+                             .header = "X-aws-ec2-metadata-token-ttl-seconds: 60"},
+            &session, error));
+    if (asprintf(&header, "X-aws-ec2-metadata-token: %s", session) < 0)
+        return error_no_memory(error);
+    TRY(ask(line, &address, (struct request){.path = ROLES_PATH, .header = header}, &role, error));
+    if (asprintf(&path, ROLES_PATH "%.*s", (int)strcspn(role, "\r\n"), role) < 0)
+        return error_no_memory(error);
+    return ask(line, &address, (struct request){.path = path, .header = header}, document, error);
+}
+
+int keys_from_role(const struct remote_options *options, struct runner *runner, struct keys *keys,
+                   struct error *error)
+{
+    AUTO(free) char *document = NULL;
+    struct line line = {runner, MIN(remote_timeout_ms(options), SERVICE_TIMEOUT_MS)};
+    bool is_container = options->role == ROLE_CONTAINER;
+    int result = is_container ? ask_container(&line, &document, error)
+                              : ask_instance(&line, &document, error);
+    if (result == 0)
+        result = keys_from_json(text_of(document), keys, error);
+    return result < 0
+               ? error_wrap(error, result, "role=%s", is_container ? "container" : "instance")
+               : 0;
+}

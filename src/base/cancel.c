@@ -1,0 +1,34 @@
+#include "base/cancel.h"
+
+#include <errno.h>
+
+#include "base/clock.h"
+#include "base/number.h"
+
+enum {
+    LONGEST_NAP_MS = 50
+};
+
+static _Thread_local const atomic_bool *followed;
+
+void patience_follow(const atomic_bool *given_up)
+{
+    followed = given_up;
+}
+
+bool patience_is_lost(void)
+{
+    return followed && *followed;
+}
+
+int patience_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms)
+{
+    int64_t now_ms = clock_us() / 1000;
+    if (patience_is_lost())
+        return -EINTR;
+    if (now_ms >= deadline_ms)
+        return -ETIMEDOUT;
+    struct timespec until = clock_after_ms(MIN(deadline_ms - now_ms, LONGEST_NAP_MS));
+    pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
+    return 0;
+}

@@ -1,0 +1,100 @@
+#include "base/slice.h"
+
+#include <stdio.h>
+#include <strings.h>
+
+#include "base/number.h"
+
+int text_compare(struct text a, struct text b)
+{
+    size_t shared = MIN(a.size, b.size);
+    int order = shared > 0 ? memcmp(a.data, b.data, shared) : 0;
+    return order != 0 ? order : COMPARE(a.size, b.size);
+}
+
+bool text_ends_with_any_case(struct text text, const char *suffix)
+{
+    size_t size = strlen(suffix);
+    return text.size >= size && strncasecmp(text.data + text.size - size, suffix, size) == 0;
+}
+
+/* What may follow `first` rules out overlong forms, surrogates, and all past U+10FFFF. */
+static bool may_follow(unsigned char first, unsigned char second)
+{
+    return second >= (first == 0xe0   ? 0xa0
+                      : first == 0xf0 ? 0x90
+                                      : 0x80) &&
+           second <= (first == 0xed   ? 0x9f
+                      : first == 0xf4 ? 0x8f
+                                      : 0xbf);
+}
+
+bool text_is_utf8(struct text text)
+{
+    int awaited = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        if (awaited > 0 ? !may_follow((unsigned char)text.data[i - 1], byte)
+                        : (byte >= 0x80 && byte < 0xc2) || byte > 0xf4)
+            return false;
+        awaited = awaited > 0 ? awaited - 1 : (byte >= 0xc0) + (byte >= 0xe0) + (byte >= 0xf0);
+    }
+    return awaited == 0;
+}
+
+bool text_skip(struct text *text, const char *prefix)
+{
+    if (!text_starts_with(*text, text_of(prefix)))
+        return false;
+    *text = text_after(*text, strlen(prefix));
+    return true;
+}
+
+struct text text_split(struct text *rest, char separator)
+{
+    const char *found = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
+    struct text head = text_first(*rest, found ? (size_t)(found - rest->data) : rest->size);
+    *rest = text_after(*rest, head.size + (found != NULL));
+    return head;
+}
+
+static bool is_space(char byte)
+{
+    return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
+}
+
+struct text text_trim(struct text text)
+{
+    while (text.size > 0 && is_space(text.data[0]))
+        text = text_after(text, 1);
+    while (text.size > 0 && is_space(text.data[text.size - 1]))
+        text.size--;
+    return text;
+}
+
+bool text_to_integer(struct text text, int64_t *value)
+{
+    bool negative = text_skip(&text, "-");
+    int64_t total = 0;
+    for (size_t i = 0; i < text.size; i++) {
+        int digit = text.data[i] - '0';
+        if (digit < 0 || digit > 9 || __builtin_mul_overflow(total, 10, &total) ||
+            __builtin_add_overflow(total, digit, &total))
+            return false;
+    }
+    *value = negative ? -total : total;
+    return text.size > 0;
+}
+
+void text_escape(const char *string, char *escaped, size_t capacity)
+{
+    size_t used = 0;
+    for (; *string && used + sizeof("\\xNN") <= capacity; string++) {
+        unsigned char byte = (unsigned char)*string;
+        if (byte < ' ' || byte == 0x7f)
+            used += (size_t)snprintf(escaped + used, capacity - used, "\\x%02x", byte);
+        else
+            escaped[used++] = (char)byte;
+    }
+    escaped[used] = '\0';
+}

@@ -1,0 +1,180 @@
+/* A file's number is the position of an entry that lies in it. So a client can learn the path of
+ * nothing but what it was allowed to plan. */
+#include "batch/extent_map.h"
+
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/counters.h"
+#include "batch/plan_member.h"
+#include "batch/resolve.h"
+#include "metrics/stats.h"
+
+#define CACHE_FILE UINT32_MAX
+#define LARGEST_PLACE (1024 * MIB)
+
+enum {
+    MOST_ENTRIES = 4096
+};
+
+struct finder {
+    const struct plan *plan;
+    struct batchfs_places *answer;
+    bool may_use_cache; /* whose file is private */
+    uint64_t samples;
+    uint64_t bytes;
+};
+
+static bool is_whole(const struct plan_entry *entry)
+{
+    return (uint64_t)entry->length == entry->file->size;
+}
+
+static bool may_have_places(const struct dataset *dataset, const struct plan_entry *entry)
+{
+    const struct index_node *file = entry->file;
+    if (!file || bitset_has(&dataset->damaged, file->inode))
+        return false;
+    return is_whole(entry) || dataset_checksum(dataset, file) == 0;
+}
+
+bool places_locate(const struct dataset *dataset, const struct index_node *file,
+                   struct intent intent, uint64_t offset, struct place *place)
+{
+    uint64_t size = MIN(intent.end - offset, LARGEST_PLACE);
+    struct read_range range = {
+        .object = file->object,
+        .size = (uint32_t)size,
+        .offset = file->offset + offset,
+        .file = margins_within(0, file->size, offset, size),
+        .wanted = margins_within(intent.start, intent.end, offset, size),
+    };
+    return file->layout == INDEX_CONTIGUOUS &&
+           dataset->reader->operations->locate(dataset->reader, &range, place);
+}
+
+/* Returns false when the answer is full. What follows a part that has no place is passed over. */
+static bool place_entry(struct finder *finder, size_t position)
+{
+    const struct plan *plan = finder->plan;
+    const struct plan_entry *entry = &plan->entries[position];
+    struct batchfs_places *answer = finder->answer;
+    if (!may_have_places(plan->dataset, entry))
+        return true;
+    uint64_t start = entry->stream_offset + entry->frame_size;
+    uint64_t end = start + plan_payload_size(entry);
+    struct intent intent = {.start = entry->start, .end = entry->start + end - start};
+    struct place place;
+    for (uint64_t offset = MAX(start, answer->start); offset < end; offset += place.size) {
+        if (answer->count == COUNT_OF(answer->places)) {
+            answer->end = offset;
+            return false;
+        }
+        if (!places_locate(plan->dataset, entry->file, intent, entry->start + offset - start,
+                           &place))
+            break;
+        bool is_cached = place.kind == PLACE_CACHE;
+        if (is_cached && !finder->may_use_cache)
+            break;
+        answer->places[answer->count++] = (struct batchfs_place){
+            .stream_offset = offset,
+            .offset = place.offset,
+            .proof = place.proof,
+            .checksum = dataset_checksum(plan->dataset, entry->file),
+            .payload_offset = start,
+            .payload_size = end - start,
+            .size = place.size,
+            .kind = is_cached ? BATCHFS_PLACE_CACHE : BATCHFS_PLACE_SOURCE,
+            .file = is_cached ? CACHE_FILE : (uint32_t)position,
+            .record_size = is_cached ? place.record_size : 0,
+            .skipped = is_cached ? place.skipped : 0,
+        };
+        counters_add_served(is_cached ? TIER_DISK : TIER_SOURCE, 1, place.size);
+        finder->bytes += place.size;
+        finder->samples += offset + place.size == end;
+    }
+    return true;
+}
+
+static void place_entries(struct finder *finder)
+{
+    const struct plan *plan = finder->plan;
+    size_t first = plan_entry_at(plan, finder->answer->start);
+    size_t past = MIN(plan->count, first + MOST_ENTRIES);
+    if (past < plan->count)
+        finder->answer->end = plan_entry_start(plan, past);
+    for (size_t i = first; i < past && place_entry(finder, i);)
+        i++;
+}
+
+int places_find(struct stream *stream, const struct asker *asker, struct batchfs_places *places)
+{
+    if (places->flags != 0)
+        return -EINVAL;
+    const struct plan *plan = stream->plan;
+    places->count = 0;
+    if (plan_needs_encoding(plan)) {
+        places->end = UINT64_MAX;
+        return offsetof(struct batchfs_places, places);
+    }
+    int64_t began_us = clock_us();
+    struct finder finder = {
+        .plan = plan, .answer = places, .may_use_cache = !asker->rights || asker->uid == geteuid()};
+    places->end = MAX(places->start, plan->stream_size);
+    place_entries(&finder);
+
+    stats_add_samples(finder.samples, finder.bytes);
+    stream_count_wait(stream, began_us);
+    const struct batchfs_place *past = places->places + places->count;
+    if (places->count > 0 && past[-1].stream_offset + past[-1].size + TAR_BLOCK > plan->body_end &&
+        places->end >= plan->body_end)
+        stream_count_batch(stream);
+    return (int)((const char *)past - (const char *)places);
+}
+
+/* A hard link's object can have a path that the asker has no right to know. */
+static bool is_hidden(const struct dataset *dataset, const struct rights *rights,
+                      const struct part *part, const char *object_path)
+{
+    struct path path;
+    struct error ignored;
+    uint32_t number;
+    return rights &&
+           (path_join(&path, text_of(part->name), text_of(object_path)) < 0 ||
+            resolve_directory(dataset, rights, path_text(&path), &number, &ignored) == -EACCES);
+}
+
+/* As snprintf. */
+static int write_path(const struct plan *plan, const struct asker *asker, uint32_t number,
+                      char *path, size_t capacity)
+{
+    const struct dataset *dataset = plan->dataset;
+    const char *cache_path = dataset->collection->cache_path;
+    if (number >= plan->count || !plan->entries[number].file)
+        return snprintf(path, capacity, "%s", number == CACHE_FILE && cache_path ? cache_path : "");
+    uint32_t object = plan->entries[number].file->object;
+    const struct part *part = &dataset->parts[index_object(dataset->index, object)->root];
+    const char *object_path = index_object_path(dataset->index, object);
+    if (part->source->root[0] != '/' || is_hidden(dataset, asker->rights, part, object_path))
+        return snprintf(path, capacity, "%s", "");
+    return snprintf(path, capacity, "%s/%s", part->source->root, object_path);
+}
+
+int places_name_files(const struct plan *plan, const struct asker *asker,
+                      struct batchfs_paths *paths)
+{
+    if (paths->count == 0 || paths->count > COUNT_OF(paths->files))
+        return -EINVAL;
+    size_t used = 0;
+    uint32_t count = 0;
+    for (; count < paths->count; count++) {
+        size_t room = sizeof(paths->paths) - used;
+        size_t size =
+            (size_t)write_path(plan, asker, paths->files[count], paths->paths + used, room) + 1;
+        if (size > room)
+            break;
+        used += size;
+    }
+    paths->count = count;
+    return (int)(offsetof(struct batchfs_paths, paths) + used);
+}

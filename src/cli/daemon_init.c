@@ -1,0 +1,43 @@
+#include "cli/daemon_init.h"
+
+#include <malloc.h>
+
+#include "base/clock.h"
+#include "base/number.h"
+#include "base/thread.h"
+#include "catalog/versions.h"
+
+enum {
+    SHORTEST_REST_SECONDS = 10,
+    LONGEST_REST_SECONDS = 300,
+};
+
+/* By itself the allocator gives back only the top of an arena. Workers take turns at the arenas,
+ * so the holes below would grow for hours. A trim that took N ms is followed by N s of rest. */
+static void *keep_trimming(void *context)
+{
+    for (int64_t took_ms = 0;;) {
+        sleep((unsigned)MAX(took_ms, (int64_t)SHORTEST_REST_SECONDS));
+        int64_t began_ms = clock_ms();
+        malloc_trim(0);
+        took_ms = MIN(clock_ms() - began_ms, (int64_t)LONGEST_REST_SECONDS);
+    }
+    return context;
+}
+
+int serving_open_dataset(const struct collection *collection, struct dataset **dataset,
+                         struct error *error)
+{
+    struct version version;
+    TRY(versions_open(collection, true, &version, error));
+    TRY(dataset_create(collection, 0, version, DATASET_SERVE, dataset, error));
+
+    /* A fixed threshold, so that the memory of a large batch goes back to the system with it. */
+    mallopt(M_MMAP_THRESHOLD, MIB);
+    mallopt(M_TRIM_THRESHOLD, 2 * MIB);
+    malloc_trim(0);
+    pthread_t trimmer;
+    if (thread_start(&trimmer, keep_trimming, NULL) == 0)
+        pthread_detach(trimmer);
+    return 0;
+}

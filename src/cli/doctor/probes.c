@@ -1,0 +1,219 @@
+#include "cli/doctor/probes.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/memory_limit.h"
+#include "base/number.h"
+#include "cli/doctor/scratch.h"
+
+#define BATCH_BYTES (32.0 * MIB)
+
+enum {
+    COPY_FILE_LIMIT = 4096,
+    FEWEST_SWEEP_STEPS = 5,
+    GRACE_SECONDS = 5,
+};
+
+/* Each test's part of the time. A step of the sweep has a share of TEST_SWEEP's. */
+static const double time_shares[] = {
+    [TEST_FIRST] = 0.22,       [TEST_REPEAT] = 0.06,  [TEST_FILES] = 0.06,
+    [TEST_FILES_AGAIN] = 0.03, [TEST_COPYING] = 0.06, [TEST_COPY_COLD] = 0.04,
+    [TEST_COPY_WARM] = 0.03,   [TEST_STEADY] = 0.15,  [TEST_SWEEP] = 0.35,
+};
+
+struct examiner {
+    struct examination *examination;
+    struct patient patient;
+    double seconds;
+    int64_t start_us;
+    unsigned sweep_steps;
+    size_t next_unread; /* a position among the names */
+};
+
+static int run_test(struct examiner *examiner, enum test test, struct trial_plan plan,
+                    struct error *error)
+{
+    log_progress("testing: %.0f s of about %.0f", (double)(clock_us() - examiner->start_us) / 1e6,
+                 examiner->seconds);
+    plan.readers = MAX(plan.readers, 1);
+    plan.seconds = examiner->seconds * time_shares[MIN(test, TEST_SWEEP)] /
+                   (test < TEST_SWEEP ? 1 : examiner->sweep_steps);
+    plan.limit_us = examiner->start_us + (int64_t)((2 * examiner->seconds + GRACE_SECONDS) * 1e6);
+    TRY(trial_run(&examiner->patient, &plan, &examiner->examination->trials[test], error));
+    examiner->examination->ran_out_of_time = clock_us() >= plan.limit_us;
+    return 0;
+}
+
+bool examination_began_cold(const struct examination *examination)
+{
+    const struct trial *first = &examination->trials[TEST_FIRST];
+    if (mount_stats_share(&first->work, TIER_PEER) > 0.05)
+        return true;
+    if (examination->mount.source.is_remote)
+        return first->work.totals[TOTAL_SOURCE_BYTES] > 0.05 * first->bytes;
+    if (first->work.totals[TOTAL_DISK_READ_BYTES] > 0.25 * first->bytes)
+        return true;
+    /* Expanding, or a network file system, shows in no disk's counts. */
+    bool had_cause = examination->mount.source.is_compressed ||
+                     (first->cpu_seconds < 0.1 * first->seconds && first->seconds > 0.2);
+    return had_cause && trial_rate(&examination->trials[TEST_REPEAT]) > 4 * trial_rate(first);
+}
+
+bool examination_cache_warmed(const struct trial *earlier, const struct trial *later)
+{
+    return later->work.source.is_remote && mount_stats_share(&later->work, TIER_SOURCE) <
+                                               0.7 * mount_stats_share(&earlier->work, TIER_SOURCE);
+}
+
+const struct trial *examination_fastest_step(const struct examination *examination)
+{
+    const struct trial *fastest = &examination->trials[TEST_SWEEP];
+    for (enum test test = TEST_SWEEP; test < TEST_COUNT; test++) {
+        if (trial_rate(&examination->trials[test]) > trial_rate(fastest))
+            fastest = &examination->trials[test];
+    }
+    return fastest;
+}
+
+const struct trial *examination_step_for(const struct examination *examination, double rate)
+{
+    for (enum test test = TEST_SWEEP; test < TEST_COUNT; test++) {
+        if (trial_rate(&examination->trials[test]) >= rate)
+            return &examination->trials[test];
+    }
+    return examination_fastest_step(examination);
+}
+
+/* The first pass leaves most of a large dataset unread, for the later tests. */
+static int test_passes(struct examiner *examiner, struct error *error)
+{
+    const struct trial *trials = examiner->examination->trials;
+    size_t count = examiner->patient.names.count;
+    struct trial_plan plan = {.count =
+                                  MAX(count / 3, MIN(count, 16 * examiner->patient.batch_size))};
+    TRY(run_test(examiner, TEST_FIRST, plan, error));
+    examiner->next_unread = plan.count = trials[TEST_FIRST].taken;
+    plan.loops = true;
+    TRY(run_test(examiner, TEST_REPEAT, plan, error));
+
+    plan = (struct trial_plan){.way = WAY_FILES, .count = plan.count};
+    TRY(run_test(examiner, TEST_FILES, plan, error));
+    plan.count = trials[TEST_FILES].taken;
+    plan.loops = true;
+    return run_test(examiner, TEST_FILES_AGAIN, plan, error);
+}
+
+static int test_local_copy(struct examiner *examiner, struct error *error)
+{
+    struct trial *trials = examiner->examination->trials;
+    AUTO(scratch_remove) struct scratch scratch = {0};
+    if (scratch_create(&scratch, error) < 0) {
+        text_escape(error->message, trials[TEST_COPYING].failure, sizeof(trials->failure));
+        return 0;
+    }
+    examiner->patient.copy_directory = scratch.path;
+    struct trial_plan plan = {.way = WAY_COPYING,
+                              .count = MIN(trials[TEST_FILES].taken, COPY_FILE_LIMIT)};
+    TRY(run_test(examiner, TEST_COPYING, plan, error));
+    plan = (struct trial_plan){.way = WAY_FROM_COPY, .count = (size_t)trials[TEST_COPYING].samples};
+    TRY(run_test(examiner, TEST_COPY_COLD, plan, error));
+    plan.count = trials[TEST_COPY_COLD].taken;
+    plan.loops = true;
+    return run_test(examiner, TEST_COPY_WARM, plan, error);
+}
+
+/* Reads as a job would go on. A dataset that cannot stay cached goes round in epochs. One that can
+ * gives `share` new samples while they last, and else those of the first pass. */
+static int test_as_a_job(struct examiner *examiner, enum test test, unsigned readers, size_t share,
+                         struct error *error)
+{
+    const struct examination *examination = examiner->examination;
+    struct trial_plan plan = {.readers = readers, .first = examiner->next_unread, .count = share};
+    plan.loops = !examination_dataset_fits(examination) || !examination->sweep_is_of_new_samples;
+    if (!examination_dataset_fits(examination)) {
+        plan.count = examiner->patient.names.count;
+    } else if (plan.loops) {
+        plan.first = 0;
+        plan.count = examination->trials[TEST_FIRST].taken;
+    }
+    TRY(run_test(examiner, test, plan, error));
+    examiner->next_unread += examination->trials[test].taken;
+    return 0;
+}
+
+static int test_steady_reading(struct examiner *examiner, struct error *error)
+{
+    struct examination *examination = examiner->examination;
+    /* The unread samples are shared out by readers, and the steady test counts for the most. */
+    size_t most_readers = (size_t)1 << (examiner->sweep_steps - 1);
+    size_t each = (examiner->patient.names.count - examiner->next_unread) / (3 * most_readers);
+    examination->sweep_is_of_new_samples =
+        !examination_dataset_fits(examination) ||
+        (examination_began_cold(examination) && each >= 2 * examiner->patient.batch_size);
+    TRY(test_as_a_job(examiner, TEST_STEADY, 1, each * most_readers, error));
+    for (unsigned step = 0; step < examiner->sweep_steps; step++)
+        TRY(test_as_a_job(examiner, TEST_SWEEP + step, 1U << step, each << step, error));
+
+    /* A cache fills ahead of its readers, so new samples may have been in it all the same. */
+    if (examination_dataset_fits(examination) &&
+        examination_cache_warmed(&examination->trials[TEST_FIRST],
+                                 examination_fastest_step(examination)))
+        examination->sweep_is_of_new_samples = false;
+    return 0;
+}
+
+static void size_up(struct examiner *examiner)
+{
+    struct examination *examination = examiner->examination;
+    const struct mount_stats *mount = &examination->mount;
+    double fitting = BATCH_BYTES / MAX(ratio(mount->source.bytes, mount->source.files), 1);
+    examination->batch_size = examiner->patient.batch_size =
+        MIN((size_t)MIN(MAX(fitting, 1), LARGEST_BATCH), examiner->patient.names.count);
+
+    cpu_set_t allowed;
+    bool is_known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
+    examination->processors = is_known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    examiner->sweep_steps = FEWEST_SWEEP_STEPS;
+    while (examiner->sweep_steps < MOST_SWEEP_STEPS &&
+           1U << examiner->sweep_steps <= examination->processors)
+        examiner->sweep_steps++;
+}
+
+/* A mount of local compressed data opens its disk tier only when it first needs it. */
+static void find_room(struct examination *examination)
+{
+    const struct mount_stats *mount = &examination->mount;
+    double disk = MAX(mount->tiers[TIER_DISK].capacity,
+                      examination->trials[TEST_FIRST].work.tiers[TIER_DISK].capacity);
+    double page_cache = 0.8 * (double)memory_limit();
+    examination->room = MAX(mount->tiers[TIER_RAM].capacity, disk);
+    if (!mount->source.is_remote && !mount->source.is_compressed)
+        examination->room = MAX(examination->room, page_cache);
+}
+
+static int examine(struct examiner *examiner, struct error *error)
+{
+    const char *mountpoint = examiner->patient.mountpoint;
+    TRY(mount_stats_read(mountpoint, &examiner->examination->mount, error));
+    TRY(names_choose(mountpoint, &examiner->patient.names, error));
+    size_up(examiner);
+    examiner->start_us = clock_us();
+    TRY(test_passes(examiner, error));
+    find_room(examiner->examination);
+    TRY(test_local_copy(examiner, error));
+    return test_steady_reading(examiner, error);
+}
+
+int examination_run(const char *mountpoint, double seconds, struct examination *examination,
+                    struct error *error)
+{
+    struct examiner examiner = {
+        .examination = examination, .patient.mountpoint = mountpoint, .seconds = seconds};
+    int result = examine(&examiner, error);
+    log_progress_end();
+    names_release(&examiner.patient.names);
+    return result;
+}

@@ -1,0 +1,43 @@
+/* The ways in which one reader takes samples. */
+#pragma once
+
+#include "cli/doctor/sample_list.h"
+
+#define COPY_BYTE_LIMIT (256 * MIB)
+
+enum {
+    LARGEST_BATCH = 128
+};
+
+enum way {
+    WAY_BATCHES,
+    WAY_FILES,
+    WAY_COPYING,   /* from the mount to the local copy, leaving that out of the page cache */
+    WAY_FROM_COPY, /* only what was copied, by the same positions */
+};
+
+/* What is under test. */
+struct patient {
+    const char *mountpoint;
+    struct names names;
+    size_t batch_size;
+    const char *copy_directory;
+};
+
+struct reading {
+    const struct patient *patient;
+    enum way way;
+    int fd; /* the control file, or the directory of the files */
+    int64_t deadline_us;
+    uint64_t bytes;
+    struct buffer manifest;
+    struct buffer chunk;
+};
+
+/* Set `patient` and `way` first. It lasts as long as its process. */
+int reading_start(struct reading *reading, struct error *error);
+
+/* Reads one batch, or else one file, and returns how many samples that was. A very large one is
+ * given up at the deadline, and counts in part. */
+double reading_take(struct reading *reading, const size_t *positions, size_t count,
+                    struct error *error);

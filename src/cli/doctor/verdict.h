@@ -1,8 +1,0 @@
-/* What the measurements mean, in plain words. */
-#pragma once
-
-#include "cli/doctor/examination.h"
-
-/* Prints whether the mount gives `need` samples a second (0 for no such rate), what limits it, and
- * what would help. Returns whether the mount could be read well enough to tell. */
-bool verdict_print(const struct examination *examination, double need);

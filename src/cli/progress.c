@@ -1,0 +1,34 @@
+#include "cli/progress.h"
+
+#include <inttypes.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/thread.h"
+
+struct job {
+    int (*call)(void *context);
+    void *context;
+    int result;
+};
+
+static void *run_job(void *context)
+{
+    struct job *job = context;
+    job->result = job->call(job->context);
+    return NULL;
+}
+
+int wait_showing_time(const char *activity, int (*call)(void *context), void *context)
+{
+    struct job job = {.call = call, .context = context};
+    pthread_t thread;
+    TRY(thread_start(&thread, run_job, &job));
+    int64_t started = clock_ms();
+    do
+        log_progress("%s: %" PRId64 " s", activity, (clock_ms() - started) / 1000);
+    while (pthread_timedjoin_np(thread, NULL, &(struct timespec){.tv_sec = time(NULL) + 1}) != 0);
+    log_progress_end();
+    return job.result;
+}

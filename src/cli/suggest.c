@@ -1,0 +1,59 @@
+#include "cli/suggest.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/number.h"
+
+enum {
+    LONGEST_WORD = 32
+};
+
+static bool same_letter(char a, char b)
+{
+    return tolower((unsigned char)a) == tolower((unsigned char)b);
+}
+
+/* The fewest letters added, dropped, changed or swapped with the next that turn `a` into `b`. */
+static size_t edit_distance(struct text a, struct text b)
+{
+    size_t cost[LONGEST_WORD + 1][LONGEST_WORD + 1];
+    for (size_t i = 0; i <= a.size; i++) {
+        for (size_t j = 0; j <= b.size; j++) {
+            if (i == 0 || j == 0) {
+                cost[i][j] = i + j;
+                continue;
+            }
+            size_t changed = cost[i - 1][j - 1] + !same_letter(a.data[i - 1], b.data[j - 1]);
+            cost[i][j] = MIN(changed, MIN(cost[i - 1][j], cost[i][j - 1]) + 1);
+            if (i > 1 && j > 1 && same_letter(a.data[i - 1], b.data[j - 2]) &&
+                same_letter(a.data[i - 2], b.data[j - 1]))
+                cost[i][j] = MIN(cost[i][j], cost[i - 2][j - 2] + 1);
+        }
+    }
+    return cost[a.size][b.size];
+}
+
+void spelling_consider(struct spelling *spelling, struct text candidate)
+{
+    struct text word = text_of(spelling->word);
+    if (word.size > LONGEST_WORD || candidate.size > LONGEST_WORD)
+        return;
+    size_t distance = edit_distance(word, candidate);
+    /* `ram` and `index_directory` are far off by letters, yet clear in their meaning. */
+    bool shares_start = MIN(word.size, candidate.size) >= 3 &&
+                        (text_starts_with(word, candidate) || text_starts_with(candidate, word));
+    bool is_near = 2 * distance <= MAX(word.size, candidate.size) || shares_start;
+    if (is_near && (spelling->nearest.size == 0 || distance < spelling->distance)) {
+        spelling->nearest = candidate;
+        spelling->distance = distance;
+    }
+}
+
+struct spelling_hint spelling_hint(const struct spelling *spelling)
+{
+    struct spelling_hint hint = {""};
+    if (spelling->nearest.size > 0)
+        snprintf(hint.text, sizeof(hint.text), "; did you mean %.*s?", TEXT_ARG(spelling->nearest));
+    return hint;
+}

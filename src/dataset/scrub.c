@@ -1,0 +1,115 @@
+#include "dataset/scrub.h"
+
+#include <endian.h>
+#include <inttypes.h>
+
+#include "base/extsort.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/number.h"
+#include "dataset/readv.h"
+
+#define CHUNK MIB
+#define GROUP_BYTES (16 * MIB)
+
+/* Files that lie together, and are asked for together. */
+struct group {
+    size_t count;
+    uint32_t numbers[1024];
+};
+
+static uint64_t stored_offset(const struct index *index, const struct index_node *file)
+{
+    if (file->layout != INDEX_SPARSE)
+        return file->offset;
+    return index_extent(index, file->offset)->size > 0
+               ? index_extent(index, file->offset + 1)->object_offset
+               : 0;
+}
+
+static int sort_by_place(const struct index *index, const struct sweeper *sweeper,
+                         struct sorter *sorter, uint64_t *count)
+{
+    for (uint32_t number = 0; number < index_node_count(index); number++) {
+        const struct index_node *file = index_node(index, number);
+        if (!S_ISREG(file->mode) || (sweeper->wants && !sweeper->wants(sweeper->context, number)))
+            continue;
+        const uint64_t place[] = {htobe64(file->object), htobe64(stored_offset(index, file))};
+        TRY(sorter_add(sorter, (struct text){(const char *)place, sizeof(place)},
+                       (struct text){(const char *)&number, sizeof(number)}));
+        ++*count;
+    }
+    return sorter_finish(sorter);
+}
+
+static int hash_file(struct dataset *dataset, const struct index_node *file, char *chunk,
+                     uint64_t *hash, struct error *error)
+{
+    AUTO(hash_stream_free) struct hash_stream *stream = hash_stream_create();
+    if (!stream)
+        return error_no_memory(error);
+    for (uint64_t offset = 0; offset < file->size; offset += CHUNK) {
+        size_t size = MIN(file->size - offset, CHUNK);
+        struct file_piece piece = {file, {0, file->size, GROUP_BYTES}, offset, size, chunk};
+        TRY(ranges_run(dataset, RANGES_READ, piece, error));
+        hash_stream_add(stream, chunk, size);
+    }
+    *hash = hash_stream_value(stream);
+    return 0;
+}
+
+/* A local disk reads ahead by itself. */
+static void start_next_group(struct dataset *dataset, struct sorter *sorter, struct group *group)
+{
+    struct error ignored;
+    struct gather gather;
+    gather_start(&gather, dataset, &ignored);
+    struct sorter_record record;
+    group->count = 0;
+    for (uint64_t bytes = 0; group->count < COUNT_OF(group->numbers) && bytes < GROUP_BYTES &&
+                             sorter_next(sorter, &record);) {
+        uint32_t *number = &group->numbers[group->count++];
+        memcpy(number, record.value.data, sizeof(*number));
+        const struct index_node *file = index_node(dataset->index, *number);
+        bytes += file->size;
+        if (!reader_is_local(dataset->reader))
+            gather_add(&gather, file, 0, MIN(file->size, GROUP_BYTES), NULL);
+    }
+    gather_flush(&gather);
+}
+
+int sweep_files(struct dataset *dataset, const char *scratch_directory,
+                const struct sweeper *sweeper, struct error *error)
+{
+    AUTO(sorter_free) struct sorter *sorter = NULL;
+    AUTO(free) char *chunk = malloc(CHUNK);
+    uint64_t count = 0;
+    int result = chunk ? sorter_create(scratch_directory, SORTER_RUN_BYTES, &sorter) : -ENOMEM;
+    if (result == 0)
+        result = sort_by_place(dataset->index, sweeper, sorter, &count);
+    if (result < 0)
+        return error_system(error, result, "%s", scratch_directory);
+
+    uint32_t stale = INDEX_NONE;
+    struct group next;
+    start_next_group(dataset, sorter, &next);
+    for (uint64_t done = 0; next.count > 0;) {
+        struct group group = next;
+        start_next_group(dataset, sorter, &next);
+        for (size_t i = 0; i < group.count; i++, done++) {
+            uint64_t hash = 0;
+            log_progress("%s: %" PRIu64 " of %" PRIu64 " files", sweeper->activity, done, count);
+            const struct index_node *file = index_node(dataset->index, group.numbers[i]);
+            result = hash_file(dataset, file, chunk, &hash, error);
+            /* The request that failed was the group's, and may have run past the end of a shard
+             * that was cut after this file. Later files ask for themselves. */
+            if (result == -ESTALE && file->object != stale && !reader_is_local(dataset->reader)) {
+                stale = file->object;
+                result = hash_file(dataset, file, chunk, &hash, error);
+            }
+            TRY(sweeper->visit(sweeper->context, group.numbers[i], result, hash, error));
+        }
+    }
+    log_progress_end();
+    return 0;
+}

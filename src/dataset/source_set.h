@@ -1,0 +1,70 @@
+/* The sources that make up one namespace, and what all of its versions share. */
+#pragma once
+
+#include "backend/reader.h"
+#include "decompress/decompressed_cache.h"
+#include "scan/scan.h"
+
+enum {
+    COLLECTION_EXTRA_LIMIT = 1024
+};
+
+/* A zeroed struct gives the defaults. Its strings must outlive the collection. */
+struct collection_options {
+    const char *index_directory;
+    const char *cache_directory;
+    int64_t cache_size;
+    bool cache_size_given;
+    int64_t ram_size;
+    bool ram_size_given;
+    enum fetch_mode fetch;
+    struct remote_options remote;
+    struct cluster_options cluster;
+    enum archive_mode archives;
+    bool archives_given; /* if not, a published index decides */
+    enum io_engine engine;
+    bool skips_checksums;
+    bool reads_permissions; /* from the source, since other users will get at the data */
+    const char *bucket;
+    const char *version;
+    size_t extra_count;
+    struct {
+        const char *name;
+        const char *location;
+    } extras[COLLECTION_EXTRA_LIMIT];
+};
+
+struct part {
+    const char *name; /* its directory in the tree; empty for the first */
+    struct source *source;
+};
+
+struct collection {
+    struct collection_options options;
+    char *index_directory; /* absolute; NULL when the user has no cache directory */
+    const char *bucket;
+    char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
+    struct network *network;
+    struct peers *peers; /* or NULL */
+    struct cache *cache;
+    struct cache *no_tiers; /* for reads that must come from the source */
+    struct expansions *expansions;
+    const char *cache_path; /* of the file that PLACE_CACHE means; NULL with none */
+    size_t part_count;
+    struct part parts[];
+};
+
+int collection_open(const char *location, const struct collection_options *options,
+                    struct collection **collection, struct error *error);
+void collection_close(struct collection *collection);
+DEFINE_CLEANUP(struct collection, collection_close)
+
+/* Turns the RAM tier and the peers on, and fails if the cache that the user named cannot be had. */
+int collection_expect_serving(struct collection *collection, struct error *error);
+
+/* The same, and lets manifests name files by the mount point. Call it before mounting. */
+int collection_expect_mount(struct collection *collection, const char *mountpoint,
+                            struct error *error);
+
+/* How reads of its sources go through the cache. */
+struct caching collection_caching(const struct collection *collection);

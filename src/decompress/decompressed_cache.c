@@ -1,0 +1,199 @@
+#include "decompress/decompressed_cache.h"
+
+#include "base/cancel.h"
+#include "base/counters.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/u64_map.h"
+
+enum {
+    GROUP = 256
+};
+
+struct expansions {
+    struct cache *cache;
+    pthread_mutex_t mutex;
+    pthread_cond_t filled;
+    struct key_table filling;
+    _Atomic uint64_t filled_bytes;
+    atomic_bool has_warned;
+};
+
+int expansions_create(struct cache *cache, struct expansions **expansions)
+{
+    *expansions = malloc(sizeof(**expansions));
+    if (!*expansions)
+        return -ENOMEM;
+    **expansions = (struct expansions){
+        .cache = cache, .mutex = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
+    return 0;
+}
+
+void expansions_free(struct expansions *expansions)
+{
+    if (expansions)
+        key_table_release(&expansions->filling);
+    free(expansions);
+}
+
+static struct cache_key voucher_key(struct expansion expansion)
+{
+    return cache_key(expansion.key, expansion.size + 1, 0);
+}
+
+/* A read of as much of [offset, end) as lies in one block, with no offset if the disk lacks it. */
+static struct disk_read find_block(struct disk *disk, struct expansion expansion, uint64_t offset,
+                                   uint64_t end)
+{
+    uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
+    uint32_t size = (uint32_t)MIN(expansion.size - start, (uint64_t)CACHE_BLOCK);
+    struct cache_key key = cache_key(expansion.key, start, size);
+    return (struct disk_read){
+        .slot = key.slot,
+        .range = {key.seal, size, (uint32_t)(offset - start),
+                  (uint32_t)(MIN(end, start + size) - offset)},
+        .offset = disk_find(disk, key.slot),
+    };
+}
+
+struct reads {
+    struct disk *disk;
+    bool is_sound;
+    size_t count;
+    struct disk_read group[GROUP];
+};
+
+static void flush(struct reads *reads)
+{
+    disk_read(reads->disk, reads->group, reads->count);
+    for (; reads->count > 0; reads->count--)
+        reads->is_sound &= reads->group[reads->count - 1].is_sound;
+}
+
+bool expansions_read(struct expansions *expansions, struct expansion expansion,
+                     const struct read_range *ranges, size_t count)
+{
+    struct reads reads;
+    reads.disk = cache_disk(expansions->cache);
+    reads.count = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += ranges[i].size;
+    cache_policy(expansions->cache)->now += bytes;
+    uint64_t voucher = reads.disk ? disk_find(reads.disk, voucher_key(expansion).slot) : 0;
+    reads.is_sound = voucher != 0;
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        for (uint64_t done = 0; done < range->size && reads.is_sound;) {
+            struct disk_read *read = &reads.group[reads.count++];
+            *read = find_block(reads.disk, expansion, range->offset + done,
+                               range->offset + range->size);
+            if (read->offset == 0)
+                return false;
+            read->destination = range->destination + done;
+            done += read->range.size;
+            if (reads.count == GROUP)
+                flush(&reads);
+        }
+    }
+    if (reads.is_sound)
+        flush(&reads);
+    /* A fill that has begun meanwhile writes blocks that are yet to be proved. */
+    reads.is_sound =
+        reads.is_sound && disk_find(reads.disk, voucher_key(expansion).slot) == voucher;
+    if (reads.is_sound)
+        counters_add_served(TIER_DISK, count, bytes);
+    return reads.is_sound;
+}
+
+static void warn_once(struct expansions *expansions)
+{
+    if (!atomic_exchange(&expansions->has_warned, true))
+        log_line(
+            "the cache is full, so compressed data will be expanded more than once; see cache= "
+            "and cache_size=");
+}
+
+/* Returns 1 to the thread that is to fill it. */
+static int claim(struct expansions *expansions, uint64_t key)
+{
+    LOCKED(&expansions->mutex);
+    if (key_table_find(&expansions->filling, key) == 0)
+        return key_table_set(&expansions->filling, key, 1) == 0;
+    while (key_table_find(&expansions->filling, key) != 0)
+        TRY(patience_wait(&expansions->filled, &expansions->mutex, INT64_MAX));
+    return 0;
+}
+
+/* A block that is left of an earlier expansion stays if it is the same: that one may have failed.
+ * `spare` has room for a block. */
+static bool keep_block(struct disk *disk, struct disk_read known, const char *block, char *spare)
+{
+    if (known.offset != 0) {
+        known.destination = spare;
+        disk_read(disk, &known, 1);
+        if (known.is_sound && memcmp(spare, block, known.range.size) == 0)
+            return true;
+        disk_remove(disk, known.slot);
+    }
+    struct disk_record record = {.key = {known.slot, known.range.key},
+                                 .content = block,
+                                 .claim = POLICY_INSIST,
+                                 .size = known.range.size};
+    disk_store(disk, &record, 1);
+    return record.is_stored;
+}
+
+/* Blocks that are left of an earlier expansion are marked as used first, so that they stay. */
+static int write_blocks(struct disk *disk, struct expansion expansion,
+                        struct expansion_filler filler, struct error *error)
+{
+    struct cache_key voucher = voucher_key(expansion);
+    bool is_whole = disk_find(disk, voucher.slot) != 0;
+    for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK)
+        is_whole &= find_block(disk, expansion, offset, offset).offset != 0;
+    if (is_whole)
+        return 0;
+
+    AUTO(free) char *blocks = malloc((size_t)2 * CACHE_BLOCK);
+    if (!blocks)
+        return error_no_memory(error);
+    disk_remove(disk, voucher.slot);
+    for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK) {
+        size_t size = MIN(expansion.size - offset, (uint64_t)CACHE_BLOCK);
+        TRY(filler.read(filler.context, blocks, size, offset, error));
+        if (!keep_block(disk, find_block(disk, expansion, offset, expansion.size), blocks,
+                        blocks + CACHE_BLOCK))
+            return 0;
+    }
+    disk_store(disk, &(struct disk_record){.key = voucher, .claim = POLICY_INSIST}, 1);
+    return 0;
+}
+
+void expansions_evict(struct expansions *expansions, struct expansion expansion)
+{
+    struct disk *disk = cache_disk(expansions->cache);
+    if (disk)
+        disk_remove(disk, voucher_key(expansion).slot);
+}
+
+int expansions_fill(struct expansions *expansions, struct expansion expansion,
+                    struct expansion_filler filler, struct error *error)
+{
+    struct disk *disk = cache_disk(expansions->cache);
+    uint64_t capacity = disk ? disk_capacity(disk) : 0;
+    if (expansions->filled_bytes + expansion.size > capacity)
+        warn_once(expansions);
+    if (round_up(expansion.size + 1, CACHE_BLOCK) > capacity)
+        return 0;
+    int result = claim(expansions, voucher_key(expansion).slot);
+    if (result <= 0)
+        return result < 0 ? error_set(error, result, "interrupted") : 0;
+    cache_policy(expansions->cache)->now++;
+    result = write_blocks(disk, expansion, filler, error);
+    expansions->filled_bytes += expansion.size;
+
+    LOCKED(&expansions->mutex);
+    key_table_remove(&expansions->filling, voucher_key(expansion).slot);
+    pthread_cond_broadcast(&expansions->filled);
+    return result;
+}

@@ -1,0 +1,184 @@
+#include "decompress/decompressor.h"
+
+#include <inttypes.h>
+
+#include "cache/format.h"
+#include "format/zip_format.h"
+
+#define STREAM_AHEAD (16 * MIB)
+
+struct unpacker {
+    struct input container;
+    const struct index *index;
+    struct reader *files;
+    uint32_t number;
+    const struct index_object *object;
+    const char *path;
+    struct decoder *decoder;
+};
+
+static uint64_t packed_end(const struct index *index, const struct index_object *object)
+{
+    uint64_t end = object->packed.offset + object->packed.size;
+    uint64_t room = index_object(index, object->packed.container)->size - end;
+    return end + MIN(object->packed.header_size, room);
+}
+
+/* A range of the container, as part of all that the object takes there. */
+static struct read_range range_within(const struct index *index, const struct index_object *object,
+                                      uint64_t offset, size_t size, char *destination)
+{
+    struct margins rest = margins_within(
+        object->packed.offset, MAX(packed_end(index, object), offset + size), offset, size);
+    uint32_t ahead =
+        destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
+    return (struct read_range){
+        object->packed.container, (uint32_t)size, offset, destination, rest, rest, ahead};
+}
+
+struct read_range unpacker_member_range(const struct index *index, uint32_t object)
+{
+    const struct index_object *record = index_object(index, object);
+    uint64_t size = MIN(packed_end(index, record) - record->packed.offset, STREAM_AHEAD);
+    return range_within(index, record, record->packed.offset, size, NULL);
+}
+
+static ssize_t read_container(struct input *input, void *data, size_t size, uint64_t offset,
+                              struct error *error)
+{
+    struct unpacker *unpacker = (struct unpacker *)input;
+    struct read_range range = range_within(unpacker->index, unpacker->object, offset, size, data);
+    TRY(unpacker->files->operations->read(unpacker->files, &range, 1, error));
+    return (ssize_t)size;
+}
+
+/* A large member's header is fetched by itself, since only a part of the member may be wanted. */
+static struct read_range header_range(const struct index *index, const struct index_object *record,
+                                      struct zip_local *local)
+{
+    struct read_range range =
+        range_within(index, record, record->packed.offset, sizeof(*local), (char *)local);
+    if (record->size <= CACHE_BLOCK)
+        return range;
+    return (struct read_range){.object = range.object,
+                               .size = range.size,
+                               .offset = range.offset,
+                               .destination = range.destination};
+}
+
+int unpacker_evict(const struct index *index, uint32_t object, struct reader *files,
+                   struct error *error)
+{
+    const struct index_object *record = index_object(index, object);
+    uint64_t end = packed_end(index, record);
+    if (record->flags & INDEX_OBJECT_HEADED &&
+        record->packed.offset + sizeof(struct zip_local) <= end) {
+        struct read_range header = header_range(index, record, NULL);
+        TRY(reader_evict(files, &header, 1, error));
+    }
+    for (uint64_t offset = record->packed.offset; offset < end; offset += READER_LARGEST_EVICTION) {
+        struct read_range range =
+            range_within(index, record, offset, MIN(end - offset, READER_LARGEST_EVICTION), NULL);
+        TRY(reader_evict(files, &range, 1, error));
+    }
+    return 0;
+}
+
+int unpacker_find_data(const struct index *index, uint32_t object, struct reader *files,
+                       uint64_t *offset, struct error *error)
+{
+    const struct index_object *record = index_object(index, object);
+    uint64_t container_size = index_object(index, record->packed.container)->size;
+    *offset = record->packed.offset;
+    if (!(record->flags & INDEX_OBJECT_HEADED))
+        return 0;
+
+    struct zip_local local = {0};
+    struct read_range range = header_range(index, record, &local);
+    if (range_fits(*offset, sizeof(local), container_size))
+        TRY(files->operations->read(files, &range, 1, error));
+    *offset += sizeof(local) + local.member.name_size + local.member.extra_size;
+    if (local.magic == ZIP_LOCAL_MAGIC && range_fits(*offset, record->packed.size, container_size))
+        return 0;
+    return error_set(error, -EBADMSG,
+                     "%s: damaged at byte %" PRIu64 ": a member's header is missing",
+                     index_object_path(index, object), record->packed.offset);
+}
+
+int unpacker_create(const struct index *index, uint32_t object, struct reader *files,
+                    struct unpacker **unpacker, struct error *error)
+{
+    AUTO(unpacker_free) struct unpacker *created = malloc(sizeof(*created));
+    if (!created)
+        return error_no_memory(error);
+    const struct index_object *record = index_object(index, object);
+    *created = (struct unpacker){
+        .container.read_at = read_container,
+        .index = index,
+        .files = files,
+        .number = object,
+        .object = record,
+        .path = index_object_path(index, object),
+    };
+    uint64_t offset;
+    TRY(unpacker_find_data(index, object, files, &offset, error));
+    TRY(decoder_create(record->codec, &created->container, offset, record->packed.size,
+                       &created->decoder, error));
+    if (record->flags & INDEX_OBJECT_MEMBER)
+        decoder_track_crc(created->decoder);
+    *unpacker = TAKE(created);
+    return 0;
+}
+
+void unpacker_free(struct unpacker *unpacker)
+{
+    if (unpacker)
+        decoder_free(unpacker->decoder);
+    free(unpacker);
+}
+
+bool unpacker_can_reach(const struct unpacker *unpacker, uint32_t object, uint64_t offset)
+{
+    return unpacker->number == object && decoder_position(unpacker->decoder) <= offset;
+}
+
+static ssize_t expand(struct unpacker *unpacker, char *data, size_t size, uint64_t offset,
+                      struct error *error)
+{
+    struct input *input = decoder_input(unpacker->decoder);
+    ssize_t count = input->read_at(input, data, size, offset, error);
+    return count == -EBADMSG ? error_wrap(error, count, "%s", unpacker->path) : count;
+}
+
+static int refuse(const struct unpacker *unpacker, const char *why, struct error *error)
+{
+    return error_set(error, -EBADMSG, "%s: the data at byte %" PRIu64 " %s", unpacker->path,
+                     unpacker->object->packed.offset, why);
+}
+
+int unpacker_finish(struct unpacker *unpacker, struct error *error)
+{
+    const struct index_object *object = unpacker->object;
+    char extra;
+    if (decoder_position(unpacker->decoder) <= object->size)
+        TRY((int)expand(unpacker, &extra, 1, object->size, error));
+    uint64_t size = decoder_position(unpacker->decoder);
+    if (size != object->size)
+        return refuse(unpacker,
+                      size > object->size ? "expands past its stated size"
+                                          : "ends before its stated size",
+                      error);
+    if (object->flags & INDEX_OBJECT_MEMBER && decoder_crc(unpacker->decoder) != object->packed.crc)
+        return refuse(unpacker, "fails its CRC", error);
+    return 0;
+}
+
+int unpacker_read(struct unpacker *unpacker, char *data, size_t size, uint64_t offset,
+                  struct error *error)
+{
+    ssize_t count = expand(unpacker, data, size, offset, error);
+    if (count < 0)
+        return (int)count;
+    bool at_end = (size_t)count < size || offset + size == unpacker->object->size;
+    return at_end ? unpacker_finish(unpacker, error) : 0;
+}

@@ -1,0 +1,87 @@
+#include <inttypes.h>
+#include <openssl/evp.h>
+#include <stdio.h>
+
+#include "backend/query.h"
+#include "base/number.h"
+#include "httpc/endpoint.h"
+#include "httpc/url.h"
+
+struct web_site {
+    struct site base;
+    char *url;
+    char *query;
+    char *authorization;
+    char *host;
+};
+
+static int web_address(struct site *base, struct request *request, struct attempt *attempt)
+{
+    const struct web_site *site = (struct web_site *)base;
+    AUTO(buffer_release) struct buffer url = {0};
+    TRY(buffer_append_string(&url, site->url));
+    if (request->path) {
+        TRY(buffer_append_string(&url, "/"));
+        TRY(url_append_encoded(&url, request->path, true));
+    }
+    TRY(url_finish(&url, site->query));
+    if (site->authorization)
+        TRY(attempt_add_header(attempt, "Authorization", site->authorization));
+    if (site->host)
+        TRY(attempt_connect_to(attempt, site->host));
+    return attempt_set_url(attempt, url.data);
+}
+
+static void web_free(struct site *base)
+{
+    struct web_site *site = (struct web_site *)base;
+    free(site->url);
+    free(site->query);
+    free(site->authorization);
+    free(site->host);
+    free(base->identity);
+    free(site);
+}
+
+static char *basic_authorization(const char *user, const char *password)
+{
+    static const char scheme[] = "Basic ";
+    AUTO(free) char *login = NULL;
+    int size = asprintf(&login, "%s:%s", user, password ? password : "");
+    char *value = size < 0 ? NULL : malloc(sizeof(scheme) + ((size_t)size + 2) / 3 * 4);
+    if (value)
+        EVP_EncodeBlock((unsigned char *)stpcpy(value, scheme), (unsigned char *)login, size);
+    return value;
+}
+
+static char *identity_of(const char *url, uint64_t query)
+{
+    char *identity = NULL;
+    if (query == 0)
+        return strdup(url);
+    return asprintf(&identity, "%s?%016" PRIx64, url, query) < 0 ? NULL : identity;
+}
+
+int web_site_create(const struct web_address *address, struct site **site)
+{
+    static const struct site_operations operations = {.address = web_address, .free = web_free};
+    struct web_site *created = calloc(1, sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    created->base.operations = &operations;
+    AUTO(site_free) struct site *owned = &created->base;
+    const char *given[] = {address->url, address->query, address->token, address->host};
+    char **kept[] = {&created->url, &created->query, &created->authorization, &created->host};
+    for (size_t i = 0; i < COUNT_OF(given); i++) {
+        if (given[i] && !(*kept[i] = strdup(given[i])))
+            return -ENOMEM;
+    }
+    if (address->user && !address->token &&
+        !(created->authorization = basic_authorization(address->user, address->password)))
+        return -ENOMEM;
+    owned->query_identity = address->query ? query_identity(text_of(address->query)) : 0;
+    if (!(owned->identity = identity_of(address->url, owned->query_identity)))
+        return -ENOMEM;
+    *site = TAKE(owned);
+    return 0;
+}

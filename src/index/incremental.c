@@ -1,0 +1,214 @@
+#include "index/incremental.h"
+
+#include "base/buffer.h"
+#include "base/number.h"
+
+struct archive_key {
+    uint64_t stamp;
+    uint32_t object;
+};
+
+struct copier {
+    const struct index *from;
+    struct builder *builder;
+    struct buffer archives; /* struct archive_key, by stamp */
+    uint32_t *moved_to;     /* by earlier archive: its new number plus one */
+    struct buffer extents;
+
+    /* For copier_add_everything, under which all objects move by the same amount. */
+    bool copies_everything;
+    uint32_t shift;
+    struct text prefix;
+};
+
+static int compare_stamps(const void *a, const void *b)
+{
+    return COMPARE(((const struct archive_key *)a)->stamp, ((const struct archive_key *)b)->stamp);
+}
+
+int copier_create(const struct index *from, struct builder *builder, struct copier **copier,
+                  struct error *error)
+{
+    AUTO(copier_free) struct copier *created = calloc(1, sizeof(*created));
+    if (!created)
+        return error_no_memory(error);
+    created->from = from;
+    created->builder = builder;
+    created->moved_to = calloc((size_t)index_object_count(from) + 1, sizeof(uint32_t));
+    if (!created->moved_to || !buffer_extend(&created->archives, 0))
+        return error_no_memory(error);
+    for (uint32_t number = 0; number < index_object_count(from); number++) {
+        const struct index_object *object = index_object(from, number);
+        struct archive_key key = {object->file.stamp, number};
+        if (object->flags & INDEX_OBJECT_ARCHIVE &&
+            buffer_append(&created->archives, &key, sizeof(key)) < 0)
+            return error_no_memory(error);
+    }
+    qsort(created->archives.data, created->archives.size / sizeof(struct archive_key),
+          sizeof(struct archive_key), compare_stamps);
+    *copier = TAKE(created);
+    return 0;
+}
+
+void copier_free(struct copier *copier)
+{
+    buffer_release(&copier->archives);
+    buffer_release(&copier->extents);
+    free(copier->moved_to);
+    free(copier);
+}
+
+/* `shift` is how far the object and its container move. It may wrap. */
+static int copy_object(struct copier *copier, uint32_t number, uint32_t shift, uint16_t root,
+                       struct error *error)
+{
+    struct index_object object = *index_object(copier->from, number);
+    struct text path = text_of("");
+    object.root = root;
+    if (object.codec == CODEC_NONE)
+        path = text_of(index_object_path(copier->from, number));
+    else
+        object.packed.container += shift;
+    return builder_add_object(copier->builder, path, index_object_tag(copier->from, &object),
+                              object, &number, error);
+}
+
+/* Hard links to one archive share a stamp, so several keys may have to be tried. */
+static uint32_t find_archive(const struct copier *copier, struct text path, uint64_t stamp)
+{
+    const struct archive_key *keys = (const struct archive_key *)copier->archives.data;
+    size_t count = copier->archives.size / sizeof(*keys);
+    const struct archive_key *key =
+        bsearch(&(struct archive_key){.stamp = stamp}, keys, count, sizeof(*keys), compare_stamps);
+    while (key && key > keys && key[-1].stamp == stamp)
+        key--;
+    for (; key && key < keys + count && key->stamp == stamp; key++) {
+        if (text_is(path, index_object_path(copier->from, key->object)))
+            return key->object;
+    }
+    return INDEX_NONE;
+}
+
+bool copier_has_archive(const struct copier *copier, struct text path, uint64_t stamp)
+{
+    return find_archive(copier, path, stamp) != INDEX_NONE;
+}
+
+int copier_take_archive(struct copier *copier, struct text path, uint64_t stamp,
+                        struct error *error)
+{
+    uint32_t archive = find_archive(copier, path, stamp);
+    if (archive == INDEX_NONE)
+        return 0;
+    uint32_t shift = builder_object_count(copier->builder) - archive;
+    copier->moved_to[archive] = archive + shift + 1;
+    for (uint32_t number = archive; number < index_object_count(copier->from) &&
+                                    index_container(copier->from, number) == archive;
+         number++)
+        TRY(copy_object(copier, number, shift, 0, error));
+    return 1;
+}
+
+/* Sets the entry's object and origin. Returns false when `object` was not taken. */
+static bool move_object(const struct copier *copier, uint32_t object, struct index_entry *entry)
+{
+    if (object == INDEX_NONE) {
+        entry->object = entry->origin = INDEX_NONE;
+        return copier->copies_everything;
+    }
+    uint32_t container = index_container(copier->from, object);
+    uint32_t shift =
+        copier->copies_everything ? copier->shift : copier->moved_to[container] - 1 - container;
+    entry->object = object + shift;
+    entry->origin = container + shift;
+    return copier->copies_everything || copier->moved_to[container] != 0;
+}
+
+static int copy_extents(struct copier *copier, const struct index_node *node,
+                        struct index_entry *entry)
+{
+    copier->extents.size = 0;
+    entry->extent_count = index_extent(copier->from, node->offset)->size;
+    for (size_t i = 1; i <= entry->extent_count; i++)
+        TRY(buffer_append(&copier->extents, index_extent(copier->from, node->offset + i),
+                          sizeof(struct index_extent)));
+    entry->extents = (const struct index_extent *)copier->extents.data;
+    return 0;
+}
+
+static int add_prefix(const struct copier *copier, struct text *path, struct path *storage,
+                      struct error *error)
+{
+    if (copier->prefix.size == 0)
+        return 0;
+    if (path_join(storage, copier->prefix, *path) < 0)
+        return error_system(error, -ENAMETOOLONG, "%.*s", TEXT_ARG(*path));
+    *path = path_text(storage);
+    return 0;
+}
+
+/* `original` is the node of which this one is a hard link, or NULL. */
+static int copy_node(struct copier *copier, const struct index_node *node, struct text path,
+                     uint32_t object, const struct index_node *original, struct error *error)
+{
+    struct index_entry entry = {
+        .path = path,
+        .mode = original ? 0 : node->mode,
+        .uid = node->uid,
+        .gid = node->gid,
+        .mtime = {node->mtime_seconds, node->mtime_nanoseconds},
+        .size = node->size,
+        .offset = S_ISDIR(node->mode) ? 0 : node->offset,
+    };
+    if (!move_object(copier, object, &entry))
+        return 0;
+    struct path storage[2];
+    TRY(add_prefix(copier, &entry.path, &storage[0], error));
+    if (original) {
+        entry.link = index_path(copier->from, original);
+        TRY(add_prefix(copier, &entry.link, &storage[1], error));
+    } else if (S_ISLNK(node->mode)) {
+        entry.link = text_of(index_link_target(copier->from, node));
+    } else if (S_ISREG(node->mode) && node->layout == INDEX_SPARSE) {
+        entry.layout = INDEX_SPARSE;
+        if (copy_extents(copier, node, &entry) < 0)
+            return error_no_memory(error);
+    }
+    return builder_add(copier->builder, &entry, error);
+}
+
+static int copy_nodes(struct copier *copier, struct error *error)
+{
+    const struct index *from = copier->from;
+    for (uint32_t number = 0; number < index_node_count(from); number++) {
+        const struct index_node *node = index_node(from, number);
+        if (node->mode == 0)
+            continue;
+        uint32_t object = S_ISDIR(node->mode) ? INDEX_NONE : node->object;
+        const struct index_node *original =
+            node->inode != number ? index_node(from, node->inode) : NULL;
+        TRY(copy_node(copier, node, index_path(from, node), object, original, error));
+    }
+    return 0;
+}
+
+int copier_add_members(struct copier *copier, struct error *error)
+{
+    for (uint32_t i = 0; i < index_declaration_count(copier->from); i++) {
+        const struct index_node *directory = index_declaration(copier->from, i);
+        TRY(copy_node(copier, directory, text_of(index_string(copier->from, directory->offset)),
+                      directory->object, NULL, error));
+    }
+    return copy_nodes(copier, error);
+}
+
+int copier_add_everything(struct copier *copier, struct text prefix, uint16_t root,
+                          struct error *error)
+{
+    copier->copies_everything = true;
+    copier->shift = builder_object_count(copier->builder);
+    copier->prefix = prefix;
+    for (uint32_t number = 0; number < index_object_count(copier->from); number++)
+        TRY(copy_object(copier, number, copier->shift, root, error));
+    return copy_nodes(copier, error);
+}

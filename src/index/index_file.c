@@ -1,0 +1,227 @@
+#include "index/index_file.h"
+
+#include <lmdb.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "base/file.h"
+#include "base/hash.h"
+#include "base/number.h"
+#include "index/lmdb_pages.h"
+
+/* The file is private while it is written and constant afterwards, so it needs no locks. */
+#define OPEN_FLAGS (MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOTLS)
+
+enum {
+    KEY_CAPACITY = 24,
+    /* LMDB aligns only values that get pages of their own, and its largest page is this size. */
+    SMALLEST_SEGMENT_VALUE = 32768,
+};
+
+DEFINE_CLEANUP(MDB_env, mdb_env_close)
+DEFINE_CLEANUP(MDB_txn, mdb_txn_abort)
+
+static int from_lmdb(int code)
+{
+    return code >= 0 ? -code : -EBADMSG;
+}
+
+static uint64_t segment_count(uint64_t array_size)
+{
+    return round_up(array_size, INDEX_SEGMENT_BYTES) / INDEX_SEGMENT_BYTES;
+}
+
+static size_t segment_size(uint64_t array_size, unsigned segment)
+{
+    return MIN(array_size - (uint64_t)segment * INDEX_SEGMENT_BYTES,
+               (uint64_t)INDEX_SEGMENT_BYTES + INDEX_SEGMENT_OVERLAP);
+}
+
+static int digest_file(int fd, uint64_t size, uint64_t *digest)
+{
+    char *data = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+    if (data == MAP_FAILED)
+        return -errno;
+    madvise(data, size, MADV_SEQUENTIAL);
+    *digest = 0;
+    for (uint64_t done = 0; done < size; done += INDEX_DIGEST_CHUNK)
+        *digest = hash_chain(*digest, data + done, MIN(size - done, (uint64_t)INDEX_DIGEST_CHUNK));
+    munmap(data, size);
+    return 0;
+}
+
+/* Each value gets its own transaction, since LMDB keeps what is uncommitted in memory. */
+static int put_value(MDB_env *environment, char *name, size_t padding, struct text data,
+                     size_t smallest)
+{
+    AUTO(mdb_txn_abort) MDB_txn *transaction = NULL;
+    MDB_dbi database;
+    MDB_val key = {strlen(name), name};
+    MDB_val value = {MAX(padding + data.size, smallest), NULL};
+    TRY(from_lmdb(mdb_txn_begin(environment, NULL, 0, &transaction)));
+    TRY(from_lmdb(mdb_dbi_open(transaction, NULL, 0, &database)));
+    TRY(from_lmdb(mdb_put(transaction, database, &key, &value, MDB_RESERVE)));
+    char *bytes = value.mv_data;
+    memset(bytes, 0, padding);
+    memcpy(bytes + padding, data.data, data.size);
+    memset(bytes + padding + data.size, 0, value.mv_size - padding - data.size);
+    return from_lmdb(mdb_txn_commit(TAKE(transaction)));
+}
+
+static int write_database(int fd, const struct index_header *header,
+                          const char *const arrays[INDEX_ARRAY_COUNT])
+{
+    uint64_t total = 0;
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
+        total += header->array_sizes[array];
+    AUTO(mdb_env_close) MDB_env *environment = NULL;
+    TRY(from_lmdb(mdb_env_create(&environment)));
+    TRY(from_lmdb(mdb_env_set_mapsize(environment, round_up(total + total / 64, MIB) + 16 * MIB)));
+    TRY(from_lmdb(mdb_env_open(environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_NOSYNC, 0)));
+
+    char key[KEY_CAPACITY] = INDEX_HEADER_KEY;
+    TRY(put_value(environment, key, 0, (struct text){(const char *)header, sizeof(*header)}, 0));
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
+        uint64_t size = header->array_sizes[array];
+        for (unsigned segment = 0; segment < segment_count(size); segment++) {
+            struct text data = {arrays[array] + (uint64_t)segment * INDEX_SEGMENT_BYTES,
+                                segment_size(size, segment)};
+            snprintf(key, sizeof(key), INDEX_SEGMENT_KEY, array, segment);
+            TRY(put_value(environment, key, INDEX_SEGMENT_PADDING, data, SMALLEST_SEGMENT_VALUE));
+        }
+    }
+    return 0;
+}
+
+static int append_trailer(int fd)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    struct index_trailer trailer = {
+        .database_size = (uint64_t)status.st_size,
+        .format_version = INDEX_FORMAT_VERSION,
+        .magic = INDEX_MAGIC,
+    };
+    TRY(digest_file(fd, trailer.database_size, &trailer.digest));
+    return file_write_at(fd, &trailer, sizeof(trailer), trailer.database_size);
+}
+
+/* LMDB reports a short write as EIO. Writing on tells whether the disk is full. */
+static int refine_write_failure(int fd, int code)
+{
+    static const char page[4096];
+    bool writes_on = code == -EIO && lseek(fd, 0, SEEK_END) >= 0;
+    int result = writes_on ? file_write_all(fd, page, sizeof(page)) : 0;
+    return result < 0 ? result : code;
+}
+
+int container_write(int fd, const char *path, const struct index_header *header,
+                    const char *const arrays[INDEX_ARRAY_COUNT], struct error *error)
+{
+    int result = write_database(fd, header, arrays);
+    if (result == 0)
+        result = append_trailer(fd);
+    return result < 0 ? error_system(error, refine_write_failure(fd, result), "%s", path) : 0;
+}
+
+int container_read_trailer(int fd, const char *path, struct index_trailer *trailer,
+                           struct error *error)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return error_system(error, -errno, "%s", path);
+    uint64_t size = (uint64_t)status.st_size - sizeof(*trailer);
+    if ((uint64_t)status.st_size <= sizeof(*trailer) ||
+        file_read_at(fd, trailer, sizeof(*trailer), size) != sizeof(*trailer) ||
+        memcmp(trailer->magic, INDEX_MAGIC, sizeof(trailer->magic)) != 0 ||
+        trailer->database_size != size || trailer->format_version == 0 || trailer->reserved != 0)
+        return error_set(error, -EBADMSG, "%s: damaged: cut off, or not an index", path);
+    if (trailer->format_version > INDEX_FORMAT_VERSION)
+        return error_set(error, -ENOTSUP,
+                         "%s: index format %u is newer than this batchfs, which reads up to %d",
+                         path, trailer->format_version, INDEX_FORMAT_VERSION);
+    return 0;
+}
+
+static int check_file(int fd, const char *path, uint64_t *digest, struct error *error)
+{
+    struct index_trailer trailer;
+    TRY(container_read_trailer(fd, path, &trailer, error));
+    int result = digest_file(fd, trailer.database_size, digest);
+    if (result < 0)
+        return error_system(error, result, "%s", path);
+    if (*digest != trailer.digest)
+        return error_set(error, -EBADMSG, "%s: damaged: its checksum does not match", path);
+    if (!pages_are_sound(fd, trailer.database_size))
+        return error_set(error, -EBADMSG, "%s: damaged: its pages make no sense", path);
+    return 0;
+}
+
+static int get_value(const struct container *container, char *name, size_t smallest,
+                     const char **data)
+{
+    MDB_dbi database;
+    MDB_val key = {strlen(name), name};
+    MDB_val value;
+    TRY(from_lmdb(mdb_dbi_open(container->transaction, NULL, 0, &database)));
+    TRY(from_lmdb(mdb_get(container->transaction, database, &key, &value)));
+    *data = value.mv_data;
+    return value.mv_size >= smallest ? 0 : -EBADMSG;
+}
+
+static int find_segments(struct container *container, unsigned array)
+{
+    uint64_t size = container->header.array_sizes[array];
+    if (size > (uint64_t)UINT16_MAX * INDEX_SEGMENT_BYTES)
+        return -EBADMSG;
+    container->segments[array] = calloc(segment_count(size) + 1, sizeof(char *));
+    if (!container->segments[array])
+        return -ENOMEM;
+    for (unsigned segment = 0; segment < segment_count(size); segment++) {
+        char key[KEY_CAPACITY];
+        const char *data;
+        snprintf(key, sizeof(key), INDEX_SEGMENT_KEY, array, segment);
+        TRY(get_value(container, key, INDEX_SEGMENT_PADDING + segment_size(size, segment), &data));
+        if ((uintptr_t)data % sizeof(uint64_t) != 0)
+            return -EBADMSG;
+        container->segments[array][segment] = data + INDEX_SEGMENT_PADDING;
+    }
+    return 0;
+}
+
+static int open_database(int fd, struct container *container)
+{
+    TRY(from_lmdb(mdb_env_create(&container->environment)));
+    TRY(from_lmdb(
+        mdb_env_open(container->environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_RDONLY, 0)));
+    TRY(from_lmdb(
+        mdb_txn_begin(container->environment, NULL, MDB_RDONLY, &container->transaction)));
+
+    char key[] = INDEX_HEADER_KEY;
+    const char *header;
+    TRY(get_value(container, key, sizeof(container->header), &header));
+    memcpy(&container->header, header, sizeof(container->header));
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
+        TRY(find_segments(container, array));
+    return 0;
+}
+
+int container_open(int fd, const char *path, struct container *container, struct error *error)
+{
+    TRY(check_file(fd, path, &container->digest, error));
+    int result = open_database(fd, container);
+    if (result == -EBADMSG)
+        return error_set(error, result, "%s: damaged: its arrays are incomplete", path);
+    return result < 0 ? error_system(error, result, "%s", path) : 0;
+}
+
+void container_close(struct container *container)
+{
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
+        free(container->segments[array]);
+    cleanup_mdb_txn_abort(&container->transaction);
+    cleanup_mdb_env_close(&container->environment);
+}
