@@ -8,23 +8,23 @@
 #include "base/buffer.h"
 
 enum {
-    JOURNAL_LINES = 1000
+    ERROR_LOG_LINES = 1000
 };
 
-int journal_create(struct journal **journal);
-void journal_free(struct journal *journal);
+int error_log_create(struct error_log **error_log);
+void error_log_free(struct error_log *error_log);
 
-void journal_report(const struct asker *asker, const char *message);
+void error_log_report(const struct request_ctx *ctx, const char *message);
 
 /* Reports `error` unless the call was only interrupted. Returns `code` as a reader should see it.
  */
-int journal_failure(const struct asker *asker, int code, const struct error *error);
+int error_log_failure(const struct request_ctx *ctx, int code, const struct error *error);
 
 /* Takes `amount` from the asker's account, and reports a refusal. */
-int journal_take(const struct asker *asker, enum resource resource, uint64_t amount);
+int error_log_take(const struct request_ctx *ctx, enum resource resource, uint64_t amount);
 
 /* Puts `message`, which may be NULL, in an ioctl's answer. Returns the bytes used. */
-int journal_answer(const char *message, struct batchfs_failure *failure);
+int error_log_describe(const char *message, struct batchfs_failure *failure);
 
 /* Appends the user's lines, oldest first. */
-int journal_read(struct journal *journal, uid_t uid, struct buffer *lines);
+int error_log_read(struct error_log *error_log, uid_t uid, struct buffer *lines);

@@ -7,7 +7,7 @@ enum {
     GROUP_SHIFT = 3,
 };
 
-struct rights {
+struct cred {
     atomic_uint references;
     const struct ownership *ownership; /* NULL: nothing is allowed */
     struct identity identity;
@@ -20,8 +20,8 @@ static struct protection override_owner(const struct ownership *ownership, struc
                                ownership->has_gid ? ownership->gid : given.gid, given.mode};
 }
 
-struct protection ownership_show(const struct ownership *ownership, const struct dataset *dataset,
-                                 const struct index_node *node)
+struct protection ownership_apply(const struct ownership *ownership, const struct dataset *dataset,
+                                  const struct index_node *node)
 {
     struct node_permissions permissions = permissions_of(dataset->permissions, node);
     struct protection shown = override_owner(ownership, permissions.own);
@@ -39,41 +39,41 @@ static int compare_groups(const void *left, const void *right)
     return COMPARE(*(const gid_t *)left, *(const gid_t *)right);
 }
 
-int rights_create(const struct ownership *ownership, const struct identity *identity,
-                  struct rights **rights)
+int cred_create(const struct ownership *ownership, const struct identity *identity,
+                struct cred **cred)
 {
-    struct rights *created = malloc(sizeof(*created) + identity->group_count * sizeof(gid_t));
+    struct cred *created = malloc(sizeof(*created) + identity->group_count * sizeof(gid_t));
     if (!created)
         return -ENOMEM;
-    *created = (struct rights){.references = 1, .ownership = ownership, .identity = *identity};
+    *created = (struct cred){.references = 1, .ownership = ownership, .identity = *identity};
     for (size_t i = 0; i < identity->group_count; i++)
         created->groups[i] = identity->groups[i];
     qsort(created->groups, identity->group_count, sizeof(gid_t), compare_groups);
     created->identity.groups = created->groups;
-    *rights = created;
+    *cred = created;
     return 0;
 }
 
-struct rights *rights_ref(struct rights *rights)
+struct cred *cred_ref(struct cred *cred)
 {
-    if (rights)
-        rights->references++;
-    return rights;
+    if (cred)
+        cred->references++;
+    return cred;
 }
 
-void rights_unref(struct rights *rights)
+void cred_unref(struct cred *cred)
 {
-    if (rights && rights->ownership && --rights->references == 0)
-        free(rights);
+    if (cred && cred->ownership && --cred->references == 0)
+        free(cred);
 }
 
-struct rights *rights_to_nothing(void)
+struct cred *cred_create_empty(void)
 {
-    static struct rights nothing;
+    static struct cred nothing;
     return &nothing;
 }
 
-bool rights_equal(const struct rights *a, const struct rights *b)
+bool cred_equal(const struct cred *a, const struct cred *b)
 {
     if (!a || !b)
         return a == b;
@@ -94,43 +94,43 @@ static mode_t granted(const struct identity *identity, struct protection shown)
     return identity->knows_groups ? shown.mode : shown.mode & shown.mode >> GROUP_SHIFT;
 }
 
-bool rights_allow(const struct rights *rights, const struct dataset *dataset,
-                  const struct index_node *node, int wanted)
+bool perm_allows(const struct cred *cred, const struct dataset *dataset,
+                 const struct index_node *node, int wanted)
 {
-    if (!rights)
+    if (!cred)
         return true;
-    return rights->ownership &&
+    return cred->ownership &&
            ((mode_t)wanted &
-            ~granted(&rights->identity, ownership_show(rights->ownership, dataset, node))) == 0;
+            ~granted(&cred->identity, ownership_apply(cred->ownership, dataset, node))) == 0;
 }
 
 /* A link's own mode means nothing, but it may come from a closed archive. */
-static bool may_know_link(const struct rights *rights, const struct dataset *dataset,
+static bool may_know_link(const struct cred *cred, const struct dataset *dataset,
                           const struct index_node *link)
 {
-    if (!rights || !rights->ownership || rights->ownership->has_umask)
+    if (!cred || !cred->ownership || cred->ownership->has_umask)
         return true;
     struct protection limit = permissions_of(dataset->permissions, link).limit;
-    return granted(&rights->identity, override_owner(rights->ownership, limit)) & R_OK;
+    return granted(&cred->identity, override_owner(cred->ownership, limit)) & R_OK;
 }
 
-bool rights_walk(const struct rights *rights, const struct dataset *dataset, uint32_t number,
-                 uint32_t *next)
+bool perm_walk(const struct cred *cred, const struct dataset *dataset, uint32_t number,
+               uint32_t *next)
 {
     const struct index_node *node = index_node(dataset->index, number);
-    bool is_shut = S_ISDIR(node->mode) && !rights_allow(rights, dataset, node, R_OK | X_OK);
+    bool is_shut = S_ISDIR(node->mode) && !perm_allows(cred, dataset, node, R_OK | X_OK);
     *next = is_shut ? node->end : number + 1;
     if (S_ISLNK(node->mode))
-        return may_know_link(rights, dataset, node);
-    return S_ISREG(node->mode) && rights_allow(rights, dataset, node, R_OK);
+        return may_know_link(cred, dataset, node);
+    return S_ISREG(node->mode) && perm_allows(cred, dataset, node, R_OK);
 }
 
-void rights_walk_all(const struct rights *rights, const struct dataset *dataset, uint32_t directory,
-                     struct bitset *found)
+void perm_walk_all(const struct cred *cred, const struct dataset *dataset, uint32_t directory,
+                   struct bitset *found)
 {
     uint32_t end = index_node(dataset->index, directory)->end;
     for (uint32_t number = directory, next; number < end; number = next) {
-        if (rights_walk(rights, dataset, number, &next))
+        if (perm_walk(cred, dataset, number, &next))
             bitset_add(found, number - directory);
     }
 }

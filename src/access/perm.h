@@ -16,8 +16,8 @@ struct ownership {
 };
 
 /* The owner and mode that the tree shows, and so what the kernel and these rights go by. */
-struct protection ownership_show(const struct ownership *ownership, const struct dataset *dataset,
-                                 const struct index_node *node);
+struct protection ownership_apply(const struct ownership *ownership, const struct dataset *dataset,
+                                  const struct index_node *node);
 
 struct identity {
     uid_t uid;
@@ -27,29 +27,29 @@ struct identity {
     const gid_t *groups;
 };
 
-struct rights;
+struct cred;
 
 /* `ownership` must outlive them. */
-int rights_create(const struct ownership *ownership, const struct identity *identity,
-                  struct rights **rights);
-struct rights *rights_ref(struct rights *rights);
-void rights_unref(struct rights *rights);
-DEFINE_CLEANUP(struct rights, rights_unref)
+int cred_create(const struct ownership *ownership, const struct identity *identity,
+                struct cred **cred);
+struct cred *cred_ref(struct cred *cred);
+void cred_unref(struct cred *cred);
+DEFINE_CLEANUP(struct cred, cred_unref)
 
 /* For a user who has yet to be identified. */
-struct rights *rights_to_nothing(void);
+struct cred *cred_create_empty(void);
 
-bool rights_equal(const struct rights *a, const struct rights *b);
+bool cred_equal(const struct cred *a, const struct cred *b);
 
 /* `wanted` is R_OK, X_OK or both. It says nothing of the node's ancestors. */
-bool rights_allow(const struct rights *rights, const struct dataset *dataset,
-                  const struct index_node *node, int wanted);
+bool perm_allows(const struct cred *cred, const struct dataset *dataset,
+                 const struct index_node *node, int wanted);
 
 /* One step of a walk down from a directory that the user can reach. Returns whether node `number`
  * is a file or a link that it may read, and sets `next` past whatever the user could not list. */
-bool rights_walk(const struct rights *rights, const struct dataset *dataset, uint32_t number,
-                 uint32_t *next);
+bool perm_walk(const struct cred *cred, const struct dataset *dataset, uint32_t number,
+               uint32_t *next);
 
 /* Adds all that such a walk finds to `found`, counting from `directory`. */
-void rights_walk_all(const struct rights *rights, const struct dataset *dataset, uint32_t directory,
-                     struct bitset *found);
+void perm_walk_all(const struct cred *cred, const struct dataset *dataset, uint32_t directory,
+                   struct bitset *found);

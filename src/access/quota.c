@@ -30,11 +30,11 @@ static const struct {
 
 struct account {
     uid_t uid;
-    struct budget *budget;
+    struct quota *budget;
     uint64_t used[RESOURCE_COUNT];
 };
 
-struct budget {
+struct quota {
     pthread_mutex_t mutex;
     uint64_t user_memory;
     uint64_t used[RESOURCE_COUNT];
@@ -59,9 +59,9 @@ static bool has_ceiling(enum resource resource)
     return resource == RESOURCE_MEMORY || resource == RESOURCE_REPORTS;
 }
 
-int budget_create(uint64_t user_memory, struct budget **budget)
+int quota_create(uint64_t user_memory, struct quota **budget)
 {
-    struct budget *created = calloc(1, sizeof(*created));
+    struct quota *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     created->user_memory = user_memory > 0 ? MIN(user_memory, UINT64_MAX / MEMORY_SHARES)
@@ -72,7 +72,7 @@ int budget_create(uint64_t user_memory, struct budget **budget)
     return 0;
 }
 
-void budget_free(struct budget *budget)
+void quota_free(struct quota *budget)
 {
     if (budget)
         tdestroy(budget->accounts, free);
@@ -84,7 +84,7 @@ static int compare_accounts(const void *left, const void *right)
     return COMPARE(((const struct account *)left)->uid, ((const struct account *)right)->uid);
 }
 
-struct account *budget_account(struct budget *budget, uid_t uid)
+struct account *quota_account(struct quota *budget, uid_t uid)
 {
     LOCKED(&budget->mutex);
     struct account wanted = {.uid = uid, .budget = budget};
@@ -98,7 +98,7 @@ struct account *budget_account(struct budget *budget, uid_t uid)
     return tsearch(account, &budget->accounts, compare_accounts) ? TAKE(account) : &budget->common;
 }
 
-struct account *budget_owner_account(struct budget *budget)
+struct account *quota_owner_account(struct quota *budget)
 {
     return &budget->owner;
 }
@@ -109,14 +109,14 @@ static bool is_owner(const struct account *account)
 }
 
 /* The users leave a quarter of the ceiling to root. */
-static uint64_t limit_for_all(const struct budget *budget, enum resource resource)
+static uint64_t limit_for_all(const struct quota *budget, enum resource resource)
 {
     uint64_t all =
         resource == RESOURCE_MEMORY ? MEMORY_SHARES * budget->user_memory : limits[resource].all;
     return MIN(all, ceiling(resource) / 4 * 3);
 }
 
-static uint64_t limit_for_each(const struct budget *budget, enum resource resource)
+static uint64_t limit_for_each(const struct quota *budget, enum resource resource)
 {
     uint64_t each = resource == RESOURCE_MEMORY ? budget->user_memory : limits[resource].each;
     return MIN(each, limit_for_all(budget, resource));
@@ -140,7 +140,7 @@ int account_take(struct account *account, enum resource resource, uint64_t amoun
         return 0;
     if (is_owner(account))
         return take_under_ceiling(resource, amount);
-    struct budget *budget = account->budget;
+    struct quota *budget = account->budget;
     LOCKED(&budget->mutex);
     if (!range_fits(account->used[resource], amount, limit_for_each(budget, resource)) ||
         !range_fits(budget->used[resource], amount, limit_for_all(budget, resource)))

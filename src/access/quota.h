@@ -18,18 +18,18 @@ enum resource {
     RESOURCE_COUNT,
 };
 
-struct budget;
+struct quota;
 struct account;
 
 /* With a `user_memory` of 0 it takes the default. */
-int budget_create(uint64_t user_memory, struct budget **budget);
-void budget_free(struct budget *budget);
+int quota_create(uint64_t user_memory, struct quota **budget);
+void quota_free(struct quota *budget);
 
 /* An account lasts as long as the budget. */
-struct account *budget_account(struct budget *budget, uid_t uid);
+struct account *quota_account(struct quota *budget, uid_t uid);
 
 /* For root, and the user of a private mount: only the ceiling holds for it. */
-struct account *budget_owner_account(struct budget *budget);
+struct account *quota_owner_account(struct quota *budget);
 
 /* Fails with -EDQUOT. */
 int account_take(struct account *account, enum resource resource, uint64_t amount);

@@ -5,13 +5,13 @@
 #include "access/quota.h"
 #include "base/process_id.h"
 
-struct journal;
+struct error_log;
 
-struct asker {
-    struct journal *journal; /* where failures go */
+struct request_ctx {
+    struct error_log *error_log; /* where failures go */
     uid_t uid;
     const char *context; /* goes before each message, unless NULL */
-    struct rights *rights;
+    struct cred *cred;
     struct account *account;
     struct process_id process; /* that makes this call, which need not be the opener */
 };

@@ -9,7 +9,7 @@
 struct group {
     const char *open;
     const char *after;
-    struct text list; /* empty for a range */
+    struct slice list; /* empty for a range */
     int64_t first;
     int64_t last;
     int width;
@@ -22,11 +22,11 @@ struct expansion {
     char name[PATH_LIMIT + 1];
 };
 
-static bool parse_range(struct text body, struct group *group)
+static bool parse_range(struct slice body, struct group *group)
 {
-    struct text first = text_split(&body, '.');
-    if (!text_skip(&body, ".") || !text_to_integer(first, &group->first) ||
-        !text_to_integer(body, &group->last) || group->first < 0 || group->last < 0)
+    struct slice first = slice_split(&body, '.');
+    if (!slice_skip(&body, ".") || !slice_to_integer(first, &group->first) ||
+        !slice_to_integer(body, &group->last) || group->first < 0 || group->last < 0)
         return false;
     bool padded =
         (first.size > 1 && first.data[0] == '0') || (body.size > 1 && body.data[0] == '0');
@@ -35,7 +35,7 @@ static bool parse_range(struct text body, struct group *group)
     return true;
 }
 
-static bool parse_list(struct text body, struct group *group)
+static bool parse_list(struct slice body, struct group *group)
 {
     group->list = body;
     group->count = 1;
@@ -47,7 +47,7 @@ static bool parse_list(struct text body, struct group *group)
 static bool find_group(const char *pattern, struct group *group)
 {
     for (const char *open = strchr(pattern, '{'); open; open = strchr(open + 1, '{')) {
-        struct text body = {open + 1, strcspn(open + 1, "{}")};
+        struct slice body = {open + 1, strcspn(open + 1, "{}")};
         if (body.data[body.size] != '}')
             continue;
         *group = (struct group){.open = open, .after = body.data + body.size + 1};
@@ -68,15 +68,15 @@ static int expand_from(struct expansion *expansion, size_t used, const char *pat
     memcpy(expansion->name + used, pattern, (size_t)(group.open - pattern));
     used += (size_t)(group.open - pattern);
 
-    struct text choices = group.list;
+    struct slice choices = group.list;
     int64_t step = group.first <= group.last ? 1 : -1;
     for (uint64_t i = 0; i < group.count; i++) {
         char *end = expansion->name + used;
         size_t room = sizeof(expansion->name) - used;
         int added;
         if (group.list.size > 0) {
-            struct text choice = text_split(&choices, ',');
-            added = snprintf(end, room, "%.*s", TEXT_ARG(choice));
+            struct slice choice = slice_split(&choices, ',');
+            added = snprintf(end, room, "%.*s", SLICE_ARG(choice));
         } else {
             added = snprintf(end, room, "%0*" PRId64, group.width, group.first + step * (int64_t)i);
         }

@@ -13,13 +13,13 @@ enum {
     MOST_THREADS = 32
 };
 
-struct file_runner {
-    struct runner base;
+struct io_pool {
+    struct executor base;
     const struct source *source;
     pthread_mutex_t mutex;
     pthread_cond_t has_work;
     bool stopping;
-    struct request_list queues[URGENCY_COUNT];
+    struct request_list queues[PRIORITY_COUNT];
     unsigned queued_count;
     unsigned idle_count;
     unsigned background_count;
@@ -32,7 +32,7 @@ static int identify(int fd, struct request *request)
     struct stat status;
     if (fstat(fd, &status) < 0)
         return -errno;
-    request->found = (struct validator){(uint64_t)status.st_size, identity_stamp(&status), ""};
+    request->found = (struct validator){(uint64_t)status.st_size, signature_stamp(&status), ""};
     if (!S_ISREG(status.st_mode) ||
         (request->expected.stamp != 0 && request->found.stamp != request->expected.stamp))
         return -ESTALE;
@@ -49,7 +49,7 @@ static int serve(const struct source *source, struct request *request)
     TRY(identify(fd, request));
     counters_add(COUNTER_SOURCE_REQUESTS, 1);
     if (request->kind == REQUEST_PROBE) {
-        request->lineage = identity_lineage(fd);
+        request->inode_id = signature_lineage(fd);
         return 0;
     }
     char *chunk = thread_scratch(MIN(request->size, CHUNK));
@@ -64,15 +64,15 @@ static int serve(const struct source *source, struct request *request)
     return identify(fd, request);
 }
 
-static struct request *take_request(struct file_runner *runner)
+static struct request *take_request(struct io_pool *executor)
 {
-    for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++) {
-        struct request *request = TAILQ_FIRST(&runner->queues[urgency]);
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        struct request *request = TAILQ_FIRST(&executor->queues[priority]);
         if (!request ||
-            (urgency == URGENCY_BACKGROUND && runner->background_count == MOST_THREADS / 2))
+            (priority == PRIORITY_BACKGROUND && executor->background_count == MOST_THREADS / 2))
             continue;
-        TAILQ_REMOVE(&runner->queues[urgency], request, progress.link);
-        runner->queued_count--;
+        TAILQ_REMOVE(&executor->queues[priority], request, progress.link);
+        executor->queued_count--;
         request->progress.stage = RUNNING;
         return request;
     }
@@ -81,87 +81,87 @@ static struct request *take_request(struct file_runner *runner)
 
 static void *work(void *context)
 {
-    struct file_runner *runner = context;
-    LOCKED(&runner->mutex);
-    for (struct request *request; (request = take_request(runner)) || !runner->stopping;) {
+    struct io_pool *executor = context;
+    LOCKED(&executor->mutex);
+    for (struct request *request; (request = take_request(executor)) || !executor->stopping;) {
         if (!request) {
-            runner->idle_count++;
-            pthread_cond_wait(&runner->has_work, &runner->mutex);
-            runner->idle_count--;
+            executor->idle_count++;
+            pthread_cond_wait(&executor->has_work, &executor->mutex);
+            executor->idle_count--;
             continue;
         }
-        bool is_cancelled = runner->stopping || request->progress.is_cancelled;
-        bool is_background = request->urgency == URGENCY_BACKGROUND;
-        runner->background_count += is_background;
-        pthread_mutex_unlock(&runner->mutex);
-        request->result = is_cancelled ? -ECANCELED : serve(runner->source, request);
+        bool is_cancelled = executor->stopping || request->progress.is_cancelled;
+        bool is_background = request->priority == PRIORITY_BACKGROUND;
+        executor->background_count += is_background;
+        pthread_mutex_unlock(&executor->mutex);
+        request->result = is_cancelled ? -ECANCELED : serve(executor->source, request);
         if (request->result < 0)
             request_set_cause(request, "%s", strerror(-request->result));
         request->done(request);
-        pthread_mutex_lock(&runner->mutex);
-        runner->background_count -= is_background;
+        pthread_mutex_lock(&executor->mutex);
+        executor->background_count -= is_background;
     }
     return NULL;
 }
 
-static void start_request(struct runner *base, struct request *request)
+static void start_request(struct executor *base, struct request *request)
 {
-    struct file_runner *runner = (struct file_runner *)base;
-    LOCKED(&runner->mutex);
+    struct io_pool *executor = (struct io_pool *)base;
+    LOCKED(&executor->mutex);
     request->progress = (struct progress){.stage = QUEUED};
-    TAILQ_INSERT_TAIL(&runner->queues[request->urgency], request, progress.link);
-    if (++runner->queued_count > runner->idle_count && runner->thread_count < MOST_THREADS &&
-        thread_start(&runner->threads[runner->thread_count], work, runner) == 0)
-        runner->thread_count++;
-    pthread_cond_signal(&runner->has_work);
+    TAILQ_INSERT_TAIL(&executor->queues[request->priority], request, progress.link);
+    if (++executor->queued_count > executor->idle_count && executor->thread_count < MOST_THREADS &&
+        thread_start(&executor->threads[executor->thread_count], work, executor) == 0)
+        executor->thread_count++;
+    pthread_cond_signal(&executor->has_work);
 }
 
-static void hurry_request(struct runner *base, struct request *request)
+static void promote_request(struct executor *base, struct request *request)
 {
-    struct file_runner *runner = (struct file_runner *)base;
-    LOCKED(&runner->mutex);
-    if (request->progress.stage != QUEUED || request->urgency == URGENCY_DEMAND)
+    struct io_pool *executor = (struct io_pool *)base;
+    LOCKED(&executor->mutex);
+    if (request->progress.stage != QUEUED || request->priority == PRIORITY_DEMAND)
         return;
-    TAILQ_REMOVE(&runner->queues[request->urgency], request, progress.link);
-    request->urgency = URGENCY_DEMAND;
-    TAILQ_INSERT_TAIL(&runner->queues[URGENCY_DEMAND], request, progress.link);
-    pthread_cond_signal(&runner->has_work);
+    TAILQ_REMOVE(&executor->queues[request->priority], request, progress.link);
+    request->priority = PRIORITY_DEMAND;
+    TAILQ_INSERT_TAIL(&executor->queues[PRIORITY_DEMAND], request, progress.link);
+    pthread_cond_signal(&executor->has_work);
 }
 
-static void cancel_request(struct runner *base, struct request *request)
+static void cancel_request(struct executor *base, struct request *request)
 {
-    LOCKED(&((struct file_runner *)base)->mutex);
+    LOCKED(&((struct io_pool *)base)->mutex);
     request->progress.is_cancelled = true;
 }
 
-int file_runner_create(const struct source *source, struct runner **runner)
+int io_pool_create(const struct source *source, struct executor **executor)
 {
-    struct file_runner *created = malloc(sizeof(*created));
+    struct io_pool *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
-    *created = (struct file_runner){
-        .base = {start_request, hurry_request, cancel_request},
+    *created = (struct io_pool){
+        .base = {start_request, promote_request, cancel_request},
         .source = source,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
     };
-    for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++)
-        TAILQ_INIT(&created->queues[urgency]);
-    *runner = &created->base;
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++)
+        TAILQ_INIT(&created->queues[priority]);
+    *executor = &created->base;
     return 0;
 }
 
-void file_runner_free(struct runner *base)
+void io_pool_free(struct executor *base)
 {
-    struct file_runner *runner = (struct file_runner *)base;
-    if (!runner)
+    struct io_pool *executor = (struct io_pool *)base;
+    if (!executor)
         return;
     {
-        LOCKED(&runner->mutex);
-        runner->stopping = true;
-        pthread_cond_broadcast(&runner->has_work);
+        LOCKED(&executor->mutex);
+        executor->stopping = true;
+        pthread_cond_broadcast(&executor->has_work);
     }
-    for (unsigned i = 0; i < runner->thread_count; i++)
-        pthread_join(runner->threads[i], NULL);
-    free(runner);
+    for (unsigned i = 0; i < executor->thread_count; i++)
+        pthread_join(executor->threads[i], NULL);
+    free(executor);
 }

@@ -4,7 +4,7 @@
 
 #include "backend/source.h"
 
-int file_runner_create(const struct source *source, struct runner **runner);
+int io_pool_create(const struct source *source, struct executor **executor);
 
 /* Cancels what is queued, and waits for the rest. */
-void file_runner_free(struct runner *runner);
+void io_pool_free(struct executor *executor);

@@ -9,21 +9,22 @@
 
 enum {
     /* After meeting the disk, this much is read the cold way before memory is tried again. */
-    COLD_SPELL = 2048,
-    COLD_SPELL_UNIT_BYTES = 64 * 1024,
-    PIN_SLOTS = 2 * TRANSFER_GROUP_LIMIT,
+    ASYNC_COUNTDOWN = 2048,
+    ASYNC_COUNTDOWN_UNIT_BYTES = 64 * 1024,
+    PIN_SLOTS = 2 * FILE_READ_GROUP_LIMIT,
 };
 
-_Static_assert((int)TRANSFER_GROUP_LIMIT <= (int)RING_DEPTH, "a whole group is in flight at once");
+_Static_assert((int)FILE_READ_GROUP_LIMIT <= (int)URING_DEPTH,
+               "a whole group is in flight at once");
 
 struct local_reader {
     struct reader base;
     struct object_catalog catalog;
-    struct open_files *files;
+    struct fd_cache *files;
     enum io_engine engine;
     bool ignores_changes;
-    struct vetting vetting;
-    _Atomic int64_t cold_spell_left;
+    struct local_validator vetting;
+    _Atomic int64_t async_countdown_left;
 };
 
 struct pin {
@@ -33,10 +34,10 @@ struct pin {
 
 struct group {
     size_t transfer_count;
-    struct transfer transfers[TRANSFER_GROUP_LIMIT];
+    struct file_read transfers[FILE_READ_GROUP_LIMIT];
     size_t pin_count;
     bool may_be_replaced; /* a file failed whose name may lead to a good copy by now */
-    struct pin pins[TRANSFER_GROUP_LIMIT];
+    struct pin pins[FILE_READ_GROUP_LIMIT];
     uint16_t pin_slots[PIN_SLOTS]; /* by object number; a position in `pins`, plus one */
 };
 
@@ -57,9 +58,9 @@ static int describe_failure(const struct local_reader *reader, uint32_t number, 
 static int check_file(struct local_reader *reader, uint32_t object)
 {
     struct open_file *file;
-    TRY(open_files_acquire(reader->files, object, true, &file));
-    int result = vetting_check(&reader->vetting, file);
-    open_files_release(reader->files, file, result < 0);
+    TRY(fd_cache_acquire(reader->files, object, true, &file));
+    int result = local_validator_check(&reader->vetting, file);
+    fd_cache_release(reader->files, file, result < 0);
     return result;
 }
 
@@ -82,13 +83,13 @@ static int add_to_group(struct local_reader *reader, struct group *group,
         slot = (slot + 1) % PIN_SLOTS;
     if (!group->pin_slots[slot]) {
         struct open_file *file;
-        TRY(open_files_acquire(reader->files, range->object, group->pin_count == 0, &file));
+        TRY(fd_cache_acquire(reader->files, range->object, group->pin_count == 0, &file));
         group->pins[group->pin_count++] = (struct pin){.file = file};
         group->pin_slots[slot] = (uint16_t)group->pin_count;
     }
     struct pin *pin = &group->pins[group->pin_slots[slot] - 1];
     pin->was_read |= range->destination != NULL;
-    group->transfers[group->transfer_count++] = (struct transfer){
+    group->transfers[group->transfer_count++] = (struct file_read){
         .file = pin->file,
         .offset = range->offset,
         .destination = range->destination,
@@ -99,26 +100,26 @@ static int add_to_group(struct local_reader *reader, struct group *group,
 
 static bool local_is_cold(struct reader *base)
 {
-    return ((struct local_reader *)base)->cold_spell_left > 0;
+    return ((struct local_reader *)base)->async_countdown_left > 0;
 }
 
-static void move_bytes(struct local_reader *reader, struct transfer *transfers, size_t count)
+static void move_bytes(struct local_reader *reader, struct file_read *transfers, size_t count)
 {
     size_t done = 0;
     if (!local_is_cold(&reader->base)) {
         bool waited;
-        done = transfer_resident(reader->files, transfers, count, &waited);
+        done = read_mmap(reader->files, transfers, count, &waited);
         if (waited)
-            reader->cold_spell_left = COLD_SPELL;
+            reader->async_countdown_left = ASYNC_COUNTDOWN;
     }
     if (done == count)
         return;
-    transfer_cold(transfers + done, count - done, reader->engine);
+    read_uring(transfers + done, count - done, reader->engine);
 
     int64_t spent = 0;
     for (size_t i = done; i < count && transfers[i].destination; i++)
-        spent += 1 + transfers[i].size / COLD_SPELL_UNIT_BYTES;
-    reader->cold_spell_left -= spent;
+        spent += 1 + transfers[i].size / ASYNC_COUNTDOWN_UNIT_BYTES;
+    reader->async_countdown_left -= spent;
 }
 
 /* Unpins the group's files. A change outranks a failed transfer, since it is the likely cause. */
@@ -127,7 +128,7 @@ static int finish_group(struct local_reader *reader, struct group *group, struct
     int result = 0;
 
     for (size_t i = 0; i < group->transfer_count && result == 0; i++) {
-        const struct transfer *transfer = &group->transfers[i];
+        const struct file_read *transfer = &group->transfers[i];
         if (transfer->result < 0)
             result = describe_failure(reader, transfer->file->number, transfer->result, error);
     }
@@ -135,11 +136,11 @@ static int finish_group(struct local_reader *reader, struct group *group, struct
     for (size_t i = 0; i < group->pin_count; i++) {
         struct open_file *file = group->pins[i].file;
         bool matters = group->pins[i].was_read && !reader->ignores_changes;
-        int comparison = matters ? vetting_check(&reader->vetting, file) : 0;
+        int comparison = matters ? local_validator_check(&reader->vetting, file) : 0;
         if (comparison < 0)
             result = describe_failure(reader, file->number, comparison, error);
         group->may_be_replaced |= comparison < 0 && file->object.is_checked;
-        open_files_release(reader->files, file, comparison < 0);
+        fd_cache_release(reader->files, file, comparison < 0);
     }
     return result;
 }
@@ -155,7 +156,7 @@ static int read_in_groups(struct local_reader *reader, const struct read_range *
         group.may_be_replaced = false;
         memset(group.pin_slots, 0, sizeof(group.pin_slots));
         int refusal = 0;
-        while (refusal == 0 && next < count && group.transfer_count < TRANSFER_GROUP_LIMIT) {
+        while (refusal == 0 && next < count && group.transfer_count < FILE_READ_GROUP_LIMIT) {
             refusal = add_to_group(reader, &group, &ranges[next]);
             next += refusal == 0;
         }
@@ -193,7 +194,7 @@ static int local_prefetch(struct reader *base, const struct read_range *ranges, 
                           struct error *error)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    reader->cold_spell_left = COLD_SPELL;
+    reader->async_countdown_left = ASYNC_COUNTDOWN;
     TRY(read_in_groups(reader, ranges, count, error));
     for (size_t i = 0; i < count; i++) {
         char byte;
@@ -211,26 +212,26 @@ static bool local_locate(struct reader *base, const struct read_range *range, st
     struct local_reader *reader = (struct local_reader *)base;
     struct object object = reader->catalog.find(reader->catalog.context, range->object);
     *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
-    return vetting_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
+    return local_validator_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
 }
 
 static void local_forget(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    open_files_drop_portable(reader->files);
-    vetting_forget(&reader->vetting);
+    fd_cache_drop_portable(reader->files);
+    local_validator_forget(&reader->vetting);
 }
 
 static void local_retire(struct reader *base)
 {
-    open_files_shrink(((struct local_reader *)base)->files);
+    fd_cache_shrink(((struct local_reader *)base)->files);
 }
 
 static void local_free(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    open_files_free(reader->files);
-    vetting_end(&reader->vetting);
+    fd_cache_free(reader->files);
+    local_validator_end(&reader->vetting);
     free(reader);
 }
 
@@ -251,13 +252,13 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     if (!created)
         return -ENOMEM;
     created->base.operations = &operations;
-    created->base.reach = 1;
+    created->base.readahead_factor = 1;
     created->catalog = catalog;
     /* Asking now puts a refusal in front of whoever mounts. */
-    created->engine = engine == IO_ENGINE_AUTO && ring_is_available() ? engine : IO_ENGINE_PREAD;
+    created->engine = engine == IO_ENGINE_AUTO && uring_is_available() ? engine : IO_ENGINE_PREAD;
     created->ignores_changes = ignores_changes;
-    if (vetting_start(&created->vetting, catalog) < 0 ||
-        open_files_create(catalog, &created->files) < 0) {
+    if (local_validator_start(&created->vetting, catalog) < 0 ||
+        fd_cache_create(catalog, &created->files) < 0) {
         local_free(&created->base);
         return -ENOMEM;
     }

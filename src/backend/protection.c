@@ -118,13 +118,13 @@ static int describe(int fd, struct protection *protection)
 
 /* `directory` is absolute. What lies in the source is reached through its root, which the mount may
  * cover. */
-static int add_directory(const struct source *source, struct text directory,
+static int add_directory(const struct source *source, struct slice directory,
                          struct protection *protection)
 {
-    struct text root = text_of(source->root);
+    struct slice root = slice_of(source->root);
     if (path_skip_directory(&root, directory))
         return 0;
-    path_skip_directory(&directory, text_of(source->root));
+    path_skip_directory(&directory, slice_of(source->root));
     struct path path;
     TRY(path_set(&path, directory));
     AUTO(close) int fd = source_open_path(source, path.data, O_PATH);
@@ -147,7 +147,7 @@ static int describe_target(const struct source *source, const char *link,
     ssize_t size = readlink(path_of(fd).text, target, sizeof(target));
     if (size < 0)
         return -errno;
-    for (struct text above = path_parent((struct text){target, (size_t)size}); above.size > 0;
+    for (struct slice above = path_parent((struct slice){target, (size_t)size}); above.size > 0;
          above = path_parent(above)) {
         int result = add_directory(source, above, protection);
         TRY(result);

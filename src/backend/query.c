@@ -36,46 +36,46 @@ static const struct scheme {
     {"access_token", ""},
 };
 
-static struct text name_of(struct text parameter)
+static struct slice name_of(struct slice parameter)
 {
-    return text_split(&parameter, '=');
+    return slice_split(&parameter, '=');
 }
 
-static bool list_has(struct text list, char separator, struct text name)
+static bool list_has(struct slice list, char separator, struct slice name)
 {
     while (list.size > 0) {
-        struct text each = name_of(text_split(&list, separator));
+        struct slice each = name_of(slice_split(&list, separator));
         if (each.size == name.size && strncasecmp(each.data, name.data, name.size) == 0)
             return true;
     }
     return false;
 }
 
-static bool is_signed_by(struct text query, const struct scheme *scheme)
+static bool is_signed_by(struct slice query, const struct scheme *scheme)
 {
-    for (struct text marks = text_of(scheme->marks); marks.size > 0;) {
-        if (!list_has(query, '&', text_split(&marks, ' ')))
+    for (struct slice marks = slice_of(scheme->marks); marks.size > 0;) {
+        if (!list_has(query, '&', slice_split(&marks, ' ')))
             return false;
     }
     return true;
 }
 
-static bool is_of_signature(struct text query, struct text name)
+static bool is_of_signature(struct slice query, struct slice name)
 {
     for (size_t i = 0; i < COUNT_OF(schemes); i++) {
-        if ((list_has(text_of(schemes[i].marks), ' ', name) ||
-             list_has(text_of(schemes[i].others), ' ', name)) &&
+        if ((list_has(slice_of(schemes[i].marks), ' ', name) ||
+             list_has(slice_of(schemes[i].others), ' ', name)) &&
             is_signed_by(query, &schemes[i]))
             return true;
     }
     return false;
 }
 
-uint64_t query_identity(struct text query)
+uint64_t query_identity(struct slice query)
 {
     uint64_t identity = 0;
-    for (struct text rest = query; rest.size > 0;) {
-        struct text parameter = text_split(&rest, '&');
+    for (struct slice rest = query; rest.size > 0;) {
+        struct slice parameter = slice_split(&rest, '&');
         if (parameter.size > 0 && !is_of_signature(query, name_of(parameter)))
             identity = hash_chain(identity, parameter.data, parameter.size);
     }

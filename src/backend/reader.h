@@ -16,9 +16,9 @@ struct object {
     uint64_t size;
     uint64_t stamp; /* see file_signature.h for these three */
     uint64_t fingerprint;
-    uint64_t lineage;
+    uint64_t inode_id;
     bool is_file;     /* and not what a part of one expands to */
-    bool is_portable; /* a copy will do */
+    bool allows_copy; /* a copy will do */
     bool is_checked;  /* checksums are compared for all that is read of it */
     bool is_archive;
     bool is_compressed; /* as a whole */
@@ -39,17 +39,17 @@ struct object_catalog {
 };
 
 /* How far something reaches on either side of a range. */
-struct margins {
+struct context_range {
     uint32_t before;
     uint32_t after;
 };
 
 /* Of [start, end) around the range that it holds. */
-static inline struct margins margins_within(uint64_t start, uint64_t end, uint64_t offset,
-                                            uint64_t size)
+static inline struct context_range context_range_within(uint64_t start, uint64_t end,
+                                                        uint64_t offset, uint64_t size)
 {
-    return (struct margins){(uint32_t)MIN(offset - start, UINT32_MAX),
-                            (uint32_t)MIN(end - offset - size, UINT32_MAX)};
+    return (struct context_range){(uint32_t)MIN(offset - start, UINT32_MAX),
+                                  (uint32_t)MIN(end - offset - size, UINT32_MAX)};
 }
 
 /* The margins and `ahead` only guide what a cache fetches and keeps, and may all be 0. */
@@ -57,10 +57,10 @@ struct read_range {
     uint32_t object;
     uint32_t size;
     uint64_t offset;
-    char *destination;     /* NULL: only start fetching it, for a later read */
-    struct margins file;   /* the file that the range is part of */
-    struct margins wanted; /* the part of that file that the caller is going to read */
-    uint32_t ahead;        /* for a sequential reader: how much of what follows to start on */
+    char *destination;           /* NULL: only start fetching it, for a later read */
+    struct context_range file;   /* the file that the range is part of */
+    struct context_range wanted; /* the part of that file that the caller is going to read */
+    uint32_t ahead;              /* for a sequential reader: how much of what follows to start on */
 };
 
 /* Where another process can read bytes for itself. */
@@ -107,7 +107,7 @@ struct reader_operations {
 
 struct reader {
     const struct reader_operations *operations;
-    unsigned reach; /* how many times farther than for a disk it pays to fetch ahead */
+    unsigned readahead_factor; /* how many times farther than for a disk it pays to fetch ahead */
 };
 
 /* A range to evict costs memory by its size, so callers cut a larger one up. */
@@ -122,7 +122,7 @@ static inline int reader_evict(struct reader *reader, const struct read_range *r
 /* Whether every object is read from its own file, with no store or cache in between. */
 static inline bool reader_is_local(const struct reader *reader)
 {
-    return reader->reach == 1;
+    return reader->readahead_factor == 1;
 }
 
 enum io_engine {

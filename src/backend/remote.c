@@ -22,7 +22,7 @@ bool remote_is_url(const char *location)
     return end > location && strncmp(end, "://", 3) == 0 && access(location, F_OK) < 0;
 }
 
-static char *copy_part(struct text text, bool decodes)
+static char *copy_part(struct slice text, bool decodes)
 {
     char *copy = text.data ? strndup(text.data, text.size) : NULL;
     if (copy && decodes && !url_decode(copy, false))
@@ -30,10 +30,11 @@ static char *copy_part(struct text text, bool decodes)
     return copy;
 }
 
-static int make_web_site(const struct url_parts *parts, const char *url, struct site **site)
+static int make_http_endpoint(const struct url_parts *parts, const char *url,
+                              struct endpoint **endpoint)
 {
-    struct text password = parts->login;
-    AUTO(free) char *user = password.data ? copy_part(text_split(&password, ':'), true) : NULL;
+    struct slice password = parts->login;
+    AUTO(free) char *user = password.data ? copy_part(slice_split(&password, ':'), true) : NULL;
     AUTO(free) char *secret = copy_part(password, true);
     AUTO(free) char *query = copy_part(parts->query, false);
 
@@ -43,31 +44,32 @@ static int make_web_site(const struct url_parts *parts, const char *url, struct 
         TRY(*byte > ' ' ? buffer_append(&encoded, byte, 1)
                         : url_append_encoded(&encoded, (char[]){*byte, '\0'}, false));
     TRY(url_finish(&encoded, NULL));
-    return web_site_create(
+    return http_endpoint_create(
         &(struct web_address){
             .url = encoded.data, .user = user, .password = secret, .query = query},
-        site);
+        endpoint);
 }
 
 /* The first `root_size` bytes of the path become the root, and the rest the pattern. */
-static int set_root(const struct address *address, size_t root_size, struct network *network,
+static int set_root(const struct address *address, size_t root_size, struct remote_ctx *network,
                     struct source *source, struct error *error)
 {
     const struct url_parts *parts = &address->parts;
-    struct text root = text_first(parts->path, root_size);
-    root.size -= text_ends_with_any_case(root, "/");
-    site_free(TAKE(source->site));
+    struct slice root = slice_first(parts->path, root_size);
+    root.size -= slice_ends_with_any_case(root, "/");
+    endpoint_free(TAKE(source->endpoint));
     free(TAKE(source->root));
     free(source->pattern);
     AUTO(free) char *prefix = NULL;
-    if (!(source->pattern = copy_part(text_after(parts->path, root_size), !address->is_s3)) ||
-        asprintf(&prefix, "%.*s%s", TEXT_ARG(root), root.size > 0 ? "/" : "") < 0 ||
-        asprintf(&source->root, "%.*s%.*s%s%.*s", TEXT_ARG(parts->scheme), TEXT_ARG(parts->host),
-                 root.size > 0 ? "/" : "", TEXT_ARG(root)) < 0)
+    if (!(source->pattern = copy_part(slice_after(parts->path, root_size), !address->is_s3)) ||
+        asprintf(&prefix, "%.*s%s", SLICE_ARG(root), root.size > 0 ? "/" : "") < 0 ||
+        asprintf(&source->root, "%.*s%.*s%s%.*s", SLICE_ARG(parts->scheme), SLICE_ARG(parts->host),
+                 root.size > 0 ? "/" : "", SLICE_ARG(root)) < 0)
         return error_no_memory(error);
     if (address->is_s3)
-        return s3_site_create(network, parts->host, text_of(prefix), &source->site, error);
-    return make_web_site(parts, source->root, &source->site) < 0 ? error_no_memory(error) : 0;
+        return s3_endpoint_create(network, parts->host, slice_of(prefix), &source->endpoint, error);
+    return make_http_endpoint(parts, source->root, &source->endpoint) < 0 ? error_no_memory(error)
+                                                                          : 0;
 }
 
 static int stop_at_first(void *context, const struct s3_object *object)
@@ -89,32 +91,32 @@ static int names_object(struct source *source, struct error *error)
     AUTO(request_release)
     struct request probe = source_request(source, REQUEST_PROBE, source->pattern);
     probe.most_tries = SOURCE_FIRST_TRIES;
-    int result = request_run(source->runner, &probe);
+    int result = request_run(source->executor, &probe);
     if (result == -EHOSTDOWN) {
         source->outage = TAKE(probe.cause);
         source->outage_ms = clock_ms();
         return has_suffix(source->pattern);
     }
-    if (probe.is_page && !source->site->is_s3)
+    if (probe.is_page && !source->endpoint->is_s3)
         return 0;
     /* A key that is missing is refused, too, to whoever may not list the bucket. */
     if (result == -ENOENT ||
-        (result == -EACCES && (source->site->is_s3 || !has_suffix(source->pattern))))
+        (result == -EACCES && (source->endpoint->is_s3 || !has_suffix(source->pattern))))
         return 0;
     if (result < 0)
         return error_set(error, result, "%s", request_cause(&probe));
-    if (!source->site->is_s3 || has_suffix(source->pattern))
+    if (!source->endpoint->is_s3 || has_suffix(source->pattern))
         return 1;
     AUTO(free) char *prefix = NULL;
     if (asprintf(&prefix, "%s/", source->pattern) < 0)
         return error_no_memory(error);
-    return s3_list(source->runner, source->site, prefix, 1, stop_at_first, NULL, error) != 1;
+    return s3_list(source->executor, source->endpoint, prefix, 1, stop_at_first, NULL, error) != 1;
 }
 
-static int classify(const struct address *address, struct network *network, struct source *source,
-                    struct error *error)
+static int classify(const struct address *address, struct remote_ctx *network,
+                    struct source *source, struct error *error)
 {
-    struct text path = address->parts.path;
+    struct slice path = address->parts.path;
     AUTO(free) char *terminated = copy_part(path, false);
     if (!terminated)
         return error_no_memory(error);
@@ -132,11 +134,11 @@ static int classify(const struct address *address, struct network *network, stru
 
 static int parse_address(const char *location, struct address *address, struct error *error)
 {
-    struct text rest = text_of(location);
+    struct slice rest = slice_of(location);
     struct url_parts *parts = &address->parts;
-    address->is_s3 = text_skip(&rest, "s3://");
+    address->is_s3 = slice_skip(&rest, "s3://");
     if (address->is_s3) {
-        *parts = (struct url_parts){.scheme = text_of("s3://"), .host = text_split(&rest, '/')};
+        *parts = (struct url_parts){.scheme = slice_of("s3://"), .host = slice_split(&rest, '/')};
         parts->path = rest;
     } else if (!url_split(location, parts)) {
         return error_set(error, -ENOTSUP,
@@ -144,27 +146,27 @@ static int parse_address(const char *location, struct address *address, struct e
                          (int)strcspn(location, ":"), location);
     }
     if (parts->path.size > PATH_LIMIT)
-        return error_system(error, -ENAMETOOLONG, "%.*s", TEXT_ARG(parts->host));
+        return error_system(error, -ENAMETOOLONG, "%.*s", SLICE_ARG(parts->host));
     return 0;
 }
 
-int remote_locate(const char *location, struct network *network, struct source *source,
+int remote_locate(const char *location, struct remote_ctx *network, struct source *source,
                   struct error *error)
 {
     struct address address;
     TRY(parse_address(location, &address, error));
-    TRY(network_start(network, error));
-    source->runner = http_runner(network->http);
+    TRY(remote_ctx_start(network, error));
+    source->executor = http_client_runner(network->http);
     int result = classify(&address, network, source, error);
     const struct url_parts *parts = &address.parts;
     if (result < 0)
-        return error_wrap(error, result, "%.*s%.*s/%.*s", TEXT_ARG(parts->scheme),
-                          TEXT_ARG(parts->host), TEXT_ARG(parts->path));
-    source->identity = source->site->identity;
+        return error_wrap(error, result, "%.*s%.*s/%.*s", SLICE_ARG(parts->scheme),
+                          SLICE_ARG(parts->host), SLICE_ARG(parts->path));
+    source->identity = source->endpoint->identity;
     return 0;
 }
 
-uint64_t source_lineage(const struct source *source, const char *path, uint64_t stamp)
+uint64_t source_inode_id(const struct source *source, const char *path, uint64_t stamp)
 {
     uint64_t place = hash_bytes(source->identity, strlen(source->identity));
     return hash_chain(place, path, strlen(path)) << 32 | (uint32_t)stamp;

@@ -4,9 +4,9 @@
 #include "base/number.h"
 #include "httpc/url.h"
 
-int network_start(struct network *network, struct error *error)
+int remote_ctx_start(struct remote_ctx *network, struct error *error)
 {
-    return network->http ? 0 : http_start(&network->options, &network->http, error);
+    return network->http ? 0 : http_client_start(&network->options, &network->http, error);
 }
 
 static const char *first_given(const char *const *choices, size_t count)
@@ -18,21 +18,21 @@ static const char *first_given(const char *const *choices, size_t count)
     return NULL;
 }
 
-static int set_endpoint(struct network *network, const char *endpoint, struct error *error)
+static int set_endpoint(struct remote_ctx *network, const char *endpoint, struct error *error)
 {
     struct url_parts parts;
     if (!url_split(endpoint, &parts) || parts.login.data || parts.query.data)
         return error_set(
             error, -EINVAL,
             "the S3 endpoint must be an http:// or https:// URL, with no login or query");
-    struct text text = text_trim(text_of(endpoint));
+    struct slice text = slice_trim(slice_of(endpoint));
     while (text.data[text.size - 1] == '/')
         text.size--;
     network->endpoint = strndup(text.data, text.size);
     return network->endpoint ? 0 : error_no_memory(error);
 }
 
-static int find_service(struct network *network, struct error *error)
+static int find_service(struct remote_ctx *network, struct error *error)
 {
     /* A file that cannot be read matters only if the keys are to come from it. */
     AUTO(profile_release) struct profile profile = {0};
@@ -51,28 +51,28 @@ static int find_service(struct network *network, struct error *error)
     return endpoint ? set_endpoint(network, endpoint, error) : 0;
 }
 
-int network_open_account(struct network *network, struct error *error)
+int remote_ctx_open_account(struct remote_ctx *network, struct error *error)
 {
     if (network->has_account)
         return 0;
     network->has_account = true;
-    TRY(network_start(network, error));
+    TRY(remote_ctx_start(network, error));
     if (profile_locate(&network->options, &network->profile) < 0)
         return error_no_memory(error);
     TRY(find_service(network, error));
     if (network->options.anonymous)
         return 0;
-    return credentials_open(&network->options, &network->profile, http_runner(network->http),
+    return credentials_open(&network->options, &network->profile, http_client_runner(network->http),
                             &network->credentials, error);
 }
 
-void network_stop(struct network *network)
+void remote_ctx_stop(struct remote_ctx *network)
 {
     credentials_stop_renewing(network->credentials);
-    http_stop(network->http);
+    http_client_stop(network->http);
     credentials_free(network->credentials);
     profile_place_release(&network->profile);
     free(network->endpoint);
     free(network->region);
-    *network = (struct network){0};
+    *network = (struct remote_ctx){0};
 }

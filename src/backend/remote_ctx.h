@@ -5,9 +5,9 @@
 #include "backend/auth/credentials.h"
 #include "httpc/http_client.h"
 
-struct network {
+struct remote_ctx {
     struct remote_options options;
-    struct http *http;
+    struct http_client *http;
     bool has_account;
     struct profile_place profile;
     struct credentials *credentials; /* NULL when anonymous */
@@ -16,8 +16,8 @@ struct network {
 };
 
 /* These take a struct that has only its options. Neither is for several threads at once. */
-int network_start(struct network *network, struct error *error);
-int network_open_account(struct network *network, struct error *error);
+int remote_ctx_start(struct remote_ctx *network, struct error *error);
+int remote_ctx_open_account(struct remote_ctx *network, struct error *error);
 
 /* Cancels every request. Free the sites afterwards. */
-void network_stop(struct network *network);
+void remote_ctx_stop(struct remote_ctx *network);

@@ -12,9 +12,9 @@ enum {
     MOST_RELOCATIONS = 2,
 };
 
-struct s3_site {
-    struct site base;
-    const struct network *network;
+struct s3_endpoint {
+    struct endpoint base;
+    const struct remote_ctx *network;
     char *bucket;
     char *prefix;
     bool is_virtual;
@@ -27,39 +27,40 @@ bool s3_is_region(const char *name)
     return size > 0 && size < REGION_CAPACITY && strspn(name, NAME_LETTERS) == size;
 }
 
-static int append_service(const struct s3_site *site, struct buffer *url)
+static int append_service(const struct s3_endpoint *endpoint, struct buffer *url)
 {
     char amazon[REGION_CAPACITY + 32];
-    snprintf(amazon, sizeof(amazon), "https://s3.%s.amazonaws.com%s", site->region,
-             strncmp(site->region, "cn-", 3) == 0 ? ".cn" : "");
-    const char *service = site->network->endpoint ? site->network->endpoint : amazon;
-    if (!site->is_virtual) {
+    snprintf(amazon, sizeof(amazon), "https://s3.%s.amazonaws.com%s", endpoint->region,
+             strncmp(endpoint->region, "cn-", 3) == 0 ? ".cn" : "");
+    const char *service = endpoint->network->endpoint ? endpoint->network->endpoint : amazon;
+    if (!endpoint->is_virtual) {
         TRY(buffer_append_string(url, service));
         TRY(buffer_append_string(url, "/"));
-        return buffer_append_string(url, site->bucket);
+        return buffer_append_string(url, endpoint->bucket);
     }
     const char *host = strstr(service, "://") + strlen("://");
     TRY(buffer_append(url, service, (size_t)(host - service)));
-    TRY(buffer_append_string(url, site->bucket));
+    TRY(buffer_append_string(url, endpoint->bucket));
     TRY(buffer_append_string(url, "."));
     return buffer_append_string(url, host);
 }
 
-static int s3_address(struct site *base, struct request *request, struct attempt *attempt)
+static int s3_address(struct endpoint *base, struct request *request, struct transfer *transfer)
 {
-    const struct s3_site *site = (struct s3_site *)base;
+    const struct s3_endpoint *endpoint = (struct s3_endpoint *)base;
     AUTO(buffer_release) struct buffer url = {0};
-    TRY(append_service(site, &url));
-    TRY(buffer_append_string(&url, request->path || site->is_virtual ? "/" : ""));
+    TRY(append_service(endpoint, &url));
+    TRY(buffer_append_string(&url, request->path || endpoint->is_virtual ? "/" : ""));
     if (request->path) {
-        TRY(url_append_encoded(&url, site->prefix, true));
+        TRY(url_append_encoded(&url, endpoint->prefix, true));
         TRY(url_append_encoded(&url, request->path, true));
     }
     TRY(url_finish(&url, request->query));
-    TRY(attempt_set_url(attempt, url.data));
-    struct credentials *credentials = site->network->credentials;
-    return credentials ? credentials_sign(credentials, request, attempt, url.data, site->region)
-                       : 0;
+    TRY(transfer_set_url(transfer, url.data));
+    struct credentials *credentials = endpoint->network->credentials;
+    return credentials
+               ? credentials_sign(credentials, request, transfer, url.data, endpoint->region)
+               : 0;
 }
 
 static bool is_one_of(const char *code, const char *const *codes)
@@ -70,36 +71,36 @@ static bool is_one_of(const char *code, const char *const *codes)
 }
 
 /* Requests that were signed before the region was corrected come here too. */
-static bool relocate(struct s3_site *site, struct request *request, const struct answer *answer,
-                     const char *code)
+static bool relocate(struct s3_endpoint *endpoint, struct request *request,
+                     const struct response *answer, const char *code)
 {
     char region[HEADER_CAPACITY];
-    xml_find(buffer_text(&answer->body), "Region", region, sizeof(region));
+    xml_find(buffer_slice(&answer->body), "Region", region, sizeof(region));
     const char *named = *answer->region ? answer->region : region;
     bool is_astray = is_one_of(code, (const char *[]){"PermanentRedirect", "TemporaryRedirect",
                                                       "AuthorizationHeaderMalformed",
                                                       "IllegalLocationConstraintException", NULL});
     if (!s3_is_region(named) || request->progress.relocations == MOST_RELOCATIONS ||
-        (!is_astray && (answer->status >= 404 || strcmp(named, site->region) == 0)))
+        (!is_astray && (answer->status >= 404 || strcmp(named, endpoint->region) == 0)))
         return false;
     request->progress.relocations++;
-    memcpy(site->region, named, strlen(named) + 1);
+    memcpy(endpoint->region, named, strlen(named) + 1);
     return true;
 }
 
-static int s3_judge(struct site *base, struct request *request, const struct answer *answer)
+static int s3_judge(struct endpoint *base, struct request *request, const struct response *answer)
 {
-    struct s3_site *site = (struct s3_site *)base;
-    struct credentials *credentials = site->network->credentials;
+    struct s3_endpoint *endpoint = (struct s3_endpoint *)base;
+    struct credentials *credentials = endpoint->network->credentials;
     char code[64];
     char message[HEADER_CAPACITY];
-    xml_find(buffer_text(&answer->body), "Code", code, sizeof(code));
-    xml_find(buffer_text(&answer->body), "Message", message, sizeof(message));
+    xml_find(buffer_slice(&answer->body), "Code", code, sizeof(code));
+    xml_find(buffer_slice(&answer->body), "Message", message, sizeof(message));
     if (*code)
         request_set_cause(request, "HTTP %d %s%s%s", answer->status, code, *message ? ": " : "",
                           message);
 
-    if (relocate(site, request, answer, code) ||
+    if (relocate(endpoint, request, answer, code) ||
         is_one_of(code, (const char *[]){"SlowDown", "RequestTimeout", "OperationAborted",
                                          "ConditionalRequestConflict", NULL}))
         return -EAGAIN;
@@ -116,24 +117,24 @@ static int s3_judge(struct site *base, struct request *request, const struct ans
     return has_bad_keys || is_general ? -EIO : 0;
 }
 
-static void s3_free(struct site *base)
+static void s3_free(struct endpoint *base)
 {
-    struct s3_site *site = (struct s3_site *)base;
-    free(site->bucket);
-    free(site->prefix);
+    struct s3_endpoint *endpoint = (struct s3_endpoint *)base;
+    free(endpoint->bucket);
+    free(endpoint->prefix);
     free(base->identity);
-    free(site);
+    free(endpoint);
 }
 
-int s3_site_create(struct network *network, struct text bucket, struct text prefix,
-                   struct site **site, struct error *error)
+int s3_endpoint_create(struct remote_ctx *network, struct slice bucket, struct slice prefix,
+                       struct endpoint **endpoint, struct error *error)
 {
-    static const struct site_operations operations = {s3_address, s3_judge, s3_free};
-    struct s3_site *created = calloc(1, sizeof(*created));
+    static const struct endpoint_operations operations = {s3_address, s3_judge, s3_free};
+    struct s3_endpoint *created = calloc(1, sizeof(*created));
     if (!created)
         return error_no_memory(error);
-    created->base = (struct site){.operations = &operations, .is_s3 = true};
-    AUTO(site_free) struct site *owned = &created->base;
+    created->base = (struct endpoint){.operations = &operations, .is_s3 = true};
+    AUTO(endpoint_free) struct endpoint *owned = &created->base;
     created->bucket = strndup(bucket.data, bucket.size);
     created->prefix = strndup(prefix.data, prefix.size);
     if (!created->bucket || !created->prefix)
@@ -142,7 +143,7 @@ int s3_site_create(struct network *network, struct text bucket, struct text pref
         strspn(created->bucket, NAME_LETTERS ".") < bucket.size)
         return error_set(error, -EINVAL, "\"%s\" is not a bucket's name", created->bucket);
 
-    TRY(network_open_account(network, error));
+    TRY(remote_ctx_open_account(network, error));
     enum addressing addressing = network->options.addressing;
     created->network = network;
     created->is_virtual = addressing == ADDRESSING_VIRTUAL ||
@@ -152,11 +153,11 @@ int s3_site_create(struct network *network, struct text bucket, struct text pref
     if (asprintf(&owned->identity, "%s/%s/%s", network->endpoint ? network->endpoint : "s3:/",
                  created->bucket, created->prefix) < 0)
         return error_no_memory(error);
-    *site = TAKE(owned);
+    *endpoint = TAKE(owned);
     return 0;
 }
 
-const char *s3_site_prefix(const struct site *site)
+const char *s3_endpoint_prefix(const struct endpoint *endpoint)
 {
-    return ((const struct s3_site *)site)->prefix;
+    return ((const struct s3_endpoint *)endpoint)->prefix;
 }

@@ -6,7 +6,7 @@
 #include "httpc/url.h"
 
 struct lister {
-    const char *site_prefix;
+    const char *endpoint_prefix;
     int (*visit)(void *context, const struct s3_object *object);
     void *context;
 
@@ -45,15 +45,15 @@ static int note_page_field(void *context, const char *name, char *text)
 static int visit_object(struct lister *lister)
 {
     AUTO(free) char *key = TAKE(lister->key);
-    struct text path = text_of("");
+    struct slice path = slice_of("");
     if (key && (!lister->is_encoded || url_decode(key, true)))
-        path = text_of(key);
-    if (!key || lister->size < 0 || !text_skip(&path, lister->site_prefix) ||
+        path = slice_of(key);
+    if (!key || lister->size < 0 || !slice_skip(&path, lister->endpoint_prefix) ||
         (lister->size > 0 && !*lister->etag))
         return -EPROTO;
     struct s3_object object = {
         .path = path.data,
-        .validator = validator_of((uint64_t)lister->size, text_of(lister->etag), text_of("")),
+        .validator = validator_of((uint64_t)lister->size, slice_of(lister->etag), slice_of("")),
         .mtime = lister->mtime,
     };
     lister->size = -1;
@@ -68,7 +68,7 @@ static int note_object_field(void *context, const char *name, char *text)
         return replace(&lister->key, text);
     if (strcmp(name, "ETag") == 0)
         snprintf(lister->etag, sizeof(lister->etag), "%s", text);
-    if (strcmp(name, "Size") == 0 && !text_to_integer(text_of(text), &lister->size))
+    if (strcmp(name, "Size") == 0 && !slice_to_integer(slice_of(text), &lister->size))
         return -EPROTO;
     if (strcmp(name, "LastModified") == 0 && !clock_parse(text, &lister->mtime))
         return -EPROTO;
@@ -86,23 +86,23 @@ static int write_query(const struct lister *lister, const char *token, const cha
         TRY(buffer_append_string(query, "&"));
     }
     TRY(buffer_append_string(query, fixed));
-    TRY(url_append_encoded(query, lister->site_prefix, false));
+    TRY(url_append_encoded(query, lister->endpoint_prefix, false));
     TRY(url_append_encoded(query, prefix, false));
     return url_finish(query, NULL);
 }
 
-static int list_page(struct lister *lister, struct runner *runner, struct site *site,
+static int list_page(struct lister *lister, struct executor *executor, struct endpoint *endpoint,
                      const char *prefix, unsigned page_size, struct error *error)
 {
     AUTO(free) char *token = TAKE(lister->next_token);
     AUTO(buffer_release) struct buffer query = {0};
     if (write_query(lister, token, prefix, page_size, &query) < 0)
         return error_no_memory(error);
-    AUTO(request_release) struct request request = {.site = site, .query = query.data};
-    if (request_run(runner, &request) < 0)
+    AUTO(request_release) struct request request = {.endpoint = endpoint, .query = query.data};
+    if (request_run(executor, &request) < 0)
         return error_set(error, request.result, "listing: %s", request_cause(&request));
 
-    struct text page = buffer_text(&request.reply);
+    struct slice page = buffer_slice(&request.reply);
     lister->is_truncated = false;
     if (xml_walk(page, note_page_field, lister) < 0 || !lister->is_listing)
         return error_set(error, -EIO, "listing: the server's answer is not an S3 listing");
@@ -113,15 +113,17 @@ static int list_page(struct lister *lister, struct runner *runner, struct site *
     return result == -EPROTO ? error_set(error, -EIO, "listing: an entry makes no sense") : result;
 }
 
-int s3_list(struct runner *runner, struct site *site, const char *prefix, unsigned page_size,
-            int (*visit)(void *context, const struct s3_object *object), void *context,
-            struct error *error)
+int s3_list(struct executor *executor, struct endpoint *endpoint, const char *prefix,
+            unsigned page_size, int (*visit)(void *context, const struct s3_object *object),
+            void *context, struct error *error)
 {
-    struct lister lister = {
-        .site_prefix = s3_site_prefix(site), .visit = visit, .context = context, .size = -1};
+    struct lister lister = {.endpoint_prefix = s3_endpoint_prefix(endpoint),
+                            .visit = visit,
+                            .context = context,
+                            .size = -1};
     int result;
     do
-        result = list_page(&lister, runner, site, prefix, page_size, error);
+        result = list_page(&lister, executor, endpoint, prefix, page_size, error);
     while (result == 0 && lister.is_truncated);
     free(lister.next_token);
     free(lister.key);

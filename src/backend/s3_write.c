@@ -14,8 +14,8 @@ enum {
 };
 
 struct s3_upload {
-    struct runner *runner;
-    struct site *site;
+    struct executor *executor;
+    struct endpoint *endpoint;
     char *path;
     uint64_t size;
     uint64_t part_size;
@@ -26,12 +26,12 @@ struct s3_upload {
     struct buffer receipt;  /* the parts so far, as the last request lists them */
 };
 
-static int send_request(struct runner *runner, struct request *request, struct error *error)
+static int send_request(struct executor *executor, struct request *request, struct error *error)
 {
-    if (request_run(runner, request) == -ENOSYS && request->header) {
+    if (request_run(executor, request) == -ENOSYS && request->header) {
         request_release(request);
         request->header = NULL;
-        request_run(runner, request);
+        request_run(executor, request);
     }
     if (request->result == 0)
         return 0;
@@ -39,33 +39,35 @@ static int send_request(struct runner *runner, struct request *request, struct e
                      request_cause(request));
 }
 
-int s3_put(struct runner *runner, struct site *site, const char *path, struct text content,
-           const char *condition, struct error *error)
+int s3_put(struct executor *executor, struct endpoint *endpoint, const char *path,
+           struct slice content, const char *condition, struct error *error)
 {
     AUTO(request_release)
     struct request request = {
-        .site = site, .path = path, .method = "PUT", .header = condition, .body = content};
-    return send_request(runner, &request, error);
+        .endpoint = endpoint, .path = path, .method = "PUT", .header = condition, .body = content};
+    return send_request(executor, &request, error);
 }
 
-int s3_delete(struct runner *runner, struct site *site, const char *path, struct error *error)
+int s3_delete(struct executor *executor, struct endpoint *endpoint, const char *path,
+              struct error *error)
 {
-    AUTO(request_release) struct request request = {.site = site, .path = path, .method = "DELETE"};
-    if (request_run(runner, &request) == 0 || request.result == -ENOENT)
+    AUTO(request_release)
+    struct request request = {.endpoint = endpoint, .path = path, .method = "DELETE"};
+    if (request_run(executor, &request) == 0 || request.result == -ENOENT)
         return 0;
     return error_set(error, request.result, "deleting %s: %s", path, request_cause(&request));
 }
 
-int s3_upload_create(struct runner *runner, struct site *site, const char *path, uint64_t size,
-                     struct s3_upload **upload, struct error *error)
+int s3_upload_create(struct executor *executor, struct endpoint *endpoint, const char *path,
+                     uint64_t size, struct s3_upload **upload, struct error *error)
 {
     AUTO(free) char *own_path = strdup(path);
     *upload = own_path ? malloc(sizeof(**upload)) : NULL;
     if (!*upload)
         return error_no_memory(error);
     **upload = (struct s3_upload){
-        .runner = runner,
-        .site = site,
+        .executor = executor,
+        .endpoint = endpoint,
         .path = TAKE(own_path),
         .size = size,
         .part_size = MAX(SMALLEST_PART, round_up(size / MOST_PARTS + 1, MIB)),
@@ -77,7 +79,7 @@ static struct request request_for(const struct s3_upload *upload, const char *me
                                   const char *query)
 {
     return (struct request){
-        .site = upload->site, .path = upload->path, .method = method, .query = query};
+        .endpoint = upload->endpoint, .path = upload->path, .method = method, .query = query};
 }
 
 void s3_upload_free(struct s3_upload *upload)
@@ -86,7 +88,7 @@ void s3_upload_free(struct s3_upload *upload)
         AUTO(request_release)
         struct request request = request_for(upload, "DELETE", upload->id_query.data);
         request.timeout_ms = ABANDON_TIMEOUT_MS;
-        request_run(upload->runner, &request);
+        request_run(upload->executor, &request);
     }
     buffer_release(&upload->part);
     buffer_release(&upload->id_query);
@@ -98,9 +100,9 @@ void s3_upload_free(struct s3_upload *upload)
 static int begin_parts(struct s3_upload *upload, struct error *error)
 {
     AUTO(request_release) struct request request = request_for(upload, "POST", "uploads=");
-    TRY(send_request(upload->runner, &request, error));
+    TRY(send_request(upload->executor, &request, error));
     char id[ID_CAPACITY];
-    xml_find(buffer_text(&request.reply), "UploadId", id, sizeof(id));
+    xml_find(buffer_slice(&request.reply), "UploadId", id, sizeof(id));
     if (!*id)
         return error_set(error, -EIO, "writing %s: the server gives no upload id", upload->path);
     struct buffer *query = &upload->id_query;
@@ -121,8 +123,8 @@ static int send_part(struct s3_upload *upload, struct error *error)
     if (asprintf(&query, "partNumber=%u&%s", upload->part_count, upload->id_query.data) < 0)
         return error_no_memory(error);
     AUTO(request_release) struct request request = request_for(upload, "PUT", query);
-    request.body = buffer_text(&upload->part);
-    TRY(send_request(upload->runner, &request, error));
+    request.body = buffer_slice(&upload->part);
+    TRY(send_request(upload->executor, &request, error));
     upload->part.size = 0;
 
     char entry[TAG_CAPACITY + 80];
@@ -146,7 +148,7 @@ static int append(struct s3_upload *upload, const char *data, uint64_t size, str
     return 0;
 }
 
-int s3_upload_write(struct s3_upload *upload, struct text data, uint64_t offset,
+int s3_upload_write(struct s3_upload *upload, struct slice data, uint64_t offset,
                     struct error *error)
 {
     TRY(append(upload, NULL, offset - upload->written, error));
@@ -157,7 +159,7 @@ int s3_upload_finish(struct s3_upload *upload, const char *condition, struct err
 {
     TRY(append(upload, NULL, upload->size - upload->written, error));
     if (upload->part_count == 0)
-        return s3_put(upload->runner, upload->site, upload->path, buffer_text(&upload->part),
+        return s3_put(upload->executor, upload->endpoint, upload->path, buffer_slice(&upload->part),
                       condition, error);
     TRY(send_part(upload, error));
     if (buffer_append_string(&upload->receipt, "</CompleteMultipartUpload>") < 0)
@@ -165,14 +167,14 @@ int s3_upload_finish(struct s3_upload *upload, const char *condition, struct err
     AUTO(request_release)
     struct request request = request_for(upload, "POST", upload->id_query.data);
     request.header = condition;
-    request.body = buffer_text(&upload->receipt);
-    TRY(send_request(upload->runner, &request, error));
+    request.body = buffer_slice(&upload->receipt);
+    TRY(send_request(upload->executor, &request, error));
 
     /* This one request can fail with status 200. */
     char proof[HEADER_CAPACITY];
     char message[HEADER_CAPACITY];
-    xml_find(buffer_text(&request.reply), "ETag", proof, sizeof(proof));
-    xml_find(buffer_text(&request.reply), "Message", message, sizeof(message));
+    xml_find(buffer_slice(&request.reply), "ETag", proof, sizeof(proof));
+    xml_find(buffer_slice(&request.reply), "Message", message, sizeof(message));
     if (!*proof)
         return error_set(error, -EIO, "writing %s: the server did not join its parts: %s",
                          upload->path, message);

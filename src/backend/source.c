@@ -32,12 +32,12 @@ static int classify(const char *location, enum source_kind *kind, size_t *root_s
 
 static char *make_label(const char *location, const char *name)
 {
-    struct text spelt = text_of(location);
+    struct slice spelt = slice_of(location);
     while (spelt.size > 0 && spelt.data[spelt.size - 1] == '/')
         spelt.size--;
-    struct text label = path_base(spelt);
-    if (text_is(label, ".") || text_is(label, ".."))
-        label = path_base(text_of(name));
+    struct slice label = path_base(spelt);
+    if (slice_is(label, ".") || slice_is(label, ".."))
+        label = path_base(slice_of(name));
     return strndup(label.data, label.size);
 }
 
@@ -57,7 +57,7 @@ static int locate(const char *location, struct source *source)
     if (!source->reachable_root)
         return -ENOMEM;
     source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return source->root_fd < 0 ? -errno : file_runner_create(source, &source->runner);
+    return source->root_fd < 0 ? -errno : io_pool_create(source, &source->executor);
 }
 
 static int locate_local(const char *location, struct source *source, struct error *error)
@@ -68,7 +68,7 @@ static int locate_local(const char *location, struct source *source, struct erro
     return result < 0 ? error_system(error, result, "%s", location) : 0;
 }
 
-int source_open(const char *location, struct network *network, struct source **source,
+int source_open(const char *location, struct remote_ctx *network, struct source **source,
                 struct error *error)
 {
     AUTO(source_close) struct source *opened = calloc(1, sizeof(*opened));
@@ -79,7 +79,7 @@ int source_open(const char *location, struct network *network, struct source **s
                                 : locate_local(location, opened, error));
     if (asprintf(&opened->name, "%s%s%s", opened->root, *opened->pattern ? "/" : "",
                  opened->pattern) < 0 ||
-        !(opened->label = make_label(opened->site ? opened->name : location, opened->name)))
+        !(opened->label = make_label(opened->endpoint ? opened->name : location, opened->name)))
         return error_no_memory(error);
     *source = TAKE(opened);
     return 0;
@@ -88,7 +88,8 @@ int source_open(const char *location, struct network *network, struct source **s
 int source_list(const struct source *source, const struct source_visitor *visitor,
                 struct error *error)
 {
-    return source->site ? remote_list(source, visitor, error) : walk_list(source, visitor, error);
+    return source->endpoint ? remote_list(source, visitor, error)
+                            : walk_list(source, visitor, error);
 }
 
 void source_close(struct source *source)
@@ -96,9 +97,9 @@ void source_close(struct source *source)
     if (!source)
         return;
     if (source->root_fd >= 0)
-        file_runner_free(source->runner);
+        io_pool_free(source->executor);
     cleanup_close(&source->root_fd);
-    site_free(source->site);
+    endpoint_free(source->endpoint);
     free(source->outage);
     free(source->root);
     free(source->pattern);
@@ -140,23 +141,23 @@ bool source_link_leads_out(const struct source *source, const char *path, struct
     AUTO(free) char *target = link ? realpath(link, NULL) : NULL;
     if (!target)
         return false;
-    struct text rest = text_of(target);
-    return !path_skip_directory(&rest, text_of(source->root));
+    struct slice rest = slice_of(target);
+    return !path_skip_directory(&rest, slice_of(source->root));
 }
 
 int source_expect_mount(struct source *source, const char *mountpoint)
 {
-    if (source->site)
+    if (source->endpoint)
         return 0;
-    struct text below = text_of(mountpoint);
-    if (path_skip_directory(&below, text_of(source->root)) && below.size > 0) {
+    struct slice below = slice_of(mountpoint);
+    if (path_skip_directory(&below, slice_of(source->root)) && below.size > 0) {
         source->covered = strdup(below.data);
         if (!source->covered)
             return -ENOMEM;
         return stat(mountpoint, &source->covered_status) < 0 ? -errno : 0;
     }
-    below = text_of(source->root);
-    if (!path_skip_directory(&below, text_of(mountpoint)))
+    below = slice_of(source->root);
+    if (!path_skip_directory(&below, slice_of(mountpoint)))
         return 0;
     free(TAKE(source->reachable_root));
     return asprintf(&source->reachable_root, "/proc/self/fd/%d", source->root_fd) < 0 ? -ENOMEM : 0;

@@ -16,14 +16,14 @@ enum source_kind {
 
 struct source {
     enum source_kind kind;
-    char *root;            /* an absolute path or a URL; objects' paths are relative to it */
-    char *pattern;         /* the file or the brace pattern under the root; empty for a directory */
-    char *name;            /* both together: the same however the user spelt it */
-    char *label;           /* the last component, as the user spelt it */
-    const char *identity;  /* the root, with its server and a hash of its query */
-    struct runner *runner; /* for requests of its objects */
+    char *root;           /* an absolute path or a URL; objects' paths are relative to it */
+    char *pattern;        /* the file or the brace pattern under the root; empty for a directory */
+    char *name;           /* both together: the same however the user spelt it */
+    char *label;          /* the last component, as the user spelt it */
+    const char *identity; /* the root, with its server and a hash of its query */
+    struct executor *executor; /* for requests of its objects */
 
-    struct site *site; /* NULL for a local source */
+    struct endpoint *endpoint; /* NULL for a local source */
     char *outage;
     int64_t outage_ms;
 
@@ -35,11 +35,11 @@ struct source {
 
 /* One thing found in a source. Its texts last for the visit. */
 struct source_item {
-    struct text path; /* terminated */
+    struct slice path; /* terminated */
     struct stat status;
     uint64_t stamp;
     const char *tag;     /* a remote object's ETag, or NULL */
-    struct text link;    /* a symbolic link's target */
+    struct slice link;   /* a symbolic link's target */
     bool named_outright; /* SOURCE names it, so it is an archive whatever its suffix */
 };
 
@@ -49,11 +49,11 @@ struct source_visitor {
     const char *excluded; /* a directory to leave out, or NULL */
     /* Told of remote objects somewhat before their visits. Returns how many of their bytes it has
      * started on. May be NULL. */
-    uint64_t (*foresee)(void *context, const struct source_item *item);
+    uint64_t (*prefetch)(void *context, const struct source_item *item);
 };
 
 /* `network` must be stopped before a remote source is closed. */
-int source_open(const char *location, struct network *network, struct source **source,
+int source_open(const char *location, struct remote_ctx *network, struct source **source,
                 struct error *error);
 void source_close(struct source *source);
 DEFINE_CLEANUP(struct source, source_close)
@@ -70,17 +70,17 @@ enum {
 static inline struct request source_request(const struct source *source, enum request_kind kind,
                                             const char *path)
 {
-    return (struct request){.kind = kind, .site = source->site, .path = path};
+    return (struct request){.kind = kind, .endpoint = source->endpoint, .path = path};
 }
 
 /* See backend/query.h. It is 0 for a source with no query. */
 static inline uint64_t source_query_identity(const struct source *source)
 {
-    return source->site ? source->site->query_identity : 0;
+    return source->endpoint ? source->endpoint->query_identity : 0;
 }
 
-/* identity_lineage for a remote object. */
-uint64_t source_lineage(const struct source *source, const char *path, uint64_t stamp);
+/* signature_lineage for a remote object. */
+uint64_t source_inode_id(const struct source *source, const char *path, uint64_t stamp);
 
 /* Why the store could not be reached a moment ago, when the source was opened; or NULL. */
 const char *source_recent_outage(const struct source *source);

@@ -6,24 +6,24 @@ struct verdict {
     /* Stamps that were judged, or 0. */
     _Atomic uint64_t accepted;
     _Atomic uint64_t refused;
-    _Atomic uint64_t lineage; /* of the accepted file */
-    atomic_bool is_settled;   /* that file has been seen since vetting_forget */
+    _Atomic uint64_t inode_id; /* of the accepted file */
+    atomic_bool is_settled;    /* that file has been seen since local_validator_forget */
 };
 
-int vetting_start(struct vetting *vetting, struct object_catalog catalog)
+int local_validator_start(struct local_validator *vetting, struct object_catalog catalog)
 {
     vetting->catalog = catalog;
     vetting->verdicts = calloc((size_t)catalog.count + 1, sizeof(*vetting->verdicts));
     return vetting->verdicts ? 0 : -ENOMEM;
 }
 
-void vetting_end(struct vetting *vetting)
+void local_validator_end(struct local_validator *vetting)
 {
     free(vetting->verdicts);
 }
 
 /* It writes only what it must, so that the table of an unpublished index takes no memory. */
-void vetting_forget(struct vetting *vetting)
+void local_validator_forget(struct local_validator *vetting)
 {
     for (uint32_t number = 0; number < vetting->catalog.count; number++) {
         struct verdict *verdict = &vetting->verdicts[number];
@@ -35,40 +35,40 @@ void vetting_forget(struct vetting *vetting)
 }
 
 /* A write in place may fall between the fingerprint's samples. Only checksums would see it. */
-static bool may_stand_in(const struct verdict *verdict, const struct object *object,
-                         uint64_t lineage)
+static bool may_input_override(const struct verdict *verdict, const struct object *object,
+                               uint64_t inode_id)
 {
-    bool was_rewritten = identity_was_rewritten(verdict->lineage, lineage);
+    bool was_rewritten = signature_was_rewritten(verdict->inode_id, inode_id);
     if (object->is_checked)
         return !verdict->is_settled || !was_rewritten;
     return !verdict->is_settled && !was_rewritten &&
-           !identity_was_rewritten(object->lineage, lineage);
+           !signature_was_rewritten(object->inode_id, inode_id);
 }
 
 static int judge_copy(const struct verdict *verdict, const struct open_file *file,
-                      const struct stat *status, uint64_t lineage)
+                      const struct stat *status, uint64_t inode_id)
 {
     const struct object *object = &file->object;
     if ((uint64_t)status->st_size != object->size || !S_ISREG(status->st_mode) ||
-        status->st_nlink == 0 || !may_stand_in(verdict, object, lineage))
+        status->st_nlink == 0 || !may_input_override(verdict, object, inode_id))
         return -ESTALE;
     uint64_t fingerprint;
-    TRY(identity_fingerprint(file->fd, object->size, &fingerprint));
+    TRY(signature_fingerprint(file->fd, object->size, &fingerprint));
     return fingerprint == object->fingerprint ? 0 : -ESTALE;
 }
 
-static int accept_stamp(struct vetting *vetting, const struct open_file *file,
+static int accept_stamp(struct local_validator *vetting, const struct open_file *file,
                         const struct stat *status, uint64_t stamp)
 {
     const struct object_catalog *catalog = &vetting->catalog;
     struct verdict *verdict = &vetting->verdicts[file->number];
     bool is_original = stamp == file->object.stamp;
-    uint64_t lineage = is_original ? file->object.lineage : identity_lineage(file->fd);
-    int result = is_original ? 0 : judge_copy(verdict, file, status, lineage);
+    uint64_t inode_id = is_original ? file->object.inode_id : signature_lineage(file->fd);
+    int result = is_original ? 0 : judge_copy(verdict, file, status, inode_id);
     if (result == 0 && catalog->admits && !catalog->admits(catalog->context, file->number))
         result = -ESTALE;
     if (result == 0) {
-        verdict->lineage = lineage;
+        verdict->inode_id = inode_id;
         verdict->accepted = stamp;
     }
     /* Another thread may have settled on this very stamp meanwhile. */
@@ -79,11 +79,11 @@ static int accept_stamp(struct vetting *vetting, const struct open_file *file,
     return result;
 }
 
-static int check_portable(struct vetting *vetting, const struct open_file *file,
+static int check_portable(struct local_validator *vetting, const struct open_file *file,
                           const struct stat *status)
 {
     struct verdict *verdict = &vetting->verdicts[file->number];
-    uint64_t stamp = identity_stamp(status);
+    uint64_t stamp = signature_stamp(status);
     if (stamp != verdict->accepted)
         TRY(stamp == verdict->refused ? -ESTALE : accept_stamp(vetting, file, status, stamp));
     if (!verdict->is_settled)
@@ -91,22 +91,22 @@ static int check_portable(struct vetting *vetting, const struct open_file *file,
     return 0;
 }
 
-int vetting_check(struct vetting *vetting, const struct open_file *file)
+int local_validator_check(struct local_validator *vetting, const struct open_file *file)
 {
     struct stat status;
     if (fstat(file->fd, &status) < 0)
         return -errno;
     int result;
-    if (file->object.is_portable)
+    if (file->object.allows_copy)
         result = check_portable(vetting, file, &status);
     else
-        result = identity_stamp(&status) == file->object.stamp ? 0 : -ESTALE;
+        result = signature_stamp(&status) == file->object.stamp ? 0 : -ESTALE;
     return result == -ESTALE && status.st_nlink == 0 ? -ENOENT : result;
 }
 
-bool vetting_accepted_stamp(const struct vetting *vetting, uint32_t number,
-                            const struct object *object, uint64_t *stamp)
+bool local_validator_accepted_stamp(const struct local_validator *vetting, uint32_t number,
+                                    const struct object *object, uint64_t *stamp)
 {
-    *stamp = object->is_portable ? vetting->verdicts[number].accepted : object->stamp;
+    *stamp = object->allows_copy ? vetting->verdicts[number].accepted : object->stamp;
     return *stamp != 0;
 }

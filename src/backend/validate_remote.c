@@ -3,30 +3,30 @@
 #include "io/file_signature.h"
 
 enum {
-    MOST_REQUESTS = COPIES_AT_ONCE * IDENTITY_MOST_PIECES
+    MOST_REQUESTS = VALIDATE_AT_ONCE * IDENTITY_MOST_PIECES
 };
 
 struct trial {
     struct copy *copies;
-    char *samples[COPIES_AT_ONCE]; /* of those whose stamp is not the index's */
+    char *samples[VALIDATE_AT_ONCE]; /* of those whose stamp is not the index's */
     size_t count;
-    struct runner *runners[MOST_REQUESTS];
+    struct executor *executors[MOST_REQUESTS];
     struct request requests[MOST_REQUESTS];
     size_t owners[MOST_REQUESTS];
 };
 
-bool copies_may_be_one(const struct object *object)
+bool validate_may_be_copy(const struct object *object)
 {
     const struct source *source = object->source;
-    return object->is_portable &&
-           (!source->site ||
-            source_lineage(source, object->path, object->stamp) != object->lineage);
+    return object->allows_copy &&
+           (!source->endpoint ||
+            source_inode_id(source, object->path, object->stamp) != object->inode_id);
 }
 
 static struct request *add_request(struct trial *trial, size_t owner, enum request_kind kind)
 {
     const struct object *object = &trial->copies[owner].object;
-    trial->runners[trial->count] = object->source->runner;
+    trial->executors[trial->count] = object->source->executor;
     trial->owners[trial->count] = owner;
     trial->requests[trial->count] = source_request(object->source, kind, object->path);
     return &trial->requests[trial->count++];
@@ -34,7 +34,7 @@ static struct request *add_request(struct trial *trial, size_t owner, enum reque
 
 static void run_requests(struct trial *trial, int64_t deadline_ms)
 {
-    request_run_all(trial->runners, trial->requests, trial->count, deadline_ms);
+    request_run_all(trial->executors, trial->requests, trial->count, deadline_ms);
     for (size_t i = 0; i < trial->count; i++) {
         struct request *request = &trial->requests[i];
         struct copy *copy = &trial->copies[trial->owners[i]];
@@ -53,12 +53,12 @@ static int judge_probe(struct copy *copy, const struct request *probe, char **sa
     copy->found = probe->found;
     if (probe->found.stamp == object->stamp)
         return 0;
-    uint64_t lineage =
-        source->site ? source_lineage(source, object->path, probe->found.stamp) : probe->lineage;
-    if (!object->is_portable || probe->found.size != object->size ||
-        (!object->is_checked && identity_was_rewritten(object->lineage, lineage)))
+    uint64_t inode_id = source->endpoint ? source_inode_id(source, object->path, probe->found.stamp)
+                                         : probe->inode_id;
+    if (!object->allows_copy || probe->found.size != object->size ||
+        (!object->is_checked && signature_was_rewritten(object->inode_id, inode_id)))
         return -ESTALE;
-    struct sampling sampling = identity_sampling(object->size);
+    struct sampling sampling = signature_sampling(object->size);
     *samples = malloc(sampling.count * sampling.piece_size + 1);
     return *samples ? 0 : -ENOMEM;
 }
@@ -66,7 +66,7 @@ static int judge_probe(struct copy *copy, const struct request *probe, char **sa
 static void ask_for_samples(struct trial *trial, size_t owner)
 {
     const struct copy *copy = &trial->copies[owner];
-    struct sampling sampling = identity_sampling(copy->object.size);
+    struct sampling sampling = signature_sampling(copy->object.size);
     for (size_t i = 0; i < sampling.count && sampling.piece_size > 0; i++) {
         struct request *request = add_request(trial, owner, REQUEST_RANGE);
         request->offset = i * sampling.stride;
@@ -90,12 +90,12 @@ static void compare_samples(struct trial *trial, size_t count, int64_t deadline_
         const struct object *object = &trial->copies[i].object;
         if (trial->samples[i] &&
             (trial->copies[i].result < 0 ||
-             identity_fingerprint_of(object->size, trial->samples[i]) == object->fingerprint))
+             signature_fingerprint_of(object->size, trial->samples[i]) == object->fingerprint))
             free(TAKE(trial->samples[i]));
     }
 }
 
-void copies_judge(struct copy *copies, size_t count, int64_t deadline_ms)
+void validate_copies(struct copy *copies, size_t count, int64_t deadline_ms)
 {
     AUTO(free) struct trial *trial = calloc(1, sizeof(*trial));
     for (size_t i = 0; i < count; i++)

@@ -4,7 +4,7 @@
 #include "backend/reader.h"
 
 enum {
-    COPIES_AT_ONCE = 64
+    VALIDATE_AT_ONCE = 64
 };
 
 struct copy {
@@ -15,7 +15,7 @@ struct copy {
 };
 
 /* Whether the object may have a stamp other than the index's. */
-bool copies_may_be_one(const struct object *object);
+bool validate_may_be_copy(const struct object *object);
 
-/* Takes up to COPIES_AT_ONCE. */
-void copies_judge(struct copy *copies, size_t count, int64_t deadline_ms);
+/* Takes up to VALIDATE_AT_ONCE. */
+void validate_copies(struct copy *copies, size_t count, int64_t deadline_ms);

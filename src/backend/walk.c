@@ -32,8 +32,8 @@ static bool is_excluded(const struct walk *walk, const char *name, const struct 
 /* Visits `name`, whose path is already in `walk->path`. Returns 1 for a directory to enter. */
 static int visit_item(struct walk *walk, int parent_fd, const char *name, bool named_outright)
 {
-    struct source_item item = {.path = path_text(&walk->path), .named_outright = named_outright};
-    if (walk->source->covered && text_is(item.path, walk->source->covered)) {
+    struct source_item item = {.path = path_slice(&walk->path), .named_outright = named_outright};
+    if (walk->source->covered && slice_is(item.path, walk->source->covered)) {
         item.status = walk->source->covered_status;
         return walk->visitor->visit(walk->visitor->context, &item);
     }
@@ -41,30 +41,30 @@ static int visit_item(struct walk *walk, int parent_fd, const char *name, bool n
         return fail(walk, -errno);
     if (is_excluded(walk, name, &item.status))
         return 0;
-    item.stamp = identity_stamp(&item.status);
+    item.stamp = signature_stamp(&item.status);
     if (S_ISLNK(item.status.st_mode)) {
         ssize_t size = readlinkat(parent_fd, name, walk->link, sizeof(walk->link));
         if (size < 0)
             return fail(walk, -errno);
-        item.link = (struct text){walk->link, (size_t)size};
+        item.link = (struct slice){walk->link, (size_t)size};
     }
     TRY(walk->visitor->visit(walk->visitor->context, &item));
     return S_ISDIR(item.status.st_mode);
 }
 
-static int enter(struct walk *walk, struct text name)
+static int enter(struct walk *walk, struct slice name)
 {
     if (path_append(&walk->path, name) == 0)
         return 0;
     return error_set(walk->error, -ENAMETOOLONG, "%s/%.*s: path is longer than %d bytes",
-                     walk->path.data, TEXT_ARG(name), PATH_LIMIT);
+                     walk->path.data, SLICE_ARG(name), PATH_LIMIT);
 }
 
 static int visit_children(struct walk *walk, struct buffer *subdirectories)
 {
     AUTO(close) int fd = source_open_object(walk->source, walk->path.size ? walk->path.data : ".");
     /* Only root may read the lost+found of a volume, and it holds no dataset. */
-    if (fd == -EACCES && text_is(path_base(path_text(&walk->path)), "lost+found"))
+    if (fd == -EACCES && slice_is(path_base(path_slice(&walk->path)), "lost+found"))
         return 0;
     AUTO(closedir) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
@@ -80,7 +80,7 @@ static int visit_children(struct walk *walk, struct buffer *subdirectories)
         const char *name = entry->d_name;
         if (strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
             continue;
-        TRY(enter(walk, text_of(name)));
+        TRY(enter(walk, slice_of(name)));
         int is_directory = visit_item(walk, directory_fd, name, false);
         TRY(is_directory);
         if (is_directory && buffer_append(subdirectories, name, strlen(name) + 1) < 0)
@@ -95,8 +95,8 @@ static int walk_directory(struct walk *walk)
     AUTO(buffer_release) struct buffer subdirectories = {0};
     TRY(visit_children(walk, &subdirectories));
     size_t own_size = walk->path.size;
-    for (struct text names = buffer_text(&subdirectories); names.size > 0;) {
-        TRY(enter(walk, text_split(&names, '\0')));
+    for (struct slice names = buffer_slice(&subdirectories); names.size > 0;) {
+        TRY(enter(walk, slice_split(&names, '\0')));
         TRY(walk_directory(walk));
         path_cut(&walk->path, own_size);
     }
@@ -107,7 +107,7 @@ static int walk_named(void *context, const char *name)
 {
     struct walk *walk = context;
     path_cut(&walk->path, 0);
-    if (path_append_confined(&walk->path, text_of(name)) < 0)
+    if (path_append_confined(&walk->path, slice_of(name)) < 0)
         return fail(walk, -ENAMETOOLONG);
     int is_directory = visit_item(walk, walk->source->root_fd, walk->path.data, true);
     return is_directory > 0 ? walk_directory(walk) : is_directory;

@@ -36,7 +36,7 @@ static void on_end(void *context, const char *name)
     walker->text.size = 0;
 }
 
-int xml_walk(struct text document, int (*visit)(void *context, const char *name, char *text),
+int xml_walk(struct slice document, int (*visit)(void *context, const char *name, char *text),
              void *context)
 {
     struct walker walker = {.visit = visit, .context = context};
@@ -47,11 +47,11 @@ int xml_walk(struct text document, int (*visit)(void *context, const char *name,
     XML_SetElementHandler(parser, on_start, on_end);
     XML_SetCharacterDataHandler(parser, on_text);
     /* S3 keeps a slow answer alive with spaces, even before the declaration. */
-    document = text_trim(document);
-    bool is_sound = XML_Parse(parser, document.data, (int)document.size, true) == XML_STATUS_OK;
+    document = slice_trim(document);
+    bool is_valid = XML_Parse(parser, document.data, (int)document.size, true) == XML_STATUS_OK;
     XML_ParserFree(parser);
     buffer_release(&walker.text);
-    return walker.result == 0 && !is_sound ? -EBADMSG : walker.result;
+    return walker.result == 0 && !is_valid ? -EBADMSG : walker.result;
 }
 
 struct search {
@@ -69,7 +69,7 @@ static int copy_if_sought(void *context, const char *name, char *text)
     return 1;
 }
 
-void xml_find(struct text document, const char *name, char *text, size_t capacity)
+void xml_find(struct slice document, const char *name, char *text, size_t capacity)
 {
     *text = '\0';
     xml_walk(document, copy_if_sought, &(struct search){name, text, capacity});

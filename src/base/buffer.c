@@ -40,7 +40,7 @@ int buffer_append(struct buffer *buffer, const void *data, size_t size)
     return 0;
 }
 
-int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *encoding)
+int buffer_append_as_utf8(struct buffer *buffer, struct slice text, const char *encoding)
 {
     size_t room = 3 * text.size;
     char *out = buffer_extend(buffer, room);
@@ -58,14 +58,14 @@ int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *e
     return text.size > 0 ? -EILSEQ : 0;
 }
 
-int buffer_decode_marked(struct text *text, struct buffer *decoded)
+int buffer_decode_marked(struct slice *text, struct buffer *decoded)
 {
-    bool is_little = text_skip(text, UTF16LE_BOM);
-    if (is_little || text_skip(text, UTF16BE_BOM)) {
+    bool is_little = slice_skip(text, UTF16LE_BOM);
+    if (is_little || slice_skip(text, UTF16BE_BOM)) {
         TRY(buffer_append_as_utf8(decoded, *text, is_little ? "UTF-16LE" : "UTF-16BE"));
-        *text = buffer_text(decoded);
+        *text = buffer_slice(decoded);
     }
-    text_skip(text, UTF8_BOM);
+    slice_skip(text, UTF8_BOM);
     return 0;
 }
 

@@ -22,11 +22,11 @@ static inline int buffer_append_string(struct buffer *buffer, const char *string
 }
 
 /* Converts from iconv's `encoding`. Fails with -EILSEQ, keeping what came before the bad bytes. */
-int buffer_append_as_utf8(struct buffer *buffer, struct text text, const char *encoding);
+int buffer_append_as_utf8(struct buffer *buffer, struct slice text, const char *encoding);
 
 /* Takes a byte order mark off `text`. If it means UTF-16, `text` then lies in `decoded`, as UTF-8.
  */
-int buffer_decode_marked(struct text *text, struct buffer *decoded);
+int buffer_decode_marked(struct slice *text, struct buffer *decoded);
 
 /* Cuts the buffer, or extends it with zeroes. */
 int buffer_resize(struct buffer *buffer, size_t size);
@@ -39,7 +39,7 @@ static inline void cleanup_buffer_release(struct buffer *buffer)
     buffer_release(buffer);
 }
 
-static inline struct text buffer_text(const struct buffer *buffer)
+static inline struct slice buffer_slice(const struct buffer *buffer)
 {
-    return (struct text){buffer->data ? buffer->data : "", buffer->size};
+    return (struct slice){buffer->data ? buffer->data : "", buffer->size};
 }

@@ -11,20 +11,20 @@ enum {
 
 static _Thread_local const atomic_bool *followed;
 
-void patience_follow(const atomic_bool *given_up)
+void cancel_bind(const atomic_bool *given_up)
 {
     followed = given_up;
 }
 
-bool patience_is_lost(void)
+bool cancel_is_requested(void)
 {
     return followed && *followed;
 }
 
-int patience_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms)
+int cancel_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms)
 {
     int64_t now_ms = clock_us() / 1000;
-    if (patience_is_lost())
+    if (cancel_is_requested())
         return -EINTR;
     if (now_ms >= deadline_ms)
         return -ETIMEDOUT;

@@ -7,10 +7,10 @@
 #include <stdint.h>
 
 /* From now on this thread's waits end when `given_up` is set. NULL stops that. */
-void patience_follow(const atomic_bool *given_up);
+void cancel_bind(const atomic_bool *given_up);
 
-bool patience_is_lost(void);
+bool cancel_is_requested(void);
 
 /* Waits on `condition` for a short while at most; call it in a loop. Fails with -EINTR once
  * patience is lost, and with -ETIMEDOUT at `deadline_ms` on clock_ms. */
-int patience_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms);
+int cancel_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms);

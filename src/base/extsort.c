@@ -17,23 +17,23 @@ struct run {
     uint64_t end;
 };
 
-struct sorter {
+struct extsort {
     size_t run_bytes;
     struct buffer records; /* the run being gathered */
     struct buffer starts;  /* a uint32_t for each of its records */
     struct buffer runs;    /* struct run; a heap once finished */
-    struct spill spill;
+    struct tmp_array tmp_array;
 };
 
-static struct sorter_record record_at(const char *start)
+static struct extsort_record record_at(const char *start)
 {
     struct record_sizes sizes;
     memcpy(&sizes, start, sizeof(sizes));
     const char *key = start + sizeof(sizes);
-    return (struct sorter_record){{key, sizes.key}, {key + sizes.key, sizes.value}};
+    return (struct extsort_record){{key, sizes.key}, {key + sizes.key, sizes.value}};
 }
 
-static size_t record_size(struct sorter_record record)
+static size_t record_size(struct extsort_record record)
 {
     return sizeof(struct record_sizes) + record.key.size + record.value.size;
 }
@@ -41,7 +41,7 @@ static size_t record_size(struct sorter_record record)
 /* Among equal keys the earlier record lies at the lower address, in a run and across runs. */
 static int compare_records(const char *a, const char *b)
 {
-    int order = text_compare(record_at(a).key, record_at(b).key);
+    int order = slice_compare(record_at(a).key, record_at(b).key);
     return order != 0 ? order : COMPARE(a, b);
 }
 
@@ -51,42 +51,43 @@ static int compare_starts(const void *a, const void *b, void *records)
                            (char *)records + *(const uint32_t *)b);
 }
 
-static int write_run(struct sorter *sorter)
+static int write_run(struct extsort *extsort)
 {
-    uint32_t *starts = (uint32_t *)sorter->starts.data;
-    size_t count = sorter->starts.size / sizeof(*starts);
+    uint32_t *starts = (uint32_t *)extsort->starts.data;
+    size_t count = extsort->starts.size / sizeof(*starts);
     if (count == 0)
         return 0;
     size_t ordered = 1;
     while (ordered < count &&
-           compare_starts(&starts[ordered - 1], &starts[ordered], sorter->records.data) < 0)
+           compare_starts(&starts[ordered - 1], &starts[ordered], extsort->records.data) < 0)
         ordered++;
     if (ordered < count)
-        qsort_r(starts, count, sizeof(*starts), compare_starts, sorter->records.data);
+        qsort_r(starts, count, sizeof(*starts), compare_starts, extsort->records.data);
 
-    struct run run = {sorter->spill.size, sorter->spill.size + sorter->records.size};
+    struct run run = {extsort->tmp_array.size, extsort->tmp_array.size + extsort->records.size};
     for (size_t i = 0; i < count; i++) {
-        const char *start = sorter->records.data + starts[i];
-        TRY(spill_append(&sorter->spill, start, record_size(record_at(start))));
+        const char *start = extsort->records.data + starts[i];
+        TRY(tmp_array_append(&extsort->tmp_array, start, record_size(record_at(start))));
     }
-    sorter->records.size = 0;
-    sorter->starts.size = 0;
-    return buffer_append(&sorter->runs, &run, sizeof(run));
+    extsort->records.size = 0;
+    extsort->starts.size = 0;
+    return buffer_append(&extsort->runs, &run, sizeof(run));
 }
 
-static bool run_is_before(const struct sorter *sorter, const struct run *a, const struct run *b)
+static bool run_is_before(const struct extsort *extsort, const struct run *a, const struct run *b)
 {
-    return compare_records(sorter->spill.data + a->position, sorter->spill.data + b->position) < 0;
+    return compare_records(extsort->tmp_array.data + a->position,
+                           extsort->tmp_array.data + b->position) < 0;
 }
 
-static void sift_down(struct sorter *sorter, size_t parent)
+static void sift_down(struct extsort *extsort, size_t parent)
 {
-    struct run *runs = (struct run *)sorter->runs.data;
-    size_t count = sorter->runs.size / sizeof(*runs);
+    struct run *runs = (struct run *)extsort->runs.data;
+    size_t count = extsort->runs.size / sizeof(*runs);
     for (size_t child = 2 * parent + 1; child < count; child = 2 * parent + 1) {
-        if (child + 1 < count && run_is_before(sorter, &runs[child + 1], &runs[child]))
+        if (child + 1 < count && run_is_before(extsort, &runs[child + 1], &runs[child]))
             child++;
-        if (run_is_before(sorter, &runs[parent], &runs[child]))
+        if (run_is_before(extsort, &runs[parent], &runs[child]))
             return;
         struct run moved = runs[parent];
         runs[parent] = runs[child];
@@ -95,65 +96,66 @@ static void sift_down(struct sorter *sorter, size_t parent)
     }
 }
 
-int sorter_create(const char *directory, size_t run_bytes, struct sorter **sorter)
+int extsort_create(const char *directory, size_t run_bytes, struct extsort **extsort)
 {
-    AUTO(sorter_free) struct sorter *created = calloc(1, sizeof(*created));
+    AUTO(extsort_free) struct extsort *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     created->run_bytes = run_bytes;
-    TRY(spill_open(&created->spill, directory));
-    *sorter = TAKE(created);
+    TRY(tmp_array_open(&created->tmp_array, directory));
+    *extsort = TAKE(created);
     return 0;
 }
 
-void sorter_free(struct sorter *sorter)
+void extsort_free(struct extsort *extsort)
 {
-    if (!sorter)
+    if (!extsort)
         return;
-    buffer_release(&sorter->records);
-    buffer_release(&sorter->starts);
-    buffer_release(&sorter->runs);
-    spill_close(&sorter->spill);
-    free(sorter);
+    buffer_release(&extsort->records);
+    buffer_release(&extsort->starts);
+    buffer_release(&extsort->runs);
+    tmp_array_close(&extsort->tmp_array);
+    free(extsort);
 }
 
-int sorter_add(struct sorter *sorter, struct text key, struct text value)
+int extsort_add(struct extsort *extsort, struct slice key, struct slice value)
 {
     if (key.size > UINT16_MAX || value.size > UINT16_MAX)
         return -E2BIG;
-    if (sorter->records.size + record_size((struct sorter_record){key, value}) > sorter->run_bytes)
-        TRY(write_run(sorter));
+    if (extsort->records.size + record_size((struct extsort_record){key, value}) >
+        extsort->run_bytes)
+        TRY(write_run(extsort));
 
-    uint32_t start = (uint32_t)sorter->records.size;
+    uint32_t start = (uint32_t)extsort->records.size;
     struct record_sizes sizes = {(uint16_t)key.size, (uint16_t)value.size};
-    TRY(buffer_append(&sorter->starts, &start, sizeof(start)));
-    TRY(buffer_append(&sorter->records, &sizes, sizeof(sizes)));
-    TRY(buffer_append(&sorter->records, key.data, key.size));
-    return buffer_append(&sorter->records, value.data, value.size);
+    TRY(buffer_append(&extsort->starts, &start, sizeof(start)));
+    TRY(buffer_append(&extsort->records, &sizes, sizeof(sizes)));
+    TRY(buffer_append(&extsort->records, key.data, key.size));
+    return buffer_append(&extsort->records, value.data, value.size);
 }
 
-int sorter_finish(struct sorter *sorter)
+int extsort_finish(struct extsort *extsort)
 {
-    TRY(write_run(sorter));
-    buffer_release(&sorter->records);
-    buffer_release(&sorter->starts);
-    TRY(spill_map(&sorter->spill));
-    for (size_t i = sorter->runs.size / sizeof(struct run); i-- > 0;)
-        sift_down(sorter, i);
+    TRY(write_run(extsort));
+    buffer_release(&extsort->records);
+    buffer_release(&extsort->starts);
+    TRY(tmp_array_map(&extsort->tmp_array));
+    for (size_t i = extsort->runs.size / sizeof(struct run); i-- > 0;)
+        sift_down(extsort, i);
     return 0;
 }
 
-bool sorter_next(struct sorter *sorter, struct sorter_record *record)
+bool extsort_next(struct extsort *extsort, struct extsort_record *record)
 {
-    if (sorter->runs.size == 0)
+    if (extsort->runs.size == 0)
         return false;
-    struct run *runs = (struct run *)sorter->runs.data;
-    *record = record_at(sorter->spill.data + runs[0].position);
+    struct run *runs = (struct run *)extsort->runs.data;
+    *record = record_at(extsort->tmp_array.data + runs[0].position);
     runs[0].position += record_size(*record);
     if (runs[0].position == runs[0].end) {
-        sorter->runs.size -= sizeof(*runs);
-        runs[0] = runs[sorter->runs.size / sizeof(*runs)];
+        extsort->runs.size -= sizeof(*runs);
+        runs[0] = runs[extsort->runs.size / sizeof(*runs)];
     }
-    sift_down(sorter, 0);
+    sift_down(extsort, 0);
     return true;
 }

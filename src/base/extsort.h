@@ -6,25 +6,25 @@
 #include "base/number.h"
 #include "base/slice.h"
 
-#define SORTER_RUN_BYTES (16 * MIB) /* the usual size of a run */
+#define EXTSORT_RUN_BYTES (16 * MIB) /* the usual size of a run */
 
-struct sorter;
+struct extsort;
 
-struct sorter_record {
-    struct text key;
-    struct text value; /* not aligned */
+struct extsort_record {
+    struct slice key;
+    struct slice value; /* not aligned */
 };
 
 /* Each `run_bytes` of records is sorted in memory and written to a scratch file in `directory`. */
-int sorter_create(const char *directory, size_t run_bytes, struct sorter **sorter);
-void sorter_free(struct sorter *sorter);
-DEFINE_CLEANUP(struct sorter, sorter_free)
+int extsort_create(const char *directory, size_t run_bytes, struct extsort **extsort);
+void extsort_free(struct extsort *extsort);
+DEFINE_CLEANUP(struct extsort, extsort_free)
 
 /* Key and value hold at most 65,535 bytes each. */
-int sorter_add(struct sorter *sorter, struct text key, struct text value);
+int extsort_add(struct extsort *extsort, struct slice key, struct slice value);
 
 /* Ends adding. */
-int sorter_finish(struct sorter *sorter);
+int extsort_finish(struct extsort *extsort);
 
 /* Gives the next record, or false at the end. Records stay valid until the sorter is freed. */
-bool sorter_next(struct sorter *sorter, struct sorter_record *record);
+bool extsort_next(struct extsort *extsort, struct extsort_record *record);

@@ -67,9 +67,9 @@ int file_read_line(const char *path, char **line)
     AUTO(buffer_release) struct buffer decoded = {0};
     int result = fd < 0 ? -errno : file_read_all(fd, &content, 64 * KIB);
     TRY(result == -E2BIG ? -EFBIG : result);
-    struct text text = buffer_text(&content);
+    struct slice text = buffer_slice(&content);
     TRY(buffer_decode_marked(&text, &decoded));
-    text = text_trim(text);
+    text = slice_trim(text);
     *line = strndup(text.data, text.size);
     return *line ? 0 : -ENOMEM;
 }
@@ -201,13 +201,13 @@ int file_commit(int fd, int temporary_directory_fd, const char *temporary_name, 
     return 0;
 }
 
-int file_replace_at(int directory_fd, const char *path, struct text content, mode_t mode)
+int file_replace_at(int directory_fd, const char *path, struct slice content, mode_t mode)
 {
     AUTO(close)
     int old_fd = openat(directory_fd, path, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO(buffer_release) struct buffer old = {0};
     if (old_fd >= 0 && file_read_all(old_fd, &old, content.size) == 0 &&
-        text_equal(buffer_text(&old), content))
+        slice_equal(buffer_slice(&old), content))
         return 0;
     AUTO(free) char *temporary = NULL;
     if (asprintf(&temporary, "%s.%d", path, (int)gettid()) < 0)
@@ -221,7 +221,7 @@ int file_replace_at(int directory_fd, const char *path, struct text content, mod
     return result;
 }
 
-int file_replace(const char *path, struct text content, mode_t mode)
+int file_replace(const char *path, struct slice content, mode_t mode)
 {
     return file_replace_at(AT_FDCWD, path, content, mode);
 }

@@ -69,5 +69,5 @@ int file_commit(int fd, int temporary_directory_fd, const char *temporary_name, 
                 const char *name);
 
 /* Gives the file this content in one step, unless it has it already. */
-int file_replace_at(int directory_fd, const char *path, struct text content, mode_t mode);
-int file_replace(const char *path, struct text content, mode_t mode);
+int file_replace_at(int directory_fd, const char *path, struct slice content, mode_t mode);
+int file_replace(const char *path, struct slice content, mode_t mode);

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-json_t *json_of_bytes(struct text text)
+json_t *json_of_bytes(struct slice text)
 {
-    if (text_is_utf8(text))
+    if (slice_is_utf8(text))
         return json_stringn(text.size > 0 ? text.data : "", text.size);
     AUTO(free) char *plain = malloc(text.size);
     for (size_t i = 0; plain && i < text.size; i++)

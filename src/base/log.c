@@ -53,7 +53,7 @@ void log_line(const char *format, ...)
     vsnprintf(line, sizeof(line), format, arguments);
     va_end(arguments);
     log_hide_secrets(line, " ");
-    text_escape(line, escaped, sizeof(escaped));
+    slice_escape(line, escaped, sizeof(escaped));
 
     log_progress_end();
     if (use_syslog)

@@ -15,40 +15,40 @@ static uint64_t process_limit;
 static _Atomic uint64_t set_aside;
 
 /* A file that cannot be read sets no limit. */
-static struct text read_text(const char *path, struct buffer *content)
+static struct slice read_text(const char *path, struct buffer *content)
 {
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 || file_read_all(fd, content, 64 * MIB) < 0)
         content->size = 0;
-    return buffer_text(content);
+    return buffer_slice(content);
 }
 
-static bool lists(struct text list, const char *word)
+static bool lists(struct slice list, const char *word)
 {
     while (list.size > 0) {
-        if (text_is(text_split(&list, ','), word))
+        if (slice_is(slice_split(&list, ','), word))
             return true;
     }
     return false;
 }
 
 /* The number on the line that starts with `key`. Version 2 writes "max" for none. */
-static uint64_t limit_in(struct text directory, const char *name, const char *key)
+static uint64_t limit_in(struct slice directory, const char *name, const char *key)
 {
     char path[PATH_MAX];
-    if (snprintf(path, sizeof(path), "%.*s/%s", TEXT_ARG(directory), name) >= (int)sizeof(path))
+    if (snprintf(path, sizeof(path), "%.*s/%s", SLICE_ARG(directory), name) >= (int)sizeof(path))
         return NO_LIMIT;
     AUTO(buffer_release) struct buffer content = {0};
-    for (struct text rest = read_text(path, &content); rest.size > 0;) {
-        struct text line = text_split(&rest, '\n');
+    for (struct slice rest = read_text(path, &content); rest.size > 0;) {
+        struct slice line = slice_split(&rest, '\n');
         int64_t limit;
-        if (text_skip(&line, key) && text_to_integer(line, &limit) && limit > 0)
+        if (slice_skip(&line, key) && slice_to_integer(line, &limit) && limit > 0)
             return (uint64_t)limit;
     }
     return NO_LIMIT;
 }
 
-static uint64_t limit_of_group(struct text directory, bool is_version_2)
+static uint64_t limit_of_group(struct slice directory, bool is_version_2)
 {
     /* Past memory.high a process is stalled. The figure in memory.stat covers the groups that a
      * container cannot see. */
@@ -60,7 +60,7 @@ static uint64_t limit_of_group(struct text directory, bool is_version_2)
 }
 
 /* mountinfo writes a space as \040, and so on. */
-static int append_unescaped(struct buffer *path, struct text field)
+static int append_unescaped(struct buffer *path, struct slice field)
 {
     for (size_t i = 0; i < field.size; i++) {
         char byte = field.data[i];
@@ -75,40 +75,41 @@ static int append_unescaped(struct buffer *path, struct text field)
 }
 
 /* A mount shows the tree from its `root` down. Gives the way from there to `group`, if any. */
-static bool find_below(struct text root, struct text *group)
+static bool find_below(struct slice root, struct slice *group)
 {
-    if (text_is(root, "/"))
+    if (slice_is(root, "/"))
         return true;
-    if (!text_starts_with(*group, root))
+    if (!slice_starts_with(*group, root))
         return false;
-    *group = text_after(*group, root.size);
+    *group = slice_after(*group, root.size);
     return group->size == 0 || group->data[0] == '/';
 }
 
 /* `line` is "ID PARENT DEVICE ROOT POINT OPTIONS [TAG...] - TYPE SOURCE OPTIONS". */
-static uint64_t limit_under_mount(struct text line, struct text group, bool is_version_2)
+static uint64_t limit_under_mount(struct slice line, struct slice group, bool is_version_2)
 {
-    struct text fields[5];
+    struct slice fields[5];
     for (size_t i = 0; i < COUNT_OF(fields); i++)
-        fields[i] = text_split(&line, ' ');
-    while (line.size > 0 && !text_is(text_split(&line, ' '), "-"))
+        fields[i] = slice_split(&line, ' ');
+    while (line.size > 0 && !slice_is(slice_split(&line, ' '), "-"))
         continue;
-    struct text type = text_split(&line, ' ');
-    text_split(&line, ' ');
-    if (is_version_2 ? !text_is(type, "cgroup2")
-                     : !text_is(type, "cgroup") || !lists(line, "memory"))
+    struct slice type = slice_split(&line, ' ');
+    slice_split(&line, ' ');
+    if (is_version_2 ? !slice_is(type, "cgroup2")
+                     : !slice_is(type, "cgroup") || !lists(line, "memory"))
         return NO_LIMIT;
 
     AUTO(buffer_release) struct buffer root = {0};
     AUTO(buffer_release) struct buffer path = {0};
     if (append_unescaped(&root, fields[3]) < 0 || append_unescaped(&path, fields[4]) < 0 ||
-        !find_below(buffer_text(&root), &group) || buffer_append(&path, group.data, group.size) < 0)
+        !find_below(buffer_slice(&root), &group) ||
+        buffer_append(&path, group.data, group.size) < 0)
         return NO_LIMIT;
     uint64_t tightest = NO_LIMIT;
     for (size_t size = path.size - group.size; size <= path.size; size++) {
         if (size < path.size && path.data[size] != '/')
             continue;
-        uint64_t limit = limit_of_group(text_first(buffer_text(&path), size), is_version_2);
+        uint64_t limit = limit_of_group(slice_first(buffer_slice(&path), size), is_version_2);
         tightest = MIN(tightest, limit);
     }
     return tightest;
@@ -118,18 +119,18 @@ uint64_t memory_limit_of_cgroups(const char *membership_path, const char *mounts
 {
     AUTO(buffer_release) struct buffer membership = {0};
     AUTO(buffer_release) struct buffer mounts = {0};
-    struct text all_mounts = read_text(mounts_path, &mounts);
+    struct slice all_mounts = read_text(mounts_path, &mounts);
     uint64_t tightest = NO_LIMIT;
-    for (struct text groups = read_text(membership_path, &membership); groups.size > 0;) {
+    for (struct slice groups = read_text(membership_path, &membership); groups.size > 0;) {
         /* "ID:CONTROLLERS:PATH", where version 2 names no controllers. */
-        struct text group = text_split(&groups, '\n');
-        text_split(&group, ':');
-        struct text controllers = text_split(&group, ':');
+        struct slice group = slice_split(&groups, '\n');
+        slice_split(&group, ':');
+        struct slice controllers = slice_split(&group, ':');
         if (controllers.size > 0 && !lists(controllers, "memory"))
             continue;
-        for (struct text rest = all_mounts; rest.size > 0;) {
+        for (struct slice rest = all_mounts; rest.size > 0;) {
             uint64_t limit =
-                limit_under_mount(text_split(&rest, '\n'), group, controllers.size == 0);
+                limit_under_mount(slice_split(&rest, '\n'), group, controllers.size == 0);
             tightest = MIN(tightest, limit);
         }
     }

@@ -6,7 +6,7 @@
 #include "base/number.h"
 #include "base/slice.h"
 
-struct window {
+struct out_range {
     char *data;
     uint64_t start;
     uint64_t end;
@@ -19,8 +19,8 @@ struct overlap {
     char *data;
 };
 
-static inline struct overlap window_overlap(const struct window *window, uint64_t offset,
-                                            uint64_t size)
+static inline struct overlap out_range_overlap(const struct out_range *window, uint64_t offset,
+                                               uint64_t size)
 {
     uint64_t start = MAX(offset, window->start);
     uint64_t end = MIN(offset + size, window->end);
@@ -30,25 +30,25 @@ static inline struct overlap window_overlap(const struct window *window, uint64_
                             window->data ? window->data + (start - window->start) : NULL};
 }
 
-static inline void window_put(const struct window *window, uint64_t offset, const void *piece,
-                              size_t size)
+static inline void out_range_put(const struct out_range *window, uint64_t offset, const void *piece,
+                                 size_t size)
 {
-    struct overlap overlap = window_overlap(window, offset, size);
+    struct overlap overlap = out_range_overlap(window, offset, size);
     if (overlap.data)
         memcpy(overlap.data, (const char *)piece + overlap.skipped, overlap.size);
 }
 
-static inline void window_zero(const struct window *window, uint64_t offset, uint64_t size)
+static inline void out_range_zero(const struct out_range *window, uint64_t offset, uint64_t size)
 {
-    struct overlap overlap = window_overlap(window, offset, size);
+    struct overlap overlap = out_range_overlap(window, offset, size);
     if (overlap.data)
         memset(overlap.data, 0, overlap.size);
 }
 
 /* Reads `content` as a file would be read. Returns the count. */
-static inline size_t window_read(struct text content, char *data, size_t size, uint64_t offset)
+static inline size_t out_range_read(struct slice content, char *data, size_t size, uint64_t offset)
 {
-    struct window window = {data, offset, offset + size};
-    window_put(&window, 0, content.data, content.size);
-    return window_overlap(&window, 0, content.size).size;
+    struct out_range window = {data, offset, offset + size};
+    out_range_put(&window, 0, content.data, content.size);
+    return out_range_overlap(&window, 0, content.size).size;
 }

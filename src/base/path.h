@@ -17,9 +17,9 @@ struct path {
     char data[PATH_LIMIT + 1];
 };
 
-static inline struct text path_text(const struct path *path)
+static inline struct slice path_slice(const struct path *path)
 {
-    return (struct text){path->data, path->size};
+    return (struct slice){path->data, path->size};
 }
 
 static inline void path_cut(struct path *path, size_t size)
@@ -29,21 +29,21 @@ static inline void path_cut(struct path *path, size_t size)
 }
 
 /* Adds `name`, after a slash unless either is empty. Fails with -ENAMETOOLONG. */
-int path_append(struct path *path, struct text name);
+int path_append(struct path *path, struct slice name);
 
-int path_set(struct path *path, struct text text);
+int path_set(struct path *path, struct slice text);
 
 /* Sets `path` to `parent`, then adds `name`. */
-int path_join(struct path *path, struct text parent, struct text name);
+int path_join(struct path *path, struct slice parent, struct slice name);
 
 /* Adds any path as if `path` were the root: `..` and a leading slash cannot leave it. */
-int path_append_confined(struct path *path, struct text untrusted);
+int path_append_confined(struct path *path, struct slice untrusted);
 
-struct text path_parent(struct text path);
-struct text path_base(struct text path);
+struct slice path_parent(struct slice path);
+struct slice path_base(struct slice path);
 
 /* What the files of one sample share: the path up to the first dot of its base name. */
-struct text path_sample(struct text path);
+struct slice path_sample(struct slice path);
 
 /* If `*path` is `directory` or lies under it, takes `directory` off its front. */
-bool path_skip_directory(struct text *path, struct text directory);
+bool path_skip_directory(struct slice *path, struct slice directory);

@@ -5,14 +5,14 @@
 
 #include "base/number.h"
 
-int text_compare(struct text a, struct text b)
+int slice_compare(struct slice a, struct slice b)
 {
     size_t shared = MIN(a.size, b.size);
     int order = shared > 0 ? memcmp(a.data, b.data, shared) : 0;
     return order != 0 ? order : COMPARE(a.size, b.size);
 }
 
-bool text_ends_with_any_case(struct text text, const char *suffix)
+bool slice_ends_with_any_case(struct slice text, const char *suffix)
 {
     size_t size = strlen(suffix);
     return text.size >= size && strncasecmp(text.data + text.size - size, suffix, size) == 0;
@@ -29,7 +29,7 @@ static bool may_follow(unsigned char first, unsigned char second)
                                       : 0xbf);
 }
 
-bool text_is_utf8(struct text text)
+bool slice_is_utf8(struct slice text)
 {
     int awaited = 0;
     for (size_t i = 0; i < text.size; i++) {
@@ -42,19 +42,19 @@ bool text_is_utf8(struct text text)
     return awaited == 0;
 }
 
-bool text_skip(struct text *text, const char *prefix)
+bool slice_skip(struct slice *text, const char *prefix)
 {
-    if (!text_starts_with(*text, text_of(prefix)))
+    if (!slice_starts_with(*text, slice_of(prefix)))
         return false;
-    *text = text_after(*text, strlen(prefix));
+    *text = slice_after(*text, strlen(prefix));
     return true;
 }
 
-struct text text_split(struct text *rest, char separator)
+struct slice slice_split(struct slice *rest, char separator)
 {
     const char *found = rest->size > 0 ? memchr(rest->data, separator, rest->size) : NULL;
-    struct text head = text_first(*rest, found ? (size_t)(found - rest->data) : rest->size);
-    *rest = text_after(*rest, head.size + (found != NULL));
+    struct slice head = slice_first(*rest, found ? (size_t)(found - rest->data) : rest->size);
+    *rest = slice_after(*rest, head.size + (found != NULL));
     return head;
 }
 
@@ -63,18 +63,18 @@ static bool is_space(char byte)
     return byte == ' ' || byte == '\t' || byte == '\r' || byte == '\n';
 }
 
-struct text text_trim(struct text text)
+struct slice slice_trim(struct slice text)
 {
     while (text.size > 0 && is_space(text.data[0]))
-        text = text_after(text, 1);
+        text = slice_after(text, 1);
     while (text.size > 0 && is_space(text.data[text.size - 1]))
         text.size--;
     return text;
 }
 
-bool text_to_integer(struct text text, int64_t *value)
+bool slice_to_integer(struct slice text, int64_t *value)
 {
-    bool negative = text_skip(&text, "-");
+    bool negative = slice_skip(&text, "-");
     int64_t total = 0;
     for (size_t i = 0; i < text.size; i++) {
         int digit = text.data[i] - '0';
@@ -86,7 +86,7 @@ bool text_to_integer(struct text text, int64_t *value)
     return text.size > 0;
 }
 
-void text_escape(const char *string, char *escaped, size_t capacity)
+void slice_escape(const char *string, char *escaped, size_t capacity)
 {
     size_t used = 0;
     for (; *string && used + sizeof("\\xNN") <= capacity; string++) {

@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <string.h>
 
-struct text {
+struct slice {
     const char *data;
     size_t size;
 };
@@ -16,68 +16,68 @@ struct text {
 #define UTF16BE_BOM "\xfe\xff"
 
 /* The arguments for a "%.*s" conversion. */
-#define TEXT_ARG(text) (int)(text).size, (text).data
+#define SLICE_ARG(text) (int)(text).size, (text).data
 
-static inline struct text text_of(const char *string)
+static inline struct slice slice_of(const char *string)
 {
-    return (struct text){string, strlen(string)};
+    return (struct slice){string, strlen(string)};
 }
 
-static inline struct text text_after(struct text text, size_t count)
+static inline struct slice slice_after(struct slice text, size_t count)
 {
-    return (struct text){text.data + count, text.size - count};
+    return (struct slice){text.data + count, text.size - count};
 }
 
-static inline struct text text_first(struct text text, size_t count)
+static inline struct slice slice_first(struct slice text, size_t count)
 {
-    return (struct text){text.data, count};
+    return (struct slice){text.data, count};
 }
 
-static inline struct text text_at_most(struct text text, size_t limit)
+static inline struct slice slice_at_most(struct slice text, size_t limit)
 {
-    return text.size > limit ? text_first(text, limit) : text;
+    return text.size > limit ? slice_first(text, limit) : text;
 }
 
-static inline bool text_starts_with(struct text text, struct text prefix)
+static inline bool slice_starts_with(struct slice text, struct slice prefix)
 {
     return text.size >= prefix.size &&
            (prefix.size == 0 || memcmp(text.data, prefix.data, prefix.size) == 0);
 }
 
-static inline bool text_equal(struct text a, struct text b)
+static inline bool slice_equal(struct slice a, struct slice b)
 {
-    return a.size == b.size && text_starts_with(a, b);
+    return a.size == b.size && slice_starts_with(a, b);
 }
 
-static inline bool text_is(struct text text, const char *string)
+static inline bool slice_is(struct slice text, const char *string)
 {
-    return text_equal(text, text_of(string));
+    return slice_equal(text, slice_of(string));
 }
 
-static inline bool text_contains(struct text text, char byte)
+static inline bool slice_contains(struct slice text, char byte)
 {
     return text.size > 0 && memchr(text.data, byte, text.size) != NULL;
 }
 
 /* Orders by unsigned bytes, a prefix first. */
-int text_compare(struct text a, struct text b);
+int slice_compare(struct slice a, struct slice b);
 
-bool text_ends_with_any_case(struct text text, const char *suffix);
+bool slice_ends_with_any_case(struct slice text, const char *suffix);
 
-bool text_is_utf8(struct text text);
+bool slice_is_utf8(struct slice text);
 
 /* Takes `prefix` off `*text` if it is there. */
-bool text_skip(struct text *text, const char *prefix);
+bool slice_skip(struct slice *text, const char *prefix);
 
 /* Returns what comes before the first `separator`, and leaves what follows it in `*rest`. */
-struct text text_split(struct text *rest, char separator);
+struct slice slice_split(struct slice *rest, char separator);
 
 /* Takes spaces, tabs and line ends off both ends. */
-struct text text_trim(struct text text);
+struct slice slice_trim(struct slice text);
 
 /* Parses a whole decimal number with an optional minus sign. */
-bool text_to_integer(struct text text, int64_t *value);
+bool slice_to_integer(struct slice text, int64_t *value);
 
 /* Copies `string` with its control characters written as \xNN, so that it stays on one line and
  * cannot drive a terminal. Cuts it to fit. */
-void text_escape(const char *string, char *escaped, size_t capacity);
+void slice_escape(const char *string, char *escaped, size_t capacity);

@@ -39,12 +39,12 @@ static int spawn(const char *command, int output_fd, pid_t *child)
     return -result;
 }
 
-static int gather(pid_t child, int fd, int64_t deadline_ms, size_t limit, struct buffer *output,
-                  int *status)
+static int readv(pid_t child, int fd, int64_t deadline_ms, size_t limit, struct buffer *output,
+                 int *status)
 {
     for (struct pollfd pipe_end = {.fd = fd, .events = POLLIN};;) {
-        if (patience_is_lost() || clock_ms() > deadline_ms)
-            return patience_is_lost() ? -EINTR : -ETIMEDOUT;
+        if (cancel_is_requested() || clock_ms() > deadline_ms)
+            return cancel_is_requested() ? -EINTR : -ETIMEDOUT;
         if (pipe_end.fd < 0 && waitpid(child, status, WNOHANG) != 0)
             return 0;
         if (poll(&pipe_end, 1, pipe_end.fd < 0 ? 1 : NAP_MS) <= 0)
@@ -60,8 +60,8 @@ static int gather(pid_t child, int fd, int64_t deadline_ms, size_t limit, struct
     }
 }
 
-int child_run(const char *command, int64_t timeout_ms, size_t limit, struct buffer *output,
-              struct error *error)
+int subprocess_run(const char *command, int64_t timeout_ms, size_t limit, struct buffer *output,
+                   struct error *error)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -74,7 +74,7 @@ int child_run(const char *command, int64_t timeout_ms, size_t limit, struct buff
         return error_system(error, result, "/bin/sh");
 
     int status = 0;
-    result = gather(child, read_end, clock_ms() + timeout_ms, limit, output, &status);
+    result = readv(child, read_end, clock_ms() + timeout_ms, limit, output, &status);
     if (result < 0) {
         kill(-child, SIGKILL);
         TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));

@@ -9,75 +9,75 @@
 
 #define PENDING_LIMIT (256 * KIB)
 
-int spill_open(struct spill *spill, const char *directory)
+int tmp_array_open(struct tmp_array *tmp_array, const char *directory)
 {
     int fd = file_open_scratch(directory);
     if (fd < 0)
         return fd;
-    *spill = (struct spill){.fd = fd};
-    if (buffer_extend(&spill->pending, 0))
+    *tmp_array = (struct tmp_array){.fd = fd};
+    if (buffer_extend(&tmp_array->pending, 0))
         return 0;
     close(fd);
     return -ENOMEM;
 }
 
-void spill_close(struct spill *spill)
+void tmp_array_close(struct tmp_array *tmp_array)
 {
-    if (!spill->pending.data)
+    if (!tmp_array->pending.data)
         return;
-    if (spill->data)
-        munmap(spill->data, spill->size);
-    close(spill->fd);
-    buffer_release(&spill->pending);
-    *spill = (struct spill){0};
+    if (tmp_array->data)
+        munmap(tmp_array->data, tmp_array->size);
+    close(tmp_array->fd);
+    buffer_release(&tmp_array->pending);
+    *tmp_array = (struct tmp_array){0};
 }
 
-static int spill_flush(struct spill *spill)
+static int tmp_array_flush(struct tmp_array *tmp_array)
 {
-    TRY(file_write_all(spill->fd, spill->pending.data, spill->pending.size));
-    spill->pending.size = 0;
+    TRY(file_write_all(tmp_array->fd, tmp_array->pending.data, tmp_array->pending.size));
+    tmp_array->pending.size = 0;
     return 0;
 }
 
-int spill_append(struct spill *spill, const void *data, size_t size)
+int tmp_array_append(struct tmp_array *tmp_array, const void *data, size_t size)
 {
-    if (spill->pending.size + size > PENDING_LIMIT)
-        TRY(spill_flush(spill));
-    TRY(buffer_append(&spill->pending, data, size));
-    spill->size += size;
+    if (tmp_array->pending.size + size > PENDING_LIMIT)
+        TRY(tmp_array_flush(tmp_array));
+    TRY(buffer_append(&tmp_array->pending, data, size));
+    tmp_array->size += size;
     return 0;
 }
 
-int spill_overwrite(struct spill *spill, uint64_t offset, const void *data, size_t size)
+int tmp_array_overwrite(struct tmp_array *tmp_array, uint64_t offset, const void *data, size_t size)
 {
-    uint64_t flushed = spill->size - spill->pending.size;
+    uint64_t flushed = tmp_array->size - tmp_array->pending.size;
     if (offset >= flushed) {
-        memcpy(spill->pending.data + (offset - flushed), data, size);
+        memcpy(tmp_array->pending.data + (offset - flushed), data, size);
         return 0;
     }
-    return file_write_at(spill->fd, data, size, offset);
+    return file_write_at(tmp_array->fd, data, size, offset);
 }
 
-int spill_map(struct spill *spill)
+int tmp_array_map(struct tmp_array *tmp_array)
 {
-    TRY(spill_flush(spill));
-    if (spill->size == 0)
+    TRY(tmp_array_flush(tmp_array));
+    if (tmp_array->size == 0)
         return 0;
-    void *data = mmap(NULL, spill->size, PROT_READ | PROT_WRITE, MAP_SHARED, spill->fd, 0);
+    void *data = mmap(NULL, tmp_array->size, PROT_READ | PROT_WRITE, MAP_SHARED, tmp_array->fd, 0);
     if (data == MAP_FAILED)
         return -errno;
-    spill->data = data;
+    tmp_array->data = data;
     return 0;
 }
 
-int spill_map_zeroes(struct spill *spill, uint64_t size)
+int tmp_array_map_zeroes(struct tmp_array *tmp_array, uint64_t size)
 {
     while (size > 0) {
         size_t step = MIN(size, PENDING_LIMIT);
-        TRY(spill_flush(spill));
-        TRY(buffer_resize(&spill->pending, step));
-        spill->size += step;
+        TRY(tmp_array_flush(tmp_array));
+        TRY(buffer_resize(&tmp_array->pending, step));
+        tmp_array->size += step;
         size -= step;
     }
-    return spill_map(spill);
+    return tmp_array_map(tmp_array);
 }

@@ -6,25 +6,26 @@
 
 #include "base/buffer.h"
 
-struct spill {
+struct tmp_array {
     int fd;
     uint64_t size;
     struct buffer pending; /* the last bytes, not yet in the file */
-    char *data;            /* set by spill_map */
+    char *data;            /* set by tmp_array_map */
 };
 
-int spill_open(struct spill *spill, const char *directory);
+int tmp_array_open(struct tmp_array *tmp_array, const char *directory);
 
 /* Also takes a zeroed struct that was never opened. */
-void spill_close(struct spill *spill);
+void tmp_array_close(struct tmp_array *tmp_array);
 
-int spill_append(struct spill *spill, const void *data, size_t size);
+int tmp_array_append(struct tmp_array *tmp_array, const void *data, size_t size);
 
 /* Replaces bytes that were appended in one call. */
-int spill_overwrite(struct spill *spill, uint64_t offset, const void *data, size_t size);
+int tmp_array_overwrite(struct tmp_array *tmp_array, uint64_t offset, const void *data,
+                        size_t size);
 
 /* Ends appending, and makes `data` readable and writable. It stays NULL for an empty array. */
-int spill_map(struct spill *spill);
+int tmp_array_map(struct tmp_array *tmp_array);
 
 /* Appends `size` zeroes first. */
-int spill_map_zeroes(struct spill *spill, uint64_t size);
+int tmp_array_map_zeroes(struct tmp_array *tmp_array, uint64_t size);

@@ -8,7 +8,7 @@ enum {
     FIRST_SLOTS = 1024
 };
 
-static struct key_slot *find_slot(const struct key_table *table, uint64_t key)
+static struct key_slot *find_slot(const struct u64_map *table, uint64_t key)
 {
     size_t at = key & table->mask;
     while (table->slots[at].key != key && table->slots[at].key != 0)
@@ -16,16 +16,16 @@ static struct key_slot *find_slot(const struct key_table *table, uint64_t key)
     return &table->slots[at];
 }
 
-uint64_t key_table_find(const struct key_table *table, uint64_t key)
+uint64_t u64_map_find(const struct u64_map *table, uint64_t key)
 {
     return table->count > 0 ? find_slot(table, key)->value : 0;
 }
 
-static int grow(struct key_table *table)
+static int grow(struct u64_map *table)
 {
     size_t old_count = table->slots ? table->mask + 1 : 0;
     size_t count = table->slots ? 2 * old_count : FIRST_SLOTS;
-    struct key_table larger = {calloc(count, sizeof(struct key_slot)), count - 1, table->count};
+    struct u64_map larger = {calloc(count, sizeof(struct key_slot)), count - 1, table->count};
     if (!larger.slots)
         return -ENOMEM;
     for (size_t i = 0; i < old_count; i++) {
@@ -37,7 +37,7 @@ static int grow(struct key_table *table)
     return 0;
 }
 
-int key_table_set(struct key_table *table, uint64_t key, uint64_t value)
+int u64_map_set(struct u64_map *table, uint64_t key, uint64_t value)
 {
     if (!table->slots || table->count >= table->mask / 4 * 3)
         TRY(grow(table));
@@ -48,7 +48,7 @@ int key_table_set(struct key_table *table, uint64_t key, uint64_t value)
 }
 
 /* Later keys that had to pass the hole move back into it. */
-void key_table_remove(struct key_table *table, uint64_t key)
+void u64_map_remove(struct u64_map *table, uint64_t key)
 {
     struct key_slot *slots = table->slots;
     if (table->count == 0 || find_slot(table, key)->key == 0)
@@ -64,8 +64,8 @@ void key_table_remove(struct key_table *table, uint64_t key)
     table->count--;
 }
 
-void key_table_release(struct key_table *table)
+void u64_map_release(struct u64_map *table)
 {
     free(table->slots);
-    *table = (struct key_table){0};
+    *table = (struct u64_map){0};
 }

@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-struct key_table {
+struct u64_map {
     struct key_slot {
         uint64_t key;
         uint64_t value;
@@ -15,13 +15,13 @@ struct key_table {
 };
 
 /* 0 when the key is absent. */
-uint64_t key_table_find(const struct key_table *table, uint64_t key);
+uint64_t u64_map_find(const struct u64_map *table, uint64_t key);
 
-int key_table_set(struct key_table *table, uint64_t key, uint64_t value);
-void key_table_remove(struct key_table *table, uint64_t key);
-void key_table_release(struct key_table *table);
+int u64_map_set(struct u64_map *table, uint64_t key, uint64_t value);
+void u64_map_remove(struct u64_map *table, uint64_t key);
+void u64_map_release(struct u64_map *table);
 
-static inline void cleanup_key_table_release(struct key_table *table)
+static inline void cleanup_u64_map_release(struct u64_map *table)
 {
-    key_table_release(table);
+    u64_map_release(table);
 }

@@ -38,16 +38,16 @@ static bool may_have_places(const struct dataset *dataset, const struct plan_ent
     return is_whole(entry) || dataset_checksum(dataset, file) == 0;
 }
 
-bool places_locate(const struct dataset *dataset, const struct index_node *file,
-                   struct intent intent, uint64_t offset, struct place *place)
+bool extent_map_locate(const struct dataset *dataset, const struct index_node *file,
+                       struct read_hint read_hint, uint64_t offset, struct place *place)
 {
-    uint64_t size = MIN(intent.end - offset, LARGEST_PLACE);
+    uint64_t size = MIN(read_hint.end - offset, LARGEST_PLACE);
     struct read_range range = {
         .object = file->object,
         .size = (uint32_t)size,
         .offset = file->offset + offset,
-        .file = margins_within(0, file->size, offset, size),
-        .wanted = margins_within(intent.start, intent.end, offset, size),
+        .file = context_range_within(0, file->size, offset, size),
+        .wanted = context_range_within(read_hint.start, read_hint.end, offset, size),
     };
     return file->layout == INDEX_CONTIGUOUS &&
            dataset->reader->operations->locate(dataset->reader, &range, place);
@@ -63,15 +63,15 @@ static bool place_entry(struct finder *finder, size_t position)
         return true;
     uint64_t start = entry->stream_offset + entry->frame_size;
     uint64_t end = start + plan_payload_size(entry);
-    struct intent intent = {.start = entry->start, .end = entry->start + end - start};
+    struct read_hint read_hint = {.start = entry->start, .end = entry->start + end - start};
     struct place place;
     for (uint64_t offset = MAX(start, answer->start); offset < end; offset += place.size) {
         if (answer->count == COUNT_OF(answer->places)) {
             answer->end = offset;
             return false;
         }
-        if (!places_locate(plan->dataset, entry->file, intent, entry->start + offset - start,
-                           &place))
+        if (!extent_map_locate(plan->dataset, entry->file, read_hint, entry->start + offset - start,
+                               &place))
             break;
         bool is_cached = place.kind == PLACE_CACHE;
         if (is_cached && !finder->may_use_cache)
@@ -107,7 +107,8 @@ static void place_entries(struct finder *finder)
         i++;
 }
 
-int places_find(struct stream *stream, const struct asker *asker, struct batchfs_places *places)
+int extent_map_find(struct stream *stream, const struct request_ctx *ctx,
+                    struct batchfs_places *places)
 {
     if (places->flags != 0)
         return -EINVAL;
@@ -119,7 +120,7 @@ int places_find(struct stream *stream, const struct asker *asker, struct batchfs
     }
     int64_t began_us = clock_us();
     struct finder finder = {
-        .plan = plan, .answer = places, .may_use_cache = !asker->rights || asker->uid == geteuid()};
+        .plan = plan, .answer = places, .may_use_cache = !ctx->cred || ctx->uid == geteuid()};
     places->end = MAX(places->start, plan->stream_size);
     place_entries(&finder);
 
@@ -133,35 +134,35 @@ int places_find(struct stream *stream, const struct asker *asker, struct batchfs
 }
 
 /* A hard link's object can have a path that the asker has no right to know. */
-static bool is_hidden(const struct dataset *dataset, const struct rights *rights,
-                      const struct part *part, const char *object_path)
+static bool is_hidden(const struct dataset *dataset, const struct cred *cred,
+                      const struct submount *part, const char *object_path)
 {
     struct path path;
     struct error ignored;
     uint32_t number;
-    return rights &&
-           (path_join(&path, text_of(part->name), text_of(object_path)) < 0 ||
-            resolve_directory(dataset, rights, path_text(&path), &number, &ignored) == -EACCES);
+    return cred &&
+           (path_join(&path, slice_of(part->name), slice_of(object_path)) < 0 ||
+            resolve_directory(dataset, cred, path_slice(&path), &number, &ignored) == -EACCES);
 }
 
 /* As snprintf. */
-static int write_path(const struct plan *plan, const struct asker *asker, uint32_t number,
+static int write_path(const struct plan *plan, const struct request_ctx *ctx, uint32_t number,
                       char *path, size_t capacity)
 {
     const struct dataset *dataset = plan->dataset;
-    const char *cache_path = dataset->collection->cache_path;
+    const char *cache_path = dataset->source_set->cache_path;
     if (number >= plan->count || !plan->entries[number].file)
         return snprintf(path, capacity, "%s", number == CACHE_FILE && cache_path ? cache_path : "");
     uint32_t object = plan->entries[number].file->object;
-    const struct part *part = &dataset->parts[index_object(dataset->index, object)->root];
+    const struct submount *part = &dataset->parts[index_object(dataset->index, object)->root];
     const char *object_path = index_object_path(dataset->index, object);
-    if (part->source->root[0] != '/' || is_hidden(dataset, asker->rights, part, object_path))
+    if (part->source->root[0] != '/' || is_hidden(dataset, ctx->cred, part, object_path))
         return snprintf(path, capacity, "%s", "");
     return snprintf(path, capacity, "%s/%s", part->source->root, object_path);
 }
 
-int places_name_files(const struct plan *plan, const struct asker *asker,
-                      struct batchfs_paths *paths)
+int extent_map_name_files(const struct plan *plan, const struct request_ctx *ctx,
+                          struct batchfs_paths *paths)
 {
     if (paths->count == 0 || paths->count > COUNT_OF(paths->files))
         return -EINVAL;
@@ -170,7 +171,7 @@ int places_name_files(const struct plan *plan, const struct asker *asker,
     for (; count < paths->count; count++) {
         size_t room = sizeof(paths->paths) - used;
         size_t size =
-            (size_t)write_path(plan, asker, paths->files[count], paths->paths + used, room) + 1;
+            (size_t)write_path(plan, ctx, paths->files[count], paths->paths + used, room) + 1;
         if (size > room)
             break;
         used += size;

@@ -4,12 +4,12 @@
 #include "base/path.h"
 #include "batch/manifest_syntax.h"
 
-static int decode(struct text *input, struct buffer *decoded, struct charge *charge,
+static int decode(struct slice *input, struct buffer *decoded, struct charge *charge,
                   struct error *error)
 {
     /* Two bytes of UTF-16 become at most three. */
-    if (text_starts_with(*input, text_of(UTF16LE_BOM)) ||
-        text_starts_with(*input, text_of(UTF16BE_BOM))) {
+    if (slice_starts_with(*input, slice_of(UTF16LE_BOM)) ||
+        slice_starts_with(*input, slice_of(UTF16BE_BOM))) {
         int refusal = charge_set(charge, input->size / 2 * 3);
         if (refusal < 0)
             return charge_refuse(charge, refusal, error);
@@ -20,14 +20,14 @@ static int decode(struct text *input, struct buffer *decoded, struct charge *cha
     return result < 0 ? error_system(error, result, "decoding UTF-16") : 0;
 }
 
-int manifest_parse(struct text input, struct manifest *manifest, struct error *error)
+int manifest_parse(struct slice input, struct manifest *manifest, struct error *error)
 {
     if (input.size > MANIFEST_BYTE_LIMIT)
         return manifest_refuse_size(error);
     AUTO(buffer_release) struct buffer decoded = {0};
     AUTO(charge_end) struct charge decoding = {.account = manifest->charge.account};
     TRY(decode(&input, &decoded, &decoding, error));
-    if (text_starts_with(text_trim(input), text_of("{")))
+    if (slice_starts_with(slice_trim(input), slice_of("{")))
         return manifest_parse_json(input, manifest, error);
     manifest->storage = decoded;
     decoded = (struct buffer){0};
@@ -64,7 +64,7 @@ int manifest_add(struct manifest *manifest, const struct manifest_entry *entry, 
     return result < 0 ? charge_refuse(&manifest->charge, result, error) : 0;
 }
 
-int manifest_check_name(struct text name, size_t allowance, struct error *error)
+int manifest_check_name(struct slice name, size_t allowance, struct error *error)
 {
     if (name.size <= PATH_LIMIT + allowance)
         return 0;

@@ -50,20 +50,20 @@ struct manifest {
 /* `manifest` must be zeroed but for its charge's account, and released even after a failure. It may
  * borrow from `input`. Fails with -EINVAL, -E2BIG or -ENAMETOOLONG, and names the line in `error`.
  */
-int manifest_parse(struct text input, struct manifest *manifest, struct error *error);
+int manifest_parse(struct slice input, struct manifest *manifest, struct error *error);
 
 /* The same for the syntax of BATCHFS_SEND_EXACT. */
-int manifest_parse_exact(struct text input, struct manifest *manifest, struct error *error);
+int manifest_parse_exact(struct slice input, struct manifest *manifest, struct error *error);
 
 /* What a GetBatch request has besides its manifest. */
 struct manifest_request {
-    struct text bucket;   /* the caller's: for entries that name none; may be empty */
-    bool streams;         /* the archive is wanted by itself */
-    struct buffer echoes; /* each entry's provider and opaque, each terminated */
+    struct slice bucket;       /* the caller's: for entries that name none; may be empty */
+    bool streams;              /* the archive is wanted by itself */
+    struct buffer error_cache; /* each entry's provider and opaque, each terminated */
 };
 
 /* The same for JSON alone. The caller releases the echoes. */
-int manifest_parse_request(struct text input, struct manifest_request *request,
+int manifest_parse_request(struct slice input, struct manifest_request *request,
                            struct manifest *manifest, struct error *error);
 
 void manifest_release(struct manifest *manifest);
@@ -89,23 +89,23 @@ static inline const struct manifest_entry *manifest_entry(const struct manifest 
     return (const struct manifest_entry *)manifest->entries.data + position;
 }
 
-static inline struct text manifest_path(const struct manifest *manifest,
-                                        const struct manifest_entry *entry)
+static inline struct slice manifest_path(const struct manifest *manifest,
+                                         const struct manifest_entry *entry)
 {
-    return (struct text){manifest->names + entry->offset, entry->path_size};
+    return (struct slice){manifest->names + entry->offset, entry->path_size};
 }
 
-static inline struct text manifest_bucket(const struct manifest *manifest,
-                                          const struct manifest_entry *entry)
+static inline struct slice manifest_bucket(const struct manifest *manifest,
+                                           const struct manifest_entry *entry)
 {
-    return (struct text){manifest->names + entry->offset + entry->path_size, entry->bucket_size};
+    return (struct slice){manifest->names + entry->offset + entry->path_size, entry->bucket_size};
 }
 
-static inline struct text manifest_member(const struct manifest *manifest,
-                                          const struct manifest_entry *entry)
+static inline struct slice manifest_member(const struct manifest *manifest,
+                                           const struct manifest_entry *entry)
 {
-    return (struct text){manifest_bucket(manifest, entry).data + entry->bucket_size,
-                         entry->member_size};
+    return (struct slice){manifest_bucket(manifest, entry).data + entry->bucket_size,
+                          entry->member_size};
 }
 
 /* What `line` counts, for messages. */

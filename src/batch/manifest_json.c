@@ -26,8 +26,8 @@ static const struct mime {
 };
 
 struct parser {
-    struct text input;
-    struct text rest;
+    struct slice input;
+    struct slice rest;
     struct manifest *manifest;
     struct manifest_request *request; /* or NULL */
     struct error *error;
@@ -46,11 +46,11 @@ static int malformed(const struct parser *parser, size_t ahead, const char *what
 
 static bool accept(struct parser *parser, const char *token)
 {
-    parser->rest = text_trim(parser->rest);
-    return text_skip(&parser->rest, token);
+    parser->rest = slice_trim(parser->rest);
+    return slice_skip(&parser->rest, token);
 }
 
-static int charge_for_tree(struct parser *parser, struct text text)
+static int charge_for_tree(struct parser *parser, struct slice text)
 {
     uint64_t bytes = 3 * text.size;
     for (size_t i = 0; i < text.size; i++) {
@@ -74,13 +74,13 @@ static int parse_value(struct parser *parser, json_t **value)
             break;
         json_decref(TAKE(*value));
         shown = MIN(4 * shown, most);
-        TRY(charge_for_tree(parser, text_first(parser->rest, shown)));
+        TRY(charge_for_tree(parser, slice_first(parser->rest, shown)));
     }
     if (!*value && (size_t)failure.position >= VALUE_LIMIT)
         return error_set(parser->error, -E2BIG, "one JSON value is larger than 4 MiB");
     if (!*value)
         return malformed(parser, (size_t)failure.position, failure.text);
-    parser->rest = text_after(parser->rest, (size_t)failure.position);
+    parser->rest = slice_after(parser->rest, (size_t)failure.position);
     return 0;
 }
 
@@ -98,7 +98,7 @@ static int store_name(struct parser *parser, const json_t *item, const char *key
         return 0;
     if (!json_is_string(value))
         return error_set(parser->error, -EINVAL, "\"%s\" must be a string", key);
-    struct text name = {json_string_value(value), json_string_length(value)};
+    struct slice name = {json_string_value(value), json_string_length(value)};
     TRY(manifest_check_name(name, 0, parser->error));
     *size = (uint16_t)name.size;
     if (buffer_append(&parser->manifest->storage, name.data, name.size) < 0)
@@ -128,13 +128,13 @@ static int read_range(struct parser *parser, const json_t *item, struct manifest
     return 0;
 }
 
-static int echo(struct parser *parser, const json_t *item, const char *key)
+static int cached_error(struct parser *parser, const json_t *item, const char *key)
 {
     const json_t *value = optional(item, key);
     if (value && !json_is_string(value))
         return error_set(parser->error, -EINVAL, "\"%s\" must be a string", key);
     const char *text = value ? json_string_value(value) : "";
-    return buffer_append(&parser->request->echoes, text, strlen(text) + 1) < 0
+    return buffer_append(&parser->request->error_cache, text, strlen(text) + 1) < 0
                ? error_no_memory(parser->error)
                : 0;
 }
@@ -143,14 +143,14 @@ static int echo(struct parser *parser, const json_t *item, const char *key)
 static int complete_from_request(struct parser *parser, const json_t *item,
                                  struct manifest_entry *entry)
 {
-    struct text bucket = parser->request->bucket;
+    struct slice bucket = parser->request->bucket;
     if (entry->bucket_size == 0 && bucket.size > 0) {
         entry->bucket_size = (uint16_t)bucket.size;
         if (buffer_append(&parser->manifest->storage, bucket.data, bucket.size) < 0)
             return error_no_memory(parser->error);
     }
-    TRY(echo(parser, item, "provider"));
-    return echo(parser, item, "opaque");
+    TRY(cached_error(parser, item, "provider"));
+    return cached_error(parser, item, "opaque");
 }
 
 static int add_item(struct parser *parser, const json_t *item, uint32_t position)
@@ -197,12 +197,12 @@ static int set_mime(struct parser *parser, const json_t *value)
 {
     if (!json_is_string(value))
         return error_set(parser->error, -EINVAL, "\"mime\" must be a string");
-    struct text mime = text_of(json_string_value(value));
-    struct text name = mime;
-    if (!text_skip(&name, "application/x-") && !text_skip(&name, "application/"))
-        text_skip(&name, ".");
+    struct slice mime = slice_of(json_string_value(value));
+    struct slice name = mime;
+    if (!slice_skip(&name, "application/x-") && !slice_skip(&name, "application/"))
+        slice_skip(&name, ".");
     for (size_t i = 0; i < COUNT_OF(mimes); i++) {
-        if (text_is(name, mimes[i].name)) {
+        if (slice_is(name, mimes[i].name)) {
             parser->manifest->format = mimes[i].format;
             parser->manifest->codec = mimes[i].codec;
             return 0;
@@ -264,10 +264,10 @@ static int parse_request(struct parser *parser, bool is_outermost)
     return accept(parser, "}") ? 0 : malformed(parser, 0, "expected ',' or '}'");
 }
 
-int manifest_parse_request(struct text input, struct manifest_request *request,
+int manifest_parse_request(struct slice input, struct manifest_request *request,
                            struct manifest *manifest, struct error *error)
 {
-    text_skip(&input, UTF8_BOM);
+    slice_skip(&input, UTF8_BOM);
     struct parser parser = {
         .input = input, .rest = input, .manifest = manifest, .request = request, .error = error};
     manifest->syntax = MANIFEST_JSON;
@@ -276,7 +276,7 @@ int manifest_parse_request(struct text input, struct manifest_request *request,
     int result = parse_request(&parser, true);
     charge_set(&parser.tree, 0);
     TRY(result);
-    if (text_trim(parser.rest).size > 0)
+    if (slice_trim(parser.rest).size > 0)
         return malformed(&parser, 0, "something follows the request");
     if (!parser.has_list)
         return error_set(error, -EINVAL, "the JSON request has no \"in\" list");
@@ -284,7 +284,7 @@ int manifest_parse_request(struct text input, struct manifest_request *request,
     return 0;
 }
 
-int manifest_parse_json(struct text input, struct manifest *manifest, struct error *error)
+int manifest_parse_json(struct slice input, struct manifest *manifest, struct error *error)
 {
     return manifest_parse_request(input, NULL, manifest, error);
 }

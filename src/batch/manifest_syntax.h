@@ -3,11 +3,11 @@
 
 #include "batch/manifest.h"
 
-int manifest_parse_text(struct text input, struct manifest *manifest, struct error *error);
-int manifest_parse_json(struct text input, struct manifest *manifest, struct error *error);
+int manifest_parse_text(struct slice input, struct manifest *manifest, struct error *error);
+int manifest_parse_json(struct slice input, struct manifest *manifest, struct error *error);
 
 int manifest_add(struct manifest *manifest, const struct manifest_entry *entry,
                  struct error *error);
 
 /* Fails when `name` cannot be a path in any dataset. */
-int manifest_check_name(struct text name, size_t allowance, struct error *error);
+int manifest_check_name(struct slice name, size_t allowance, struct error *error);

@@ -6,26 +6,26 @@
  */
 #define PREFIX_ALLOWANCE PATH_LIMIT
 
-#define QUOTED(text) TEXT_ARG(text_at_most(text, 200))
+#define QUOTED(text) SLICE_ARG(slice_at_most(text, 200))
 
-static int parse_comment(struct text line, struct manifest *manifest, struct error *error)
+static int parse_comment(struct slice line, struct manifest *manifest, struct error *error)
 {
-    struct text value = text_trim(line);
-    if (text_skip(&value, "#format=")) {
-        value = text_trim(value);
-        if (!text_is(value, "tar") && !text_is(value, "raw"))
+    struct slice value = slice_trim(line);
+    if (slice_skip(&value, "#format=")) {
+        value = slice_trim(value);
+        if (!slice_is(value, "tar") && !slice_is(value, "raw"))
             return error_set(error, -EINVAL, "%.*s: the format is tar or raw", QUOTED(line));
-        manifest->format = text_is(value, "raw") ? STREAM_RAW : STREAM_TAR;
-    } else if (text_skip(&value, "#on-error=")) {
-        value = text_trim(value);
-        if (!text_is(value, "fail") && !text_is(value, "continue"))
+        manifest->format = slice_is(value, "raw") ? STREAM_RAW : STREAM_TAR;
+    } else if (slice_skip(&value, "#on-error=")) {
+        value = slice_trim(value);
+        if (!slice_is(value, "fail") && !slice_is(value, "continue"))
             return error_set(error, -EINVAL, "%.*s: on-error is fail or continue", QUOTED(line));
-        manifest->continue_on_error = text_is(value, "continue");
+        manifest->continue_on_error = slice_is(value, "continue");
     }
     return 0;
 }
 
-static int add_path(struct text path, struct manifest_entry entry, struct manifest *manifest,
+static int add_path(struct slice path, struct manifest_entry entry, struct manifest *manifest,
                     struct error *error)
 {
     TRY(manifest_check_name(path, PREFIX_ALLOWANCE, error));
@@ -34,12 +34,12 @@ static int add_path(struct text path, struct manifest_entry entry, struct manife
     return manifest_add(manifest, &entry, error);
 }
 
-static int parse_range(struct text path, struct text range, struct manifest_entry *entry,
+static int parse_range(struct slice path, struct slice range, struct manifest_entry *entry,
                        struct error *error)
 {
-    struct text start = text_trim(text_split(&range, '\t'));
-    if (text_to_integer(start, &entry->start) &&
-        text_to_integer(text_trim(range), &entry->length) && entry->start >= 0 &&
+    struct slice start = slice_trim(slice_split(&range, '\t'));
+    if (slice_to_integer(start, &entry->start) &&
+        slice_to_integer(slice_trim(range), &entry->length) && entry->start >= 0 &&
         entry->length >= MANIFEST_TO_END)
         return 0;
     return error_set(error, -EINVAL,
@@ -47,65 +47,65 @@ static int parse_range(struct text path, struct text range, struct manifest_entr
                      QUOTED(path));
 }
 
-static int parse_line(struct text line, uint32_t number, struct manifest *manifest,
+static int parse_line(struct slice line, uint32_t number, struct manifest *manifest,
                       struct error *error)
 {
     /* Files that were joined end to end keep their marks. */
-    text_skip(&line, UTF8_BOM);
-    if (text_trim(line).size == 0)
+    slice_skip(&line, UTF8_BOM);
+    if (slice_trim(line).size == 0)
         return 0;
     if (line.data[0] == '#')
         return parse_comment(line, manifest, error);
 
     struct manifest_entry entry = {.line = number, .length = MANIFEST_TO_END};
-    struct text path = text_split(&line, '\t');
-    if (line.size > 0 && text_trim(path).size == 0) {
-        line = text_trim(line);
-        path = text_split(&line, '\t');
+    struct slice path = slice_split(&line, '\t');
+    if (line.size > 0 && slice_trim(path).size == 0) {
+        line = slice_trim(line);
+        path = slice_split(&line, '\t');
     }
-    if (text_trim(line).size > 0)
+    if (slice_trim(line).size > 0)
         TRY(parse_range(path, line, &entry, error));
     return add_path(path, entry, manifest, error);
 }
 
 /* Takes one line, which ends with LF, CRLF or CR. */
-static struct text split_any_line(struct text *rest)
+static struct slice split_any_line(struct slice *rest)
 {
     size_t size = 0;
     while (size < rest->size && rest->data[size] != '\n' && rest->data[size] != '\r')
         size++;
-    struct text line = text_first(*rest, size);
-    *rest = text_after(*rest, size);
-    text_skip(rest, "\r");
-    text_skip(rest, "\n");
+    struct slice line = slice_first(*rest, size);
+    *rest = slice_after(*rest, size);
+    slice_skip(rest, "\r");
+    slice_skip(rest, "\n");
     return line;
 }
 
 /* Options may come first on lines of their own: `{ echo '#format=raw'; find -print0; }`. */
-static int parse_record(struct text record, bool is_last, uint32_t number,
+static int parse_record(struct slice record, bool is_last, uint32_t number,
                         struct manifest *manifest, struct error *error)
 {
     while (record.size > 0 && record.data[0] == '#')
         TRY(parse_comment(split_any_line(&record), manifest, error));
-    if (record.size == 0 || (is_last && (text_is(record, "\n") || text_is(record, "\r\n"))))
+    if (record.size == 0 || (is_last && (slice_is(record, "\n") || slice_is(record, "\r\n"))))
         return 0;
     struct manifest_entry entry = {.line = number, .length = MANIFEST_TO_END};
     return add_path(record, entry, manifest, error);
 }
 
-int manifest_parse_text(struct text input, struct manifest *manifest, struct error *error)
+int manifest_parse_text(struct slice input, struct manifest *manifest, struct error *error)
 {
     manifest->names = input.data;
-    manifest->syntax = text_contains(input, '\0') ? MANIFEST_NUL_SEPARATED : MANIFEST_LINES;
-    bool has_returns = text_contains(input, '\r');
+    manifest->syntax = slice_contains(input, '\0') ? MANIFEST_NUL_SEPARATED : MANIFEST_LINES;
+    bool has_returns = slice_contains(input, '\r');
     for (uint32_t number = 1; input.size > 0; number++) {
         int result;
         if (manifest->syntax == MANIFEST_NUL_SEPARATED) {
             size_t left = input.size;
-            struct text record = text_split(&input, '\0');
+            struct slice record = slice_split(&input, '\0');
             result = parse_record(record, record.size == left, number, manifest, error);
         } else {
-            struct text line = has_returns ? split_any_line(&input) : text_split(&input, '\n');
+            struct slice line = has_returns ? split_any_line(&input) : slice_split(&input, '\n');
             result = parse_line(line, number, manifest, error);
         }
         if (result < 0)
@@ -114,13 +114,13 @@ int manifest_parse_text(struct text input, struct manifest *manifest, struct err
     return 0;
 }
 
-static int parse_exact_entry(struct text *input, uint32_t number, struct manifest *manifest,
+static int parse_exact_entry(struct slice *input, uint32_t number, struct manifest *manifest,
                              struct error *error)
 {
     struct manifest_entry entry = {.line = number, .length = MANIFEST_TO_END};
-    struct text path = text_split(input, '\0');
+    struct slice path = slice_split(input, '\0');
     size_t left = input->size;
-    struct text range = text_split(input, '\0');
+    struct slice range = slice_split(input, '\0');
     if (range.size == left)
         return error_set(error, -EINVAL, "%.*s: an entry is PATH, NUL, RANGE, NUL", QUOTED(path));
     if (range.size > 0)
@@ -128,7 +128,7 @@ static int parse_exact_entry(struct text *input, uint32_t number, struct manifes
     return add_path(path, entry, manifest, error);
 }
 
-int manifest_parse_exact(struct text input, struct manifest *manifest, struct error *error)
+int manifest_parse_exact(struct slice input, struct manifest *manifest, struct error *error)
 {
     manifest->names = input.data;
     manifest->syntax = MANIFEST_NUL_SEPARATED;

@@ -17,7 +17,7 @@ enum {
 struct planner {
     struct plan *plan;
     const struct manifest *manifest;
-    const struct asker *asker;
+    const struct request_ctx *ctx;
     struct error *error;
     size_t first_read;               /* the size of one that checks the objects in it, or 0 */
     uint32_t checked[CHECKED_SLOTS]; /* objects found unchanged, plus one, by their low bits */
@@ -28,7 +28,7 @@ struct planner {
 static bool is_in_first_read(const struct planner *planner, const struct plan_entry *entry)
 {
     const struct plan *plan = planner->plan;
-    size_t largest_frame = plan->format == STREAM_RAW ? 0 : TAR_FRAME_CAPACITY;
+    size_t largest_frame = plan->format == STREAM_RAW ? 0 : TAR_HEADER_CAPACITY;
     return plan->body_end + largest_frame < planner->first_read && entry->length > 0 &&
            entry->file->layout == INDEX_CONTIGUOUS &&
            index_object(plan->dataset->index, entry->file->object)->codec == CODEC_NONE;
@@ -50,17 +50,17 @@ static int check_object(struct planner *planner, const struct plan_entry *entry)
 
 static int append_bucket(struct planner *planner, const struct manifest_entry *wanted)
 {
-    struct text bucket = manifest_bucket(planner->manifest, wanted);
+    struct slice bucket = manifest_bucket(planner->manifest, wanted);
     struct path tidied;
     path_cut(&tidied, 0);
     TRY(path_append_confined(
-        &tidied, bucket.size > 0 ? bucket : text_of(planner->plan->dataset->collection->bucket)));
+        &tidied, bucket.size > 0 ? bucket : slice_of(planner->plan->dataset->source_set->bucket)));
     TRY(buffer_append(&planner->plan->names, tidied.data, tidied.size));
     return buffer_append(&planner->plan->names, "/", tidied.size > 0);
 }
 
 static int append_name(struct planner *planner, const struct manifest_entry *wanted,
-                       struct text name, struct plan_entry *entry)
+                       struct slice name, struct plan_entry *entry)
 {
     struct buffer *names = &planner->plan->names;
     entry->name_offset = names->size;
@@ -69,7 +69,7 @@ static int append_name(struct planner *planner, const struct manifest_entry *wan
     if (planner->manifest->names_have_bucket)
         TRY(append_bucket(planner, wanted));
     if (name.size == 0)
-        name = text_of(".");
+        name = slice_of(".");
     TRY(buffer_append(names, name.data, name.size));
     entry->name_size = (uint32_t)(names->size - entry->name_offset);
     return 0;
@@ -83,7 +83,7 @@ static int charge_for(struct plan *plan, struct error *error)
 }
 
 static int place_entry(struct planner *planner, const struct manifest_entry *wanted,
-                       struct text name, struct plan_entry *entry)
+                       struct slice name, struct plan_entry *entry)
 {
     struct plan *plan = planner->plan;
     uint64_t size = plan_payload_size(entry);
@@ -91,7 +91,7 @@ static int place_entry(struct planner *planner, const struct manifest_entry *wan
         return error_no_memory(planner->error);
     if (plan->format == STREAM_TAR) {
         struct tar_member member = plan_member(plan, entry);
-        entry->frame_size = (uint32_t)tar_frame_size(&member);
+        entry->frame_size = (uint32_t)tar_header_size(&member);
         size = round_up(size, TAR_BLOCK);
     } else if (plan->format == STREAM_ZIP) {
         entry->frame_size = (uint32_t)zip_frame_size(entry->name_size, size);
@@ -120,7 +120,7 @@ const char *plan_entry_failure(const struct plan *plan, size_t position)
 }
 
 /* `found` is what index_find gave for `name`, which needs no more work if it is a regular file. */
-static int plan_entry(struct planner *planner, size_t position, struct text name, uint32_t found)
+static int plan_entry(struct planner *planner, size_t position, struct slice name, uint32_t found)
 {
     const struct manifest *manifest = planner->manifest;
     const struct manifest_entry *wanted = manifest_entry(manifest, position);
@@ -131,13 +131,13 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
         .start = (uint64_t)wanted->start,
     };
 
-    const struct rights *rights = planner->asker->rights;
+    const struct cred *cred = planner->ctx->cred;
     int result = 0;
     if (!entry->file || !S_ISREG(entry->file->mode) || wanted->bucket_size || wanted->member_size ||
-        rights) {
-        result = resolve_entry(dataset, rights, manifest, wanted, &planner->name, &entry->file,
+        cred) {
+        result = resolve_entry(dataset, cred, manifest, wanted, &planner->name, &entry->file,
                                planner->error);
-        name = path_text(&planner->name);
+        name = path_slice(&planner->name);
     }
     if (result == 0)
         result = resolve_length(wanted, entry->file, &entry->length, planner->error);
@@ -146,7 +146,7 @@ static int plan_entry(struct planner *planner, size_t position, struct text name
     if (result == 0)
         result = dataset_recall_damage(dataset, entry->file, planner->error);
     if (result < 0) {
-        TRY(resolve_pass_over(manifest, wanted, result, planner->asker, planner->error));
+        TRY(resolve_skip_entry(manifest, wanted, result, planner->ctx, planner->error));
         *entry = failed_entry(planner->plan, result, planner->error->message);
     }
     return place_entry(planner, wanted, name, entry);
@@ -158,7 +158,7 @@ static int plan_entries(struct planner *planner)
     const struct plan *plan = planner->plan;
     for (size_t first = 0; first < plan->count; first += INDEX_FIND_GROUP) {
         size_t count = MIN(plan->count - first, (size_t)INDEX_FIND_GROUP);
-        struct text paths[INDEX_FIND_GROUP];
+        struct slice paths[INDEX_FIND_GROUP];
         uint32_t found[INDEX_FIND_GROUP];
         for (size_t i = 0; i < count; i++)
             paths[i] = resolve_relative(
@@ -183,7 +183,7 @@ static int start_plan(struct planner *planner, struct dataset *dataset, size_t c
         .codec = planner->manifest->codec,
         .count = count,
         .entries = malloc(MAX(count, 1) * sizeof(struct plan_entry)),
-        .charge.account = planner->asker->account,
+        .charge.account = planner->ctx->account,
         .references = 1,
     };
     planner->plan = *plan = started;
@@ -194,15 +194,15 @@ static int start_plan(struct planner *planner, struct dataset *dataset, size_t c
 
 static struct plan *end_plan(struct plan *plan)
 {
-    plan->stream_size = plan->body_end + (plan->format == STREAM_TAR ? TAR_FRAME_END_SIZE : 0);
+    plan->stream_size = plan->body_end + (plan->format == STREAM_TAR ? TAR_END_SIZE : 0);
     return plan;
 }
 
 int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
-                        const struct asker *asker, struct plan **plan, struct error *error)
+                        const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
     AUTO(plan_unref) struct plan *built = NULL;
-    struct planner planner = {.manifest = manifest, .asker = asker, .error = error};
+    struct planner planner = {.manifest = manifest, .ctx = ctx, .error = error};
     TRY(start_plan(&planner, dataset, manifest_count(manifest), &built));
     /* With `continue`, a change decides the stream's layout. */
     if (!manifest->continue_on_error && !plan_needs_encoding(built) &&
@@ -213,18 +213,18 @@ int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest
     return 0;
 }
 
-int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
-               struct plan **plan, struct error *error)
+int plan_build(struct dataset *dataset, const struct manifest *manifest,
+               const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
-    return plan_build_for_read(dataset, manifest, 0, asker, plan, error);
+    return plan_build_for_read(dataset, manifest, 0, ctx, plan, error);
 }
 
 int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
-                        const struct asker *asker, struct plan **plan, struct error *error)
+                        const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
     AUTO(plan_unref) struct plan *built = NULL;
     const struct manifest plain = {.format = STREAM_TAR};
-    struct planner planner = {.manifest = &plain, .asker = asker, .error = error};
+    struct planner planner = {.manifest = &plain, .ctx = ctx, .error = error};
     TRY(start_plan(&planner, dataset, count, &built));
     for (size_t i = 0; i < count; i++) {
         const struct index_node *file = index_node(dataset->index, files[i]);

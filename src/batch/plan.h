@@ -42,19 +42,19 @@ static inline bool plan_needs_encoding(const struct plan *plan)
 }
 
 /* Resolves `manifest`, and checks that no source it needs has changed. `error` names the
- * manifest's line. Entries that `continue` passes over are told to `asker`. */
-int plan_build(struct dataset *dataset, const struct manifest *manifest, const struct asker *asker,
-               struct plan **plan, struct error *error);
+ * manifest's line. Entries that `continue` passes over are told to `ctx`. */
+int plan_build(struct dataset *dataset, const struct manifest *manifest,
+               const struct request_ctx *ctx, struct plan **plan, struct error *error);
 
 /* The same, for a caller that reads the first `size` bytes at once. That read checks its own
  * objects, so the plan may leave them out, and is then provisional: if the read fails, only
  * plan_build can say which line is to blame. */
 int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
-                        const struct asker *asker, struct plan **plan, struct error *error);
+                        const struct request_ctx *ctx, struct plan **plan, struct error *error);
 
 /* A tar of whole files, given by node number. Neither rights nor sources are checked. */
 int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
-                        const struct asker *asker, struct plan **plan, struct error *error);
+                        const struct request_ctx *ctx, struct plan **plan, struct error *error);
 
 struct plan *plan_ref(struct plan *plan);
 void plan_unref(struct plan *plan);

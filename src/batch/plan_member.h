@@ -18,7 +18,7 @@ static inline uint64_t plan_entry_start(const struct plan *plan, size_t position
     return position < plan->count ? plan->entries[position].stream_offset : plan->body_end;
 }
 
-static inline struct tar_member plan_member_of(struct text name, const struct index_node *file,
+static inline struct tar_member plan_member_of(struct slice name, const struct index_node *file,
                                                uint64_t size)
 {
     return (struct tar_member){
@@ -31,6 +31,6 @@ static inline struct tar_member plan_member_of(struct text name, const struct in
 
 static inline struct tar_member plan_member(const struct plan *plan, const struct plan_entry *entry)
 {
-    struct text name = {plan->names.data + entry->name_offset, entry->name_size};
+    struct slice name = {plan->names.data + entry->name_offset, entry->name_size};
     return plan_member_of(name, entry->file, plan_payload_size(entry));
 }

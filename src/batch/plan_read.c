@@ -22,40 +22,40 @@ size_t plan_entry_at(const struct plan *plan, uint64_t offset)
     return low;
 }
 
-static void put_raw_header(const struct plan *plan, const struct window *window)
+static void put_raw_header(const struct plan *plan, const struct out_range *window)
 {
     struct batchfs_raw_header header = {.count = (uint32_t)plan->count};
     memcpy(header.magic, BATCHFS_RAW_MAGIC, sizeof(header.magic));
-    window_put(window, 0, &header, sizeof(header));
+    out_range_put(window, 0, &header, sizeof(header));
 
     size_t first = (MAX(window->start, sizeof(header)) - sizeof(header)) / sizeof(int64_t);
     for (size_t i = first; i < plan->count; i++) {
         uint64_t offset = sizeof(header) + i * sizeof(int64_t);
         if (offset >= window->end)
             break;
-        window_put(window, offset, &plan->entries[i].length, sizeof(int64_t));
+        out_range_put(window, offset, &plan->entries[i].length, sizeof(int64_t));
     }
 }
 
 static void put_tar_framing(const struct plan *plan, const struct plan_entry *entry,
-                            const struct window *window)
+                            const struct out_range *window)
 {
     struct tar_member member = plan_member(plan, entry);
-    struct overlap overlap = window_overlap(window, entry->stream_offset, entry->frame_size);
+    struct overlap overlap = out_range_overlap(window, entry->stream_offset, entry->frame_size);
     if (overlap.size == entry->frame_size && overlap.data) {
-        tar_frame_write(&member, overlap.data);
+        tar_header_write(&member, overlap.data);
     } else if (overlap.size > 0) {
-        char frame[TAR_FRAME_CAPACITY];
-        tar_frame_write(&member, frame);
-        window_put(window, entry->stream_offset, frame, entry->frame_size);
+        char frame[TAR_HEADER_CAPACITY];
+        tar_header_write(&member, frame);
+        out_range_put(window, entry->stream_offset, frame, entry->frame_size);
     }
-    window_zero(window, entry->stream_offset + entry->frame_size + member.size,
-                round_up(member.size, TAR_BLOCK) - member.size);
+    out_range_zero(window, entry->stream_offset + entry->frame_size + member.size,
+                   round_up(member.size, TAR_BLOCK) - member.size);
 }
 
 /* A window with no data is only fetched. */
-static int gather_window(const struct plan *plan, const struct window *window,
-                         struct gather *gather)
+static int readv_window(const struct plan *plan, const struct out_range *window,
+                        struct readv *readv)
 {
     for (size_t i = plan_entry_at(plan, window->start); i < plan->count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
@@ -63,51 +63,51 @@ static int gather_window(const struct plan *plan, const struct window *window,
             break;
         if (plan->format == STREAM_TAR && window->data)
             put_tar_framing(plan, entry, window);
-        struct overlap payload = window_overlap(window, entry->stream_offset + entry->frame_size,
-                                                plan_payload_size(entry));
-        struct intent intent = {.start = entry->start,
-                                .end = entry->start + plan_payload_size(entry)};
+        struct overlap payload = out_range_overlap(window, entry->stream_offset + entry->frame_size,
+                                                   plan_payload_size(entry));
+        struct read_hint read_hint = {.start = entry->start,
+                                      .end = entry->start + plan_payload_size(entry)};
         if (payload.size > 0)
-            TRY(gather_add_part(gather, entry->file, intent, entry->start + payload.skipped,
-                                payload.size, payload.data));
+            TRY(readv_add_part(readv, entry->file, read_hint, entry->start + payload.skipped,
+                               payload.size, payload.data));
     }
     return 0;
 }
 
 /* Read-ahead is topped up once half of it is used, so that small reads too fetch in bulk. */
-static struct window window_ahead(const struct plan *plan, uint64_t position,
-                                  _Atomic uint64_t *fetched_until)
+static struct out_range window_ahead(const struct plan *plan, uint64_t position,
+                                     _Atomic uint64_t *fetched_until)
 {
-    size_t reach = plan->dataset->reader->reach;
-    uint64_t end =
-        plan_entry_start(plan, plan_entry_at(plan, position) + reach * PLAN_AHEAD_ENTRIES);
-    end = MAX(position, MIN(end, position + reach * AHEAD_BYTES));
+    size_t readahead_factor = plan->dataset->reader->readahead_factor;
+    uint64_t end = plan_entry_start(plan, plan_entry_at(plan, position) +
+                                              readahead_factor * PLAN_AHEAD_ENTRIES);
+    end = MAX(position, MIN(end, position + readahead_factor * AHEAD_BYTES));
     uint64_t start = *fetched_until;
     if (start < position || start > end)
         start = position;
     if (start - position > end - start)
-        return (struct window){0};
+        return (struct out_range){0};
     *fetched_until = end;
-    return (struct window){.start = start, .end = end};
+    return (struct out_range){.start = start, .end = end};
 }
 
-static int gather_ahead(const struct plan *plan, uint64_t position, _Atomic uint64_t *fetched_until,
-                        struct gather *gather)
+static int readv_ahead(const struct plan *plan, uint64_t position, _Atomic uint64_t *fetched_until,
+                       struct readv *readv)
 {
     struct reader *reader = plan->dataset->reader;
     if (!reader->operations->is_cold(reader))
         return 0;
-    struct window ahead = window_ahead(plan, position, fetched_until);
-    return gather_window(plan, &ahead, gather);
+    struct out_range ahead = window_ahead(plan, position, fetched_until);
+    return readv_window(plan, &ahead, readv);
 }
 
 void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_until)
 {
     struct error ignored;
-    struct gather gather;
-    gather_start(&gather, plan->dataset, &ignored);
-    if (gather_ahead(plan, 0, fetched_until, &gather) == 0)
-        gather_flush(&gather);
+    struct readv readv;
+    readv_start(&readv, plan->dataset, &ignored);
+    if (readv_ahead(plan, 0, fetched_until, &readv) == 0)
+        readv_flush(&readv);
 }
 
 ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
@@ -115,16 +115,16 @@ ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t off
 {
     if (offset >= plan->stream_size)
         return 0;
-    struct window window = {data, offset, offset + MIN(size, plan->stream_size - offset)};
+    struct out_range window = {data, offset, offset + MIN(size, plan->stream_size - offset)};
     if (plan->format == STREAM_RAW)
         put_raw_header(plan, &window);
     else if (plan->format == STREAM_TAR)
-        window_zero(&window, plan->body_end, TAR_FRAME_END_SIZE);
+        out_range_zero(&window, plan->body_end, TAR_END_SIZE);
 
-    struct gather gather;
-    gather_start(&gather, plan->dataset, error);
-    TRY(gather_window(plan, &window, &gather));
-    TRY(gather_ahead(plan, window.end, fetched_until, &gather));
-    TRY(gather_flush(&gather));
+    struct readv readv;
+    readv_start(&readv, plan->dataset, error);
+    TRY(readv_window(plan, &window, &readv));
+    TRY(readv_ahead(plan, window.end, fetched_until, &readv));
+    TRY(readv_flush(&readv));
     return (ssize_t)(window.end - window.start);
 }

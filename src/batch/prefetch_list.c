@@ -25,9 +25,9 @@ struct cursor {
     uint64_t bytes_done;
 };
 
-struct wishlist {
+struct prefetch_list {
     struct dataset *dataset;
-    struct rights *rights;
+    struct cred *cred;
     struct charge charge;
     bool continues;
     struct cursor next;
@@ -35,45 +35,45 @@ struct wishlist {
     struct wish wishes[];
 };
 
-static int create(struct dataset *dataset, size_t capacity, const struct asker *asker,
-                  struct wishlist **list)
+static int create(struct dataset *dataset, size_t capacity, const struct request_ctx *ctx,
+                  struct prefetch_list **list)
 {
     size_t size = sizeof(**list) + capacity * sizeof(struct wish);
     *list = malloc(size);
     if (!*list)
         return -ENOMEM;
-    **list = (struct wishlist){
+    **list = (struct prefetch_list){
         .dataset = dataset_ref(dataset),
-        .rights = rights_ref(asker->rights),
-        .charge.account = asker->account,
+        .cred = cred_ref(ctx->cred),
+        .charge.account = ctx->account,
     };
     return charge_set(&(*list)->charge, size);
 }
 
-void wishlist_free(struct wishlist *list)
+void prefetch_list_free(struct prefetch_list *list)
 {
     if (!list)
         return;
     charge_set(&list->charge, 0);
-    rights_unref(list->rights);
+    cred_unref(list->cred);
     dataset_unref(list->dataset);
     free(list);
 }
 
-static void add_part(struct wishlist *list, const struct index_node *file, uint64_t start,
+static void add_part(struct prefetch_list *list, const struct index_node *file, uint64_t start,
                      int64_t length)
 {
     list->wishes[list->count++] =
         (struct wish){file->inode, file->inode + 1, start, start + (uint64_t)length};
 }
 
-static int add_entry(struct wishlist *list, const struct manifest *manifest,
+static int add_entry(struct prefetch_list *list, const struct manifest *manifest,
                      const struct manifest_entry *wanted, struct error *error)
 {
     const struct index *index = list->dataset->index;
     const struct index_node *node = NULL;
     struct path name;
-    int result = resolve_entry(list->dataset, list->rights, manifest, wanted, &name, &node, error);
+    int result = resolve_entry(list->dataset, list->cred, manifest, wanted, &name, &node, error);
     if (result == -EISDIR && wanted->start == 0 && wanted->length == MANIFEST_TO_END) {
         uint32_t number = index_find(index, index_path(index, node));
         list->wishes[list->count++] = (struct wish){number, node->end, 0, UINT64_MAX};
@@ -86,35 +86,36 @@ static int add_entry(struct wishlist *list, const struct manifest *manifest,
     return 0;
 }
 
-int wishlist_from_manifest(struct dataset *dataset, const struct manifest *manifest,
-                           const struct asker *asker, struct wishlist **list, struct error *error)
+int prefetch_list_from_manifest(struct dataset *dataset, const struct manifest *manifest,
+                                const struct request_ctx *ctx, struct prefetch_list **list,
+                                struct error *error)
 {
-    AUTO(wishlist_free) struct wishlist *made = NULL;
-    int result = create(dataset, manifest_count(manifest), asker, &made);
+    AUTO(prefetch_list_free) struct prefetch_list *made = NULL;
+    int result = create(dataset, manifest_count(manifest), ctx, &made);
     if (result < 0)
-        return account_refuse(asker->account, RESOURCE_MEMORY, result, error);
+        return account_refuse(ctx->account, RESOURCE_MEMORY, result, error);
     made->continues = manifest->continue_on_error;
     for (size_t i = 0; i < manifest_count(manifest); i++) {
         const struct manifest_entry *wanted = manifest_entry(manifest, i);
         result = add_entry(made, manifest, wanted, error);
         if (result < 0)
-            TRY(resolve_pass_over(manifest, wanted, result, asker, error));
+            TRY(resolve_skip_entry(manifest, wanted, result, ctx, error));
     }
     *list = TAKE(made);
     return 0;
 }
 
-size_t wishlist_count(const struct wishlist *list)
+size_t prefetch_list_count(const struct prefetch_list *list)
 {
     return list->count;
 }
 
-bool wishlist_is_done(const struct wishlist *list)
+bool prefetch_list_is_done(const struct prefetch_list *list)
 {
     return list->next.wish == list->count;
 }
 
-static void pass_node(const struct wishlist *list, struct cursor *cursor, uint32_t next)
+static void pass_node(const struct prefetch_list *list, struct cursor *cursor, uint32_t next)
 {
     const struct wish *wish = &list->wishes[cursor->wish];
     cursor->bytes_done = 0;
@@ -124,34 +125,34 @@ static void pass_node(const struct wishlist *list, struct cursor *cursor, uint32
 }
 
 /* Moves `cursor` past the group. When it is `wary`, objects that have changed are left out. */
-static int fetch_group(const struct wishlist *list, bool wary, struct cursor *cursor,
+static int fetch_group(const struct prefetch_list *list, bool wary, struct cursor *cursor,
                        struct error *error)
 {
-    struct gather gather;
-    gather_start(&gather, list->dataset, error);
-    gather.list.action = RANGES_PREFETCH;
+    struct readv readv;
+    readv_start(&readv, list->dataset, error);
+    readv.list.action = RANGES_PREFETCH;
     uint64_t bytes = 0;
-    while (cursor->wish < list->count && bytes < GROUP_BYTES && gather.list.count < GROUP_PIECES) {
+    while (cursor->wish < list->count && bytes < GROUP_BYTES && readv.list.count < GROUP_PIECES) {
         const struct wish *wish = &list->wishes[cursor->wish];
         uint32_t number = wish->first + cursor->nodes_done;
         uint32_t next;
-        bool may_read = rights_walk(list->rights, list->dataset, number, &next);
+        bool may_read = perm_walk(list->cred, list->dataset, number, &next);
         const struct index_node *file = index_node(list->dataset->index, number);
-        struct intent intent = {.start = wish->start, .end = MIN(wish->stop, file->size)};
-        uint64_t offset = intent.start + cursor->bytes_done;
-        if (!may_read || !S_ISREG(file->mode) || offset >= intent.end ||
+        struct read_hint read_hint = {.start = wish->start, .end = MIN(wish->stop, file->size)};
+        uint64_t offset = read_hint.start + cursor->bytes_done;
+        if (!may_read || !S_ISREG(file->mode) || offset >= read_hint.end ||
             (wary && dataset_check(list->dataset, file->object, error) == -ESTALE)) {
             pass_node(list, cursor, next);
             continue;
         }
-        size_t size = MIN(intent.end - offset, LARGEST_PIECE);
+        size_t size = MIN(read_hint.end - offset, LARGEST_PIECE);
         bytes += size;
         cursor->bytes_done += size;
-        if (offset + size == intent.end)
+        if (offset + size == read_hint.end)
             pass_node(list, cursor, next);
-        TRY(gather_add_part(&gather, file, intent, offset, size, NULL));
+        TRY(readv_add_part(&readv, file, read_hint, offset, size, NULL));
     }
-    return gather_flush(&gather);
+    return readv_flush(&readv);
 }
 
 static bool is_lost_for_good(int result)
@@ -159,7 +160,7 @@ static bool is_lost_for_good(int result)
     return result == -ESTALE || result == -EBADMSG;
 }
 
-int wishlist_fetch_next(struct wishlist *list, struct error *error)
+int prefetch_list_fetch_next(struct prefetch_list *list, struct error *error)
 {
     struct cursor cursor = list->next;
     int result = fetch_group(list, false, &cursor, error);

@@ -4,18 +4,19 @@
 
 #include "batch/plan.h"
 
-struct wishlist;
+struct prefetch_list;
 
 /* As plan_build, but a directory means every file under it, and no source is looked at. */
-int wishlist_from_manifest(struct dataset *dataset, const struct manifest *manifest,
-                           const struct asker *asker, struct wishlist **list, struct error *error);
-void wishlist_free(struct wishlist *list);
-DEFINE_CLEANUP(struct wishlist, wishlist_free)
+int prefetch_list_from_manifest(struct dataset *dataset, const struct manifest *manifest,
+                                const struct request_ctx *ctx, struct prefetch_list **list,
+                                struct error *error);
+void prefetch_list_free(struct prefetch_list *list);
+DEFINE_CLEANUP(struct prefetch_list, prefetch_list_free)
 
-size_t wishlist_count(const struct wishlist *list);
-bool wishlist_is_done(const struct wishlist *list);
+size_t prefetch_list_count(const struct prefetch_list *list);
+bool prefetch_list_is_done(const struct prefetch_list *list);
 
 /* Fetches the next group, and waits for it. After -ENOSPC, -EINTR or -EIO the same group is next.
  * What has changed or is damaged is passed over: then it fails with -ESTALE or -EBADMSG, unless the
  * manifest said to continue, and can go on all the same. */
-int wishlist_fetch_next(struct wishlist *list, struct error *error);
+int prefetch_list_fetch_next(struct prefetch_list *list, struct error *error);

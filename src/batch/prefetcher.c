@@ -28,9 +28,9 @@ struct prefetch_ticket {
 };
 
 struct job {
-    struct wishlist *list;
+    struct prefetch_list *list;
     struct prefetch_ticket *ticket;
-    struct asker asker; /* whose rights may be gone */
+    struct request_ctx ctx; /* whose rights may be gone */
     int64_t queued_ms;
     uint64_t stalled_in; /* the round in which it last found no room */
     bool has_failed;
@@ -62,11 +62,11 @@ static void end_job(struct prefetcher *prefetcher, struct job *job)
 {
     TAILQ_REMOVE(&prefetcher->jobs, job, link);
     prefetcher->job_count--;
-    prefetcher->wish_count -= wishlist_count(job->list);
+    prefetcher->wish_count -= prefetch_list_count(job->list);
     job->ticket->job_count--;
     free_ticket_if_unused(job->ticket);
-    account_give(job->asker.account, RESOURCE_PREFETCHES, 1);
-    wishlist_free(job->list);
+    account_give(job->ctx.account, RESOURCE_PREFETCHES, 1);
+    prefetch_list_free(job->list);
     free(job);
     pthread_cond_broadcast(&prefetcher->job_ended);
 }
@@ -76,7 +76,7 @@ static void note_failure(struct job *job, int result, const struct error *error)
     if (job->has_failed)
         return;
     job->has_failed = true;
-    journal_report(&job->asker, error->message);
+    error_log_report(&job->ctx, error->message);
     if (job->ticket->failure == 0) {
         job->ticket->failure = dataset_public_errno(result);
         job->ticket->cause = strdup(error->message);
@@ -104,7 +104,7 @@ static void take_turn(struct prefetcher *prefetcher, struct job *job)
 {
     struct error error;
     pthread_mutex_unlock(&prefetcher->mutex);
-    int result = wishlist_is_done(job->list) ? 0 : wishlist_fetch_next(job->list, &error);
+    int result = prefetch_list_is_done(job->list) ? 0 : prefetch_list_fetch_next(job->list, &error);
     pthread_mutex_lock(&prefetcher->mutex);
     if (result == -EINTR)
         return;
@@ -118,7 +118,8 @@ static void take_turn(struct prefetcher *prefetcher, struct job *job)
     }
     if (result < 0)
         note_failure(job, result, &error);
-    if (wishlist_is_done(job->list) || (result < 0 && result != -ESTALE && result != -EBADMSG)) {
+    if (prefetch_list_is_done(job->list) ||
+        (result < 0 && result != -ESTALE && result != -EBADMSG)) {
         end_job(prefetcher, job);
         return;
     }
@@ -140,7 +141,7 @@ static struct job *next_job(const struct prefetcher *prefetcher)
 static void *work(void *context)
 {
     struct prefetcher *prefetcher = context;
-    patience_follow(&prefetcher->stopping);
+    cancel_bind(&prefetcher->stopping);
     LOCKED(&prefetcher->mutex);
     while (!prefetcher->stopping) {
         struct job *job = next_job(prefetcher);
@@ -149,7 +150,7 @@ static void *work(void *context)
         } else if (TAILQ_EMPTY(&prefetcher->jobs)) {
             pthread_cond_wait(&prefetcher->has_work, &prefetcher->mutex);
         } else {
-            patience_wait(&prefetcher->has_work, &prefetcher->mutex, clock_us() / 1000 + NAP_MS);
+            cancel_cond_wait(&prefetcher->has_work, &prefetcher->mutex, clock_us() / 1000 + NAP_MS);
             TAILQ_FIRST(&prefetcher->jobs)->stalled_in = 0;
         }
     }
@@ -204,26 +205,26 @@ void prefetch_ticket_drop(struct prefetch_ticket *ticket)
     free_ticket_if_unused(ticket);
 }
 
-int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct wishlist *list,
-                          const struct asker *asker, struct error *error)
+int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct prefetch_list *list,
+                          const struct request_ctx *ctx, struct error *error)
 {
-    AUTO(wishlist_free) struct wishlist *taken_list = list;
+    AUTO(prefetch_list_free) struct prefetch_list *taken_list = list;
     struct prefetcher *prefetcher = ticket->prefetcher;
     LOCKED(&prefetcher->mutex);
     if (prefetcher->job_count == MOST_JOBS ||
-        prefetcher->wish_count + wishlist_count(list) > MANIFEST_ENTRY_LIMIT)
+        prefetcher->wish_count + prefetch_list_count(list) > MANIFEST_ENTRY_LIMIT)
         return error_set(error, -EAGAIN, "the queue is full: it takes %d manifests and %d entries",
                          MOST_JOBS, MANIFEST_ENTRY_LIMIT);
     AUTO(free) struct job *created = malloc(sizeof(*created));
-    int result = created ? account_take(asker->account, RESOURCE_PREFETCHES, 1) : -ENOMEM;
+    int result = created ? account_take(ctx->account, RESOURCE_PREFETCHES, 1) : -ENOMEM;
     if (result < 0)
-        return account_refuse(asker->account, RESOURCE_PREFETCHES, result, error);
+        return account_refuse(ctx->account, RESOURCE_PREFETCHES, result, error);
     struct job *job = TAKE(created);
     *job = (struct job){
-        .list = TAKE(taken_list), .ticket = ticket, .asker = *asker, .queued_ms = clock_ms()};
+        .list = TAKE(taken_list), .ticket = ticket, .ctx = *ctx, .queued_ms = clock_ms()};
     TAILQ_INSERT_TAIL(&prefetcher->jobs, job, link);
     prefetcher->job_count++;
-    prefetcher->wish_count += wishlist_count(list);
+    prefetcher->wish_count += prefetch_list_count(list);
     ticket->job_count++;
     pthread_cond_signal(&prefetcher->has_work);
     return 0;
@@ -237,7 +238,7 @@ int prefetch_ticket_wait(struct prefetch_ticket *ticket, struct error *error)
     ticket->waiter_count++;
     pthread_cond_signal(&prefetcher->has_work);
     while (result == 0 && ticket->job_count > 0)
-        result = patience_wait(&prefetcher->job_ended, &prefetcher->mutex, INT64_MAX);
+        result = cancel_cond_wait(&prefetcher->job_ended, &prefetcher->mutex, INT64_MAX);
     ticket->waiter_count--;
     if (result < 0 || ticket->failure == 0)
         return result;

@@ -18,8 +18,8 @@ void prefetch_ticket_drop(struct prefetch_ticket *ticket);
 
 /* Takes `list`, even when it fails because the queue is full (-EAGAIN) or the asker's share of it
  * is (-EDQUOT). A failure to fetch goes to the asker's journal. */
-int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct wishlist *list,
-                          const struct asker *asker, struct error *error);
+int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct prefetch_list *list,
+                          const struct request_ctx *ctx, struct error *error);
 
 /* Waits for the ticket's lists, and gives their first failure since the last wait. While it waits,
  * a list for which the cache has no room fails at once, with -ENOSPC. */

@@ -59,14 +59,14 @@ void readahead_free(struct readahead *readahead)
 }
 
 /* The kernel's requests can overtake each other. */
-static bool continues(const struct run *run, const struct file_read *read)
+static bool continues(const struct run *run, const struct tree_read *read)
 {
     return run->node == read->node && read->offset <= run->end + read->size &&
            run->end <= read->offset + 2 * read->size;
 }
 
 /* Returns how much of its run came before this read. */
-static uint64_t follow_run(struct readahead *readahead, const struct file_read *read)
+static uint64_t follow_run(struct readahead *readahead, const struct tree_read *read)
 {
     LOCKED(&readahead->mutex);
     struct run *set = readahead->runs[read->node % RUN_SETS];
@@ -80,16 +80,17 @@ static uint64_t follow_run(struct readahead *readahead, const struct file_read *
     return before.length;
 }
 
-static struct intent intent_of(struct readahead *readahead, const struct index_node *file,
-                               const struct file_read *read)
+static struct read_hint read_hint_of(struct readahead *readahead, const struct index_node *file,
+                                     const struct tree_read *read)
 {
     if (file->size <= SMALL_FILE)
-        return (struct intent){.end = file->size};
+        return (struct read_hint){.end = file->size};
     uint64_t before = follow_run(readahead, read);
     if (before == 0 && read->offset > 0)
-        return (struct intent){.start = read->offset, .end = read->offset + read->size};
-    uint64_t ahead = MIN(before * RUN_GROWTH, readahead->dataset->reader->reach * AHEAD_BYTES);
-    return (struct intent){.end = file->size, .ahead = (uint32_t)ahead};
+        return (struct read_hint){.start = read->offset, .end = read->offset + read->size};
+    uint64_t ahead =
+        MIN(before * RUN_GROWTH, readahead->dataset->reader->readahead_factor * AHEAD_BYTES);
+    return (struct read_hint){.end = file->size, .ahead = (uint32_t)ahead};
 }
 
 static size_t hint_size(const struct index_node *node)
@@ -100,11 +101,11 @@ static size_t hint_size(const struct index_node *node)
 /* The window grows with the scan, and is topped up once half of it is used. */
 static uint32_t top_up(const struct dataset *dataset, const struct scan *scan)
 {
-    uint64_t reach = dataset->reader->reach;
-    uint64_t window = MIN((uint64_t)scan->steps * FIRST_WINDOW / 2, reach * AHEAD_NODES);
+    uint64_t readahead_factor = dataset->reader->readahead_factor;
+    uint64_t window = MIN((uint64_t)scan->steps * FIRST_WINDOW / 2, readahead_factor * AHEAD_NODES);
     uint64_t limit = MIN(scan->node + 1 + window, index_node_count(dataset->index));
     uint32_t end = scan->node + 1;
-    for (uint64_t bytes = 0; end < limit && bytes < reach * AHEAD_BYTES; end++)
+    for (uint64_t bytes = 0; end < limit && bytes < readahead_factor * AHEAD_BYTES; end++)
         bytes += hint_size(index_node(dataset->index, end));
     return end;
 }
@@ -114,7 +115,7 @@ struct hints {
     uint32_t end;
 };
 
-static struct hints follow_scan(struct readahead *readahead, const struct file_read *read)
+static struct hints follow_scan(struct readahead *readahead, const struct tree_read *read)
 {
     struct reader *reader = readahead->dataset->reader;
     LOCKED(&readahead->mutex);
@@ -135,25 +136,25 @@ static struct hints follow_scan(struct readahead *readahead, const struct file_r
     return hints;
 }
 
-ssize_t readahead_read(struct readahead *readahead, const struct file_read *read,
+ssize_t readahead_read(struct readahead *readahead, const struct tree_read *read,
                        struct error *error)
 {
     const struct index *index = readahead->dataset->index;
     const struct index_node *file = index_node(index, read->node);
     if (read->offset >= file->size)
         return 0;
-    struct file_read fitted = *read;
+    struct tree_read fitted = *read;
     fitted.size = MIN(read->size, file->size - read->offset);
-    struct gather gather;
-    gather_start(&gather, readahead->dataset, error);
-    TRY(gather_add_part(&gather, file, intent_of(readahead, file, &fitted), fitted.offset,
-                        fitted.size, fitted.data));
+    struct readv readv;
+    readv_start(&readv, readahead->dataset, error);
+    TRY(readv_add_part(&readv, file, read_hint_of(readahead, file, &fitted), fitted.offset,
+                       fitted.size, fitted.data));
     struct hints hints = follow_scan(readahead, read);
     for (uint32_t number = hints.first; number < hints.end; number++) {
         const struct index_node *next = index_node(index, number);
         if (hint_size(next) > 0)
-            TRY(gather_add(&gather, next, 0, hint_size(next), NULL));
+            TRY(readv_add(&readv, next, 0, hint_size(next), NULL));
     }
-    TRY(gather_flush(&gather));
+    TRY(readv_flush(&readv));
     return (ssize_t)fitted.size;
 }

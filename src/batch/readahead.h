@@ -10,7 +10,7 @@ struct readahead;
 int readahead_create(struct dataset *dataset, struct readahead **readahead);
 void readahead_free(struct readahead *readahead);
 
-struct file_read {
+struct tree_read {
     uint32_t node;
     pid_t thread; /* who reads */
     char *data;
@@ -19,5 +19,5 @@ struct file_read {
 };
 
 /* As dataset_read_file. */
-ssize_t readahead_read(struct readahead *readahead, const struct file_read *read,
+ssize_t readahead_read(struct readahead *readahead, const struct tree_read *read,
                        struct error *error);

@@ -10,32 +10,32 @@ enum {
 
 struct scope {
     const struct dataset *dataset;
-    const struct rights *rights;
+    const struct cred *cred;
 };
 
 struct walk {
     const struct dataset *dataset;
-    const struct rights *rights;
+    const struct cred *cred;
     struct path path;
     const struct index_node *node;
     int links_left;
 };
 
-struct text resolve_relative(const struct dataset *dataset, struct text path)
+struct slice resolve_relative(const struct dataset *dataset, struct slice path)
 {
-    if (text_skip(&path, "./") || !text_starts_with(path, text_of("/")))
+    if (slice_skip(&path, "./") || !slice_starts_with(path, slice_of("/")))
         return path;
-    for (size_t i = 0; i < COUNT_OF(dataset->collection->mountpoints); i++) {
-        const char *mountpoint = dataset->collection->mountpoints[i];
-        if (mountpoint && path_skip_directory(&path, text_of(mountpoint)))
+    for (size_t i = 0; i < COUNT_OF(dataset->source_set->mountpoints); i++) {
+        const char *mountpoint = dataset->source_set->mountpoints[i];
+        if (mountpoint && path_skip_directory(&path, slice_of(mountpoint)))
             return path;
     }
-    return text_after(path, 1);
+    return slice_after(path, 1);
 }
 
 static int find_node(struct walk *walk)
 {
-    uint32_t number = index_find(walk->dataset->index, path_text(&walk->path));
+    uint32_t number = index_find(walk->dataset->index, path_slice(&walk->path));
     if (number == INDEX_NONE)
         return -ENOENT;
     walk->node = index_node(walk->dataset->index, number);
@@ -46,7 +46,7 @@ static int walk_up(struct walk *walk)
 {
     if (walk->path.size == 0)
         return -ENOENT;
-    path_cut(&walk->path, path_parent(path_text(&walk->path)).size);
+    path_cut(&walk->path, path_parent(path_slice(&walk->path)).size);
     return find_node(walk);
 }
 
@@ -56,16 +56,16 @@ static void walk_to_root(struct walk *walk)
     walk->node = index_node(walk->dataset->index, INDEX_ROOT);
 }
 
-static int walk_path(struct walk *walk, struct text path);
+static int walk_path(struct walk *walk, struct slice path);
 
 /* A target inside one of the sources means that file's place in the mount. */
-static int follow_absolute_link(struct walk *walk, struct text target)
+static int follow_absolute_link(struct walk *walk, struct slice target)
 {
-    const struct collection *collection = walk->dataset->collection;
+    const struct source_set *source_set = walk->dataset->source_set;
     walk_to_root(walk);
-    for (size_t i = collection->part_count; i-- > 0;) {
-        if (path_skip_directory(&target, text_of(collection->parts[i].source->root))) {
-            TRY(walk_path(walk, text_of(collection->parts[i].name)));
+    for (size_t i = source_set->part_count; i-- > 0;) {
+        if (path_skip_directory(&target, slice_of(source_set->parts[i].source->root))) {
+            TRY(walk_path(walk, slice_of(source_set->parts[i].name)));
             return walk_path(walk, target);
         }
     }
@@ -76,24 +76,24 @@ static int follow_link(struct walk *walk)
 {
     if (walk->links_left-- == 0)
         return -ELOOP;
-    struct text target = text_of(index_link_target(walk->dataset->index, walk->node));
-    if (text_starts_with(target, text_of("/")))
+    struct slice target = slice_of(index_link_target(walk->dataset->index, walk->node));
+    if (slice_starts_with(target, slice_of("/")))
         return follow_absolute_link(walk, target);
     TRY(walk_up(walk));
     return target.size > 0 ? walk_path(walk, target) : -ENOENT;
 }
 
-static int walk_path(struct walk *walk, struct text path)
+static int walk_path(struct walk *walk, struct slice path)
 {
     while (path.size > 0) {
-        struct text name = text_split(&path, '/');
+        struct slice name = slice_split(&path, '/');
         if (!S_ISDIR(walk->node->mode))
             return -ENOENT;
-        if (name.size > 0 && !rights_allow(walk->rights, walk->dataset, walk->node, X_OK))
+        if (name.size > 0 && !perm_allows(walk->cred, walk->dataset, walk->node, X_OK))
             return -EACCES;
-        if (text_is(name, "..")) {
+        if (slice_is(name, "..")) {
             TRY(walk_up(walk));
-        } else if (name.size > 0 && !text_is(name, ".")) {
+        } else if (name.size > 0 && !slice_is(name, ".")) {
             if (path_append(&walk->path, name) < 0 || find_node(walk) < 0)
                 return -ENOENT;
             if (S_ISLNK(walk->node->mode))
@@ -103,11 +103,11 @@ static int walk_path(struct walk *walk, struct text path)
     return 0;
 }
 
-static int find_file(const struct scope *scope, struct text path, const struct index_node **file)
+static int find_file(const struct scope *scope, struct slice path, const struct index_node **file)
 {
     struct walk walk;
     walk.dataset = scope->dataset;
-    walk.rights = scope->rights;
+    walk.cred = scope->cred;
     walk.links_left = MOST_LINKS;
     walk_to_root(&walk);
     TRY(walk_path(&walk, path));
@@ -116,10 +116,10 @@ static int find_file(const struct scope *scope, struct text path, const struct i
         return -EISDIR;
     if (!S_ISREG(walk.node->mode))
         return -EINVAL;
-    return rights_allow(scope->rights, scope->dataset, walk.node, R_OK) ? 0 : -EACCES;
+    return perm_allows(scope->cred, scope->dataset, walk.node, R_OK) ? 0 : -EACCES;
 }
 
-static int resolve_path(const struct scope *scope, struct text path, struct path *name,
+static int resolve_path(const struct scope *scope, struct slice path, struct path *name,
                         const struct index_node **file)
 {
     path = resolve_relative(scope->dataset, path);
@@ -133,13 +133,13 @@ static bool is_absent(int result)
     return result == -ENOENT || result == -ENAMETOOLONG;
 }
 
-static int resolve_loosely(const struct scope *scope, struct text path, struct path *name,
+static int resolve_loosely(const struct scope *scope, struct slice path, struct path *name,
                            const struct index_node **file)
 {
     int result = resolve_path(scope, path, name, file);
-    if (is_absent(result) && text_trim(path).size < path.size)
-        result = resolve_path(scope, text_trim(path), name, file);
-    if (!is_absent(result) || !text_contains(path, '\\'))
+    if (is_absent(result) && slice_trim(path).size < path.size)
+        result = resolve_path(scope, slice_trim(path), name, file);
+    if (!is_absent(result) || !slice_contains(path, '\\'))
         return result;
 
     char slashed[2 * PATH_LIMIT];
@@ -148,64 +148,65 @@ static int resolve_loosely(const struct scope *scope, struct text path, struct p
         if (slashed[i] == '\\')
             slashed[i] = '/';
     }
-    return resolve_loosely(scope, (struct text){slashed, path.size}, name, file);
+    return resolve_loosely(scope, (struct slice){slashed, path.size}, name, file);
 }
 
-static int find_in_part(const struct scope *scope, const struct part *part, struct text path,
+static int find_in_part(const struct scope *scope, const struct submount *part, struct slice path,
                         const struct index_node **file)
 {
     struct path full;
-    TRY(path_join(&full, text_of(part->name), path));
-    return find_file(scope, path_text(&full), file);
+    TRY(path_join(&full, slice_of(part->name), path));
+    return find_file(scope, path_slice(&full), file);
 }
 
 static bool came_from(const struct dataset *dataset, const struct index_node *file,
-                      const struct part *part, struct text archive)
+                      const struct submount *part, struct slice archive)
 {
-    const struct part *own = &dataset->parts[index_object(dataset->index, file->object)->root];
-    if (own != part && !path_skip_directory(&archive, text_of(own->name)))
+    const struct submount *own = &dataset->parts[index_object(dataset->index, file->object)->root];
+    if (own != part && !path_skip_directory(&archive, slice_of(own->name)))
         return false;
-    return text_is(archive, index_object_path(dataset->index, file->object));
+    return slice_is(archive, index_object_path(dataset->index, file->object));
 }
 
 /* Under archives=dirs a member lies below its archive. Otherwise it lies beside where the archive
  * would be, and counts only if it did come from there. */
-static int resolve_object(const struct scope *scope, const struct part *part, struct text object,
-                          struct text member, struct path *name, const struct index_node **file)
+static int resolve_object(const struct scope *scope, const struct submount *part,
+                          struct slice object, struct slice member, struct path *name,
+                          const struct index_node **file)
 {
     object = resolve_relative(scope->dataset, object);
     path_cut(name, 0);
     TRY(path_append_confined(name, object));
-    struct text archive = path_text(name);
+    struct slice archive = path_slice(name);
     TRY(path_append_confined(name, member));
     if (!part)
         return -ENOENT;
     if (member.size == 0 && !*part->name)
         return find_file(scope, object, file);
-    int result = find_in_part(scope, part, path_text(name), file);
+    int result = find_in_part(scope, part, path_slice(name), file);
     if (result != -ENOENT || member.size == 0)
         return result;
 
     struct path beside;
     TRY(path_set(&beside, path_parent(archive)));
     TRY(path_append_confined(&beside, member));
-    bool found = find_in_part(scope, part, path_text(&beside), file) == 0 &&
+    bool found = find_in_part(scope, part, path_slice(&beside), file) == 0 &&
                  came_from(scope->dataset, *file, part, archive);
     return found ? 0 : -ENOENT;
 }
 
-static const struct part *find_bucket(const struct collection *collection, struct text bucket)
+static const struct submount *find_bucket(const struct source_set *source_set, struct slice bucket)
 {
-    for (size_t i = 0; i < collection->part_count; i++) {
-        if (text_is(bucket, collection->parts[i].name))
-            return &collection->parts[i];
+    for (size_t i = 0; i < source_set->part_count; i++) {
+        if (slice_is(bucket, source_set->parts[i].name))
+            return &source_set->parts[i];
     }
-    return text_is(bucket, collection->bucket) ? &collection->parts[0] : NULL;
+    return slice_is(bucket, source_set->bucket) ? &source_set->parts[0] : NULL;
 }
 
-bool resolve_has_bucket(const struct collection *collection, struct text bucket)
+bool resolve_has_bucket(const struct source_set *source_set, struct slice bucket)
 {
-    return find_bucket(collection, bucket) != NULL;
+    return find_bucket(source_set, bucket) != NULL;
 }
 
 static const char *describe(int result)
@@ -226,14 +227,14 @@ static const char *describe(int result)
     }
 }
 
-int resolve_entry(const struct dataset *dataset, const struct rights *rights,
+int resolve_entry(const struct dataset *dataset, const struct cred *cred,
                   const struct manifest *manifest, const struct manifest_entry *entry,
                   struct path *name, const struct index_node **file, struct error *error)
 {
-    struct text path = manifest_path(manifest, entry);
-    struct text bucket = manifest_bucket(manifest, entry);
-    const struct part *part = find_bucket(dataset->collection, bucket);
-    struct scope scope = {dataset, rights};
+    struct slice path = manifest_path(manifest, entry);
+    struct slice bucket = manifest_bucket(manifest, entry);
+    const struct submount *part = find_bucket(dataset->source_set, bucket);
+    struct scope scope = {dataset, cred};
     int result;
     if (manifest->syntax == MANIFEST_JSON)
         result = resolve_object(&scope, part, path, manifest_member(manifest, entry), name, file);
@@ -244,25 +245,24 @@ int resolve_entry(const struct dataset *dataset, const struct rights *rights,
 
     if (result == -ENOENT && !part)
         return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
-                         TEXT_ARG(bucket), dataset->collection->bucket);
+                         SLICE_ARG(bucket), dataset->source_set->bucket);
     if (result < 0)
         return error_set(error, result, "%s", describe(result));
     return permissions_check(dataset->permissions, *file, error);
 }
 
-int resolve_directory(const struct dataset *dataset, const struct rights *rights, struct text path,
+int resolve_directory(const struct dataset *dataset, const struct cred *cred, struct slice path,
                       uint32_t *number, struct error *error)
 {
     const struct index_node *node = NULL;
-    int result =
-        find_file(&(struct scope){dataset, rights}, resolve_relative(dataset, path), &node);
+    int result = find_file(&(struct scope){dataset, cred}, resolve_relative(dataset, path), &node);
     if (node && S_ISDIR(node->mode)) {
         *number = index_find(dataset->index, index_path(dataset->index, node));
         return 0;
     }
     if (node)
-        return error_set(error, -ENOTDIR, "%.*s: not a directory", TEXT_ARG(path));
-    return error_set(error, result, "%.*s: %s", TEXT_ARG(path), describe(result));
+        return error_set(error, -ENOTDIR, "%.*s: not a directory", SLICE_ARG(path));
+    return error_set(error, result, "%.*s: %s", SLICE_ARG(path), describe(result));
 }
 
 int resolve_length(const struct manifest_entry *entry, const struct index_node *file,
@@ -277,19 +277,19 @@ int resolve_length(const struct manifest_entry *entry, const struct index_node *
     return 0;
 }
 
-int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
-                      const struct asker *asker, struct error *error)
+int resolve_skip_entry(const struct manifest *manifest, const struct manifest_entry *entry,
+                       int code, const struct request_ctx *ctx, struct error *error)
 {
     if (code == -EINTR)
         return code;
-    struct text path = manifest_path(manifest, entry);
-    struct text member = manifest_member(manifest, entry);
+    struct slice path = manifest_path(manifest, entry);
+    struct slice member = manifest_member(manifest, entry);
     error_prepend(error, "%s %u: %.*s%s%.*s", manifest_unit(manifest), entry->line,
-                  TEXT_ARG(text_at_most(path, PATH_LIMIT)), member.size > 0 ? "/" : "",
-                  TEXT_ARG(member));
+                  SLICE_ARG(slice_at_most(path, PATH_LIMIT)), member.size > 0 ? "/" : "",
+                  SLICE_ARG(member));
     /* A source that cannot be reached says nothing about the sample. */
     if (!manifest->continue_on_error || code == -ENAMETOOLONG || code == -EIO || code == -ENOMEM)
         return dataset_public_errno(code);
-    journal_report(asker, error->message);
+    error_log_report(ctx, error->message);
     return 0;
 }

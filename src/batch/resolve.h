@@ -7,17 +7,17 @@
 
 /* Takes a mount point, a slash or `./` off the front. What is left is usually a path as the index
  * spells it, and index_find then does all that resolve_entry would for someone with all rights. */
-struct text resolve_relative(const struct dataset *dataset, struct text path);
+struct slice resolve_relative(const struct dataset *dataset, struct slice path);
 
 /* Sets `name` to the tidied path whether or not there is such a file, except when it fails with
  * -ENAMETOOLONG. Other failures are -ENOENT, -EACCES, -ELOOP, -EINVAL, and -EISDIR, which sets
  * `file`. */
-int resolve_entry(const struct dataset *dataset, const struct rights *rights,
+int resolve_entry(const struct dataset *dataset, const struct cred *cred,
                   const struct manifest *manifest, const struct manifest_entry *entry,
                   struct path *name, const struct index_node **file, struct error *error);
 
 /* Fails with -ENOENT, -EACCES, -ELOOP or -ENOTDIR. */
-int resolve_directory(const struct dataset *dataset, const struct rights *rights, struct text path,
+int resolve_directory(const struct dataset *dataset, const struct cred *cred, struct slice path,
                       uint32_t *number, struct error *error);
 
 /* The length of the entry's range in `file`. Fails with -ERANGE. */
@@ -25,8 +25,8 @@ int resolve_length(const struct manifest_entry *entry, const struct index_node *
                    int64_t *length, struct error *error);
 
 /* Names the entry in `error`, which says why it failed with `code`. If the manifest goes on past
- * that, it tells `asker` and returns 0. */
-int resolve_pass_over(const struct manifest *manifest, const struct manifest_entry *entry, int code,
-                      const struct asker *asker, struct error *error);
+ * that, it tells `ctx` and returns 0. */
+int resolve_skip_entry(const struct manifest *manifest, const struct manifest_entry *entry,
+                       int code, const struct request_ctx *ctx, struct error *error);
 
-bool resolve_has_bucket(const struct collection *collection, struct text bucket);
+bool resolve_has_bucket(const struct source_set *source_set, struct slice bucket);

@@ -13,7 +13,7 @@ void stream_open(struct stream *stream, struct plan *plan)
 
 void stream_close(struct stream *stream)
 {
-    encoded_free(TAKE(stream->encoded));
+    stream_encoder_free(TAKE(stream->encoded));
     plan_unref(TAKE(stream->plan));
 }
 
@@ -31,7 +31,7 @@ void stream_count_batch(struct stream *stream)
 }
 
 /* A sample counts when its last byte is given. */
-static void count_given(struct stream *stream, const struct window *given)
+static void count_given(struct stream *stream, const struct out_range *given)
 {
     const struct plan *plan = stream->plan;
     uint64_t samples = 0;
@@ -41,7 +41,7 @@ static void count_given(struct stream *stream, const struct window *given)
         const struct plan_entry *entry = &plan->entries[i];
         uint64_t start = entry->stream_offset + entry->frame_size;
         uint64_t end = start + plan_payload_size(entry);
-        bytes += window_overlap(given, start, end - start).size;
+        bytes += out_range_overlap(given, start, end - start).size;
         samples += entry->file && end > given->start && end <= given->end;
     }
     stats_add_samples(samples, bytes);
@@ -51,19 +51,19 @@ static void count_given(struct stream *stream, const struct window *given)
 
 /* `given` is the part of the plan that went into it. */
 static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t offset,
-                       struct window *given, struct error *error)
+                       struct out_range *given, struct error *error)
 {
     if (!plan_needs_encoding(stream->plan)) {
         ssize_t count = plan_read(stream->plan, data, size, offset, &stream->fetched_until, error);
-        *given = (struct window){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
+        *given = (struct out_range){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
         return count;
     }
-    int result = stream->encoded ? 0 : encoded_create(stream->plan, &stream->encoded);
+    int result = stream->encoded ? 0 : stream_encoder_create(stream->plan, &stream->encoded);
     if (result < 0)
         return charge_refuse(&stream->plan->charge, result, error);
-    given->start = encoded_progress(stream->encoded);
-    ssize_t count = encoded_read(stream->encoded, data, size, offset, error);
-    given->end = encoded_progress(stream->encoded);
+    given->start = stream_encoder_progress(stream->encoded);
+    ssize_t count = stream_encoder_read(stream->encoded, data, size, offset, error);
+    given->end = stream_encoder_progress(stream->encoded);
     return count;
 }
 
@@ -71,10 +71,10 @@ ssize_t stream_try_read(struct stream *stream, char *data, size_t size, uint64_t
                         struct error *error)
 {
     int64_t began_us = clock_us();
-    struct window given = {0};
+    struct out_range given = {0};
     ssize_t count = produce(stream, data, size, offset, &given, error);
     stream_count_wait(stream, began_us);
-    if (patience_is_lost())
+    if (cancel_is_requested())
         return -EINTR;
     if (count >= 0)
         count_given(stream, &given);
@@ -82,7 +82,7 @@ ssize_t stream_try_read(struct stream *stream, char *data, size_t size, uint64_t
 }
 
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
-                    const struct asker *asker, struct error *error)
+                    const struct request_ctx *ctx, struct error *error)
 {
     error->message[0] = '\0';
     if (stream->failure < 0)
@@ -90,6 +90,6 @@ ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t off
     ssize_t count = stream_try_read(stream, data, size, offset, error);
     if (count >= 0 || count == -EINTR)
         return count;
-    stream->failure = journal_failure(asker, (int)count, error);
+    stream->failure = error_log_failure(ctx, (int)count, error);
     return stream->failure;
 }

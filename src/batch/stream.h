@@ -6,7 +6,7 @@
 
 struct stream {
     struct plan *plan;
-    struct encoded *encoded; /* made at the first read, if the plan needs it */
+    struct stream_encoder *encoded; /* made at the first read, if the plan needs it */
     _Atomic uint64_t fetched_until;
     atomic_int failure;
     _Atomic int64_t waited_us;
@@ -19,10 +19,10 @@ void stream_open(struct stream *stream, struct plan *plan);
 /* Also takes a zeroed or closed stream. */
 void stream_close(struct stream *stream);
 
-/* Any number of threads may read, unless the plan needs encoding. `error` is set, and `asker`
+/* Any number of threads may read, unless the plan needs encoding. `error` is set, and `ctx`
  * told, at the first failure only; afterwards `error` is left empty. */
 ssize_t stream_read(struct stream *stream, char *data, size_t size, uint64_t offset,
-                    const struct asker *asker, struct error *error);
+                    const struct request_ctx *ctx, struct error *error);
 
 /* The same, except that a failure neither sticks nor is told. */
 ssize_t stream_try_read(struct stream *stream, char *data, size_t size, uint64_t offset,

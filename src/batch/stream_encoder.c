@@ -7,7 +7,7 @@
 /* What it keeps of a read of 1 MiB, and a compressor. */
 #define BUFFER_BYTES (4 * MIB)
 
-struct encoded {
+struct stream_encoder {
     const struct plan *plan;
     struct charge charge;
     struct buffer kept;
@@ -20,26 +20,26 @@ struct encoded {
     _Atomic uint64_t fetched_until;
 };
 
-int encoded_create(const struct plan *plan, struct encoded **encoded)
+int stream_encoder_create(const struct plan *plan, struct stream_encoder **encoded)
 {
-    AUTO(free) struct encoded *created = malloc(sizeof(*created));
+    AUTO(free) struct stream_encoder *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
-    *created = (struct encoded){.plan = plan, .charge.account = plan->charge.account};
+    *created = (struct stream_encoder){.plan = plan, .charge.account = plan->charge.account};
     TRY(charge_set(&created->charge, BUFFER_BYTES + plan->count * sizeof(uint32_t)));
     *encoded = TAKE(created);
     return 0;
 }
 
-static void start_again(struct encoded *encoded)
+static void start_again(struct stream_encoder *encoded)
 {
     buffer_release(&encoded->kept);
     zip_writer_release(&encoded->zip);
     encoder_free(encoded->encoder);
-    *encoded = (struct encoded){.plan = encoded->plan, .charge = encoded->charge};
+    *encoded = (struct stream_encoder){.plan = encoded->plan, .charge = encoded->charge};
 }
 
-void encoded_free(struct encoded *encoded)
+void stream_encoder_free(struct stream_encoder *encoded)
 {
     if (!encoded)
         return;
@@ -48,7 +48,7 @@ void encoded_free(struct encoded *encoded)
     free(encoded);
 }
 
-static int compress_next(struct encoded *encoded, struct buffer *piece, struct error *error)
+static int compress_next(struct stream_encoder *encoded, struct buffer *piece, struct error *error)
 {
     const struct plan *plan = encoded->plan;
     AUTO(free) char *tar = malloc(TAR_PIECE);
@@ -61,11 +61,11 @@ static int compress_next(struct encoded *encoded, struct buffer *piece, struct e
     encoded->tar_offset += (uint64_t)count;
     encoded->ended = encoded->tar_offset == plan->stream_size;
     int result =
-        encoder_write(encoded->encoder, (struct text){tar, (size_t)count}, encoded->ended, piece);
+        encoder_write(encoded->encoder, (struct slice){tar, (size_t)count}, encoded->ended, piece);
     return result < 0 ? error_system(error, result, "compressing the stream") : 0;
 }
 
-static int add_next_piece(struct encoded *encoded, struct error *error)
+static int add_next_piece(struct stream_encoder *encoded, struct error *error)
 {
     AUTO(buffer_release) struct buffer piece = {0};
     TRY(encoded->plan->format == STREAM_ZIP
@@ -74,7 +74,7 @@ static int add_next_piece(struct encoded *encoded, struct error *error)
     return buffer_append(&encoded->kept, piece.data, piece.size) < 0 ? error_no_memory(error) : 0;
 }
 
-static void drop_before(struct encoded *encoded, uint64_t offset)
+static void drop_before(struct stream_encoder *encoded, uint64_t offset)
 {
     struct buffer *kept = &encoded->kept;
     size_t count = MIN(offset - encoded->kept_offset, kept->size);
@@ -86,8 +86,8 @@ static void drop_before(struct encoded *encoded, uint64_t offset)
     encoded->kept_offset += count;
 }
 
-ssize_t encoded_read(struct encoded *encoded, char *data, size_t size, uint64_t offset,
-                     struct error *error)
+ssize_t stream_encoder_read(struct stream_encoder *encoded, char *data, size_t size,
+                            uint64_t offset, struct error *error)
 {
     if (offset < encoded->kept_offset)
         start_again(encoded);
@@ -96,11 +96,11 @@ ssize_t encoded_read(struct encoded *encoded, char *data, size_t size, uint64_t 
         TRY(add_next_piece(encoded, error));
         drop_before(encoded, offset);
     }
-    return (ssize_t)window_read(buffer_text(&encoded->kept), data, size,
-                                offset - encoded->kept_offset);
+    return (ssize_t)out_range_read(buffer_slice(&encoded->kept), data, size,
+                                   offset - encoded->kept_offset);
 }
 
-uint64_t encoded_progress(const struct encoded *encoded)
+uint64_t stream_encoder_progress(const struct stream_encoder *encoded)
 {
     return encoded->plan->format == STREAM_ZIP ? encoded->zip.body_offset : encoded->tar_offset;
 }

@@ -6,14 +6,14 @@
 
 #include "batch/plan.h"
 
-struct encoded;
+struct stream_encoder;
 
 /* `plan` must outlive it. Its account pays for the buffers. */
-int encoded_create(const struct plan *plan, struct encoded **encoded);
-void encoded_free(struct encoded *encoded);
+int stream_encoder_create(const struct plan *plan, struct stream_encoder **encoded);
+void stream_encoder_free(struct stream_encoder *encoded);
 
-ssize_t encoded_read(struct encoded *encoded, char *data, size_t size, uint64_t offset,
-                     struct error *error);
+ssize_t stream_encoder_read(struct stream_encoder *encoded, char *data, size_t size,
+                            uint64_t offset, struct error *error);
 
 /* How far into the plan it has got. */
-uint64_t encoded_progress(const struct encoded *encoded);
+uint64_t stream_encoder_progress(const struct stream_encoder *encoded);

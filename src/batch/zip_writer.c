@@ -45,7 +45,7 @@ static struct zip_member describe(const struct tar_member *member, uint32_t crc,
     uint32_t size = zip64_size > 0 ? UINT32_MAX : (uint32_t)member->size;
     return (struct zip_member){
         .version_needed = zip64_size > 0 ? VERSION_ZIP64 : VERSION_PLAIN,
-        .flags = text_is_utf8(member->name) ? ZIP_FLAG_UTF8 : 0,
+        .flags = slice_is_utf8(member->name) ? ZIP_FLAG_UTF8 : 0,
         .time = (uint16_t)(time.tm_hour << 11 | time.tm_min << 5 | time.tm_sec / 2),
         .date = (uint16_t)((time.tm_year - 80) << 9 | (time.tm_mon + 1) << 5 | time.tm_mday),
         .crc = crc,

@@ -25,7 +25,7 @@ int cache_create(const struct cache_options *options, struct cache **cache)
     pthread_cond_init(&created->changed, NULL);
     pthread_cond_init(&created->has_work, NULL);
     STAILQ_INIT(&created->for_disk);
-    memory_start(&created->memory, &created->policy);
+    ram_tier_start(&created->memory, &created->policy);
     *cache = TAKE(created);
     return 0;
 }
@@ -35,11 +35,11 @@ void cache_free(struct cache *cache)
     if (!cache)
         return;
     if (cache->disk) {
-        disk_say_leaving(cache->disk);
-        mover_stop(cache);
+        disk_mark_closing(cache->disk);
+        writeback_stop(cache);
         disk_close(cache->disk);
     }
-    memory_end(&cache->memory);
+    ram_tier_end(&cache->memory);
     policy_end(&cache->policy);
     free((char *)cache->options.disk.directory);
     free(cache);
@@ -70,7 +70,7 @@ int cache_open_disk(struct cache *cache, struct error *error)
         return 0;
     int result =
         disk_open(&cache->options.disk, &cache->policy, cache->options.engine, &cache->disk, error);
-    if (result == 0 && mover_start(cache) < 0) {
+    if (result == 0 && writeback_start(cache) < 0) {
         disk_close(TAKE(cache->disk));
         result = error_set(error, -EAGAIN, "cannot start a thread");
     }

@@ -23,21 +23,21 @@ struct cache {
 
     pthread_mutex_t mutex;
     pthread_cond_t changed; /* a piece that is awaited has come, failed or reached the disk */
-    struct memory memory;
-    struct inflow inflow;
+    struct ram_tier memory;
+    struct rate_meter rate_meter;
 
-    pthread_t mover;
+    pthread_t writeback;
     pthread_cond_t has_work;
     bool stopping;
-    STAILQ_HEAD(, piece) for_disk;
+    STAILQ_HEAD(, cache_entry) for_disk;
     uint64_t bytes_for_disk;
     size_t promotion_count;
     struct disk_read promotions[MOST_PROMOTIONS];
 };
 
 /* These two need the mutex. They leave the work to the mover's thread. */
-void mover_store(struct cache *cache, struct piece *piece);
-void mover_promote(struct cache *cache, const struct disk_read *read);
+void writeback_store(struct cache *cache, struct cache_entry *piece);
+void writeback_promote(struct cache *cache, const struct disk_read *read);
 
-int mover_start(struct cache *cache);
-void mover_stop(struct cache *cache);
+int writeback_start(struct cache *cache);
+void writeback_stop(struct cache *cache);

@@ -3,7 +3,7 @@
 #include "cache/cache_read.h"
 
 enum {
-    REACH = 8,
+    READAHEAD_FACTOR = 8,
     /* A job may meet a replaced copy, and then a fetch of it that was already under way. */
     MOST_TRIES = 3,
 };
@@ -14,15 +14,17 @@ static int64_t deadline_of(const struct caching_reader *reader)
     return clock_us() / 1000 + reader->caching.timeout_ms + 50;
 }
 
-static int run_job(struct job blank, int (*run)(struct job *, const struct read_range *, size_t),
+static int run_job(struct cache_read blank,
+                   int (*run)(struct cache_read *, const struct read_range *, size_t),
                    const struct read_range *ranges, size_t count)
 {
-    const struct bindings *bindings = blank.reader->appetite.bindings;
+    const struct object_versions *object_versions = blank.reader->fetch_policy.object_versions;
     for (int tries = 1;; tries++) {
-        uint64_t suspicions = bindings_suspicions(bindings);
-        AUTO(job_end) struct job job = blank;
+        uint64_t suspicions = object_versions_suspicions(object_versions);
+        AUTO(cache_read_end) struct cache_read job = blank;
         int result = run(&job, ranges, count);
-        if (result != -ESTALE || tries == MOST_TRIES || bindings_suspicions(bindings) == suspicions)
+        if (result != -ESTALE || tries == MOST_TRIES ||
+            object_versions_suspicions(object_versions) == suspicions)
             return result;
     }
 }
@@ -31,17 +33,17 @@ static int caching_read(struct reader *base, const struct read_range *ranges, si
                         struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    struct job job = {.reader = reader, .deadline_ms = deadline_of(reader), .error = error};
-    return run_job(job, job_read, ranges, count);
+    struct cache_read job = {.reader = reader, .deadline_ms = deadline_of(reader), .error = error};
+    return run_job(job, cache_read_read, ranges, count);
 }
 
 static int caching_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
                             struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    struct job job = {
+    struct cache_read job = {
         .reader = reader, .purpose = LOOKUP_PREFETCH, .deadline_ms = INT64_MAX, .error = error};
-    return run_job(job, job_prefetch, ranges, count);
+    return run_job(job, cache_read_prefetch, ranges, count);
 }
 
 static int caching_evict(struct reader *base, const struct read_range *ranges, size_t count,
@@ -49,20 +51,20 @@ static int caching_evict(struct reader *base, const struct read_range *ranges, s
 {
     struct caching_reader *reader = (struct caching_reader *)base;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
-        struct binding binding;
+        struct object_version binding;
         if (caching_bypasses(reader, range->object) ||
-            !bindings_find(reader->appetite.bindings, range->object, &binding))
+            !object_versions_find(reader->fetch_policy.object_versions, range->object, &binding))
             continue;
-        bitset_add(&reader->appetite.avoids_peers, range->object);
+        bitset_add(&reader->fetch_policy.avoids_peers, range->object);
 
         AUTO(buffer_release) struct buffer cut = {0};
         int result = lookup_cut(range, &binding, &cut);
-        const struct part_of_read *parts = (const struct part_of_read *)cut.data;
+        const struct block_read *parts = (const struct block_read *)cut.data;
         for (size_t i = 0; i < cut.size / sizeof(*parts) && result == 0; i++)
             result = lookup_evict(reader->caching.cache, &parts[i], deadline_of(reader));
         if (result < 0)
-            return bindings_report(reader->appetite.bindings, range->object, result,
-                                   strerror(-result), error);
+            return object_versions_report(reader->fetch_policy.object_versions, range->object,
+                                          result, strerror(-result), error);
     }
     return 0;
 }
@@ -72,19 +74,19 @@ static bool caching_locate(struct reader *base, const struct read_range *range, 
     struct caching_reader *reader = (struct caching_reader *)base;
     if (caching_bypasses(reader, range->object))
         return reader->local->operations->locate(reader->local, range, place);
-    struct binding binding;
+    struct object_version binding;
     AUTO(buffer_release) struct buffer parts = {0};
     if (!cache_disk(reader->caching.cache) || range->size == 0 ||
-        !bindings_find(reader->appetite.bindings, range->object, &binding))
+        !object_versions_find(reader->fetch_policy.object_versions, range->object, &binding))
         return false;
     struct read_range first = *range;
     first.size = (uint32_t)MIN(range->size, CACHE_BLOCK - range->offset % CACHE_BLOCK);
     if (first.size < range->size)
         first.file.after = first.wanted.after = 0;
     if (lookup_cut(&first, &binding, &parts) < 0 ||
-        !lookup_only_on_disk(reader->caching.cache, (struct part_of_read *)parts.data))
+        !lookup_only_on_disk(reader->caching.cache, (struct block_read *)parts.data))
         return false;
-    const struct part_of_read *part = (const struct part_of_read *)parts.data;
+    const struct block_read *part = (const struct block_read *)parts.data;
     *place = (struct place){
         PLACE_CACHE,        part->size, part->disk_offset, part->range.key, part->range.record_size,
         part->range.skipped};
@@ -95,22 +97,22 @@ static bool caching_locate(struct reader *base, const struct read_range *range, 
 static int ask_source(struct caching_reader *reader, uint32_t number, struct error *error)
 {
     struct copy copy = {.object = caching_object(reader, number)};
-    copies_judge(&copy, 1, deadline_of(reader));
+    validate_copies(&copy, 1, deadline_of(reader));
     AUTO(free) char *cause = copy.cause;
-    return copy.result < 0
-               ? bindings_report(reader->appetite.bindings, number, copy.result, cause, error)
-               : 0;
+    return copy.result < 0 ? object_versions_report(reader->fetch_policy.object_versions, number,
+                                                    copy.result, cause, error)
+                           : 0;
 }
 
 /* A loose file on a slow disk would cost the very round trip that the cache is there to save. */
 static int caching_check(struct reader *base, uint32_t object, struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    TRY(bindings_check(reader->appetite.bindings, object, error));
+    TRY(object_versions_check(reader->fetch_policy.object_versions, object, error));
     if (!reader->local && !reader->caching.ignores_changes)
         return 0;
     struct object described = caching_object(reader, object);
-    if (described.source->site)
+    if (described.source->endpoint)
         return reader->caching.ignores_changes && described.is_archive
                    ? ask_source(reader, object, error)
                    : 0;
@@ -123,14 +125,14 @@ static bool caching_is_cold(struct reader *base)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
     const struct disk *disk = cache_disk(reader->caching.cache);
-    return reader->appetite.cold_spell_left > 0 || (disk && disk_is_cold(disk)) ||
+    return reader->fetch_policy.async_countdown_left > 0 || (disk && disk_is_cold(disk)) ||
            (reader->local && reader->local->operations->is_cold(reader->local));
 }
 
 static void caching_forget(struct reader *base)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    bindings_mend(reader->appetite.bindings);
+    object_versions_clear_stale(reader->fetch_policy.object_versions);
     if (reader->local)
         reader->local->operations->forget(reader->local);
 }
@@ -147,9 +149,9 @@ static void caching_free(struct reader *base)
     struct caching_reader *reader = (struct caching_reader *)base;
     if (reader->local)
         reader->local->operations->free(reader->local);
-    bindings_free(reader->appetite.bindings);
-    bitset_release(&reader->appetite.avoids_peers);
-    key_table_release(&reader->numbers);
+    object_versions_free(reader->fetch_policy.object_versions);
+    bitset_release(&reader->fetch_policy.avoids_peers);
+    u64_map_release(&reader->numbers);
     free(reader);
 }
 
@@ -168,26 +170,26 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         .free = caching_free,
     };
     AUTO(free) struct caching_reader *created = malloc(sizeof(*created));
-    struct bindings *bindings = NULL;
-    if (!created ||
-        bindings_create(catalog, caching->cache, caching->ignores_changes, &bindings) < 0) {
+    struct object_versions *object_versions = NULL;
+    if (!created || object_versions_create(catalog, caching->cache, caching->ignores_changes,
+                                           &object_versions) < 0) {
         if (local)
             local->operations->free(local);
         return -ENOMEM;
     }
     *created = (struct caching_reader){
-        .base = {&operations, REACH},
+        .base = {&operations, READAHEAD_FACTOR},
         .caching = *caching,
-        .appetite = {.cache = caching->cache,
-                     .catalog = catalog,
-                     .bindings = bindings,
-                     .dataset_bytes = caching->dataset_bytes,
-                     .asks_peers = caching->asks_peers,
-                     .cold_spell_left = 1},
+        .fetch_policy = {.cache = caching->cache,
+                         .catalog = catalog,
+                         .object_versions = object_versions,
+                         .dataset_bytes = caching->dataset_bytes,
+                         .asks_peers = caching->asks_peers,
+                         .async_countdown_left = 1},
         .names_mutex = PTHREAD_MUTEX_INITIALIZER,
         .local = local,
     };
-    if (bitset_start(&created->appetite.avoids_peers, catalog.count) < 0) {
+    if (bitset_start(&created->fetch_policy.avoids_peers, catalog.count) < 0) {
         caching_free(&TAKE(created)->base);
         return -ENOMEM;
     }

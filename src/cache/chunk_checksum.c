@@ -19,27 +19,27 @@ static uint64_t seal(uint64_t key, uint32_t leaf, const char *content, size_t si
     return hash_bytes(content, size) ^ (key + leaf * odd);
 }
 
-void leaves_pack(uint64_t key, const char *content, uint32_t size, char *stored)
+void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored)
 {
-    for (uint32_t leaf = 0, done = 0; done < size; leaf++, done += LEAF_CONTENT) {
-        size_t share = MIN(size - done, (uint32_t)LEAF_CONTENT);
+    for (uint32_t leaf = 0, done = 0; done < size; leaf++, done += CHUNK_CONTENT_SIZE) {
+        size_t share = MIN(size - done, (uint32_t)CHUNK_CONTENT_SIZE);
         uint64_t hash = seal(key, leaf, content + done, share);
         copy_bytes(mempcpy(stored, &hash, sizeof(hash)), content + done, share);
         stored += sizeof(hash) + share;
     }
 }
 
-bool leaves_unpack(const struct leaf_range *range, const char *leaves, char *destination)
+bool chunks_unpack(const struct chunk_range *range, const char *leaves, char *destination)
 {
     uint32_t end = range->skipped + range->size;
-    for (uint32_t leaf = range->skipped / LEAF_CONTENT; leaf * LEAF_CONTENT < end;
-         leaf++, leaves += LEAF_SIZE) {
-        uint32_t start = leaf * LEAF_CONTENT;
-        uint32_t share = MIN(range->record_size - start, (uint32_t)LEAF_CONTENT);
+    for (uint32_t leaf = range->skipped / CHUNK_CONTENT_SIZE; leaf * CHUNK_CONTENT_SIZE < end;
+         leaf++, leaves += CHUNK_STORED_SIZE) {
+        uint32_t start = leaf * CHUNK_CONTENT_SIZE;
+        uint32_t share = MIN(range->record_size - start, (uint32_t)CHUNK_CONTENT_SIZE);
         uint32_t from = MAX(start, range->skipped);
         uint32_t size = MIN(start + share, end) - from;
 
-        char partial[LEAF_CONTENT];
+        char partial[CHUNK_CONTENT_SIZE];
         char *copy = size == share ? destination : partial;
         uint64_t hash;
         memcpy(&hash, leaves, sizeof(hash));

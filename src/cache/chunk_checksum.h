@@ -8,40 +8,41 @@
 #include <stdint.h>
 
 enum {
-    LEAF_SIZE = 2048,
-    LEAF_CONTENT = LEAF_SIZE - sizeof(uint64_t),
+    CHUNK_STORED_SIZE = 2048,
+    CHUNK_CONTENT_SIZE = CHUNK_STORED_SIZE - sizeof(uint64_t),
 };
 
 /* A part of a record's content. */
-struct leaf_range {
+struct chunk_range {
     uint64_t key;
     uint32_t record_size;
     uint32_t skipped;
     uint32_t size;
 };
 
-static inline uint32_t leaves_stored_size(uint32_t content_size)
+static inline uint32_t chunks_stored_size(uint32_t content_size)
 {
-    return content_size +
-           (content_size + LEAF_CONTENT - 1) / LEAF_CONTENT * (uint32_t)sizeof(uint64_t);
+    return content_size + (content_size + CHUNK_CONTENT_SIZE - 1) / CHUNK_CONTENT_SIZE *
+                              (uint32_t)sizeof(uint64_t);
 }
 
 /* Where in the stored record the leaves that hold `range` start, and how many bytes they take. */
-static inline uint32_t leaves_start(const struct leaf_range *range)
+static inline uint32_t chunks_start(const struct chunk_range *range)
 {
-    return range->skipped / LEAF_CONTENT * LEAF_SIZE;
+    return range->skipped / CHUNK_CONTENT_SIZE * CHUNK_STORED_SIZE;
 }
 
-static inline uint32_t leaves_span(const struct leaf_range *range)
+static inline uint32_t chunks_span(const struct chunk_range *range)
 {
-    uint32_t end = (range->skipped + range->size + LEAF_CONTENT - 1) / LEAF_CONTENT * LEAF_SIZE;
-    uint32_t stored = leaves_stored_size(range->record_size);
-    return (end < stored ? end : stored) - leaves_start(range);
+    uint32_t end = (range->skipped + range->size + CHUNK_CONTENT_SIZE - 1) / CHUNK_CONTENT_SIZE *
+                   CHUNK_STORED_SIZE;
+    uint32_t stored = chunks_stored_size(range->record_size);
+    return (end < stored ? end : stored) - chunks_start(range);
 }
 
-/* Writes leaves_stored_size(size) bytes. */
-void leaves_pack(uint64_t key, const char *content, uint32_t size, char *stored);
+/* Writes chunks_stored_size(size) bytes. */
+void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored);
 
-/* Copies `range` out of `leaves`, which starts at leaves_start, and returns whether it was sound.
+/* Copies `range` out of `leaves`, which starts at chunks_start, and returns whether it was sound.
  * It checks its own copy, so `leaves` may be a mapping that changes meanwhile. */
-bool leaves_unpack(const struct leaf_range *range, const char *leaves, char *destination);
+bool chunks_unpack(const struct chunk_range *range, const char *leaves, char *destination);

@@ -10,17 +10,17 @@
 
 /* Returns false at the end of the directory. */
 static bool apply_entry(struct disk *disk, uint64_t base, struct segment *found,
-                        const struct cache_entry *entry, bool adds)
+                        const struct dir_entry *entry, bool adds)
 {
     if (entry->slot == 0 || entry->size > CACHE_BLOCK ||
         entry->check != entry_check(found, entry) ||
-        segment_used(found) + leaves_stored_size(entry->size) + sizeof(*entry) > found->header.size)
+        segment_used(found) + chunks_stored_size(entry->size) + sizeof(*entry) > found->header.size)
         return false;
     if (adds)
-        key_table_set(&disk->offsets, entry->slot, base + found->filled);
-    else if (key_table_find(&disk->offsets, entry->slot) == base + found->filled)
-        key_table_remove(&disk->offsets, entry->slot);
-    found->filled += leaves_stored_size(entry->size);
+        u64_map_set(&disk->offsets, entry->slot, base + found->filled);
+    else if (u64_map_find(&disk->offsets, entry->slot) == base + found->filled)
+        u64_map_remove(&disk->offsets, entry->slot);
+    found->filled += chunks_stored_size(entry->size);
     found->entry_count++;
     return true;
 }
@@ -29,7 +29,7 @@ struct segment disk_scan_segment(struct disk *disk, const struct segment *segmen
 {
     struct segment found = {.header = segment->header, .filled = sizeof(found.header)};
     uint64_t base = segment_offset(disk, segment);
-    struct cache_entry entries[4096];
+    struct dir_entry entries[4096];
     for (size_t step = CACHE_PAGE / sizeof(*entries);; step = COUNT_OF(entries)) {
         uint64_t end = found.header.size - found.entry_count * sizeof(*entries);
         size_t count = MIN(step, (end - found.filled) / sizeof(*entries));
@@ -130,9 +130,9 @@ int disk_open(const struct disk_options *options, struct policy *policy, enum io
     return 0;
 }
 
-void disk_say_leaving(struct disk *disk)
+void disk_mark_closing(struct disk *disk)
 {
-    disk_file_say_leaving(&disk->file, disk->owner);
+    disk_file_mark_closing(&disk->file, disk->owner);
 }
 
 void disk_close(struct disk *disk)
@@ -142,7 +142,7 @@ void disk_close(struct disk *disk)
     if (disk->mapping)
         munmap((void *)disk->mapping, disk->file.length);
     disk_file_close(&disk->file);
-    key_table_release(&disk->offsets);
+    u64_map_release(&disk->offsets);
     free(disk->segments);
     free(disk->staging);
     free(disk);
@@ -158,7 +158,7 @@ uint64_t disk_capacity(struct disk *disk)
     LOCKED(&disk->mutex);
     if (disk->segment_count == 0 || clock_ms() < disk->refuses_until_ms)
         return 0;
-    uint64_t block = leaves_stored_size(CACHE_BLOCK) + sizeof(struct cache_entry);
+    uint64_t block = chunks_stored_size(CACHE_BLOCK) + sizeof(struct dir_entry);
     uint64_t last = segment_room(disk, &disk->segments[disk->segment_count - 1]);
     return ((disk->segment_count - 1) * (disk->file.segment_size / block) + last / block) *
            CACHE_BLOCK;
@@ -167,7 +167,7 @@ uint64_t disk_capacity(struct disk *disk)
 uint64_t disk_find(struct disk *disk, uint64_t slot)
 {
     LOCKED(&disk->mutex);
-    uint64_t offset = key_table_find(&disk->offsets, slot);
+    uint64_t offset = u64_map_find(&disk->offsets, slot);
     if (offset != 0)
         segment_at(disk, offset)->last_use = disk->policy->now;
     return offset;

@@ -12,7 +12,7 @@ struct disk;
 /* `policy` must outlive it. */
 int disk_open(const struct disk_options *options, struct policy *policy, enum io_engine engine,
               struct disk **disk, struct error *error);
-void disk_say_leaving(struct disk *disk);
+void disk_mark_closing(struct disk *disk);
 void disk_close(struct disk *disk);
 
 const char *disk_path(const struct disk *disk);
@@ -25,10 +25,10 @@ uint64_t disk_find(struct disk *disk, uint64_t slot);
 
 struct disk_read {
     uint64_t slot;
-    struct leaf_range range; /* its key is the seal */
-    uint64_t offset;         /* what disk_find gave */
-    char *destination;       /* NULL: only bring it into the page cache. These come last. */
-    bool is_sound;           /* if not, the record is forgotten */
+    struct chunk_range range; /* its key is the seal */
+    uint64_t offset;          /* what disk_find gave */
+    char *destination;        /* NULL: only bring it into the page cache. These come last. */
+    bool is_valid;            /* if not, the record is forgotten */
 };
 
 void disk_read(struct disk *disk, struct disk_read *reads, size_t count);
@@ -42,11 +42,11 @@ void disk_remove(struct disk *disk, uint64_t slot);
 struct disk_record {
     struct cache_key key;
     const char *content;
-    uint64_t claim; /* see policy.h */
-    uint32_t size;  /* at most CACHE_BLOCK */
-    bool is_in_ram; /* so the page cache need not hold it too */
-    bool is_stored; /* the outcome */
+    uint64_t admit_priority; /* see policy.h */
+    uint32_t size;           /* at most CACHE_BLOCK */
+    bool is_in_ram;          /* so the page cache need not hold it too */
+    bool is_stored;          /* the outcome */
 };
 
-bool disk_would_take(struct disk *disk, uint32_t size, uint64_t claim);
+bool disk_would_take(struct disk *disk, uint32_t size, uint64_t admit_priority);
 void disk_store(struct disk *disk, struct disk_record *records, size_t count);

@@ -25,17 +25,17 @@ enum {
     LARGEST_MISFIT = 32,
 };
 
-static struct cache_tenant read_tenant(int fd)
+static struct cache_lock_owner read_lock_owner(int fd)
 {
-    struct cache_tenant tenant = {0};
-    file_read_at(fd, &tenant, sizeof(tenant), CACHE_TENANT_OFFSET);
-    return tenant;
+    struct cache_lock_owner lock_owner = {0};
+    file_read_at(fd, &lock_owner, sizeof(lock_owner), CACHE_LOCK_OWNER_OFFSET);
+    return lock_owner;
 }
 
-static void write_tenant(int fd, uint64_t owner, bool is_leaving)
+static void write_lock_owner(int fd, uint64_t owner, bool is_leaving)
 {
-    struct cache_tenant tenant = {owner, (uint32_t)getpid(), is_leaving};
-    file_write_at(fd, &tenant, sizeof(tenant), CACHE_TENANT_OFFSET);
+    struct cache_lock_owner lock_owner = {owner, (uint32_t)getpid(), is_leaving};
+    file_write_at(fd, &lock_owner, sizeof(lock_owner), CACHE_LOCK_OWNER_OFFSET);
 }
 
 static int lock(int fd, bool waits, int64_t started)
@@ -44,7 +44,7 @@ static int lock(int fd, bool waits, int64_t started)
         if (errno != EWOULDBLOCK)
             return -errno;
         if (!waits ||
-            clock_ms() - started > (read_tenant(fd).is_leaving ? LEAVING_MS : HANDOVER_MS))
+            clock_ms() - started > (read_lock_owner(fd).is_leaving ? LEAVING_MS : HANDOVER_MS))
             return -EBUSY;
     }
     return 0;
@@ -61,7 +61,7 @@ static int take_file(const struct disk_options *options, unsigned number, bool o
     AUTO(close)
     int fd = open(file->path, O_RDWR | O_CLOEXEC | O_NOFOLLOW | (only_own ? 0 : O_CREAT), 0600);
     struct stat status;
-    if (only_own && (fd < 0 || read_tenant(fd).owner != options->owner))
+    if (only_own && (fd < 0 || read_lock_owner(fd).owner != options->owner))
         return -EBUSY;
     if (fd < 0 || fstat(fd, &status) < 0)
         return error_system(error, -errno, "%s", file->path);
@@ -71,7 +71,7 @@ static int take_file(const struct disk_options *options, unsigned number, bool o
     if (result == -EBUSY)
         return error_set(error, result,
                          "cache %s: in use by process %u; give each mount a cache= of its own",
-                         options->directory, read_tenant(fd).pid);
+                         options->directory, read_lock_owner(fd).pid);
     if (result < 0)
         return error_system(error, result, "locking %s", file->path);
     file->fd = take_fd(&fd);
@@ -112,7 +112,7 @@ static uint64_t choose_length(const struct disk_options *options, int fd, int nu
 /* Whole blocks fill it exactly. */
 static uint32_t choose_segment_size(uint64_t length)
 {
-    uint64_t block = leaves_stored_size(CACHE_BLOCK) + sizeof(struct cache_entry);
+    uint64_t block = chunks_stored_size(CACHE_BLOCK) + sizeof(struct dir_entry);
     uint64_t blocks = MIN(MAX(length / SEGMENTS / block, 1), MOST_BLOCKS_IN_SEGMENT);
     return (uint32_t)round_up(blocks * block + sizeof(struct cache_segment_header), CACHE_PAGE);
 }
@@ -126,14 +126,14 @@ static int settle_format(struct disk_file *file, struct error *error)
 {
     struct cache_header header = {0};
     file_read_at(file->fd, &header, sizeof(header), 0);
-    bool is_sound = memcmp(header.magic, CACHE_MAGIC, sizeof(header.magic)) == 0 &&
+    bool is_valid = memcmp(header.magic, CACHE_MAGIC, sizeof(header.magic)) == 0 &&
                     header.check == check_of(&header);
-    if (is_sound && header.format_version > CACHE_FORMAT_VERSION)
+    if (is_valid && header.format_version > CACHE_FORMAT_VERSION)
         return error_set(error, -ENOTSUP,
                          "%s: cache format %u is newer than this batchfs, which reads up to %d",
                          file->path, header.format_version, CACHE_FORMAT_VERSION);
     file->segment_size = choose_segment_size(file->length);
-    if (is_sound && header.segment_size >= MAX(file->segment_size / LARGEST_MISFIT, CACHE_BLOCK) &&
+    if (is_valid && header.segment_size >= MAX(file->segment_size / LARGEST_MISFIT, CACHE_BLOCK) &&
         header.segment_size / LARGEST_MISFIT <= file->segment_size) {
         file->segment_size = header.segment_size;
         struct stat status;
@@ -166,7 +166,7 @@ int disk_file_open(const struct disk_options *options, struct disk_file *file, s
     file->length = choose_length(options, file->fd, number);
     TRY(settle_format(file, error));
     if (file->length > 0)
-        write_tenant(file->fd, options->owner, false);
+        write_lock_owner(file->fd, options->owner, false);
     return 0;
 }
 
@@ -176,8 +176,8 @@ void disk_file_close(struct disk_file *file)
     free(file->path);
 }
 
-void disk_file_say_leaving(const struct disk_file *file, uint64_t owner)
+void disk_file_mark_closing(const struct disk_file *file, uint64_t owner)
 {
     if (file->length > 0)
-        write_tenant(file->fd, owner, true);
+        write_lock_owner(file->fd, owner, true);
 }

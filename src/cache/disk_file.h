@@ -26,4 +26,4 @@ int disk_file_open(const struct disk_options *options, struct disk_file *file, s
 void disk_file_close(struct disk_file *file);
 
 /* Lets the next process know that it is worth waiting. */
-void disk_file_say_leaving(const struct disk_file *file, uint64_t owner);
+void disk_file_mark_closing(const struct disk_file *file, uint64_t owner);

@@ -12,7 +12,7 @@
 #define SCRATCH_BYTES (4 * MIB)
 
 enum {
-    COLD_SPELL = 2048,
+    ASYNC_COUNTDOWN = 2048,
 };
 
 struct mapped_reads {
@@ -25,25 +25,25 @@ struct mapped_reads {
 
 static const char *leaves_of(const struct mapped_reads *mapped, const struct disk_read *read)
 {
-    return mapped->mapping + read->offset + leaves_start(&read->range);
+    return mapped->mapping + read->offset + chunks_start(&read->range);
 }
 
 /* Small samples are first brought close together, several at once, since one at a time would wait
  * on memory for each. Returns how many it read. */
 static size_t read_step(const struct mapped_reads *mapped, struct disk_read *reads, size_t count)
 {
-    char near[SCATTER_LANES][SCATTER_STEP];
-    struct scatter scatter = {0};
+    char near[MULTICOPY_LANES][MULTICOPY_STEP];
+    struct multicopy multicopy = {0};
     size_t taken = 0;
-    for (; taken < MIN(count, (size_t)SCATTER_LANES) && reads[taken].destination &&
-           leaves_span(&reads[taken].range) <= SCATTER_STEP;
+    for (; taken < MIN(count, (size_t)MULTICOPY_LANES) && reads[taken].destination &&
+           chunks_span(&reads[taken].range) <= MULTICOPY_STEP;
          taken++)
-        scatter_step(&scatter, leaves_of(mapped, &reads[taken]), near[taken],
-                     leaves_span(&reads[taken].range));
-    scatter_flush(&scatter);
+        multicopy_step(&multicopy, leaves_of(mapped, &reads[taken]), near[taken],
+                       chunks_span(&reads[taken].range));
+    multicopy_flush(&multicopy);
     for (size_t i = 0; i < MAX(taken, 1); i++)
-        reads[i].is_sound =
-            leaves_unpack(&reads[i].range, taken > 0 ? near[i] : leaves_of(mapped, &reads[i]),
+        reads[i].is_valid =
+            chunks_unpack(&reads[i].range, taken > 0 ? near[i] : leaves_of(mapped, &reads[i]),
                           reads[i].destination);
     return MAX(taken, 1);
 }
@@ -51,12 +51,12 @@ static size_t read_step(const struct mapped_reads *mapped, struct disk_read *rea
 static void read_until_cold(void *context)
 {
     struct mapped_reads *mapped = context;
-    struct wait_watch watch = wait_watch_start();
+    struct fault_probe watch = fault_probe_start();
     while (mapped->done < mapped->count && mapped->reads[mapped->done].destination &&
            !mapped->waited) {
         mapped->done +=
             read_step(mapped, mapped->reads + mapped->done, mapped->count - mapped->done);
-        mapped->waited = wait_watch_step(&watch);
+        mapped->waited = fault_probe_step(&watch);
     }
     if (!mapped->waited)
         mapped->done = mapped->count;
@@ -67,27 +67,27 @@ static void read_until_cold(void *context)
 static size_t read_cold(struct disk *disk, struct disk_read *reads, size_t count)
 {
     struct open_file file = {.fd = disk->file.fd};
-    struct transfer transfers[TRANSFER_GROUP_LIMIT];
-    size_t starts[TRANSFER_GROUP_LIMIT + 1] = {0};
+    struct file_read transfers[FILE_READ_GROUP_LIMIT];
+    size_t starts[FILE_READ_GROUP_LIMIT + 1] = {0};
     size_t taken = 0;
     for (; taken < MIN(count, COUNT_OF(transfers)) && starts[taken] < SCRATCH_BYTES; taken++)
         starts[taken + 1] =
-            starts[taken] + (reads[taken].destination ? leaves_span(&reads[taken].range) : 0);
+            starts[taken] + (reads[taken].destination ? chunks_span(&reads[taken].range) : 0);
     AUTO(free) char *scratch = calloc(starts[taken] + 1, 1);
     if (!scratch)
         return taken;
     for (size_t i = 0; i < taken; i++)
-        transfers[i] = (struct transfer){
+        transfers[i] = (struct file_read){
             .file = &file,
-            .offset = reads[i].offset + leaves_start(&reads[i].range),
+            .offset = reads[i].offset + chunks_start(&reads[i].range),
             .destination = reads[i].destination ? scratch + starts[i] : NULL,
-            .size = leaves_span(&reads[i].range),
+            .size = chunks_span(&reads[i].range),
         };
-    transfer_cold(transfers, taken, disk->engine);
+    read_uring(transfers, taken, disk->engine);
     for (size_t i = 0; i < taken && reads[i].destination; i++) {
-        reads[i].is_sound =
-            leaves_unpack(&reads[i].range, scratch + starts[i], reads[i].destination);
-        disk->cold_spell_left--;
+        reads[i].is_valid =
+            chunks_unpack(&reads[i].range, scratch + starts[i], reads[i].destination);
+        disk->async_countdown_left--;
     }
     return taken;
 }
@@ -97,9 +97,9 @@ static void note_damage(struct disk *disk, const struct disk_read *read)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
     LOCKED(&disk->mutex);
-    if (key_table_find(&disk->offsets, read->slot) != read->offset)
+    if (u64_map_find(&disk->offsets, read->slot) != read->offset)
         return;
-    key_table_remove(&disk->offsets, read->slot);
+    u64_map_remove(&disk->offsets, read->slot);
     counters_add(COUNTER_DAMAGED_RECORDS, 1);
     if (!atomic_flag_test_and_set(&said))
         log_line("cache %s: a record is damaged, and is fetched again", disk->file.path);
@@ -109,18 +109,18 @@ void disk_read(struct disk *disk, struct disk_read *reads, size_t count)
 {
     struct mapped_reads mapped = {.mapping = disk->mapping, .reads = reads, .count = count};
     if (count > 0 && disk->mapping && !disk_is_cold(disk))
-        guard_run(read_until_cold, &mapped);
+        sigbus_run(read_until_cold, &mapped);
     if (mapped.waited)
-        disk->cold_spell_left = COLD_SPELL;
+        disk->async_countdown_left = ASYNC_COUNTDOWN;
     for (size_t done = mapped.done; done < count;)
         done += read_cold(disk, reads + done, count - done);
     for (size_t i = 0; i < count && reads[i].destination; i++) {
-        if (!reads[i].is_sound)
+        if (!reads[i].is_valid)
             note_damage(disk, &reads[i]);
     }
 }
 
 bool disk_is_cold(const struct disk *disk)
 {
-    return disk->cold_spell_left > 0;
+    return disk->async_countdown_left > 0;
 }

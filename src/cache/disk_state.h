@@ -21,14 +21,14 @@ struct disk {
     struct policy *policy;
     enum io_engine engine;
     const char *mapping; /* or NULL */
-    _Atomic int64_t cold_spell_left;
+    _Atomic int64_t async_countdown_left;
 
     pthread_mutex_t writing;
     uint64_t last_serial;
     char *staging;
 
     pthread_mutex_t mutex;
-    struct key_table offsets;
+    struct u64_map offsets;
     struct segment *open; /* where records are appended, or NULL */
 
     int64_t refuses_until_ms;
@@ -55,7 +55,7 @@ static inline uint64_t segment_room(const struct disk *disk, const struct segmen
 
 static inline uint64_t segment_used(const struct segment *segment)
 {
-    return segment->filled + (uint64_t)segment->entry_count * sizeof(struct cache_entry);
+    return segment->filled + (uint64_t)segment->entry_count * sizeof(struct dir_entry);
 }
 
 static inline uint64_t segment_check(const struct cache_segment_header *header)
@@ -63,9 +63,9 @@ static inline uint64_t segment_check(const struct cache_segment_header *header)
     return hash_bytes(header, offsetof(struct cache_segment_header, check));
 }
 
-static inline uint32_t entry_check(const struct segment *segment, const struct cache_entry *entry)
+static inline uint32_t entry_check(const struct segment *segment, const struct dir_entry *entry)
 {
-    return (uint32_t)hash_chain(segment->header.serial, entry, offsetof(struct cache_entry, check));
+    return (uint32_t)hash_chain(segment->header.serial, entry, offsetof(struct dir_entry, check));
 }
 
 /* Reads the segment's directory, puts its records in the table or takes them out, and returns the

@@ -17,7 +17,7 @@ enum {
 
 static uint64_t footprint(uint32_t size)
 {
-    return leaves_stored_size(size) + sizeof(struct cache_entry);
+    return chunks_stored_size(size) + sizeof(struct dir_entry);
 }
 
 static bool fits(const struct segment *segment, uint32_t size)
@@ -25,8 +25,8 @@ static bool fits(const struct segment *segment, uint32_t size)
     return segment && segment_used(segment) + footprint(size) <= segment->header.size;
 }
 
-/* The first empty segment, or else the stalest that `claim` can have. */
-static struct segment *find_room(struct disk *disk, uint32_t size, uint64_t claim)
+/* The first empty segment, or else the stalest that `admit_priority` can have. */
+static struct segment *find_room(struct disk *disk, uint32_t size, uint64_t admit_priority)
 {
     struct segment *stalest = NULL;
     for (size_t i = 0; i < disk->segment_count; i++) {
@@ -40,21 +40,22 @@ static struct segment *find_room(struct disk *disk, uint32_t size, uint64_t clai
              segment->header.serial < stalest->header.serial))
             stalest = segment;
     }
-    return stalest && policy_is_stale(disk->policy, stalest->last_use, claim) ? stalest : NULL;
+    return stalest && policy_is_stale(disk->policy, stalest->last_use, admit_priority) ? stalest
+                                                                                       : NULL;
 }
 
 /* The segment that is to take a record, or NULL. */
-static struct segment *choose_segment(struct disk *disk, uint32_t size, uint64_t claim)
+static struct segment *choose_segment(struct disk *disk, uint32_t size, uint64_t admit_priority)
 {
     LOCKED(&disk->mutex);
     if (clock_ms() < disk->refuses_until_ms)
         return NULL;
-    return fits(disk->open, size) ? disk->open : find_room(disk, size, claim);
+    return fits(disk->open, size) ? disk->open : find_room(disk, size, admit_priority);
 }
 
-bool disk_would_take(struct disk *disk, uint32_t size, uint64_t claim)
+bool disk_would_take(struct disk *disk, uint32_t size, uint64_t admit_priority)
 {
-    return choose_segment(disk, size, claim) != NULL;
+    return choose_segment(disk, size, admit_priority) != NULL;
 }
 
 static bool write_or_refuse(struct disk *disk, const void *data, size_t size, uint64_t offset)
@@ -93,8 +94,8 @@ static void enter_records(struct disk *disk, struct disk_record *records, size_t
     struct segment *segment = disk->open;
     for (size_t i = 0; i < count; i++) {
         uint64_t offset = segment_offset(disk, segment) + segment->filled;
-        records[i].is_stored = key_table_set(&disk->offsets, records[i].key.slot, offset) == 0;
-        segment->filled += leaves_stored_size(records[i].size);
+        records[i].is_stored = u64_map_set(&disk->offsets, records[i].key.slot, offset) == 0;
+        segment->filled += chunks_stored_size(records[i].size);
         segment->entry_count++;
         counters_add(COUNTER_DISK_USED, footprint(records[i].size));
     }
@@ -115,19 +116,19 @@ static bool write_staged(struct disk *disk, size_t size, bool is_in_ram)
 static size_t append(struct disk *disk, struct disk_record *records, size_t count)
 {
     struct segment grown = {disk->open->header, disk->open->filled, disk->open->entry_count, 0};
-    struct cache_entry entries[MOST_RECORDS_AT_ONCE];
+    struct dir_entry entries[MOST_RECORDS_AT_ONCE];
     size_t staged = 0;
     size_t taken = 0;
     for (; taken < MIN(count, COUNT_OF(entries)) && fits(&grown, records[taken].size) &&
            staged + footprint(records[taken].size) <= STAGING_BYTES;
          taken++) {
         const struct disk_record *record = &records[taken];
-        struct cache_entry *entry = &entries[COUNT_OF(entries) - 1 - taken];
-        *entry = (struct cache_entry){.slot = record->key.slot, .size = record->size};
+        struct dir_entry *entry = &entries[COUNT_OF(entries) - 1 - taken];
+        *entry = (struct dir_entry){.slot = record->key.slot, .size = record->size};
         entry->check = entry_check(&grown, entry);
-        leaves_pack(record->key.seal, record->content, record->size, disk->staging + staged);
-        staged += leaves_stored_size(record->size);
-        grown.filled += leaves_stored_size(record->size);
+        chunks_pack(record->key.seal, record->content, record->size, disk->staging + staged);
+        staged += chunks_stored_size(record->size);
+        grown.filled += chunks_stored_size(record->size);
         grown.entry_count++;
     }
     uint64_t base = segment_offset(disk, disk->open);
@@ -145,7 +146,7 @@ void disk_store(struct disk *disk, struct disk_record *records, size_t count)
         return;
     for (size_t done = 0; done < count;) {
         struct disk_record *next = &records[done];
-        struct segment *segment = choose_segment(disk, next->size, next->claim);
+        struct segment *segment = choose_segment(disk, next->size, next->admit_priority);
         bool has_room = segment && ((segment == disk->open && fits(segment, next->size)) ||
                                     start_segment(disk, segment));
         done += has_room ? append(disk, next, count - done) : 1;
@@ -156,7 +157,7 @@ void disk_store(struct disk *disk, struct disk_record *records, size_t count)
  * leads to. */
 static void strike_entry(struct disk *disk, const struct segment *segment, uint64_t offset)
 {
-    struct cache_entry entries[CACHE_PAGE / sizeof(struct cache_entry)];
+    struct dir_entry entries[CACHE_PAGE / sizeof(struct dir_entry)];
     uint64_t record = segment_offset(disk, segment) + sizeof(segment->header);
     uint64_t end = segment_offset(disk, segment) + segment->header.size;
     for (size_t left = segment->entry_count, count; left > 0; left -= count) {
@@ -165,7 +166,7 @@ static void strike_entry(struct disk *disk, const struct segment *segment, uint6
         end -= size;
         if (file_read_at(disk->file.fd, entries, size, end) != (ssize_t)size)
             return;
-        for (size_t i = count; i-- > 0; record += leaves_stored_size(entries[i].size)) {
+        for (size_t i = count; i-- > 0; record += chunks_stored_size(entries[i].size)) {
             if (record != offset)
                 continue;
             entries[i].slot = hash_bytes(&entries[i], sizeof(*entries)) | 1;
@@ -179,8 +180,8 @@ static void strike_entry(struct disk *disk, const struct segment *segment, uint6
 static uint64_t take_from_table(struct disk *disk, uint64_t slot)
 {
     LOCKED(&disk->mutex);
-    uint64_t offset = key_table_find(&disk->offsets, slot);
-    key_table_remove(&disk->offsets, slot);
+    uint64_t offset = u64_map_find(&disk->offsets, slot);
+    u64_map_remove(&disk->offsets, slot);
     return offset;
 }
 

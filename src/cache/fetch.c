@@ -18,16 +18,17 @@ static void receive(struct request *request, uint64_t position, const char *data
     struct fetch *fetch = request->context;
     for (size_t i = fetch->first_unfilled;
          i < fetch->count && fetch->shares[i].start < position + size; i++) {
-        const struct piece *piece = fetch->shares[i].piece;
-        struct window window = {piece->data, fetch->shares[i].start,
-                                fetch->shares[i].start + piece->size};
-        window_put(&window, position, data, size);
+        const struct cache_entry *piece = fetch->shares[i].piece;
+        struct out_range window = {piece->data, fetch->shares[i].start,
+                                   fetch->shares[i].start + piece->size};
+        out_range_put(&window, position, data, size);
         if (i == fetch->first_unfilled && window.end <= position + size)
             fetch->first_unfilled++;
     }
 }
 
-static void settle_piece(struct cache *cache, struct piece *piece, int result, const char *cause)
+static void settle_piece(struct cache *cache, struct cache_entry *piece, int result,
+                         const char *cause)
 {
     piece->fetch = NULL;
     piece->state = result < 0 ? PIECE_FAILED : PIECE_READY;
@@ -36,13 +37,13 @@ static void settle_piece(struct cache *cache, struct piece *piece, int result, c
         piece->cause = strdup(cause);
         piece->awaits_disk = false;
     } else {
-        inflow_add(&cache->inflow, clock_ms(), piece->size);
+        rate_meter_add(&cache->rate_meter, clock_ms(), piece->size);
     }
     if (piece->awaits_disk)
-        mover_store(cache, piece);
+        writeback_store(cache, piece);
     if (piece->is_awaited)
         pthread_cond_broadcast(&cache->changed);
-    memory_settle(&cache->memory, piece);
+    ram_tier_settle(&cache->memory, piece);
 }
 
 void fetch_end(struct fetch *fetch, int result, const char *cause)
@@ -59,17 +60,17 @@ void fetch_from_source(struct fetch *fetch)
     for (size_t i = 0; i < fetch->count; i++)
         fetch->shares[i].piece->origin = TIER_SOURCE;
     fetch->is_started = true;
-    fetch->runner->start(fetch->runner, &fetch->request);
+    fetch->executor->start(fetch->executor, &fetch->request);
 }
 
 static void finish(struct request *request)
 {
     struct fetch *fetch = request->context;
     struct cache *cache = fetch->cache;
-    const struct piece *first = fetch->shares[0].piece;
+    const struct cache_entry *first = fetch->shares[0].piece;
     bool differs = request->result == 0 && fetch->checks_fingerprint &&
                    (request->found.size != first->size ||
-                    identity_fingerprint_of(first->size, first->data) != fetch->fingerprint);
+                    signature_fingerprint_of(first->size, first->data) != fetch->fingerprint);
 
     LOCKED(&cache->mutex);
     if (differs && !fetch->is_second_try) {
@@ -85,7 +86,7 @@ static void finish(struct request *request)
 
 /* NULL when memory has run out, and the pieces have failed. */
 static struct fetch *make_fetch(struct cache *cache, const struct object *object,
-                                struct validator expected, const struct order *orders, size_t count,
+                                struct validator expected, const struct miss *orders, size_t count,
                                 uint64_t end)
 {
     AUTO(free) struct fetch *fetch = malloc(sizeof(*fetch) + count * sizeof(*fetch->shares));
@@ -98,7 +99,7 @@ static struct fetch *make_fetch(struct cache *cache, const struct object *object
     *fetch = (struct fetch){
         .request = source_request(object->source, REQUEST_RANGE, path),
         .cache = cache,
-        .runner = object->source->runner,
+        .executor = object->source->executor,
         .checks_fingerprint = orders[0].binding->is_fetched_whole,
         .fingerprint = object->fingerprint,
         .peer = orders[0].peer,
@@ -108,7 +109,7 @@ static struct fetch *make_fetch(struct cache *cache, const struct object *object
     };
     fetch->path = TAKE(path);
     struct request *request = &fetch->request;
-    request->urgency = URGENCY_BACKGROUND;
+    request->priority = PRIORITY_BACKGROUND;
     request->offset = orders[0].offset;
     request->size = end - orders[0].offset;
     request->expected = expected;
@@ -119,30 +120,30 @@ static struct fetch *make_fetch(struct cache *cache, const struct object *object
         fetch->shares[i].piece = orders[i].piece;
         fetch->shares[i].start = orders[i].offset - request->offset;
         orders[i].piece->fetch = fetch;
-        request->urgency = MIN(request->urgency, orders[i].urgency);
+        request->priority = MIN(request->priority, orders[i].priority);
     }
     return TAKE(fetch);
 }
 
 static int compare_orders(const void *left, const void *right)
 {
-    const struct order *a = left;
-    const struct order *b = right;
-    bool a_is_idle = a->urgency == URGENCY_BACKGROUND;
-    bool b_is_idle = b->urgency == URGENCY_BACKGROUND;
+    const struct miss *a = left;
+    const struct miss *b = right;
+    bool a_is_idle = a->priority == PRIORITY_BACKGROUND;
+    bool b_is_idle = b->priority == PRIORITY_BACKGROUND;
     if (a_is_idle != b_is_idle)
         return COMPARE(a_is_idle, b_is_idle);
     return a->object != b->object ? COMPARE(a->object, b->object) : COMPARE(a->offset, b->offset);
 }
 
 /* Beyond framing, a gap is worth no more bytes than the piece that it leads to. */
-static bool continues(const struct order *first, uint64_t end, const struct order *next,
+static bool continues(const struct miss *first, uint64_t end, const struct miss *next,
                       bool is_urgent)
 {
     uint64_t gap = next->offset - MIN(next->offset, end);
     return first->peer == next->peer && first->binding->key.low == next->binding->key.low &&
            first->object == next->object &&
-           (first->urgency == URGENCY_BACKGROUND) == (next->urgency == URGENCY_BACKGROUND) &&
+           (first->priority == PRIORITY_BACKGROUND) == (next->priority == PRIORITY_BACKGROUND) &&
            gap <= MAX(FRAMING_GAP, MIN(next->piece->size, LARGEST_GAP)) &&
            next->offset + next->piece->size - first->offset <=
                (is_urgent ? LARGEST_DEMAND : LARGEST_REQUEST);
@@ -161,14 +162,13 @@ static int compare_runs(const void *a, const void *b)
     return COMPARE(((const struct run *)a)->rank, ((const struct run *)b)->rank);
 }
 
-static struct run take_run(const struct order *orders, size_t first, size_t count)
+static struct run take_run(const struct miss *orders, size_t first, size_t count)
 {
     struct run run = {first, 0, orders[first].offset, SIZE_MAX};
     bool is_urgent = false;
     uint64_t bytes = 0;
-    for (const struct order *next = &orders[first]; first + run.count < count;
-         next++, run.count++) {
-        is_urgent |= next->urgency == URGENCY_DEMAND;
+    for (const struct miss *next = &orders[first]; first + run.count < count; next++, run.count++) {
+        is_urgent |= next->priority == PRIORITY_DEMAND;
         if (run.count > 0 &&
             (!continues(&orders[first], run.end, next, is_urgent) ||
              (next->peer && (run.count == PEER_MOST_RANGES || bytes > LARGEST_REQUEST))))
@@ -181,8 +181,8 @@ static struct run take_run(const struct order *orders, size_t first, size_t coun
 }
 
 /* Requests go out in the order in which their pieces will be read. */
-void fetch_start(struct cache *cache, struct object_catalog catalog, struct bindings *bindings,
-                 struct order *orders, size_t count)
+void fetch_start(struct cache *cache, struct object_catalog catalog,
+                 struct object_versions *object_versions, struct miss *orders, size_t count)
 {
     AUTO(free) struct run *runs = count > 0 ? malloc(count * sizeof(*runs)) : NULL;
     if (!runs) {
@@ -200,10 +200,11 @@ void fetch_start(struct cache *cache, struct object_catalog catalog, struct bind
     struct fetch *for_peers = NULL;
     struct fetch **end = &for_peers;
     for (size_t i = 0; i < run_count; i++) {
-        const struct order *first = &orders[runs[i].first];
+        const struct miss *first = &orders[runs[i].first];
         struct object object = catalog.find(catalog.context, first->object);
         struct fetch *fetch =
-            make_fetch(cache, &object, bindings_validator(bindings, first->object, first->binding),
+            make_fetch(cache, &object,
+                       object_versions_validator(object_versions, first->object, first->binding),
                        first, runs[i].count, runs[i].end);
         if (fetch && fetch->peer) {
             *end = fetch;
@@ -215,11 +216,11 @@ void fetch_start(struct cache *cache, struct object_catalog catalog, struct bind
     fetch_from_peers(cache, for_peers);
 }
 
-void fetch_hurry(const struct piece *piece)
+void fetch_promote(const struct cache_entry *piece)
 {
     struct fetch *fetch = piece->fetch;
     if (fetch && fetch->is_started)
-        fetch->runner->hurry(fetch->runner, &fetch->request);
+        fetch->executor->promote(fetch->executor, &fetch->request);
     else if (fetch)
-        fetch->request.urgency = URGENCY_DEMAND;
+        fetch->request.priority = PRIORITY_DEMAND;
 }

@@ -7,7 +7,7 @@
 struct fetch {
     struct request request;
     struct cache *cache;
-    struct runner *runner;
+    struct executor *executor;
     bool is_started;
     char *path;
     bool checks_fingerprint;
@@ -23,7 +23,7 @@ struct fetch {
     size_t first_unfilled;
     size_t count;
     struct {
-        struct piece *piece;
+        struct cache_entry *piece;
         uint64_t start; /* in the request's range */
     } shares[];
 };

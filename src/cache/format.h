@@ -27,7 +27,7 @@
 enum {
     CACHE_FORMAT_VERSION = 1,
     CACHE_PAGE = 4096,
-    CACHE_TENANT_OFFSET = 512,
+    CACHE_LOCK_OWNER_OFFSET = 512,
     /* No record crosses a multiple of this in its object. */
     CACHE_BLOCK = 256 * 1024,
 };
@@ -41,7 +41,7 @@ struct cache_header {
 };
 
 /* Who has, or last had, the file. It only guides other processes. */
-struct cache_tenant {
+struct cache_lock_owner {
     uint64_t owner;
     uint32_t pid;
     uint32_t is_leaving;
@@ -54,19 +54,18 @@ struct cache_segment_header {
     uint64_t check;
 };
 
-struct cache_entry {
+struct dir_entry {
     uint64_t slot;
     uint32_t size;  /* of the content */
     uint32_t check; /* seeded with the segment's serial */
 };
 
-static_assert(sizeof(struct cache_header) == 24 && sizeof(struct cache_entry) == 16,
-              "stored layout");
+static_assert(sizeof(struct cache_header) == 24 && sizeof(struct dir_entry) == 16, "stored layout");
 static_assert(sizeof(struct cache_segment_header) == 32, "stored layout");
 static_assert(sizeof(struct validator) == 144 && offsetof(struct validator, stamp) == 8 &&
                   offsetof(struct validator, tag) == 16,
               "a pin's stored layout");
-static_assert(CACHE_BLOCK == 262144 && LEAF_SIZE == 2048, "other sizes are another format");
+static_assert(CACHE_BLOCK == 262144 && CHUNK_STORED_SIZE == 2048, "other sizes are another format");
 
 /* A record is found by one half of its key, and its leaves are bound to the other. */
 struct cache_key {

@@ -21,40 +21,41 @@ enum {
     EXTENT_COUNT,
 };
 
-struct part_of_read {
+struct block_read {
     uint32_t object;
     uint32_t size;
     uint64_t offset;
     char *destination; /* NULL: it is only to be fetched */
-    struct binding binding;
+    struct object_version binding;
     struct extent extents[EXTENT_COUNT];
     struct cache_key keys[EXTENT_COUNT];
     bool is_streamed; /* its reader will not come back for what lies before it */
     bool skips_disk;  /* its record was found damaged */
 
     /* What lookup_run found: a piece, which it holds; or a record's offset; or neither. */
-    struct piece *piece;
+    struct cache_entry *piece;
     bool had_to_wait;
     uint64_t disk_offset;
     uint64_t slot;
-    struct leaf_range range;
+    struct chunk_range range;
 };
 
 /* One reader's use of the cache. */
-struct appetite {
+struct fetch_policy {
     struct cache *cache;
     struct object_catalog catalog;
-    struct bindings *bindings;
+    struct object_versions *object_versions;
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
     bool asks_peers;
     struct bitset avoids_peers; /* objects with bytes that were found wrong, as a peer's may be */
     uint64_t missed_bytes;      /* these two are under the cache's mutex */
     uint64_t miss_count;
-    _Atomic int64_t cold_spell_left;
+    _Atomic int64_t async_countdown_left;
 };
 
 /* Appends a range's parts, and works out their keys. It needs no lock. */
-int lookup_cut(const struct read_range *range, const struct binding *binding, struct buffer *parts);
+int lookup_cut(const struct read_range *range, const struct object_version *binding,
+               struct buffer *parts);
 
 enum lookup_purpose {
     LOOKUP_READ,
@@ -66,15 +67,15 @@ enum lookup_purpose {
 /* Only a read's own parts, and a prefetch's, get pieces. A prefetch fails with -ENOSPC, before it
  * has sent for anything, when it would have nowhere to put it. Release the parts even after a
  * failure. */
-int lookup_run(struct appetite *appetite, struct part_of_read *parts, size_t count,
+int lookup_run(struct fetch_policy *fetch_policy, struct block_read *parts, size_t count,
                enum lookup_purpose purpose);
 
 /* Whether the disk tier, which must be open, has the part, and RAM does not. It sends for nothing.
  */
-bool lookup_only_on_disk(struct cache *cache, struct part_of_read *part);
+bool lookup_only_on_disk(struct cache *cache, struct block_read *part);
 
-void lookup_release(struct cache *cache, struct part_of_read *parts, size_t count,
+void lookup_release(struct cache *cache, struct block_read *parts, size_t count,
                     enum lookup_purpose purpose);
 
 /* Drops the part from both tiers, in each of its extents. */
-int lookup_evict(struct cache *cache, const struct part_of_read *part, int64_t deadline_ms);
+int lookup_evict(struct cache *cache, const struct block_read *part, int64_t deadline_ms);

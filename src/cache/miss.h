@@ -5,9 +5,9 @@
 #include "cache/lookup.h"
 
 struct lookup {
-    struct appetite *appetite;
+    struct fetch_policy *fetch_policy;
     struct cache *cache;
-    struct memory *memory;
+    struct ram_tier *memory;
     struct disk *disk; /* or NULL */
     enum lookup_purpose purpose;
     bool takes_blocks; /* of what it owns */
@@ -28,25 +28,25 @@ static inline uint32_t size_of(struct extent extent)
     return (uint32_t)(extent.end - extent.start);
 }
 
-static inline struct cache_key key_of(const struct binding *binding, struct extent extent)
+static inline struct cache_key key_of(const struct object_version *binding, struct extent extent)
 {
     return cache_key(binding->key, extent.start, size_of(extent));
 }
 
-static inline void set_range(struct part_of_read *part, int kind)
+static inline void set_range(struct block_read *part, int kind)
 {
     struct extent extent = part->extents[kind];
     struct cache_key key = part->keys[kind];
     part->slot = key.slot;
-    part->range = (struct leaf_range){key.seal, size_of(extent),
-                                      (uint32_t)(part->offset - extent.start), part->size};
+    part->range = (struct chunk_range){key.seal, size_of(extent),
+                                       (uint32_t)(part->offset - extent.start), part->size};
 }
 
 /* Decides, for one lookup, whether misses take blocks. */
-void order_choose_appetite(struct lookup *lookup);
+void miss_choose_fetch_size(struct lookup *lookup);
 
 /* Gives the part a piece that is coming, unless it is a hint and there is no room. */
-int order_miss(struct lookup *lookup, struct part_of_read *part);
+int miss_start(struct lookup *lookup, struct block_read *part);
 
 /* Adds the blocks around what has been ordered, where blocks are taken. */
-void order_around_misses(struct lookup *lookup);
+void miss_add_neighbours(struct lookup *lookup);

@@ -16,7 +16,7 @@ static void make_streaming(struct object_input *input, struct read_range *range)
     if (offset < input->run_start || offset > input->last_end + LONG_JUMP)
         input->run_start = offset;
     range->file = range->wanted =
-        margins_within(input->run_start, input->base.size, offset, range->size);
+        context_range_within(input->run_start, input->base.size, offset, range->size);
     if (offset / CACHE_BLOCK != input->last_block) {
         uint64_t ahead =
             4 * (offset - input->run_start) + (input->run_start == 0 ? FIRST_AHEAD : 0);
@@ -34,9 +34,9 @@ static ssize_t object_read_at(struct input *base, void *data, size_t size, uint6
         return 0;
     struct read_range range = {
         .size = (uint32_t)MIN(size, base->size - offset), .offset = offset, .destination = data};
-    if (!input->is_sparing)
+    if (!input->no_readahead)
         make_streaming(input, &range);
-    if ((input->is_sparing || offset / CACHE_BLOCK == input->run_start / CACHE_BLOCK) &&
+    if ((input->no_readahead || offset / CACHE_BLOCK == input->run_start / CACHE_BLOCK) &&
         buffer_append(&input->short_reads, &range, sizeof(range)) < 0)
         return error_no_memory(error);
     int result = input->reader->operations->read(input->reader, &range, 1, error);

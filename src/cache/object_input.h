@@ -9,7 +9,7 @@ struct object_input {
     struct object object;
     struct reader *reader;
     /* Whether reads fetch only themselves; if not, they stream from the last long jump on. */
-    bool is_sparing;
+    bool no_readahead;
     int failure; /* the latest, for callers that pass over errors */
     uint64_t run_start;
     uint64_t last_end;

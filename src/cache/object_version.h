@@ -11,40 +11,42 @@
 
 #include "cache/cache.h"
 
-struct bindings;
+struct object_versions;
 
-struct binding {
+struct object_version {
     struct wide_hash key;
     uint64_t size;
     bool is_fetched_whole;
 };
 
 /* With `ignores_changes`, an archive is bound to whatever it holds. */
-int bindings_create(struct object_catalog catalog, struct cache *cache, bool ignores_changes,
-                    struct bindings **bindings);
-void bindings_free(struct bindings *bindings);
+int object_versions_create(struct object_catalog catalog, struct cache *cache, bool ignores_changes,
+                           struct object_versions **object_versions);
+void object_versions_free(struct object_versions *object_versions);
 
 /* Returns false for a copy that has to be sampled first. */
-bool bindings_find(struct bindings *bindings, uint32_t object, struct binding *binding);
+bool object_versions_find(struct object_versions *object_versions, uint32_t object,
+                          struct object_version *binding);
 
 /* Samples the objects that need it, together. Only the first `needed` can fail the call. */
-int bindings_make(struct bindings *bindings, const uint32_t *objects, size_t count, size_t needed,
-                  int64_t deadline_ms, struct error *error);
+int object_versions_make(struct object_versions *object_versions, const uint32_t *objects,
+                         size_t count, size_t needed, int64_t deadline_ms, struct error *error);
 
-/* What the source's answers must match, for a binding that bindings_find gave. */
-struct validator bindings_validator(struct bindings *bindings, uint32_t object,
-                                    const struct binding *binding);
+/* What the source's answers must match, for a binding that object_versions_find gave. */
+struct validator object_versions_validator(struct object_versions *object_versions, uint32_t object,
+                                           const struct object_version *binding);
 
 /* For a refresh: forgets which objects were found changed. */
-void bindings_mend(struct bindings *bindings);
+void object_versions_clear_stale(struct object_versions *object_versions);
 
 /* Fails with -ESTALE for an object that was found changed. */
-int bindings_check(struct bindings *bindings, uint32_t object, struct error *error);
+int object_versions_check(struct object_versions *object_versions, uint32_t object,
+                          struct error *error);
 
 /* Puts a request's failure in a reader's terms, and remembers a change. */
-int bindings_report(struct bindings *bindings, uint32_t object, int failure, const char *cause,
-                    struct error *error);
+int object_versions_report(struct object_versions *object_versions, uint32_t object, int failure,
+                           const char *cause, struct error *error);
 
 /* Grows whenever a report leaves an object to be sampled again. A job that failed meanwhile is
  * worth repeating. */
-uint64_t bindings_suspicions(const struct bindings *bindings);
+uint64_t object_versions_suspicions(const struct object_versions *object_versions);

@@ -26,11 +26,12 @@ void policy_end(struct policy *policy);
 uint64_t policy_note_miss(struct policy *policy, uint64_t key);
 
 /* A claim that outranks anything. */
-#define POLICY_INSIST UINT64_MAX
+#define ADMIT_ALWAYS UINT64_MAX
 
-static inline bool policy_is_stale(const struct policy *policy, uint64_t last_use, uint64_t claim)
+static inline bool policy_is_stale(const struct policy *policy, uint64_t last_use,
+                                   uint64_t admit_priority)
 {
     uint64_t dataset_bytes = policy->dataset_bytes;
-    return last_use == POLICY_NEVER_USED || last_use < claim ||
+    return last_use == POLICY_NEVER_USED || last_use < admit_priority ||
            (dataset_bytes > 0 && (policy->now - last_use) / 2 > dataset_bytes);
 }

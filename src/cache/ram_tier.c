@@ -8,7 +8,7 @@
 
 enum {
     /* What a piece costs besides its data: itself, its slot and the allocator's header. */
-    OVERHEAD = sizeof(struct piece) + 48,
+    OVERHEAD = sizeof(struct cache_entry) + 48,
     MOST_CANDIDATES = 8,
     MOST_WINDOW_CANDIDATES = 256,
     UNREAD_LIFE_MS = 5 * 1000,
@@ -57,14 +57,14 @@ static char *get_block(struct block_pool *pool)
     return pool->slabs->data + SLAB_BYTES - pool->untouched_count-- * CACHE_BLOCK;
 }
 
-void memory_start(struct memory *memory, struct policy *policy)
+void ram_tier_start(struct ram_tier *memory, struct policy *policy)
 {
-    *memory = (struct memory){.policy = policy};
+    *memory = (struct ram_tier){.policy = policy};
     for (size_t i = 0; i < COUNT_OF(memory->lists); i++)
         TAILQ_INIT(&memory->lists[i]);
 }
 
-void memory_release(struct memory *memory, struct piece *piece)
+void ram_tier_release(struct ram_tier *memory, struct cache_entry *piece)
 {
     if (--piece->references > 0)
         return;
@@ -74,31 +74,32 @@ void memory_release(struct memory *memory, struct piece *piece)
     free(piece);
 }
 
-static void leave_list(struct memory *memory, struct piece *piece)
+static void leave_list(struct ram_tier *memory, struct cache_entry *piece)
 {
     TAILQ_REMOVE(&memory->lists[piece->window], piece, link);
     if (piece->window != WINDOW_NONE)
         memory->window_bytes[piece->window] -= piece->size + OVERHEAD;
 }
 
-void memory_drop(struct memory *memory, struct piece *piece)
+void ram_tier_drop(struct ram_tier *memory, struct cache_entry *piece)
 {
     leave_list(memory, piece);
-    key_table_remove(&memory->pieces, piece->key.slot);
+    u64_map_remove(&memory->pieces, piece->key.slot);
     piece->is_listed = false;
     if (piece->is_kept) {
         memory->kept_bytes -= piece->size + OVERHEAD;
         counters_subtract(COUNTER_RAM_USED, piece->size + OVERHEAD);
     }
-    memory_release(memory, piece);
+    ram_tier_release(memory, piece);
 }
 
-void memory_end(struct memory *memory)
+void ram_tier_end(struct ram_tier *memory)
 {
     for (size_t i = 0; i < COUNT_OF(memory->lists); i++) {
-        for (struct piece *piece = TAILQ_FIRST(&memory->lists[i]), *next; piece; piece = next) {
+        for (struct cache_entry *piece = TAILQ_FIRST(&memory->lists[i]), *next; piece;
+             piece = next) {
             next = TAILQ_NEXT(piece, link);
-            memory_drop(memory, piece);
+            ram_tier_drop(memory, piece);
         }
     }
     for (struct slab *slab = memory->pool.slabs, *next; slab; slab = next) {
@@ -106,19 +107,20 @@ void memory_end(struct memory *memory)
         free(slab->data);
         free(slab);
     }
-    key_table_release(&memory->pieces);
+    u64_map_release(&memory->pieces);
 }
 
 /* The list turns like a clock's hand, so a hit need not move anything. */
-bool memory_make_room(struct memory *memory, uint32_t size, uint64_t claim)
+bool ram_tier_make_room(struct ram_tier *memory, uint32_t size, uint64_t admit_priority)
 {
-    struct piece_list *kept = &memory->lists[WINDOW_NONE];
+    struct entry_list *kept = &memory->lists[WINDOW_NONE];
     for (int spared = 0; memory->kept_bytes + size + OVERHEAD > memory->capacity;) {
-        struct piece *piece = TAILQ_FIRST(kept);
+        struct cache_entry *piece = TAILQ_FIRST(kept);
         if (!piece || spared == MOST_CANDIDATES)
             return false;
-        if (!piece->awaits_disk && policy_is_stale(memory->policy, piece->last_use, claim)) {
-            memory_drop(memory, piece);
+        if (!piece->awaits_disk &&
+            policy_is_stale(memory->policy, piece->last_use, admit_priority)) {
+            ram_tier_drop(memory, piece);
         } else {
             TAILQ_REMOVE(kept, piece, link);
             TAILQ_INSERT_TAIL(kept, piece, link);
@@ -128,18 +130,18 @@ bool memory_make_room(struct memory *memory, uint32_t size, uint64_t claim)
     return true;
 }
 
-bool memory_window_has_room(struct memory *memory, enum window_kind window)
+bool ram_tier_window_has_room(struct ram_tier *memory, enum window_kind window)
 {
     if (memory->window_bytes[window] < WINDOW_BYTES)
         return true;
     int64_t now_ms = clock_ms();
-    struct piece *piece = TAILQ_FIRST(&memory->lists[window]);
+    struct cache_entry *piece = TAILQ_FIRST(&memory->lists[window]);
     for (int spared = 0; piece && spared < MOST_WINDOW_CANDIDATES;) {
-        struct piece *next = TAILQ_NEXT(piece, link);
+        struct cache_entry *next = TAILQ_NEXT(piece, link);
         if (piece->state != PIECE_READY || piece->awaits_disk || piece->needed_until_ms > now_ms)
             spared++;
         else
-            memory_drop(memory, piece);
+            ram_tier_drop(memory, piece);
         if (memory->window_bytes[window] < WINDOW_BYTES)
             return true;
         piece = next;
@@ -147,17 +149,17 @@ bool memory_window_has_room(struct memory *memory, enum window_kind window)
     return false;
 }
 
-struct piece *memory_add(struct memory *memory, struct cache_key key, uint32_t size, bool is_kept,
-                         enum window_kind window)
+struct cache_entry *ram_tier_add(struct ram_tier *memory, struct cache_key key, uint32_t size,
+                                 bool is_kept, enum window_kind window)
 {
-    struct piece *piece = malloc(sizeof(*piece) + (size == CACHE_BLOCK ? 0 : size));
+    struct cache_entry *piece = malloc(sizeof(*piece) + (size == CACHE_BLOCK ? 0 : size));
     char *data =
         piece && size == CACHE_BLOCK ? get_block(&memory->pool) : (char *)piece + sizeof(*piece);
     if (!piece || !data) {
         free(piece);
         return NULL;
     }
-    *piece = (struct piece){
+    *piece = (struct cache_entry){
         .key = key,
         .data = data,
         .size = size,
@@ -169,9 +171,9 @@ struct piece *memory_add(struct memory *memory, struct cache_key key, uint32_t s
         .last_use = memory->policy->now,
         .needed_until_ms = clock_ms() + (window == WINDOW_PARKED ? PARKED_LIFE_MS : UNREAD_LIFE_MS),
     };
-    if (key_table_find(&memory->pieces, key.slot) != 0 ||
-        key_table_set(&memory->pieces, key.slot, (uintptr_t)piece) < 0) {
-        memory_release(memory, piece);
+    if (u64_map_find(&memory->pieces, key.slot) != 0 ||
+        u64_map_set(&memory->pieces, key.slot, (uintptr_t)piece) < 0) {
+        ram_tier_release(memory, piece);
         return NULL;
     }
     TAILQ_INSERT_TAIL(&memory->lists[window], piece, link);
@@ -183,7 +185,7 @@ struct piece *memory_add(struct memory *memory, struct cache_key key, uint32_t s
     return piece;
 }
 
-void memory_settle(struct memory *memory, struct piece *piece)
+void ram_tier_settle(struct ram_tier *memory, struct cache_entry *piece)
 {
     if (!piece->is_listed || piece->window == WINDOW_NONE || piece->state == PIECE_COMING)
         return;
@@ -192,6 +194,6 @@ void memory_settle(struct memory *memory, struct piece *piece)
         piece->window = WINDOW_NONE;
         TAILQ_INSERT_TAIL(&memory->lists[WINDOW_NONE], piece, link);
     } else if (piece->state == PIECE_FAILED || (piece->is_finished && !piece->awaits_disk)) {
-        memory_drop(memory, piece);
+        ram_tier_drop(memory, piece);
     }
 }

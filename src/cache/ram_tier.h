@@ -22,7 +22,7 @@ enum window_kind {
     WINDOW_NONE = WINDOW_COUNT,
 };
 
-struct piece {
+struct cache_entry {
     struct cache_key key;
     char *data;
     uint32_t size;
@@ -42,22 +42,22 @@ struct piece {
     bool is_awaited;  /* a thread sleeps until it changes */
     bool awaits_disk;
     uint64_t last_use;
-    uint64_t claim;
+    uint64_t admit_priority;
     int64_t needed_until_ms; /* after which a full window may drop it */
     struct fetch *fetch;     /* while it is coming */
     int failure;
     char *cause;
-    TAILQ_ENTRY(piece) link;
-    STAILQ_ENTRY(piece) disk_link;
+    TAILQ_ENTRY(cache_entry) link;
+    STAILQ_ENTRY(cache_entry) disk_link;
 };
 
-struct memory {
+struct ram_tier {
     struct policy *policy;
-    struct key_table pieces;
+    struct u64_map pieces;
     uint64_t capacity;
     uint64_t kept_bytes;
     uint64_t window_bytes[WINDOW_COUNT];
-    TAILQ_HEAD(piece_list, piece) lists[WINDOW_COUNT + 1]; /* the last has the kept ones */
+    TAILQ_HEAD(entry_list, cache_entry) lists[WINDOW_COUNT + 1]; /* the last has the kept ones */
     struct block_pool {
         struct spare_block *spare;
         size_t spare_count;
@@ -66,29 +66,30 @@ struct memory {
     } pool;
 };
 
-void memory_start(struct memory *memory, struct policy *policy);
-void memory_end(struct memory *memory);
+void ram_tier_start(struct ram_tier *memory, struct policy *policy);
+void ram_tier_end(struct ram_tier *memory);
 
-static inline struct piece *memory_find(const struct memory *memory, struct cache_key key)
+static inline struct cache_entry *ram_tier_find(const struct ram_tier *memory, struct cache_key key)
 {
-    struct piece *piece = (struct piece *)(uintptr_t)key_table_find(&memory->pieces, key.slot);
+    struct cache_entry *piece =
+        (struct cache_entry *)(uintptr_t)u64_map_find(&memory->pieces, key.slot);
     return piece && piece->key.seal == key.seal ? piece : NULL;
 }
 
 /* Whether the tier has, or by dropping what is stale now has, room for a piece. */
-bool memory_make_room(struct memory *memory, uint32_t size, uint64_t claim);
+bool ram_tier_make_room(struct ram_tier *memory, uint32_t size, uint64_t admit_priority);
 
 /* Whether the window is under its budget, after dropping what it need not hold. */
-bool memory_window_has_room(struct memory *memory, enum window_kind window);
+bool ram_tier_window_has_room(struct ram_tier *memory, enum window_kind window);
 
 /* Lists a piece that is coming, or returns NULL. */
-struct piece *memory_add(struct memory *memory, struct cache_key key, uint32_t size, bool is_kept,
-                         enum window_kind window);
+struct cache_entry *ram_tier_add(struct ram_tier *memory, struct cache_key key, uint32_t size,
+                                 bool is_kept, enum window_kind window);
 
 /* Call it when a piece's state or flags have changed. It may free one that nobody holds. */
-void memory_settle(struct memory *memory, struct piece *piece);
+void ram_tier_settle(struct ram_tier *memory, struct cache_entry *piece);
 
 /* Takes a listed piece that is not coming out of the table. Those who hold it keep it. */
-void memory_drop(struct memory *memory, struct piece *piece);
+void ram_tier_drop(struct ram_tier *memory, struct cache_entry *piece);
 
-void memory_release(struct memory *memory, struct piece *piece);
+void ram_tier_release(struct ram_tier *memory, struct cache_entry *piece);

@@ -4,26 +4,27 @@
 #include "base/number.h"
 
 enum {
-    INFLOW_PERIOD_MS = 250
+    RATE_METER_PERIOD_MS = 250
 };
 
-struct inflow {
+struct rate_meter {
     int64_t period;
     uint64_t bytes;
     uint64_t earlier_bytes; /* of the period before */
 };
 
-static inline void inflow_add(struct inflow *inflow, int64_t now_ms, uint64_t bytes)
+static inline void rate_meter_add(struct rate_meter *rate_meter, int64_t now_ms, uint64_t bytes)
 {
-    int64_t period = now_ms / INFLOW_PERIOD_MS;
-    if (period != inflow->period)
-        *inflow = (struct inflow){period, 0, period == inflow->period + 1 ? inflow->bytes : 0};
-    inflow->bytes += bytes;
+    int64_t period = now_ms / RATE_METER_PERIOD_MS;
+    if (period != rate_meter->period)
+        *rate_meter = (struct rate_meter){period, 0,
+                                          period == rate_meter->period + 1 ? rate_meter->bytes : 0};
+    rate_meter->bytes += bytes;
 }
 
 /* What a second would bring, at the faster rate of this period and the last. */
-static inline uint64_t inflow_per_second(struct inflow *inflow, int64_t now_ms)
+static inline uint64_t rate_meter_per_second(struct rate_meter *rate_meter, int64_t now_ms)
 {
-    inflow_add(inflow, now_ms, 0);
-    return MAX(inflow->bytes, inflow->earlier_bytes) * (1000 / INFLOW_PERIOD_MS);
+    rate_meter_add(rate_meter, now_ms, 0);
+    return MAX(rate_meter->bytes, rate_meter->earlier_bytes) * (1000 / RATE_METER_PERIOD_MS);
 }

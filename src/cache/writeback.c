@@ -12,7 +12,7 @@ enum {
     LONGEST_FAREWELL_MS = 20 * 1000,
 };
 
-void mover_store(struct cache *cache, struct piece *piece)
+void writeback_store(struct cache *cache, struct cache_entry *piece)
 {
     piece->references++;
     STAILQ_INSERT_TAIL(&cache->for_disk, piece, disk_link);
@@ -20,10 +20,10 @@ void mover_store(struct cache *cache, struct piece *piece)
     pthread_cond_signal(&cache->has_work);
 }
 
-void mover_promote(struct cache *cache, const struct disk_read *read)
+void writeback_promote(struct cache *cache, const struct disk_read *read)
 {
     if (cache->promotion_count == MOST_PROMOTIONS ||
-        !memory_make_room(&cache->memory, read->range.record_size, 0))
+        !ram_tier_make_room(&cache->memory, read->range.record_size, 0))
         return;
     cache->promotions[cache->promotion_count++] = *read;
     pthread_cond_signal(&cache->has_work);
@@ -32,16 +32,16 @@ void mover_promote(struct cache *cache, const struct disk_read *read)
 /* Called and left with the mutex held, as are the next two. */
 static void store_group(struct cache *cache, bool is_too_late)
 {
-    struct piece *pieces[GROUP_PIECES];
+    struct cache_entry *pieces[GROUP_PIECES];
     struct disk_record records[GROUP_PIECES];
     size_t count = 0;
     for (size_t bytes = 0;
          count < GROUP_PIECES && bytes < GROUP_BYTES && !STAILQ_EMPTY(&cache->for_disk); count++) {
-        struct piece *piece = pieces[count] = STAILQ_FIRST(&cache->for_disk);
+        struct cache_entry *piece = pieces[count] = STAILQ_FIRST(&cache->for_disk);
         STAILQ_REMOVE_HEAD(&cache->for_disk, disk_link);
         records[count] = (struct disk_record){.key = piece->key,
                                               .content = piece->data,
-                                              .claim = piece->claim,
+                                              .admit_priority = piece->admit_priority,
                                               .size = piece->size,
                                               .is_in_ram = piece->is_kept};
         bytes += piece->size;
@@ -54,14 +54,14 @@ static void store_group(struct cache *cache, bool is_too_late)
     for (size_t i = 0; i < count; i++) {
         pieces[i]->awaits_disk = false;
         pieces[i]->is_finished |= records[i].is_stored;
-        memory_settle(&cache->memory, pieces[i]);
-        memory_release(&cache->memory, pieces[i]);
+        ram_tier_settle(&cache->memory, pieces[i]);
+        ram_tier_release(&cache->memory, pieces[i]);
     }
     pthread_cond_broadcast(&cache->changed);
 }
 
 /* Waking and writing for each sample would cost a good part of what fetching it does. */
-static void let_small_pieces_gather(struct cache *cache)
+static void let_small_pieces_readv(struct cache *cache)
 {
     if (cache->bytes_for_disk >= CACHE_BLOCK || cache->stopping)
         return;
@@ -74,27 +74,27 @@ static void let_small_pieces_gather(struct cache *cache)
 static void promote_one(struct cache *cache, char *buffer)
 {
     struct disk_read read = cache->promotions[--cache->promotion_count];
-    struct memory *memory = &cache->memory;
+    struct ram_tier *memory = &cache->memory;
     uint32_t size = read.range.record_size;
     struct cache_key key = {read.slot, read.range.key};
-    if (!buffer || memory_find(memory, key))
+    if (!buffer || ram_tier_find(memory, key))
         return;
     read = (struct disk_read){key.slot, {key.seal, size, 0, size}, read.offset, buffer, false};
     pthread_mutex_unlock(&cache->mutex);
     disk_read(cache->disk, &read, 1);
     pthread_mutex_lock(&cache->mutex);
     /* It may have been evicted meanwhile, as wrong. */
-    if (!read.is_sound || disk_find(cache->disk, key.slot) != read.offset ||
-        memory_find(memory, key) || !memory_make_room(memory, size, 0))
+    if (!read.is_valid || disk_find(cache->disk, key.slot) != read.offset ||
+        ram_tier_find(memory, key) || !ram_tier_make_room(memory, size, 0))
         return;
-    struct piece *piece = memory_add(memory, key, size, true, WINDOW_FILL);
+    struct cache_entry *piece = ram_tier_add(memory, key, size, true, WINDOW_FILL);
     if (!piece)
         return;
     pthread_mutex_unlock(&cache->mutex);
     memcpy(piece->data, buffer, size);
     pthread_mutex_lock(&cache->mutex);
     piece->state = PIECE_READY;
-    memory_settle(memory, piece);
+    ram_tier_settle(memory, piece);
     pthread_cond_broadcast(&cache->changed);
 }
 
@@ -107,7 +107,7 @@ static void *move_pieces(void *context)
         if (cache->stopping)
             deadline_ms = MIN(deadline_ms, clock_ms() + LONGEST_FAREWELL_MS);
         if (!STAILQ_EMPTY(&cache->for_disk)) {
-            let_small_pieces_gather(cache);
+            let_small_pieces_readv(cache);
             store_group(cache, clock_ms() > deadline_ms);
         } else if (cache->stopping) {
             return NULL;
@@ -119,17 +119,17 @@ static void *move_pieces(void *context)
     }
 }
 
-int mover_start(struct cache *cache)
+int writeback_start(struct cache *cache)
 {
-    return thread_start(&cache->mover, move_pieces, cache);
+    return thread_start(&cache->writeback, move_pieces, cache);
 }
 
-void mover_stop(struct cache *cache)
+void writeback_stop(struct cache *cache)
 {
     {
         LOCKED(&cache->mutex);
         cache->stopping = true;
         pthread_cond_signal(&cache->has_work);
     }
-    pthread_join(cache->mover, NULL);
+    pthread_join(cache->writeback, NULL);
 }

@@ -12,23 +12,23 @@ static void cleanup_progress(const bool *unused)
 }
 
 /* A damaged version is no obstacle to the next, but one of a newer format must not be hidden. */
-static int lock_and_open_newest(struct store *store, uint32_t *number, struct index **index,
+static int lock_and_open_newest(struct version_dir *store, uint32_t *number, struct index **index,
                                 struct error *error)
 {
-    TRY(store_lock(store, error));
-    TRY(store_newest(store, number, error));
-    int result = *number == 0 ? 0 : store_open_version(store, *number, index, error);
+    TRY(version_dir_lock(store, error));
+    TRY(version_dir_newest(store, number, error));
+    int result = *number == 0 ? 0 : version_dir_open_version(store, *number, index, error);
     if (result == -EBADMSG)
         log_line("%s; building a new version", error->message);
     return result == -EBADMSG ? 0 : result;
 }
 
-static int commit(struct store *store, struct builder *builder, struct version *version,
+static int commit(struct version_dir *store, struct builder *builder, struct version *version,
                   struct error *error)
 {
     *version = (struct version){.is_published = store->is_published, .is_new = true};
-    TRY(store_commit(store, builder, &version->number, error));
-    return store_open_version(store, version->number, &version->index, error);
+    TRY(version_dir_commit(store, builder, &version->number, error));
+    return version_dir_open_version(store, version->number, &version->index, error);
 }
 
 static uint64_t recall_if_unchanged(const void *context, const struct index *index,
@@ -64,33 +64,33 @@ static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, 
     struct hasher *hasher = context;
     if (result < 0)
         return error_wrap(error, result, "%.*s",
-                          TEXT_ARG(index_path(hasher->index, index_node(hasher->index, number))));
+                          SLICE_ARG(index_path(hasher->index, index_node(hasher->index, number))));
     hasher->checksums[number] = hash;
     return 0;
 }
 
 /* Files are read through the very index that is being made, so the checksums are of what it gives.
  */
-static int add_checksums(const struct build *build, const struct index *previous,
+static int add_checksums(const struct index_job *build, const struct index *previous,
                          struct builder *builder, struct error *error)
 {
     struct version preview = {0};
     AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(store_preview(build->store, builder, &preview.index, error));
-    TRY(dataset_create(build->collection, build->part, preview, DATASET_HASH, &dataset, error));
+    TRY(version_dir_preview(build->store, builder, &preview.index, error));
+    TRY(dataset_create(build->source_set, build->part, preview, DATASET_HASH, &dataset, error));
 
     struct hasher hasher = {.index = dataset->index, .known = build->known};
     if (!hasher.known.recall)
         hasher.known = (struct checksum_memory){recall_if_unchanged, previous};
     TRY(builder_add_checksums(builder, &hasher.checksums, error));
-    struct sweeper sweeper = {"checksums", needs_hashing, keep_hash, &hasher};
-    return sweep_files(dataset, build->store->directory, &sweeper, error);
+    struct scrubber scrubber = {"checksums", needs_hashing, keep_hash, &hasher};
+    return scrub_files(dataset, build->store->directory, &scrubber, error);
 }
 
-int indexer_scan(const struct build *build, struct version *version, struct error *error)
+int indexer_scan(const struct index_job *build, struct version *version, struct error *error)
 {
     AUTO(progress) __attribute__((unused)) bool shows_progress = true;
-    struct store *store = build->store;
+    struct version_dir *store = build->store;
     AUTO(index_close) struct index *previous = NULL;
     uint32_t newest = 0;
     TRY(lock_and_open_newest(store, &newest, &previous, error));
@@ -103,17 +103,17 @@ int indexer_scan(const struct build *build, struct version *version, struct erro
     struct scan_options options = {
         .archives = build->archives,
         .scratch_directory = store->directory,
-        .excluded_directory = build->collection->index_directory,
+        .excluded_directory = build->source_set->index_directory,
         .previous = previous,
         .needs_entries = has_checksums != had_checksums,
         .portable = store->is_published,
         .anonymous_root = build->anonymous_root,
-        .caching = collection_caching(build->collection),
-        .stand_in = build->stand_in,
+        .caching = source_set_caching(build->source_set),
+        .input_override = build->input_override,
     };
     uint64_t state = 0;
     int outcome =
-        scan_source(build->collection->parts[build->part].source, &options, builder, &state, error);
+        scan_source(build->source_set->parts[build->part].source, &options, builder, &state, error);
     TRY(outcome);
     if (outcome == SCAN_UNCHANGED) {
         *version = (struct version){
@@ -137,45 +137,46 @@ uint64_t indexer_version_state(const struct version *version)
                                  : index_header(version->index)->state;
 }
 
-static int copy_part(const struct collection *collection, const struct version *parts, size_t part,
+static int copy_part(const struct source_set *source_set, const struct version *parts, size_t part,
                      struct builder *builder, struct error *error)
 {
-    struct text name = text_of(collection->parts[part].name);
+    struct slice name = slice_of(source_set->parts[part].name);
     if (part > 0 && index_find(parts[0].index, name) != INDEX_NONE)
         return error_set(error, -EEXIST, "mount=%s: %s already has that name at its root",
-                         name.data, collection->parts[0].source->name);
-    AUTO(copier_free) struct copier *copier = NULL;
-    TRY(copier_create(parts[part].index, builder, &copier, error));
-    return copier_add_everything(copier, name, (uint16_t)part, error);
+                         name.data, source_set->parts[0].source->name);
+    AUTO(incremental_free) struct incremental *incremental = NULL;
+    TRY(incremental_create(parts[part].index, builder, &incremental, error));
+    return incremental_add_everything(incremental, name, (uint16_t)part, error);
 }
 
-static int copy_checksums(const struct version *parts, struct store *store, struct builder *builder,
-                          const struct collection *collection, struct error *error)
+static int copy_checksums(const struct version *parts, struct version_dir *store,
+                          struct builder *builder, const struct source_set *source_set,
+                          struct error *error)
 {
     AUTO(index_close) struct index *combined = NULL;
     uint64_t *checksums;
-    TRY(store_preview(store, builder, &combined, error));
+    TRY(version_dir_preview(store, builder, &combined, error));
     TRY(builder_add_checksums(builder, &checksums, error));
     for (uint32_t number = 0; number < index_node_count(combined); number++) {
         const struct index_node *file = index_node(combined, number);
         if (!S_ISREG(file->mode))
             continue;
         uint16_t part = index_object(combined, file->object)->root;
-        struct text path = index_path(combined, file);
-        path_skip_directory(&path, text_of(collection->parts[part].name));
+        struct slice path = index_path(combined, file);
+        path_skip_directory(&path, slice_of(source_set->parts[part].name));
         const struct index_node *original = index_find_file(parts[part].index, path);
         checksums[number] = original ? index_checksum(parts[part].index, original) : 0;
     }
     return 0;
 }
 
-int indexer_combine(const struct collection *collection, const struct version *parts,
-                    struct store *store, struct version *version, struct error *error)
+int indexer_combine(const struct source_set *source_set, const struct version *parts,
+                    struct version_dir *store, struct version *version, struct error *error)
 {
     AUTO(progress) __attribute__((unused)) bool shows_progress = true;
     uint64_t state = 0;
     uint64_t checksum_count = 0;
-    for (size_t part = 0; part < collection->part_count; part++) {
+    for (size_t part = 0; part < source_set->part_count; part++) {
         state += indexer_part_state(part, indexer_version_state(&parts[part]));
         checksum_count += index_header(parts[part].index)->checksum_count;
     }
@@ -190,11 +191,11 @@ int indexer_combine(const struct collection *collection, const struct version *p
 
     AUTO(builder_free) struct builder *builder = NULL;
     TRY(builder_create(store->directory, &builder, error));
-    for (size_t part = 0; part < collection->part_count; part++)
-        TRY(copy_part(collection, parts, part, builder, error));
+    for (size_t part = 0; part < source_set->part_count; part++)
+        TRY(copy_part(source_set, parts, part, builder, error));
     TRY(builder_seal(builder, state, error));
     if (checksum_count > 0)
-        TRY(copy_checksums(parts, store, builder, collection, error));
+        TRY(copy_checksums(parts, store, builder, source_set, error));
     TRY(commit(store, builder, version, error));
     /* Its parts may be old. */
     version->is_new = false;

@@ -18,22 +18,22 @@ enum checksum_choice {
     CHECKSUMS_OFF,
 };
 
-struct build {
-    const struct collection *collection;
+struct index_job {
+    const struct source_set *source_set;
     size_t part;
-    struct store *store;
+    struct version_dir *store;
     enum archive_mode archives;
     enum checksum_choice checksums;
     struct checksum_memory known;      /* the version before, if it has no function */
     const struct stat *anonymous_root; /* see scan_options */
-    struct stand_in stand_in;
+    struct input_override input_override;
 };
 
-int indexer_scan(const struct build *build, struct version *version, struct error *error);
+int indexer_scan(const struct index_job *build, struct version *version, struct error *error);
 
 /* Joins a version of each of the collection's parts, reading no source. */
-int indexer_combine(const struct collection *collection, const struct version *parts,
-                    struct store *store, struct version *version, struct error *error);
+int indexer_combine(const struct source_set *source_set, const struct version *parts,
+                    struct version_dir *store, struct version *version, struct error *error);
 
 /* The state of a combined index is the sum of this over its parts' states. */
 uint64_t indexer_part_state(size_t part, uint64_t state);

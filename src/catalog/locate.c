@@ -13,83 +13,87 @@ static char *identity_of(enum archive_mode archives, const char *name)
     return name && asprintf(&identity, "%d:%s", (int)archives, name) >= 0 ? identity : NULL;
 }
 
-static int need_index_directory(const struct collection *collection, struct error *error)
+static int need_index_directory(const struct source_set *source_set, struct error *error)
 {
-    return collection->index_directory
+    return source_set->index_directory
                ? 0
                : error_set(error, -ENOENT, "no cache directory for the index: give -o index=DIR");
 }
 
 /* Nothing in its name depends on where the source is, so the two can move together. */
-int history_published(const struct collection *collection, const struct source *source,
-                      enum archive_mode archives, struct store **store, struct error *error)
+int locate_published(const struct source_set *source_set, const struct source *source,
+                     enum archive_mode archives, struct version_dir **store, struct error *error)
 {
-    const char *label = *source->pattern ? path_base(text_of(source->pattern)).data : "index";
+    const char *label = *source->pattern ? path_base(slice_of(source->pattern)).data : "index";
     AUTO(free) char *identity = identity_of(archives, source->pattern);
     if (!identity)
         return error_no_memory(error);
-    if (source->site) {
-        TRY(need_index_directory(collection, error));
-        return store_open_remote(source, collection->index_directory, label, identity, store,
-                                 error);
+    if (source->endpoint) {
+        TRY(need_index_directory(source_set, error));
+        return version_dir_open_remote(source, source_set->index_directory, label, identity, store,
+                                       error);
     }
-    return store_open_local(source, collection->index_directory, label, identity, store, error);
+    return version_dir_open_local(source, source_set->index_directory, label, identity, store,
+                                  error);
 }
 
-static int open_unpublished(const struct collection *collection, const char *label,
-                            enum archive_mode archives, const char *name, struct store **store,
-                            struct error *error)
+static int open_unpublished(const struct source_set *source_set, const char *label,
+                            enum archive_mode archives, const char *name,
+                            struct version_dir **store, struct error *error)
 {
-    TRY(need_index_directory(collection, error));
+    TRY(need_index_directory(source_set, error));
     AUTO(free) char *identity = identity_of(archives, name);
-    return identity ? store_open(collection->index_directory, label, identity, store, error)
+    return identity ? version_dir_open(source_set->index_directory, label, identity, store, error)
                     : error_no_memory(error);
 }
 
-static int open_private(const struct collection *collection, const struct source *source,
-                        enum archive_mode archives, struct store **store, struct error *error)
+static int open_private(const struct source_set *source_set, const struct source *source,
+                        enum archive_mode archives, struct version_dir **store, struct error *error)
 {
     AUTO(free)
-    char *name = source->site ? file_join(source->identity, source->pattern) : strdup(source->name);
-    return open_unpublished(collection, path_base(text_of(source->name)).data, archives, name,
+    char *name =
+        source->endpoint ? file_join(source->identity, source->pattern) : strdup(source->name);
+    return open_unpublished(source_set, path_base(slice_of(source->name)).data, archives, name,
                             store, error);
 }
 
 /* The published stores that the options allow. */
 struct candidates {
     size_t count;
-    struct store *stores[ARCHIVE_MODE_COUNT];
-    struct mirror *mirrors[ARCHIVE_MODE_COUNT];
+    struct version_dir *stores[ARCHIVE_MODE_COUNT];
+    struct remote_versions *mirrors[ARCHIVE_MODE_COUNT];
     enum archive_mode modes[ARCHIVE_MODE_COUNT];
 };
 
 static void cleanup_close_candidates(struct candidates *candidates)
 {
     for (size_t i = 0; i < ARCHIVE_MODE_COUNT; i++)
-        store_close(candidates->stores[i]);
+        version_dir_close(candidates->stores[i]);
 }
 
-static int open_candidates(const struct collection *collection, const struct source *source,
+static int open_candidates(const struct source_set *source_set, const struct source *source,
                            struct candidates *candidates, struct error *error)
 {
     for (enum archive_mode mode = 0; mode < ARCHIVE_MODE_COUNT; mode++) {
-        if (collection->options.archives_given && mode != collection->options.archives)
+        if (source_set->options.archives_given && mode != source_set->options.archives)
             continue;
         size_t at = candidates->count++;
-        TRY(history_published(collection, source, mode, &candidates->stores[at], error));
-        candidates->mirrors[at] = candidates->stores[at]->mirror;
+        TRY(locate_published(source_set, source, mode, &candidates->stores[at], error));
+        candidates->mirrors[at] = candidates->stores[at]->remote_versions;
         candidates->modes[at] = mode;
     }
-    return source->site ? mirror_read_catalogues(candidates->mirrors, candidates->count, error) : 0;
+    return source->endpoint
+               ? remote_versions_read_lists(candidates->mirrors, candidates->count, error)
+               : 0;
 }
 
 /* Leaves `store` NULL if none has a version. */
-static int take_published(struct candidates *candidates, struct store **store,
+static int take_published(struct candidates *candidates, struct version_dir **store,
                           enum archive_mode *archives, struct error *error)
 {
     for (size_t i = 0; i < candidates->count && !*store; i++) {
         uint32_t newest = 0;
-        TRY(store_newest(candidates->stores[i], &newest, error));
+        TRY(version_dir_newest(candidates->stores[i], &newest, error));
         if (newest > 0) {
             *store = TAKE(candidates->stores[i]);
             *archives = candidates->modes[i];
@@ -102,8 +106,8 @@ static int refuse_unfinished_pack(const struct source *source, struct error *err
 {
     AUTO(request_release)
     struct request probe = source_request(source, REQUEST_PROBE, PACKING_MARKER);
-    if (source->site ? request_run(source->runner, &probe) < 0 || probe.is_page
-                     : faccessat(source->root_fd, PACKING_MARKER, F_OK, 0) < 0)
+    if (source->endpoint ? request_run(source->executor, &probe) < 0 || probe.is_page
+                         : faccessat(source->root_fd, PACKING_MARKER, F_OK, 0) < 0)
         return 0;
     return error_set(error, -EBUSY, "%s: a pack into it has not finished; run `batchfs pack` again",
                      source->root);
@@ -125,18 +129,18 @@ static int confirm_access(const struct source *source, struct error *error)
 }
 
 /* `error` has the outage's cause, and keeps it unless there is an index to go on with. */
-static int go_on_offline(const struct collection *collection, const struct source *source,
-                         struct candidates *candidates, struct store **store,
+static int go_on_offline(const struct source_set *source_set, const struct source *source,
+                         struct candidates *candidates, struct version_dir **store,
                          enum archive_mode *archives, struct error *error)
 {
-    AUTO(store_close) struct store *found = NULL;
+    AUTO(version_dir_close) struct version_dir *found = NULL;
     for (size_t i = 0; i < candidates->count; i++)
-        mirror_recall_catalogue(candidates->mirrors[i]);
+        remote_versions_recall_list(candidates->mirrors[i]);
     TRY(take_published(candidates, &found, archives, error));
     if (!found)
-        TRY(open_private(collection, source, *archives, &found, error));
+        TRY(open_private(source_set, source, *archives, &found, error));
     uint32_t newest = 0;
-    TRY(store_newest(found, &newest, error));
+    TRY(version_dir_newest(found, &newest, error));
     if (newest == 0)
         return -EHOSTDOWN;
     log_line("%s; going on with the index from before, and what is cached", error->message);
@@ -144,60 +148,59 @@ static int go_on_offline(const struct collection *collection, const struct sourc
     return 0;
 }
 
-int history_of_part(const struct collection *collection, size_t part, enum history_use use,
-                    struct store **store, enum archive_mode *archives, struct error *error)
+int locate_submount(const struct source_set *source_set, size_t part, enum locate_use use,
+                    struct version_dir **store, enum archive_mode *archives, struct error *error)
 {
-    const struct source *source = collection->parts[part].source;
+    const struct source *source = source_set->parts[part].source;
     AUTO(close_candidates) struct candidates candidates = {0};
     *store = NULL;
-    *archives = collection->options.archives;
-    if (!source->site)
+    *archives = source_set->options.archives;
+    if (!source->endpoint)
         TRY(refuse_unfinished_pack(source, error));
-    int result = open_candidates(collection, source, &candidates, error);
-    if (result == -EHOSTDOWN && use == HISTORY_READ_EVEN_OFFLINE)
-        return go_on_offline(collection, source, &candidates, store, archives, error);
-    if (result == -EACCES && source->site &&
-        (source->site->is_s3 || source->kind != SOURCE_DIRECTORY))
+    int result = open_candidates(source_set, source, &candidates, error);
+    if (result == -EHOSTDOWN && use == LOCATE_READ_EVEN_OFFLINE)
+        return go_on_offline(source_set, source, &candidates, store, archives, error);
+    if (result == -EACCES && source->endpoint &&
+        (source->endpoint->is_s3 || source->kind != SOURCE_DIRECTORY))
         result = confirm_access(source, error);
     TRY(result);
     TRY(take_published(&candidates, store, archives, error));
     if (*store)
         return 0;
     /* A remote pack publishes only when it is whole, so a mount of one need not ask. */
-    if (source->site)
+    if (source->endpoint)
         TRY(refuse_unfinished_pack(source, error));
-    if (use == HISTORY_PUBLISH)
-        return history_published(collection, source, *archives, store, error);
-    return open_private(collection, source, *archives, store, error);
+    if (use == LOCATE_PUBLISH)
+        return locate_published(source_set, source, *archives, store, error);
+    return open_private(source_set, source, *archives, store, error);
 }
 
-int history_combined(const struct collection *collection, const enum archive_mode *modes,
-                     struct store **store, struct error *error)
+int locate_combined(const struct source_set *source_set, const enum archive_mode *modes,
+                    struct version_dir **store, struct error *error)
 {
     AUTO(buffer_release) struct buffer names = {0};
-    for (size_t part = 0; part < collection->part_count; part++) {
+    for (size_t part = 0; part < source_set->part_count; part++) {
         AUTO(free) char *line = NULL;
-        const struct source *source = collection->parts[part].source;
-        if (asprintf(&line, "%s/%d/%s%s\n", collection->parts[part].name, (int)modes[part],
-                     source->site ? source->identity : "", source->name) < 0 ||
+        const struct source *source = source_set->parts[part].source;
+        if (asprintf(&line, "%s/%d/%s%s\n", source_set->parts[part].name, (int)modes[part],
+                     source->endpoint ? source->identity : "", source->name) < 0 ||
             buffer_append_string(&names, line) < 0)
             return error_no_memory(error);
     }
     if (buffer_append(&names, "", 1) < 0)
         return error_no_memory(error);
-    return open_unpublished(collection, "combined", ARCHIVES_DIRS, names.data, store, error);
+    return open_unpublished(source_set, "combined", ARCHIVES_DIRS, names.data, store, error);
 }
 
-int history_of_collection(const struct collection *collection, struct store **store,
-                          struct error *error)
+int locate_source_set(const struct source_set *source_set, struct version_dir **store,
+                      struct error *error)
 {
-    enum archive_mode modes[1 + COLLECTION_EXTRA_LIMIT];
-    if (collection->part_count == 1)
-        return history_of_part(collection, 0, HISTORY_READ_EVEN_OFFLINE, store, modes, error);
-    for (size_t part = 0; part < collection->part_count; part++) {
-        AUTO(store_close) struct store *own = NULL;
-        TRY(history_of_part(collection, part, HISTORY_READ_EVEN_OFFLINE, &own, &modes[part],
-                            error));
+    enum archive_mode modes[1 + SOURCE_SET_EXTRA_LIMIT];
+    if (source_set->part_count == 1)
+        return locate_submount(source_set, 0, LOCATE_READ_EVEN_OFFLINE, store, modes, error);
+    for (size_t part = 0; part < source_set->part_count; part++) {
+        AUTO(version_dir_close) struct version_dir *own = NULL;
+        TRY(locate_submount(source_set, part, LOCATE_READ_EVEN_OFFLINE, &own, &modes[part], error));
     }
-    return history_combined(collection, modes, store, error);
+    return locate_combined(source_set, modes, store, error);
 }

@@ -8,24 +8,24 @@
 #define PACK_RECIPE RESERVED_NAME "/pack"
 #define PACKING_MARKER RESERVED_NAME "/packing"
 
-enum history_use {
-    HISTORY_READ,
-    HISTORY_READ_EVEN_OFFLINE, /* what is known here will do when the store is down */
-    HISTORY_PUBLISH,           /* the published one, even if that is still empty */
+enum locate_use {
+    LOCATE_READ,
+    LOCATE_READ_EVEN_OFFLINE, /* what is known here will do when the store is down */
+    LOCATE_PUBLISH,           /* the published one, even if that is still empty */
 };
 
 /* The store that one part uses, and its archive mode. */
-int history_of_part(const struct collection *collection, size_t part, enum history_use use,
-                    struct store **store, enum archive_mode *archives, struct error *error);
+int locate_submount(const struct source_set *source_set, size_t part, enum locate_use use,
+                    struct version_dir **store, enum archive_mode *archives, struct error *error);
 
-/* The store of several parts together. `modes` has what history_of_part gave for each. */
-int history_combined(const struct collection *collection, const enum archive_mode *modes,
-                     struct store **store, struct error *error);
+/* The store of several parts together. `modes` has what locate_submount gave for each. */
+int locate_combined(const struct source_set *source_set, const enum archive_mode *modes,
+                    struct version_dir **store, struct error *error);
 
 /* The store whose versions are the collection's: its only part's, or that of them all combined. */
-int history_of_collection(const struct collection *collection, struct store **store,
-                          struct error *error);
+int locate_source_set(const struct source_set *source_set, struct version_dir **store,
+                      struct error *error);
 
 /* The store beside a source, whether or not it is in use. */
-int history_published(const struct collection *collection, const struct source *source,
-                      enum archive_mode archives, struct store **store, struct error *error);
+int locate_published(const struct source_set *source_set, const struct source *source,
+                     enum archive_mode archives, struct version_dir **store, struct error *error);

@@ -91,7 +91,7 @@ int private_copy_open(int fd, const char *path, const char *directory, struct in
                       struct error *error)
 {
     struct index_trailer trailer;
-    TRY(container_read_trailer(fd, path, &trailer, error));
+    TRY(index_file_read_trailer(fd, path, &trailer, error));
     AUTO(close) int copy_fd = copy_and_open(fd, &trailer, path, directory, index, error);
     return MIN(copy_fd, 0);
 }
@@ -100,8 +100,8 @@ static struct copy_name name_for(const char *path, const struct stat *status, ui
 {
     struct copy_name name;
     snprintf(name.text, sizeof(name.text), "%016" PRIx64 "-%016" PRIx64,
-             hash_bytes(path, path_parent(text_of(path)).size),
-             hash_chain(identity_stamp(status), &digest, sizeof(digest)));
+             hash_bytes(path, path_parent(slice_of(path)).size),
+             hash_chain(signature_stamp(status), &digest, sizeof(digest)));
     return name;
 }
 
@@ -166,7 +166,7 @@ int private_copy_open_cached(int fd, const char *path, const char *directory, st
 {
     struct index_trailer trailer;
     struct stat status;
-    TRY(container_read_trailer(fd, path, &trailer, error));
+    TRY(index_file_read_trailer(fd, path, &trailer, error));
     AUTO(free) char *copies_path = directory ? file_join(directory, COPIES_NAME) : NULL;
     AUTO(closedir) DIR *copies = open_copies(copies_path);
     if (!copies || fstat(fd, &status) < 0)

@@ -4,15 +4,15 @@
 #include "backend/source.h"
 #include "catalog/version_list.h"
 
-struct mirror {
+struct remote_versions {
     const struct source *source;
     const char *directory;
     char *prefix; /* of the published files, under the source's root */
     struct buffer entries;
-    struct validator catalogue; /* a stamp of 0: there is none */
+    struct validator version_list; /* a stamp of 0: there is none */
 };
 
-void mirror_free(struct mirror *mirror);
+void remote_versions_free(struct remote_versions *remote_versions);
 
 enum {
     MIRRORS_AT_ONCE = 4
@@ -20,16 +20,19 @@ enum {
 
 /* Reads the catalogues of one source's mirrors, together. Fails with -EACCES if there is none and
  * one was refused, which is how some servers say that it is missing. */
-int mirror_read_catalogues(struct mirror *const *mirrors, size_t count, struct error *error);
+int remote_versions_read_lists(struct remote_versions *const *mirrors, size_t count,
+                               struct error *error);
 
 /* Takes the catalogue as it was last seen, if it ever was. */
-void mirror_recall_catalogue(struct mirror *mirror);
+void remote_versions_recall_list(struct remote_versions *remote_versions);
 
 /* Makes sure that the file at `path` is the version that the catalogue has. */
-int mirror_fetch(const struct mirror *mirror, uint32_t version, const char *path,
-                 struct error *error);
+int remote_versions_fetch(const struct remote_versions *remote_versions, uint32_t version,
+                          const char *path, struct error *error);
 
 /* Uploads the file at `path` as the next version. */
-int mirror_publish(struct mirror *mirror, const char *path, uint32_t *version, struct error *error);
+int remote_versions_publish(struct remote_versions *remote_versions, const char *path,
+                            uint32_t *version, struct error *error);
 
-int mirror_remove(struct mirror *mirror, uint32_t version, struct error *error);
+int remote_versions_remove(struct remote_versions *remote_versions, uint32_t version,
+                           struct error *error);

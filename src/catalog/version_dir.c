@@ -17,31 +17,31 @@
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
 
-/* store_open leaves room for the longest name. */
+/* version_dir_open leaves room for the longest name. */
 struct file_path {
     char text[PATH_MAX];
 };
 
-static struct file_path path_of(const struct store *store, const char *name)
+static struct file_path path_of(const struct version_dir *store, const char *name)
 {
     struct file_path path;
     snprintf(path.text, sizeof(path.text), "%s/%s", store->directory, name);
     return path;
 }
 
-static struct file_path version_path(const struct store *store, uint32_t version)
+static struct file_path version_path(const struct version_dir *store, uint32_t version)
 {
     char name[32];
     snprintf(name, sizeof(name), STORE_VERSION_NAME, version);
     return path_of(store, name);
 }
 
-static bool is_shared(const struct store *store)
+static bool is_shared(const struct version_dir *store)
 {
-    return store->is_published && !store->mirror;
+    return store->is_published && !store->remote_versions;
 }
 
-static mode_t file_mode(const struct store *store)
+static mode_t file_mode(const struct version_dir *store)
 {
     return is_shared(store) ? 0666 : 0600;
 }
@@ -60,8 +60,8 @@ static char *directory_for(const char *parent, const char *label, const char *id
     return asprintf(&path, "%s/%s-%016" PRIx64, parent, tame, hash) < 0 ? NULL : path;
 }
 
-int store_open(const char *parent, const char *label, const char *identity, struct store **store,
-               struct error *error)
+int version_dir_open(const char *parent, const char *label, const char *identity,
+                     struct version_dir **store, struct error *error)
 {
     AUTO(free) char *directory = directory_for(parent, label, identity);
     if (directory && strlen(directory) > PATH_MAX - 32)
@@ -69,51 +69,52 @@ int store_open(const char *parent, const char *label, const char *identity, stru
     *store = directory ? malloc(sizeof(**store)) : NULL;
     if (!*store)
         return error_no_memory(error);
-    **store = (struct store){
+    **store = (struct version_dir){
         .directory = TAKE(directory), .copies_parent = parent, .directory_fd = -1, .lock_fd = -1};
     return 0;
 }
 
-int store_open_local(const struct source *source, const char *parent, const char *label,
-                     const char *identity, struct store **store, struct error *error)
+int version_dir_open_local(const struct source *source, const char *parent, const char *label,
+                           const char *identity, struct version_dir **store, struct error *error)
 {
     AUTO(free) char *reserved = file_join(source->reachable_root, RESERVED_NAME);
     if (!reserved)
         return error_no_memory(error);
-    TRY(store_open(reserved, label, identity, store, error));
+    TRY(version_dir_open(reserved, label, identity, store, error));
     (*store)->is_published = true;
     (*store)->copies_parent = parent;
     return 0;
 }
 
-int store_open_remote(const struct source *source, const char *parent, const char *label,
-                      const char *identity, struct store **store, struct error *error)
+int version_dir_open_remote(const struct source *source, const char *parent, const char *label,
+                            const char *identity, struct version_dir **store, struct error *error)
 {
     AUTO(free) char *whole = NULL;
-    AUTO(store_close) struct store *opened = NULL;
+    AUTO(version_dir_close) struct version_dir *opened = NULL;
     if (asprintf(&whole, "published:%s:%s", source->identity, identity) < 0)
         return error_no_memory(error);
-    TRY(store_open(parent, source->label, whole, &opened, error));
+    TRY(version_dir_open(parent, source->label, whole, &opened, error));
     opened->is_published = true;
-    opened->mirror = malloc(sizeof(*opened->mirror));
-    if (!opened->mirror)
+    opened->remote_versions = malloc(sizeof(*opened->remote_versions));
+    if (!opened->remote_versions)
         return error_no_memory(error);
-    *opened->mirror = (struct mirror){.source = source,
-                                      .directory = opened->directory,
-                                      .prefix = directory_for(RESERVED_NAME, label, identity)};
-    if (!opened->mirror->prefix)
+    *opened->remote_versions =
+        (struct remote_versions){.source = source,
+                                 .directory = opened->directory,
+                                 .prefix = directory_for(RESERVED_NAME, label, identity)};
+    if (!opened->remote_versions->prefix)
         return error_no_memory(error);
     *store = TAKE(opened);
     return 0;
 }
 
-void store_close(struct store *store)
+void version_dir_close(struct version_dir *store)
 {
     if (!store)
         return;
     cleanup_close(&store->lock_fd);
     cleanup_close(&store->directory_fd);
-    mirror_free(store->mirror);
+    remote_versions_free(store->remote_versions);
     free(store->directory);
     free(store);
 }
@@ -121,11 +122,11 @@ void store_close(struct store *store)
 /* Others may write in a source, so no link is followed below its root. */
 static int open_shared_directory(const char *path)
 {
-    struct text reserved = path_parent(text_of(path));
+    struct slice reserved = path_parent(slice_of(path));
     AUTO(free) char *reserved_path = strndup(reserved.data, reserved.size);
     AUTO(close)
     int fd = reserved_path ? file_open_subdirectory(AT_FDCWD, reserved_path, 0777) : -ENOMEM;
-    return fd < 0 ? fd : file_open_subdirectory(fd, path_base(text_of(path)).data, 0777);
+    return fd < 0 ? fd : file_open_subdirectory(fd, path_base(slice_of(path)).data, 0777);
 }
 
 static int open_private_directory(const char *path)
@@ -135,7 +136,7 @@ static int open_private_directory(const char *path)
     return fd < 0 ? -errno : fd;
 }
 
-static int take_lock(struct store *store, struct error *error)
+static int take_lock(struct version_dir *store, struct error *error)
 {
     store->directory_fd = is_shared(store) ? open_shared_directory(store->directory)
                                            : open_private_directory(store->directory);
@@ -163,14 +164,15 @@ static int compare_versions(const void *a, const void *b)
     return COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
 }
 
-int store_list(const struct store *store, struct buffer *versions, struct error *error)
+int version_dir_list(const struct version_dir *store, struct buffer *versions, struct error *error)
 {
-    for (size_t i = 0; store->mirror && i < catalogue_count(&store->mirror->entries); i++) {
-        if (buffer_append(versions, &catalogue_at(&store->mirror->entries, i)->number,
+    for (size_t i = 0;
+         store->remote_versions && i < version_list_count(&store->remote_versions->entries); i++) {
+        if (buffer_append(versions, &version_list_at(&store->remote_versions->entries, i)->number,
                           sizeof(uint32_t)) < 0)
             return error_no_memory(error);
     }
-    if (store->mirror)
+    if (store->remote_versions)
         return 0;
     AUTO(closedir) DIR *directory = opendir(store->directory);
     if (!directory)
@@ -178,9 +180,9 @@ int store_list(const struct store *store, struct buffer *versions, struct error 
                    ? 0
                    : error_system(error, -errno, "%s", store->directory);
     for (const struct dirent *entry; (entry = readdir(directory));) {
-        struct text suffix = text_of(entry->d_name);
+        struct slice suffix = slice_of(entry->d_name);
         int64_t number;
-        if (text_to_integer(text_split(&suffix, '.'), &number) && text_is(suffix, "index") &&
+        if (slice_to_integer(slice_split(&suffix, '.'), &number) && slice_is(suffix, "index") &&
             number > 0 && number < UINT32_MAX &&
             buffer_append(versions, &(uint32_t){(uint32_t)number}, sizeof(uint32_t)) < 0)
             return error_no_memory(error);
@@ -191,15 +193,15 @@ int store_list(const struct store *store, struct buffer *versions, struct error 
     return 0;
 }
 
-int store_newest(const struct store *store, uint32_t *version, struct error *error)
+int version_dir_newest(const struct version_dir *store, uint32_t *version, struct error *error)
 {
     AUTO(buffer_release) struct buffer versions = {0};
-    TRY(store_list(store, &versions, error));
+    TRY(version_dir_list(store, &versions, error));
     *version = versions.size > 0 ? ((const uint32_t *)(versions.data + versions.size))[-1] : 0;
     return 0;
 }
 
-static int open_file(const struct store *store, const char *path, bool keeps_copy,
+static int open_file(const struct version_dir *store, const char *path, bool keeps_copy,
                      struct index **index, struct error *error)
 {
     AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
@@ -212,86 +214,86 @@ static int open_file(const struct store *store, const char *path, bool keeps_cop
                       : private_copy_open(fd, path, store->copies_parent, index, error);
 }
 
-static int open_version(const struct store *store, uint32_t version, bool keeps_copy,
+static int open_version(const struct version_dir *store, uint32_t version, bool keeps_copy,
                         struct index **index, struct error *error)
 {
     struct file_path path = version_path(store, version);
-    if (!store->mirror)
+    if (!store->remote_versions)
         return open_file(store, path.text, keeps_copy, index, error);
     /* It may be only our copy that is damaged. */
     int result = -EBADMSG;
     for (int tries = access(path.text, F_OK) == 0 ? 2 : 1; tries > 0 && result == -EBADMSG;
          tries--) {
-        TRY(mirror_fetch(store->mirror, version, path.text, error));
+        TRY(remote_versions_fetch(store->remote_versions, version, path.text, error));
         result = open_file(store, path.text, keeps_copy, index, error);
         if (result == -EBADMSG)
             unlink(path.text);
     }
-    return result < 0 ? error_wrap(error, result, "%s", store->mirror->source->name) : 0;
+    return result < 0 ? error_wrap(error, result, "%s", store->remote_versions->source->name) : 0;
 }
 
-int store_open_version(const struct store *store, uint32_t version, struct index **index,
-                       struct error *error)
+int version_dir_open_version(const struct version_dir *store, uint32_t version,
+                             struct index **index, struct error *error)
 {
     return open_version(store, version, false, index, error);
 }
 
-int store_open_version_cached(const struct store *store, uint32_t version, struct index **index,
-                              struct error *error)
+int version_dir_open_version_cached(const struct version_dir *store, uint32_t version,
+                                    struct index **index, struct error *error)
 {
     return open_version(store, version, true, index, error);
 }
 
 /* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
-static int write_catalogue(const struct store *store, struct error *error)
+static int write_version_list(const struct version_dir *store, struct error *error)
 {
     AUTO(buffer_release) struct buffer versions = {0};
     AUTO(buffer_release) struct buffer entries = {0};
     AUTO(buffer_release) struct buffer text = {0};
     if (is_shared(store))
-        TRY(store_list(store, &versions, error));
+        TRY(version_dir_list(store, &versions, error));
     for (size_t i = 0; i < versions.size / sizeof(uint32_t); i++) {
         uint32_t number = ((const uint32_t *)versions.data)[i];
         struct file_path path = version_path(store, number);
-        struct catalogue_entry entry;
-        if (catalogue_describe(path.text, number, &entry) == 0 &&
+        struct version_list_entry entry;
+        if (version_list_describe(path.text, number, &entry) == 0 &&
             buffer_append(&entries, &entry, sizeof(entry)) < 0)
             return error_no_memory(error);
     }
     if (versions.size == 0)
         return 0;
-    struct file_path path = path_of(store, CATALOGUE_NAME);
-    int result = catalogue_format(&entries, &text);
+    struct file_path path = path_of(store, VERSION_LIST_NAME);
+    int result = version_list_format(&entries, &text);
     if (result == 0)
-        result = file_replace_at(store->directory_fd, CATALOGUE_NAME, buffer_text(&text),
+        result = file_replace_at(store->directory_fd, VERSION_LIST_NAME, buffer_slice(&text),
                                  file_mode(store));
     return result < 0 ? error_system(error, result, "%s", path.text) : 0;
 }
 
 /* Whoever had the lock before may have changed the versions, or been killed before it listed them.
  */
-int store_lock(struct store *store, struct error *error)
+int version_dir_lock(struct version_dir *store, struct error *error)
 {
-    if (store->mirror && !store->mirror->source->site->is_s3)
+    if (store->remote_versions && !store->remote_versions->source->endpoint->is_s3)
         return error_set(error, -EROFS, "%s: nothing can be published over plain HTTP",
-                         store->mirror->source->name);
+                         store->remote_versions->source->name);
     TRY(take_lock(store, error));
-    if (!store->mirror)
-        return write_catalogue(store, error);
-    store->mirror->entries.size = 0;
-    int result = mirror_read_catalogues(&store->mirror, 1, error);
+    if (!store->remote_versions)
+        return write_version_list(store, error);
+    store->remote_versions->entries.size = 0;
+    int result = remote_versions_read_lists(&store->remote_versions, 1, error);
     return result == -EACCES ? 0 : result;
 }
 
-time_t store_version_time(const struct store *store, uint32_t version)
+time_t version_dir_version_time(const struct version_dir *store, uint32_t version)
 {
     struct file_path path = version_path(store, version);
     struct stat status;
     return stat(path.text, &status) == 0 ? status.st_mtime : 0;
 }
 
-int store_preview(struct store *store, struct builder *builder, struct index **index,
-                  struct error *error)
+int version_dir_preview(struct version_dir *store, struct builder *builder, struct index **index,
+                        struct error *error)
 {
     AUTO(close) int fd = file_open_scratch(store->directory);
     if (fd < 0)
@@ -300,24 +302,24 @@ int store_preview(struct store *store, struct builder *builder, struct index **i
     return index_open(fd, store->directory, index, error);
 }
 
-static int name_as_next(struct store *store, int fd, const char *unfinished, uint32_t *version,
-                        struct error *error)
+static int name_as_next(struct version_dir *store, int fd, const char *unfinished,
+                        uint32_t *version, struct error *error)
 {
-    if (store->mirror) {
-        TRY(mirror_publish(store->mirror, unfinished, version, error));
+    if (store->remote_versions) {
+        TRY(remote_versions_publish(store->remote_versions, unfinished, version, error));
     } else {
-        TRY(store_newest(store, version, error));
+        TRY(version_dir_newest(store, version, error));
         ++*version;
     }
     struct file_path path = version_path(store, *version);
     int result = file_commit(fd, store->directory_fd, UNFINISHED_NAME, store->directory_fd,
-                             path_base(text_of(path.text)).data);
+                             path_base(slice_of(path.text)).data);
     return result < 0 ? error_system(error, result, "%s", unfinished)
-                      : write_catalogue(store, error);
+                      : write_version_list(store, error);
 }
 
-int store_commit(struct store *store, struct builder *builder, uint32_t *version,
-                 struct error *error)
+int version_dir_commit(struct version_dir *store, struct builder *builder, uint32_t *version,
+                       struct error *error)
 {
     struct file_path path = path_of(store, UNFINISHED_NAME);
     AUTO(close) int fd = file_create(store->directory_fd, UNFINISHED_NAME, file_mode(store));
@@ -331,12 +333,13 @@ int store_commit(struct store *store, struct builder *builder, uint32_t *version
     return result;
 }
 
-int store_remove(struct store *store, uint32_t version, struct error *error)
+int version_dir_remove(struct version_dir *store, uint32_t version, struct error *error)
 {
     struct file_path path = version_path(store, version);
-    if (store->mirror)
-        TRY(mirror_remove(store->mirror, version, error));
-    if (unlinkat(store->directory_fd, path_base(text_of(path.text)).data, 0) < 0 && !store->mirror)
+    if (store->remote_versions)
+        TRY(remote_versions_remove(store->remote_versions, version, error));
+    if (unlinkat(store->directory_fd, path_base(slice_of(path.text)).data, 0) < 0 &&
+        !store->remote_versions)
         return error_system(error, -errno, "%s", path.text);
-    return write_catalogue(store, error);
+    return write_version_list(store, error);
 }

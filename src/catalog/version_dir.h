@@ -12,61 +12,62 @@
 
 #define STORE_VERSION_NAME "%" PRIu32 ".index"
 
-struct store {
+struct version_dir {
     char *directory; /* made when it is first locked */
     bool is_published;
     const char *copies_parent; /* the index directory, for private copies; may be NULL */
     int directory_fd;          /* once it is locked */
     int lock_fd;
-    struct mirror *mirror; /* set if the directory only holds copies of a remote store's versions */
+    struct remote_versions
+        *remote_versions; /* set if the directory only holds copies of a remote store's versions */
 };
 
 /* Names the directory for `identity` under `parent`, the index directory, which must outlive the
  * store. */
-int store_open(const char *parent, const char *label, const char *identity, struct store **store,
-               struct error *error);
+int version_dir_open(const char *parent, const char *label, const char *identity,
+                     struct version_dir **store, struct error *error);
 
 /* The store that is published beside a local source. It is readable by all. `parent` may be NULL.
  */
-int store_open_local(const struct source *source, const char *parent, const char *label,
-                     const char *identity, struct store **store, struct error *error);
+int version_dir_open_local(const struct source *source, const char *parent, const char *label,
+                           const char *identity, struct version_dir **store, struct error *error);
 
 /* The store that is published beside a remote source, with its copies under `parent`. It has no
  * versions until its mirror's catalogue is read. */
-int store_open_remote(const struct source *source, const char *parent, const char *label,
-                      const char *identity, struct store **store, struct error *error);
+int version_dir_open_remote(const struct source *source, const char *parent, const char *label,
+                            const char *identity, struct version_dir **store, struct error *error);
 
-void store_close(struct store *store);
-DEFINE_CLEANUP(struct store, store_close)
+void version_dir_close(struct version_dir *store);
+DEFINE_CLEANUP(struct version_dir, version_dir_close)
 
 /* Appends the versions' numbers, as uint32_t, oldest first. */
-int store_list(const struct store *store, struct buffer *versions, struct error *error);
+int version_dir_list(const struct version_dir *store, struct buffer *versions, struct error *error);
 
 /* Gives 0 when there is no version. */
-int store_newest(const struct store *store, uint32_t *version, struct error *error);
+int version_dir_newest(const struct version_dir *store, uint32_t *version, struct error *error);
 
 /* Nothing that happens to the store afterwards affects the index. */
-int store_open_version(const struct store *store, uint32_t version, struct index **index,
-                       struct error *error);
+int version_dir_open_version(const struct version_dir *store, uint32_t version,
+                             struct index **index, struct error *error);
 
 /* The same, but a private copy that this takes is kept, and spares later calls the reading. */
-int store_open_version_cached(const struct store *store, uint32_t version, struct index **index,
-                              struct error *error);
+int version_dir_open_version_cached(const struct version_dir *store, uint32_t version,
+                                    struct index **index, struct error *error);
 
 /* When the version was made, or 0. */
-time_t store_version_time(const struct store *store, uint32_t version);
+time_t version_dir_version_time(const struct version_dir *store, uint32_t version);
 
 /* Waits until no other process is changing the store. The lock lasts until the store is closed, and
  * the rest of these need it. */
-int store_lock(struct store *store, struct error *error);
+int version_dir_lock(struct version_dir *store, struct error *error);
 
 /* Opens what a sealed builder holds so far, without making it a version. */
-int store_preview(struct store *store, struct builder *builder, struct index **index,
-                  struct error *error);
+int version_dir_preview(struct version_dir *store, struct builder *builder, struct index **index,
+                        struct error *error);
 
 /* Makes a sealed builder the next version. */
-int store_commit(struct store *store, struct builder *builder, uint32_t *version,
-                 struct error *error);
+int version_dir_commit(struct version_dir *store, struct builder *builder, uint32_t *version,
+                       struct error *error);
 
 /* Mounts that have the version open keep it. */
-int store_remove(struct store *store, uint32_t version, struct error *error);
+int version_dir_remove(struct version_dir *store, uint32_t version, struct error *error);

@@ -7,29 +7,30 @@
 
 #include "base/buffer.h"
 
-#define CATALOGUE_NAME "versions"
+#define VERSION_LIST_NAME "versions"
 
-struct catalogue_entry {
+struct version_list_entry {
     uint32_t number;
     uint64_t size;
     uint64_t digest;
 };
 
-/* Appends a struct catalogue_entry for each. Fails with -ENOENT for text that is no catalogue,
+/* Appends a struct version_list_entry for each. Fails with -ENOENT for text that is no catalogue,
  * -ENOTSUP for a newer format, and -EBADMSG for a damaged one. */
-int catalogue_parse(struct text text, struct buffer *entries);
+int version_list_parse(struct slice text, struct buffer *entries);
 
-int catalogue_format(const struct buffer *entries, struct buffer *text);
+int version_list_format(const struct buffer *entries, struct buffer *text);
 
 /* Describes the index file at `path`. */
-int catalogue_describe(const char *path, uint32_t number, struct catalogue_entry *entry);
+int version_list_describe(const char *path, uint32_t number, struct version_list_entry *entry);
 
-static inline size_t catalogue_count(const struct buffer *entries)
+static inline size_t version_list_count(const struct buffer *entries)
 {
-    return entries->size / sizeof(struct catalogue_entry);
+    return entries->size / sizeof(struct version_list_entry);
 }
 
-static inline struct catalogue_entry *catalogue_at(const struct buffer *entries, size_t position)
+static inline struct version_list_entry *version_list_at(const struct buffer *entries,
+                                                         size_t position)
 {
-    return (struct catalogue_entry *)entries->data + position;
+    return (struct version_list_entry *)entries->data + position;
 }

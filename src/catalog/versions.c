@@ -18,12 +18,12 @@ enum scanning {
 
 /* Without `may_cache`, it is the stored file that is read and judged, and not a copy from before.
  */
-static int open_number(const struct store *store, uint32_t number, bool may_cache,
+static int open_number(const struct version_dir *store, uint32_t number, bool may_cache,
                        struct version *version, struct error *error)
 {
     *version = (struct version){.number = number, .is_published = store->is_published};
-    int result = may_cache ? store_open_version_cached(store, number, &version->index, error)
-                           : store_open_version(store, number, &version->index, error);
+    int result = may_cache ? version_dir_open_version_cached(store, number, &version->index, error)
+                           : version_dir_open_version(store, number, &version->index, error);
     if (result != -EBADMSG)
         return result;
     struct error cause = *error;
@@ -39,17 +39,17 @@ static bool has_id(const struct index *index, const char *wanted)
 }
 
 /* Of several versions with one id, the newest has the best chance of matching the files. */
-static int open_named(const struct collection *collection, bool may_cache, struct version *version,
+static int open_named(const struct source_set *source_set, bool may_cache, struct version *version,
                       struct error *error)
 {
-    const char *wanted = collection->options.version;
-    AUTO(store_close) struct store *store = NULL;
+    const char *wanted = source_set->options.version;
+    AUTO(version_dir_close) struct version_dir *store = NULL;
     AUTO(buffer_release) struct buffer list = {0};
-    TRY(history_of_collection(collection, &store, error));
-    TRY(store_list(store, &list, error));
+    TRY(locate_source_set(source_set, &store, error));
+    TRY(version_dir_list(store, &list, error));
 
     int64_t wanted_number = 0;
-    bool by_id = strlen(wanted) == ID_DIGITS || !text_to_integer(text_of(wanted), &wanted_number);
+    bool by_id = strlen(wanted) == ID_DIGITS || !slice_to_integer(slice_of(wanted), &wanted_number);
     for (size_t i = list.size / sizeof(uint32_t); i-- > 0;) {
         uint32_t number = ((const uint32_t *)list.data)[i];
         if (!by_id && number == wanted_number)
@@ -61,21 +61,22 @@ static int open_named(const struct collection *collection, bool may_cache, struc
         }
     }
     return error_set(error, -ENOENT, "%s: no version %s; `batchfs versions` lists them",
-                     collection->parts[0].source->name, wanted);
+                     source_set->parts[0].source->name, wanted);
 }
 
-static int open_part(const struct collection *collection, size_t part, enum scanning scanning,
+static int open_part(const struct source_set *source_set, size_t part, enum scanning scanning,
                      struct update update, struct version *version, enum archive_mode *archives,
                      struct error *error)
 {
-    const char *name = collection->parts[part].source->name;
-    struct build build = {.collection = collection, .part = part, .checksums = update.checksums};
-    AUTO(store_close) struct store *store = NULL;
+    const char *name = source_set->parts[part].source->name;
+    struct index_job build = {
+        .source_set = source_set, .part = part, .checksums = update.checksums};
+    AUTO(version_dir_close) struct version_dir *store = NULL;
     uint32_t newest = 0;
-    enum history_use use = scanning == SCAN_IF_UNINDEXED ? HISTORY_READ_EVEN_OFFLINE : HISTORY_READ;
-    TRY(history_of_part(collection, part, update.publish ? HISTORY_PUBLISH : use, &store,
+    enum locate_use use = scanning == SCAN_IF_UNINDEXED ? LOCATE_READ_EVEN_OFFLINE : LOCATE_READ;
+    TRY(locate_submount(source_set, part, update.publish ? LOCATE_PUBLISH : use, &store,
                         &build.archives, error));
-    TRY(store_newest(store, &newest, error));
+    TRY(version_dir_newest(store, &newest, error));
     build.store = store;
     *archives = build.archives;
     if (newest == 0 && scanning == SCAN_NEVER)
@@ -92,76 +93,76 @@ static int open_part(const struct collection *collection, size_t part, enum scan
                      name, has_checksums ? "no-" : "");
 }
 
-static int combine_parts(const struct collection *collection, enum scanning scanning,
+static int combine_parts(const struct source_set *source_set, enum scanning scanning,
                          struct update update, struct version *parts, struct version *version,
                          struct error *error)
 {
-    enum archive_mode modes[1 + COLLECTION_EXTRA_LIMIT];
-    for (size_t part = 0; part < collection->part_count; part++)
-        TRY(open_part(collection, part, scanning, update, &parts[part], &modes[part], error));
-    AUTO(store_close) struct store *store = NULL;
-    TRY(history_combined(collection, modes, &store, error));
-    return indexer_combine(collection, parts, store, version, error);
+    enum archive_mode modes[1 + SOURCE_SET_EXTRA_LIMIT];
+    for (size_t part = 0; part < source_set->part_count; part++)
+        TRY(open_part(source_set, part, scanning, update, &parts[part], &modes[part], error));
+    AUTO(version_dir_close) struct version_dir *store = NULL;
+    TRY(locate_combined(source_set, modes, &store, error));
+    return indexer_combine(source_set, parts, store, version, error);
 }
 
-static int open_newest(const struct collection *collection, enum scanning scanning,
+static int open_newest(const struct source_set *source_set, enum scanning scanning,
                        struct update update, struct version *version, struct error *error)
 {
     enum archive_mode archives;
-    if (collection->part_count == 1)
-        return open_part(collection, 0, scanning, update, version, &archives, error);
-    AUTO(free) struct version *parts = calloc(collection->part_count, sizeof(*parts));
+    if (source_set->part_count == 1)
+        return open_part(source_set, 0, scanning, update, version, &archives, error);
+    AUTO(free) struct version *parts = calloc(source_set->part_count, sizeof(*parts));
     if (!parts)
         return error_no_memory(error);
-    int result = combine_parts(collection, scanning, update, parts, version, error);
-    for (size_t part = 0; part < collection->part_count; part++)
+    int result = combine_parts(source_set, scanning, update, parts, version, error);
+    for (size_t part = 0; part < source_set->part_count; part++)
         index_close(parts[part].index);
     return result;
 }
 
-int versions_open(const struct collection *collection, bool may_scan, struct version *version,
+int versions_open(const struct source_set *source_set, bool may_scan, struct version *version,
                   struct error *error)
 {
-    if (collection->options.version)
-        return open_named(collection, may_scan, version, error);
-    return open_newest(collection, may_scan ? SCAN_IF_UNINDEXED : SCAN_NEVER, (struct update){0},
+    if (source_set->options.version)
+        return open_named(source_set, may_scan, version, error);
+    return open_newest(source_set, may_scan ? SCAN_IF_UNINDEXED : SCAN_NEVER, (struct update){0},
                        version, error);
 }
 
-int versions_update(const struct collection *collection, struct update update,
+int versions_update(const struct source_set *source_set, struct update update,
                     struct version *version, struct error *error)
 {
-    return open_newest(collection, SCAN_ALWAYS, update, version, error);
+    return open_newest(source_set, SCAN_ALWAYS, update, version, error);
 }
 
 int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error)
 {
     struct version version;
     *renewed = NULL;
-    TRY(versions_update(current->collection, (struct update){0}, &version, error));
+    TRY(versions_update(current->source_set, (struct update){0}, &version, error));
     if (version.number != current->version.number ||
         index_digest(version.index) != index_digest(current->index) ||
         permissions_have_changed(current->permissions))
-        return dataset_create(current->collection, 0, version, DATASET_SERVE, renewed, error);
+        return dataset_create(current->source_set, 0, version, DATASET_SERVE, renewed, error);
     index_close(version.index);
     dataset_forget(current);
     return 0;
 }
 
 /* What indexer_version_state would say of the part after an update. */
-static int present_state(const struct collection *collection, size_t part,
+static int present_state(const struct source_set *source_set, size_t part,
                          const atomic_bool *cancelled, uint64_t *state, struct error *error)
 {
-    AUTO(store_close) struct store *store = NULL;
+    AUTO(version_dir_close) struct version_dir *store = NULL;
     enum archive_mode archives;
-    TRY(history_of_part(collection, part, HISTORY_READ, &store, &archives, error));
+    TRY(locate_submount(source_set, part, LOCATE_READ, &store, &archives, error));
     if (!store->is_published)
-        return scan_state(collection->parts[part].source, collection->index_directory, cancelled,
+        return scan_state(source_set->parts[part].source, source_set->index_directory, cancelled,
                           state, error);
     uint32_t number = 0;
     struct version newest;
-    TRY(store_newest(store, &number, error));
-    TRY(open_number(store, number, !collection->options.version, &newest, error));
+    TRY(version_dir_newest(store, &number, error));
+    TRY(open_number(store, number, !source_set->options.version, &newest, error));
     *state = indexer_version_state(&newest);
     index_close(newest.index);
     return 0;
@@ -170,15 +171,15 @@ static int present_state(const struct collection *collection, size_t part,
 int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancelled,
                        struct error *error)
 {
-    const struct collection *collection = dataset->collection;
+    const struct source_set *source_set = dataset->source_set;
     uint64_t total = 0;
-    for (size_t part = 0; part < collection->part_count; part++) {
+    for (size_t part = 0; part < source_set->part_count; part++) {
         uint64_t state = 0;
-        patience_follow(cancelled);
-        int result = present_state(collection, part, cancelled, &state, error);
-        patience_follow(NULL);
+        cancel_bind(cancelled);
+        int result = present_state(source_set, part, cancelled, &state, error);
+        cancel_bind(NULL);
         TRY(result);
-        total += collection->part_count == 1 ? state : indexer_part_state(part, state);
+        total += source_set->part_count == 1 ? state : indexer_part_state(part, state);
     }
     return total != indexer_version_state(&dataset->version);
 }

@@ -9,7 +9,7 @@
 
 /* The one that version= names, or else the newest. With `may_scan`, a source that has none is
  * indexed first; without, that fails with -ENOENT. */
-int versions_open(const struct collection *collection, bool may_scan, struct version *version,
+int versions_open(const struct source_set *source_set, bool may_scan, struct version *version,
                   struct error *error);
 
 struct update {
@@ -19,7 +19,7 @@ struct update {
 
 /* Looks at the sources, and makes a version if they have changed. A published index is taken as it
  * is, unless the update publishes. */
-int versions_update(const struct collection *collection, struct update update,
+int versions_update(const struct source_set *source_set, struct update update,
                     struct version *version, struct error *error);
 
 /* Updates the versions, and gives a dataset for the newest. If that is `current` still, it gives

@@ -42,7 +42,7 @@ static int apply_value(unsigned flag, char *value, struct arguments *arguments, 
     case FLAG_OPTIONS:
         return options_parse(value, &arguments->options, error);
     case FLAG_KEEP:
-        if (!text_to_integer(text_of(value), &number) || number < 1)
+        if (!slice_to_integer(slice_of(value), &number) || number < 1)
             return error_set(error, -EINVAL, "--keep %s: expected a count of at least 1", value);
         arguments->keep = (uint64_t)number;
         return 0;
@@ -53,7 +53,7 @@ static int apply_value(unsigned flag, char *value, struct arguments *arguments, 
         arguments->shard_size = (uint64_t)number;
         return 0;
     case FLAG_SHUFFLE:
-        if (!text_to_integer(text_of(value), &number) || number < 0)
+        if (!slice_to_integer(slice_of(value), &number) || number < 0)
             return error_set(error, -EINVAL, "--shuffle %s: expected a whole number as the seed",
                              value);
         arguments->seed = (uint64_t)number;

@@ -81,7 +81,7 @@ void daemon_log(int priority, const char *mountpoint, const char *event, const c
     if (asprintf(&line, "%s: %s%s", mountpoint, event, detail) < 0)
         return;
     log_hide_secrets(line, " ");
-    text_escape(line, escaped, sizeof(escaped));
+    slice_escape(line, escaped, sizeof(escaped));
     openlog("batchfs", LOG_PID, LOG_DAEMON);
     syslog(priority, "%s", escaped);
 }

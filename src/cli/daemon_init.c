@@ -25,12 +25,12 @@ static void *keep_trimming(void *context)
     return context;
 }
 
-int serving_open_dataset(const struct collection *collection, struct dataset **dataset,
-                         struct error *error)
+int daemon_open_dataset(const struct source_set *source_set, struct dataset **dataset,
+                        struct error *error)
 {
     struct version version;
-    TRY(versions_open(collection, true, &version, error));
-    TRY(dataset_create(collection, 0, version, DATASET_SERVE, dataset, error));
+    TRY(versions_open(source_set, true, &version, error));
+    TRY(dataset_create(source_set, 0, version, DATASET_SERVE, dataset, error));
 
     /* A fixed threshold, so that the memory of a large batch goes back to the system with it. */
     mallopt(M_MMAP_THRESHOLD, MIB);

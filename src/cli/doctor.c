@@ -8,14 +8,14 @@ static int run_doctor(const struct arguments *arguments, struct error *error)
 {
     const char *mountpoint = arguments->operands[0];
     double seconds = arguments->given & FLAG_SECONDS ? arguments->seconds : DEFAULT_SECONDS;
-    AUTO(free) struct examination *examination = calloc(1, sizeof(*examination));
-    if (!examination)
+    AUTO(free) struct probes *probes = calloc(1, sizeof(*probes));
+    if (!probes)
         return error_no_memory(error);
-    TRY(examination_run(mountpoint, seconds, examination, error));
-    charts_draw(examination, arguments->need);
-    bool is_sound = verdict_print(examination, arguments->need);
+    TRY(probes_run(mountpoint, seconds, probes, error));
+    charts_draw(probes, arguments->need);
+    bool is_valid = verdict_print(probes, arguments->need);
     fflush(stdout);
-    return is_sound ? 0 : error_set(error, -EIO, "%s: not every read succeeded", mountpoint);
+    return is_valid ? 0 : error_set(error, -EIO, "%s: not every read succeeded", mountpoint);
 }
 
 const struct command doctor_command = {

@@ -9,7 +9,7 @@ struct unit {
     double size;
 };
 
-struct figure figure_count(double count)
+struct figure humanize_count(double count)
 {
     struct figure figure;
     if (count > 0 && count < 10 && count != (int)count) {
@@ -39,14 +39,14 @@ static struct figure in_units(double amount, const struct unit *units, size_t co
     return figure;
 }
 
-struct figure figure_bytes(double bytes)
+struct figure humanize_bytes(double bytes)
 {
     static const struct unit units[] = {
         {"B", 1}, {"KiB", 0x1p10}, {"MiB", 0x1p20}, {"GiB", 0x1p30}, {"TiB", 0x1p40}};
     return in_units(bytes, units, COUNT_OF(units));
 }
 
-struct figure figure_time(double seconds)
+struct figure humanize_time(double seconds)
 {
     static const struct unit units[] = {{"us", 1e-6}, {"ms", 1e-3}, {"s", 1},
                                         {"min", 60},  {"h", 3600},  {"days", 86400}};

@@ -6,13 +6,13 @@ struct figure {
 };
 
 /* 12,345, or 0.25 for a small fraction. */
-struct figure figure_count(double count);
+struct figure humanize_count(double count);
 
 /* 1.5 MiB */
-struct figure figure_bytes(double bytes);
+struct figure humanize_bytes(double bytes);
 
 /* 250 us, 1.5 ms, 12 s, 3.5 h */
-struct figure figure_time(double seconds);
+struct figure humanize_time(double seconds);
 
 static inline const char *plural(double count)
 {

@@ -18,15 +18,15 @@ static int check_index(const struct arguments *arguments, struct error *error)
 
 static int run_index(const struct arguments *arguments, struct error *error)
 {
-    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(source_set_close) struct source_set *source_set = NULL;
     struct update update = {
         .publish = arguments->given & FLAG_PUBLISH,
         .checksums = choose_checksums(arguments->given),
     };
     struct version version;
-    TRY(collection_open(arguments->operands[0], &arguments->options.collection, &collection,
+    TRY(source_set_open(arguments->operands[0], &arguments->options.source_set, &source_set,
                         error));
-    TRY(versions_update(collection, update, &version, error));
+    TRY(versions_update(source_set, update, &version, error));
     const struct index_header *header = index_header(version.index);
     printf("version %" PRIu32 " " VERSION_ID_FORMAT " with %" PRIu64 " files, %" PRIu64 " bytes\n",
            version.number, header->id, header->file_count, header->file_bytes);

@@ -37,10 +37,10 @@ static const struct command *find_command(const char *name)
 
 static void report_unknown(const char *name)
 {
-    struct spelling spelling = {.word = name};
+    struct suggestion spelling = {.word = name};
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        spelling_consider(&spelling, text_of(commands[i]->name));
-    log_line("%s: unknown command%s", name, spelling_hint(&spelling).text);
+        suggest_consider(&spelling, slice_of(commands[i]->name));
+    log_line("%s: unknown command%s", name, suggest_hint(&spelling).text);
 }
 
 /* mount.fuse3 runs `batchfs SOURCE MOUNTPOINT -o OPTIONS`. A misspelt command is no such source. */
@@ -103,7 +103,7 @@ int main(int count, char **words)
         return EXIT_FAILURE;
     }
     raise_descriptor_limit();
-    if (text_starts_with(text_of(program_invocation_short_name), text_of("mount.")))
+    if (slice_starts_with(slice_of(program_invocation_short_name), slice_of("mount.")))
         return mount_helper_main(count, words);
     const char *first = count > 1 ? words[1] : "";
     if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {

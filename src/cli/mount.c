@@ -31,21 +31,21 @@ static int clear_way(const struct mount_request *request, struct error *error)
 }
 
 /* Leaves `*mount` NULL if another process has mounted the source meanwhile. */
-static int open_and_mount(const struct mount_request *request, const struct collection *collection,
+static int open_and_mount(const struct mount_request *request, const struct source_set *source_set,
                           struct mount **mount, struct error *error)
 {
     AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(serving_open_dataset(collection, &dataset, error));
+    TRY(daemon_open_dataset(source_set, &dataset, error));
     /* Indexing may have taken long. */
     int result = clear_way(request, error);
     if (result != 0)
         return MIN(result, 0);
     AUTO(free)
     char *name = request->is_from_mount8 ? mount_name_of(request->source)
-                                         : mount_name_without_prefix(collection->parts[0].source);
+                                         : mount_name_without_prefix(source_set->parts[0].source);
     struct mount_options options = request->options->mount;
     options.name = name;
-    return mount_create(dataset, collection->mountpoints[0], &options, mount, error);
+    return mount_create(dataset, source_set->mountpoints[0], &options, mount, error);
 }
 
 static struct dataset *current_dataset(void *mount)
@@ -56,25 +56,25 @@ static struct dataset *current_dataset(void *mount)
 /* `daemon` is NULL in the foreground. */
 static int serve(const struct mount_request *request, struct daemon *daemon, struct error *error)
 {
-    const struct collection_options *options = &request->options->collection;
-    AUTO(collection_close) struct collection *collection = NULL;
+    const struct source_set_options *options = &request->options->source_set;
+    AUTO(source_set_close) struct source_set *source_set = NULL;
     AUTO(mount_free) struct mount *mount = NULL;
     AUTO(server_free) struct server *server = NULL;
     if (options->cluster.listen)
         TRY(server_open(&options->cluster, request->options->mount.user_memory, &server, error));
-    TRY(collection_open(request->source, options, &collection, error));
-    collection->options.reads_permissions = request->options->mount.allow_other;
-    TRY(collection_expect_mount(collection, request->mountpoint, error));
-    TRY(open_and_mount(request, collection, &mount, error));
+    TRY(source_set_open(request->source, options, &source_set, error));
+    source_set->options.reads_permissions = request->options->mount.allow_other;
+    TRY(source_set_expect_mount(source_set, request->mountpoint, error));
+    TRY(open_and_mount(request, source_set, &mount, error));
     if (mount && server)
         TRY(server_start(server, current_dataset, mount, error));
     if (daemon)
         daemon_detach(daemon);
     if (!mount)
         return 0;
-    const char *where = collection->mountpoints[0];
+    const char *where = source_set->mountpoints[0];
     if (daemon)
-        daemon_log(LOG_INFO, where, "serving ", collection->parts[0].source->name);
+        daemon_log(LOG_INFO, where, "serving ", source_set->parts[0].source->name);
     if (server)
         log_line("listening on %s", server_address(server));
     TRY(mount_serve(mount, error));

@@ -76,9 +76,9 @@ char *mount_name_without_prefix(const struct source *source)
     return asprintf(&name, "%s%s", source->name, mark.text) < 0 ? NULL : name;
 }
 
-static struct text essence(struct text text)
+static struct slice essence(struct slice text)
 {
-    text_skip(&text, PREFIX);
+    slice_skip(&text, PREFIX);
     while (text.size > 0 && text.data[text.size - 1] == '/')
         text.size--;
     return text;
@@ -86,10 +86,10 @@ static struct text essence(struct text text)
 
 bool mount_names_agree(const char *first, const char *second)
 {
-    struct text one = text_of(first);
-    struct text other = text_of(second);
-    return text_equal(essence(text_split(&one, '?')), essence(text_split(&other, '?'))) &&
-           text_equal(essence(one), essence(other));
+    struct slice one = slice_of(first);
+    struct slice other = slice_of(second);
+    return slice_equal(essence(slice_split(&one, '?')), essence(slice_split(&other, '?'))) &&
+           slice_equal(essence(one), essence(other));
 }
 
 bool mount_source_is_absent(const char *source)

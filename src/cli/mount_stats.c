@@ -45,7 +45,7 @@ static double number_in(const json_t *object, const char *key)
 static void take_source(const json_t *source, struct mount_stats *stats)
 {
     const char *name = json_string_value(json_object_get(source, "name"));
-    text_escape(name ? name : "", stats->source.name, sizeof(stats->source.name));
+    slice_escape(name ? name : "", stats->source.name, sizeof(stats->source.name));
     stats->source.is_remote = json_is_true(json_object_get(source, "is_remote"));
     stats->source.is_compressed = json_is_true(json_object_get(source, "compressed"));
     stats->source.files = number_in(source, "files");
@@ -57,7 +57,7 @@ int mount_stats_read(const char *mountpoint, struct mount_stats *stats, struct e
 {
     AUTO(buffer_release) struct buffer text = {0};
     TRY(mount_stats_read_text(mountpoint, &text, error));
-    AUTO(json_decref) json_t *root = json_loadb(buffer_text(&text).data, text.size, 0, NULL);
+    AUTO(json_decref) json_t *root = json_loadb(buffer_slice(&text).data, text.size, 0, NULL);
     if (!json_is_number(json_object_get(root, total_names[TOTAL_SAMPLES])))
         return error_set(error, -EBADMSG, "%s/" STATS_PATH ": not a mount's statistics",
                          mountpoint);
@@ -107,7 +107,7 @@ double mount_stats_share(const struct mount_stats *stats, enum tier tier)
 void mount_stats_print_source(const struct mount_stats *stats)
 {
     printf("%s: %s file%s, %s, in %s object%s\n", stats->source.name,
-           figure_count(stats->source.files).text, plural(stats->source.files),
-           figure_bytes(stats->source.bytes).text, figure_count(stats->source.objects).text,
+           humanize_count(stats->source.files).text, plural(stats->source.files),
+           humanize_bytes(stats->source.bytes).text, humanize_count(stats->source.objects).text,
            plural(stats->source.objects));
 }

@@ -68,7 +68,7 @@ static bool set_timeout(void *field, struct option_value value)
 static bool set_number(unsigned *field, const char *text, unsigned least, unsigned most)
 {
     int64_t number;
-    if (!text_to_integer(text_of(text), &number) || number < least || number > most)
+    if (!slice_to_integer(slice_of(text), &number) || number < least || number > most)
         return false;
     *field = (unsigned)number;
     return true;
@@ -111,7 +111,7 @@ static bool set_umask(void *field, struct option_value value)
     return !value.text[strspn(value.text, "01234567")] && mask <= ACCESSPERMS;
 }
 
-static bool is_free_name(const struct collection_options *options, const char *name)
+static bool is_free_name(const struct source_set_options *options, const char *name)
 {
     for (size_t i = 0; i < options->extra_count; i++) {
         if (strcmp(name, options->extras[i].name) == 0)
@@ -123,9 +123,9 @@ static bool is_free_name(const struct collection_options *options, const char *n
 
 static bool add_source(void *field, struct option_value value)
 {
-    struct collection_options *options = field;
+    struct source_set_options *options = field;
     char *equals = strchr(value.text, '=');
-    if (!equals || !equals[1] || options->extra_count == COLLECTION_EXTRA_LIMIT)
+    if (!equals || !equals[1] || options->extra_count == SOURCE_SET_EXTRA_LIMIT)
         return false;
     *equals = '\0';
     if (!is_free_name(options, value.text)) {
@@ -142,63 +142,63 @@ static bool add_source(void *field, struct option_value value)
 
 const struct option_spec option_specs[] = {
     {"index", "DIR", "where the index lives (default: the user's cache)", set_text,
-     AT(collection.index_directory)},
+     AT(source_set.index_directory)},
     {"archives", "dirs|merge|files", "how archives are shown (default: dirs)", set_enum,
-     AT(collection.archives), GIVEN(collection.archives_given)},
+     AT(source_set.archives), GIVEN(source_set.archives_given)},
     {"version", "N", "a version's number or id (default: the newest)", set_version,
-     AT(collection.version)},
+     AT(source_set.version)},
     {"mount", "NAME=SOURCE", "up to 1,024 more sources, each under a new file name", add_source,
-     AT(collection)},
+     AT(source_set)},
     {"checksums", "on|off", "check samples as they are read (default: on)", set_if_off,
-     AT(collection.skips_checksums)},
+     AT(source_set.skips_checksums)},
     {"bucket", "NAME", "the bucket in JSON manifests (default: SOURCE's name)", set_bucket,
-     AT(collection.bucket)},
+     AT(source_set.bucket)},
     {"io", "auto|pread", "pread never uses io_uring (default: auto)", set_enum,
-     AT(collection.engine)},
+     AT(source_set.engine)},
 
     {"cache", "DIR", "the disk tier (default: with the index, for remote sources)", set_text,
-     AT(collection.cache_directory)},
+     AT(source_set.cache_directory)},
     {"cache_size", "SIZE", "takes K, M, G, T (default: half the free space)", set_size,
-     AT(collection.cache_size), GIVEN(collection.cache_size_given)},
+     AT(source_set.cache_size), GIVEN(source_set.cache_size_given)},
     {"ram_size", "SIZE", "the RAM tier (default: an eighth of the memory)", set_size,
-     AT(collection.ram_size), GIVEN(collection.ram_size_given)},
+     AT(source_set.ram_size), GIVEN(source_set.ram_size_given)},
     {"fetch", "auto|samples|blocks", "what a miss fetches (default: auto)", set_enum,
-     AT(collection.fetch)},
+     AT(source_set.fetch)},
 
     {"endpoint", "URL", "an S3 server other than Amazon's", set_text,
-     AT(collection.remote.endpoint)},
+     AT(source_set.remote.endpoint)},
     {"region", "NAME", "the S3 region (default: found by asking)", set_text,
-     AT(collection.remote.region)},
-    {"profile", "NAME", "the profile in ~/.aws", set_text, AT(collection.remote.profile)},
-    {"anonymous", NULL, "send S3 requests unsigned", set_flag, AT(collection.remote.anonymous)},
+     AT(source_set.remote.region)},
+    {"profile", "NAME", "the profile in ~/.aws", set_text, AT(source_set.remote.profile)},
+    {"anonymous", NULL, "send S3 requests unsigned", set_flag, AT(source_set.remote.anonymous)},
     {"role", "container|instance", "take the credentials of this machine's role", set_role,
-     AT(collection.remote.role)},
+     AT(source_set.remote.role)},
     {"addressing", "auto|path|virtual", "where a bucket's name goes in URLs", set_enum,
-     AT(collection.remote.addressing)},
+     AT(source_set.remote.addressing)},
     {"ca_file", "FILE", "the certificates that TLS trusts", set_text,
-     AT(collection.remote.ca_file)},
+     AT(source_set.remote.ca_file)},
     {"timeout", "SECONDS", "the longest wait on a store, up to a day (default: 60)", set_timeout,
-     AT(collection.remote.timeout_ms)},
+     AT(source_set.remote.timeout_ms)},
     {"connections", "COUNT", "requests at once, up to 1,024 (default: 64)", set_connections,
-     AT(collection.remote.connections)},
+     AT(source_set.remote.connections)},
     {"hedge", "on|off", "repeat a request that is slow (default: on)", set_if_off,
-     AT(collection.remote.never_hedges)},
+     AT(source_set.remote.never_hedges)},
 
     {"listen", "ADDR:PORT", "serve batches and the cache over HTTP", set_text,
-     AT(collection.cluster.listen)},
+     AT(source_set.cluster.listen)},
     {"peers", "HOST:PORT+...", "the machines that share their caches", set_text,
-     AT(collection.cluster.peers)},
+     AT(source_set.cluster.peers)},
     {"token_file", "FILE", "the secret of HTTP requests; needed beyond loopback", set_text,
-     AT(collection.cluster.token_file)},
+     AT(source_set.cluster.token_file)},
     {"tls_cert", "FILE", "the certificate to listen with, in PEM", set_text,
-     AT(collection.cluster.tls_cert)},
-    {"tls_key", "FILE", "its key", set_text, AT(collection.cluster.tls_key)},
+     AT(source_set.cluster.tls_cert)},
+    {"tls_key", "FILE", "its key", set_text, AT(source_set.cluster.tls_key)},
     {"peer_ca", "FILE", "what signs the peers' certificates (default: tls_cert)", set_text,
-     AT(collection.cluster.peer_ca)},
+     AT(source_set.cluster.peer_ca)},
     {"peer_timeout", "SECONDS", "the longest wait on a peer, up to a day (default: 1)", set_timeout,
-     AT(collection.cluster.peer_timeout_ms)},
+     AT(source_set.cluster.peer_timeout_ms)},
     {"http_batches", "COUNT", "HTTP replies at once, up to 8,192 (default: 512)", set_http_batches,
-     AT(collection.cluster.http_batches)},
+     AT(source_set.cluster.http_batches)},
 
     {"allow_other", NULL, "let other users in, as each file's mode allows", set_flag,
      AT(mount.allow_other)},

@@ -23,7 +23,7 @@ bool options_parse_size(const char *text, int64_t *size)
     int shift = unit ? 10 * (int)(unit - units + 1) : 0;
     rest += unit != NULL;
     bool well_ended = !*rest || strcmp(rest, "B") == 0 || (unit && strcmp(rest, "iB") == 0);
-    return well_ended && text_to_integer((struct text){text, digits}, size) &&
+    return well_ended && slice_to_integer((struct slice){text, digits}, size) &&
            !__builtin_mul_overflow(*size, (int64_t)1 << shift, size);
 }
 
@@ -36,9 +36,9 @@ bool options_parse_real(const char *text, double least, double most, double *num
 
 static int find_choice(const char *choices, const char *value)
 {
-    struct text rest = text_of(choices);
+    struct slice rest = slice_of(choices);
     for (int position = 0; rest.size > 0; position++) {
-        if (text_is(text_split(&rest, '|'), value))
+        if (slice_is(slice_split(&rest, '|'), value))
             return position;
     }
     return -1;
@@ -78,12 +78,12 @@ static int refuse_unknown(const char *name, struct error *error)
         return error_set(error, -EINVAL, "remount: not supported; unmount, and mount again");
     if (find_choice(generic_names, name) >= 0)
         return error_set(error, -EINVAL, "%s: takes no value", name);
-    struct spelling spelling = {.word = name};
+    struct suggestion spelling = {.word = name};
     for (const struct option_spec *spec = option_specs; spec->name; spec++)
-        spelling_consider(&spelling, text_of(spec->name));
-    for (struct text rest = text_of(generic_names); rest.size > 0;)
-        spelling_consider(&spelling, text_split(&rest, '|'));
-    return error_set(error, -EINVAL, "%s: unknown option%s", name, spelling_hint(&spelling).text);
+        suggest_consider(&spelling, slice_of(spec->name));
+    for (struct slice rest = slice_of(generic_names); rest.size > 0;)
+        suggest_consider(&spelling, slice_split(&rest, '|'));
+    return error_set(error, -EINVAL, "%s: unknown option%s", name, suggest_hint(&spelling).text);
 }
 
 static int apply(char *option, struct options *options, struct error *error)

@@ -8,7 +8,7 @@
 
 /* A zeroed struct gives the defaults. */
 struct options {
-    struct collection_options collection;
+    struct source_set_options source_set;
     struct mount_options mount;
     bool source_may_be_absent; /* fstab's `nofail` */
     bool skips_unknown;        /* mount(8)'s `-s` */

@@ -16,7 +16,7 @@ static int run_pack(const struct arguments *arguments, struct error *error)
         .seed = arguments->seed,
     };
     struct pack_summary summary;
-    TRY(pack_dataset(arguments->operands[0], &arguments->options.collection, arguments->operands[1],
+    TRY(pack_dataset(arguments->operands[0], &arguments->options.source_set, arguments->operands[1],
                      &options, &summary, error));
     printf("%" PRIu64 " files, %" PRIu64 " bytes, in %" PRIu64 " shards\n", summary.file_count,
            summary.file_bytes, summary.shard_count);

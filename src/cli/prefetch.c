@@ -8,7 +8,7 @@ static int queue(int control, const char *path, struct error *error)
     AUTO(buffer_release) struct buffer manifest = {0};
     struct batchfs_send answer;
     TRY(control_file_load_manifest(path, &manifest, error));
-    return control_file_relay(request_send(control, buffer_text(&manifest), 0, &answer), error);
+    return control_file_relay(request_send(control, buffer_slice(&manifest), 0, &answer), error);
 }
 
 static int await_fetches(void *control)
@@ -24,7 +24,7 @@ static int run_prefetch(const struct arguments *arguments, struct error *error)
     TRY(queue(control, arguments->operands[1], error));
     if (!(arguments->given & FLAG_WAIT))
         return 0;
-    int result = wait_showing_time("prefetching", await_fetches, &control);
+    int result = progress_run("prefetching", await_fetches, &control);
     return result < 0 ? control_file_relay(request_explain(control, result, mountpoint), error) : 0;
 }
 

@@ -20,7 +20,7 @@ static void *run_job(void *context)
     return NULL;
 }
 
-int wait_showing_time(const char *activity, int (*call)(void *context), void *context)
+int progress_run(const char *activity, int (*call)(void *context), void *context)
 {
     struct job job = {.call = call, .context = context};
     pthread_t thread;

@@ -2,4 +2,4 @@
 #pragma once
 
 /* Returns what `call` does. Meanwhile a terminal shows `activity` and the seconds that it takes. */
-int wait_showing_time(const char *activity, int (*call)(void *context), void *context);
+int progress_run(const char *activity, int (*call)(void *context), void *context);

@@ -23,7 +23,7 @@ static int run_refresh(const struct arguments *arguments, struct error *error)
     AUTO(close) int control = control_file_open(mountpoint, BATCHFS_CONTROL_PATH, error);
     TRY(control);
     struct refresh_call request = {.control = control};
-    int result = wait_showing_time("refreshing", send_request, &request);
+    int result = progress_run("refreshing", send_request, &request);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
     const struct batchfs_refresh *outcome = &request.outcome;

@@ -62,19 +62,19 @@ static void hold_back(sigset_t *held, int signal_number)
 
 static int run_serve(const struct arguments *arguments, struct error *error)
 {
-    const struct collection_options *options = &arguments->options.collection;
+    const struct source_set_options *options = &arguments->options.source_set;
     sigset_t held;
     sigemptyset(&held);
     hold_back(&held, SIGHUP);
     signal(SIGPIPE, SIG_IGN);
 
-    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(source_set_close) struct source_set *source_set = NULL;
     AUTO(served_dataset) struct served_dataset served = {.mutex = PTHREAD_MUTEX_INITIALIZER};
     AUTO(server_free) struct server *server = NULL;
     TRY(server_open(&options->cluster, arguments->options.mount.user_memory, &server, error));
-    TRY(collection_open(arguments->operands[0], options, &collection, error));
-    TRY(collection_expect_serving(collection, error));
-    TRY(serving_open_dataset(collection, &served.dataset, error));
+    TRY(source_set_open(arguments->operands[0], options, &source_set, error));
+    TRY(source_set_expect_serving(source_set, error));
+    TRY(daemon_open_dataset(source_set, &served.dataset, error));
 
     /* Until now these ended the process at once, so that indexing could be stopped. */
     hold_back(&held, SIGINT);
@@ -88,7 +88,7 @@ static int run_serve(const struct arguments *arguments, struct error *error)
 
 static int check_serve(const struct arguments *arguments, struct error *error)
 {
-    if (!arguments->options.collection.cluster.listen)
+    if (!arguments->options.source_set.cluster.listen)
         return error_set(error, -EINVAL, "serve: needs -o listen=ADDR:PORT");
     return 0;
 }

@@ -10,19 +10,19 @@ static const struct row {
     enum total total;
     struct figure (*format)(double amount);
 } rows[] = {
-    {"samples", TOTAL_SAMPLES, figure_count},
-    {"sample bytes", TOTAL_SAMPLE_BYTES, figure_bytes},
-    {"batches", TOTAL_BATCHES, figure_count},
-    {"files", TOTAL_FILES, figure_count},
-    {"file bytes", TOTAL_FILE_BYTES, figure_bytes},
-    {"readers waiting", TOTAL_WAIT, figure_time},
-    {"errors", TOTAL_ERRORS, figure_count},
-    {"source requests", TOTAL_SOURCE_REQUESTS, figure_count},
-    {"source bytes", TOTAL_SOURCE_BYTES, figure_bytes},
-    {"retries", TOTAL_RETRIES, figure_count},
-    {"hedges", TOTAL_HEDGES, figure_count},
-    {"source errors", TOTAL_SOURCE_ERRORS, figure_count},
-    {"damaged records", TOTAL_DAMAGED_RECORDS, figure_count},
+    {"samples", TOTAL_SAMPLES, humanize_count},
+    {"sample bytes", TOTAL_SAMPLE_BYTES, humanize_bytes},
+    {"batches", TOTAL_BATCHES, humanize_count},
+    {"files", TOTAL_FILES, humanize_count},
+    {"file bytes", TOTAL_FILE_BYTES, humanize_bytes},
+    {"readers waiting", TOTAL_WAIT, humanize_time},
+    {"errors", TOTAL_ERRORS, humanize_count},
+    {"source requests", TOTAL_SOURCE_REQUESTS, humanize_count},
+    {"source bytes", TOTAL_SOURCE_BYTES, humanize_bytes},
+    {"retries", TOTAL_RETRIES, humanize_count},
+    {"hedges", TOTAL_HEDGES, humanize_count},
+    {"source errors", TOTAL_SOURCE_ERRORS, humanize_count},
+    {"damaged records", TOTAL_DAMAGED_RECORDS, humanize_count},
 };
 
 static double rate_of(const struct mount_stats *stats, enum total total)
@@ -45,10 +45,11 @@ static void print_tiers(const struct mount_stats *all, const struct mount_stats 
     for (enum tier i = 0; i < TIER_COUNT; i++) {
         const struct tier_stats *tier = &all->tiers[i];
         printf("%-8s%5.0f%%%7.0f%%%16s%12s", tier->name, 100 * mount_stats_share(recent, i),
-               100 * mount_stats_share(all, i), figure_count(tier->hits).text,
-               figure_bytes(tier->bytes).text);
+               100 * mount_stats_share(all, i), humanize_count(tier->hits).text,
+               humanize_bytes(tier->bytes).text);
         if (tier->capacity > 0)
-            printf("   %s of %s", figure_bytes(tier->used).text, figure_bytes(tier->capacity).text);
+            printf("   %s of %s", humanize_bytes(tier->used).text,
+                   humanize_bytes(tier->capacity).text);
         putchar('\n');
     }
 }
@@ -58,9 +59,9 @@ static void print_screen(const struct mount_stats *earlier, const struct mount_s
     struct mount_stats recent = mount_stats_since(earlier, now);
     mount_stats_print_source(now);
     printf("up %s; batch latency P50 %s, P95 %s, P99 %s, max %s\n",
-           figure_time(now->totals[TOTAL_UPTIME]).text, figure_time(now->latency.p50).text,
-           figure_time(now->latency.p95).text, figure_time(now->latency.p99).text,
-           figure_time(now->latency.max).text);
+           humanize_time(now->totals[TOTAL_UPTIME]).text, humanize_time(now->latency.p50).text,
+           humanize_time(now->latency.p95).text, humanize_time(now->latency.p99).text,
+           humanize_time(now->latency.max).text);
     print_totals(now, &recent);
     print_tiers(now, &recent);
 }
@@ -69,7 +70,7 @@ static int print_json(const char *mountpoint, struct error *error)
 {
     AUTO(buffer_release) struct buffer text = {0};
     TRY(mount_stats_read_text(mountpoint, &text, error));
-    printf("%.*s", TEXT_ARG(buffer_text(&text)));
+    printf("%.*s", SLICE_ARG(buffer_slice(&text)));
     return 0;
 }
 

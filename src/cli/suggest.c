@@ -15,7 +15,7 @@ static bool same_letter(char a, char b)
 }
 
 /* The fewest letters added, dropped, changed or swapped with the next that turn `a` into `b`. */
-static size_t edit_distance(struct text a, struct text b)
+static size_t edit_distance(struct slice a, struct slice b)
 {
     size_t cost[LONGEST_WORD + 1][LONGEST_WORD + 1];
     for (size_t i = 0; i <= a.size; i++) {
@@ -34,15 +34,15 @@ static size_t edit_distance(struct text a, struct text b)
     return cost[a.size][b.size];
 }
 
-void spelling_consider(struct spelling *spelling, struct text candidate)
+void suggest_consider(struct suggestion *spelling, struct slice candidate)
 {
-    struct text word = text_of(spelling->word);
+    struct slice word = slice_of(spelling->word);
     if (word.size > LONGEST_WORD || candidate.size > LONGEST_WORD)
         return;
     size_t distance = edit_distance(word, candidate);
     /* `ram` and `index_directory` are far off by letters, yet clear in their meaning. */
     bool shares_start = MIN(word.size, candidate.size) >= 3 &&
-                        (text_starts_with(word, candidate) || text_starts_with(candidate, word));
+                        (slice_starts_with(word, candidate) || slice_starts_with(candidate, word));
     bool is_near = 2 * distance <= MAX(word.size, candidate.size) || shares_start;
     if (is_near && (spelling->nearest.size == 0 || distance < spelling->distance)) {
         spelling->nearest = candidate;
@@ -50,10 +50,11 @@ void spelling_consider(struct spelling *spelling, struct text candidate)
     }
 }
 
-struct spelling_hint spelling_hint(const struct spelling *spelling)
+struct suggest_hint suggest_hint(const struct suggestion *spelling)
 {
-    struct spelling_hint hint = {""};
+    struct suggest_hint hint = {""};
     if (spelling->nearest.size > 0)
-        snprintf(hint.text, sizeof(hint.text), "; did you mean %.*s?", TEXT_ARG(spelling->nearest));
+        snprintf(hint.text, sizeof(hint.text), "; did you mean %.*s?",
+                 SLICE_ARG(spelling->nearest));
     return hint;
 }

@@ -4,17 +4,17 @@
 #include "base/slice.h"
 
 /* Set `word`, and leave the rest zeroed. */
-struct spelling {
+struct suggestion {
     const char *word;
-    struct text nearest; /* empty while no candidate is near enough */
+    struct slice nearest; /* empty while no candidate is near enough */
     size_t distance;
 };
 
-void spelling_consider(struct spelling *spelling, struct text candidate);
+void suggest_consider(struct suggestion *spelling, struct slice candidate);
 
-struct spelling_hint {
+struct suggest_hint {
     char text[64];
 };
 
 /* "; did you mean NEAREST?", or nothing. */
-struct spelling_hint spelling_hint(const struct spelling *spelling);
+struct suggest_hint suggest_hint(const struct suggestion *spelling);

@@ -4,12 +4,12 @@
 #include "catalog/versions.h"
 #include "cli/command.h"
 
-static void print_bad_file(struct text path, const char *why)
+static void print_bad_file(struct slice path, const char *why)
 {
     char line[ERROR_MESSAGE_CAPACITY];
     char escaped[ERROR_MESSAGE_CAPACITY];
-    snprintf(line, sizeof(line), "%.*s: %s", TEXT_ARG(path), why);
-    text_escape(line, escaped, sizeof(escaped));
+    snprintf(line, sizeof(line), "%.*s: %s", SLICE_ARG(path), why);
+    slice_escape(line, escaped, sizeof(escaped));
     log_progress_end();
     puts(escaped);
 }
@@ -17,13 +17,13 @@ static void print_bad_file(struct text path, const char *why)
 static int run_verify(const struct arguments *arguments, struct error *error)
 {
     const char *source = arguments->operands[0];
-    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(source_set_close) struct source_set *source_set = NULL;
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     struct version version;
     struct verification found = {.report = print_bad_file};
-    TRY(collection_open(source, &arguments->options.collection, &collection, error));
-    TRY(versions_open(collection, false, &version, error));
-    TRY(dataset_create(collection, 0, version, DATASET_INSPECT, &dataset, error));
+    TRY(source_set_open(source, &arguments->options.source_set, &source_set, error));
+    TRY(versions_open(source_set, false, &version, error));
+    TRY(dataset_create(source_set, 0, version, DATASET_INSPECT, &dataset, error));
     TRY(verify_dataset(dataset, &found, error));
     fflush(stdout);
 

@@ -5,11 +5,11 @@
 #include "catalog/locate.h"
 #include "cli/command.h"
 
-static int print_version(const struct store *store, uint32_t number, struct error *error)
+static int print_version(const struct version_dir *store, uint32_t number, struct error *error)
 {
     AUTO(index_close) struct index *index = NULL;
-    TRY(store_open_version(store, number, &index, error));
-    struct clock_text made = clock_format(store_version_time(store, number));
+    TRY(version_dir_open_version(store, number, &index, error));
+    struct clock_text made = clock_format(version_dir_version_time(store, number));
     const struct index_header *header = index_header(index);
     printf("%" PRIu32 " " VERSION_ID_FORMAT " %s %" PRIu64 " files %" PRIu64 " bytes%s%s\n", number,
            header->id, made.text, header->file_count, header->file_bytes,
@@ -17,10 +17,10 @@ static int print_version(const struct store *store, uint32_t number, struct erro
     return 0;
 }
 
-static int print_versions(const struct store *store, struct error *error)
+static int print_versions(const struct version_dir *store, struct error *error)
 {
     AUTO(buffer_release) struct buffer list = {0};
-    TRY(store_list(store, &list, error));
+    TRY(version_dir_list(store, &list, error));
     int result = 0;
     for (size_t i = 0; i < list.size / sizeof(uint32_t); i++) {
         if (print_version(store, ((const uint32_t *)list.data)[i], error) < 0) {
@@ -32,36 +32,36 @@ static int print_versions(const struct store *store, struct error *error)
     return result;
 }
 
-static int prune(struct store *store, const struct arguments *arguments, struct error *error)
+static int prune(struct version_dir *store, const struct arguments *arguments, struct error *error)
 {
     if (store->is_published && !(arguments->given & FLAG_PUBLISH))
         return error_set(error, -EINVAL,
                          "%s: its versions are published, so --keep needs --publish",
                          arguments->operands[0]);
     AUTO(buffer_release) struct buffer list = {0};
-    TRY(store_lock(store, error));
-    TRY(store_list(store, &list, error));
+    TRY(version_dir_lock(store, error));
+    TRY(version_dir_list(store, &list, error));
     const uint32_t *numbers = (const uint32_t *)list.data;
     size_t count = list.size / sizeof(*numbers);
     if (count <= arguments->keep)
         return 0;
     /* Good versions must not go while the one that is to replace them is damaged. */
     AUTO(index_close) struct index *newest = NULL;
-    TRY(store_open_version(store, numbers[count - 1], &newest, error));
+    TRY(version_dir_open_version(store, numbers[count - 1], &newest, error));
     for (size_t i = 0; i < count - arguments->keep; i++)
-        TRY(store_remove(store, numbers[i], error));
+        TRY(version_dir_remove(store, numbers[i], error));
     return 0;
 }
 
 static int run_versions(const struct arguments *arguments, struct error *error)
 {
-    AUTO(collection_close) struct collection *collection = NULL;
-    AUTO(store_close) struct store *store = NULL;
+    AUTO(source_set_close) struct source_set *source_set = NULL;
+    AUTO(version_dir_close) struct version_dir *store = NULL;
     uint32_t newest = 0;
-    TRY(collection_open(arguments->operands[0], &arguments->options.collection, &collection,
+    TRY(source_set_open(arguments->operands[0], &arguments->options.source_set, &source_set,
                         error));
-    TRY(history_of_collection(collection, &store, error));
-    TRY(store_newest(store, &newest, error));
+    TRY(locate_source_set(source_set, &store, error));
+    TRY(version_dir_newest(store, &newest, error));
     if (newest == 0)
         return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first",
                          arguments->operands[0]);

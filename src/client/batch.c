@@ -4,7 +4,7 @@
 #include "client/stream_reader.h"
 
 struct batchfs_batch {
-    struct cursor cursor;
+    struct stream_reader stream_reader;
     unsigned epoch;
     uint64_t position; /* in the stream */
     int failure;
@@ -22,7 +22,7 @@ struct batchfs_batch {
 
 DEFINE_CLEANUP(struct batchfs_batch, batchfs_release)
 
-static int start_batch(struct batchfs *client, struct text manifest, unsigned flags,
+static int start_batch(struct batchfs *client, struct slice manifest, unsigned flags,
                        uint32_t syntax, struct batchfs_batch **batch)
 {
     TRY(request_check_flags(flags, BATCHFS_CONTINUE));
@@ -39,7 +39,7 @@ static int start_batch(struct batchfs *client, struct text manifest, unsigned fl
         return error_no_memory(process_error());
     (*batch)->epoch = process_epoch();
     (*batch)->count = is_exact ? sent.count : 0;
-    cursor_start_sent(&(*batch)->cursor, client, take_fd(&control), &sent);
+    stream_reader_start_sent(&(*batch)->stream_reader, client, take_fd(&control), &sent);
     return 0;
 }
 
@@ -66,8 +66,8 @@ static int collect_messages(struct batchfs_batch *batch)
             continue;
         struct batchfs_entry_failure asked = {.entry = (uint32_t)i};
         const char *message = asked.failure.message;
-        if (TEMP_FAILURE_RETRY(ioctl(batch->cursor.control, BATCHFS_GET_ENTRY_FAILURE, &asked)) <
-                0 ||
+        if (TEMP_FAILURE_RETRY(
+                ioctl(batch->stream_reader.control, BATCHFS_GET_ENTRY_FAILURE, &asked)) < 0 ||
             !*message)
             break;
         if (buffer_append(&batch->messages, message, strlen(message) + 1) < 0)
@@ -79,7 +79,7 @@ static int collect_messages(struct batchfs_batch *batch)
 /* Where each sample is one place, the places give the lengths. */
 static bool take_lengths_from_places(struct batchfs_batch *batch)
 {
-    const struct batchfs_places *answer = &batch->cursor.survey.answer;
+    const struct batchfs_places *answer = &batch->stream_reader.extent_list.answer;
     if (answer->count != batch->count)
         return false;
     for (size_t i = 0; i < batch->count; i++) {
@@ -101,7 +101,7 @@ static int read_lengths(struct batchfs_batch *batch)
     ssize_t count =
         take_lengths_from_places(batch)
             ? (ssize_t)size
-            : request_read(batch->cursor.control, batch->lengths, size, batch->position);
+            : request_read(batch->stream_reader.control, batch->lengths, size, batch->position);
     TRY(advance(batch, count, size));
     for (size_t i = 0; i < batch->count; i++)
         batch->size += (uint64_t)MAX(batch->lengths[i], 0);
@@ -117,10 +117,10 @@ int batchfs_submit(struct batchfs *client, const char *const *paths,
     AUTO(buffer_release) struct buffer manifest = {0};
     TRY(request_encode(&manifest, &client->names, paths, ranges, count));
     AUTO(batchfs_release) struct batchfs_batch *started = NULL;
-    TRY(start_batch(client, buffer_text(&manifest), flags, BATCHFS_SEND_EXACT, &started));
+    TRY(start_batch(client, buffer_slice(&manifest), flags, BATCHFS_SEND_EXACT, &started));
     TRY(read_lengths(started));
     TRY(collect_messages(started));
-    cursor_warm_up(&started->cursor);
+    stream_reader_warm_up(&started->stream_reader);
     *batch = TAKE(started);
     return 0;
 }
@@ -129,7 +129,7 @@ int batchfs_submit_manifest(struct batchfs *client, const void *manifest, size_t
                             unsigned flags, struct batchfs_batch **batch)
 {
     *batch = NULL;
-    return start_batch(client, (struct text){size > 0 ? manifest : "", size}, flags, 0, batch);
+    return start_batch(client, (struct slice){size > 0 ? manifest : "", size}, flags, 0, batch);
 }
 
 size_t batchfs_sample_count(const struct batchfs_batch *batch)
@@ -186,7 +186,8 @@ ssize_t batchfs_receive(struct batchfs_batch *batch, void *buffer, size_t capaci
     if (taken == 0 && count > 0)
         return error_set(process_error(), -ENOBUFS, "entry %zu has %zu bytes, and the buffer %zu",
                          batch->received + 1, (size_t)lengths[0], capacity);
-    TRY(advance(batch, cursor_read(&batch->cursor, buffer, size, batch->position), size));
+    TRY(advance(batch, stream_reader_read(&batch->stream_reader, buffer, size, batch->position),
+                size));
 
     char *data = buffer;
     for (size_t i = 0; i < taken; i++) {
@@ -206,7 +207,7 @@ ssize_t batchfs_receive(struct batchfs_batch *batch, void *buffer, size_t capaci
 ssize_t batchfs_read(struct batchfs_batch *batch, void *buffer, size_t size)
 {
     TRY(check_usable(batch, false));
-    ssize_t count = cursor_read(&batch->cursor, buffer, size, batch->position);
+    ssize_t count = stream_reader_read(&batch->stream_reader, buffer, size, batch->position);
     if (count < 0)
         return fail(batch, (int)count);
     batch->position += (uint64_t)count;
@@ -217,11 +218,11 @@ void batchfs_release(struct batchfs_batch *batch)
 {
     if (!batch)
         return;
-    cursor_end(&batch->cursor);
+    stream_reader_end(&batch->stream_reader);
     if (batch->epoch == process_epoch())
-        client_return_control(batch->cursor.client, batch->cursor.control);
+        client_return_control(batch->stream_reader.client, batch->stream_reader.control);
     else
-        close(batch->cursor.control);
+        close(batch->stream_reader.control);
     buffer_release(&batch->messages);
     free(batch->lengths);
     free(batch->cause);

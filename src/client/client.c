@@ -87,7 +87,7 @@ int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client
         !(opened->names.given = without_last_slashes(mountpoint)))
         return error_system(error, -errno, "%s", mountpoint);
     if (!(flags & BATCHFS_NO_DIRECT) &&
-        !(opened->holdings = holdings_create(!(flags & BATCHFS_NO_MAPPING))))
+        !(opened->open_files = open_files_create(!(flags & BATCHFS_NO_MAPPING))))
         return error_no_memory(error);
     opened->threads = flags & BATCHFS_NO_THREADS ? 1 : count_processors();
 
@@ -105,7 +105,7 @@ void batchfs_close(struct batchfs *client)
     if (!client)
         return;
     close_idle_controls(client);
-    holdings_free(client->holdings);
+    open_files_free(client->open_files);
     if (client->root >= 0)
         close(client->root);
     free(client->names.given);
@@ -122,7 +122,7 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
     AUTO(close) int queue = open_control_file(client, BATCHFS_PREFETCH_PATH);
     TRY(queue);
     struct batchfs_send answer;
-    TRY(request_send(queue, buffer_text(&manifest), BATCHFS_SEND_EXACT, &answer));
+    TRY(request_send(queue, buffer_slice(&manifest), BATCHFS_SEND_EXACT, &answer));
     if ((flags & BATCHFS_WAIT) && TEMP_FAILURE_RETRY(fsync(queue)) < 0)
         return request_explain(queue, -errno, "prefetching");
     return 0;
@@ -131,9 +131,9 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
 int batchfs_prefers_direct(const struct batchfs *client, uint64_t stream_size, uint32_t count,
                            uint32_t local_files)
 {
-    return client->holdings &&
+    return client->open_files &&
            (stream_size >= MAX(count, 1) * SMALLEST_DIRECT_MEAN ||
-            (local_files > 0 && local_files <= holdings_capacity(client->holdings)));
+            (local_files > 0 && local_files <= open_files_capacity(client->open_files)));
 }
 
 uint64_t batchfs_direct_bytes(const struct batchfs *client)

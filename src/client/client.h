@@ -9,8 +9,8 @@
 struct batchfs {
     int root;
     struct mount_names names;
-    struct holdings *holdings; /* NULL: it never reads directly */
-    unsigned threads;          /* that may share one read */
+    struct open_files *open_files; /* NULL: it never reads directly */
+    unsigned threads;              /* that may share one read */
     _Atomic uint64_t direct_bytes;
     /* How many more to start reading from the disk as they are submitted. */
     atomic_int cold_batches;

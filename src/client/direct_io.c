@@ -19,7 +19,7 @@
 #define LOT_SIZE (256 * KIB)    /* what a thread takes at a time */
 #define ADVICE_STEP (128 * KIB) /* the kernel ignores more than a device's read-ahead */
 #define LEAVES_SIZE (128 * KIB)
-#define LEAVES_STEP ((LEAVES_SIZE / LEAF_SIZE - 1) * LEAF_CONTENT)
+#define LEAVES_STEP ((LEAVES_SIZE / CHUNK_STORED_SIZE - 1) * CHUNK_CONTENT_SIZE)
 
 enum {
     MOST_HELPERS = 3,
@@ -27,7 +27,7 @@ enum {
 };
 
 struct crew {
-    struct haul *haul;
+    struct direct_io *direct_io;
     bool may_wait;
     size_t lot_count; /* of pieces */
     atomic_bool copies_mapped;
@@ -37,70 +37,73 @@ struct crew {
 
 /* The pieces that one thread has taken. */
 struct lot {
-    struct haul_piece *first;
-    struct haul_piece *past;
+    struct direct_io_piece *first;
+    struct direct_io_piece *past;
     struct mapped_copy copy;
     volatile bool is_copied; /* read after a bus error */
 };
 
-static struct leaf_range leaves_of(const struct batchfs_place *place, uint32_t skip, uint32_t size)
+static struct chunk_range leaves_of(const struct batchfs_place *place, uint32_t skip, uint32_t size)
 {
-    return (struct leaf_range){place->proof, place->record_size, place->skipped + skip, size};
+    return (struct chunk_range){place->proof, place->record_size, place->skipped + skip, size};
 }
 
-void haul_advise(const struct batchfs_place *place, const struct holding *holding)
+void direct_io_advise(const struct batchfs_place *place, const struct held_file *held_file)
 {
-    struct leaf_range leaves = leaves_of(place, 0, place->size);
+    struct chunk_range leaves = leaves_of(place, 0, place->size);
     bool is_cached = place->kind == BATCHFS_PLACE_CACHE;
-    uint64_t start = place->offset + (is_cached ? leaves_start(&leaves) : 0);
-    uint64_t end = start + (is_cached ? leaves_span(&leaves) : place->size);
+    uint64_t start = place->offset + (is_cached ? chunks_start(&leaves) : 0);
+    uint64_t end = start + (is_cached ? chunks_span(&leaves) : place->size);
     for (; start < end; start += ADVICE_STEP)
-        posix_fadvise(holding->fd, (off_t)start, (off_t)MIN(end - start, ADVICE_STEP),
+        posix_fadvise(held_file->fd, (off_t)start, (off_t)MIN(end - start, ADVICE_STEP),
                       POSIX_FADV_WILLNEED);
 }
 
-static enum haul_outcome read_file(struct holding *holding, bool may_wait, char *data, size_t size,
-                                   uint64_t offset)
+static enum direct_io_outcome read_file(struct held_file *held_file, bool may_wait, char *data,
+                                        size_t size, uint64_t offset)
 {
     if (may_wait)
-        return file_read_at(holding->fd, data, size, offset) == (ssize_t)size ? HAUL_READ
-                                                                              : HAUL_FAILED;
-    if (holding->always_waits)
-        return HAUL_UNREAD;
-    ssize_t count = preadv2(holding->fd, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT);
+        return file_read_at(held_file->fd, data, size, offset) == (ssize_t)size ? DIRECT_IO_READ
+                                                                                : DIRECT_IO_FAILED;
+    if (held_file->always_waits)
+        return DIRECT_IO_UNREAD;
+    ssize_t count =
+        preadv2(held_file->fd, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT);
     if (count < 0 && errno != EAGAIN)
-        holding->always_waits = true;
-    return count == (ssize_t)size ? HAUL_READ : HAUL_UNREAD;
+        held_file->always_waits = true;
+    return count == (ssize_t)size ? DIRECT_IO_READ : DIRECT_IO_UNREAD;
 }
 
-static enum haul_outcome read_leaves(const struct haul_piece *piece, bool may_wait, char **leaves)
+static enum direct_io_outcome read_leaves(const struct direct_io_piece *piece, bool may_wait,
+                                          char **leaves)
 {
     if (!*leaves && !(*leaves = malloc(LEAVES_SIZE)))
-        return HAUL_FAILED;
+        return DIRECT_IO_FAILED;
     for (uint32_t done = 0; done < piece->size; done += LEAVES_STEP) {
-        struct leaf_range range = leaves_of(piece->place, piece->skip + done,
-                                            (uint32_t)MIN(piece->size - done, LEAVES_STEP));
-        enum haul_outcome outcome =
-            read_file(piece->holding, may_wait, *leaves, leaves_span(&range),
-                      piece->place->offset + leaves_start(&range));
-        if (outcome != HAUL_READ)
+        struct chunk_range range = leaves_of(piece->place, piece->skip + done,
+                                             (uint32_t)MIN(piece->size - done, LEAVES_STEP));
+        enum direct_io_outcome outcome =
+            read_file(piece->held_file, may_wait, *leaves, chunks_span(&range),
+                      piece->place->offset + chunks_start(&range));
+        if (outcome != DIRECT_IO_READ)
             return outcome;
-        if (!leaves_unpack(&range, *leaves, piece->data + done))
-            return HAUL_FAILED;
+        if (!chunks_unpack(&range, *leaves, piece->data + done))
+            return DIRECT_IO_FAILED;
     }
-    return HAUL_READ;
+    return DIRECT_IO_READ;
 }
 
-static enum haul_outcome read_piece(const struct haul_piece *piece, bool may_wait, char **leaves)
+static enum direct_io_outcome read_piece(const struct direct_io_piece *piece, bool may_wait,
+                                         char **leaves)
 {
     const struct batchfs_place *place = piece->place;
     if (place->kind == BATCHFS_PLACE_CACHE)
         return read_leaves(piece, may_wait, leaves);
-    return read_file(piece->holding, may_wait, piece->data, piece->size,
+    return read_file(piece->held_file, may_wait, piece->data, piece->size,
                      place->offset + piece->skip);
 }
 
-static bool is_mismatched(const struct haul_piece *piece)
+static bool is_mismatched(const struct direct_io_piece *piece)
 {
     const struct batchfs_place *place = piece->place;
     return place->checksum && piece->size == place->payload_size &&
@@ -110,7 +113,7 @@ static bool is_mismatched(const struct haul_piece *piece)
 static void copy_mapped(void *context)
 {
     struct lot *lot = context;
-    for (const struct haul_piece *piece = lot->first; piece < lot->past; piece++) {
+    for (const struct direct_io_piece *piece = lot->first; piece < lot->past; piece++) {
         if (piece->mapped && !mapped_copy_add(&lot->copy, piece->mapped, piece->data, piece->size))
             return;
     }
@@ -121,16 +124,17 @@ static void copy_mapped(void *context)
 static void read_lot(struct crew *crew, struct lot *lot, char **leaves)
 {
     lot->is_copied = false;
-    if (crew->copies_mapped && (!guard_run_held(copy_mapped, lot) || lot->copy.has_waited))
+    if (crew->copies_mapped && (!sigbus_run_held(copy_mapped, lot) || lot->copy.has_waited))
         crew->copies_mapped = false;
-    for (struct haul_piece *piece = lot->first; piece < lot->past; piece++) {
-        if (piece->outcome != HAUL_UNREAD)
+    for (struct direct_io_piece *piece = lot->first; piece < lot->past; piece++) {
+        if (piece->outcome != DIRECT_IO_UNREAD)
             continue;
-        piece->outcome =
-            piece->mapped && lot->is_copied ? HAUL_READ : read_piece(piece, crew->may_wait, leaves);
-        if (piece->outcome == HAUL_READ && is_mismatched(piece))
-            piece->outcome = HAUL_FAILED;
-        if (piece->outcome == HAUL_UNREAD)
+        piece->outcome = piece->mapped && lot->is_copied
+                             ? DIRECT_IO_READ
+                             : read_piece(piece, crew->may_wait, leaves);
+        if (piece->outcome == DIRECT_IO_READ && is_mismatched(piece))
+            piece->outcome = DIRECT_IO_FAILED;
+        if (piece->outcome == DIRECT_IO_UNREAD)
             crew->has_unread = true;
     }
 }
@@ -138,14 +142,14 @@ static void read_lot(struct crew *crew, struct lot *lot, char **leaves)
 static void *work(void *context)
 {
     struct crew *crew = context;
-    struct haul *haul = crew->haul;
+    struct direct_io *direct_io = crew->direct_io;
     AUTO(free) char *leaves = NULL;
     struct lot lot = {0};
     if (crew->copies_mapped)
         lot.copy = mapped_copy_start();
-    for (size_t i; (i = atomic_fetch_add(&crew->next, crew->lot_count)) < haul->count;) {
-        lot.first = &haul->pieces[i];
-        lot.past = haul->pieces + MIN(i + crew->lot_count, haul->count);
+    for (size_t i; (i = atomic_fetch_add(&crew->next, crew->lot_count)) < direct_io->count;) {
+        lot.first = &direct_io->pieces[i];
+        lot.past = direct_io->pieces + MIN(i + crew->lot_count, direct_io->count);
         read_lot(crew, &lot, &leaves);
     }
     return NULL;
@@ -168,12 +172,13 @@ static size_t start_helpers(struct crew *crew, pthread_t *helpers, size_t wanted
 }
 
 /* Returns whether there is something to copy from mappings, and then the guard is held. */
-static bool find_mappings(struct haul *haul)
+static bool find_mappings(struct direct_io *direct_io)
 {
     uint64_t size = 0;
     size_t count = 0;
-    for (struct haul_piece *piece = haul->pieces; piece < haul->pieces + haul->count; piece++) {
-        const char *mapped = holding_map(piece->holding, piece->place);
+    for (struct direct_io_piece *piece = direct_io->pieces;
+         piece < direct_io->pieces + direct_io->count; piece++) {
+        const char *mapped = held_file_map(piece->held_file, piece->place);
         piece->mapped = mapped ? mapped + piece->skip : NULL;
         size += mapped ? piece->size : 0;
         count += mapped != NULL;
@@ -184,23 +189,23 @@ static bool find_mappings(struct haul *haul)
         pthread_sigmask(SIG_BLOCK, NULL, &blocked) != 0 || sigismember(&blocked, SIGBUS))
         return false;
     LOCKED(process_mutex());
-    return guard_hold();
+    return sigbus_hold();
 }
 
-bool haul_read(struct haul *haul, unsigned threads, enum haul_pace pace)
+bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_pace pace)
 {
-    bool is_guarded = pace == HAUL_HOPEFUL && find_mappings(haul);
+    bool is_guarded = pace == READ_MMAP && find_mappings(direct_io);
     struct crew crew = {
-        .haul = haul, .may_wait = pace == HAUL_PATIENT, .copies_mapped = is_guarded};
+        .direct_io = direct_io, .may_wait = pace == READ_BLOCKING, .copies_mapped = is_guarded};
     uint64_t size = 0;
-    for (size_t i = 0; i < haul->count; i++) {
-        const struct haul_piece *piece = &haul->pieces[i];
-        if (piece->outcome == HAUL_UNREAD &&
-            (crew.may_wait || is_guarded || !piece->holding->always_waits))
+    for (size_t i = 0; i < direct_io->count; i++) {
+        const struct direct_io_piece *piece = &direct_io->pieces[i];
+        if (piece->outcome == DIRECT_IO_UNREAD &&
+            (crew.may_wait || is_guarded || !piece->held_file->always_waits))
             size += piece->size;
     }
-    crew.lot_count = MAX(haul->count / (size / LOT_SIZE + 1), 1);
-    size_t shares = MIN(MIN(size / SMALLEST_SHARE, haul->count), threads);
+    crew.lot_count = MAX(direct_io->count / (size / LOT_SIZE + 1), 1);
+    size_t shares = MIN(MIN(size / SMALLEST_SHARE, direct_io->count), threads);
     pthread_t helpers[MOST_HELPERS];
     /* The helpers use this stack, so the caller must outlive them. */
     int cancel_state;
@@ -211,7 +216,7 @@ bool haul_read(struct haul *haul, unsigned threads, enum haul_pace pace)
         pthread_join(helpers[--count], NULL);
     if (is_guarded) {
         LOCKED(process_mutex());
-        guard_let_go();
+        sigbus_release();
     }
     pthread_setcancelstate(cancel_state, NULL);
     return !crew.has_unread;

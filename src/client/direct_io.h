@@ -6,36 +6,36 @@
 
 #include "client/open_files.h"
 
-enum haul_outcome {
-    HAUL_UNREAD, /* or it would have waited for the disk */
-    HAUL_READ,
-    HAUL_FAILED, /* or it is a whole payload, and fails its checksum */
+enum direct_io_outcome {
+    DIRECT_IO_UNREAD, /* or it would have waited for the disk */
+    DIRECT_IO_READ,
+    DIRECT_IO_FAILED, /* or it is a whole payload, and fails its checksum */
 };
 
 /* A part of a place. */
-struct haul_piece {
+struct direct_io_piece {
     const struct batchfs_place *place;
-    struct holding *holding;
+    struct held_file *held_file;
     const char *mapped; /* its bytes, if it is to be copied from a mapping */
     char *data;
     uint32_t skip;
     uint32_t size;
-    enum haul_outcome outcome;
+    enum direct_io_outcome outcome;
 };
 
-struct haul {
+struct direct_io {
     size_t count;
-    struct haul_piece pieces[256];
+    struct direct_io_piece pieces[256];
 };
 
-enum haul_pace {
-    HAUL_HOPEFUL, /* from mappings until that meets the disk, and then as HAUL_WARY */
-    HAUL_WARY,    /* what is not in memory is left unread */
-    HAUL_PATIENT,
+enum direct_io_pace {
+    READ_MMAP,   /* from mappings until that meets the disk, and then as READ_NOWAIT */
+    READ_NOWAIT, /* what is not in memory is left unread */
+    READ_BLOCKING,
 };
 
 /* Reads the unread pieces on at most `threads` threads. Returns whether none is left unread. */
-bool haul_read(struct haul *haul, unsigned threads, enum haul_pace pace);
+bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_pace pace);
 
 /* Puts a place in the disk's queue. */
-void haul_advise(const struct batchfs_place *place, const struct holding *holding);
+void direct_io_advise(const struct batchfs_place *place, const struct held_file *held_file);

@@ -10,7 +10,7 @@ enum {
     MANY_PLACES = 16,
 };
 
-_Static_assert(SURVEY_CAPACITY < UINT8_MAX, "a byte holds a file's position, plus one");
+_Static_assert(EXTENT_LIST_CAPACITY < UINT8_MAX, "a byte holds a file's position, plus one");
 
 static bool is_understood(const struct batchfs_place *place)
 {
@@ -19,15 +19,15 @@ static bool is_understood(const struct batchfs_place *place)
     return place->kind == BATCHFS_PLACE_SOURCE && place->proof != 0;
 }
 
-static void keep(struct survey *survey, uint32_t *kept, size_t position)
+static void keep(struct extent_list *extent_list, uint32_t *kept, size_t position)
 {
-    survey->file_of[*kept] = survey->file_of[position];
-    survey->answer.places[(*kept)++] = survey->answer.places[position];
+    extent_list->file_of[*kept] = extent_list->file_of[position];
+    extent_list->answer.places[(*kept)++] = extent_list->answer.places[position];
 }
 
-static void drop_short_runs(struct survey *survey)
+static void drop_short_runs(struct extent_list *extent_list)
 {
-    struct batchfs_places *answer = &survey->answer;
+    struct batchfs_places *answer = &extent_list->answer;
     uint32_t kept = 0;
     for (size_t first = 0, past = 0; first < answer->count; first = past) {
         uint64_t start = answer->places[first].stream_offset;
@@ -36,36 +36,37 @@ static void drop_short_runs(struct survey *survey)
             end += answer->places[past].size;
         bool is_all = first == 0 && past == answer->count && end == answer->end;
         for (size_t i = first; i < past && (is_all || end - start >= SHORTEST_RUN); i++)
-            keep(survey, &kept, i);
+            keep(extent_list, &kept, i);
     }
     answer->count = kept;
 }
 
-static void find_files(struct survey *survey, struct holdings *holdings)
+static void find_files(struct extent_list *extent_list, struct open_files *open_files)
 {
     uint8_t slots[SLOTS] = {0};
-    for (size_t i = 0; i < survey->answer.count; i++) {
-        const struct batchfs_place *place = &survey->answer.places[i];
-        uint64_t stamp = holding_stamp(place);
+    for (size_t i = 0; i < extent_list->answer.count; i++) {
+        const struct batchfs_place *place = &extent_list->answer.places[i];
+        uint64_t stamp = held_file_stamp(place);
         size_t slot = stamp % SLOTS;
-        while (slots[slot] && holding_stamp(survey->files[slots[slot] - 1].first) != stamp)
+        while (slots[slot] && held_file_stamp(extent_list->files[slots[slot] - 1].first) != stamp)
             slot = (slot + 1) % SLOTS;
         if (!slots[slot]) {
-            survey->files[survey->file_count++] =
-                (struct survey_file){.first = place, .holding = holdings_find(holdings, stamp)};
-            slots[slot] = (uint8_t)survey->file_count;
+            extent_list->files[extent_list->file_count++] = (struct extent_list_file){
+                .first = place, .held_file = open_files_find(open_files, stamp)};
+            slots[slot] = (uint8_t)extent_list->file_count;
         }
-        survey->file_of[i] = slots[slot] - 1;
+        extent_list->file_of[i] = slots[slot] - 1;
     }
 }
 
-static void open_files(struct survey *survey, struct holdings *holdings, int control)
+static void open_place_files(struct extent_list *extent_list, struct open_files *open_files,
+                             int control)
 {
-    struct survey_file *missing[SURVEY_CAPACITY];
+    struct extent_list_file *missing[EXTENT_LIST_CAPACITY];
     size_t count = 0;
-    for (size_t i = 0; i < survey->file_count; i++) {
-        if (!survey->files[i].holding && is_understood(survey->files[i].first))
-            missing[count++] = &survey->files[i];
+    for (size_t i = 0; i < extent_list->file_count; i++) {
+        if (!extent_list->files[i].held_file && is_understood(extent_list->files[i].first))
+            missing[count++] = &extent_list->files[i];
     }
     for (size_t done = 0; done < count;) {
         struct batchfs_paths paths = {.count = (uint32_t)(count - done)};
@@ -75,77 +76,79 @@ static void open_files(struct survey *survey, struct holdings *holdings, int con
             return;
         const char *path = paths.paths;
         for (size_t i = 0; i < paths.count && done < count; i++, path += strlen(path) + 1) {
-            struct survey_file *file = missing[done++];
-            file->holding = holdings_open(holdings, holding_stamp(file->first), path);
+            struct extent_list_file *file = missing[done++];
+            file->held_file = open_files_open(open_files, held_file_stamp(file->first), path);
         }
     }
 }
 
-static void drop_unreadable(struct survey *survey)
+static void drop_unreadable(struct extent_list *extent_list)
 {
     uint32_t kept = 0;
-    for (size_t i = 0; i < survey->answer.count; i++) {
-        const struct holding *holding = survey->files[survey->file_of[i]].holding;
-        if (holding && !holding->is_refused && is_understood(&survey->answer.places[i]))
-            keep(survey, &kept, i);
+    for (size_t i = 0; i < extent_list->answer.count; i++) {
+        const struct held_file *held_file = extent_list->files[extent_list->file_of[i]].held_file;
+        if (held_file && !held_file->is_refused && is_understood(&extent_list->answer.places[i]))
+            keep(extent_list, &kept, i);
     }
-    survey->answer.count = kept;
+    extent_list->answer.count = kept;
 }
 
-static bool study_answer(struct survey *survey, struct holdings *holdings, int control)
+static bool study_answer(struct extent_list *extent_list, struct open_files *open_files,
+                         int control)
 {
-    struct batchfs_places *answer = &survey->answer;
-    if (answer->end <= answer->start || answer->count > SURVEY_CAPACITY) {
-        survey_end(survey);
+    struct batchfs_places *answer = &extent_list->answer;
+    if (answer->end <= answer->start || answer->count > EXTENT_LIST_CAPACITY) {
+        extent_list_end(extent_list);
         return false;
     }
-    drop_short_runs(survey);
+    drop_short_runs(extent_list);
     bool has_many = answer->count >= MANY_PLACES;
-    find_files(survey, holdings);
-    open_files(survey, holdings, control);
-    drop_unreadable(survey);
-    survey->was_refused = has_many && answer->count == 0;
-    drop_short_runs(survey);
+    find_files(extent_list, open_files);
+    open_place_files(extent_list, open_files, control);
+    drop_unreadable(extent_list);
+    extent_list->was_refused = has_many && answer->count == 0;
+    drop_short_runs(extent_list);
     return true;
 }
 
-bool survey_take(struct survey *survey, struct holdings *holdings, int control, uint64_t start)
+bool extent_list_take(struct extent_list *extent_list, struct open_files *open_files, int control,
+                      uint64_t start)
 {
-    survey->answer.start = start;
-    if (ioctl(control, BATCHFS_GET_PLACES, &survey->answer) < 0)
-        survey->answer.end = 0;
-    return study_answer(survey, holdings, control);
+    extent_list->answer.start = start;
+    if (ioctl(control, BATCHFS_GET_PLACES, &extent_list->answer) < 0)
+        extent_list->answer.end = 0;
+    return study_answer(extent_list, open_files, control);
 }
 
-bool survey_adopt(struct survey *survey, struct holdings *holdings, int control,
-                  const struct batchfs_send *sent)
+bool extent_list_adopt(struct extent_list *extent_list, struct open_files *open_files, int control,
+                       const struct batchfs_send *sent)
 {
-    struct batchfs_places *answer = &survey->answer;
+    struct batchfs_places *answer = &extent_list->answer;
     size_t header_size = offsetof(struct batchfs_places, places);
     memcpy(answer, sent->data, header_size);
     memcpy(answer->places, sent->data + header_size,
-           MIN(answer->count, SURVEY_CAPACITY) * sizeof(*answer->places));
-    return study_answer(survey, holdings, control);
+           MIN(answer->count, EXTENT_LIST_CAPACITY) * sizeof(*answer->places));
+    return study_answer(extent_list, open_files, control);
 }
 
-bool survey_prove(struct survey *survey)
+bool extent_list_prove(struct extent_list *extent_list)
 {
-    bool is_sound = true;
-    for (size_t i = 0; i < survey->file_count; i++) {
-        struct survey_file *file = &survey->files[i];
-        if (file->is_unproved && !holding_prove(file->holding))
-            is_sound = false;
+    bool is_valid = true;
+    for (size_t i = 0; i < extent_list->file_count; i++) {
+        struct extent_list_file *file = &extent_list->files[i];
+        if (file->is_unproved && !held_file_prove(file->held_file))
+            is_valid = false;
         file->is_unproved = false;
     }
-    return is_sound;
+    return is_valid;
 }
 
-void survey_end(struct survey *survey)
+void extent_list_end(struct extent_list *extent_list)
 {
-    for (size_t i = 0; i < survey->file_count; i++) {
-        if (survey->files[i].holding)
-            holding_unpin(survey->files[i].holding);
+    for (size_t i = 0; i < extent_list->file_count; i++) {
+        if (extent_list->files[i].held_file)
+            held_file_unpin(extent_list->files[i].held_file);
     }
-    survey->file_count = 0;
-    memset(&survey->answer, 0, offsetof(struct batchfs_places, places));
+    extent_list->file_count = 0;
+    memset(&extent_list->answer, 0, offsetof(struct batchfs_places, places));
 }

@@ -5,31 +5,32 @@
 #include "base/number.h"
 #include "client/open_files.h"
 
-#define SURVEY_CAPACITY COUNT_OF(((struct batchfs_places *)NULL)->places)
+#define EXTENT_LIST_CAPACITY COUNT_OF(((struct batchfs_places *)NULL)->places)
 
-struct survey_file {
+struct extent_list_file {
     const struct batchfs_place *first; /* only while the survey is being taken */
-    struct holding *holding;
+    struct held_file *held_file;
     bool is_unproved; /* it has been read since its stamp was last compared */
 };
 
-struct survey {
+struct extent_list {
     struct batchfs_places answer;
-    uint8_t file_of[SURVEY_CAPACITY]; /* for each place, a position in `files` */
-    bool was_refused;                 /* it had many places, and none of their files could be had */
+    uint8_t file_of[EXTENT_LIST_CAPACITY]; /* for each place, a position in `files` */
+    bool was_refused; /* it had many places, and none of their files could be had */
     size_t file_count;
-    struct survey_file files[SURVEY_CAPACITY];
+    struct extent_list_file files[EXTENT_LIST_CAPACITY];
 };
 
-/* `survey` is zeroed or ended. Returns false if the mount gives no answer. */
-bool survey_take(struct survey *survey, struct holdings *holdings, int control, uint64_t start);
+/* `extent_list` is zeroed or ended. Returns false if the mount gives no answer. */
+bool extent_list_take(struct extent_list *extent_list, struct open_files *open_files, int control,
+                      uint64_t start);
 
 /* The same for the answer that BATCHFS_SEND_PLACES gave. */
-bool survey_adopt(struct survey *survey, struct holdings *holdings, int control,
-                  const struct batchfs_send *sent);
+bool extent_list_adopt(struct extent_list *extent_list, struct open_files *open_files, int control,
+                       const struct batchfs_send *sent);
 
 /* Whether every file that was read since the last call is unchanged. */
-bool survey_prove(struct survey *survey);
+bool extent_list_prove(struct extent_list *extent_list);
 
 /* Unpins the files, and leaves a survey that covers nothing. */
-void survey_end(struct survey *survey);
+void extent_list_end(struct extent_list *extent_list);

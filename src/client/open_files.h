@@ -9,7 +9,7 @@
 
 #include "io/mapping.h"
 
-struct holding {
+struct held_file {
     uint64_t stamp; /* 0 for the cache's file, whose records prove themselves */
     int fd;
     uint64_t size;
@@ -18,32 +18,32 @@ struct holding {
     atomic_bool is_refused;
     atomic_bool always_waits; /* its file system has no RWF_NOWAIT */
     unsigned users;
-    LIST_ENTRY(holding) bucket_link;
-    TAILQ_ENTRY(holding) idle_link;
+    LIST_ENTRY(held_file) bucket_link;
+    TAILQ_ENTRY(held_file) idle_link;
 };
 
-struct holdings;
+struct open_files;
 
-struct holdings *holdings_create(bool may_map);
-void holdings_free(struct holdings *holdings);
+struct open_files *open_files_create(bool may_map);
+void open_files_free(struct open_files *open_files);
 
 /* How many files it can keep open. To open one, it may close an idle one of any client. */
-size_t holdings_capacity(const struct holdings *holdings);
+size_t open_files_capacity(const struct open_files *open_files);
 
 /* The stamp under which a place's file is kept. */
-static inline uint64_t holding_stamp(const struct batchfs_place *place)
+static inline uint64_t held_file_stamp(const struct batchfs_place *place)
 {
     return place->kind == BATCHFS_PLACE_SOURCE ? place->proof : 0;
 }
 
 /* These two pin what they return. NULL: it is not kept; there is no room for it. */
-struct holding *holdings_find(struct holdings *holdings, uint64_t stamp);
-struct holding *holdings_open(struct holdings *holdings, uint64_t stamp, const char *path);
+struct held_file *open_files_find(struct open_files *open_files, uint64_t stamp);
+struct held_file *open_files_open(struct open_files *open_files, uint64_t stamp, const char *path);
 
-void holding_unpin(struct holding *holding);
+void held_file_unpin(struct held_file *held_file);
 
 /* Whether the file is still what its stamp says. If not, it is refused from now on. */
-bool holding_prove(struct holding *holding);
+bool held_file_prove(struct held_file *held_file);
 
 /* Counts a read of `place`, and returns its bytes if the file is mapped, else NULL. */
-const char *holding_map(struct holding *holding, const struct batchfs_place *place);
+const char *held_file_map(struct held_file *held_file, const struct batchfs_place *place);

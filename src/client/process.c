@@ -21,7 +21,7 @@ static void resume_parent(void)
 static void resume_child(void)
 {
     epoch++;
-    guard_after_fork();
+    sigbus_after_fork();
     pthread_mutex_unlock(&mutex);
 }
 

@@ -8,7 +8,7 @@
 #include "base/path.h"
 #include "client/process.h"
 
-static int encode_entry(struct buffer *manifest, struct text path,
+static int encode_entry(struct buffer *manifest, struct slice path,
                         const struct batchfs_range *range)
 {
     char ending[48] = "";
@@ -26,16 +26,17 @@ int request_encode(struct buffer *manifest, const struct mount_names *mount,
     for (size_t i = 0; i < count; i++) {
         if (!paths[i])
             return error_set(process_error(), -EINVAL, "entry %zu: the path is NULL", i + 1);
-        struct text path = text_of(paths[i]);
-        if (paths[i][0] == '/' && mount && !path_skip_directory(&path, text_of(mount->given)))
-            path_skip_directory(&path, text_of(mount->real));
+        struct slice path = slice_of(paths[i]);
+        if (paths[i][0] == '/' && mount && !path_skip_directory(&path, slice_of(mount->given)))
+            path_skip_directory(&path, slice_of(mount->real));
         if (encode_entry(manifest, path, ranges ? &ranges[i] : NULL) < 0)
             return error_no_memory(process_error());
     }
     return 0;
 }
 
-static int send_pieces(int control, struct text manifest, uint32_t flags, struct batchfs_send *send)
+static int send_pieces(int control, struct slice manifest, uint32_t flags,
+                       struct batchfs_send *send)
 {
     size_t sent = 0;
     do {
@@ -51,7 +52,7 @@ static int send_pieces(int control, struct text manifest, uint32_t flags, struct
     return 0;
 }
 
-int request_send(int control, struct text manifest, uint32_t flags, struct batchfs_send *send)
+int request_send(int control, struct slice manifest, uint32_t flags, struct batchfs_send *send)
 {
     memset(send, 0, sizeof(*send));
     if (TEMP_FAILURE_RETRY(send_pieces(control, manifest, flags, send)) < 0)

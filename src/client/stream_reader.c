@@ -21,7 +21,7 @@ enum {
     INDIRECT_BATCHES = 64,
 };
 
-/* One call of cursor_read. */
+/* One call of stream_reader_read. */
 struct reading {
     char *data;
     uint64_t start;
@@ -38,50 +38,54 @@ static bool count_down(atomic_int *left)
     return *left > 0 && atomic_fetch_sub(left, 1) > 0;
 }
 
-static void cursor_start(struct cursor *cursor, struct batchfs *client, int control,
-                         bool wants_direct)
+static void stream_reader_start(struct stream_reader *stream_reader, struct batchfs *client,
+                                int control, bool wants_direct)
 {
-    cursor->client = client;
-    cursor->control = control;
-    cursor->is_direct = wants_direct && client->holdings && !count_down(&client->indirect_batches);
-    cursor->is_cold = count_down(&client->cold_batches);
+    stream_reader->client = client;
+    stream_reader->control = control;
+    stream_reader->is_direct =
+        wants_direct && client->open_files && !count_down(&client->indirect_batches);
+    stream_reader->is_cold = count_down(&client->cold_batches);
 }
 
-void cursor_end(struct cursor *cursor)
+void stream_reader_end(struct stream_reader *stream_reader)
 {
-    survey_end(&cursor->survey);
-    free(TAKE(cursor->ahead));
+    extent_list_end(&stream_reader->extent_list);
+    free(TAKE(stream_reader->ahead));
 }
 
-static ssize_t read_some(const struct cursor *cursor, char *data, size_t size, uint64_t offset)
+static ssize_t read_some(const struct stream_reader *stream_reader, char *data, size_t size,
+                         uint64_t offset)
 {
-    ssize_t count = pread(cursor->control, data, MIN(size, LARGEST_READ), (off_t)offset);
+    ssize_t count = pread(stream_reader->control, data, MIN(size, LARGEST_READ), (off_t)offset);
     if (count < 0 && errno == EINTR)
         return error_system(process_error(), -EINTR, "reading the batch");
-    return count < 0 ? request_explain(cursor->control, -errno, "reading the batch") : count;
+    return count < 0 ? request_explain(stream_reader->control, -errno, "reading the batch") : count;
 }
 
 /* Reads on towards `limit`. Finding the stream's end moves the reading's. */
-static int step_through_mount(struct cursor *cursor, struct reading *reading, uint64_t limit)
+static int step_through_mount(struct stream_reader *stream_reader, struct reading *reading,
+                              uint64_t limit)
 {
     uint64_t position = reading->position;
     char *data = reading->data + (position - reading->start);
     size_t size = MIN(limit, reading->end) - position;
-    bool is_ahead = position >= cursor->ahead_start && position < cursor->ahead_end;
+    bool is_ahead = position >= stream_reader->ahead_start && position < stream_reader->ahead_end;
     if (!is_ahead && size < SMALL_READ && limit > reading->end &&
-        (cursor->ahead || (cursor->ahead = malloc(AHEAD_SIZE)))) {
-        cursor->ahead_start = cursor->ahead_end = position;
-        ssize_t got = read_some(cursor, cursor->ahead, MIN(limit - position, AHEAD_SIZE), position);
+        (stream_reader->ahead || (stream_reader->ahead = malloc(AHEAD_SIZE)))) {
+        stream_reader->ahead_start = stream_reader->ahead_end = position;
+        ssize_t got = read_some(stream_reader, stream_reader->ahead,
+                                MIN(limit - position, AHEAD_SIZE), position);
         TRY((int)got);
-        cursor->ahead_end += (uint64_t)got;
+        stream_reader->ahead_end += (uint64_t)got;
         is_ahead = true;
     }
     ssize_t count;
     if (is_ahead) {
-        count = (ssize_t)MIN(size, cursor->ahead_end - position);
-        memcpy(data, cursor->ahead + (position - cursor->ahead_start), (size_t)count);
+        count = (ssize_t)MIN(size, stream_reader->ahead_end - position);
+        memcpy(data, stream_reader->ahead + (position - stream_reader->ahead_start), (size_t)count);
     } else {
-        count = read_some(cursor, data, size, position);
+        count = read_some(stream_reader, data, size, position);
         TRY((int)count);
     }
     reading->position += (uint64_t)count;
@@ -90,23 +94,23 @@ static int step_through_mount(struct cursor *cursor, struct reading *reading, ui
     return 0;
 }
 
-static struct survey_file *file_of(struct cursor *cursor, size_t place)
+static struct extent_list_file *file_of(struct stream_reader *stream_reader, size_t place)
 {
-    return &cursor->survey.files[cursor->survey.file_of[place]];
+    return &stream_reader->extent_list.files[stream_reader->extent_list.file_of[place]];
 }
 
 /* Puts the coming places in the disk's queue together, as one read after another would not. */
-static void advise(struct cursor *cursor, size_t first)
+static void advise(struct stream_reader *stream_reader, size_t first)
 {
-    const struct batchfs_places *answer = &cursor->survey.answer;
+    const struct batchfs_places *answer = &stream_reader->extent_list.answer;
     for (size_t i = first; i < answer->count; i++) {
         const struct batchfs_place *place = &answer->places[i];
         uint64_t end = place->stream_offset + place->size;
         if (end > answer->places[first].stream_offset + ADVICE_REACH)
             break;
-        if (end > cursor->advised_until)
-            haul_advise(place, file_of(cursor, i)->holding);
-        cursor->advised_until = MAX(cursor->advised_until, end);
+        if (end > stream_reader->advised_until)
+            direct_io_advise(place, file_of(stream_reader, i)->held_file);
+        stream_reader->advised_until = MAX(stream_reader->advised_until, end);
     }
 }
 
@@ -127,18 +131,21 @@ static void check_finished_payload(struct reading *reading)
 }
 
 /* Makes the reads that are waiting, and checks all that has been read. */
-static void settle(struct cursor *cursor, struct reading *reading)
+static void settle(struct stream_reader *stream_reader, struct reading *reading)
 {
-    struct haul *haul = &cursor->haul;
-    if (!haul_read(haul, cursor->client->threads, cursor->is_cold ? HAUL_WARY : HAUL_HOPEFUL)) {
-        cursor->is_cold = true;
-        cursor->client->cold_batches = COLD_BATCHES;
-        advise(cursor, (size_t)(haul->pieces[0].place - cursor->survey.answer.places));
-        haul_read(haul, cursor->client->threads, HAUL_PATIENT);
+    struct direct_io *direct_io = &stream_reader->direct_io;
+    if (!direct_io_read(direct_io, stream_reader->client->threads,
+                        stream_reader->is_cold ? READ_NOWAIT : READ_MMAP)) {
+        stream_reader->is_cold = true;
+        stream_reader->client->cold_batches = COLD_BATCHES;
+        advise(stream_reader,
+               (size_t)(direct_io->pieces[0].place - stream_reader->extent_list.answer.places));
+        direct_io_read(direct_io, stream_reader->client->threads, READ_BLOCKING);
     }
-    for (const struct haul_piece *piece = haul->pieces; haul->count > 0; haul->count--, piece++) {
+    for (const struct direct_io_piece *piece = direct_io->pieces; direct_io->count > 0;
+         direct_io->count--, piece++) {
         const struct batchfs_place *place = piece->place;
-        reading->is_doubted |= piece->outcome != HAUL_READ;
+        reading->is_doubted |= piece->outcome != DIRECT_IO_READ;
         if (place->checksum == 0 || piece->size == place->payload_size)
             continue;
         if (place->payload_offset != reading->unchecked.payload_offset)
@@ -146,19 +153,19 @@ static void settle(struct cursor *cursor, struct reading *reading)
         reading->unchecked = *place;
     }
     check_finished_payload(reading);
-    reading->is_doubted |= !survey_prove(&cursor->survey);
+    reading->is_doubted |= !extent_list_prove(&stream_reader->extent_list);
 }
 
-static void step_directly(struct cursor *cursor, struct reading *reading,
+static void step_directly(struct stream_reader *stream_reader, struct reading *reading,
                           const struct batchfs_place *place)
 {
-    struct survey_file *file = file_of(cursor, cursor->next_place);
+    struct extent_list_file *file = file_of(stream_reader, stream_reader->next_place);
     uint32_t skip = (uint32_t)(reading->position - place->stream_offset);
     size_t wanted = MIN(reading->end - reading->position, LARGEST_PIECE);
     uint32_t size = (uint32_t)MIN(place->size - skip, wanted);
-    cursor->haul.pieces[cursor->haul.count++] = (struct haul_piece){
+    stream_reader->direct_io.pieces[stream_reader->direct_io.count++] = (struct direct_io_piece){
         .place = place,
-        .holding = file->holding,
+        .held_file = file->held_file,
         .data = reading->data + (reading->position - reading->start),
         .skip = skip,
         .size = size,
@@ -166,29 +173,30 @@ static void step_directly(struct cursor *cursor, struct reading *reading,
     file->is_unproved = true;
     reading->position += size;
     reading->direct_bytes += size;
-    if (cursor->haul.count == COUNT_OF(cursor->haul.pieces))
-        settle(cursor, reading);
+    if (stream_reader->direct_io.count == COUNT_OF(stream_reader->direct_io.pieces))
+        settle(stream_reader, reading);
 }
 
-static void follow_survey(struct cursor *cursor, bool is_answered)
+static void follow_extent_list(struct stream_reader *stream_reader, bool is_answered)
 {
-    cursor->next_place = 0;
-    cursor->is_direct = is_answered && !cursor->survey.was_refused;
-    if (is_answered && cursor->survey.was_refused) {
-        cursor->client->indirect_batches = INDIRECT_BATCHES;
-        cursor->client->expects_direct = false;
+    stream_reader->next_place = 0;
+    stream_reader->is_direct = is_answered && !stream_reader->extent_list.was_refused;
+    if (is_answered && stream_reader->extent_list.was_refused) {
+        stream_reader->client->indirect_batches = INDIRECT_BATCHES;
+        stream_reader->client->expects_direct = false;
     }
 }
 
-static void survey_from(struct cursor *cursor, uint64_t position)
+static void extent_list_from(struct stream_reader *stream_reader, uint64_t position)
 {
-    struct holdings *holdings = cursor->client->holdings;
-    survey_end(&cursor->survey);
-    follow_survey(cursor, survey_take(&cursor->survey, holdings, cursor->control, position));
+    struct open_files *open_files = stream_reader->client->open_files;
+    extent_list_end(&stream_reader->extent_list);
+    follow_extent_list(stream_reader, extent_list_take(&stream_reader->extent_list, open_files,
+                                                       stream_reader->control, position));
 }
 
-void cursor_start_sent(struct cursor *cursor, struct batchfs *client, int control,
-                       const struct batchfs_send *sent)
+void stream_reader_start_sent(struct stream_reader *stream_reader, struct batchfs *client,
+                              int control, const struct batchfs_send *sent)
 {
     /* In a stream that is not raw, framing from the mount lies between the samples. */
     uint32_t local_files = sent->flags & BATCHFS_SEND_EXACT ? sent->local_files : 0;
@@ -196,78 +204,80 @@ void cursor_start_sent(struct cursor *cursor, struct batchfs *client, int contro
         batchfs_prefers_direct(client, sent->stream_size, sent->count, local_files);
     /* The mount has counted the places that it gave as read. */
     bool has_places = sent->flags & BATCHFS_SEND_PLACES;
-    cursor_start(cursor, client, control, prefers_direct || has_places);
-    if (cursor->is_direct && has_places)
-        follow_survey(cursor, survey_adopt(&cursor->survey, client->holdings, control, sent));
-    client->expects_direct = prefers_direct && cursor->is_direct;
+    stream_reader_start(stream_reader, client, control, prefers_direct || has_places);
+    if (stream_reader->is_direct && has_places)
+        follow_extent_list(stream_reader, extent_list_adopt(&stream_reader->extent_list,
+                                                            client->open_files, control, sent));
+    client->expects_direct = prefers_direct && stream_reader->is_direct;
 }
 
-void cursor_warm_up(struct cursor *cursor)
+void stream_reader_warm_up(struct stream_reader *stream_reader)
 {
-    if (!cursor->is_direct || !cursor->is_cold)
+    if (!stream_reader->is_direct || !stream_reader->is_cold)
         return;
-    if (cursor->survey.answer.end == 0)
-        survey_from(cursor, 0);
-    advise(cursor, 0);
+    if (stream_reader->extent_list.answer.end == 0)
+        extent_list_from(stream_reader, 0);
+    advise(stream_reader, 0);
 }
 
-static int step(struct cursor *cursor, struct reading *reading)
+static int step(struct stream_reader *stream_reader, struct reading *reading)
 {
-    const struct batchfs_places *answer = &cursor->survey.answer;
+    const struct batchfs_places *answer = &stream_reader->extent_list.answer;
     uint64_t position = reading->position;
-    if (!cursor->is_direct)
-        return step_through_mount(cursor, reading, UINT64_MAX);
+    if (!stream_reader->is_direct)
+        return step_through_mount(stream_reader, reading, UINT64_MAX);
     if (position >= answer->end) {
-        settle(cursor, reading);
-        survey_from(cursor, position);
+        settle(stream_reader, reading);
+        extent_list_from(stream_reader, position);
         return 0;
     }
-    const struct batchfs_place *place = &answer->places[cursor->next_place];
-    for (; cursor->next_place < answer->count; cursor->next_place++, place++) {
+    const struct batchfs_place *place = &answer->places[stream_reader->next_place];
+    for (; stream_reader->next_place < answer->count; stream_reader->next_place++, place++) {
         if (place->stream_offset + place->size > position)
             break;
     }
-    if (cursor->next_place == answer->count)
-        return step_through_mount(cursor, reading, answer->end);
+    if (stream_reader->next_place == answer->count)
+        return step_through_mount(stream_reader, reading, answer->end);
     if (position < place->stream_offset)
-        return step_through_mount(cursor, reading, place->stream_offset);
+        return step_through_mount(stream_reader, reading, place->stream_offset);
     uint64_t payload_end = place->payload_offset + place->payload_size;
     if (place->checksum && (place->payload_offset < reading->start || payload_end > reading->end))
-        return step_through_mount(cursor, reading, payload_end);
-    step_directly(cursor, reading, place);
+        return step_through_mount(stream_reader, reading, payload_end);
+    step_directly(stream_reader, reading, place);
     return 0;
 }
 
-static ssize_t read_again(struct cursor *cursor, const struct reading *reading)
+static ssize_t read_again(struct stream_reader *stream_reader, const struct reading *reading)
 {
-    cursor->is_direct = false;
-    survey_end(&cursor->survey);
-    return request_read(cursor->control, reading->data, reading->end - reading->start,
+    stream_reader->is_direct = false;
+    extent_list_end(&stream_reader->extent_list);
+    return request_read(stream_reader->control, reading->data, reading->end - reading->start,
                         reading->start);
 }
 
-ssize_t cursor_read(struct cursor *cursor, char *data, size_t size, uint64_t offset)
+ssize_t stream_reader_read(struct stream_reader *stream_reader, char *data, size_t size,
+                           uint64_t offset)
 {
     struct reading reading = {
         .data = data, .start = offset, .position = offset, .end = offset + size};
     int result = 0;
     while (reading.position < reading.end && !reading.is_doubted && result == 0) {
-        result = step(cursor, &reading);
-        if (result == -EINTR && !cursor->is_interruptible)
+        result = step(stream_reader, &reading);
+        if (result == -EINTR && !stream_reader->is_interruptible)
             result = 0;
     }
-    settle(cursor, &reading);
+    settle(stream_reader, &reading);
     if (result < 0 && result != -EINTR)
         return result;
     if (reading.is_doubted)
-        return read_again(cursor, &reading);
+        return read_again(stream_reader, &reading);
     if (result == -EINTR) {
         reading.end =
             reading.unchecked.checksum ? reading.unchecked.payload_offset : reading.position;
         if (reading.end == offset)
             return result;
     }
-    cursor->client->direct_bytes += reading.direct_bytes;
+    stream_reader->client->direct_bytes += reading.direct_bytes;
     return (ssize_t)(reading.end - offset);
 }
 
@@ -276,12 +286,12 @@ ssize_t batchfs_pread(struct batchfs *client, int control, void *buffer, size_t 
 {
     if (!range_fits(offset, size, INT64_MAX))
         return error_set(process_error(), -EINVAL, "offset %" PRIu64 " is out of range", offset);
-    AUTO(free) struct cursor *cursor = calloc(1, sizeof(*cursor));
-    if (!cursor)
+    AUTO(free) struct stream_reader *stream_reader = calloc(1, sizeof(*stream_reader));
+    if (!stream_reader)
         return error_no_memory(process_error());
-    cursor_start(cursor, client, control, true);
-    cursor->is_interruptible = true;
-    ssize_t count = cursor_read(cursor, buffer, size, offset);
-    cursor_end(cursor);
+    stream_reader_start(stream_reader, client, control, true);
+    stream_reader->is_interruptible = true;
+    ssize_t count = stream_reader_read(stream_reader, buffer, size, offset);
+    stream_reader_end(stream_reader);
     return count;
 }

@@ -8,34 +8,34 @@
 
 DEFINE_CLEANUP(struct addrinfo, freeaddrinfo)
 
-static bool split(struct text spelt, struct text *host, int64_t *port)
+static bool split(struct slice spelt, struct slice *host, int64_t *port)
 {
     const char *colon = spelt.size > 0 ? memrchr(spelt.data, ':', spelt.size) : NULL;
     if (!colon)
         return false;
-    *host = text_first(spelt, (size_t)(colon - spelt.data));
-    if (!text_to_integer(text_after(spelt, host->size + 1), port) || *port < 0 ||
+    *host = slice_first(spelt, (size_t)(colon - spelt.data));
+    if (!slice_to_integer(slice_after(spelt, host->size + 1), port) || *port < 0 ||
         *port > UINT16_MAX)
         return false;
-    if (text_ends_with_any_case(*host, "]") && text_skip(host, "["))
+    if (slice_ends_with_any_case(*host, "]") && slice_skip(host, "["))
         host->size--;
-    else if (text_contains(*host, ':'))
+    else if (slice_contains(*host, ':'))
         return false;
-    return host->size > 0 && host->size < NI_MAXHOST && !text_contains(*host, '/') &&
-           !text_contains(*host, '@');
+    return host->size > 0 && host->size < NI_MAXHOST && !slice_contains(*host, '/') &&
+           !slice_contains(*host, '@');
 }
 
-int address_resolve(struct text spelt, struct buffer *addresses, struct error *error)
+int address_resolve(struct slice spelt, struct buffer *addresses, struct error *error)
 {
-    struct text host;
+    struct slice host;
     int64_t port;
     if (!split(spelt, &host, &port))
         return error_set(error, -EINVAL,
                          "%.*s: expected HOST:PORT, with an IPv6 address in brackets",
-                         TEXT_ARG(spelt));
+                         SLICE_ARG(spelt));
     char name[NI_MAXHOST];
     char service[8];
-    snprintf(name, sizeof(name), "%.*s", TEXT_ARG(host));
+    snprintf(name, sizeof(name), "%.*s", SLICE_ARG(host));
     snprintf(service, sizeof(service), "%u", (uint16_t)port);
     AUTO(freeaddrinfo) struct addrinfo *found = NULL;
     int result = getaddrinfo(name, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);

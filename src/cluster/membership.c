@@ -9,7 +9,7 @@
 static void peer_free(struct peer *peer)
 {
     if (peer)
-        site_free(peer->site);
+        endpoint_free(peer->endpoint);
     free(peer);
 }
 DEFINE_CLEANUP(struct peer, peer_free)
@@ -20,29 +20,29 @@ static uint64_t seed_of(const union socket_address *address)
     return hash_bytes(spelt.text, strlen(spelt.text));
 }
 
-static int make_peer(struct peers *peers, struct text name, const union socket_address *address,
+static int make_peer(struct peers *peers, struct slice name, const union socket_address *address,
                      struct peer **made)
 {
     AUTO(free) char *url = NULL;
     AUTO(peer_free) struct peer *peer = calloc(1, sizeof(*peer));
     if (!peer ||
-        asprintf(&url, "%s://%.*s", peers->uses_tls ? "https" : "http", TEXT_ARG(name)) < 0)
+        asprintf(&url, "%s://%.*s", peers->uses_tls ? "https" : "http", SLICE_ARG(name)) < 0)
         return -ENOMEM;
     peer->address = address_format(address);
     peer->seed = seed_of(address);
     peer->is_self = peers->listening.size > 0 &&
                     address_reaches(address, (const union socket_address *)peers->listening.data);
-    TRY(web_site_create(
+    TRY(http_endpoint_create(
         &(struct web_address){.url = url, .token = peers->token, .host = peer->address.text},
-        &peer->site));
-    peer->site->is_direct = true;
+        &peer->endpoint));
+    peer->endpoint->is_direct = true;
     peer->older = peers->newest;
     peers->newest = *made = TAKE(peer);
     return 0;
 }
 
 /* Once the table is full, a new address takes the place of one that no name has any more. */
-static int find_peer(struct peers *peers, struct text name, const union socket_address *address,
+static int find_peer(struct peers *peers, struct slice name, const union socket_address *address,
                      struct peer **peer)
 {
     uint64_t seed = seed_of(address);
@@ -61,7 +61,7 @@ static int find_peer(struct peers *peers, struct text name, const union socket_a
 }
 
 /* The name's earlier addresses are no longer listed, unless they are among these. */
-static int enlist(struct peers *peers, size_t entry, struct text name,
+static int enlist(struct peers *peers, size_t entry, struct slice name,
                   const struct buffer *addresses)
 {
     LOCKED(&peers->mutex);
@@ -78,9 +78,9 @@ static int enlist(struct peers *peers, size_t entry, struct text name,
 
 int peers_resolve(struct peers *peers, bool is_first, struct error *error)
 {
-    struct text rest = text_of(peers->list);
+    struct slice rest = slice_of(peers->list);
     for (size_t entry = 0; rest.size > 0 && !peers->stopping; entry++) {
-        struct text name = text_trim(text_split(&rest, '+'));
+        struct slice name = slice_trim(slice_split(&rest, '+'));
         AUTO(buffer_release) struct buffer addresses = {0};
         int result = address_resolve(name, &addresses, error);
         if (result == -EHOSTUNREACH && is_first)
@@ -90,7 +90,7 @@ int peers_resolve(struct peers *peers, bool is_first, struct error *error)
         if (result < 0)
             return error_wrap(error, result, "peers");
         if (address_port((const union socket_address *)addresses.data) == 0)
-            return error_set(error, -EINVAL, "peers: %.*s: the port cannot be 0", TEXT_ARG(name));
+            return error_set(error, -EINVAL, "peers: %.*s: the port cannot be 0", SLICE_ARG(name));
 
         result = enlist(peers, entry, name, &addresses);
         if (result < 0)

@@ -10,7 +10,7 @@ enum {
     MOST_ROUNDS = 10
 };
 
-struct ask {
+struct peer_rpc {
     struct request request;
     struct cache *cache;
     struct peer *peer;
@@ -29,7 +29,7 @@ static struct peer_range range_of(const struct fetch *fetch, size_t share)
 }
 
 /* Returns the worst of the verdicts on its pieces, or -EBADMSG. */
-static int take_answers(const struct fetch *fetch, struct text *reply)
+static int take_answers(const struct fetch *fetch, struct slice *reply)
 {
     int worst = PEER_GIVEN;
     for (size_t i = 0; i < fetch->count; i++) {
@@ -38,14 +38,14 @@ static int take_answers(const struct fetch *fetch, struct text *reply)
         if (reply->size < sizeof(answer))
             return -EBADMSG;
         memcpy(&answer, reply->data, sizeof(answer));
-        *reply = text_after(*reply, sizeof(answer));
+        *reply = slice_after(*reply, sizeof(answer));
         worst = MAX(worst, (int)MIN(answer.verdict, (uint32_t)PEER_REFUSED));
         if (answer.verdict != PEER_GIVEN)
             continue;
         if (reply->size < range.size || peer_check(&range, reply->data) != answer.check)
             return -EBADMSG;
         memcpy(fetch->shares[i].piece->data, reply->data, range.size);
-        *reply = text_after(*reply, range.size);
+        *reply = slice_after(*reply, range.size);
     }
     return worst;
 }
@@ -65,10 +65,10 @@ static void end_well(struct fetch *fetch)
 
 static void finish_ask(struct request *request)
 {
-    AUTO(free) struct ask *ask = request->context;
+    AUTO(free) struct peer_rpc *ask = request->context;
     struct cache *cache = ask->cache;
     struct fetch *sorted[PEER_REFUSED + 1] = {0};
-    struct text reply = buffer_text(&request->reply);
+    struct slice reply = buffer_slice(&request->reply);
     const char *fault = request->result < 0 ? request_cause(request) : NULL;
     for (struct fetch *fetch = ask->fetches, *next; fetch; fetch = next) {
         next = fetch->next;
@@ -93,7 +93,7 @@ static void finish_ask(struct request *request)
     buffer_release(&ask->body);
 }
 
-static int write_body(struct ask *ask)
+static int write_body(struct peer_rpc *ask)
 {
     struct peer_header header = {.wait_ms = (uint32_t)(ask->request.timeout_ms / 2)};
     memcpy(header.magic, PEER_MAGIC, sizeof(header.magic));
@@ -109,14 +109,14 @@ static int write_body(struct ask *ask)
 
 static void send_ask(struct cache *cache, struct fetch *fetches, unsigned round)
 {
-    struct ask *ask = malloc(sizeof(*ask));
+    struct peer_rpc *ask = malloc(sizeof(*ask));
     if (ask)
-        *ask = (struct ask){peers_request(cache->peers, fetches->peer, PEER_RANGES_PATH),
-                            cache,
-                            fetches->peer,
-                            fetches,
-                            round,
-                            {0}};
+        *ask = (struct peer_rpc){peers_request(cache->peers, fetches->peer, PEER_RANGES_PATH),
+                                 cache,
+                                 fetches->peer,
+                                 fetches,
+                                 round,
+                                 {0}};
     if (!ask || write_body(ask) < 0) {
         if (ask)
             buffer_release(&ask->body);
@@ -125,7 +125,7 @@ static void send_ask(struct cache *cache, struct fetch *fetches, unsigned round)
         return;
     }
     ask->request.method = "POST";
-    ask->request.body = buffer_text(&ask->body);
+    ask->request.body = buffer_slice(&ask->body);
     ask->request.done = finish_ask;
     ask->request.context = ask;
     peers_send(cache->peers, &ask->request);
@@ -133,10 +133,10 @@ static void send_ask(struct cache *cache, struct fetch *fetches, unsigned round)
 
 /* Takes the first fetch off the list, with those that can go along. What is only background does
  * not hold up what is not. */
-static struct fetch *take_company(struct fetch **list)
+static struct fetch *take_batch(struct fetch **list)
 {
     const struct fetch *first = *list;
-    bool is_background = first->request.urgency == URGENCY_BACKGROUND;
+    bool is_background = first->request.priority == PRIORITY_BACKGROUND;
     struct fetch *company = NULL;
     struct fetch **end = &company;
     size_t range_count = 0;
@@ -144,7 +144,7 @@ static struct fetch *take_company(struct fetch **list)
     for (struct fetch **link = list; *link && bytes < USUAL_BYTES;) {
         struct fetch *fetch = *link;
         if (fetch->peer != first->peer ||
-            (fetch->request.urgency == URGENCY_BACKGROUND) != is_background ||
+            (fetch->request.priority == PRIORITY_BACKGROUND) != is_background ||
             range_count + fetch->count > PEER_MOST_RANGES) {
             link = &fetch->next;
             continue;
@@ -162,5 +162,5 @@ static struct fetch *take_company(struct fetch **list)
 void fetch_from_peers(struct cache *cache, struct fetch *list)
 {
     while (list)
-        send_ask(cache, take_company(&list), 1);
+        send_ask(cache, take_batch(&list), 1);
 }

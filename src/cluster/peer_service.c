@@ -11,7 +11,7 @@ enum {
 
 static bool has_name(const struct caching_reader *reader, uint32_t number, struct wide_hash name)
 {
-    if (number >= reader->appetite.catalog.count)
+    if (number >= reader->fetch_policy.catalog.count)
         return false;
     struct object object = caching_object(reader, number);
     struct wide_hash own = peer_name(&object);
@@ -23,13 +23,13 @@ static bool has_name(const struct caching_reader *reader, uint32_t number, struc
 static uint32_t search_by_name(struct caching_reader *reader, struct wide_hash name)
 {
     LOCKED(&reader->names_mutex);
-    for (; reader->named_count < reader->appetite.catalog.count; reader->named_count++) {
+    for (; reader->named_count < reader->fetch_policy.catalog.count; reader->named_count++) {
         struct object object = caching_object(reader, reader->named_count);
-        if (object.is_file && key_table_set(&reader->numbers, peer_name(&object).low | 1,
-                                            reader->named_count + 1) < 0)
+        if (object.is_file &&
+            u64_map_set(&reader->numbers, peer_name(&object).low | 1, reader->named_count + 1) < 0)
             break;
     }
-    return (uint32_t)key_table_find(&reader->numbers, name.low | 1) - 1;
+    return (uint32_t)u64_map_find(&reader->numbers, name.low | 1) - 1;
 }
 
 static bool find_object(struct caching_reader *reader, const struct peer_range *range,
@@ -44,11 +44,12 @@ static bool find_object(struct caching_reader *reader, const struct peer_range *
     return range_fits(range->offset, range->size, caching_object(reader, *number).size);
 }
 
-static bool has_stamp(const struct caching_reader *reader, const struct part_of_read *part,
+static bool has_stamp(const struct caching_reader *reader, const struct block_read *part,
                       uint64_t stamp)
 {
-    return bindings_validator(reader->appetite.bindings, part->object, &part->binding).stamp ==
-           stamp;
+    return object_versions_validator(reader->fetch_policy.object_versions, part->object,
+                                     &part->binding)
+               .stamp == stamp;
 }
 
 /* Each range makes one part. */
@@ -57,26 +58,26 @@ static enum peer_verdict read_for_peer(struct caching_reader *reader,
                                        size_t count, uint32_t wait_ms)
 {
     struct error ignored;
-    AUTO(job_end)
-    struct job job = {
+    AUTO(cache_read_end)
+    struct cache_read job = {
         .reader = reader,
         .purpose = LOOKUP_FOR_PEER,
         .deadline_ms = clock_us() / 1000 + MIN(wait_ms, (uint32_t)LONGEST_WAIT_MS),
         .error = &ignored,
     };
-    if (job_read(&job, reads, count) < 0)
+    if (cache_read_read(&job, reads, count) < 0)
         return clock_us() / 1000 >= job.deadline_ms ? PEER_PENDING : PEER_REFUSED;
     for (size_t i = 0; i < count; i++) {
-        if (!has_stamp(reader, &job_parts(&job)[i], stamps[i]))
+        if (!has_stamp(reader, &cache_read_parts(&job)[i], stamps[i]))
             return PEER_REFUSED;
     }
     return PEER_GIVEN;
 }
 
-static int parse(struct text request, struct peer_header *header, struct peer_range *ranges,
+static int parse(struct slice request, struct peer_header *header, struct peer_range *ranges,
                  size_t *count, struct error *error)
 {
-    if (request.size < sizeof(*header) || !text_starts_with(request, text_of(PEER_MAGIC)) ||
+    if (request.size < sizeof(*header) || !slice_starts_with(request, slice_of(PEER_MAGIC)) ||
         (request.size - sizeof(*header)) % sizeof(*ranges) != 0)
         return error_set(error, -EINVAL, "not a peer's request of format " PEER_MAGIC);
     *count = (request.size - sizeof(*header)) / sizeof(*ranges);
@@ -95,7 +96,7 @@ static int parse(struct text request, struct peer_header *header, struct peer_ra
                                    : 0;
 }
 
-struct errand {
+struct peer_request {
     size_t count;
     struct peer_range ranges[PEER_MOST_RANGES];
     bool is_known[PEER_MOST_RANGES];
@@ -105,7 +106,7 @@ struct errand {
 };
 
 /* Lays the reply out as if all that is known will be given. */
-static int lay_out(struct caching_reader *reader, struct errand *errand, struct buffer *reply)
+static int lay_out(struct caching_reader *reader, struct peer_request *errand, struct buffer *reply)
 {
     size_t size = 0;
     errand->read_count = 0;
@@ -129,12 +130,12 @@ static int lay_out(struct caching_reader *reader, struct errand *errand, struct 
     return 0;
 }
 
-int peer_service_answer(struct reader *base, struct text request, struct buffer *reply,
+int peer_service_answer(struct reader *base, struct slice request, struct buffer *reply,
                         struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
     struct peer_header header;
-    AUTO(free) struct errand *errand = malloc(sizeof(*errand));
+    AUTO(free) struct peer_request *errand = malloc(sizeof(*errand));
     if (!errand)
         return error_no_memory(error);
     TRY(parse(request, &header, errand->ranges, &errand->count, error));

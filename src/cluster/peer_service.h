@@ -5,5 +5,5 @@
 
 /* `reader` is a caching reader, or NULL to refuse every range. Fails with -EINVAL for a malformed
  * request, and -E2BIG for one that asks too much. */
-int peer_service_answer(struct reader *reader, struct text request, struct buffer *reply,
+int peer_service_answer(struct reader *reader, struct slice request, struct buffer *reply,
                         struct error *error);

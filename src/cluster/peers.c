@@ -32,19 +32,19 @@ static size_t find_due(struct peers *peers, struct peer **due)
     return count;
 }
 
-static void probe_the_fallen(struct peers *peers)
+static void probe_down_peers(struct peers *peers)
 {
     struct peer *due[PROBES_AT_ONCE];
-    struct runner *runners[PROBES_AT_ONCE];
+    struct executor *executors[PROBES_AT_ONCE];
     size_t count = find_due(peers, due);
     AUTO(free) struct request *probes = count > 0 ? calloc(count, sizeof(*probes)) : NULL;
     if (!probes)
         return;
     for (size_t i = 0; i < count; i++) {
-        runners[i] = http_runner(peers->http);
+        executors[i] = http_client_runner(peers->http);
         probes[i] = peers_request(peers, due[i], PEER_HEALTH_PATH);
     }
-    request_run_all(runners, probes, count, INT64_MAX);
+    request_run_all(executors, probes, count, INT64_MAX);
     LOCKED(&peers->mutex);
     for (size_t i = 0; i < count; i++) {
         due[i]->is_down = probes[i].result < 0;
@@ -59,16 +59,16 @@ static void rest(struct peers *peers)
 {
     LOCKED(&peers->mutex);
     for (int64_t until_ms = clock_ms() + ROUND_MS;
-         patience_wait(&peers->stop, &peers->mutex, until_ms) == 0;)
+         cancel_cond_wait(&peers->stop, &peers->mutex, until_ms) == 0;)
         continue;
 }
 
 static void *watch(void *context)
 {
     struct peers *peers = context;
-    patience_follow(&peers->stopping);
+    cancel_bind(&peers->stopping);
     for (int64_t resolved_ms = clock_ms(); !peers->stopping; rest(peers)) {
-        probe_the_fallen(peers);
+        probe_down_peers(peers);
         if (clock_ms() - resolved_ms < RESOLVE_EVERY_MS)
             continue;
         struct error ignored;
@@ -104,10 +104,10 @@ int peers_start(const struct cluster_options *options, struct peers **peers, str
     if (options->token_file)
         TRY(token_read(options->token_file, &started->token, error));
     if (options->listen)
-        TRY(address_resolve(text_of(options->listen), &started->listening, error));
+        TRY(address_resolve(slice_of(options->listen), &started->listening, error));
 
     TRY(peers_resolve(started, true, error));
-    TRY(http_start(&transport, &started->http, error));
+    TRY(http_client_start(&transport, &started->http, error));
     started->has_thread = thread_start(&started->thread, watch, started) == 0;
     if (!started->has_thread)
         return error_set(error, -EAGAIN, "cannot start a thread");
@@ -122,7 +122,7 @@ void peers_stop(struct peers *peers)
     peers->stopping = true;
     if (peers->has_thread)
         pthread_join(peers->thread, NULL);
-    http_stop(peers->http);
+    http_client_stop(peers->http);
 }
 
 void peers_free(struct peers *peers)
@@ -176,12 +176,12 @@ struct peer *peers_owner(struct peers *peers, uint64_t placement)
 struct request peers_request(const struct peers *peers, const struct peer *peer, const char *path)
 {
     return (struct request){
-        .site = peer->site, .path = path, .timeout_ms = peers->timeout_ms, .most_tries = 1};
+        .endpoint = peer->endpoint, .path = path, .timeout_ms = peers->timeout_ms, .most_tries = 1};
 }
 
 void peers_send(struct peers *peers, struct request *request)
 {
-    http_runner(peers->http)->start(http_runner(peers->http), request);
+    http_client_runner(peers->http)->start(http_client_runner(peers->http), request);
 }
 
 /* One that passes its probes and still fails reads is left alone for longer each time. */

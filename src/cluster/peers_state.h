@@ -15,7 +15,7 @@ enum {
 struct peer {
     struct address_text address;
     uint64_t seed;
-    struct site *site;
+    struct endpoint *endpoint;
     bool is_self;
     bool is_listed;
     bool is_down;
@@ -31,7 +31,7 @@ struct peers {
     bool uses_tls;
     int64_t timeout_ms;
     struct buffer listening; /* union socket_address; only the first is used */
-    struct http *http;
+    struct http_client *http;
     pthread_t thread;
     bool has_thread;
     atomic_bool stopping;

@@ -15,7 +15,7 @@ enum {
 };
 
 /* A NUL must not end the token, or UTF-16 with no mark would give a token of one letter. */
-static bool is_one_word(struct text token)
+static bool is_one_word(struct slice token)
 {
     for (size_t i = 0; i < token.size; i++) {
         if (token.data[i] <= ' ' || token.data[i] > '~')
@@ -30,17 +30,17 @@ int token_read(const char *path, char **header, struct error *error)
     AUTO(buffer_release) struct buffer decoded = {0};
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     int result = fd < 0 ? -errno : file_read_all(fd, &content, 64 * KIB);
-    struct text token = buffer_text(&content);
+    struct slice token = buffer_slice(&content);
     if (result == 0)
         result = buffer_decode_marked(&token, &decoded);
     if (result < 0 && result != -E2BIG)
         return error_system(error, result, "token_file=%s", path);
-    token = text_trim(token);
+    token = slice_trim(token);
     if (result < 0 || !is_one_word(token))
         return error_set(error, -EINVAL,
                          "token_file=%s: must hold one word of 1 to %d ASCII characters", path,
                          LONGEST_TOKEN);
-    return asprintf(header, SCHEME "%.*s", TEXT_ARG(token)) < 0 ? error_no_memory(error) : 0;
+    return asprintf(header, SCHEME "%.*s", SLICE_ARG(token)) < 0 ? error_no_memory(error) : 0;
 }
 
 bool token_matches(const char *header, const char *given)

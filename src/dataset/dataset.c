@@ -23,9 +23,9 @@ static struct object find_object(const void *context, uint32_t number)
         .size = record->size,
         .stamp = record->file.stamp,
         .fingerprint = record->file.fingerprint,
-        .lineage = record->file.lineage,
+        .inode_id = record->file.inode_id,
         .is_file = record->codec == CODEC_NONE,
-        .is_portable = record->flags & INDEX_OBJECT_PORTABLE,
+        .allows_copy = record->flags & INDEX_OBJECT_PORTABLE,
         .is_checked = dataset->is_checked,
         .is_archive = record->flags & INDEX_OBJECT_ARCHIVE,
         .is_compressed = is_compressed_tar(dataset->index, number),
@@ -58,19 +58,19 @@ static void measure(const struct dataset *dataset, struct caching *caching)
 static int create_file_reader(struct dataset *dataset, struct object_catalog catalog,
                               enum dataset_use use)
 {
-    const struct collection *collection = dataset->collection;
-    struct caching caching = collection_caching(collection);
+    const struct source_set *source_set = dataset->source_set;
+    struct caching caching = source_set_caching(source_set);
     caching.fronts_local &= use == DATASET_SERVE;
     caching.asks_peers = use == DATASET_SERVE;
     caching.ignores_changes = use == DATASET_INSPECT;
     if (use == DATASET_INSPECT)
-        caching.cache = collection->no_tiers;
+        caching.cache = source_set->no_tiers;
     unsigned remote_count = 0;
     for (unsigned root = 0; root < dataset->index->root_count; root++)
-        remote_count += dataset->parts[root].source->site != NULL;
+        remote_count += dataset->parts[root].source->endpoint != NULL;
 
     if (remote_count == 0 || remote_count < dataset->index->root_count)
-        TRY(local_reader_create(catalog, collection->options.engine, caching.ignores_changes,
+        TRY(local_reader_create(catalog, source_set->options.engine, caching.ignores_changes,
                                 &dataset->reader));
     if (remote_count == 0 && !caching.fronts_local)
         return 0;
@@ -84,19 +84,19 @@ static int create_reader(struct dataset *dataset, enum dataset_use use)
 {
     struct object_catalog catalog = {find_object, dataset, index_object_count(dataset->index),
                                      admits_copy};
-    const struct collection *collection = dataset->collection;
-    if (use == DATASET_SERVE && collection->options.reads_permissions)
-        TRY(permissions_create(dataset->index, collection->parts, collection->part_count,
+    const struct source_set *source_set = dataset->source_set;
+    if (use == DATASET_SERVE && source_set->options.reads_permissions)
+        TRY(permissions_create(dataset->index, source_set->parts, source_set->part_count,
                                &dataset->permissions));
     TRY(create_file_reader(dataset, catalog, use));
     if (!dataset->index->has_packed_objects)
         return 0;
-    return unpacking_reader_create(dataset->index, catalog, TAKE(dataset->reader),
-                                   use == DATASET_SERVE ? dataset->collection->expansions : NULL,
-                                   &dataset->reader);
+    return decompress_reader_create(
+        dataset->index, catalog, TAKE(dataset->reader),
+        use == DATASET_SERVE ? dataset->source_set->decompressed_cache : NULL, &dataset->reader);
 }
 
-int dataset_create(const struct collection *collection, size_t first_part, struct version version,
+int dataset_create(const struct source_set *source_set, size_t first_part, struct version version,
                    enum dataset_use use, struct dataset **dataset, struct error *error)
 {
     AUTO(dataset_unref) struct dataset *created = malloc(sizeof(*created));
@@ -106,10 +106,10 @@ int dataset_create(const struct collection *collection, size_t first_part, struc
     }
     const struct index_header *header = index_header(version.index);
     bool uses_checksums =
-        index_has_checksums(version.index) && !collection->options.skips_checksums;
+        index_has_checksums(version.index) && !source_set->options.skips_checksums;
     *created = (struct dataset){
-        .collection = collection,
-        .parts = &collection->parts[first_part],
+        .source_set = source_set,
+        .parts = &source_set->parts[first_part],
         .version = version,
         .index = version.index,
         .checks_samples = use == DATASET_SERVE && uses_checksums,
@@ -117,7 +117,7 @@ int dataset_create(const struct collection *collection, size_t first_part, struc
             use != DATASET_HASH && uses_checksums && header->checksum_count == header->file_count,
         .references = 1,
     };
-    if (first_part + version.index->root_count > collection->part_count)
+    if (first_part + version.index->root_count > source_set->part_count)
         return error_set(error, -EBADMSG,
                          "the index is damaged: it names a source that is not there");
     if (bitset_start(&created->damaged, index_node_count(version.index)) < 0 ||
@@ -156,7 +156,7 @@ static int describe_damage(const struct dataset *dataset, const struct index_nod
 {
     return error_set(error, -EBADMSG, "%s: %.*s does not match its checksum",
                      index_object_path(dataset->index, file->object),
-                     TEXT_ARG(index_path(dataset->index, file)));
+                     SLICE_ARG(index_path(dataset->index, file)));
 }
 
 int dataset_recall_damage(const struct dataset *dataset, const struct index_node *file,
@@ -184,9 +184,9 @@ ssize_t dataset_read_file(struct dataset *dataset, const struct index_node *file
     if (offset >= file->size)
         return 0;
     size = MIN(size, file->size - offset);
-    struct gather gather;
-    gather_start(&gather, dataset, error);
-    TRY(gather_add(&gather, file, offset, size, data));
-    TRY(gather_flush(&gather));
+    struct readv readv;
+    readv_start(&readv, dataset, error);
+    TRY(readv_add(&readv, file, offset, size, data));
+    TRY(readv_flush(&readv));
     return (ssize_t)size;
 }

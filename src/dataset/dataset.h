@@ -20,8 +20,8 @@ enum dataset_use {
 };
 
 struct dataset {
-    const struct collection *collection;
-    const struct part *parts; /* by the objects' root numbers */
+    const struct source_set *source_set;
+    const struct submount *parts; /* by the objects' root numbers */
     struct version version;
     struct index *index; /* the version's */
     struct reader *reader;
@@ -36,8 +36,8 @@ struct dataset {
 };
 
 /* Takes the version's index, even when it fails. The index's sources start at `first_part`.
- * `collection` must outlive the dataset. */
-int dataset_create(const struct collection *collection, size_t first_part, struct version version,
+ * `source_set` must outlive the dataset. */
+int dataset_create(const struct source_set *source_set, size_t first_part, struct version version,
                    enum dataset_use use, struct dataset **dataset, struct error *error);
 struct dataset *dataset_ref(struct dataset *dataset);
 void dataset_unref(struct dataset *dataset);

@@ -36,14 +36,14 @@ static struct file_piece widen_to_chunks(struct file_piece piece)
     uint64_t chunk = chunk_size(piece.file);
     uint64_t start = piece.offset / chunk * chunk;
     uint64_t end = MIN(round_up(piece.offset + piece.size, chunk), piece.file->size);
-    struct intent intent = {MIN(piece.intent.start, start), MAX(piece.intent.end, end),
-                            piece.intent.ahead};
-    return (struct file_piece){piece.file, intent, start, end - start, NULL};
+    struct read_hint read_hint = {MIN(piece.read_hint.start, start), MAX(piece.read_hint.end, end),
+                                  piece.read_hint.ahead};
+    return (struct file_piece){piece.file, read_hint, start, end - start, NULL};
 }
 
-static struct window window_of(struct file_piece piece)
+static struct out_range window_of(struct file_piece piece)
 {
-    return (struct window){piece.destination, piece.offset, piece.offset + piece.size};
+    return (struct out_range){piece.destination, piece.offset, piece.offset + piece.size};
 }
 
 static int read_content(const struct checked_read *reading)
@@ -67,16 +67,17 @@ static int hash_chunks(const struct checked_read *reading)
         return error_no_memory(reading->error);
 
     uint64_t *hashes = reading->record->data;
-    struct window wanted = window_of(reading->piece);
+    struct out_range wanted = window_of(reading->piece);
     for (uint64_t offset = 0; offset < file->size; offset += step) {
         size_t size = MIN(step, file->size - offset);
         struct file_piece next = {file, {0, file->size, PASS_AHEAD}, offset, size, data};
-        TRY(patience_is_lost() ? error_set(reading->error, -EINTR, "interrupted")
-                               : ranges_run(reading->dataset, RANGES_READ, next, reading->error));
+        TRY(cancel_is_requested()
+                ? error_set(reading->error, -EINTR, "interrupted")
+                : ranges_run(reading->dataset, RANGES_READ, next, reading->error));
         hash_stream_add(whole, data, size);
         for (size_t done = 0; done < size; done += chunk)
             *hashes++ = hash_bytes(data + done, MIN(chunk, size - done));
-        window_put(&wanted, offset, data, size);
+        out_range_put(&wanted, offset, data, size);
     }
     return hash_stream_value(whole) == dataset_checksum(reading->dataset, file) ? 0 : MISMATCH;
 }
@@ -85,7 +86,7 @@ static int hash_chunks(const struct checked_read *reading)
 static int read_chunks(const struct checked_read *reading)
 {
     struct file_piece span = widen_to_chunks(reading->piece);
-    struct window wanted = window_of(reading->piece);
+    struct out_range wanted = window_of(reading->piece);
     uint64_t chunk = chunk_size(span.file);
     uint64_t end = span.offset + span.size;
     uint64_t inner_start = MIN(round_up(wanted.start, chunk), end);
@@ -93,33 +94,33 @@ static int read_chunks(const struct checked_read *reading)
     AUTO(free) char *ends = malloc(2 * chunk);
     if (!ends)
         return error_no_memory(reading->error);
-    const struct window runs[] = {
+    const struct out_range runs[] = {
         {ends, span.offset, inner_start},
-        {window_overlap(&wanted, inner_start, inner_end - inner_start).data, inner_start,
+        {out_range_overlap(&wanted, inner_start, inner_end - inner_start).data, inner_start,
          inner_end},
         {ends + chunk, inner_end, end},
     };
 
     struct range_list list;
     ranges_start(&list, reading->dataset, RANGES_READ, reading->error);
-    for (const struct window *run = runs; run < runs + COUNT_OF(runs); run++) {
-        struct file_piece next = {span.file, span.intent, run->start, run->end - run->start,
+    for (const struct out_range *run = runs; run < runs + COUNT_OF(runs); run++) {
+        struct file_piece next = {span.file, span.read_hint, run->start, run->end - run->start,
                                   run->data};
-        next.intent.ahead = run->end == end ? span.intent.ahead : 0;
+        next.read_hint.ahead = run->end == end ? span.read_hint.ahead : 0;
         TRY(ranges_add(&list, next));
     }
     TRY(ranges_flush(&list));
 
     const uint64_t *hashes = reading->record->data;
-    for (const struct window *run = runs; run < runs + COUNT_OF(runs); run++) {
+    for (const struct out_range *run = runs; run < runs + COUNT_OF(runs); run++) {
         for (uint64_t at = run->start; at < run->end; at += chunk) {
             if (hash_bytes(run->data + (at - run->start), MIN(chunk, end - at)) !=
                 hashes[at / chunk])
                 return MISMATCH;
         }
     }
-    window_put(&wanted, runs[0].start, runs[0].data, runs[0].end - runs[0].start);
-    window_put(&wanted, runs[2].start, runs[2].data, runs[2].end - runs[2].start);
+    out_range_put(&wanted, runs[0].start, runs[0].data, runs[0].end - runs[0].start);
+    out_range_put(&wanted, runs[2].start, runs[2].data, runs[2].end - runs[2].start);
     return 0;
 }
 
@@ -130,7 +131,7 @@ static int evict(const struct checked_read *reading, struct file_piece span)
     for (uint64_t done = 0; done < span.size; done += READER_LARGEST_EVICTION) {
         size_t size = MIN(span.size - done, READER_LARGEST_EVICTION);
         TRY(ranges_add(
-            &list, (struct file_piece){span.file, span.intent, span.offset + done, size, NULL}));
+            &list, (struct file_piece){span.file, span.read_hint, span.offset + done, size, NULL}));
     }
     return ranges_flush(&list);
 }
@@ -170,7 +171,7 @@ static bool wants_content(const struct dataset *dataset, struct file_piece piece
     const struct index_node *file = piece.file;
     bool is_cheap_to_reread = reader_is_local(dataset->reader) &&
                               index_object(dataset->index, file->object)->codec == CODEC_NONE;
-    return piece.offset == 0 && piece.intent.end == file->size &&
+    return piece.offset == 0 && piece.read_hint.end == file->size &&
            (file->size <= HEAP_BLOCK || !is_cheap_to_reread);
 }
 

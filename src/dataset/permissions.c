@@ -21,7 +21,7 @@ struct slot {
 
 struct permissions {
     const struct index *index;
-    const struct part *parts;
+    const struct submount *parts;
     size_t part_count;
     pthread_mutex_t mutex;
     struct slot *objects;
@@ -35,12 +35,12 @@ static const struct protection no_limit = {.mode = ACCESSPERMS};
 
 static void declare(struct permissions *permissions, const char *path)
 {
-    uint32_t number = index_find(permissions->index, text_of(path));
+    uint32_t number = index_find(permissions->index, slice_of(path));
     if (number != INDEX_NONE)
         bitset_add(&permissions->declared, number);
 }
 
-int permissions_create(const struct index *index, const struct part *parts, size_t part_count,
+int permissions_create(const struct index *index, const struct submount *parts, size_t part_count,
                        struct permissions **permissions)
 {
     struct permissions *created = malloc(sizeof(*created));
@@ -59,11 +59,11 @@ int permissions_create(const struct index *index, const struct part *parts, size
         permissions_free(created);
         return -ENOMEM;
     }
-    for (uint32_t i = 0; i < index_declaration_count(index); i++)
-        declare(created, index_string(index, index_declaration(index, i)->offset));
+    for (uint32_t i = 0; i < index_dir_header_count(index); i++)
+        declare(created, index_string(index, index_dir_header(index, i)->offset));
     /* A pack's root stands for that of the tree that was packed. */
-    for (const struct part *part = parts; part < parts + part_count; part++) {
-        if (!part->source->site && faccessat(part->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
+    for (const struct submount *part = parts; part < parts + part_count; part++) {
+        if (!part->source->endpoint && faccessat(part->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
             declare(created, part->name);
     }
     *permissions = created;
@@ -102,7 +102,7 @@ static struct protection look_at(struct permissions *permissions, const struct s
                                  const char *path, mode_t type)
 {
     struct protection found;
-    int result = source->site ? -ENOTSUP : protection_read(source, path, &found);
+    int result = source->endpoint ? -ENOTSUP : protection_read(source, path, &found);
     if (result < 0 || (found.mode & S_IFMT) != type)
         return (struct protection){.mode = ABSENT};
     if (result > 0 && !atomic_exchange(&permissions->has_warned, true))
@@ -112,7 +112,7 @@ static struct protection look_at(struct permissions *permissions, const struct s
     return found;
 }
 
-static const struct part *part_of_object(const struct permissions *permissions, uint32_t object)
+static const struct submount *part_of_object(const struct permissions *permissions, uint32_t object)
 {
     return &permissions->parts[index_object(permissions->index, object)->root];
 }
@@ -145,7 +145,7 @@ static uint32_t object_of(const struct permissions *permissions, const struct in
     if (node->mode == 0 || S_ISDIR(node->mode) || node->object == INDEX_NONE)
         return INDEX_NONE;
     uint32_t object = index_container(permissions->index, node->object);
-    return part_of_object(permissions, object)->source->site ? INDEX_NONE : object;
+    return part_of_object(permissions, object)->source->endpoint ? INDEX_NONE : object;
 }
 
 static bool is_archive(const struct permissions *permissions, uint32_t object)
@@ -154,19 +154,21 @@ static bool is_archive(const struct permissions *permissions, uint32_t object)
 }
 
 /* Whether the path is at or below a directory that stands for the archive. `path` loses it. */
-static bool skip_archive(const struct permissions *permissions, uint32_t archive, struct text *path)
+static bool skip_archive(const struct permissions *permissions, uint32_t archive,
+                         struct slice *path)
 {
-    const struct part *part = part_of_object(permissions, archive);
-    return (!*part->name || path_skip_directory(path, text_of(part->name))) &&
+    const struct submount *part = part_of_object(permissions, archive);
+    return (!*part->name || path_skip_directory(path, slice_of(part->name))) &&
            (part->source->kind == SOURCE_FILE ||
-            path_skip_directory(path, text_of(index_object_path(permissions->index, archive))));
+            path_skip_directory(path, slice_of(index_object_path(permissions->index, archive))));
 }
 
 /* Leaves in `path` what is relative to the part's source. */
-static const struct part *part_of_path(const struct permissions *permissions, struct text *path)
+static const struct submount *part_of_path(const struct permissions *permissions,
+                                           struct slice *path)
 {
     for (size_t i = 1; i < permissions->part_count; i++) {
-        if (path_skip_directory(path, text_of(permissions->parts[i].name)))
+        if (path_skip_directory(path, slice_of(permissions->parts[i].name)))
             return &permissions->parts[i];
     }
     return &permissions->parts[0];
@@ -174,13 +176,13 @@ static const struct part *part_of_path(const struct permissions *permissions, st
 
 /* The archive that a directory stands for, if it holds any member; or INDEX_NONE. */
 static uint32_t archive_of(const struct permissions *permissions,
-                           const struct index_node *directory, const struct part *part)
+                           const struct index_node *directory, const struct submount *part)
 {
     for (uint32_t number = directory->inode + 1; number < directory->end; number++) {
         uint32_t object = object_of(permissions, index_node(permissions->index, number));
         if (object == INDEX_NONE || part_of_object(permissions, object) != part)
             continue;
-        struct text path = index_path(permissions->index, directory);
+        struct slice path = index_path(permissions->index, directory);
         bool is_its_own = is_archive(permissions, object) &&
                           skip_archive(permissions, object, &path) && path.size == 0;
         return is_its_own ? object : INDEX_NONE;
@@ -200,11 +202,11 @@ static struct protection as_directory(struct protection archive)
 static struct protection look_at_directory(struct permissions *permissions,
                                            const struct index_node *directory)
 {
-    struct text relative = index_path(permissions->index, directory);
-    const struct part *part = part_of_path(permissions, &relative);
+    struct slice relative = index_path(permissions->index, directory);
+    const struct submount *part = part_of_path(permissions, &relative);
     const struct source *source = part->source;
     struct path path;
-    if (source->site || path_set(&path, relative) < 0)
+    if (source->endpoint || path_set(&path, relative) < 0)
         return (struct protection){.mode = ABSENT};
     /* The one archive's directories have nothing to do with those that lie beside it. */
     if (source->kind == SOURCE_FILE && path.size > 0)
@@ -254,7 +256,7 @@ struct node_permissions permissions_of(struct permissions *permissions,
 
     /* The archive's own directory guards its members exactly, where they have one. */
     struct protection limit = protection_requiring(found, R_OK);
-    struct text path = index_path(permissions->index, node);
+    struct slice path = index_path(permissions->index, node);
     if (limit.mode == ACCESSPERMS ||
         (node->link_count == 1 && skip_archive(permissions, object, &path)))
         return indexed;

@@ -12,7 +12,7 @@
 struct permissions;
 
 /* `index` and `parts`, which start at its first source, must outlive them. */
-int permissions_create(const struct index *index, const struct part *parts, size_t part_count,
+int permissions_create(const struct index *index, const struct submount *parts, size_t part_count,
                        struct permissions **permissions);
 void permissions_free(struct permissions *permissions);
 

@@ -54,15 +54,15 @@ static int add_sparse(struct range_list *list, const struct index_node *file, ui
                       size_t size, char *destination)
 {
     const struct index *index = list->dataset->index;
-    struct window window = {destination, offset, offset + size};
-    window_zero(&window, offset, size);
+    struct out_range window = {destination, offset, offset + size};
+    out_range_zero(&window, offset, size);
     uint64_t last = file->offset + index_extent(index, file->offset)->size;
     for (uint64_t i = find_extent(index, file->offset + 1, last + 1, offset); i <= last; i++) {
         const struct index_extent *extent = index_extent(index, i);
         if (extent->file_offset >= window.end)
             break;
-        struct overlap part = window_overlap(&window, extent->file_offset, extent->size);
-        struct margins rest = margins_within(0, extent->size, part.skipped, part.size);
+        struct overlap part = out_range_overlap(&window, extent->file_offset, extent->size);
+        struct context_range rest = context_range_within(0, extent->size, part.skipped, part.size);
         TRY(add_range(list, (struct read_range){file->object, (uint32_t)part.size,
                                                 extent->object_offset + part.skipped, part.data,
                                                 rest, rest, 0}));
@@ -73,7 +73,7 @@ static int add_sparse(struct range_list *list, const struct index_node *file, ui
 int ranges_add(struct range_list *list, struct file_piece piece)
 {
     const struct index_node *file = piece.file;
-    struct intent intent = piece.intent;
+    struct read_hint read_hint = piece.read_hint;
     if (file->layout == INDEX_SPARSE)
         return add_sparse(list, file, piece.offset, piece.size, piece.destination);
     return add_range(
@@ -82,9 +82,10 @@ int ranges_add(struct range_list *list, struct file_piece piece)
                   .size = (uint32_t)piece.size,
                   .offset = file->offset + piece.offset,
                   .destination = piece.destination,
-                  .file = margins_within(0, file->size, piece.offset, piece.size),
-                  .wanted = margins_within(intent.start, intent.end, piece.offset, piece.size),
-                  .ahead = (uint32_t)MIN(intent.ahead, file->size - piece.offset - piece.size),
+                  .file = context_range_within(0, file->size, piece.offset, piece.size),
+                  .wanted = context_range_within(read_hint.start, read_hint.end, piece.offset,
+                                                 piece.size),
+                  .ahead = (uint32_t)MIN(read_hint.ahead, file->size - piece.offset - piece.size),
               });
 }
 

@@ -5,7 +5,7 @@
 #include "dataset/dataset.h"
 
 /* What a caller is going to read of a file: a cache fetches and keeps it as one. */
-struct intent {
+struct read_hint {
     uint64_t start;
     uint64_t end;
     uint32_t ahead; /* for a sequential reader: how much after the piece to start on */
@@ -14,7 +14,7 @@ struct intent {
 /* It lies inside its intent, and is under 4 GiB. */
 struct file_piece {
     const struct index_node *file;
-    struct intent intent;
+    struct read_hint read_hint;
     uint64_t offset;
     size_t size;
     char *destination; /* NULL: it is only fetched ahead. These come last. */

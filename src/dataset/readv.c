@@ -4,10 +4,10 @@
 #include "base/number.h"
 #include "dataset/partial_read.h"
 
-void gather_start(struct gather *gather, struct dataset *dataset, struct error *error)
+void readv_start(struct readv *readv, struct dataset *dataset, struct error *error)
 {
-    ranges_start(&gather->list, dataset, RANGES_READ, error);
-    gather->whole_count = gather->part_count = 0;
+    ranges_start(&readv->list, dataset, RANGES_READ, error);
+    readv->whole_count = readv->part_count = 0;
 }
 
 /* Moves those that fail to the front, and returns their number. */
@@ -24,76 +24,76 @@ static size_t keep_mismatches(const struct dataset *dataset, struct whole_read *
 }
 
 /* A file that is known to be damaged has had its second try. */
-static int run_again(struct gather *gather, size_t count, enum range_action action)
+static int run_again(struct readv *readv, size_t count, enum range_action action)
 {
-    struct range_list *list = &gather->list;
+    struct range_list *list = &readv->list;
     list->action = action;
-    for (const struct whole_read *whole = gather->wholes; whole < gather->wholes + count; whole++) {
+    for (const struct whole_read *whole = readv->wholes; whole < readv->wholes + count; whole++) {
         if (!bitset_has(&list->dataset->damaged, whole->file->inode))
             TRY(ranges_add(list, whole_file(whole->file, whole->data)));
     }
     return ranges_flush(list);
 }
 
-static int check_wholes(struct gather *gather, size_t count)
+static int check_wholes(struct readv *readv, size_t count)
 {
-    struct dataset *dataset = gather->list.dataset;
-    count = keep_mismatches(dataset, gather->wholes, count);
+    struct dataset *dataset = readv->list.dataset;
+    count = keep_mismatches(dataset, readv->wholes, count);
     if (count == 0)
         return 0;
-    TRY(run_again(gather, count, RANGES_EVICT));
-    TRY(run_again(gather, count, RANGES_READ));
+    TRY(run_again(readv, count, RANGES_EVICT));
+    TRY(run_again(readv, count, RANGES_READ));
 
     int result = 0;
-    count = keep_mismatches(dataset, gather->wholes, count);
+    count = keep_mismatches(dataset, readv->wholes, count);
     for (size_t i = 0; i < count; i++)
-        result = dataset_report_damage(dataset, gather->wholes[i].file, gather->list.error);
+        result = dataset_report_damage(dataset, readv->wholes[i].file, readv->list.error);
     return result;
 }
 
 /* Parts are read one at a time, so a slow source is first asked for them all. */
-int gather_flush(struct gather *gather)
+int readv_flush(struct readv *readv)
 {
-    struct range_list *list = &gather->list;
+    struct range_list *list = &readv->list;
     struct reader *reader = list->dataset->reader;
-    size_t whole_count = gather->whole_count;
-    size_t part_count = gather->part_count;
-    gather->whole_count = gather->part_count = 0;
+    size_t whole_count = readv->whole_count;
+    size_t part_count = readv->part_count;
+    readv->whole_count = readv->part_count = 0;
 
     for (size_t i = 0; i < part_count && reader->operations->is_cold(reader); i++)
-        TRY(ranges_add(list, partial_read_hint(list->dataset, gather->parts[i])));
+        TRY(ranges_add(list, partial_read_hint(list->dataset, readv->parts[i])));
     TRY(ranges_flush(list));
-    TRY(check_wholes(gather, whole_count));
+    TRY(check_wholes(readv, whole_count));
     for (size_t i = 0; i < part_count; i++)
-        TRY(partial_read(list->dataset, gather->parts[i], list->error));
+        TRY(partial_read(list->dataset, readv->parts[i], list->error));
     return 0;
 }
 
-int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
-               char *destination)
+int readv_add(struct readv *readv, const struct index_node *file, uint64_t offset, size_t size,
+              char *destination)
 {
-    return gather_add_part(gather, file, (struct intent){.end = file->size}, offset, size,
-                           destination);
+    return readv_add_part(readv, file, (struct read_hint){.end = file->size}, offset, size,
+                          destination);
 }
 
-int gather_add_part(struct gather *gather, const struct index_node *file, struct intent intent,
-                    uint64_t offset, size_t size, char *destination)
+int readv_add_part(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
+                   uint64_t offset, size_t size, char *destination)
 {
-    struct range_list *list = &gather->list;
-    struct file_piece piece = {file, intent, offset, size, destination};
+    struct range_list *list = &readv->list;
+    struct file_piece piece = {file, read_hint, offset, size, destination};
     bool is_whole = size == file->size;
     if (size == 0 || dataset_checksum(list->dataset, file) == 0)
         return ranges_add(list, piece);
     if (!destination)
         return ranges_add(list, is_whole ? piece : partial_read_hint(list->dataset, piece));
 
-    if (gather->whole_count == COUNT_OF(gather->wholes) ||
-        gather->part_count == COUNT_OF(gather->parts))
-        TRY(gather_flush(gather));
+    if (readv->whole_count == COUNT_OF(readv->wholes) ||
+        readv->part_count == COUNT_OF(readv->parts))
+        TRY(readv_flush(readv));
     if (!is_whole) {
-        gather->parts[gather->part_count++] = piece;
+        readv->parts[readv->part_count++] = piece;
         return 0;
     }
-    gather->wholes[gather->whole_count++] = (struct whole_read){file, destination};
+    readv->wholes[readv->whole_count++] = (struct whole_read){file, destination};
     return ranges_add(list, piece);
 }

@@ -4,7 +4,7 @@
 
 #include "dataset/ranges.h"
 
-struct gather {
+struct readv {
     struct range_list list; /* set its action to have pieces prefetched */
     size_t whole_count;
     struct whole_read {
@@ -15,15 +15,15 @@ struct gather {
     struct file_piece parts[128]; /* of files with checksums: see dataset/partial_read.h */
 };
 
-void gather_start(struct gather *gather, struct dataset *dataset, struct error *error);
+void readv_start(struct readv *readv, struct dataset *dataset, struct error *error);
 
 /* The piece must lie inside the file and be under 4 GiB. `destination` is filled by the next flush
  * at the latest. Pieces with no destination are only fetched ahead, and must come last. */
-int gather_add(struct gather *gather, const struct index_node *file, uint64_t offset, size_t size,
-               char *destination);
+int readv_add(struct readv *readv, const struct index_node *file, uint64_t offset, size_t size,
+              char *destination);
 
-/* The same for a piece of `intent`. gather_add intends the whole file. */
-int gather_add_part(struct gather *gather, const struct index_node *file, struct intent intent,
-                    uint64_t offset, size_t size, char *destination);
+/* The same for a piece of `read_hint`. readv_add intends the whole file. */
+int readv_add_part(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
+                   uint64_t offset, size_t size, char *destination);
 
-int gather_flush(struct gather *gather);
+int readv_flush(struct readv *readv);

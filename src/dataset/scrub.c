@@ -27,19 +27,20 @@ static uint64_t stored_offset(const struct index *index, const struct index_node
                : 0;
 }
 
-static int sort_by_place(const struct index *index, const struct sweeper *sweeper,
-                         struct sorter *sorter, uint64_t *count)
+static int sort_by_place(const struct index *index, const struct scrubber *scrubber,
+                         struct extsort *extsort, uint64_t *count)
 {
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         const struct index_node *file = index_node(index, number);
-        if (!S_ISREG(file->mode) || (sweeper->wants && !sweeper->wants(sweeper->context, number)))
+        if (!S_ISREG(file->mode) ||
+            (scrubber->wants && !scrubber->wants(scrubber->context, number)))
             continue;
         const uint64_t place[] = {htobe64(file->object), htobe64(stored_offset(index, file))};
-        TRY(sorter_add(sorter, (struct text){(const char *)place, sizeof(place)},
-                       (struct text){(const char *)&number, sizeof(number)}));
+        TRY(extsort_add(extsort, (struct slice){(const char *)place, sizeof(place)},
+                        (struct slice){(const char *)&number, sizeof(number)}));
         ++*count;
     }
-    return sorter_finish(sorter);
+    return extsort_finish(extsort);
 }
 
 static int hash_file(struct dataset *dataset, const struct index_node *file, char *chunk,
@@ -59,46 +60,46 @@ static int hash_file(struct dataset *dataset, const struct index_node *file, cha
 }
 
 /* A local disk reads ahead by itself. */
-static void start_next_group(struct dataset *dataset, struct sorter *sorter, struct group *group)
+static void start_next_group(struct dataset *dataset, struct extsort *extsort, struct group *group)
 {
     struct error ignored;
-    struct gather gather;
-    gather_start(&gather, dataset, &ignored);
-    struct sorter_record record;
+    struct readv readv;
+    readv_start(&readv, dataset, &ignored);
+    struct extsort_record record;
     group->count = 0;
     for (uint64_t bytes = 0; group->count < COUNT_OF(group->numbers) && bytes < GROUP_BYTES &&
-                             sorter_next(sorter, &record);) {
+                             extsort_next(extsort, &record);) {
         uint32_t *number = &group->numbers[group->count++];
         memcpy(number, record.value.data, sizeof(*number));
         const struct index_node *file = index_node(dataset->index, *number);
         bytes += file->size;
         if (!reader_is_local(dataset->reader))
-            gather_add(&gather, file, 0, MIN(file->size, GROUP_BYTES), NULL);
+            readv_add(&readv, file, 0, MIN(file->size, GROUP_BYTES), NULL);
     }
-    gather_flush(&gather);
+    readv_flush(&readv);
 }
 
-int sweep_files(struct dataset *dataset, const char *scratch_directory,
-                const struct sweeper *sweeper, struct error *error)
+int scrub_files(struct dataset *dataset, const char *scratch_directory,
+                const struct scrubber *scrubber, struct error *error)
 {
-    AUTO(sorter_free) struct sorter *sorter = NULL;
+    AUTO(extsort_free) struct extsort *extsort = NULL;
     AUTO(free) char *chunk = malloc(CHUNK);
     uint64_t count = 0;
-    int result = chunk ? sorter_create(scratch_directory, SORTER_RUN_BYTES, &sorter) : -ENOMEM;
+    int result = chunk ? extsort_create(scratch_directory, EXTSORT_RUN_BYTES, &extsort) : -ENOMEM;
     if (result == 0)
-        result = sort_by_place(dataset->index, sweeper, sorter, &count);
+        result = sort_by_place(dataset->index, scrubber, extsort, &count);
     if (result < 0)
         return error_system(error, result, "%s", scratch_directory);
 
     uint32_t stale = INDEX_NONE;
     struct group next;
-    start_next_group(dataset, sorter, &next);
+    start_next_group(dataset, extsort, &next);
     for (uint64_t done = 0; next.count > 0;) {
         struct group group = next;
-        start_next_group(dataset, sorter, &next);
+        start_next_group(dataset, extsort, &next);
         for (size_t i = 0; i < group.count; i++, done++) {
             uint64_t hash = 0;
-            log_progress("%s: %" PRIu64 " of %" PRIu64 " files", sweeper->activity, done, count);
+            log_progress("%s: %" PRIu64 " of %" PRIu64 " files", scrubber->activity, done, count);
             const struct index_node *file = index_node(dataset->index, group.numbers[i]);
             result = hash_file(dataset, file, chunk, &hash, error);
             /* The request that failed was the group's, and may have run past the end of a shard
@@ -107,7 +108,7 @@ int sweep_files(struct dataset *dataset, const char *scratch_directory,
                 stale = file->object;
                 result = hash_file(dataset, file, chunk, &hash, error);
             }
-            TRY(sweeper->visit(sweeper->context, group.numbers[i], result, hash, error));
+            TRY(scrubber->visit(scrubber->context, group.numbers[i], result, hash, error));
         }
     }
     log_progress_end();

@@ -3,7 +3,7 @@
 
 #include "dataset/dataset.h"
 
-struct sweeper {
+struct scrubber {
     const char *activity; /* for the progress line */
     /* Asked of each regular file, by node number. NULL takes them all. */
     bool (*wants)(void *context, uint32_t number);
@@ -13,5 +13,5 @@ struct sweeper {
     void *context;
 };
 
-int sweep_files(struct dataset *dataset, const char *scratch_directory,
-                const struct sweeper *sweeper, struct error *error);
+int scrub_files(struct dataset *dataset, const char *scratch_directory,
+                const struct scrubber *scrubber, struct error *error);

@@ -16,22 +16,22 @@ static char *user_cache_directory(void)
     return file_home() ? file_join(file_home(), ".cache/batchfs") : NULL;
 }
 
-static uint64_t owner_of(const struct collection *collection)
+static uint64_t owner_of(const struct source_set *source_set)
 {
     uint64_t owner = 0;
-    for (size_t i = 0; i < collection->part_count; i++) {
-        const char *root = collection->parts[i].source->identity;
-        const char *pattern = collection->parts[i].source->pattern;
+    for (size_t i = 0; i < source_set->part_count; i++) {
+        const char *root = source_set->parts[i].source->identity;
+        const char *pattern = source_set->parts[i].source->pattern;
         owner = hash_chain(hash_chain(owner, root, strlen(root)), pattern, strlen(pattern));
     }
     return owner;
 }
 
 /* A daemon leaves its working directory, so these are made absolute now. */
-static int choose_directories(struct collection *collection, struct error *error)
+static int choose_directories(struct source_set *source_set, struct error *error)
 {
-    const struct collection_options *options = &collection->options;
-    collection->index_directory =
+    const struct source_set_options *options = &source_set->options;
+    source_set->index_directory =
         options->index_directory ? file_absolute(options->index_directory) : user_cache_directory();
     AUTO(free)
     char *cache = options->cache_directory ? file_absolute(options->cache_directory) : NULL;
@@ -39,26 +39,26 @@ static int choose_directories(struct collection *collection, struct error *error
     if (result < 0)
         return error_system(error, result, "cache directory %s", cache);
     struct cache_options tiers = {
-        .disk = {.directory = cache ? cache : collection->index_directory,
+        .disk = {.directory = cache ? cache : source_set->index_directory,
                  .is_default = !cache,
                  .capacity = options->cache_size_given ? options->cache_size : -1,
-                 .owner = owner_of(collection)},
+                 .owner = owner_of(source_set)},
         .engine = options->engine,
         .fetch = options->fetch,
     };
-    if (cache_create(&tiers, &collection->cache) < 0 ||
-        cache_create(&(struct cache_options){0}, &collection->no_tiers) < 0 ||
-        expansions_create(collection->cache, &collection->expansions) < 0)
+    if (cache_create(&tiers, &source_set->cache) < 0 ||
+        cache_create(&(struct cache_options){0}, &source_set->no_tiers) < 0 ||
+        decompressed_cache_create(source_set->cache, &source_set->decompressed_cache) < 0)
         return error_no_memory(error);
     return 0;
 }
 
-int collection_open(const char *location, const struct collection_options *options,
-                    struct collection **collection, struct error *error)
+int source_set_open(const char *location, const struct source_set_options *options,
+                    struct source_set **source_set, struct error *error)
 {
     size_t count = 1 + options->extra_count;
-    AUTO(collection_close)
-    struct collection *opened = calloc(1, sizeof(*opened) + count * sizeof(struct part));
+    AUTO(source_set_close)
+    struct source_set *opened = calloc(1, sizeof(*opened) + count * sizeof(struct submount));
     if (!opened)
         return error_no_memory(error);
     opened->options = *options;
@@ -66,7 +66,7 @@ int collection_open(const char *location, const struct collection_options *optio
     opened->network = malloc(sizeof(*opened->network));
     if (!opened->network)
         return error_no_memory(error);
-    *opened->network = (struct network){.options = options->remote};
+    *opened->network = (struct remote_ctx){.options = options->remote};
     for (size_t i = 0; i < count; i++) {
         opened->parts[i].name = i == 0 ? "" : options->extras[i - 1].name;
         TRY(source_open(i == 0 ? location : options->extras[i - 1].location, opened->network,
@@ -74,80 +74,80 @@ int collection_open(const char *location, const struct collection_options *optio
     }
     opened->bucket = options->bucket ? options->bucket : opened->parts[0].source->label;
     TRY(choose_directories(opened, error));
-    *collection = TAKE(opened);
+    *source_set = TAKE(opened);
     return 0;
 }
 
 /* Requests end first, since they point into the sources and the cache. */
-void collection_close(struct collection *collection)
+void source_set_close(struct source_set *source_set)
 {
-    peers_stop(collection->peers);
-    if (collection->network)
-        network_stop(collection->network);
-    free(collection->network);
-    for (size_t i = 0; i < collection->part_count; i++)
-        source_close(collection->parts[i].source);
-    for (size_t i = 0; i < COUNT_OF(collection->mountpoints); i++)
-        free(collection->mountpoints[i]);
-    expansions_free(collection->expansions);
-    cache_free(collection->cache);
-    cache_free(collection->no_tiers);
-    peers_free(collection->peers);
-    free(collection->index_directory);
-    free(collection);
+    peers_stop(source_set->peers);
+    if (source_set->network)
+        remote_ctx_stop(source_set->network);
+    free(source_set->network);
+    for (size_t i = 0; i < source_set->part_count; i++)
+        source_close(source_set->parts[i].source);
+    for (size_t i = 0; i < COUNT_OF(source_set->mountpoints); i++)
+        free(source_set->mountpoints[i]);
+    decompressed_cache_free(source_set->decompressed_cache);
+    cache_free(source_set->cache);
+    cache_free(source_set->no_tiers);
+    peers_free(source_set->peers);
+    free(source_set->index_directory);
+    free(source_set);
 }
 
-struct caching collection_caching(const struct collection *collection)
+struct caching source_set_caching(const struct source_set *source_set)
 {
     return (struct caching){
-        .cache = collection->cache,
-        .fronts_local = collection->options.cache_directory != NULL,
-        .timeout_ms = remote_timeout_ms(&collection->options.remote),
+        .cache = source_set->cache,
+        .fronts_local = source_set->options.cache_directory != NULL,
+        .timeout_ms = remote_timeout_ms(&source_set->options.remote),
     };
 }
 
-int collection_expect_serving(struct collection *collection, struct error *error)
+int source_set_expect_serving(struct source_set *source_set, struct error *error)
 {
-    const struct collection_options *options = &collection->options;
+    const struct source_set_options *options = &source_set->options;
     bool uses_cache = options->cache_directory != NULL;
-    for (size_t i = 0; i < collection->part_count; i++)
-        uses_cache |= collection->parts[i].source->site != NULL;
+    for (size_t i = 0; i < source_set->part_count; i++)
+        uses_cache |= source_set->parts[i].source->endpoint != NULL;
     if (!uses_cache && options->cluster.peers)
         return error_set(error, -EINVAL, "peers= needs a remote source, or cache= for a local one");
     if (!uses_cache)
         return 0;
     if (options->cluster.peers)
-        TRY(peers_start(&options->cluster, &collection->peers, error));
-    cache_set_peers(collection->cache, collection->peers);
-    cache_set_ram_size(collection->cache, options->ram_size_given ? options->ram_size : -1);
-    int result = options->cache_directory ? cache_open_disk(collection->cache, error) : 0;
+        TRY(peers_start(&options->cluster, &source_set->peers, error));
+    cache_set_peers(source_set->cache, source_set->peers);
+    cache_set_ram_size(source_set->cache, options->ram_size_given ? options->ram_size : -1);
+    int result = options->cache_directory ? cache_open_disk(source_set->cache, error) : 0;
     /* A disk that is full or failing is no reason to refuse the data. */
     if (result == -ENOSPC || result == -EDQUOT || result == -EIO)
         log_line("%s; going on with no disk cache", error->message);
     else
         TRY(result);
-    struct disk *disk = cache_disk(collection->cache);
-    collection->cache_path = disk ? disk_path(disk) : NULL;
+    struct disk *disk = cache_disk(source_set->cache);
+    source_set->cache_path = disk ? disk_path(disk) : NULL;
     return 0;
 }
 
-int collection_expect_mount(struct collection *collection, const char *mountpoint,
+int source_set_expect_mount(struct source_set *source_set, const char *mountpoint,
                             struct error *error)
 {
     struct stat status;
-    if (stat(mountpoint, &status) < 0 || !(collection->mountpoints[0] = realpath(mountpoint, NULL)))
+    if (stat(mountpoint, &status) < 0 || !(source_set->mountpoints[0] = realpath(mountpoint, NULL)))
         return error_system(error, -errno, "mount point %s", mountpoint);
     if (!S_ISDIR(status.st_mode))
         return error_system(error, -ENOTDIR, "mount point %s", mountpoint);
 
     AUTO(free) char *absolute = file_absolute(mountpoint);
     struct path tidied = {0};
-    if (absolute && path_append_confined(&tidied, text_of(absolute)) == 0)
-        collection->mountpoints[1] = file_join("", tidied.data);
-    for (size_t i = 0; i < collection->part_count; i++) {
-        int result = source_expect_mount(collection->parts[i].source, collection->mountpoints[0]);
+    if (absolute && path_append_confined(&tidied, slice_of(absolute)) == 0)
+        source_set->mountpoints[1] = file_join("", tidied.data);
+    for (size_t i = 0; i < source_set->part_count; i++) {
+        int result = source_expect_mount(source_set->parts[i].source, source_set->mountpoints[0]);
         if (result < 0)
             return error_system(error, result, "mount point %s", mountpoint);
     }
-    return collection_expect_serving(collection, error);
+    return source_set_expect_serving(source_set, error);
 }

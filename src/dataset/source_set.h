@@ -6,11 +6,11 @@
 #include "scan/scan.h"
 
 enum {
-    COLLECTION_EXTRA_LIMIT = 1024
+    SOURCE_SET_EXTRA_LIMIT = 1024
 };
 
 /* A zeroed struct gives the defaults. Its strings must outlive the collection. */
-struct collection_options {
+struct source_set_options {
     const char *index_directory;
     const char *cache_directory;
     int64_t cache_size;
@@ -31,40 +31,40 @@ struct collection_options {
     struct {
         const char *name;
         const char *location;
-    } extras[COLLECTION_EXTRA_LIMIT];
+    } extras[SOURCE_SET_EXTRA_LIMIT];
 };
 
-struct part {
+struct submount {
     const char *name; /* its directory in the tree; empty for the first */
     struct source *source;
 };
 
-struct collection {
-    struct collection_options options;
+struct source_set {
+    struct source_set_options options;
     char *index_directory; /* absolute; NULL when the user has no cache directory */
     const char *bucket;
     char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
-    struct network *network;
+    struct remote_ctx *network;
     struct peers *peers; /* or NULL */
     struct cache *cache;
     struct cache *no_tiers; /* for reads that must come from the source */
-    struct expansions *expansions;
+    struct decompressed_cache *decompressed_cache;
     const char *cache_path; /* of the file that PLACE_CACHE means; NULL with none */
     size_t part_count;
-    struct part parts[];
+    struct submount parts[];
 };
 
-int collection_open(const char *location, const struct collection_options *options,
-                    struct collection **collection, struct error *error);
-void collection_close(struct collection *collection);
-DEFINE_CLEANUP(struct collection, collection_close)
+int source_set_open(const char *location, const struct source_set_options *options,
+                    struct source_set **source_set, struct error *error);
+void source_set_close(struct source_set *source_set);
+DEFINE_CLEANUP(struct source_set, source_set_close)
 
 /* Turns the RAM tier and the peers on, and fails if the cache that the user named cannot be had. */
-int collection_expect_serving(struct collection *collection, struct error *error);
+int source_set_expect_serving(struct source_set *source_set, struct error *error);
 
 /* The same, and lets manifests name files by the mount point. Call it before mounting. */
-int collection_expect_mount(struct collection *collection, const char *mountpoint,
+int source_set_expect_mount(struct source_set *source_set, const char *mountpoint,
                             struct error *error);
 
 /* How reads of its sources go through the cache. */
-struct caching collection_caching(const struct collection *collection);
+struct caching source_set_caching(const struct source_set *source_set);

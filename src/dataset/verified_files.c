@@ -14,7 +14,7 @@
 struct verified_files {
     pthread_mutex_t mutex;
     pthread_cond_t filled;
-    struct key_table records;
+    struct u64_map records;
     uint64_t budget;
     uint64_t used[VERIFIED_KIND_COUNT];
     TAILQ_HEAD(, verified_file) idle[VERIFIED_KIND_COUNT];
@@ -28,13 +28,13 @@ static uint64_t key_of(uint32_t inode)
 
 static struct verified_file *find(const struct verified_files *files, uint32_t inode)
 {
-    return (struct verified_file *)(uintptr_t)key_table_find(&files->records, key_of(inode));
+    return (struct verified_file *)(uintptr_t)u64_map_find(&files->records, key_of(inode));
 }
 
 static void unlist(struct verified_files *files, struct verified_file *record)
 {
     if (record->is_listed)
-        key_table_remove(&files->records, record->key);
+        u64_map_remove(&files->records, record->key);
     record->is_listed = false;
 }
 
@@ -76,7 +76,7 @@ void verified_files_free(struct verified_files *files)
         return;
     for (enum verified_kind kind = 0; kind < VERIFIED_KIND_COUNT; kind++)
         shrink(files, kind, 0);
-    key_table_release(&files->records);
+    u64_map_release(&files->records);
     free(files);
 }
 
@@ -97,7 +97,7 @@ static struct verified_file *add(struct verified_files *files, uint32_t inode,
     enum verified_kind kind = make_room(files, sizes);
     uint64_t cost = sizeof(struct verified_file) + sizes[kind];
     AUTO(free) struct verified_file *record = malloc(cost);
-    if (!record || key_table_set(&files->records, key_of(inode), (uintptr_t)record) < 0)
+    if (!record || u64_map_set(&files->records, key_of(inode), (uintptr_t)record) < 0)
         return NULL;
     *record = (struct verified_file){.kind = kind,
                                      .data = record + 1,
@@ -114,7 +114,7 @@ int verified_files_acquire(struct verified_files *files, uint32_t inode,
 {
     LOCKED(&files->mutex);
     while ((*record = find(files, inode)) && !(*record)->is_filled)
-        TRY(patience_wait(&files->filled, &files->mutex, INT64_MAX));
+        TRY(cancel_cond_wait(&files->filled, &files->mutex, INT64_MAX));
     if (!*record)
         return (*record = add(files, inode, sizes)) ? 0 : -ENOMEM;
     if ((*record)->users++ == 0)

@@ -35,7 +35,8 @@ static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
     const struct index_node *file = index_node(index, number);
     /* A store that is down says nothing about its samples, and each would take the whole timeout.
      */
-    bool is_remote = verifier->dataset->parts[index_object(index, file->object)->root].source->site;
+    bool is_remote =
+        verifier->dataset->parts[index_object(index, file->object)->root].source->endpoint;
     if (result == -ENOMEM || (result == -EIO && is_remote))
         return result;
     check_container(verifier, file);
@@ -62,6 +63,6 @@ int verify_dataset(struct dataset *dataset, struct verification *verification, s
 {
     struct verifier verifier = {
         .dataset = dataset, .verification = verification, .container = INDEX_NONE};
-    struct sweeper sweeper = {.activity = "verifying", .visit = judge_file, .context = &verifier};
-    return sweep_files(dataset, file_temporary_directory(), &sweeper, error);
+    struct scrubber scrubber = {.activity = "verifying", .visit = judge_file, .context = &verifier};
+    return scrub_files(dataset, file_temporary_directory(), &scrubber, error);
 }

@@ -4,7 +4,7 @@
 
 struct verification {
     /* Told of each sample that is damaged, missing or cannot be vouched for. */
-    void (*report)(struct text path, const char *why);
+    void (*report)(struct slice path, const char *why);
     uint64_t bad_files;
     uint64_t changed_objects; /* that a mount would refuse, whatever their samples hold */
 };

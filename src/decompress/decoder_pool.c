@@ -2,39 +2,42 @@
 
 #include "base/lock.h"
 
-void parking_start(struct parking *parking)
+void decoder_pool_start(struct decoder_pool *decoder_pool)
 {
-    *parking = (struct parking){.mutex = PTHREAD_MUTEX_INITIALIZER};
+    *decoder_pool = (struct decoder_pool){.mutex = PTHREAD_MUTEX_INITIALIZER};
 }
 
-void parking_drop(struct parking *parking, uint32_t object)
+void decoder_pool_drop(struct decoder_pool *decoder_pool, uint32_t object)
 {
-    LOCKED(&parking->mutex);
-    for (size_t i = 0; i < PARKING_SLOTS; i++) {
-        struct unpacker **parked = &parking->parked[i];
-        if (*parked && (object == INDEX_NONE || unpacker_can_reach(*parked, object, UINT64_MAX)))
-            unpacker_free(TAKE(*parked));
+    LOCKED(&decoder_pool->mutex);
+    for (size_t i = 0; i < DECODER_POOL_SLOTS; i++) {
+        struct decompressor **parked = &decoder_pool->parked[i];
+        if (*parked &&
+            (object == INDEX_NONE || decompressor_can_reach(*parked, object, UINT64_MAX)))
+            decompressor_free(TAKE(*parked));
     }
 }
 
-struct unpacker *parking_take(struct parking *parking, uint32_t object, uint64_t offset)
+struct decompressor *decoder_pool_take(struct decoder_pool *decoder_pool, uint32_t object,
+                                       uint64_t offset)
 {
-    LOCKED(&parking->mutex);
-    for (size_t i = 0; i < PARKING_SLOTS; i++) {
-        if (parking->parked[i] && unpacker_can_reach(parking->parked[i], object, offset))
-            return TAKE(parking->parked[i]);
+    LOCKED(&decoder_pool->mutex);
+    for (size_t i = 0; i < DECODER_POOL_SLOTS; i++) {
+        if (decoder_pool->parked[i] &&
+            decompressor_can_reach(decoder_pool->parked[i], object, offset))
+            return TAKE(decoder_pool->parked[i]);
     }
     return NULL;
 }
 
-void parking_leave(struct parking *parking, struct unpacker *unpacker)
+void decoder_pool_leave(struct decoder_pool *decoder_pool, struct decompressor *decompressor)
 {
-    LOCKED(&parking->mutex);
+    LOCKED(&decoder_pool->mutex);
     size_t slot = 0;
-    while (slot < PARKING_SLOTS && parking->parked[slot])
+    while (slot < DECODER_POOL_SLOTS && decoder_pool->parked[slot])
         slot++;
-    if (slot == PARKING_SLOTS)
-        slot = parking->next_evicted++ % PARKING_SLOTS;
-    unpacker_free(parking->parked[slot]);
-    parking->parked[slot] = unpacker;
+    if (slot == DECODER_POOL_SLOTS)
+        slot = decoder_pool->next_evicted++ % DECODER_POOL_SLOTS;
+    decompressor_free(decoder_pool->parked[slot]);
+    decoder_pool->parked[slot] = decompressor;
 }

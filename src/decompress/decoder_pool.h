@@ -6,22 +6,23 @@
 #include "decompress/decompressor.h"
 
 enum {
-    PARKING_SLOTS = 8
+    DECODER_POOL_SLOTS = 8
 };
 
-struct parking {
+struct decoder_pool {
     pthread_mutex_t mutex;
-    struct unpacker *parked[PARKING_SLOTS];
+    struct decompressor *parked[DECODER_POOL_SLOTS];
     size_t next_evicted;
 };
 
-void parking_start(struct parking *parking);
+void decoder_pool_start(struct decoder_pool *decoder_pool);
 
 /* One that reaches `offset` of the object by going forward, or NULL. */
-struct unpacker *parking_take(struct parking *parking, uint32_t object, uint64_t offset);
+struct decompressor *decoder_pool_take(struct decoder_pool *decoder_pool, uint32_t object,
+                                       uint64_t offset);
 
 /* Takes the unpacker, and frees another if there is no room. */
-void parking_leave(struct parking *parking, struct unpacker *unpacker);
+void decoder_pool_leave(struct decoder_pool *decoder_pool, struct decompressor *decompressor);
 
 /* Frees those of the object, or with INDEX_NONE all of them. */
-void parking_drop(struct parking *parking, uint32_t object);
+void decoder_pool_drop(struct decoder_pool *decoder_pool, uint32_t object);

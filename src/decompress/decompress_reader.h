@@ -5,7 +5,7 @@
 #include "index/index.h"
 
 /* A reader for every object of `index`, packed or not, over one for its files. It takes `files`,
- * even when it fails. With no `expansions`, nothing is kept. */
-int unpacking_reader_create(const struct index *index, struct object_catalog catalog,
-                            struct reader *files, struct expansions *expansions,
-                            struct reader **reader);
+ * even when it fails. With no `decompressed_cache`, nothing is kept. */
+int decompress_reader_create(const struct index *index, struct object_catalog catalog,
+                             struct reader *files, struct decompressed_cache *decompressed_cache,
+                             struct reader **reader);

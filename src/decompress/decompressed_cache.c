@@ -10,40 +10,40 @@ enum {
     GROUP = 256
 };
 
-struct expansions {
+struct decompressed_cache {
     struct cache *cache;
     pthread_mutex_t mutex;
     pthread_cond_t filled;
-    struct key_table filling;
+    struct u64_map filling;
     _Atomic uint64_t filled_bytes;
     atomic_bool has_warned;
 };
 
-int expansions_create(struct cache *cache, struct expansions **expansions)
+int decompressed_cache_create(struct cache *cache, struct decompressed_cache **decompressed_cache)
 {
-    *expansions = malloc(sizeof(**expansions));
-    if (!*expansions)
+    *decompressed_cache = malloc(sizeof(**decompressed_cache));
+    if (!*decompressed_cache)
         return -ENOMEM;
-    **expansions = (struct expansions){
+    **decompressed_cache = (struct decompressed_cache){
         .cache = cache, .mutex = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
     return 0;
 }
 
-void expansions_free(struct expansions *expansions)
+void decompressed_cache_free(struct decompressed_cache *decompressed_cache)
 {
-    if (expansions)
-        key_table_release(&expansions->filling);
-    free(expansions);
+    if (decompressed_cache)
+        u64_map_release(&decompressed_cache->filling);
+    free(decompressed_cache);
 }
 
-static struct cache_key voucher_key(struct expansion expansion)
+static struct cache_key commit_record_key(struct decompressed_object expansion)
 {
     return cache_key(expansion.key, expansion.size + 1, 0);
 }
 
 /* A read of as much of [offset, end) as lies in one block, with no offset if the disk lacks it. */
-static struct disk_read find_block(struct disk *disk, struct expansion expansion, uint64_t offset,
-                                   uint64_t end)
+static struct disk_read find_block(struct disk *disk, struct decompressed_object expansion,
+                                   uint64_t offset, uint64_t end)
 {
     uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
     uint32_t size = (uint32_t)MIN(expansion.size - start, (uint64_t)CACHE_BLOCK);
@@ -58,7 +58,7 @@ static struct disk_read find_block(struct disk *disk, struct expansion expansion
 
 struct reads {
     struct disk *disk;
-    bool is_sound;
+    bool is_valid;
     size_t count;
     struct disk_read group[GROUP];
 };
@@ -67,23 +67,25 @@ static void flush(struct reads *reads)
 {
     disk_read(reads->disk, reads->group, reads->count);
     for (; reads->count > 0; reads->count--)
-        reads->is_sound &= reads->group[reads->count - 1].is_sound;
+        reads->is_valid &= reads->group[reads->count - 1].is_valid;
 }
 
-bool expansions_read(struct expansions *expansions, struct expansion expansion,
-                     const struct read_range *ranges, size_t count)
+bool decompressed_cache_read(struct decompressed_cache *decompressed_cache,
+                             struct decompressed_object expansion, const struct read_range *ranges,
+                             size_t count)
 {
     struct reads reads;
-    reads.disk = cache_disk(expansions->cache);
+    reads.disk = cache_disk(decompressed_cache->cache);
     reads.count = 0;
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += ranges[i].size;
-    cache_policy(expansions->cache)->now += bytes;
-    uint64_t voucher = reads.disk ? disk_find(reads.disk, voucher_key(expansion).slot) : 0;
-    reads.is_sound = voucher != 0;
+    cache_policy(decompressed_cache->cache)->now += bytes;
+    uint64_t commit_record =
+        reads.disk ? disk_find(reads.disk, commit_record_key(expansion).slot) : 0;
+    reads.is_valid = commit_record != 0;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
-        for (uint64_t done = 0; done < range->size && reads.is_sound;) {
+        for (uint64_t done = 0; done < range->size && reads.is_valid;) {
             struct disk_read *read = &reads.group[reads.count++];
             *read = find_block(reads.disk, expansion, range->offset + done,
                                range->offset + range->size);
@@ -95,32 +97,32 @@ bool expansions_read(struct expansions *expansions, struct expansion expansion,
                 flush(&reads);
         }
     }
-    if (reads.is_sound)
+    if (reads.is_valid)
         flush(&reads);
     /* A fill that has begun meanwhile writes blocks that are yet to be proved. */
-    reads.is_sound =
-        reads.is_sound && disk_find(reads.disk, voucher_key(expansion).slot) == voucher;
-    if (reads.is_sound)
+    reads.is_valid =
+        reads.is_valid && disk_find(reads.disk, commit_record_key(expansion).slot) == commit_record;
+    if (reads.is_valid)
         counters_add_served(TIER_DISK, count, bytes);
-    return reads.is_sound;
+    return reads.is_valid;
 }
 
-static void warn_once(struct expansions *expansions)
+static void warn_once(struct decompressed_cache *decompressed_cache)
 {
-    if (!atomic_exchange(&expansions->has_warned, true))
+    if (!atomic_exchange(&decompressed_cache->has_warned, true))
         log_line(
             "the cache is full, so compressed data will be expanded more than once; see cache= "
             "and cache_size=");
 }
 
 /* Returns 1 to the thread that is to fill it. */
-static int claim(struct expansions *expansions, uint64_t key)
+static int admit_priority(struct decompressed_cache *decompressed_cache, uint64_t key)
 {
-    LOCKED(&expansions->mutex);
-    if (key_table_find(&expansions->filling, key) == 0)
-        return key_table_set(&expansions->filling, key, 1) == 0;
-    while (key_table_find(&expansions->filling, key) != 0)
-        TRY(patience_wait(&expansions->filled, &expansions->mutex, INT64_MAX));
+    LOCKED(&decompressed_cache->mutex);
+    if (u64_map_find(&decompressed_cache->filling, key) == 0)
+        return u64_map_set(&decompressed_cache->filling, key, 1) == 0;
+    while (u64_map_find(&decompressed_cache->filling, key) != 0)
+        TRY(cancel_cond_wait(&decompressed_cache->filled, &decompressed_cache->mutex, INT64_MAX));
     return 0;
 }
 
@@ -131,24 +133,24 @@ static bool keep_block(struct disk *disk, struct disk_read known, const char *bl
     if (known.offset != 0) {
         known.destination = spare;
         disk_read(disk, &known, 1);
-        if (known.is_sound && memcmp(spare, block, known.range.size) == 0)
+        if (known.is_valid && memcmp(spare, block, known.range.size) == 0)
             return true;
         disk_remove(disk, known.slot);
     }
     struct disk_record record = {.key = {known.slot, known.range.key},
                                  .content = block,
-                                 .claim = POLICY_INSIST,
+                                 .admit_priority = ADMIT_ALWAYS,
                                  .size = known.range.size};
     disk_store(disk, &record, 1);
     return record.is_stored;
 }
 
 /* Blocks that are left of an earlier expansion are marked as used first, so that they stay. */
-static int write_blocks(struct disk *disk, struct expansion expansion,
+static int write_blocks(struct disk *disk, struct decompressed_object expansion,
                         struct expansion_filler filler, struct error *error)
 {
-    struct cache_key voucher = voucher_key(expansion);
-    bool is_whole = disk_find(disk, voucher.slot) != 0;
+    struct cache_key commit_record = commit_record_key(expansion);
+    bool is_whole = disk_find(disk, commit_record.slot) != 0;
     for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK)
         is_whole &= find_block(disk, expansion, offset, offset).offset != 0;
     if (is_whole)
@@ -157,7 +159,7 @@ static int write_blocks(struct disk *disk, struct expansion expansion,
     AUTO(free) char *blocks = malloc((size_t)2 * CACHE_BLOCK);
     if (!blocks)
         return error_no_memory(error);
-    disk_remove(disk, voucher.slot);
+    disk_remove(disk, commit_record.slot);
     for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK) {
         size_t size = MIN(expansion.size - offset, (uint64_t)CACHE_BLOCK);
         TRY(filler.read(filler.context, blocks, size, offset, error));
@@ -165,35 +167,38 @@ static int write_blocks(struct disk *disk, struct expansion expansion,
                         blocks + CACHE_BLOCK))
             return 0;
     }
-    disk_store(disk, &(struct disk_record){.key = voucher, .claim = POLICY_INSIST}, 1);
+    disk_store(disk, &(struct disk_record){.key = commit_record, .admit_priority = ADMIT_ALWAYS},
+               1);
     return 0;
 }
 
-void expansions_evict(struct expansions *expansions, struct expansion expansion)
+void decompressed_cache_evict(struct decompressed_cache *decompressed_cache,
+                              struct decompressed_object expansion)
 {
-    struct disk *disk = cache_disk(expansions->cache);
+    struct disk *disk = cache_disk(decompressed_cache->cache);
     if (disk)
-        disk_remove(disk, voucher_key(expansion).slot);
+        disk_remove(disk, commit_record_key(expansion).slot);
 }
 
-int expansions_fill(struct expansions *expansions, struct expansion expansion,
-                    struct expansion_filler filler, struct error *error)
+int decompressed_cache_fill(struct decompressed_cache *decompressed_cache,
+                            struct decompressed_object expansion, struct expansion_filler filler,
+                            struct error *error)
 {
-    struct disk *disk = cache_disk(expansions->cache);
+    struct disk *disk = cache_disk(decompressed_cache->cache);
     uint64_t capacity = disk ? disk_capacity(disk) : 0;
-    if (expansions->filled_bytes + expansion.size > capacity)
-        warn_once(expansions);
+    if (decompressed_cache->filled_bytes + expansion.size > capacity)
+        warn_once(decompressed_cache);
     if (round_up(expansion.size + 1, CACHE_BLOCK) > capacity)
         return 0;
-    int result = claim(expansions, voucher_key(expansion).slot);
+    int result = admit_priority(decompressed_cache, commit_record_key(expansion).slot);
     if (result <= 0)
         return result < 0 ? error_set(error, result, "interrupted") : 0;
-    cache_policy(expansions->cache)->now++;
+    cache_policy(decompressed_cache->cache)->now++;
     result = write_blocks(disk, expansion, filler, error);
-    expansions->filled_bytes += expansion.size;
+    decompressed_cache->filled_bytes += expansion.size;
 
-    LOCKED(&expansions->mutex);
-    key_table_remove(&expansions->filling, voucher_key(expansion).slot);
-    pthread_cond_broadcast(&expansions->filled);
+    LOCKED(&decompressed_cache->mutex);
+    u64_map_remove(&decompressed_cache->filling, commit_record_key(expansion).slot);
+    pthread_cond_broadcast(&decompressed_cache->filled);
     return result;
 }

@@ -5,19 +5,20 @@
 
 #include "cache/cache.h"
 
-struct expansions;
+struct decompressed_cache;
 
-int expansions_create(struct cache *cache, struct expansions **expansions);
-void expansions_free(struct expansions *expansions);
+int decompressed_cache_create(struct cache *cache, struct decompressed_cache **decompressed_cache);
+void decompressed_cache_free(struct decompressed_cache *decompressed_cache);
 
-struct expansion {
+struct decompressed_object {
     struct wide_hash key;
     uint64_t size;
 };
 
 /* Returns whether all of the ranges were there, and sound. */
-bool expansions_read(struct expansions *expansions, struct expansion expansion,
-                     const struct read_range *ranges, size_t count);
+bool decompressed_cache_read(struct decompressed_cache *decompressed_cache,
+                             struct decompressed_object expansion, const struct read_range *ranges,
+                             size_t count);
 
 struct expansion_filler {
     /* Gives the content in order. */
@@ -26,8 +27,10 @@ struct expansion_filler {
 };
 
 /* Makes the expansion, unless another thread is, or there is no room, which is no failure. */
-int expansions_fill(struct expansions *expansions, struct expansion expansion,
-                    struct expansion_filler filler, struct error *error);
+int decompressed_cache_fill(struct decompressed_cache *decompressed_cache,
+                            struct decompressed_object expansion, struct expansion_filler filler,
+                            struct error *error);
 
 /* Has the next read make the expansion again. */
-void expansions_evict(struct expansions *expansions, struct expansion expansion);
+void decompressed_cache_evict(struct decompressed_cache *decompressed_cache,
+                              struct decompressed_object expansion);

@@ -7,7 +7,7 @@
 
 #define STREAM_AHEAD (16 * MIB)
 
-struct unpacker {
+struct decompressor {
     struct input container;
     const struct index *index;
     struct reader *files;
@@ -28,7 +28,7 @@ static uint64_t packed_end(const struct index *index, const struct index_object 
 static struct read_range range_within(const struct index *index, const struct index_object *object,
                                       uint64_t offset, size_t size, char *destination)
 {
-    struct margins rest = margins_within(
+    struct context_range rest = context_range_within(
         object->packed.offset, MAX(packed_end(index, object), offset + size), offset, size);
     uint32_t ahead =
         destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
@@ -36,7 +36,7 @@ static struct read_range range_within(const struct index *index, const struct in
         object->packed.container, (uint32_t)size, offset, destination, rest, rest, ahead};
 }
 
-struct read_range unpacker_member_range(const struct index *index, uint32_t object)
+struct read_range decompressor_member_range(const struct index *index, uint32_t object)
 {
     const struct index_object *record = index_object(index, object);
     uint64_t size = MIN(packed_end(index, record) - record->packed.offset, STREAM_AHEAD);
@@ -46,9 +46,10 @@ struct read_range unpacker_member_range(const struct index *index, uint32_t obje
 static ssize_t read_container(struct input *input, void *data, size_t size, uint64_t offset,
                               struct error *error)
 {
-    struct unpacker *unpacker = (struct unpacker *)input;
-    struct read_range range = range_within(unpacker->index, unpacker->object, offset, size, data);
-    TRY(unpacker->files->operations->read(unpacker->files, &range, 1, error));
+    struct decompressor *decompressor = (struct decompressor *)input;
+    struct read_range range =
+        range_within(decompressor->index, decompressor->object, offset, size, data);
+    TRY(decompressor->files->operations->read(decompressor->files, &range, 1, error));
     return (ssize_t)size;
 }
 
@@ -66,12 +67,12 @@ static struct read_range header_range(const struct index *index, const struct in
                                .destination = range.destination};
 }
 
-int unpacker_evict(const struct index *index, uint32_t object, struct reader *files,
-                   struct error *error)
+int decompressor_evict(const struct index *index, uint32_t object, struct reader *files,
+                       struct error *error)
 {
     const struct index_object *record = index_object(index, object);
     uint64_t end = packed_end(index, record);
-    if (record->flags & INDEX_OBJECT_HEADED &&
+    if (record->flags & INDEX_OBJECT_ZIP_LOCAL_OFFSET &&
         record->packed.offset + sizeof(struct zip_local) <= end) {
         struct read_range header = header_range(index, record, NULL);
         TRY(reader_evict(files, &header, 1, error));
@@ -84,13 +85,13 @@ int unpacker_evict(const struct index *index, uint32_t object, struct reader *fi
     return 0;
 }
 
-int unpacker_find_data(const struct index *index, uint32_t object, struct reader *files,
-                       uint64_t *offset, struct error *error)
+int decompressor_find_data(const struct index *index, uint32_t object, struct reader *files,
+                           uint64_t *offset, struct error *error)
 {
     const struct index_object *record = index_object(index, object);
     uint64_t container_size = index_object(index, record->packed.container)->size;
     *offset = record->packed.offset;
-    if (!(record->flags & INDEX_OBJECT_HEADED))
+    if (!(record->flags & INDEX_OBJECT_ZIP_LOCAL_OFFSET))
         return 0;
 
     struct zip_local local = {0};
@@ -105,14 +106,14 @@ int unpacker_find_data(const struct index *index, uint32_t object, struct reader
                      index_object_path(index, object), record->packed.offset);
 }
 
-int unpacker_create(const struct index *index, uint32_t object, struct reader *files,
-                    struct unpacker **unpacker, struct error *error)
+int decompressor_create(const struct index *index, uint32_t object, struct reader *files,
+                        struct decompressor **decompressor, struct error *error)
 {
-    AUTO(unpacker_free) struct unpacker *created = malloc(sizeof(*created));
+    AUTO(decompressor_free) struct decompressor *created = malloc(sizeof(*created));
     if (!created)
         return error_no_memory(error);
     const struct index_object *record = index_object(index, object);
-    *created = (struct unpacker){
+    *created = (struct decompressor){
         .container.read_at = read_container,
         .index = index,
         .files = files,
@@ -121,64 +122,66 @@ int unpacker_create(const struct index *index, uint32_t object, struct reader *f
         .path = index_object_path(index, object),
     };
     uint64_t offset;
-    TRY(unpacker_find_data(index, object, files, &offset, error));
+    TRY(decompressor_find_data(index, object, files, &offset, error));
     TRY(decoder_create(record->codec, &created->container, offset, record->packed.size,
                        &created->decoder, error));
     if (record->flags & INDEX_OBJECT_MEMBER)
         decoder_track_crc(created->decoder);
-    *unpacker = TAKE(created);
+    *decompressor = TAKE(created);
     return 0;
 }
 
-void unpacker_free(struct unpacker *unpacker)
+void decompressor_free(struct decompressor *decompressor)
 {
-    if (unpacker)
-        decoder_free(unpacker->decoder);
-    free(unpacker);
+    if (decompressor)
+        decoder_free(decompressor->decoder);
+    free(decompressor);
 }
 
-bool unpacker_can_reach(const struct unpacker *unpacker, uint32_t object, uint64_t offset)
+bool decompressor_can_reach(const struct decompressor *decompressor, uint32_t object,
+                            uint64_t offset)
 {
-    return unpacker->number == object && decoder_position(unpacker->decoder) <= offset;
+    return decompressor->number == object && decoder_position(decompressor->decoder) <= offset;
 }
 
-static ssize_t expand(struct unpacker *unpacker, char *data, size_t size, uint64_t offset,
+static ssize_t expand(struct decompressor *decompressor, char *data, size_t size, uint64_t offset,
                       struct error *error)
 {
-    struct input *input = decoder_input(unpacker->decoder);
+    struct input *input = decoder_input(decompressor->decoder);
     ssize_t count = input->read_at(input, data, size, offset, error);
-    return count == -EBADMSG ? error_wrap(error, count, "%s", unpacker->path) : count;
+    return count == -EBADMSG ? error_wrap(error, count, "%s", decompressor->path) : count;
 }
 
-static int refuse(const struct unpacker *unpacker, const char *why, struct error *error)
+static int refuse(const struct decompressor *decompressor, const char *why, struct error *error)
 {
-    return error_set(error, -EBADMSG, "%s: the data at byte %" PRIu64 " %s", unpacker->path,
-                     unpacker->object->packed.offset, why);
+    return error_set(error, -EBADMSG, "%s: the data at byte %" PRIu64 " %s", decompressor->path,
+                     decompressor->object->packed.offset, why);
 }
 
-int unpacker_finish(struct unpacker *unpacker, struct error *error)
+int decompressor_finish(struct decompressor *decompressor, struct error *error)
 {
-    const struct index_object *object = unpacker->object;
+    const struct index_object *object = decompressor->object;
     char extra;
-    if (decoder_position(unpacker->decoder) <= object->size)
-        TRY((int)expand(unpacker, &extra, 1, object->size, error));
-    uint64_t size = decoder_position(unpacker->decoder);
+    if (decoder_position(decompressor->decoder) <= object->size)
+        TRY((int)expand(decompressor, &extra, 1, object->size, error));
+    uint64_t size = decoder_position(decompressor->decoder);
     if (size != object->size)
-        return refuse(unpacker,
+        return refuse(decompressor,
                       size > object->size ? "expands past its stated size"
                                           : "ends before its stated size",
                       error);
-    if (object->flags & INDEX_OBJECT_MEMBER && decoder_crc(unpacker->decoder) != object->packed.crc)
-        return refuse(unpacker, "fails its CRC", error);
+    if (object->flags & INDEX_OBJECT_MEMBER &&
+        decoder_crc(decompressor->decoder) != object->packed.crc)
+        return refuse(decompressor, "fails its CRC", error);
     return 0;
 }
 
-int unpacker_read(struct unpacker *unpacker, char *data, size_t size, uint64_t offset,
-                  struct error *error)
+int decompressor_read(struct decompressor *decompressor, char *data, size_t size, uint64_t offset,
+                      struct error *error)
 {
-    ssize_t count = expand(unpacker, data, size, offset, error);
+    ssize_t count = expand(decompressor, data, size, offset, error);
     if (count < 0)
         return (int)count;
-    bool at_end = (size_t)count < size || offset + size == unpacker->object->size;
-    return at_end ? unpacker_finish(unpacker, error) : 0;
+    bool at_end = (size_t)count < size || offset + size == decompressor->object->size;
+    return at_end ? decompressor_finish(decompressor, error) : 0;
 }

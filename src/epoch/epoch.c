@@ -19,7 +19,7 @@ struct pace {
 };
 
 struct epoch {
-    struct split *split;
+    struct sample_set *split;
     struct epoch_order order;
     struct shuffle shuffle;
     uint64_t sample_count; /* of this rank */
@@ -43,16 +43,16 @@ static uint64_t share_of(const struct epoch_order *order, uint64_t total)
     return share + (order->even == EVEN_PAD && left > 0);
 }
 
-int epoch_create(struct split *split, const struct epoch_order *order, struct epoch **epoch)
+int epoch_create(struct sample_set *split, const struct epoch_order *order, struct epoch **epoch)
 {
     *epoch = malloc(sizeof(**epoch));
     if (!*epoch)
         return -ENOMEM;
     **epoch = (struct epoch){
-        .split = split_ref(split),
+        .split = sample_set_ref(split),
         .order = *order,
-        .shuffle = shuffle_of(order->seed, split_sample_count(split)),
-        .sample_count = share_of(order, split_sample_count(split)),
+        .shuffle = shuffle_of(order->seed, sample_set_sample_count(split)),
+        .sample_count = share_of(order, sample_set_sample_count(split)),
     };
     pthread_mutex_init(&(*epoch)->mutex, NULL);
     return 0;
@@ -61,11 +61,11 @@ int epoch_create(struct split *split, const struct epoch_order *order, struct ep
 void epoch_free(struct epoch *epoch)
 {
     if (epoch)
-        split_unref(epoch->split);
+        sample_set_unref(epoch->split);
     free(epoch);
 }
 
-struct split *epoch_split(const struct epoch *epoch)
+struct sample_set *epoch_split(const struct epoch *epoch)
 {
     return epoch->split;
 }
@@ -94,32 +94,32 @@ static bool walk_on(struct walk *walk)
 {
     const struct epoch *epoch = walk->epoch;
     if (walk->file != INDEX_NONE)
-        walk->file = split_next_file(epoch->split, walk->file);
+        walk->file = sample_set_next_file(epoch->split, walk->file);
     if (walk->file == INDEX_NONE && walk->sample < walk->past) {
         uint64_t position = walk->sample++ * epoch->order.world + epoch->order.rank;
         uint32_t sample = shuffle_at(&epoch->shuffle, (uint32_t)(position % epoch->shuffle.count));
-        walk->file = split_first_file(epoch->split, sample);
+        walk->file = sample_set_first_file(epoch->split, sample);
     }
     return walk->file != INDEX_NONE;
 }
 
 uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
 {
-    const struct index *index = split_dataset(epoch->split)->index;
-    uint64_t size = TAR_FRAME_END_SIZE;
+    const struct index *index = sample_set_dataset(epoch->split)->index;
+    uint64_t size = TAR_END_SIZE;
     for (struct walk walk = walk_of(epoch, shard); walk_on(&walk);) {
         const struct index_node *file = index_node(index, walk.file);
         struct tar_member member = plan_member_of(index_path(index, file), file, file->size);
-        size += tar_frame_size(&member) + round_up(file->size, TAR_BLOCK);
+        size += tar_header_size(&member) + round_up(file->size, TAR_BLOCK);
     }
     return size;
 }
 
 /* Plans the shard's first `limit` files at most. */
 static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
-                      const struct asker *asker, struct plan **plan, struct error *error)
+                      const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
-    struct dataset *dataset = split_dataset(epoch->split);
+    struct dataset *dataset = sample_set_dataset(epoch->split);
     AUTO(buffer_release) struct buffer files = {0};
     size_t count = 0;
     for (struct walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
@@ -130,7 +130,7 @@ static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
         if (buffer_append(&files, &walk.file, sizeof(walk.file)) < 0)
             return error_no_memory(error);
     }
-    return plan_build_of_files(dataset, (const uint32_t *)files.data, count, asker, plan, error);
+    return plan_build_of_files(dataset, (const uint32_t *)files.data, count, ctx, plan, error);
 }
 
 static uint32_t guess_next(struct epoch *epoch, uint32_t shard, pid_t reader)
@@ -147,14 +147,14 @@ static uint32_t guess_next(struct epoch *epoch, uint32_t shard, pid_t reader)
                                                                : NO_SHARD;
 }
 
-int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader, const struct asker *asker,
-                     struct epoch_shard **shard, struct error *error)
+int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader,
+                     const struct request_ctx *ctx, struct epoch_shard **shard, struct error *error)
 {
     AUTO(free) struct epoch_shard *opened = malloc(sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
     struct plan *plan = NULL;
-    TRY(plan_shard(epoch, number, SIZE_MAX, asker, &plan, error));
+    TRY(plan_shard(epoch, number, SIZE_MAX, ctx, &plan, error));
     *opened = (struct epoch_shard){.epoch = epoch, .next = guess_next(epoch, number, reader)};
     stream_open(&opened->stream, plan);
     *shard = TAKE(opened);
@@ -167,7 +167,7 @@ void epoch_shard_close(struct epoch_shard *shard)
     free(shard);
 }
 
-static void start_on_next(struct epoch_shard *shard, const struct asker *asker)
+static void start_on_next(struct epoch_shard *shard, const struct request_ctx *ctx)
 {
     struct reader *reader = shard->stream.plan->dataset->reader;
     if (!reader->operations->is_cold(reader))
@@ -176,18 +176,18 @@ static void start_on_next(struct epoch_shard *shard, const struct asker *asker)
     struct error ignored;
     AUTO(plan_unref) struct plan *plan = NULL;
     _Atomic uint64_t fetched_until = 0;
-    size_t limit = (size_t)reader->reach * PLAN_AHEAD_ENTRIES;
-    if (next != NO_SHARD && plan_shard(shard->epoch, next, limit, asker, &plan, &ignored) == 0)
+    size_t limit = (size_t)reader->readahead_factor * PLAN_AHEAD_ENTRIES;
+    if (next != NO_SHARD && plan_shard(shard->epoch, next, limit, ctx, &plan, &ignored) == 0)
         plan_start_fetching(plan, &fetched_until);
 }
 
 ssize_t epoch_shard_read(struct epoch_shard *shard, char *data, size_t size, uint64_t offset,
-                         const struct asker *asker)
+                         const struct request_ctx *ctx)
 {
     struct error error;
     struct stream *stream = &shard->stream;
-    ssize_t count = stream_read(stream, data, size, offset, asker, &error);
+    ssize_t count = stream_read(stream, data, size, offset, ctx, &error);
     if (count > 0 && MAX(stream->fetched_until, offset + size) >= stream->plan->body_end)
-        start_on_next(shard, asker);
+        start_on_next(shard, ctx);
     return count;
 }

@@ -8,10 +8,10 @@
 
 struct epoch;
 
-int epoch_create(struct split *split, const struct epoch_order *order, struct epoch **epoch);
+int epoch_create(struct sample_set *split, const struct epoch_order *order, struct epoch **epoch);
 void epoch_free(struct epoch *epoch);
 
-struct split *epoch_split(const struct epoch *epoch);
+struct sample_set *epoch_split(const struct epoch *epoch);
 uint32_t epoch_shard_count(const struct epoch *epoch);
 uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard);
 
@@ -19,9 +19,10 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard);
 struct epoch_shard;
 
 /* `reader` tells apart those who take turns at the shards. The epoch must outlive the shard. */
-int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader, const struct asker *asker,
-                     struct epoch_shard **shard, struct error *error);
+int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader,
+                     const struct request_ctx *ctx, struct epoch_shard **shard,
+                     struct error *error);
 void epoch_shard_close(struct epoch_shard *shard);
 
 ssize_t epoch_shard_read(struct epoch_shard *shard, char *data, size_t size, uint64_t offset,
-                         const struct asker *asker);
+                         const struct request_ctx *ctx);

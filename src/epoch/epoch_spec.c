@@ -19,22 +19,22 @@ enum setting {
 static const char *const setting_names[SETTING_COUNT] = {"seed", "size", "rank", "world",
                                                          "even", "dir",  "from"};
 
-static int parse_number(struct text text, uint64_t lowest, uint64_t highest, uint64_t *number,
+static int parse_number(struct slice text, uint64_t lowest, uint64_t highest, uint64_t *number,
                         struct error *error)
 {
-    bool is_sound = true;
+    bool is_valid = true;
     *number = 0;
-    for (size_t i = 0; i < text.size && is_sound; i++)
-        is_sound = isdigit((unsigned char)text.data[i]) &&
+    for (size_t i = 0; i < text.size && is_valid; i++)
+        is_valid = isdigit((unsigned char)text.data[i]) &&
                    !__builtin_mul_overflow(*number, 10, number) &&
                    !__builtin_add_overflow(*number, text.data[i] - '0', number);
-    if (is_sound && *number >= lowest && *number <= highest)
+    if (is_valid && *number >= lowest && *number <= highest)
         return 0;
     return error_set(error, -EINVAL, "not a whole number from %ju to %ju", (uintmax_t)lowest,
                      (uintmax_t)highest);
 }
 
-static int decode(struct text text, struct path *decoded, struct error *error)
+static int decode(struct slice text, struct path *decoded, struct error *error)
 {
     TRY(path_set(decoded, text));
     size_t size = 0;
@@ -54,7 +54,7 @@ static int decode(struct text text, struct path *decoded, struct error *error)
     return 0;
 }
 
-static int parse_value(enum setting setting, struct text value, struct epoch_name *parsed,
+static int parse_value(enum setting setting, struct slice value, struct epoch_spec *parsed,
                        struct error *error)
 {
     struct epoch_order *order = &parsed->order;
@@ -68,8 +68,8 @@ static int parse_value(enum setting setting, struct text value, struct epoch_nam
     case WORLD:
         return parse_number(value, 1, INT32_MAX, &order->world, error);
     case EVEN:
-        order->even = text_is(value, "pad") ? EVEN_PAD : EVEN_DROP;
-        return text_is(value, "pad") || text_is(value, "drop")
+        order->even = slice_is(value, "pad") ? EVEN_PAD : EVEN_DROP;
+        return slice_is(value, "pad") || slice_is(value, "drop")
                    ? 0
                    : error_set(error, -EINVAL, "even is pad or drop");
     default:
@@ -77,12 +77,12 @@ static int parse_value(enum setting setting, struct text value, struct epoch_nam
     }
 }
 
-static int parse_setting(struct text value, bool *given, struct epoch_name *parsed,
+static int parse_setting(struct slice value, bool *given, struct epoch_spec *parsed,
                          struct error *error)
 {
-    struct text name = text_split(&value, '=');
+    struct slice name = slice_split(&value, '=');
     enum setting setting = SEED;
-    while (setting < SETTING_COUNT && !text_is(name, setting_names[setting]))
+    while (setting < SETTING_COUNT && !slice_is(name, setting_names[setting]))
         setting++;
     if (setting == SETTING_COUNT)
         return error_set(error, -EINVAL,
@@ -95,16 +95,16 @@ static int parse_setting(struct text value, bool *given, struct epoch_name *pars
     return parse_value(setting, value, parsed, error);
 }
 
-int epoch_name_parse(struct text name, struct epoch_name *parsed, struct error *error)
+int epoch_spec_parse(struct slice name, struct epoch_spec *parsed, struct error *error)
 {
     bool given[SETTING_COUNT] = {0};
     parsed->order = (struct epoch_order){.world = 1};
     path_cut(&parsed->directory, 0);
     path_cut(&parsed->from, 0);
     while (name.size > 0) {
-        struct text setting = text_split(&name, ',');
+        struct slice setting = slice_split(&name, ',');
         if (parse_setting(setting, given, parsed, error) < 0)
-            return error_wrap(error, -EINVAL, "%.*s", TEXT_ARG(setting));
+            return error_wrap(error, -EINVAL, "%.*s", SLICE_ARG(setting));
     }
     if (!given[SEED] || !given[SIZE])
         return error_set(error, -EINVAL, "an epoch needs seed=S,size=N");

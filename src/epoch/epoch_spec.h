@@ -18,11 +18,11 @@ struct epoch_order {
     enum evenness even;
 };
 
-struct epoch_name {
+struct epoch_spec {
     struct epoch_order order;
     struct path directory; /* empty for the root */
     struct path from;      /* empty for none */
 };
 
 /* Fails with -EINVAL. */
-int epoch_name_parse(struct text name, struct epoch_name *parsed, struct error *error);
+int epoch_spec_parse(struct slice name, struct epoch_spec *parsed, struct error *error);

@@ -10,7 +10,7 @@ enum {
     BLOCK_BITS = BLOCK_WORDS * WORD_BITS,
 };
 
-struct split {
+struct sample_set {
     atomic_uint references;
     struct dataset *dataset;
     uint32_t first; /* the sets count from this node */
@@ -22,12 +22,12 @@ struct split {
     uint32_t sample_count;
 };
 
-static struct text path_of(const struct split *split, uint32_t number)
+static struct slice path_of(const struct sample_set *split, uint32_t number)
 {
     return index_path(split->dataset->index, index_node(split->dataset->index, number));
 }
 
-static bool is_member(const struct split *split, uint32_t number)
+static bool is_member(const struct sample_set *split, uint32_t number)
 {
     return number >= split->first && number < split->end &&
            bitset_has(&split->members, number - split->first) &&
@@ -35,20 +35,21 @@ static bool is_member(const struct split *split, uint32_t number)
 }
 
 /* Whether `path` is `key`, then one byte from `lowest` to a dot, then anything. */
-static bool extends(struct text path, struct text key, unsigned char lowest)
+static bool extends(struct slice path, struct slice key, unsigned char lowest)
 {
-    return path.size > key.size && text_starts_with(path, key) &&
+    return path.size > key.size && slice_starts_with(path, key) &&
            (unsigned char)path.data[key.size] >= lowest &&
            (unsigned char)path.data[key.size] <= '.';
 }
 
-static bool is_in_sample(const struct split *split, uint32_t number, struct text key)
+static bool is_in_sample(const struct sample_set *split, uint32_t number, struct slice key)
 {
-    struct text rest = text_after(path_of(split, number), key.size);
-    return rest.data[0] == '.' && !text_contains(rest, '/') && is_member(split, number);
+    struct slice rest = slice_after(path_of(split, number), key.size);
+    return rest.data[0] == '.' && !slice_contains(rest, '/') && is_member(split, number);
 }
 
-static bool leads(const struct split *split, uint32_t file, struct text key, bool has_bare_names)
+static bool leads(const struct sample_set *split, uint32_t file, struct slice key,
+                  bool has_bare_names)
 {
     for (uint32_t number = file - 1;
          number > split->first && extends(path_of(split, number), key, '.'); number--) {
@@ -58,7 +59,7 @@ static bool leads(const struct split *split, uint32_t file, struct text key, boo
     return !has_bare_names || !is_member(split, index_find(split->dataset->index, key));
 }
 
-static void find_leaders(struct split *split)
+static void find_leaders(struct sample_set *split)
 {
     bool has_bare_names = false;
     for (uint32_t number = split->first; number < split->end; number++) {
@@ -67,8 +68,8 @@ static void find_leaders(struct split *split)
             split->leaders_before[split->block_count++] = split->sample_count;
         if (!is_member(split, number))
             continue;
-        struct text path = path_of(split, number);
-        struct text key = path_sample(path);
+        struct slice path = path_of(split, number);
+        struct slice key = path_sample(path);
         has_bare_names |= key.size == path.size;
         if (key.size == path.size || leads(split, number, key, has_bare_names)) {
             bitset_add(&split->leaders, position);
@@ -77,7 +78,7 @@ static void find_leaders(struct split *split)
     }
 }
 
-static void add_planned(struct split *split, const struct plan *plan)
+static void add_planned(struct sample_set *split, const struct plan *plan)
 {
     const struct index *index = split->dataset->index;
     for (size_t i = 0; i < plan->count; i++) {
@@ -88,14 +89,14 @@ static void add_planned(struct split *split, const struct plan *plan)
     }
 }
 
-int split_create(struct dataset *dataset, uint32_t directory, const struct plan *from,
-                 const struct rights *rights, struct split **split)
+int sample_set_create(struct dataset *dataset, uint32_t directory, const struct plan *from,
+                      const struct cred *cred, struct sample_set **split)
 {
-    AUTO(split_unref) struct split *created = malloc(sizeof(*created));
+    AUTO(sample_set_unref) struct sample_set *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
     uint32_t size = index_node(dataset->index, directory)->end - directory;
-    *created = (struct split){
+    *created = (struct sample_set){
         .references = 1,
         .dataset = dataset_ref(dataset),
         .first = directory,
@@ -109,19 +110,19 @@ int split_create(struct dataset *dataset, uint32_t directory, const struct plan 
     if (from)
         add_planned(created, from);
     else
-        rights_walk_all(rights, dataset, directory, &created->members);
+        perm_walk_all(cred, dataset, directory, &created->members);
     find_leaders(created);
     *split = TAKE(created);
     return 0;
 }
 
-struct split *split_ref(struct split *split)
+struct sample_set *sample_set_ref(struct sample_set *split)
 {
     split->references++;
     return split;
 }
 
-void split_unref(struct split *split)
+void sample_set_unref(struct sample_set *split)
 {
     if (!split || --split->references > 0)
         return;
@@ -132,17 +133,17 @@ void split_unref(struct split *split)
     free(split);
 }
 
-struct dataset *split_dataset(const struct split *split)
+struct dataset *sample_set_dataset(const struct sample_set *split)
 {
     return split->dataset;
 }
 
-uint32_t split_sample_count(const struct split *split)
+uint32_t sample_set_sample_count(const struct sample_set *split)
 {
     return split->sample_count;
 }
 
-uint32_t split_first_file(const struct split *split, uint32_t sample)
+uint32_t sample_set_first_file(const struct sample_set *split, uint32_t sample)
 {
     uint32_t block = (uint32_t)last_at_most(split->leaders_before, split->block_count, sample);
     uint32_t left = sample - (uint32_t)split->leaders_before[block];
@@ -156,9 +157,9 @@ uint32_t split_first_file(const struct split *split, uint32_t sample)
     return split->first + word * WORD_BITS + (uint32_t)__builtin_ctzll(bits);
 }
 
-uint32_t split_next_file(const struct split *split, uint32_t file)
+uint32_t sample_set_next_file(const struct sample_set *split, uint32_t file)
 {
-    struct text key = path_sample(path_of(split, file));
+    struct slice key = path_sample(path_of(split, file));
     for (uint32_t number = file + 1; number < split->end;
          number = index_next_sibling(split->dataset->index, number)) {
         if (index_node(split->dataset->index, number)->mode == 0)

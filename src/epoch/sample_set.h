@@ -5,19 +5,19 @@
 
 #include "batch/plan.h"
 
-struct split;
+struct sample_set;
 
 /* Takes the files under the node `directory` that are in `from`; or with no plan, those that
- * `rights` can find and read. */
-int split_create(struct dataset *dataset, uint32_t directory, const struct plan *from,
-                 const struct rights *rights, struct split **split);
-struct split *split_ref(struct split *split);
-void split_unref(struct split *split);
-DEFINE_CLEANUP(struct split, split_unref)
+ * `cred` can find and read. */
+int sample_set_create(struct dataset *dataset, uint32_t directory, const struct plan *from,
+                      const struct cred *cred, struct sample_set **split);
+struct sample_set *sample_set_ref(struct sample_set *split);
+void sample_set_unref(struct sample_set *split);
+DEFINE_CLEANUP(struct sample_set, sample_set_unref)
 
-struct dataset *split_dataset(const struct split *split);
-uint32_t split_sample_count(const struct split *split);
+struct dataset *sample_set_dataset(const struct sample_set *split);
+uint32_t sample_set_sample_count(const struct sample_set *split);
 
 /* These give a sample's files in byte order, as node numbers, and then INDEX_NONE. */
-uint32_t split_first_file(const struct split *split, uint32_t sample);
-uint32_t split_next_file(const struct split *split, uint32_t file);
+uint32_t sample_set_first_file(const struct sample_set *split, uint32_t sample);
+uint32_t sample_set_next_file(const struct sample_set *split, uint32_t file);

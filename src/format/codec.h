@@ -47,4 +47,4 @@ struct encoder;
 
 int encoder_create(enum codec codec, struct encoder **encoder);
 void encoder_free(struct encoder *encoder);
-int encoder_write(struct encoder *encoder, struct text piece, bool is_last, struct buffer *output);
+int encoder_write(struct encoder *encoder, struct slice piece, bool is_last, struct buffer *output);

@@ -19,7 +19,7 @@ struct decoder {
     struct input *packed;
     uint64_t packed_offset; /* of what follows `pending` */
     uint64_t packed_end;
-    struct text pending;
+    struct slice pending;
     size_t capacity;
     char chunk[];
 };
@@ -33,7 +33,7 @@ static int refill(struct decoder *decoder, struct error *error)
                                              decoder->packed_offset, error);
     if (count < 0)
         return (int)count;
-    decoder->pending = (struct text){decoder->chunk, (size_t)count};
+    decoder->pending = (struct slice){decoder->chunk, (size_t)count};
     decoder->packed_offset += (uint64_t)count;
     return 0;
 }
@@ -48,7 +48,7 @@ static int find_frame(struct decoder *decoder, struct error *error)
             return 0;
         if (decoder->pending.data[0] != '\0')
             break;
-        decoder->pending = text_after(decoder->pending, 1);
+        decoder->pending = slice_after(decoder->pending, 1);
     }
     decoder->has_had_frame = true;
     decoder->frame = engines[decoder->codec].start();
@@ -64,7 +64,7 @@ static int run_step(struct decoder *decoder, struct flow *flow, struct error *er
     size_t room = flow->out_size;
     enum step step = engine->step(decoder->frame, flow);
     bool moved = flow->out_size < room || flow->in_size < decoder->pending.size;
-    decoder->pending = (struct text){flow->in, flow->in_size};
+    decoder->pending = (struct slice){flow->in, flow->in_size};
 
     if (step == STEP_END_OF_FRAME)
         engine->end(TAKE(decoder->frame));
@@ -120,7 +120,7 @@ int decoder_create(enum codec codec, struct input *packed, uint64_t offset, uint
         .packed = packed,
         .packed_offset = offset,
         .packed_end = offset + size,
-        .pending = text_of(""),
+        .pending = slice_of(""),
         .capacity = capacity,
     };
     return 0;

@@ -39,7 +39,7 @@ int codec_detect(struct input *input, enum codec *codec, struct error *error)
             break;
     }
     for (size_t i = 0; i < COUNT_OF(signatures); i++) {
-        if (!text_starts_with((struct text){head, (size_t)count}, text_of(signatures[i].magic)))
+        if (!slice_starts_with((struct slice){head, (size_t)count}, slice_of(signatures[i].magic)))
             continue;
         if (signatures[i].unsupported)
             return error_set(error, -EBADMSG, "%s is not supported", signatures[i].unsupported);

@@ -45,7 +45,7 @@ void encoder_free(struct encoder *encoder)
     free(encoder);
 }
 
-static int write_gzip(z_stream *stream, struct text piece, bool is_last, struct buffer *output)
+static int write_gzip(z_stream *stream, struct slice piece, bool is_last, struct buffer *output)
 {
     stream->next_in = (const Bytef *)piece.data;
     stream->avail_in = (uInt)piece.size;
@@ -69,7 +69,7 @@ static int keep_lz4_output(struct buffer *output, size_t result)
     return 0;
 }
 
-static int write_lz4(struct encoder *encoder, struct text piece, bool is_last,
+static int write_lz4(struct encoder *encoder, struct slice piece, bool is_last,
                      struct buffer *output)
 {
     size_t start = output->size;
@@ -91,7 +91,7 @@ static int write_lz4(struct encoder *encoder, struct text piece, bool is_last,
                                                     end - output->size, NULL));
 }
 
-int encoder_write(struct encoder *encoder, struct text piece, bool is_last, struct buffer *output)
+int encoder_write(struct encoder *encoder, struct slice piece, bool is_last, struct buffer *output)
 {
     return encoder->lz4 ? write_lz4(encoder, piece, is_last, output)
                         : write_gzip(&encoder->gzip, piece, is_last, output);

@@ -11,7 +11,7 @@
 #define PREFIX_SIZE sizeof(((struct tar_header *)0)->prefix)
 
 /* The size of the part of `name` that goes in the prefix field, or -1 if ustar cannot hold it. */
-static ptrdiff_t prefix_size(struct text name)
+static ptrdiff_t prefix_size(struct slice name)
 {
     if (name.size <= NAME_SIZE)
         return 0;
@@ -25,7 +25,7 @@ static bool fits_octal(int64_t value, size_t digits)
 }
 
 /* With no `records`, these two only measure. */
-static size_t write_record(char *records, size_t used, const char *key, struct text value)
+static size_t write_record(char *records, size_t used, const char *key, struct slice value)
 {
     size_t bare = strlen(key) + value.size + strlen(" =\n");
     size_t size = bare + 1;
@@ -46,7 +46,7 @@ static size_t write_record_if_large(char *records, size_t used, const char *key,
         return used;
     char digits[24];
     snprintf(digits, sizeof(digits), "%" PRId64, value);
-    return write_record(records, used, key, text_of(digits));
+    return write_record(records, used, key, slice_of(digits));
 }
 
 static size_t write_records(const struct tar_member *member, char *records)
@@ -71,11 +71,11 @@ static void write_octal(char *field, size_t digits, int64_t value)
 
 static void write_names(const struct tar_member *member, struct tar_header *header)
 {
-    struct text name = member->name;
+    struct slice name = member->name;
     ptrdiff_t prefix = prefix_size(name);
     if (prefix > 0) {
         memcpy(header->prefix, name.data, (size_t)prefix);
-        name = text_after(name, (size_t)prefix + 1);
+        name = slice_after(name, (size_t)prefix + 1);
     }
     /* A cut name that ended in a slash would pass for a directory's. */
     if (name.size > NAME_SIZE)
@@ -117,17 +117,18 @@ static char type_of(mode_t mode)
     return S_ISFIFO(mode) ? TAR_FIFO : TAR_FILE;
 }
 
-size_t tar_frame_size(const struct tar_member *member)
+size_t tar_header_size(const struct tar_member *member)
 {
     size_t records = write_records(member, NULL);
     return TAR_BLOCK + (records > 0 ? TAR_BLOCK + round_up(records, TAR_BLOCK) : 0);
 }
 
-void tar_frame_write(const struct tar_member *member, char *frame)
+void tar_header_write(const struct tar_member *member, char *frame)
 {
     size_t records = write_records(member, frame + TAR_BLOCK);
     if (records > 0) {
-        struct tar_member extension = {.name = text_of("PaxHeader"), .size = records, .mode = 0644};
+        struct tar_member extension = {
+            .name = slice_of("PaxHeader"), .size = records, .mode = 0644};
         write_header(&extension, TAR_PAX, (struct tar_header *)frame);
         memset(frame + TAR_BLOCK + records, 0, round_up(records, TAR_BLOCK) - records);
         frame += TAR_BLOCK + round_up(records, TAR_BLOCK);

@@ -4,9 +4,9 @@
 
 #include "fuse/static_file.h"
 
-static struct shelf *shelf_of(const struct call *call)
+static struct named_batches *named_batch_of(const struct call *call)
 {
-    return call->filesystem->shelf;
+    return call->filesystem->named_batch;
 }
 
 static int directory_getattr(const struct call *call, struct stat *status)
@@ -18,8 +18,8 @@ static int directory_getattr(const struct call *call, struct stat *status)
 static int directory_lookup(const struct call *call, const char *name, uint64_t *id)
 {
     uint64_t number;
-    TRY(shelf_find(shelf_of(call), call->asker.uid, name, &number));
-    *id = node_id(NODE_SHELF_FILE, number);
+    TRY(named_batch_find(named_batch_of(call), call->ctx.uid, name, &number));
+    *id = node_id(NODE_NAMED_BATCH_FILE, number);
     return 0;
 }
 
@@ -27,8 +27,8 @@ static int directory_open(const struct call *call, int flags, struct opened *ope
 {
     (void)flags;
     AUTO(buffer_release) struct buffer items = {0};
-    TRY(shelf_list(shelf_of(call), call->asker.uid, &items));
-    return snapshot_open(call, &items, opened);
+    TRY(named_batch_list(named_batch_of(call), call->ctx.uid, &items));
+    return static_file_open(call, &items, opened);
 }
 
 static int directory_readdir(const struct call *call, uint64_t offset,
@@ -36,10 +36,11 @@ static int directory_readdir(const struct call *call, uint64_t offset,
 {
     const struct buffer *items = call->state;
     for (uint64_t next = 0; next < items->size;) {
-        const struct shelf_item *item = (const struct shelf_item *)(items->data + next);
+        const struct named_batch_item *item = (const struct named_batch_item *)(items->data + next);
         next += item->record_size;
-        if (next > offset && !filler->add(filler, text_of(item->name),
-                                          node_id(NODE_SHELF_FILE, item->number), S_IFREG, next))
+        if (next > offset &&
+            !filler->add(filler, slice_of(item->name), node_id(NODE_NAMED_BATCH_FILE, item->number),
+                         S_IFREG, next))
             break;
     }
     return 0;
@@ -54,33 +55,33 @@ static uint64_t directory_parent(const struct call *call)
 static int explain_bad_name(const struct call *call, int result)
 {
     if (result == -EINVAL)
-        journal_report(&call->asker,
-                       "batches: a manifest's name cannot end in " SHELF_ARCHIVE_SUFFIX
-                       "; write NAME, then read NAME.tar");
+        error_log_report(&call->ctx,
+                         "batches: a manifest's name cannot end in " NAMED_BATCH_ARCHIVE_SUFFIX
+                         "; write NAME, then read NAME.tar");
     return result;
 }
 
 static int directory_create(const struct call *call, const char *name, uint64_t *id)
 {
     uint64_t number;
-    TRY(explain_bad_name(call, shelf_add(shelf_of(call), &call->asker, name, &number)));
-    *id = node_id(NODE_SHELF_FILE, number);
+    TRY(explain_bad_name(call, named_batch_add(named_batch_of(call), &call->ctx, name, &number)));
+    *id = node_id(NODE_NAMED_BATCH_FILE, number);
     return 0;
 }
 
 static int directory_unlink(const struct call *call, const char *name)
 {
-    return shelf_remove(shelf_of(call), call->asker.uid, name);
+    return named_batch_remove(named_batch_of(call), call->ctx.uid, name);
 }
 
 static int directory_rename(const struct call *call, const char *name, const char *new_name,
                             bool may_replace)
 {
     return explain_bad_name(
-        call, shelf_rename(shelf_of(call), call->asker.uid, name, new_name, may_replace));
+        call, named_batch_rename(named_batch_of(call), call->ctx.uid, name, new_name, may_replace));
 }
 
-const struct node_operations shelf_operations = {
+const struct node_operations named_batch_operations = {
     .getattr = directory_getattr,
     .lookup = directory_lookup,
     .open = directory_open,
@@ -89,13 +90,13 @@ const struct node_operations shelf_operations = {
     .create = directory_create,
     .unlink = directory_unlink,
     .rename = directory_rename,
-    .release = snapshot_release,
+    .release = static_file_release,
 };
 
 static int file_getattr(const struct call *call, struct stat *status)
 {
-    struct shelf_status file;
-    TRY(shelf_status(shelf_of(call), node_number(call->id), &file));
+    struct named_batch_status file;
+    TRY(named_batch_status(named_batch_of(call), node_number(call->id), &file));
     *status = control_status(call, S_IFREG | (file.is_archive ? 0444 : 0644), file.size);
     status->st_uid = file.uid;
     status->st_nlink = file.has_name;
@@ -105,10 +106,10 @@ static int file_getattr(const struct call *call, struct stat *status)
 
 static int file_open(const struct call *call, int flags, struct opened *opened)
 {
-    struct shelf_status file;
-    struct shelf_handle *handle;
-    TRY(shelf_status(shelf_of(call), node_number(call->id), &file));
-    TRY(shelf_open(shelf_of(call), &call->asker, node_number(call->id), flags, &handle));
+    struct named_batch_status file;
+    struct named_batch_handle *handle;
+    TRY(named_batch_status(named_batch_of(call), node_number(call->id), &file));
+    TRY(named_batch_open(named_batch_of(call), &call->ctx, node_number(call->id), flags, &handle));
     /* An archive goes through the page cache, so that it can be mapped. Its pages are dropped at
      * each open, so that each open notices a changed source. */
     *opened = (struct opened){
@@ -121,42 +122,42 @@ static int file_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t file_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    return shelf_read(call->state, data, size, offset, &call->asker);
+    return named_batch_read(call->state, data, size, offset, &call->ctx);
 }
 
-static int file_write(const struct call *call, struct text data, uint64_t offset)
+static int file_write(const struct call *call, struct slice data, uint64_t offset)
 {
-    return shelf_write(call->state, data, offset);
+    return named_batch_write(call->state, data, offset);
 }
 
 static int file_flush(const struct call *call)
 {
-    return shelf_publish(call->state, dataset_of(call), false, &call->asker);
+    return named_batch_publish(call->state, dataset_of(call), false, &call->ctx);
 }
 
 static void file_release(const struct call *call)
 {
-    shelf_publish(call->state, dataset_of(call), true, &call->asker);
-    shelf_close(call->state);
+    named_batch_publish(call->state, dataset_of(call), true, &call->ctx);
+    named_batch_close(call->state);
 }
 
 static int file_truncate(const struct call *call, uint64_t size)
 {
     if (call->state)
-        return shelf_resize(call->state, size);
-    AUTO(rights_unref) struct rights *rights = NULL;
-    TRY(call_find_rights(call, &rights));
+        return named_batch_resize(call->state, size);
+    AUTO(cred_unref) struct cred *cred = NULL;
+    TRY(call_find_cred(call, &cred));
     struct opened opened;
     TRY(file_open(call, O_WRONLY, &opened));
     struct call own = *call;
-    own.asker.rights = rights;
+    own.ctx.cred = cred;
     own.state = opened.state;
-    int result = shelf_resize(own.state, size);
+    int result = named_batch_resize(own.state, size);
     file_release(&own);
     return result;
 }
 
-const struct node_operations shelf_file_operations = {
+const struct node_operations named_batch_file_operations = {
     .takes_manifests = true,
     .getattr = file_getattr,
     .open = file_open,

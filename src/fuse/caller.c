@@ -91,13 +91,13 @@ static bool acts_as(const char *status, uid_t uid)
            ((const id_t *)uids.data)[FILE_SYSTEM_UID] == uid;
 }
 
-int caller_find_rights(pid_t thread, struct identity identity, const struct ownership *ownership,
-                       struct rights **rights)
+int caller_find_cred(pid_t thread, struct identity identity, const struct ownership *ownership,
+                     struct cred **cred)
 {
     const uint64_t overrides = 1 << CAP_DAC_OVERRIDE | 1 << CAP_DAC_READ_SEARCH;
     AUTO(free) char *status = read_proc(thread, "status");
     identity.knows_groups = status && acts_as(status, identity.uid);
-    *rights = NULL;
+    *cred = NULL;
     if (identity.uid == 0 && (!identity.knows_groups || mask_in(status, "\nCapEff:") & overrides))
         return 0;
     AUTO(buffer_release) struct buffer groups = {0};
@@ -105,5 +105,5 @@ int caller_find_rights(pid_t thread, struct identity identity, const struct owne
         TRY(parse_ids(status, "\nGroups:", &groups));
     identity.groups = (const gid_t *)groups.data;
     identity.group_count = groups.size / sizeof(gid_t);
-    return rights_create(ownership, &identity, rights);
+    return cred_create(ownership, &identity, cred);
 }

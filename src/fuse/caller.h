@@ -20,5 +20,5 @@ enum caller_state caller_examine(pid_t thread, enum caller_wait wait);
 
 /* Adds the thread's groups to `identity`. Root has all rights, unless it gave up that capability.
  */
-int caller_find_rights(pid_t thread, struct identity identity, const struct ownership *ownership,
-                       struct rights **rights);
+int caller_find_cred(pid_t thread, struct identity identity, const struct ownership *ownership,
+                     struct cred **cred);

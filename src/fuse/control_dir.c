@@ -10,7 +10,7 @@ static const struct control_file {
     unsigned number;
     mode_t type;
 } control_files[] = {
-    {"batches", NODE_SHELF, 0, S_IFDIR},
+    {"batches", NODE_NAMED_BATCH, 0, S_IFDIR},
     {"ctl", NODE_CTL, 0, S_IFREG},
     {"epochs", NODE_EPOCHS, 0, S_IFDIR},
     {"errors", NODE_REPORT, REPORT_ERRORS, S_IFREG},
@@ -39,7 +39,7 @@ static int identify(const struct call *call, const struct control_file *file, ui
     if (file->kind == NODE_CTL || file->kind == NODE_PREFETCH)
         number = ++call->filesystem->private_lookups;
     else if (file->kind == NODE_REPORT && file->number == REPORT_ERRORS)
-        number |= (uint64_t)call->asker.uid << CHAR_BIT;
+        number |= (uint64_t)call->ctx.uid << CHAR_BIT;
     *id = node_id(file->kind, number);
     return 0;
 }
@@ -59,8 +59,8 @@ static int control_readdir(const struct call *call, uint64_t offset,
     (void)call;
     for (uint64_t i = offset; i < COUNT_OF(control_files); i++) {
         const struct control_file *file = &control_files[i];
-        if (!filler->add(filler, text_of(file->name), node_id(file->kind, file->number), file->type,
-                         i + 1))
+        if (!filler->add(filler, slice_of(file->name), node_id(file->kind, file->number),
+                         file->type, i + 1))
             break;
     }
     return 0;

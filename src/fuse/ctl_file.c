@@ -16,12 +16,12 @@ static int ctl_getattr(const struct call *call, struct stat *status)
 static int ctl_open(const struct call *call, int flags, struct opened *opened)
 {
     if ((flags & O_ACCMODE) == O_WRONLY) {
-        journal_report(&call->asker, "ctl: opened only for writing; write and read through one "
+        error_log_report(&call->ctx, "ctl: opened only for writing; write and read through one "
                                      "open (exec 3<>ctl), or use " RESERVED_NAME "/batches/");
         return -EINVAL;
     }
     struct session *session;
-    TRY(session_create(&call->asker, &session));
+    TRY(session_create(&call->ctx, &session));
     /* A flush costs a round trip, and is needed only to see the end of a process with no pid. */
     *opened = (struct opened){.state = session, .direct = true, .wants_flush = call->thread == 0};
     return 0;
@@ -29,48 +29,49 @@ static int ctl_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t ctl_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    call_expect_source(call);
-    return session_read(call->state, dataset_of(call), data, size, offset, &call->asker);
+    call_may_block(call);
+    return session_read(call->state, dataset_of(call), data, size, offset, &call->ctx);
 }
 
-static int ctl_write(const struct call *call, struct text data, uint64_t offset)
+static int ctl_write(const struct call *call, struct slice data, uint64_t offset)
 {
     (void)offset;
-    return session_write(call->state, data, &call->asker);
+    return session_write(call->state, data, &call->ctx);
 }
 
 static int ctl_flush(const struct call *call)
 {
-    session_note_close(call->state, &call->asker);
+    session_note_close(call->state, &call->ctx);
     return 0;
 }
 
 static int refresh(const struct call *call, struct batchfs_refresh *outcome)
 {
-    if (call->asker.uid == 0 || call->asker.uid == geteuid()) {
-        workers_expect_work();
+    if (call->ctx.uid == 0 || call->ctx.uid == geteuid()) {
+        workers_may_block();
         refresher_run(call->filesystem->refresher, outcome);
     } else {
         *outcome = (struct batchfs_refresh){.error = EPERM};
-        journal_answer("only root and the user who mounted it may refresh it", &outcome->failure);
+        error_log_describe("only root and the user who mounted it may refresh it",
+                           &outcome->failure);
     }
     return sizeof(*outcome);
 }
 
 static int ctl_ioctl(const struct call *call, unsigned command, void *data)
 {
-    call_expect_source(call);
+    call_may_block(call);
     switch (command) {
     case BATCHFS_SEND:
-        return session_send(call->state, dataset_of(call), data, &call->asker);
+        return session_send(call->state, dataset_of(call), data, &call->ctx);
     case BATCHFS_GET_FAILURE:
-        return session_failure(call->state, &call->asker, data);
+        return session_failure(call->state, &call->ctx, data);
     case BATCHFS_GET_ENTRY_FAILURE:
-        return session_entry_failure(call->state, &call->asker, data);
+        return session_entry_failure(call->state, &call->ctx, data);
     case BATCHFS_GET_PLACES:
-        return session_places(call->state, &call->asker, data);
+        return session_places(call->state, &call->ctx, data);
     case BATCHFS_GET_PATHS:
-        return session_paths(call->state, &call->asker, data);
+        return session_paths(call->state, &call->ctx, data);
     case BATCHFS_REFRESH:
         return refresh(call, data);
     default:

@@ -12,8 +12,8 @@ const struct node_operations *operations_of(uint64_t id)
         [NODE_CTL] = &ctl_operations,
         [NODE_LIST] = &list_operations,
         [NODE_REPORT] = &report_operations,
-        [NODE_SHELF] = &shelf_operations,
-        [NODE_SHELF_FILE] = &shelf_file_operations,
+        [NODE_NAMED_BATCH] = &named_batch_operations,
+        [NODE_NAMED_BATCH_FILE] = &named_batch_file_operations,
         [NODE_PREFETCH] = &prefetch_operations,
         [NODE_OWN_LIST] = &own_list_operations,
         [NODE_EPOCHS] = &epochs_operations,
@@ -35,17 +35,17 @@ int dispatcher_create(struct dataset *dataset, const struct mount_options *optio
         (struct ownership){options->has_uid, options->has_gid, options->has_umask,
                            options->uid,     options->gid,     options->umask};
     stats_start();
-    pthread_mutex_init(&filesystem->echoes.mutex, NULL);
+    pthread_mutex_init(&filesystem->error_cache.mutex, NULL);
     generations_start(&filesystem->generations);
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
     pthread_mutex_init(&created->handles_mutex, NULL);
     TRY(generations_advance(&filesystem->generations, dataset));
-    TRY(budget_create((uint64_t)options->user_memory, &filesystem->budget));
-    TRY(views_create(&filesystem->views));
-    TRY(journal_create(&filesystem->journal));
-    TRY(shelf_create(&filesystem->shelf));
+    TRY(quota_create((uint64_t)options->user_memory, &filesystem->budget));
+    TRY(user_node_cache_create(&filesystem->views));
+    TRY(error_log_create(&filesystem->error_log));
+    TRY(named_batches_create(&filesystem->named_batch));
     TRY(prefetcher_start(&filesystem->prefetcher));
-    TRY(watchdog_start(&created->watchdog));
+    TRY(interrupts_start(&created->interrupts));
     *dispatcher = TAKE(created);
     return 0;
 }
@@ -54,14 +54,14 @@ void dispatcher_free(struct dispatcher *dispatcher)
 {
     struct filesystem *filesystem = &dispatcher->filesystem;
     refresher_stop(filesystem->refresher);
-    watchdog_stop(dispatcher->watchdog);
+    interrupts_stop(dispatcher->interrupts);
     while (!LIST_EMPTY(&dispatcher->handles))
         handle_unref(dispatcher, LIST_FIRST(&dispatcher->handles));
-    shelf_free(filesystem->shelf);
+    named_batches_free(filesystem->named_batch);
     prefetcher_stop(filesystem->prefetcher);
-    views_free(filesystem->views);
-    budget_free(filesystem->budget);
-    journal_free(filesystem->journal);
+    user_node_cache_free(filesystem->views);
+    quota_free(filesystem->budget);
+    error_log_free(filesystem->error_log);
     generations_end(&filesystem->generations);
     free(dispatcher);
 }
@@ -100,15 +100,15 @@ bool node_is_current(const struct call *parent, uint64_t id)
     return !has_own_generation(id) || node_serial(id) == parent->generation->serial;
 }
 
-static struct asker asker_of(const struct filesystem *filesystem, uid_t uid)
+static struct request_ctx asker_of(const struct filesystem *filesystem, uid_t uid)
 {
-    struct asker asker = {.journal = filesystem->journal, .uid = uid};
+    struct request_ctx ctx = {.error_log = filesystem->error_log, .uid = uid};
     bool is_shared = filesystem->options.allow_other;
     if (is_shared)
-        asker.rights = rights_to_nothing();
-    asker.account = is_shared && uid != 0 ? budget_account(filesystem->budget, uid)
-                                          : budget_owner_account(filesystem->budget);
-    return asker;
+        ctx.cred = cred_create_empty();
+    ctx.account = is_shared && uid != 0 ? quota_account(filesystem->budget, uid)
+                                        : quota_owner_account(filesystem->budget);
+    return ctx;
 }
 
 struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_info *file)
@@ -118,17 +118,17 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     const struct handle *handle = handle_of(file);
     if (!operations_of(id)->is_mostly_brief)
-        workers_expect_work();
+        workers_may_block();
     struct generation *generation = generation_of(filesystem, id);
     if (generation->is_old)
         generation->was_used = true;
-    struct asker asker = handle ? handle->call.asker : asker_of(filesystem, caller->uid);
-    asker.process = (struct process_id){caller->pid, file ? file->lock_owner : 0};
+    struct request_ctx ctx = handle ? handle->call.ctx : asker_of(filesystem, caller->uid);
+    ctx.process = (struct process_id){caller->pid, file ? file->lock_owner : 0};
     return (struct call){
         .filesystem = filesystem,
         .id = id,
         .generation = generation,
-        .asker = asker,
+        .ctx = ctx,
         .gid = caller->gid,
         .thread = caller->pid,
         .state = handle ? handle->call.state : NULL,
@@ -151,14 +151,14 @@ int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_par
 int handle_create(struct dispatcher *dispatcher, const struct call *call, struct handle **handle)
 {
     AUTO(free) struct handle *created = malloc(sizeof(*created));
-    int result = created ? journal_take(&call->asker, RESOURCE_OPENS, 1) : -ENOMEM;
+    int result = created ? error_log_take(&call->ctx, RESOURCE_OPENS, 1) : -ENOMEM;
     if (result < 0) {
         operations_of(call->id)->release(call);
         return result;
     }
     *created = (struct handle){.call = *call, .references = 1};
     created->call.generation = NULL;
-    rights_ref(call->asker.rights);
+    cred_ref(call->ctx.cred);
     LOCKED(&dispatcher->handles_mutex);
     LIST_INSERT_HEAD(&dispatcher->handles, created, link);
     *handle = TAKE(created);
@@ -169,12 +169,12 @@ void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
 {
     if (!handle || --handle->references > 0)
         return;
-    workers_expect_work();
+    workers_may_block();
     AUTO(call_end) struct call call = handle->call;
     call.generation = generation_of(call.filesystem, call.id);
     operations_of(call.id)->release(&call);
-    rights_unref(call.asker.rights);
-    account_give(call.asker.account, RESOURCE_OPENS, 1);
+    cred_unref(call.ctx.cred);
+    account_give(call.ctx.account, RESOURCE_OPENS, 1);
     LOCKED(&dispatcher->handles_mutex);
     LIST_REMOVE(handle, link);
     free(handle);

@@ -19,7 +19,7 @@ struct handle {
 struct dispatcher {
     struct filesystem filesystem;
     struct fuse_session *session;
-    struct watchdog *watchdog;
+    struct interrupts *interrupts;
     pthread_mutex_t handles_mutex;
     LIST_HEAD(, handle) handles;
 };

@@ -18,22 +18,22 @@ static bool begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino
     slow->dispatcher = fuse_req_userdata(request);
     slow->handle = handle_of(file);
     slow->call = call_from(request, id, file);
-    if (journal_take(&slow->call.asker, RESOURCE_REQUESTS, 1) < 0) {
+    if (error_log_take(&slow->call.ctx, RESOURCE_REQUESTS, 1) < 0) {
         cleanup_call_end(&slow->call);
         fuse_reply_err(request, EAGAIN);
         return false;
     }
     if (slow->handle)
         slow->handle->references++;
-    watchdog_begin(slow->dispatcher->watchdog, &slow->watch, request, wait);
+    interrupts_begin(slow->dispatcher->interrupts, &slow->watch, request, wait);
     return true;
 }
 
 /* Replies to a failure itself. Returns whether a success is left for the caller to reply to. */
 static bool end_slow_call(struct slow_call *slow, ssize_t result)
 {
-    bool is_awaited = watchdog_end(slow->dispatcher->watchdog, &slow->watch);
-    account_give(slow->call.asker.account, RESOURCE_REQUESTS, 1);
+    bool is_awaited = interrupts_end(slow->dispatcher->interrupts, &slow->watch);
+    account_give(slow->call.ctx.account, RESOURCE_REQUESTS, 1);
     handle_unref(slow->dispatcher, slow->handle);
     cleanup_call_end(&slow->call);
     if (is_awaited && result < 0)
@@ -46,10 +46,10 @@ static int open_node(struct dispatcher *dispatcher, struct call call, struct fus
     const struct node_operations *operations = operations_of(call.id);
     if (!operations->write && ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC))
         return -EROFS;
-    AUTO(rights_unref) struct rights *rights = NULL;
+    AUTO(cred_unref) struct cred *cred = NULL;
     if (operations->takes_manifests) {
-        TRY(call_find_rights(&call, &rights));
-        call.asker.rights = rights;
+        TRY(call_find_cred(&call, &cred));
+        call.ctx.cred = cred;
     }
     struct opened opened = {0};
     if (operations->open)
@@ -131,7 +131,7 @@ static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t
     struct slow_call slow;
     if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
         return;
-    int result = operations_of(id)->write(&slow.call, (struct text){data, size}, (uint64_t)offset);
+    int result = operations_of(id)->write(&slow.call, (struct slice){data, size}, (uint64_t)offset);
     if (end_slow_call(&slow, result))
         fuse_reply_write(request, size);
 }

@@ -115,7 +115,7 @@ static bool add_to_reply(struct reply_filler *filler, const char *name,
     return size <= room;
 }
 
-static bool add_child(struct directory_filler *base, struct text name, uint64_t id, mode_t mode,
+static bool add_child(struct directory_filler *base, struct slice name, uint64_t id, mode_t mode,
                       uint64_t next)
 {
     struct reply_filler *filler = (struct reply_filler *)base;

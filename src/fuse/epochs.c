@@ -19,17 +19,17 @@ static int directory_getattr(const struct call *call, struct stat *status)
 }
 
 struct recipe {
-    struct epoch_name name;
+    struct epoch_spec name;
     struct plan *from;
 };
 
-static int make_epoch(struct view *view, struct split *shared, const void *context)
+static int make_epoch(struct view *view, struct sample_set *shared, const void *context)
 {
     const struct recipe *recipe = context;
     const struct view_key *key = &view->key;
-    AUTO(split_unref) struct split *split = NULL;
+    AUTO(sample_set_unref) struct sample_set *split = NULL;
     if (!shared)
-        TRY(split_create(key->dataset, key->directory, recipe->from, key->rights, &split));
+        TRY(sample_set_create(key->dataset, key->directory, recipe->from, key->cred, &split));
     return epoch_create(shared ? shared : split, &recipe->name.order, &view->epoch);
 }
 
@@ -37,20 +37,22 @@ static int find_epoch(const struct call *call, struct view_key *key, uint32_t *s
                       struct error *error)
 {
     struct recipe recipe;
-    TRY(epoch_name_parse(text_of(key->name), &recipe.name, error));
+    TRY(epoch_spec_parse(slice_of(key->name), &recipe.name, error));
     const char *batch = recipe.name.from.data;
     AUTO(plan_unref) struct plan *from = NULL;
-    if (*batch && shelf_find_plan(call->filesystem->shelf, key->uid, batch, &from, &key->from) < 0)
-        return error_set(error, -ENOENT, "there is no batches/%s" SHELF_ARCHIVE_SUFFIX, batch);
+    if (*batch && named_batch_find_plan(call->filesystem->named_batch, key->uid, batch, &from,
+                                        &key->from) < 0)
+        return error_set(error, -ENOENT, "there is no batches/%s" NAMED_BATCH_ARCHIVE_SUFFIX,
+                         batch);
     recipe.from = from;
     key->dataset = from ? from->dataset : dataset_of(call);
-    TRY(resolve_directory(key->dataset, key->rights, path_text(&recipe.name.directory),
+    TRY(resolve_directory(key->dataset, key->cred, path_slice(&recipe.name.directory),
                           &key->directory, error));
-    if (!from && !rights_allow(key->rights, key->dataset,
-                               index_node(key->dataset->index, key->directory), R_OK | X_OK))
+    if (!from && !perm_allows(key->cred, key->dataset,
+                              index_node(key->dataset->index, key->directory), R_OK | X_OK))
         return error_set(error, -EACCES, "no permission to list the directory");
     struct view_maker maker = {make_epoch, &recipe};
-    return views_find_or_make(call->filesystem->views, key, maker, serial) < 0
+    return user_node_cache_find_or_make(call->filesystem->views, key, maker, serial) < 0
                ? error_no_memory(error)
                : 0;
 }
@@ -60,15 +62,15 @@ static int epochs_lookup(const struct call *call, const char *name, uint64_t *id
     /* Shells and tools look for names of their own in any directory. */
     if (!strchr(name, '='))
         return -ENOENT;
-    AUTO(rights_unref) struct rights *rights = NULL;
-    TRY(call_find_rights(call, &rights));
-    struct view_key key = {.name = name, .uid = call->asker.uid, .rights = rights};
+    AUTO(cred_unref) struct cred *cred = NULL;
+    TRY(call_find_cred(call, &cred));
+    struct view_key key = {.name = name, .uid = call->ctx.uid, .cred = cred};
     struct error error;
     uint32_t serial = 0;
     int result = find_epoch(call, &key, &serial, &error);
     *id = node_view_id(NODE_EPOCH, serial, 0);
     if (result < 0)
-        return journal_failure(&call->asker, error_wrap(&error, result, "epochs/%s", name), &error);
+        return error_log_failure(&call->ctx, error_wrap(&error, result, "epochs/%s", name), &error);
     return 0;
 }
 
@@ -86,7 +88,7 @@ const struct node_operations epochs_operations = {
 
 static int epoch_lookup(const struct call *call, const char *name, uint64_t *id)
 {
-    AUTO(view_let_go) struct view *view = NULL;
+    AUTO(view_put) struct view *view = NULL;
     TRY(call_hold_view(call, &view));
     uint32_t shard = (uint32_t)strtoul(name, NULL, 10);
     char proper[SHARD_NAME_CAPACITY];
@@ -104,7 +106,7 @@ static int epoch_readdir(const struct call *call, uint64_t offset, struct direct
         char name[SHARD_NAME_CAPACITY];
         snprintf(name, sizeof(name), SHARD_NAME, (uint32_t)shard);
         uint64_t id = node_view_id(NODE_EPOCH_SHARD, view->serial, (uint32_t)shard);
-        if (!filler->add(filler, text_of(name), id, S_IFREG, shard + 1))
+        if (!filler->add(filler, slice_of(name), id, S_IFREG, shard + 1))
             break;
     }
     return 0;
@@ -133,25 +135,25 @@ struct open_shard {
 
 static int shard_getattr(const struct call *call, struct stat *status)
 {
-    AUTO(view_let_go) struct view *view = NULL;
+    AUTO(view_put) struct view *view = NULL;
     TRY(call_hold_view(call, &view));
     *status =
         control_status(call, S_IFREG | 0444, epoch_shard_size(view->epoch, (uint32_t)call->id));
     return 0;
 }
 
-static struct asker labelled(const struct call *call, const struct open_shard *open)
+static struct request_ctx labelled(const struct call *call, const struct open_shard *open)
 {
-    struct asker asker = call->asker;
-    asker.context = open->label;
-    return asker;
+    struct request_ctx ctx = call->ctx;
+    ctx.context = open->label;
+    return ctx;
 }
 
 /* A shard is read once, and the page cache would make that four times slower. */
 static int shard_open(const struct call *call, int flags, struct opened *opened)
 {
     (void)flags;
-    AUTO(view_let_go) struct view *view = NULL;
+    AUTO(view_put) struct view *view = NULL;
     TRY(call_hold_view(call, &view));
     AUTO(free) struct open_shard *open = malloc(sizeof(*open));
     if (!open)
@@ -159,11 +161,11 @@ static int shard_open(const struct call *call, int flags, struct opened *opened)
     uint32_t number = (uint32_t)call->id;
     snprintf(open->label, sizeof(open->label), "epochs/%.*s/" SHARD_NAME, NAME_MAX, view->name,
              number);
-    struct asker asker = labelled(call, open);
+    struct request_ctx ctx = labelled(call, open);
     struct error error;
-    int result = epoch_shard_open(view->epoch, number, call->thread, &asker, &open->shard, &error);
+    int result = epoch_shard_open(view->epoch, number, call->thread, &ctx, &open->shard, &error);
     if (result < 0)
-        return journal_failure(&asker, result, &error);
+        return error_log_failure(&ctx, result, &error);
     open->view = TAKE(view);
     *opened = (struct opened){.state = TAKE(open), .direct = true};
     return 0;
@@ -172,15 +174,15 @@ static int shard_open(const struct call *call, int flags, struct opened *opened)
 static ssize_t shard_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
     const struct open_shard *open = call->state;
-    struct asker asker = labelled(call, open);
-    return epoch_shard_read(open->shard, data, size, offset, &asker);
+    struct request_ctx ctx = labelled(call, open);
+    return epoch_shard_read(open->shard, data, size, offset, &ctx);
 }
 
 static void shard_release(const struct call *call)
 {
     struct open_shard *open = call->state;
     epoch_shard_close(open->shard);
-    view_let_go(open->view);
+    view_put(open->view);
     free(open);
 }
 

@@ -11,36 +11,38 @@ enum {
     LIFE_MS = 500,
 };
 
-void echoes_add(struct echoes *echoes, struct echo echo, int64_t began_us)
+void error_cache_add(struct error_cache *error_cache, struct cached_error cached_error,
+                     int64_t began_us)
 {
-    if (echo.failure != -EIO || clock_us() - began_us < SLOW_US)
+    if (cached_error.failure != -EIO || clock_us() - began_us < SLOW_US)
         return;
-    LOCKED(&echoes->mutex);
-    echoes->until_ms = echo.until_ms = clock_ms() + LIFE_MS;
-    echoes->latest[echoes->count++ % COUNT_OF(echoes->latest)] = echo;
+    LOCKED(&error_cache->mutex);
+    error_cache->until_ms = cached_error.until_ms = clock_ms() + LIFE_MS;
+    error_cache->latest[error_cache->count++ % COUNT_OF(error_cache->latest)] = cached_error;
 }
 
-int echoes_find(struct echoes *echoes, uint64_t id, uint64_t offset)
+int error_cache_find(struct error_cache *error_cache, uint64_t id, uint64_t offset)
 {
     int64_t now = clock_ms();
-    if (now >= echoes->until_ms)
+    if (now >= error_cache->until_ms)
         return 0;
-    LOCKED(&echoes->mutex);
-    for (size_t i = 0; i < COUNT_OF(echoes->latest); i++) {
-        const struct echo *echo = &echoes->latest[i];
-        if (echo->id == id && now < echo->until_ms && offset >= echo->start && offset < echo->end)
-            return echo->failure;
+    LOCKED(&error_cache->mutex);
+    for (size_t i = 0; i < COUNT_OF(error_cache->latest); i++) {
+        const struct cached_error *cached_error = &error_cache->latest[i];
+        if (cached_error->id == id && now < cached_error->until_ms &&
+            offset >= cached_error->start && offset < cached_error->end)
+            return cached_error->failure;
     }
     return 0;
 }
 
-void echoes_drop(struct echoes *echoes, uint64_t id)
+void error_cache_drop(struct error_cache *error_cache, uint64_t id)
 {
-    if (clock_ms() >= echoes->until_ms)
+    if (clock_ms() >= error_cache->until_ms)
         return;
-    LOCKED(&echoes->mutex);
-    for (size_t i = 0; i < COUNT_OF(echoes->latest); i++) {
-        if (echoes->latest[i].id == id)
-            echoes->latest[i].until_ms = 0;
+    LOCKED(&error_cache->mutex);
+    for (size_t i = 0; i < COUNT_OF(error_cache->latest); i++) {
+        if (error_cache->latest[i].id == id)
+            error_cache->latest[i].until_ms = 0;
     }
 }

@@ -7,7 +7,7 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-struct echo {
+struct cached_error {
     uint64_t id;
     uint64_t start;
     uint64_t end;
@@ -16,18 +16,19 @@ struct echo {
 };
 
 /* Starts zeroed, but for the mutex. */
-struct echoes {
+struct error_cache {
     pthread_mutex_t mutex;
     _Atomic int64_t until_ms; /* of the latest */
     unsigned count;
-    struct echo latest[1024];
+    struct cached_error latest[1024];
 };
 
 /* Keeps a failure that took long, since `began_us` on clock_us. */
-void echoes_add(struct echoes *echoes, struct echo echo, int64_t began_us);
+void error_cache_add(struct error_cache *error_cache, struct cached_error cached_error,
+                     int64_t began_us);
 
 /* The failure to repeat, or 0. */
-int echoes_find(struct echoes *echoes, uint64_t id, uint64_t offset);
+int error_cache_find(struct error_cache *error_cache, uint64_t id, uint64_t offset);
 
 /* Whoever opens the node afresh deserves a fresh try. */
-void echoes_drop(struct echoes *echoes, uint64_t id);
+void error_cache_drop(struct error_cache *error_cache, uint64_t id);

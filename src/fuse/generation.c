@@ -8,7 +8,7 @@
 static void free_generation(struct generation *generation)
 {
     for (size_t i = 0; i < COUNT_OF(generation->listings); i++)
-        listing_free(generation->listings[i]);
+        file_list_free(generation->listings[i]);
     bitset_release(&generation->stored);
     bitset_release(&generation->named);
     buffer_release(&generation->missing);
@@ -79,7 +79,7 @@ struct generation *generations_find(struct generations *generations, uint32_t se
     return generation ? generation_ref(generation) : NULL;
 }
 
-struct generation *generation_trade_for_older(struct generation *generation)
+struct generation *generation_next_older(struct generation *generation)
 {
     AUTO(generation_unref) struct generation *traded = generation;
     LOCKED(&traded->owner->mutex);
@@ -87,7 +87,7 @@ struct generation *generation_trade_for_older(struct generation *generation)
     return older ? generation_ref(older) : NULL;
 }
 
-void generation_add_missing(struct generation *generation, struct text path)
+void generation_add_missing(struct generation *generation, struct slice path)
 {
     if (!generation->is_old)
         return;
@@ -107,7 +107,7 @@ bool generation_take_missing(struct generation *generation, struct path *path)
     if (missing->size == 0)
         return false;
     size_t start = (size_t)((char *)memrchr(missing->data, '\0', missing->size) - missing->data);
-    path_set(path, text_after(buffer_text(missing), start + 1));
+    path_set(path, slice_after(buffer_slice(missing), start + 1));
     missing->size = start;
     return true;
 }

@@ -24,7 +24,7 @@ struct generation {
     atomic_bool is_behind; /* the source has changed since */
     _Atomic uint64_t references;
     pthread_mutex_t listings_mutex;
-    struct listing *listings[LISTING_KIND_COUNT]; /* made when first wanted */
+    struct file_list *listings[LISTING_KIND_COUNT]; /* made when first wanted */
     LIST_ENTRY(generation) link;
 
     /* What the sweeper needs. */
@@ -56,10 +56,10 @@ struct generation *generations_current(struct generations *generations);
 struct generation *generations_find(struct generations *generations, uint32_t serial);
 
 /* Drops a reference to `generation`, and adds one to the next older. NULL after the oldest. */
-struct generation *generation_trade_for_older(struct generation *generation);
+struct generation *generation_next_older(struct generation *generation);
 
 /* The kernel caches that a name is missing, too. An old generation keeps up to 16 MiB of those. */
-void generation_add_missing(struct generation *generation, struct text path);
+void generation_add_missing(struct generation *generation, struct slice path);
 bool generation_take_missing(struct generation *generation, struct path *path);
 
 struct generation *generation_ref(struct generation *generation);

@@ -17,7 +17,7 @@ enum {
     MOST_ABANDONED = 128,
 };
 
-struct watchdog {
+struct interrupts {
     pthread_t thread;
     pthread_mutex_t mutex;
     pthread_cond_t stop;
@@ -34,41 +34,41 @@ struct suspect {
     enum caller_state state;
 };
 
-static bool must_answer(const struct watchdog *watchdog, const struct watch *watch,
+static bool must_answer(const struct interrupts *interrupts, const struct watch *watch,
                         enum caller_state state)
 {
-    if (watchdog->dismisses_all)
+    if (interrupts->dismisses_all)
         return true;
     if (state == CALLER_IS_UNSEEN)
         return fuse_req_interrupted(watch->request);
     return state == CALLER_IS_DYING ||
-           (state == CALLER_WANTS_OUT && watchdog->abandoned_count < MOST_ABANDONED);
+           (state == CALLER_WANTS_OUT && interrupts->abandoned_count < MOST_ABANDONED);
 }
 
 /* The suspects are in the list's order, and a watch that began since has an age of 0. */
-static void answer_suspects(struct watchdog *watchdog, const struct suspect *suspect,
+static void answer_suspects(struct interrupts *interrupts, const struct suspect *suspect,
                             const struct suspect *past)
 {
-    for (struct watch *watch = LIST_FIRST(&watchdog->watches), *next; watch; watch = next) {
+    for (struct watch *watch = LIST_FIRST(&interrupts->watches), *next; watch; watch = next) {
         next = LIST_NEXT(watch, link);
         if (watch->age <= 1)
             continue;
         while (suspect < past && suspect->watch != watch)
             suspect++;
-        if (suspect < past && must_answer(watchdog, watch, suspect->state)) {
+        if (suspect < past && must_answer(interrupts, watch, suspect->state)) {
             LIST_REMOVE(watch, link);
             watch->is_answered = true;
-            watchdog->abandoned_count++;
+            interrupts->abandoned_count++;
             fuse_reply_err(watch->request, EINTR);
         }
     }
 }
 
 /* Lets go of the mutex while it reads /proc. */
-static void release_the_impatient(struct watchdog *watchdog)
+static void interrupt_signalled(struct interrupts *interrupts)
 {
     AUTO(buffer_release) struct buffer suspects = {0};
-    for (struct watch *watch = LIST_FIRST(&watchdog->watches); watch;
+    for (struct watch *watch = LIST_FIRST(&interrupts->watches); watch;
          watch = LIST_NEXT(watch, link)) {
         struct suspect suspect = {.watch = watch, .caller = watch->caller, .wait = watch->wait};
         if (watch->age++ > 0)
@@ -78,70 +78,70 @@ static void release_the_impatient(struct watchdog *watchdog)
         return;
     struct suspect *first = (struct suspect *)suspects.data;
     struct suspect *past = first + suspects.size / sizeof(*first);
-    pthread_mutex_unlock(&watchdog->mutex);
+    pthread_mutex_unlock(&interrupts->mutex);
     for (struct suspect *suspect = first; suspect < past; suspect++)
         suspect->state = caller_examine(suspect->caller, suspect->wait);
-    pthread_mutex_lock(&watchdog->mutex);
-    answer_suspects(watchdog, first, past);
+    pthread_mutex_lock(&interrupts->mutex);
+    answer_suspects(interrupts, first, past);
 }
 
-static void *patrol(void *context)
+static void *monitor(void *context)
 {
-    struct watchdog *watchdog = context;
-    LOCKED(&watchdog->mutex);
-    while (!watchdog->stopping) {
+    struct interrupts *interrupts = context;
+    LOCKED(&interrupts->mutex);
+    while (!interrupts->stopping) {
         struct timespec next = clock_after_ms(TICK_MS);
-        pthread_cond_clockwait(&watchdog->stop, &watchdog->mutex, CLOCK_MONOTONIC, &next);
-        release_the_impatient(watchdog);
+        pthread_cond_clockwait(&interrupts->stop, &interrupts->mutex, CLOCK_MONOTONIC, &next);
+        interrupt_signalled(interrupts);
     }
     return NULL;
 }
 
-int watchdog_start(struct watchdog **watchdog)
+int interrupts_start(struct interrupts **interrupts)
 {
-    AUTO(free) struct watchdog *started = calloc(1, sizeof(*started));
+    AUTO(free) struct interrupts *started = calloc(1, sizeof(*started));
     if (!started)
         return -ENOMEM;
     pthread_mutex_init(&started->mutex, NULL);
     pthread_cond_init(&started->stop, NULL);
-    TRY(thread_start(&started->thread, patrol, started));
-    *watchdog = TAKE(started);
+    TRY(thread_start(&started->thread, monitor, started));
+    *interrupts = TAKE(started);
     return 0;
 }
 
-void watchdog_stop(struct watchdog *watchdog)
+void interrupts_stop(struct interrupts *interrupts)
 {
-    if (!watchdog)
+    if (!interrupts)
         return;
     {
-        LOCKED(&watchdog->mutex);
-        watchdog->stopping = true;
-        pthread_cond_signal(&watchdog->stop);
+        LOCKED(&interrupts->mutex);
+        interrupts->stopping = true;
+        pthread_cond_signal(&interrupts->stop);
     }
-    pthread_join(watchdog->thread, NULL);
-    free(watchdog);
+    pthread_join(interrupts->thread, NULL);
+    free(interrupts);
 }
 
-void watchdog_dismiss_all(struct watchdog *watchdog)
+void interrupts_dismiss_all(struct interrupts *interrupts)
 {
-    watchdog->dismisses_all = true;
+    interrupts->dismisses_all = true;
 }
 
-void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request,
-                    enum caller_wait wait)
+void interrupts_begin(struct interrupts *interrupts, struct watch *watch, fuse_req_t request,
+                      enum caller_wait wait)
 {
     *watch = (struct watch){.request = request, .caller = fuse_req_ctx(request)->pid, .wait = wait};
-    patience_follow(&watch->is_answered);
-    LOCKED(&watchdog->mutex);
-    LIST_INSERT_HEAD(&watchdog->watches, watch, link);
+    cancel_bind(&watch->is_answered);
+    LOCKED(&interrupts->mutex);
+    LIST_INSERT_HEAD(&interrupts->watches, watch, link);
 }
 
-bool watchdog_end(struct watchdog *watchdog, struct watch *watch)
+bool interrupts_end(struct interrupts *interrupts, struct watch *watch)
 {
-    patience_follow(NULL);
-    LOCKED(&watchdog->mutex);
+    cancel_bind(NULL);
+    LOCKED(&interrupts->mutex);
     if (watch->is_answered)
-        watchdog->abandoned_count--;
+        interrupts->abandoned_count--;
     else
         LIST_REMOVE(watch, link);
     return !watch->is_answered;

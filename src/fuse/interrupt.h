@@ -11,7 +11,7 @@
 
 #include "fuse/caller.h"
 
-struct watchdog;
+struct interrupts;
 
 struct watch {
     fuse_req_t request;
@@ -22,14 +22,14 @@ struct watch {
     LIST_ENTRY(watch) link;
 };
 
-int watchdog_start(struct watchdog **watchdog);
-void watchdog_stop(struct watchdog *watchdog);
+int interrupts_start(struct interrupts **interrupts);
+void interrupts_stop(struct interrupts *interrupts);
 
 /* From now on every slow call is answered, so that no store can hold up the end. */
-void watchdog_dismiss_all(struct watchdog *watchdog);
+void interrupts_dismiss_all(struct interrupts *interrupts);
 
-/* Between these two the worker must not touch the request. It replies only if watchdog_end
+/* Between these two the worker must not touch the request. It replies only if interrupts_end
  * returns true. */
-void watchdog_begin(struct watchdog *watchdog, struct watch *watch, fuse_req_t request,
-                    enum caller_wait wait);
-bool watchdog_end(struct watchdog *watchdog, struct watch *watch);
+void interrupts_begin(struct interrupts *interrupts, struct watch *watch, fuse_req_t request,
+                      enum caller_wait wait);
+bool interrupts_end(struct interrupts *interrupts, struct watch *watch);

@@ -10,10 +10,10 @@
 
 #include "fuse/generation.h"
 
-struct sweeper;
+struct invalidator;
 
-int sweeper_start(struct generations *generations, struct fuse_session *session,
-                  struct sweeper **sweeper);
+int invalidator_start(struct generations *generations, struct fuse_session *session,
+                      struct invalidator **invalidator);
 
 /* Takes NULL too. It is due before the session is unmounted. */
-void sweeper_stop(struct sweeper *sweeper);
+void invalidator_stop(struct invalidator *invalidator);

@@ -2,22 +2,22 @@
 #include "base/lock.h"
 #include "fuse/node.h"
 
-static int find_listing(const struct call *call, const struct listing **listing)
+static int find_listing(const struct call *call, const struct file_list **listing)
 {
     struct generation *generation = call->generation;
-    enum listing_kind which = (uint32_t)call->id;
+    enum file_list_kind which = (uint32_t)call->id;
     LOCKED(&generation->listings_mutex);
     if (!generation->listings[which])
-        TRY(listing_create(generation->dataset, which, NULL, &generation->listings[which]));
+        TRY(file_list_create(generation->dataset, which, NULL, &generation->listings[which]));
     *listing = generation->listings[which];
     return 0;
 }
 
 static int list_getattr(const struct call *call, struct stat *status)
 {
-    const struct listing *listing;
+    const struct file_list *listing;
     TRY(find_listing(call, &listing));
-    *status = control_status(call, S_IFREG | 0444, listing_size(listing));
+    *status = control_status(call, S_IFREG | 0444, file_list_size(listing));
     return 0;
 }
 
@@ -31,9 +31,9 @@ static int list_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t list_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    const struct listing *listing;
+    const struct file_list *listing;
     TRY(find_listing(call, &listing));
-    return (ssize_t)listing_read(listing, data, size, offset);
+    return (ssize_t)file_list_read(listing, data, size, offset);
 }
 
 const struct node_operations list_operations = {
@@ -44,35 +44,35 @@ const struct node_operations list_operations = {
     .read = list_read,
 };
 
-static int make_listing(struct view *view, struct split *split, const void *kind)
+static int make_listing(struct view *view, struct sample_set *split, const void *kind)
 {
     (void)split;
-    return listing_create(view->key.dataset, *(const enum listing_kind *)kind, view->key.rights,
-                          &view->listing);
+    return file_list_create(view->key.dataset, *(const enum file_list_kind *)kind, view->key.cred,
+                            &view->listing);
 }
 
-int list_identify(const struct call *call, const char *name, enum listing_kind kind, uint64_t *id)
+int list_identify(const struct call *call, const char *name, enum file_list_kind kind, uint64_t *id)
 {
     if (!call->filesystem->options.allow_other) {
         *id = node_versioned_id(NODE_LIST, call->generation, kind);
         return 0;
     }
-    AUTO(rights_unref) struct rights *rights = NULL;
-    TRY(call_find_rights(call, &rights));
+    AUTO(cred_unref) struct cred *cred = NULL;
+    TRY(call_find_cred(call, &cred));
     struct view_key key = {
-        .name = name, .uid = call->asker.uid, .dataset = dataset_of(call), .rights = rights};
+        .name = name, .uid = call->ctx.uid, .dataset = dataset_of(call), .cred = cred};
     struct view_maker maker = {make_listing, &kind};
     uint32_t serial;
-    TRY(views_find_or_make(call->filesystem->views, &key, maker, &serial));
+    TRY(user_node_cache_find_or_make(call->filesystem->views, &key, maker, &serial));
     *id = node_view_id(NODE_OWN_LIST, serial, 0);
     return 0;
 }
 
 static int own_list_getattr(const struct call *call, struct stat *status)
 {
-    AUTO(view_let_go) struct view *view = NULL;
+    AUTO(view_put) struct view *view = NULL;
     TRY(call_hold_view(call, &view));
-    *status = control_status(call, S_IFREG | 0400, listing_size(view->listing));
+    *status = control_status(call, S_IFREG | 0400, file_list_size(view->listing));
     status->st_uid = view->key.uid;
     return 0;
 }
@@ -80,7 +80,7 @@ static int own_list_getattr(const struct call *call, struct stat *status)
 static ssize_t own_list_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
     const struct view *view = call->state;
-    return (ssize_t)listing_read(view->listing, data, size, offset);
+    return (ssize_t)file_list_read(view->listing, data, size, offset);
 }
 
 const struct node_operations own_list_operations = {

@@ -37,9 +37,9 @@ log_from_libfuse(enum fuse_log_level level, const char *format, va_list argument
     char line[1024];
     vsnprintf(line, sizeof(line), format, arguments);
     if (mount_failure)
-        error_write(mount_failure, "%.*s", TEXT_ARG(text_trim(text_of(line))));
+        error_write(mount_failure, "%.*s", SLICE_ARG(slice_trim(slice_of(line))));
     else
-        log_line("%.*s", TEXT_ARG(text_trim(text_of(line))));
+        log_line("%.*s", SLICE_ARG(slice_trim(slice_of(line))));
 }
 
 static int write_kernel_options(const struct mount_options *given, const char *source_name,
@@ -116,7 +116,7 @@ int mount_serve(struct mount *mount, struct error *error)
     if (workers_create(mount->session, &workers) < 0)
         return error_no_memory(error);
     int result = workers_run(workers);
-    watchdog_dismiss_all(mount->dispatcher->watchdog);
+    interrupts_dismiss_all(mount->dispatcher->interrupts);
     workers_free(workers);
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }
@@ -131,7 +131,7 @@ struct dataset *mount_dataset(struct mount *mount)
 void mount_free(struct mount *mount)
 {
     if (mount->is_mounted) {
-        refresher_fall_silent(mount->dispatcher->filesystem.refresher);
+        refresher_stop_notifications(mount->dispatcher->filesystem.refresher);
         fuse_session_unmount(mount->session);
     }
     if (mount->handles_signals)

@@ -23,25 +23,25 @@ struct stat control_status(const struct call *call, mode_t mode, uint64_t size)
     };
 }
 
-void call_expect_source(const struct call *call)
+void call_may_block(const struct call *call)
 {
     struct reader *reader = dataset_of(call)->reader;
     if (reader->operations->is_cold(reader))
-        workers_expect_work();
+        workers_may_block();
 }
 
-int call_find_rights(const struct call *call, struct rights **rights)
+int call_find_cred(const struct call *call, struct cred **cred)
 {
-    *rights = NULL;
+    *cred = NULL;
     if (!call->filesystem->options.allow_other)
         return 0;
-    struct identity identity = {.uid = call->asker.uid, .gid = call->gid};
-    return caller_find_rights(call->thread, identity, &call->filesystem->ownership, rights);
+    struct identity identity = {.uid = call->ctx.uid, .gid = call->gid};
+    return caller_find_cred(call->thread, identity, &call->filesystem->ownership, cred);
 }
 
 int call_hold_view(const struct call *call, struct view **view)
 {
-    *view = views_hold(call->filesystem->views, node_serial(call->id));
+    *view = user_node_cache_hold(call->filesystem->views, node_serial(call->id));
     return *view ? 0 : -ESTALE;
 }
 
@@ -56,5 +56,5 @@ int view_node_open(const struct call *call, int flags, struct opened *opened)
 
 void view_node_release(const struct call *call)
 {
-    view_let_go(call->state);
+    view_put(call->state);
 }

@@ -18,8 +18,8 @@ enum node_kind {
     NODE_CTL,
     NODE_LIST,
     NODE_REPORT,
-    NODE_SHELF,
-    NODE_SHELF_FILE,
+    NODE_NAMED_BATCH,
+    NODE_NAMED_BATCH_FILE,
     NODE_PREFETCH,
     NODE_OWN_LIST,
     NODE_EPOCHS,
@@ -75,14 +75,14 @@ static inline uint64_t node_versioned_id(enum node_kind kind, const struct gener
 struct filesystem {
     struct mount_options options;
     struct ownership ownership;
-    struct budget *budget;
+    struct quota *budget;
     struct generations generations;
-    struct views *views;
-    struct journal *journal;
-    struct shelf *shelf;
+    struct user_node_cache *views;
+    struct error_log *error_log;
+    struct named_batches *named_batch;
     struct prefetcher *prefetcher;
     struct refresher *refresher; /* once there is a session */
-    struct echoes echoes;
+    struct error_cache error_cache;
     struct timespec mounted_at;
     _Atomic uint64_t private_lookups;
 };
@@ -91,7 +91,7 @@ struct call {
     struct filesystem *filesystem;
     uint64_t id;
     struct generation *generation; /* the node's own, or else the current one */
-    struct asker asker;            /* the opener, for a call on an open file */
+    struct request_ctx ctx;        /* the opener, for a call on an open file */
     gid_t gid;
     pid_t thread;
     void *state; /* what `open` gave, for a call on an open file */
@@ -107,12 +107,12 @@ struct opened {
     bool direct;      /* bypass the page cache */
     bool keeps_cache; /* what earlier opens cached is still right */
     bool wants_flush;
-    struct text content; /* all of the file, for the page cache; in the thread's scratch */
+    struct slice content; /* all of the file, for the page cache; in the thread's scratch */
 };
 
 /* Takes a directory's entries, until it returns false. `next` is the offset that follows. */
 struct directory_filler {
-    bool (*add)(struct directory_filler *filler, struct text name, uint64_t id, mode_t mode,
+    bool (*add)(struct directory_filler *filler, struct slice name, uint64_t id, mode_t mode,
                 uint64_t next);
 };
 
@@ -120,7 +120,7 @@ struct directory_filler {
 struct node_operations {
     bool is_constant; /* the kernel may keep its name and attributes */
     bool is_versioned;
-    bool is_mostly_brief; /* it calls workers_expect_work itself, when that is due */
+    bool is_mostly_brief; /* it calls workers_may_block itself, when that is due */
     /* Its opens get the asker's rights. On a shared mount every other call has none at all. */
     bool takes_manifests;
     int (*getattr)(const struct call *call, struct stat *status);
@@ -138,7 +138,7 @@ struct node_operations {
     /* Opens directories too. `release` runs once no other call uses the state. */
     int (*open)(const struct call *call, int flags, struct opened *opened);
     ssize_t (*read)(const struct call *call, char *data, size_t size, uint64_t offset);
-    int (*write)(const struct call *call, struct text data, uint64_t offset);
+    int (*write)(const struct call *call, struct slice data, uint64_t offset);
     int (*truncate)(const struct call *call, uint64_t size);
     int (*flush)(const struct call *call);
     int (*fsync)(const struct call *call);
@@ -158,8 +158,8 @@ extern const struct node_operations own_list_operations;
 extern const struct node_operations list_operations;
 extern const struct node_operations prefetch_operations;
 extern const struct node_operations report_operations;
-extern const struct node_operations shelf_operations;
-extern const struct node_operations shelf_file_operations;
+extern const struct node_operations named_batch_operations;
+extern const struct node_operations named_batch_file_operations;
 
 /* The id of a node of the index. */
 uint64_t tree_id(const struct generation *generation, uint32_t number);
@@ -167,14 +167,15 @@ uint64_t tree_id(const struct generation *generation, uint32_t number);
 /* The attributes that control files have in common. */
 struct stat control_status(const struct call *call, mode_t mode, uint64_t size);
 
-/* Calls workers_expect_work if the call may wait for a disk or a store. */
-void call_expect_source(const struct call *call);
+/* Calls workers_may_block if the call may wait for a disk or a store. */
+void call_may_block(const struct call *call);
 
 /* The node that the caller gets for one of the lists. */
-int list_identify(const struct call *call, const char *name, enum listing_kind kind, uint64_t *id);
+int list_identify(const struct call *call, const char *name, enum file_list_kind kind,
+                  uint64_t *id);
 
 /* Gives a reference to the caller's rights as they are now. */
-int call_find_rights(const struct call *call, struct rights **rights);
+int call_find_cred(const struct call *call, struct cred **cred);
 
 /* Holds the view that the node belongs to, or fails with -ESTALE. */
 int call_hold_view(const struct call *call, struct view **view);

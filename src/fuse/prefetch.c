@@ -13,31 +13,31 @@ static int prefetch_open(const struct call *call, int flags, struct opened *open
 {
     (void)flags;
     struct prefetch_session *session;
-    TRY(prefetch_session_create(call->filesystem->prefetcher, &call->asker, &session));
+    TRY(prefetch_session_create(call->filesystem->prefetcher, &call->ctx, &session));
     *opened = (struct opened){.state = session, .direct = true, .wants_flush = true};
     return 0;
 }
 
-static int prefetch_write(const struct call *call, struct text data, uint64_t offset)
+static int prefetch_write(const struct call *call, struct slice data, uint64_t offset)
 {
     (void)offset;
-    return prefetch_session_write(call->state, data, &call->asker);
+    return prefetch_session_write(call->state, data, &call->ctx);
 }
 
 static int prefetch_flush(const struct call *call)
 {
-    return prefetch_session_end(call->state, dataset_of(call), false, &call->asker);
+    return prefetch_session_end(call->state, dataset_of(call), false, &call->ctx);
 }
 
 static int prefetch_fsync(const struct call *call)
 {
-    return prefetch_session_end(call->state, dataset_of(call), true, &call->asker);
+    return prefetch_session_end(call->state, dataset_of(call), true, &call->ctx);
 }
 
 static int prefetch_ioctl(const struct call *call, unsigned command, void *data)
 {
     if (command == BATCHFS_SEND)
-        return prefetch_session_send(call->state, dataset_of(call), data, &call->asker);
+        return prefetch_session_send(call->state, dataset_of(call), data, &call->ctx);
     return command == BATCHFS_GET_FAILURE ? prefetch_session_failure(call->state, data) : -ENOTTY;
 }
 

@@ -18,10 +18,10 @@ enum {
 
 struct refresher {
     struct generations *generations;
-    struct views *views;
+    struct user_node_cache *views;
     struct fuse_session *session;
-    pthread_mutex_t mutex;   /* one refresh at a time */
-    struct sweeper *sweeper; /* from the first new version on */
+    pthread_mutex_t mutex;           /* one refresh at a time */
+    struct invalidator *invalidator; /* from the first new version on */
     pthread_t checker;
     bool has_checker;
     atomic_bool stopping;
@@ -58,7 +58,7 @@ int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
     struct generation *generation = generations_current(started->generations);
     const struct dataset *dataset = generation->dataset;
     bool is_newest_published =
-        dataset->version.is_published && !dataset->collection->options.version;
+        dataset->version.is_published && !dataset->source_set->options.version;
     started->has_checker = !dataset->version.is_new && !is_newest_published;
     if (started->has_checker)
         TRY(thread_start(&started->checker, check_source, started));
@@ -66,10 +66,10 @@ int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
     return 0;
 }
 
-void refresher_fall_silent(struct refresher *refresher)
+void refresher_stop_notifications(struct refresher *refresher)
 {
     if (refresher)
-        sweeper_stop(TAKE(refresher->sweeper));
+        invalidator_stop(TAKE(refresher->invalidator));
 }
 
 void refresher_stop(struct refresher *refresher)
@@ -101,7 +101,7 @@ static void drop_root_names(struct fuse_session *session, const struct index *in
          child = index_next_sibling(index, child)) {
         struct path name;
         if (path_set(&name, index_path(index, index_node(index, child))) == 0 &&
-            (!done || index_find(done, path_text(&name)) == INDEX_NONE))
+            (!done || index_find(done, path_slice(&name)) == INDEX_NONE))
             fuse_lowlevel_notify_inval_entry(session, FUSE_ROOT_ID, name.data, name.size);
     }
 }
@@ -136,12 +136,12 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
         old->is_behind = false;
         return 0;
     }
-    if (!refresher->sweeper &&
-        sweeper_start(refresher->generations, refresher->session, &refresher->sweeper) < 0)
+    if (!refresher->invalidator &&
+        invalidator_start(refresher->generations, refresher->session, &refresher->invalidator) < 0)
         return error_no_memory(error);
     if (generations_advance(refresher->generations, dataset) < 0)
         return error_no_memory(error);
-    views_retire(refresher->views);
+    user_node_cache_retire(refresher->views);
     tell_kernel(refresher->session, old->dataset->index, dataset->index);
     old->dataset->reader->operations->retire(old->dataset->reader);
     return 0;

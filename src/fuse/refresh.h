@@ -13,7 +13,7 @@ int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
                     struct refresher **refresher);
 
 /* Ends its notices to the kernel, which is due before the unmount. No refresh may be running. */
-void refresher_fall_silent(struct refresher *refresher);
+void refresher_stop_notifications(struct refresher *refresher);
 void refresher_stop(struct refresher *refresher);
 
 /* Returns once the kernel, too, knows only the new version by name. A failure changes nothing. */

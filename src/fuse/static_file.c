@@ -2,27 +2,27 @@
 
 #include "base/out_range.h"
 
-int snapshot_open(const struct call *call, struct buffer *content, struct opened *opened)
+int static_file_open(const struct call *call, struct buffer *content, struct opened *opened)
 {
     AUTO(free) struct buffer *kept = malloc(sizeof(*kept));
     if (!kept)
         return -ENOMEM;
-    TRY(journal_take(&call->asker, RESOURCE_REPORTS, content->size));
+    TRY(error_log_take(&call->ctx, RESOURCE_REPORTS, content->size));
     *kept = *content;
     *content = (struct buffer){0};
     *opened = (struct opened){.state = TAKE(kept), .direct = true};
     return 0;
 }
 
-ssize_t snapshot_read(const struct call *call, char *data, size_t size, uint64_t offset)
+ssize_t static_file_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    return (ssize_t)window_read(buffer_text(call->state), data, size, offset);
+    return (ssize_t)out_range_read(buffer_slice(call->state), data, size, offset);
 }
 
-void snapshot_release(const struct call *call)
+void static_file_release(const struct call *call)
 {
     struct buffer *kept = call->state;
-    account_give(call->asker.account, RESOURCE_REPORTS, kept->size);
+    account_give(call->ctx.account, RESOURCE_REPORTS, kept->size);
     buffer_release(kept);
     free(kept);
 }

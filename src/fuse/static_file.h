@@ -4,6 +4,6 @@
 #include "fuse/node.h"
 
 /* Takes the bytes out of `content`. */
-int snapshot_open(const struct call *call, struct buffer *content, struct opened *opened);
-ssize_t snapshot_read(const struct call *call, char *data, size_t size, uint64_t offset);
-void snapshot_release(const struct call *call);
+int static_file_open(const struct call *call, struct buffer *content, struct opened *opened);
+ssize_t static_file_read(const struct call *call, char *data, size_t size, uint64_t offset);
+void static_file_release(const struct call *call);

@@ -27,7 +27,7 @@ static int write_report(const struct call *call, struct buffer *text)
     case REPORT_VERSION:
         return write_version(call, text);
     default:
-        return journal_read(call->filesystem->journal, call->asker.uid, text);
+        return error_log_read(call->filesystem->error_log, call->ctx.uid, text);
     }
 }
 
@@ -44,12 +44,12 @@ static int report_open(const struct call *call, int flags, struct opened *opened
     (void)flags;
     AUTO(buffer_release) struct buffer text = {0};
     TRY(write_report(call, &text));
-    return snapshot_open(call, &text, opened);
+    return static_file_open(call, &text, opened);
 }
 
 const struct node_operations report_operations = {
     .getattr = report_getattr,
     .open = report_open,
-    .read = snapshot_read,
-    .release = snapshot_release,
+    .read = static_file_read,
+    .release = static_file_release,
 };

@@ -72,8 +72,8 @@ static int tree_getattr(const struct call *call, struct stat *status)
 {
     const struct index_node *node = node_of(call);
     if (!permissions_are_known(dataset_of(call)->permissions, node))
-        workers_expect_work();
-    struct protection shown = ownership_show(&call->filesystem->ownership, dataset_of(call), node);
+        workers_may_block();
+    struct protection shown = ownership_apply(&call->filesystem->ownership, dataset_of(call), node);
     struct timespec mtime = {node->mtime_seconds, node->mtime_nanoseconds};
     *status = (struct stat){
         .st_ino = (ino_t)node->inode + 1,
@@ -104,10 +104,10 @@ static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
         return 0;
     }
     struct path path;
-    TRY(path_join(&path, index_path(index_of(call), node_of(call)), text_of(name)));
-    uint32_t number = index_find(index_of(call), path_text(&path));
+    TRY(path_join(&path, index_path(index_of(call), node_of(call)), slice_of(name)));
+    uint32_t number = index_find(index_of(call), path_slice(&path));
     if (number == INDEX_NONE) {
-        generation_add_missing(call->generation, path_text(&path));
+        generation_add_missing(call->generation, path_slice(&path));
         return -ENOENT;
     }
     *id = introduce(call, number);
@@ -119,11 +119,11 @@ static void list_children(const struct call *call, uint64_t offset, uint64_t mar
                           struct directory_filler *filler)
 {
     const struct index *index = index_of(call);
-    struct text own_path = index_path(index, node_of(call));
+    struct slice own_path = index_path(index, node_of(call));
     uint64_t first = (uint64_t)number_of(call) + 1;
     for (uint64_t child = first + offset, next; child < node_of(call)->end; child = next) {
         const struct index_node *node = index_node(index, (uint32_t)child);
-        struct text path = index_path(index, node);
+        struct slice path = index_path(index, node);
         next = index_next_sibling(index, (uint32_t)child);
         /* seekdir can land anywhere, even on a grandchild. */
         if (node->mode == 0 || path_parent(path).size != own_path.size)
@@ -162,24 +162,24 @@ static uint64_t tree_parent(const struct call *call)
 
 static int report(const struct call *call, int code, struct error *error)
 {
-    error_prepend(error, "%.*s", TEXT_ARG(index_path(index_of(call), node_of(call))));
-    return journal_failure(&call->asker, code, error);
+    error_prepend(error, "%.*s", SLICE_ARG(index_path(index_of(call), node_of(call))));
+    return error_log_failure(&call->ctx, code, error);
 }
 
 /* Giving the kernel a small file with its first open saves the round trip of a read. Only what is
  * at hand is given: a store, an expansion or a failure is left for the read to meet. */
-static bool read_at_open(const struct call *call, struct text *content)
+static bool read_at_open(const struct call *call, struct slice *content)
 {
     struct dataset *dataset = dataset_of(call);
     size_t size = node_of(call)->size;
     struct place place;
     if (size == 0 || size > LARGEST_READ_AT_OPEN || !reader_is_local(dataset->reader) ||
         bitset_has(&call->generation->stored, number_of(call)) ||
-        !places_locate(dataset, node_of(call), (struct intent){.end = size}, 0, &place) ||
+        !extent_map_locate(dataset, node_of(call), (struct read_hint){.end = size}, 0, &place) ||
         place.size < size)
         return false;
-    call_expect_source(call);
-    struct file_read read = {number_of(call), call->thread, thread_scratch(size), size, 0};
+    call_may_block(call);
+    struct tree_read read = {number_of(call), call->thread, thread_scratch(size), size, 0};
     struct error ignored;
     int64_t began_us = clock_us();
     if (!read.data || readahead_read(call->generation->readahead, &read, &ignored) < 0)
@@ -187,7 +187,7 @@ static bool read_at_open(const struct call *call, struct text *content)
     stats_add_wait(clock_us() - began_us);
     stats_add_files(0, size);
     bitset_add(&call->generation->stored, number_of(call));
-    *content = (struct text){read.data, size};
+    *content = (struct slice){read.data, size};
     return true;
 }
 
@@ -205,7 +205,7 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
     if (!S_ISREG(node_of(call)->mode))
         return 0;
     stats_add_files(1, 0);
-    echoes_drop(&call->filesystem->echoes, call->id);
+    error_cache_drop(&call->filesystem->error_cache, call->id);
     struct error error;
     int result = permissions_check(dataset_of(call)->permissions, node_of(call), &error);
     if (result < 0)
@@ -213,28 +213,28 @@ static int tree_open(const struct call *call, int flags, struct opened *opened)
     if (!(flags & O_DIRECT) && read_at_open(call, &opened->content))
         return 0;
     if (!reader_is_local(dataset_of(call)->reader))
-        call_expect_source(call);
+        call_may_block(call);
     result = dataset_check(dataset_of(call), node_of(call)->object, &error);
     return result < 0 ? report(call, result, &error) : 0;
 }
 
 static ssize_t tree_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    struct echoes *echoes = &call->filesystem->echoes;
-    workers_expect_work();
-    TRY(echoes_find(echoes, call->id, offset));
+    struct error_cache *error_cache = &call->filesystem->error_cache;
+    workers_may_block();
+    TRY(error_cache_find(error_cache, call->id, offset));
     int64_t began_us = clock_us();
     struct error error;
-    struct file_read read = {number_of(call), call->thread, data, size, offset};
+    struct tree_read read = {number_of(call), call->thread, data, size, offset};
     ssize_t count = readahead_read(call->generation->readahead, &read, &error);
     stats_add_wait(clock_us() - began_us);
     if (count >= 0) {
         stats_add_files(0, (uint64_t)count);
         return count;
     }
-    struct echo echo = {
+    struct cached_error cached_error = {
         .id = call->id, .start = offset, .end = offset + size, .failure = (int)count};
-    echoes_add(echoes, echo, began_us);
+    error_cache_add(error_cache, cached_error, began_us);
     return report(call, (int)count, &error);
 }
 

@@ -8,14 +8,14 @@ enum {
     KEPT_FOR_ALL = 512,
 };
 
-struct views {
+struct user_node_cache {
     pthread_mutex_t making; /* taken first; readers that start together then make a view once */
     pthread_mutex_t mutex;
     TAILQ_HEAD(, view) all; /* the latest first */
     uint32_t next_serial;
 };
 
-int views_create(struct views **views)
+int user_node_cache_create(struct user_node_cache **views)
 {
     *views = calloc(1, sizeof(**views));
     if (!*views)
@@ -29,14 +29,14 @@ int views_create(struct views **views)
 static void free_view(struct view *view)
 {
     epoch_free(view->epoch);
-    listing_free(view->listing);
-    rights_unref(view->key.rights);
+    file_list_free(view->listing);
+    cred_unref(view->key.cred);
     dataset_unref(view->key.dataset);
     free(view);
 }
 DEFINE_CLEANUP(struct view, free_view)
 
-static void drop_unless_held(struct views *views, struct view *view)
+static void drop_unless_held(struct user_node_cache *views, struct view *view)
 {
     if (view->holders > 0)
         return;
@@ -44,7 +44,7 @@ static void drop_unless_held(struct views *views, struct view *view)
     free_view(view);
 }
 
-void views_retire(struct views *views)
+void user_node_cache_retire(struct user_node_cache *views)
 {
     LOCKED(&views->mutex);
     for (struct view *view = TAILQ_FIRST(&views->all), *next; view; view = next) {
@@ -54,20 +54,20 @@ void views_retire(struct views *views)
     }
 }
 
-void views_free(struct views *views)
+void user_node_cache_free(struct user_node_cache *views)
 {
     if (views)
-        views_retire(views);
+        user_node_cache_retire(views);
     free(views);
 }
 
 static bool is_akin(const struct view *view, const struct view_key *key)
 {
     return view->key.dataset == key->dataset && view->key.directory == key->directory &&
-           view->key.from == key->from && rights_equal(view->key.rights, key->rights);
+           view->key.from == key->from && cred_equal(view->key.cred, key->cred);
 }
 
-static bool find(struct views *views, const struct view_key *key, uint32_t *serial)
+static bool find(struct user_node_cache *views, const struct view_key *key, uint32_t *serial)
 {
     LOCKED(&views->mutex);
     struct view *view = TAILQ_FIRST(&views->all);
@@ -82,16 +82,16 @@ static bool find(struct views *views, const struct view_key *key, uint32_t *seri
     return true;
 }
 
-static struct split *find_split(struct views *views, const struct view_key *key)
+static struct sample_set *find_split(struct user_node_cache *views, const struct view_key *key)
 {
     LOCKED(&views->mutex);
     struct view *view = TAILQ_FIRST(&views->all);
     while (view && !(view->epoch && is_akin(view, key)))
         view = TAILQ_NEXT(view, link);
-    return view ? split_ref(epoch_split(view->epoch)) : NULL;
+    return view ? sample_set_ref(epoch_split(view->epoch)) : NULL;
 }
 
-static struct view *by_serial(const struct views *views, uint32_t serial)
+static struct view *by_serial(const struct user_node_cache *views, uint32_t serial)
 {
     struct view *view = TAILQ_FIRST(&views->all);
     while (view && view->serial != serial)
@@ -99,7 +99,7 @@ static struct view *by_serial(const struct views *views, uint32_t serial)
     return view;
 }
 
-static uint32_t add(struct views *views, struct view *added)
+static uint32_t add(struct user_node_cache *views, struct view *added)
 {
     LOCKED(&views->mutex);
     size_t own = 0;
@@ -116,8 +116,8 @@ static uint32_t add(struct views *views, struct view *added)
     return added->serial;
 }
 
-int views_find_or_make(struct views *views, const struct view_key *key, struct view_maker maker,
-                       uint32_t *serial)
+int user_node_cache_find_or_make(struct user_node_cache *views, const struct view_key *key,
+                                 struct view_maker maker, uint32_t *serial)
 {
     if (find(views, key, serial))
         return 0;
@@ -131,14 +131,14 @@ int views_find_or_make(struct views *views, const struct view_key *key, struct v
     *view = (struct view){.owner = views, .key = *key};
     view->key.name = memcpy(view->name, key->name, name_size);
     dataset_ref(key->dataset);
-    rights_ref(key->rights);
-    AUTO(split_unref) struct split *split = find_split(views, key);
+    cred_ref(key->cred);
+    AUTO(sample_set_unref) struct sample_set *split = find_split(views, key);
     TRY(maker.make(view, split, maker.context));
     *serial = add(views, TAKE(view));
     return 0;
 }
 
-struct view *views_hold(struct views *views, uint32_t serial)
+struct view *user_node_cache_hold(struct user_node_cache *views, uint32_t serial)
 {
     LOCKED(&views->mutex);
     struct view *view = by_serial(views, serial);
@@ -147,9 +147,9 @@ struct view *views_hold(struct views *views, uint32_t serial)
     return view;
 }
 
-void view_let_go(struct view *view)
+void view_put(struct view *view)
 {
-    struct views *views = view->owner;
+    struct user_node_cache *views = view->owner;
     LOCKED(&views->mutex);
     view->holders--;
     if (view->is_retired)

@@ -70,7 +70,7 @@ static _Thread_local struct worker *self;
 
 static void *work(void *context);
 
-static int hire(struct workers *workers)
+static int spawn_worker(struct workers *workers)
 {
     AUTO(free) struct worker *worker = malloc(sizeof(*worker));
     if (!worker)
@@ -102,13 +102,13 @@ static int need_listener(struct workers *workers)
         worker->is_resting = false;
         pthread_cond_signal(&worker->called);
     } else {
-        TRY(hire(workers));
+        TRY(spawn_worker(workers));
     }
     workers->listening++;
     return 0;
 }
 
-void workers_expect_work(void)
+void workers_may_block(void)
 {
     if (!self || !self->was_brief)
         return;
@@ -144,8 +144,8 @@ static void poll_briefly(struct worker *worker)
 
 /* A crowd is several callers who wait for each other, and lasts while they keep taking turns. A
  * lone caller often has requests queued too. */
-static bool joins_a_crowd(struct workers *workers, const struct fuse_in_header *request,
-                          bool was_queued)
+static bool is_contended(struct workers *workers, const struct fuse_in_header *request,
+                         bool was_queued)
 {
     bool is_another = request->pid != 0 && request->pid != workers->last_caller;
     if (is_another)
@@ -178,7 +178,7 @@ static bool take_request(struct worker *worker)
         sem_post(&workers->ended);
         return false;
     }
-    if (joins_a_crowd(workers, worker->request.mem, was_queued))
+    if (is_contended(workers, worker->request.mem, was_queued))
         workers->crowded_until_ms = clock_ms() + CROWD_MS;
     if (is_crowded(workers))
         need_listener(workers);
@@ -257,7 +257,7 @@ static void join_all(struct worker *worker)
 }
 
 /* Returns whether to go on. */
-static bool patrol(struct workers *workers, uint64_t *seen)
+static bool monitor(struct workers *workers, uint64_t *seen)
 {
     struct worker *retired;
     bool goes_on;
@@ -284,7 +284,7 @@ static void do_nothing(int number)
 }
 
 /* Returns whether any is still listening. */
-static bool rouse_all(struct workers *workers)
+static bool wake_all(struct workers *workers)
 {
     LOCKED(&workers->mutex);
     for (struct worker *worker = LIST_FIRST(&workers->running); worker;
@@ -298,14 +298,14 @@ static bool rouse_all(struct workers *workers)
 
 int workers_run(struct workers *workers)
 {
-    for (uint64_t seen = 0; patrol(workers, &seen);) {
+    for (uint64_t seen = 0; monitor(workers, &seen);) {
         struct timespec until = clock_after_ms(PATROL_MS);
         sem_clockwait(&workers->ended, CLOCK_MONOTONIC, &until);
     }
     /* A signal can come just before a read, so it is repeated. */
     fuse_session_exit(workers->session);
     sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
-    while (rouse_all(workers))
+    while (wake_all(workers))
         usleep(1000);
     return workers->failure;
 }

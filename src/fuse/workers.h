@@ -19,4 +19,4 @@ int workers_run(struct workers *workers);
 void workers_free(struct workers *workers);
 
 /* A request counts as brief, so that others may queue behind it, until its worker calls this. */
-void workers_expect_work(void);
+void workers_may_block(void);

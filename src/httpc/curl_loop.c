@@ -7,34 +7,34 @@
 #include "base/clock.h"
 #include "base/number.h"
 
-struct transfers {
+struct curl_loop {
     CURLM *multi;
     int epoll_fd;
     int wake_fd;
     int64_t timer_us; /* when libcurl wants a call, or INT64_MAX */
-    LIST_HEAD(, attempt) spare;
+    LIST_HEAD(, transfer) spare;
 };
 
-static int on_socket(CURL *transfer, curl_socket_t fd, int wanted, void *context, void *unused)
+static int on_socket(CURL *curl, curl_socket_t fd, int wanted, void *context, void *unused)
 {
-    (void)transfer;
+    (void)curl;
     (void)unused;
-    const struct transfers *transfers = context;
+    const struct curl_loop *loop = context;
     struct epoll_event event = {
         .events = (wanted & CURL_POLL_IN ? EPOLLIN : 0) | (wanted & CURL_POLL_OUT ? EPOLLOUT : 0),
         .data.fd = fd,
     };
     if (wanted == CURL_POLL_REMOVE)
-        epoll_ctl(transfers->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
-    else if (epoll_ctl(transfers->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
-        epoll_ctl(transfers->epoll_fd, EPOLL_CTL_MOD, fd, &event);
+        epoll_ctl(loop->epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+    else if (epoll_ctl(loop->epoll_fd, EPOLL_CTL_ADD, fd, &event) < 0)
+        epoll_ctl(loop->epoll_fd, EPOLL_CTL_MOD, fd, &event);
     return 0;
 }
 
 static int on_timer(CURLM *multi, long wait_ms, void *context)
 {
     (void)multi;
-    ((struct transfers *)context)->timer_us = wait_ms < 0 ? INT64_MAX : clock_us() + wait_ms * 1000;
+    ((struct curl_loop *)context)->timer_us = wait_ms < 0 ? INT64_MAX : clock_us() + wait_ms * 1000;
     return 0;
 }
 
@@ -43,14 +43,14 @@ static void start_libcurl(void)
     curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
-int transfers_create(unsigned kept_connections, struct transfers **transfers)
+int curl_loop_create(unsigned kept_connections, struct curl_loop **loop)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, start_libcurl);
-    struct transfers *created = malloc(sizeof(*created));
+    struct curl_loop *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
-    *created = (struct transfers){
+    *created = (struct curl_loop){
         .multi = curl_multi_init(),
         .epoll_fd = epoll_create1(EPOLL_CLOEXEC),
         .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
@@ -59,7 +59,7 @@ int transfers_create(unsigned kept_connections, struct transfers **transfers)
     struct epoll_event event = {.events = EPOLLIN, .data.fd = created->wake_fd};
     if (!created->multi ||
         epoll_ctl(created->epoll_fd, EPOLL_CTL_ADD, created->wake_fd, &event) < 0) {
-        transfers_free(created);
+        curl_loop_free(created);
         return -EMFILE;
     }
     curl_multi_setopt(created->multi, CURLMOPT_SOCKETFUNCTION, on_socket);
@@ -67,98 +67,98 @@ int transfers_create(unsigned kept_connections, struct transfers **transfers)
     curl_multi_setopt(created->multi, CURLMOPT_TIMERFUNCTION, on_timer);
     curl_multi_setopt(created->multi, CURLMOPT_TIMERDATA, created);
     curl_multi_setopt(created->multi, CURLMOPT_MAXCONNECTS, (long)kept_connections);
-    *transfers = created;
+    *loop = created;
     return 0;
 }
 
-void transfers_free(struct transfers *transfers)
+void curl_loop_free(struct curl_loop *loop)
 {
-    if (!transfers)
+    if (!loop)
         return;
-    for (struct attempt *attempt = LIST_FIRST(&transfers->spare), *next; attempt; attempt = next) {
-        next = LIST_NEXT(attempt, link);
-        attempt_free(attempt);
+    for (struct transfer *transfer = LIST_FIRST(&loop->spare), *next; transfer; transfer = next) {
+        next = LIST_NEXT(transfer, link);
+        transfer_free(transfer);
     }
-    curl_multi_cleanup(transfers->multi);
-    cleanup_close(&transfers->epoll_fd);
-    cleanup_close(&transfers->wake_fd);
-    free(transfers);
+    curl_multi_cleanup(loop->multi);
+    cleanup_close(&loop->epoll_fd);
+    cleanup_close(&loop->wake_fd);
+    free(loop);
 }
 
-static void put_by(struct transfers *transfers, struct attempt *attempt)
+static void put_by(struct curl_loop *loop, struct transfer *transfer)
 {
-    attempt_clear(attempt);
-    LIST_INSERT_HEAD(&transfers->spare, attempt, link);
+    transfer_clear(transfer);
+    LIST_INSERT_HEAD(&loop->spare, transfer, link);
 }
 
-int transfers_begin(struct transfers *transfers, struct request *request, const char *ca_file)
+int curl_loop_begin(struct curl_loop *loop, struct request *request, const char *ca_file)
 {
-    struct attempt *attempt = LIST_FIRST(&transfers->spare);
-    if (attempt)
-        LIST_REMOVE(attempt, link);
-    else if (!(attempt = calloc(1, sizeof(*attempt))))
+    struct transfer *transfer = LIST_FIRST(&loop->spare);
+    if (transfer)
+        LIST_REMOVE(transfer, link);
+    else if (!(transfer = calloc(1, sizeof(*transfer))))
         return -ENOMEM;
-    int result = attempt_prepare(attempt, request, ca_file);
-    if (result == 0 && curl_multi_add_handle(transfers->multi, attempt->transfer) != CURLM_OK)
+    int result = transfer_prepare(transfer, request, ca_file);
+    if (result == 0 && curl_multi_add_handle(loop->multi, transfer->curl) != CURLM_OK)
         result = -ENOMEM;
     if (result < 0) {
-        put_by(transfers, attempt);
+        put_by(loop, transfer);
         return result;
     }
-    LIST_INSERT_HEAD(&request->progress.attempts, attempt, link);
-    request->progress.attempt_count++;
+    LIST_INSERT_HEAD(&request->progress.transfers, transfer, link);
+    request->progress.transfer_count++;
     return 0;
 }
 
-void transfers_drop(struct transfers *transfers, struct attempt *attempt)
+void curl_loop_drop(struct curl_loop *loop, struct transfer *transfer)
 {
-    curl_multi_remove_handle(transfers->multi, attempt->transfer);
-    LIST_REMOVE(attempt, link);
-    attempt->request->progress.attempt_count--;
-    put_by(transfers, attempt);
+    curl_multi_remove_handle(loop->multi, transfer->curl);
+    LIST_REMOVE(transfer, link);
+    transfer->request->progress.transfer_count--;
+    put_by(loop, transfer);
 }
 
-void transfers_run(struct transfers *transfers, int longest_ms)
+void curl_loop_run(struct curl_loop *loop, int longest_ms)
 {
-    int64_t wait_us = MIN(transfers->timer_us - clock_us(), (int64_t)longest_ms * 1000);
+    int64_t wait_us = MIN(loop->timer_us - clock_us(), (int64_t)longest_ms * 1000);
     struct epoll_event events[64];
-    int count = epoll_wait(transfers->epoll_fd, events, COUNT_OF(events),
+    int count = epoll_wait(loop->epoll_fd, events, COUNT_OF(events),
                            wait_us > 0 ? (int)((wait_us + 999) / 1000) : 0);
     int running;
     for (int i = 0; i < count; i++) {
         uint32_t ready = events[i].events;
         eventfd_t wakes;
-        if (events[i].data.fd == transfers->wake_fd)
-            eventfd_read(transfers->wake_fd, &wakes);
+        if (events[i].data.fd == loop->wake_fd)
+            eventfd_read(loop->wake_fd, &wakes);
         else
             curl_multi_socket_action(
-                transfers->multi, events[i].data.fd,
+                loop->multi, events[i].data.fd,
                 (ready & (EPOLLIN | EPOLLHUP | EPOLLERR) ? CURL_CSELECT_IN : 0) |
                     (ready & EPOLLOUT ? CURL_CSELECT_OUT : 0),
                 &running);
     }
-    if (clock_us() >= transfers->timer_us) {
+    if (clock_us() >= loop->timer_us) {
         /* libcurl does not repeat a time that it has told once, even if this call is too early. */
         long wait_ms = -1;
-        curl_multi_socket_action(transfers->multi, CURL_SOCKET_TIMEOUT, 0, &running);
-        curl_multi_timeout(transfers->multi, &wait_ms);
-        on_timer(transfers->multi, wait_ms, transfers);
+        curl_multi_socket_action(loop->multi, CURL_SOCKET_TIMEOUT, 0, &running);
+        curl_multi_timeout(loop->multi, &wait_ms);
+        on_timer(loop->multi, wait_ms, loop);
     }
 }
 
-void transfers_wake(struct transfers *transfers)
+void curl_loop_wake(struct curl_loop *loop)
 {
-    eventfd_write(transfers->wake_fd, 1);
+    eventfd_write(loop->wake_fd, 1);
 }
 
-struct attempt *transfers_next_ended(struct transfers *transfers, CURLcode *code)
+struct transfer *curl_loop_next_ended(struct curl_loop *loop, CURLcode *code)
 {
     int left;
-    const CURLMsg *message = curl_multi_info_read(transfers->multi, &left);
-    char *attempt = NULL;
+    const CURLMsg *message = curl_multi_info_read(loop->multi, &left);
+    char *transfer = NULL;
     if (message) {
         *code = message->data.result;
-        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &attempt);
+        curl_easy_getinfo(message->easy_handle, CURLINFO_PRIVATE, &transfer);
     }
-    return (struct attempt *)attempt;
+    return (struct transfer *)transfer;
 }

@@ -1,23 +1,23 @@
-/* libcurl's transfers and their connections, on epoll. Only `transfers_wake` is for other threads.
+/* libcurl's transfers and their connections, on epoll. Only `curl_loop_wake` is for other threads.
  */
 #pragma once
 
 #include "httpc/transfer.h"
 
-struct transfers;
+struct curl_loop;
 
-int transfers_create(unsigned kept_connections, struct transfers **transfers);
-void transfers_free(struct transfers *transfers);
+int curl_loop_create(unsigned kept_connections, struct curl_loop **loop);
+void curl_loop_free(struct curl_loop *loop);
 
-/* Adds an attempt to the request's list. Fails as attempt_prepare does. */
-int transfers_begin(struct transfers *transfers, struct request *request, const char *ca_file);
+/* Adds an attempt to the request's list. Fails as transfer_prepare does. */
+int curl_loop_begin(struct curl_loop *loop, struct request *request, const char *ca_file);
 
 /* Takes it off again, whether it has ended or not. */
-void transfers_drop(struct transfers *transfers, struct attempt *attempt);
+void curl_loop_drop(struct curl_loop *loop, struct transfer *transfer);
 
 /* Waits for something to happen, and moves the transfers on. */
-void transfers_run(struct transfers *transfers, int longest_ms);
-void transfers_wake(struct transfers *transfers);
+void curl_loop_run(struct curl_loop *loop, int longest_ms);
+void curl_loop_wake(struct curl_loop *loop);
 
 /* An attempt that has ended, or NULL. */
-struct attempt *transfers_next_ended(struct transfers *transfers, CURLcode *code);
+struct transfer *curl_loop_next_ended(struct curl_loop *loop, CURLcode *code);

@@ -4,38 +4,38 @@
 
 #include "httpc/response.h"
 
-struct attempt;
+struct transfer;
 
-struct site_operations {
+struct endpoint_operations {
     /* Gives the attempt its URL and credentials, once it has its other headers. Credentials go in
      * headers, since libcurl copies a login into the target of a relative redirect. -EAGAIN asks
      * for another call soon. */
-    int (*address)(struct site *site, struct request *request, struct attempt *attempt);
+    int (*address)(struct endpoint *endpoint, struct request *request, struct transfer *transfer);
     /* Judges an answer that is no success, setting the cause: -EAGAIN is worth a retry. 0 leaves it
      * to the status alone. May be NULL. */
-    int (*judge)(struct site *site, struct request *request, const struct answer *answer);
-    void (*free)(struct site *site);
+    int (*judge)(struct endpoint *endpoint, struct request *request, const struct response *answer);
+    void (*free)(struct endpoint *endpoint);
 };
 
-struct site {
-    const struct site_operations *operations;
+struct endpoint {
+    const struct endpoint_operations *operations;
     bool is_s3;
     bool is_direct; /* a peer or a service, so never through a proxy, nor counted as the source */
     char *identity; /* tells it from every other site, and holds no secret */
     uint64_t query_identity; /* the part of that which its query gives, or 0 */
 };
 
-static inline void site_free(struct site *site)
+static inline void endpoint_free(struct endpoint *endpoint)
 {
-    if (site)
-        site->operations->free(site);
+    if (endpoint)
+        endpoint->operations->free(endpoint);
 }
-DEFINE_CLEANUP(struct site, site_free)
+DEFINE_CLEANUP(struct endpoint, endpoint_free)
 
 /* For `address`. These copy their texts. */
-int attempt_set_url(struct attempt *attempt, const char *url);
-int attempt_add_header(struct attempt *attempt, const char *name, const char *value);
-int attempt_connect_to(struct attempt *attempt, const char *host);
+int transfer_set_url(struct transfer *transfer, const char *url);
+int transfer_add_header(struct transfer *transfer, const char *name, const char *value);
+int transfer_connect_to(struct transfer *transfer, const char *host);
 
 /* `url` has no login or query, and a path follows it after a slash. The others may be NULL. */
 struct web_address {
@@ -47,4 +47,4 @@ struct web_address {
     const char *host;  /* ADDRESS:PORT to connect to, in place of the URL's */
 };
 
-int web_site_create(const struct web_address *address, struct site **site);
+int http_endpoint_create(const struct web_address *address, struct endpoint **endpoint);

@@ -17,61 +17,61 @@
 enum {
     TICK_MS = 5,
     IDLE_MS = 60 * 1000,
-    MOST_ATTEMPTS_AT_ONCE = 3,
+    MOST_TRANSFERS_AT_ONCE = 3,
     SHORTEST_STALL_US = 5 * 1000 * 1000,
 };
 
-struct http {
-    struct runner base;
+struct http_client {
+    struct executor base;
     struct remote_options options;
     char *ca_file;
     pthread_t thread;
-    struct transfers *transfers;
+    struct curl_loop *loop;
 
     pthread_mutex_t mutex;
     bool stopping;
     bool is_awake; /* it will look at the queues again without being told */
-    struct request_list queues[URGENCY_COUNT];
+    struct request_list queues[PRIORITY_COUNT];
     struct request_list running;
     struct request_list paused;
     struct request_list over;
-    unsigned running_counts[URGENCY_COUNT];
-    struct pacing pacing;
+    unsigned running_counts[PRIORITY_COUNT];
+    struct retry_policy retry_policy;
     int64_t succeeded_at_us;
     int64_t next_tick_us;
 };
 
-static struct request_list *list_of(struct http *http, const struct request *request)
+static struct request_list *list_of(struct http_client *http, const struct request *request)
 {
-    struct request_list *const lists[] = {[QUEUED] = &http->queues[request->urgency],
+    struct request_list *const lists[] = {[QUEUED] = &http->queues[request->priority],
                                           [RUNNING] = &http->running,
                                           [PAUSED] = &http->paused,
                                           [OVER] = &http->over};
     return lists[request->progress.stage];
 }
 
-static void take_out(struct http *http, struct request *request)
+static void take_out(struct http_client *http, struct request *request)
 {
     TAILQ_REMOVE(list_of(http, request), request, progress.link);
-    http->running_counts[request->urgency] -= request->progress.stage == RUNNING;
+    http->running_counts[request->priority] -= request->progress.stage == RUNNING;
 }
 
-static void put_in(struct http *http, struct request *request)
+static void put_in(struct http_client *http, struct request *request)
 {
     TAILQ_INSERT_TAIL(list_of(http, request), request, progress.link);
-    http->running_counts[request->urgency] += request->progress.stage == RUNNING;
+    http->running_counts[request->priority] += request->progress.stage == RUNNING;
 }
 
-static void move(struct http *http, struct request *request, int stage)
+static void move(struct http_client *http, struct request *request, int stage)
 {
-    while (stage != RUNNING && request->progress.attempt_count > 0)
-        transfers_drop(http->transfers, LIST_FIRST(&request->progress.attempts));
+    while (stage != RUNNING && request->progress.transfer_count > 0)
+        curl_loop_drop(http->loop, LIST_FIRST(&request->progress.transfers));
     take_out(http, request);
     request->progress.stage = stage;
     put_in(http, request);
 }
 
-static void finish(struct http *http, struct request *request, int result)
+static void finish(struct http_client *http, struct request *request, int result)
 {
     request->result = result;
     free(TAKE(request->progress.redirect));
@@ -82,32 +82,32 @@ static void finish(struct http *http, struct request *request, int result)
     move(http, request, OVER);
 }
 
-static void pause_for(struct http *http, struct request *request, int64_t pause_us)
+static void pause_for(struct http_client *http, struct request *request, int64_t pause_us)
 {
     request->progress.due_us = clock_us() + pause_us;
     move(http, request, PAUSED);
 }
 
 /* A redirect may have been to a URL that has expired, so a retry starts at the site again. */
-static void retry(struct http *http, struct request *request)
+static void retry(struct http_client *http, struct request *request)
 {
-    counters_add(COUNTER_RETRIES, !request->site->is_direct);
+    counters_add(COUNTER_RETRIES, !request->endpoint->is_direct);
     free(TAKE(request->progress.redirect));
     request->progress.redirects = 0;
-    pause_for(http, request, pacing_pause_us(request->progress.failures++));
+    pause_for(http, request, retry_policy_pause_us(request->progress.failures++));
 }
 
-static int begin_attempt(struct http *http, struct request *request)
+static int begin_transfer(struct http_client *http, struct request *request)
 {
-    TRY(transfers_begin(http->transfers, request, http->ca_file));
+    TRY(curl_loop_begin(http->loop, request, http->ca_file));
     request->progress.due_us = clock_us();
-    counters_add(COUNTER_SOURCE_REQUESTS, !request->site->is_direct);
+    counters_add(COUNTER_SOURCE_REQUESTS, !request->endpoint->is_direct);
     return 0;
 }
 
-static void run(struct http *http, struct request *request)
+static void run(struct http_client *http, struct request *request)
 {
-    int result = begin_attempt(http, request);
+    int result = begin_transfer(http, request);
     if (result == -EAGAIN)
         pause_for(http, request, TICK_MS * 1000L);
     else if (result < 0)
@@ -116,96 +116,97 @@ static void run(struct http *http, struct request *request)
         move(http, request, RUNNING);
 }
 
-static int64_t timeout_us(const struct http *http, const struct request *request)
+static int64_t timeout_us(const struct http_client *http, const struct request *request)
 {
     return (request->timeout_ms > 0 ? request->timeout_ms : remote_timeout_ms(&http->options)) *
            1000;
 }
 
-static bool has_room(const struct http *http, enum urgency urgency)
+static bool has_room(const struct http_client *http, enum priority priority)
 {
     unsigned limit = remote_connections(&http->options);
     const unsigned *counts = http->running_counts;
-    return counts[URGENCY_DEMAND] + counts[URGENCY_AHEAD] + counts[URGENCY_BACKGROUND] < limit &&
-           (urgency != URGENCY_BACKGROUND || counts[urgency] < MAX(limit / 2, 1));
+    return counts[PRIORITY_DEMAND] + counts[PRIORITY_AHEAD] + counts[PRIORITY_BACKGROUND] < limit &&
+           (priority != PRIORITY_BACKGROUND || counts[priority] < MAX(limit / 2, 1));
 }
 
 /* Waiting its turn behind requests that succeed does not count against a request. */
-static void run_queued(struct http *http)
+static void run_queued(struct http_client *http)
 {
-    for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++) {
-        for (struct request *request; (request = TAILQ_FIRST(&http->queues[urgency]));) {
-            if (!has_room(http, urgency))
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        for (struct request *request; (request = TAILQ_FIRST(&http->queues[priority]));) {
+            if (!has_room(http, priority))
                 return;
             request->progress.moved_at_us =
                 MAX(request->progress.moved_at_us, http->succeeded_at_us);
-            pacing_note_request(&http->pacing, request->size);
+            retry_policy_note_request(&http->retry_policy, request->size);
             run(http, request);
         }
     }
 }
 
-static void conclude_attempts(struct http *http)
+static void conclude_transfers(struct http_client *http)
 {
     CURLcode code;
-    for (struct attempt *attempt; (attempt = transfers_next_ended(http->transfers, &code));) {
-        struct request *request = attempt->request;
-        int result = attempt_conclude(attempt, code);
+    for (struct transfer *transfer; (transfer = curl_loop_next_ended(http->loop, &code));) {
+        struct request *request = transfer->request;
+        int result = transfer_conclude(transfer, code);
         if (result == 0 && !request->method) {
-            pacing_note_progress(&http->pacing, clock_us());
-            pacing_note_answer(&http->pacing, attempt->started_us, attempt->answered_us);
+            retry_policy_note_progress(&http->retry_policy, clock_us());
+            retry_policy_note_answer(&http->retry_policy, transfer->started_us,
+                                     transfer->answered_us);
         }
-        transfers_drop(http->transfers, attempt);
-        if (result == ATTEMPT_REDIRECTED)
+        curl_loop_drop(http->loop, transfer);
+        if (result == TRANSFER_REDIRECTED)
             run(http, request);
         else if (result != -EAGAIN)
             finish(http, request, result);
-        else if (request->progress.attempt_count == 0)
+        else if (request->progress.transfer_count == 0)
             retry(http, request);
     }
 }
 
 /* Once one attempt brings new bytes, the others could only bring them again. */
-static void drop_losing_attempts(struct http *http, struct progress *progress)
+static void drop_losing_transfers(struct http_client *http, struct progress *progress)
 {
-    if (progress->attempt_count < 2 || progress->moved_at_us <= progress->due_us)
+    if (progress->transfer_count < 2 || progress->moved_at_us <= progress->due_us)
         return;
-    struct attempt *leader = LIST_FIRST(&progress->attempts);
+    struct transfer *leader = LIST_FIRST(&progress->transfers);
     while (leader && leader->moved_at_us != progress->moved_at_us)
         leader = LIST_NEXT(leader, link);
-    for (struct attempt *attempt = LIST_FIRST(&progress->attempts), *next; leader && attempt;
-         attempt = next) {
-        next = LIST_NEXT(attempt, link);
-        if (attempt != leader)
-            transfers_drop(http->transfers, attempt);
+    for (struct transfer *transfer = LIST_FIRST(&progress->transfers), *next; leader && transfer;
+         transfer = next) {
+        next = LIST_NEXT(transfer, link);
+        if (transfer != leader)
+            curl_loop_drop(http->loop, transfer);
     }
 }
 
-static void tend_running(struct http *http, struct request *request, int64_t now_us)
+static void tend_running(struct http_client *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
-    drop_losing_attempts(http, progress);
+    drop_losing_transfers(http, progress);
     int64_t heard_us = progress->due_us;
-    for (struct attempt *attempt = LIST_FIRST(&progress->attempts); attempt;
-         attempt = LIST_NEXT(attempt, link)) {
+    for (struct transfer *transfer = LIST_FIRST(&progress->transfers); transfer;
+         transfer = LIST_NEXT(transfer, link)) {
         if (request->method)
-            attempt_watch_upload(attempt, now_us);
-        heard_us = MAX(heard_us, attempt->moved_at_us);
+            transfer_watch_upload(transfer, now_us);
+        heard_us = MAX(heard_us, transfer->moved_at_us);
     }
     if (!request->method &&
         now_us - heard_us > MAX(timeout_us(http, request) / 4, SHORTEST_STALL_US)) {
         request_set_cause(request, "the server does not answer");
         retry(http, request);
     } else if (!request->method && !http->options.never_hedges &&
-               request->urgency != URGENCY_BACKGROUND &&
-               progress->attempt_count < MOST_ATTEMPTS_AT_ONCE &&
-               pacing_grants_hedge(&http->pacing, request->size, heard_us, now_us) &&
-               begin_attempt(http, request) == 0) {
+               request->priority != PRIORITY_BACKGROUND &&
+               progress->transfer_count < MOST_TRANSFERS_AT_ONCE &&
+               retry_policy_grants_hedge(&http->retry_policy, request->size, heard_us, now_us) &&
+               begin_transfer(http, request) == 0) {
         counters_add(COUNTER_HEDGES, 1);
     }
 }
 
-static void tend(struct http *http, struct request *request, int64_t now_us)
+static void tend(struct http_client *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
     int64_t since_us =
@@ -220,25 +221,25 @@ static void tend(struct http *http, struct request *request, int64_t now_us)
     } else if (progress->stage == RUNNING) {
         tend_running(http, request, now_us);
     } else if (progress->stage == PAUSED && now_us >= progress->due_us &&
-               has_room(http, request->urgency)) {
+               has_room(http, request->priority)) {
         run(http, request);
     }
 }
 
-static void note_traffic(struct http *http)
+static void note_traffic(struct http_client *http)
 {
     for (struct request *request = TAILQ_FIRST(&http->running); request;
          request = TAILQ_NEXT(request, progress.link)) {
-        for (struct attempt *attempt = LIST_FIRST(&request->progress.attempts); attempt;
-             attempt = LIST_NEXT(attempt, link)) {
-            if (attempt->answered_us != 0)
-                pacing_note_progress(&http->pacing, attempt->moved_at_us);
+        for (struct transfer *transfer = LIST_FIRST(&request->progress.transfers); transfer;
+             transfer = LIST_NEXT(transfer, link)) {
+            if (transfer->answered_us != 0)
+                retry_policy_note_progress(&http->retry_policy, transfer->moved_at_us);
         }
     }
 }
 
 /* A queue is in order of age, so only its front can have timed out. */
-static void tend_all(struct http *http)
+static void tend_all(struct http_client *http)
 {
     int64_t now_us = clock_us();
     if (now_us < http->next_tick_us && !http->stopping && TAILQ_EMPTY(&http->paused))
@@ -258,10 +259,10 @@ static void tend_all(struct http *http)
 }
 
 /* Returns how long the thread may sleep, or -1 when it is to end. */
-static int advance(struct http *http, struct request_list *over)
+static int advance(struct http_client *http, struct request_list *over)
 {
     LOCKED(&http->mutex);
-    conclude_attempts(http);
+    conclude_transfers(http);
     tend_all(http);
     run_queued(http);
     TAILQ_CONCAT(over, &http->over, progress.link);
@@ -273,13 +274,13 @@ static int advance(struct http *http, struct request_list *over)
 
 static void *drive(void *context)
 {
-    struct http *http = context;
+    struct http_client *http = context;
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, NULL);
     for (int sleep_ms = 0; sleep_ms >= 0;) {
-        transfers_run(http->transfers, sleep_ms);
+        curl_loop_run(http->loop, sleep_ms);
         struct request_list over = TAILQ_HEAD_INITIALIZER(over);
         sleep_ms = advance(http, &over);
         for (struct request *request = TAILQ_FIRST(&over), *next; request; request = next) {
@@ -287,34 +288,34 @@ static void *drive(void *context)
             request->done(request);
         }
     }
-    transfers_free(TAKE(http->transfers));
+    curl_loop_free(TAKE(http->loop));
     return NULL;
 }
 
-static void wake(struct http *http)
+static void wake(struct http_client *http)
 {
     if (!http->is_awake)
-        transfers_wake(http->transfers);
+        curl_loop_wake(http->loop);
     http->is_awake = true;
 }
 
-static void start_request(struct runner *base, struct request *request)
+static void start_request(struct executor *base, struct request *request)
 {
-    struct http *http = (struct http *)base;
+    struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
     request->progress = (struct progress){.stage = QUEUED, .moved_at_us = clock_us()};
     put_in(http, request);
     wake(http);
 }
 
-static void hurry_request(struct runner *base, struct request *request)
+static void promote_request(struct executor *base, struct request *request)
 {
-    struct http *http = (struct http *)base;
+    struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
-    if (request->progress.stage == OVER || request->urgency == URGENCY_DEMAND)
+    if (request->progress.stage == OVER || request->priority == PRIORITY_DEMAND)
         return;
     take_out(http, request);
-    request->urgency = URGENCY_DEMAND;
+    request->priority = PRIORITY_DEMAND;
     put_in(http, request);
     if (request->progress.stage == QUEUED) {
         request->progress.moved_at_us = clock_us();
@@ -322,9 +323,9 @@ static void hurry_request(struct runner *base, struct request *request)
     }
 }
 
-static void cancel_request(struct runner *base, struct request *request)
+static void cancel_request(struct executor *base, struct request *request)
 {
-    struct http *http = (struct http *)base;
+    struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
     request->progress.is_cancelled = true;
     if (request->progress.stage == QUEUED)
@@ -332,7 +333,7 @@ static void cancel_request(struct runner *base, struct request *request)
     wake(http);
 }
 
-static int choose_ca_file(struct http *http, struct error *error)
+static int choose_ca_file(struct http_client *http, struct error *error)
 {
     const char *choices[] = {http->options.ca_file, getenv("AWS_CA_BUNDLE"),
                              getenv("SSL_CERT_FILE")};
@@ -347,27 +348,28 @@ static int choose_ca_file(struct http *http, struct error *error)
     return 0;
 }
 
-int http_start(const struct remote_options *options, struct http **http, struct error *error)
+int http_client_start(const struct remote_options *options, struct http_client **http,
+                      struct error *error)
 {
-    AUTO(free) struct http *started = malloc(sizeof(*started));
+    AUTO(free) struct http_client *started = malloc(sizeof(*started));
     if (!started)
         return error_no_memory(error);
-    *started = (struct http){
-        .base = {start_request, hurry_request, cancel_request},
+    *started = (struct http_client){
+        .base = {start_request, promote_request, cancel_request},
         .options = *options,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
-    for (enum urgency urgency = 0; urgency < URGENCY_COUNT; urgency++)
-        TAILQ_INIT(&started->queues[urgency]);
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++)
+        TAILQ_INIT(&started->queues[priority]);
     TAILQ_INIT(&started->running);
     TAILQ_INIT(&started->paused);
     TAILQ_INIT(&started->over);
     TRY(choose_ca_file(started, error));
-    int result = transfers_create(2 * remote_connections(options), &started->transfers);
+    int result = curl_loop_create(2 * remote_connections(options), &started->loop);
     if (result == 0)
         result = thread_start(&started->thread, drive, started);
     if (result < 0) {
-        transfers_free(started->transfers);
+        curl_loop_free(started->loop);
         free(started->ca_file);
         return error_system(error, result, "starting libcurl");
     }
@@ -375,7 +377,7 @@ int http_start(const struct remote_options *options, struct http **http, struct 
     return 0;
 }
 
-void http_stop(struct http *http)
+void http_client_stop(struct http_client *http)
 {
     if (!http)
         return;
@@ -389,7 +391,7 @@ void http_stop(struct http *http)
     free(http);
 }
 
-struct runner *http_runner(struct http *http)
+struct executor *http_client_runner(struct http_client *http)
 {
     return &http->base;
 }

@@ -5,11 +5,12 @@
 #include "httpc/options.h"
 #include "httpc/request.h"
 
-struct http;
+struct http_client;
 
-int http_start(const struct remote_options *options, struct http **http, struct error *error);
+int http_client_start(const struct remote_options *options, struct http_client **http,
+                      struct error *error);
 
 /* Cancels what is left, and waits for each `done`. */
-void http_stop(struct http *http);
+void http_client_stop(struct http_client *http);
 
-struct runner *http_runner(struct http *http);
+struct executor *http_client_runner(struct http_client *http);

@@ -7,40 +7,40 @@
 #include "httpc/endpoint.h"
 #include "httpc/url.h"
 
-struct web_site {
-    struct site base;
+struct http_endpoint {
+    struct endpoint base;
     char *url;
     char *query;
     char *authorization;
     char *host;
 };
 
-static int web_address(struct site *base, struct request *request, struct attempt *attempt)
+static int web_address(struct endpoint *base, struct request *request, struct transfer *transfer)
 {
-    const struct web_site *site = (struct web_site *)base;
+    const struct http_endpoint *endpoint = (struct http_endpoint *)base;
     AUTO(buffer_release) struct buffer url = {0};
-    TRY(buffer_append_string(&url, site->url));
+    TRY(buffer_append_string(&url, endpoint->url));
     if (request->path) {
         TRY(buffer_append_string(&url, "/"));
         TRY(url_append_encoded(&url, request->path, true));
     }
-    TRY(url_finish(&url, site->query));
-    if (site->authorization)
-        TRY(attempt_add_header(attempt, "Authorization", site->authorization));
-    if (site->host)
-        TRY(attempt_connect_to(attempt, site->host));
-    return attempt_set_url(attempt, url.data);
+    TRY(url_finish(&url, endpoint->query));
+    if (endpoint->authorization)
+        TRY(transfer_add_header(transfer, "Authorization", endpoint->authorization));
+    if (endpoint->host)
+        TRY(transfer_connect_to(transfer, endpoint->host));
+    return transfer_set_url(transfer, url.data);
 }
 
-static void web_free(struct site *base)
+static void web_free(struct endpoint *base)
 {
-    struct web_site *site = (struct web_site *)base;
-    free(site->url);
-    free(site->query);
-    free(site->authorization);
-    free(site->host);
+    struct http_endpoint *endpoint = (struct http_endpoint *)base;
+    free(endpoint->url);
+    free(endpoint->query);
+    free(endpoint->authorization);
+    free(endpoint->host);
     free(base->identity);
-    free(site);
+    free(endpoint);
 }
 
 static char *basic_authorization(const char *user, const char *password)
@@ -62,14 +62,14 @@ static char *identity_of(const char *url, uint64_t query)
     return asprintf(&identity, "%s?%016" PRIx64, url, query) < 0 ? NULL : identity;
 }
 
-int web_site_create(const struct web_address *address, struct site **site)
+int http_endpoint_create(const struct web_address *address, struct endpoint **endpoint)
 {
-    static const struct site_operations operations = {.address = web_address, .free = web_free};
-    struct web_site *created = calloc(1, sizeof(*created));
+    static const struct endpoint_operations operations = {.address = web_address, .free = web_free};
+    struct http_endpoint *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     created->base.operations = &operations;
-    AUTO(site_free) struct site *owned = &created->base;
+    AUTO(endpoint_free) struct endpoint *owned = &created->base;
     const char *given[] = {address->url, address->query, address->token, address->host};
     char **kept[] = {&created->url, &created->query, &created->authorization, &created->host};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
@@ -79,9 +79,9 @@ int web_site_create(const struct web_address *address, struct site **site)
     if (address->user && !address->token &&
         !(created->authorization = basic_authorization(address->user, address->password)))
         return -ENOMEM;
-    owned->query_identity = address->query ? query_identity(text_of(address->query)) : 0;
+    owned->query_identity = address->query ? query_identity(slice_of(address->query)) : 0;
     if (!(owned->identity = identity_of(address->url, owned->query_identity)))
         return -ENOMEM;
-    *site = TAKE(owned);
+    *endpoint = TAKE(owned);
     return 0;
 }

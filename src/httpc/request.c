@@ -31,7 +31,7 @@ void request_set_cause(struct request *request, const char *format, ...)
 }
 
 /* An ETag goes back in a header, so it must not be able to end one. */
-static bool is_printable(struct text text)
+static bool is_printable(struct slice text)
 {
     for (size_t i = 0; i < text.size; i++) {
         if (text.data[i] <= ' ' || text.data[i] > '~' || text.data[i] == '"')
@@ -40,10 +40,10 @@ static bool is_printable(struct text text)
     return true;
 }
 
-struct validator validator_of(uint64_t size, struct text etag, struct text modified)
+struct validator validator_of(uint64_t size, struct slice etag, struct slice modified)
 {
-    bool is_weak = text_skip(&etag, "W/");
-    if (text_skip(&etag, "\"") && etag.size > 0)
+    bool is_weak = slice_skip(&etag, "W/");
+    if (slice_skip(&etag, "\"") && etag.size > 0)
         etag.size--;
     struct validator validator = {size, hash_chain(size, etag.data, etag.size), ""};
     if (is_weak || etag.size == 0)
@@ -53,47 +53,47 @@ struct validator validator_of(uint64_t size, struct text etag, struct text modif
     return validator;
 }
 
-struct party {
+struct wait_group {
     pthread_mutex_t mutex;
     pthread_cond_t finished;
     size_t pending;
 };
 
-static void leave_party(struct request *request)
+static void leave_wait_group(struct request *request)
 {
-    struct party *party = request->context;
-    LOCKED(&party->mutex);
+    struct wait_group *wait_group = request->context;
+    LOCKED(&wait_group->mutex);
     request->context = NULL;
-    if (--party->pending == 0)
-        pthread_cond_signal(&party->finished);
+    if (--wait_group->pending == 0)
+        pthread_cond_signal(&wait_group->finished);
 }
 
-static int await_party(struct party *party, struct runner *const *runners, struct request *requests,
-                       size_t count, int64_t deadline_ms)
+static int await_wait_group(struct wait_group *wait_group, struct executor *const *executors,
+                            struct request *requests, size_t count, int64_t deadline_ms)
 {
-    LOCKED(&party->mutex);
+    LOCKED(&wait_group->mutex);
     int result = 0;
-    while (party->pending > 0 && result == 0)
-        result = patience_wait(&party->finished, &party->mutex, deadline_ms);
+    while (wait_group->pending > 0 && result == 0)
+        result = cancel_cond_wait(&wait_group->finished, &wait_group->mutex, deadline_ms);
     for (size_t i = 0; i < count; i++) {
         if (requests[i].context)
-            runners[i]->cancel(runners[i], &requests[i]);
+            executors[i]->cancel(executors[i], &requests[i]);
     }
-    while (party->pending > 0)
-        pthread_cond_wait(&party->finished, &party->mutex);
+    while (wait_group->pending > 0)
+        pthread_cond_wait(&wait_group->finished, &wait_group->mutex);
     return result;
 }
 
-int request_run_all(struct runner *const *runners, struct request *requests, size_t count,
+int request_run_all(struct executor *const *executors, struct request *requests, size_t count,
                     int64_t deadline_ms)
 {
-    struct party party = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, count};
+    struct wait_group wait_group = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, count};
     for (size_t i = 0; i < count; i++) {
-        requests[i].done = leave_party;
-        requests[i].context = &party;
-        runners[i]->start(runners[i], &requests[i]);
+        requests[i].done = leave_wait_group;
+        requests[i].context = &wait_group;
+        executors[i]->start(executors[i], &requests[i]);
     }
-    int waited = await_party(&party, runners, requests, count, deadline_ms);
+    int waited = await_wait_group(&wait_group, executors, requests, count, deadline_ms);
     int result = 0;
     for (size_t i = count; i-- > 0;) {
         struct request *request = &requests[i];
@@ -106,7 +106,7 @@ int request_run_all(struct runner *const *runners, struct request *requests, siz
     return result;
 }
 
-int request_run(struct runner *runner, struct request *request)
+int request_run(struct executor *executor, struct request *request)
 {
-    return request_run_all(&runner, request, 1, INT64_MAX);
+    return request_run_all(&executor, request, 1, INT64_MAX);
 }

@@ -8,11 +8,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-enum urgency {
-    URGENCY_DEMAND,     /* someone waits for it */
-    URGENCY_AHEAD,      /* someone soon will */
-    URGENCY_BACKGROUND, /* it runs only when nothing else is queued */
-    URGENCY_COUNT,
+enum priority {
+    PRIORITY_DEMAND,     /* someone waits for it */
+    PRIORITY_AHEAD,      /* someone soon will */
+    PRIORITY_BACKGROUND, /* it runs only when nothing else is queued */
+    PRIORITY_COUNT,
 };
 
 enum {
@@ -34,15 +34,15 @@ enum request_kind {
 
 struct request {
     enum request_kind kind;
-    enum urgency urgency;
+    enum priority priority;
     unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
-    struct site *site;
+    struct endpoint *endpoint;
     const char *path;  /* under the site's root, not encoded; NULL for a bucket itself */
     const char *query; /* encoded and sorted, or NULL */
 
     const char *method; /* NULL: GET */
     const char *header; /* one more, or NULL */
-    struct text body;
+    struct slice body;
 
     uint64_t offset;
     uint64_t size;
@@ -63,7 +63,7 @@ struct request {
     bool is_page; /* it looks like a directory's index page */
     char *cause;
     struct validator found;
-    uint64_t lineage; /* of a local file */
+    uint64_t inode_id; /* of a local file */
     time_t mtime;
 
     struct buffer reply;
@@ -88,8 +88,8 @@ struct request {
         uint64_t received;
         int64_t moved_at_us; /* when it was made, or last got somewhere */
         int64_t due_us;      /* the end of a pause, or the start of the latest attempt */
-        unsigned attempt_count;
-        LIST_HEAD(, attempt) attempts;
+        unsigned transfer_count;
+        LIST_HEAD(, transfer) transfers;
         TAILQ_ENTRY(request) link;
     } progress;
 };
@@ -118,19 +118,19 @@ static inline const char *request_cause(const struct request *request)
 }
 
 /* `etag` is as a server spells it, and may be empty if `modified` is not. */
-struct validator validator_of(uint64_t size, struct text etag, struct text modified);
+struct validator validator_of(uint64_t size, struct slice etag, struct slice modified);
 
 /* What runs requests. */
-struct runner {
-    void (*start)(struct runner *runner, struct request *request);
+struct executor {
+    void (*start)(struct executor *executor, struct request *request);
     /* These two take a request whose `done` has not returned. */
-    void (*hurry)(struct runner *runner, struct request *request);
-    void (*cancel)(struct runner *runner, struct request *request);
+    void (*promote)(struct executor *executor, struct request *request);
+    void (*cancel)(struct executor *executor, struct request *request);
 };
 
 /* Runs requests together, setting their `done` and `context`, and waits for all. They are cancelled
  * at `deadline_ms` on clock_ms, or when patience is lost. Returns the first one's failure. */
-int request_run_all(struct runner *const *runners, struct request *requests, size_t count,
+int request_run_all(struct executor *const *executors, struct request *requests, size_t count,
                     int64_t deadline_ms);
 
-int request_run(struct runner *runner, struct request *request);
+int request_run(struct executor *executor, struct request *request);

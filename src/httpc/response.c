@@ -15,7 +15,7 @@ enum {
     STATUS_PARTIAL = 206
 };
 
-static void keep_header(struct answer *answer, struct text line)
+static void keep_header(struct response *answer, struct slice line)
 {
     const struct {
         const char *name;
@@ -29,30 +29,30 @@ static void keep_header(struct answer *answer, struct text line)
         {"content-type", answer->type},
         {"x-amz-bucket-region", answer->region},
     };
-    struct text name = text_split(&line, ':');
+    struct slice name = slice_split(&line, ':');
     for (size_t i = 0; i < COUNT_OF(wanted); i++) {
-        if (name.size == strlen(wanted[i].name) && text_ends_with_any_case(name, wanted[i].name))
-            snprintf(wanted[i].value, HEADER_CAPACITY, "%.*s", TEXT_ARG(text_trim(line)));
+        if (name.size == strlen(wanted[i].name) && slice_ends_with_any_case(name, wanted[i].name))
+            snprintf(wanted[i].value, HEADER_CAPACITY, "%.*s", SLICE_ARG(slice_trim(line)));
     }
 }
 
 /* Sets where the body lies, and the object's size, which is -1 if the server does not say. */
-static int find_extent(struct answer *answer, struct request *request, int64_t *size)
+static int find_extent(struct response *answer, struct request *request, int64_t *size)
 {
     if (answer->status != STATUS_PARTIAL) {
-        if (!text_to_integer(text_of(answer->length), size))
+        if (!slice_to_integer(slice_of(answer->length), size))
             *size = -1;
         answer->end = *size < 0 ? UINT64_MAX : (uint64_t)*size;
         return 0;
     }
-    struct text range = text_of(answer->range);
+    struct slice range = slice_of(answer->range);
     int64_t first;
     int64_t last;
-    if (!text_skip(&range, "bytes ") || !text_to_integer(text_split(&range, '-'), &first) ||
-        !text_to_integer(text_split(&range, '/'), &last) || first < 0 || last < first)
+    if (!slice_skip(&range, "bytes ") || !slice_to_integer(slice_split(&range, '-'), &first) ||
+        !slice_to_integer(slice_split(&range, '/'), &last) || first < 0 || last < first)
         return request_fail(request, -EIO, "the server's Content-Range makes no sense: \"%s\"",
                             answer->range);
-    if (!text_to_integer(range, size))
+    if (!slice_to_integer(range, size))
         *size = -1;
     answer->position = (uint64_t)first;
     answer->end = (uint64_t)last + 1;
@@ -60,18 +60,18 @@ static int find_extent(struct answer *answer, struct request *request, int64_t *
 }
 
 /* S3 repeats the encoding that an object was stored with, and sends the stored bytes. */
-static bool is_encoded(const struct answer *answer, const struct request *request)
+static bool is_encoded(const struct response *answer, const struct request *request)
 {
     int64_t length;
     if (!*answer->encoding || strcasecmp(answer->encoding, "identity") == 0)
         return false;
     uint64_t stored =
         answer->status == STATUS_PARTIAL ? answer->end - answer->position : request->expected.size;
-    return !request->site->is_s3 || !text_to_integer(text_of(answer->length), &length) ||
+    return !request->endpoint->is_s3 || !slice_to_integer(slice_of(answer->length), &length) ||
            (uint64_t)length != stored;
 }
 
-static int identify(const struct answer *answer, struct request *request, int64_t size)
+static int identify(const struct response *answer, struct request *request, int64_t size)
 {
     if (!*answer->etag && !*answer->modified)
         return request_fail(request, -EIO,
@@ -80,7 +80,7 @@ static int identify(const struct answer *answer, struct request *request, int64_
     if (size < 0 && request->kind == REQUEST_PROBE)
         return request_fail(request, -EIO, "the server does not say how large it is");
     request->found = validator_of(size < 0 ? request->expected.size : (uint64_t)size,
-                                  text_of(answer->etag), text_of(answer->modified));
+                                  slice_of(answer->etag), slice_of(answer->modified));
     if (request->expected.stamp != 0 && request->found.stamp != request->expected.stamp)
         return request_fail(request, -ESTALE, "changed since it was indexed");
     /* Retries and hedges must get this version too. */
@@ -88,7 +88,7 @@ static int identify(const struct answer *answer, struct request *request, int64_
     return 0;
 }
 
-static int accept_headers(struct answer *answer, struct request *request, uint64_t start)
+static int accept_headers(struct response *answer, struct request *request, uint64_t start)
 {
     int64_t size;
     TRY(find_extent(answer, request, &size));
@@ -103,7 +103,7 @@ static int accept_headers(struct answer *answer, struct request *request, uint64
     TRY(identify(answer, request, size));
     request->mtime = MAX(curl_getdate(answer->modified, NULL), 0);
     if (request->kind == REQUEST_PROBE)
-        return answer->status == STATUS_PARTIAL ? 0 : ANSWER_IS_ENOUGH;
+        return answer->status == STATUS_PARTIAL ? 0 : RESPONSE_IS_ENOUGH;
     if (answer->status == STATUS_PARTIAL &&
         (answer->position != start || answer->end > request->offset + request->size))
         return request_fail(request, -EIO,
@@ -114,26 +114,26 @@ static int accept_headers(struct answer *answer, struct request *request, uint64
     return 0;
 }
 
-int answer_take_header(struct answer *answer, struct request *request, uint64_t start,
-                       struct text line)
+int response_take_header(struct response *answer, struct request *request, uint64_t start,
+                         struct slice line)
 {
-    line = text_trim(line);
-    if (text_skip(&line, "HTTP/")) {
+    line = slice_trim(line);
+    if (slice_skip(&line, "HTTP/")) {
         int64_t status = 0;
-        text_split(&line, ' ');
-        text_to_integer(text_at_most(line, 3), &status);
+        slice_split(&line, ' ');
+        slice_to_integer(slice_at_most(line, 3), &status);
         buffer_release(&answer->body);
-        *answer = (struct answer){.status = (int)status};
+        *answer = (struct response){.status = (int)status};
     } else if (line.size > 0) {
         keep_header(answer, line);
-    } else if (answer_is_success(answer) && request->kind != REQUEST_WHOLE) {
+    } else if (response_is_success(answer) && request->kind != REQUEST_WHOLE) {
         return accept_headers(answer, request, start);
     }
     return 0;
 }
 
 /* Attempts of one request may overlap, and whichever is ahead supplies the bytes. */
-static int pass_on(struct answer *answer, struct request *request, struct text data)
+static int pass_on(struct response *answer, struct request *request, struct slice data)
 {
     if (data.size > answer->end - answer->position)
         return request_fail(request, -EIO, "the server sent more than the range that it named");
@@ -146,13 +146,13 @@ static int pass_on(struct answer *answer, struct request *request, struct text d
     }
     answer->position += data.size;
     bool runs_on = answer->end > request->offset + request->size;
-    return runs_on && request->progress.received == request->size ? ANSWER_IS_ENOUGH : 0;
+    return runs_on && request->progress.received == request->size ? RESPONSE_IS_ENOUGH : 0;
 }
 
-int answer_take_body(struct answer *answer, struct request *request, struct text data)
+int response_take_body(struct response *answer, struct request *request, struct slice data)
 {
-    if (!answer_is_success(answer))
-        data = text_at_most(data, LARGEST_COMPLAINT - answer->body.size);
+    if (!response_is_success(answer))
+        data = slice_at_most(data, LARGEST_COMPLAINT - answer->body.size);
     else if (request->kind != REQUEST_WHOLE)
         return request->kind == REQUEST_RANGE ? pass_on(answer, request, data) : 0;
     if (answer->body.size + data.size > LARGEST_REPLY)
@@ -162,7 +162,7 @@ int answer_take_body(struct answer *answer, struct request *request, struct text
     return 0;
 }
 
-static int judge_status(const struct answer *answer, struct request *request)
+static int judge_status(const struct response *answer, struct request *request)
 {
     bool is_pinned = request->kind == REQUEST_RANGE;
     switch (answer->status) {
@@ -195,19 +195,19 @@ static const char *words_for(int status)
     return status == 404 || status == 410 ? " (not found)" : "";
 }
 
-int answer_conclude(struct answer *answer, struct request *request)
+int response_conclude(struct response *answer, struct request *request)
 {
-    if (!answer_is_success(answer)) {
-        struct site *site = request->site;
+    if (!response_is_success(answer)) {
+        struct endpoint *endpoint = request->endpoint;
         request_set_cause(request, "HTTP %d%s", answer->status, words_for(answer->status));
-        if (site->operations->judge)
-            TRY(site->operations->judge(site, request, answer));
+        if (endpoint->operations->judge)
+            TRY(endpoint->operations->judge(endpoint, request, answer));
         return judge_status(answer, request);
     }
     if (request->kind == REQUEST_RANGE && request->progress.received < request->size)
         return request_fail(request, -EAGAIN, "the server's answer stopped short");
     if (request->kind == REQUEST_WHOLE) {
-        request->found = validator_of(answer->body.size, text_of(answer->etag), text_of(""));
+        request->found = validator_of(answer->body.size, slice_of(answer->etag), slice_of(""));
         request->reply = answer->body;
         answer->body = (struct buffer){0};
     }

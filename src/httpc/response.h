@@ -6,10 +6,10 @@
 
 enum {
     HEADER_CAPACITY = 256,
-    ANSWER_IS_ENOUGH = 1, /* the request has all that it wants, so the rest need not be read */
+    RESPONSE_IS_ENOUGH = 1, /* the request has all that it wants, so the rest need not be read */
 };
 
-struct answer {
+struct response {
     int status;
     char etag[HEADER_CAPACITY];
     char modified[HEADER_CAPACITY];
@@ -24,16 +24,16 @@ struct answer {
     uint64_t end;
 };
 
-static inline bool answer_is_success(const struct answer *answer)
+static inline bool response_is_success(const struct response *answer)
 {
     return answer->status >= 200 && answer->status < 300;
 }
 
 /* These two take what arrives, for an attempt that asked from byte `start` on. They return 0,
- * ANSWER_IS_ENOUGH, or a failure of the whole request, with its cause. */
-int answer_take_header(struct answer *answer, struct request *request, uint64_t start,
-                       struct text line);
-int answer_take_body(struct answer *answer, struct request *request, struct text data);
+ * RESPONSE_IS_ENOUGH, or a failure of the whole request, with its cause. */
+int response_take_header(struct response *answer, struct request *request, uint64_t start,
+                         struct slice line);
+int response_take_body(struct response *answer, struct request *request, struct slice data);
 
 /* Judges an answer that arrived whole. -EAGAIN is worth a retry. */
-int answer_conclude(struct answer *answer, struct request *request);
+int response_conclude(struct response *answer, struct request *request);

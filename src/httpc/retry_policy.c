@@ -31,19 +31,20 @@ static bool is_large(uint64_t size)
     return size > LARGEST_SMALL_REQUEST;
 }
 
-void pacing_note_request(struct pacing *pacing, uint64_t size)
+void retry_policy_note_request(struct retry_policy *retry_policy, uint64_t size)
 {
-    int64_t *bytes = &pacing->byte_credits[is_large(size)];
+    int64_t *bytes = &retry_policy->byte_credits[is_large(size)];
     uint64_t earned =
         size / (is_large(size) ? BYTES_FOR_EACH_IN_LARGE_HEDGES : BYTES_FOR_EACH_IN_SMALL_HEDGES);
     *bytes = MIN(*bytes + (int64_t)earned, LARGEST_BYTE_CREDIT);
-    pacing->hedge_debt -= pacing->hedge_debt > 0;
-    pacing->hedge_credit += pacing->hedge_credit < LARGEST_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE;
+    retry_policy->hedge_debt -= retry_policy->hedge_debt > 0;
+    retry_policy->hedge_credit +=
+        retry_policy->hedge_credit < LARGEST_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE;
 }
 
-void pacing_note_progress(struct pacing *pacing, int64_t at_us)
+void retry_policy_note_progress(struct retry_policy *retry_policy, int64_t at_us)
 {
-    pacing->heard_us = MAX(pacing->heard_us, at_us);
+    retry_policy->heard_us = MAX(retry_policy->heard_us, at_us);
 }
 
 static int compare_latencies(const void *a, const void *b)
@@ -52,19 +53,21 @@ static int compare_latencies(const void *a, const void *b)
 }
 
 /* The 90th percentile is still an ordinary answer when several in a hundred stall. */
-void pacing_note_answer(struct pacing *pacing, int64_t started_us, int64_t answered_us)
+void retry_policy_note_answer(struct retry_policy *retry_policy, int64_t started_us,
+                              int64_t answered_us)
 {
     int64_t latency_us = answered_us - started_us;
-    pacing->overtaking_us = MAX(pacing->overtaking_us, started_us);
-    size_t capacity = COUNT_OF(pacing->latencies_us);
-    pacing->latencies_us[pacing->answer_count++ % capacity] = (uint32_t)MIN(latency_us, UINT32_MAX);
-    size_t count = MIN(pacing->answer_count, capacity);
-    if (pacing->answer_count % MAX(count / 4, ANSWERS_BETWEEN_ESTIMATES) != 0)
+    retry_policy->overtaking_us = MAX(retry_policy->overtaking_us, started_us);
+    size_t capacity = COUNT_OF(retry_policy->latencies_us);
+    retry_policy->latencies_us[retry_policy->answer_count++ % capacity] =
+        (uint32_t)MIN(latency_us, UINT32_MAX);
+    size_t count = MIN(retry_policy->answer_count, capacity);
+    if (retry_policy->answer_count % MAX(count / 4, ANSWERS_BETWEEN_ESTIMATES) != 0)
         return;
-    uint32_t sorted[COUNT_OF(pacing->latencies_us)];
-    memcpy(sorted, pacing->latencies_us, sizeof(sorted));
+    uint32_t sorted[COUNT_OF(retry_policy->latencies_us)];
+    memcpy(sorted, retry_policy->latencies_us, sizeof(sorted));
     qsort(sorted, count, sizeof(*sorted), compare_latencies);
-    pacing->hedge_after_us = MAX((int64_t)sorted[count * 9 / 10] * 3 / 2, SOONEST_HEDGE_US);
+    retry_policy->hedge_after_us = MAX((int64_t)sorted[count * 9 / 10] * 3 / 2, SOONEST_HEDGE_US);
 }
 
 /* A large range is dear to fetch twice, so it is waited for longer. */
@@ -75,33 +78,36 @@ static int64_t patience_us(uint64_t size)
 
 /* While other answers fill the link, a silent request may only be waiting for its turn, and a hedge
  * would wait behind it. It is stalled if a later one has come whole, or if the link is idle. */
-static bool is_stalled(const struct pacing *pacing, uint64_t size, int64_t heard_us, int64_t now_us)
+static bool is_stalled(const struct retry_policy *retry_policy, uint64_t size, int64_t heard_us,
+                       int64_t now_us)
 {
-    return pacing->overtaking_us > heard_us ||
-           now_us - pacing->heard_us >= SOONEST_HEDGE_US + patience_us(size);
+    return retry_policy->overtaking_us > heard_us ||
+           now_us - retry_policy->heard_us >= SOONEST_HEDGE_US + patience_us(size);
 }
 
 /* A pause of the whole server spends a burst on requests that were about to be answered. So only
  * those that stay silent much longer may spend all of the credit. */
-bool pacing_grants_hedge(struct pacing *pacing, uint64_t size, int64_t heard_us, int64_t now_us)
+bool retry_policy_grants_hedge(struct retry_policy *retry_policy, uint64_t size, int64_t heard_us,
+                               int64_t now_us)
 {
     int64_t silence_us = now_us - heard_us;
-    int64_t *bytes = &pacing->byte_credits[is_large(size)];
-    int64_t after_us = pacing->hedge_after_us > 0 ? pacing->hedge_after_us : FIRST_HEDGE_AFTER_US;
+    int64_t *bytes = &retry_policy->byte_credits[is_large(size)];
+    int64_t after_us =
+        retry_policy->hedge_after_us > 0 ? retry_policy->hedge_after_us : FIRST_HEDGE_AFTER_US;
     after_us += patience_us(size);
     bool is_overdue = silence_us >= after_us * 3 / 2;
-    if (silence_us < after_us || !is_stalled(pacing, size, heard_us, now_us) ||
+    if (silence_us < after_us || !is_stalled(retry_policy, size, heard_us, now_us) ||
         *bytes <= -UNEARNED_HEDGE_BYTES ||
-        pacing->hedge_credit <= -UNEARNED_HEDGES * REQUESTS_FOR_EACH_HEDGE ||
-        (!is_overdue && pacing->hedge_debt >= USUAL_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE))
+        retry_policy->hedge_credit <= -UNEARNED_HEDGES * REQUESTS_FOR_EACH_HEDGE ||
+        (!is_overdue && retry_policy->hedge_debt >= USUAL_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE))
         return false;
     *bytes -= (int64_t)size;
-    pacing->hedge_credit -= REQUESTS_FOR_EACH_HEDGE;
-    pacing->hedge_debt += is_overdue ? 0 : REQUESTS_FOR_EACH_HEDGE;
+    retry_policy->hedge_credit -= REQUESTS_FOR_EACH_HEDGE;
+    retry_policy->hedge_debt += is_overdue ? 0 : REQUESTS_FOR_EACH_HEDGE;
     return true;
 }
 
-int64_t pacing_pause_us(unsigned failures)
+int64_t retry_policy_pause_us(unsigned failures)
 {
     int64_t longest = MIN((int64_t)FIRST_PAUSE_US << MIN(failures, 10), LONGEST_PAUSE_US);
     uint32_t chance;

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct pacing {
+struct retry_policy {
     uint32_t latencies_us[256]; /* to the first byte, of the latest answers */
     uint64_t answer_count;
     int64_t hedge_after_us;
@@ -18,14 +18,16 @@ struct pacing {
 };
 
 /* `size` is that of the range, or 0. */
-void pacing_note_request(struct pacing *pacing, uint64_t size);
-void pacing_note_progress(struct pacing *pacing, int64_t at_us);
+void retry_policy_note_request(struct retry_policy *retry_policy, uint64_t size);
+void retry_policy_note_progress(struct retry_policy *retry_policy, int64_t at_us);
 
 /* For an answer that has come whole. `answered_us` is when its first byte came. */
-void pacing_note_answer(struct pacing *pacing, int64_t started_us, int64_t answered_us);
+void retry_policy_note_answer(struct retry_policy *retry_policy, int64_t started_us,
+                              int64_t answered_us);
 
 /* Whether a request that has been silent since `heard_us` gets a hedge, which is then counted. */
-bool pacing_grants_hedge(struct pacing *pacing, uint64_t size, int64_t heard_us, int64_t now_us);
+bool retry_policy_grants_hedge(struct retry_policy *retry_policy, uint64_t size, int64_t heard_us,
+                               int64_t now_us);
 
 /* A random pause, which grows with the failures so far. */
-int64_t pacing_pause_us(unsigned failures);
+int64_t retry_policy_pause_us(unsigned failures);

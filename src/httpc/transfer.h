@@ -6,12 +6,12 @@
 
 #include "httpc/endpoint.h"
 
-struct attempt {
+struct transfer {
     struct request *request;
-    CURL *transfer;
+    CURL *curl;
     struct curl_slist *headers;
     struct curl_slist *route;
-    struct answer answer;
+    struct response answer;
     uint64_t start;
     int verdict; /* why a callback ended the transfer */
     int64_t started_us;
@@ -20,22 +20,22 @@ struct attempt {
     size_t bytes_since_moved;
     curl_off_t uploaded;
     char complaint[CURL_ERROR_SIZE];
-    LIST_ENTRY(attempt) link;
+    LIST_ENTRY(transfer) link;
 };
 
 enum {
-    ATTEMPT_REDIRECTED = 1
+    TRANSFER_REDIRECTED = 1
 };
 
 /* Readies a new or cleared attempt. Fails with -EAGAIN if the site cannot address it yet. */
-int attempt_prepare(struct attempt *attempt, struct request *request, const char *ca_file);
+int transfer_prepare(struct transfer *transfer, struct request *request, const char *ca_file);
 
-/* What a transfer's end means for its request: 0, ATTEMPT_REDIRECTED, -EAGAIN for a retry, or a
+/* What a transfer's end means for its request: 0, TRANSFER_REDIRECTED, -EAGAIN for a retry, or a
  * failure. */
-int attempt_conclude(struct attempt *attempt, CURLcode code);
+int transfer_conclude(struct transfer *transfer, CURLcode code);
 
 /* Counts an upload's progress, of which no callback tells. */
-void attempt_watch_upload(struct attempt *attempt, int64_t now_us);
+void transfer_watch_upload(struct transfer *transfer, int64_t now_us);
 
-void attempt_clear(struct attempt *attempt);
-void attempt_free(struct attempt *attempt);
+void transfer_clear(struct transfer *transfer);
+void transfer_free(struct transfer *transfer);

@@ -54,19 +54,19 @@ bool url_split(const char *url, struct url_parts *parts)
     *parts = (struct url_parts){0};
     if (strncasecmp(url, "http://", 7) != 0 && strncasecmp(url, "https://", 8) != 0)
         return false;
-    parts->scheme = (struct text){url, strcspn(url, ":") + 3};
+    parts->scheme = (struct slice){url, strcspn(url, ":") + 3};
     const char *rest = url + parts->scheme.size;
-    parts->host = (struct text){rest, strcspn(rest, "/?#")};
+    parts->host = (struct slice){rest, strcspn(rest, "/?#")};
     rest += parts->host.size;
     const char *at = memrchr(parts->host.data, '@', parts->host.size);
     if (at) {
-        parts->login = text_first(parts->host, (size_t)(at - parts->host.data));
-        parts->host = text_after(parts->host, parts->login.size + 1);
+        parts->login = slice_first(parts->host, (size_t)(at - parts->host.data));
+        parts->host = slice_after(parts->host, parts->login.size + 1);
     }
     rest += *rest == '/';
-    parts->path = (struct text){rest, strcspn(rest, "?#")};
+    parts->path = (struct slice){rest, strcspn(rest, "?#")};
     rest += parts->path.size;
     if (*rest == '?')
-        parts->query = (struct text){rest + 1, strcspn(rest + 1, "#")};
+        parts->query = (struct slice){rest + 1, strcspn(rest + 1, "#")};
     return parts->host.size > 0;
 }

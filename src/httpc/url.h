@@ -13,11 +13,11 @@ bool url_decode(char *text, bool plus_is_space);
 
 /* An http(s) URL, cut up. Nothing is decoded, and what is absent has no data. */
 struct url_parts {
-    struct text scheme; /* with its "://" */
-    struct text login;
-    struct text host; /* with its port */
-    struct text path; /* after the first slash */
-    struct text query;
+    struct slice scheme; /* with its "://" */
+    struct slice login;
+    struct slice host; /* with its port */
+    struct slice path; /* after the first slash */
+    struct slice query;
 };
 
 bool url_split(const char *url, struct url_parts *parts);

@@ -32,48 +32,50 @@ struct draft_link {
     uint32_t target_size;
 };
 
-struct draft {
-    struct spill arrays[INDEX_ARRAY_COUNT];
-    struct spill origins;  /* a struct origin for each node */
-    struct spill replaced; /* a struct draft_entry for each loser, by node and then by order */
-    struct spill links;    /* struct draft_link, by order */
+struct index_build {
+    struct tmp_array arrays[INDEX_ARRAY_COUNT];
+    struct tmp_array origins;  /* a struct origin for each node */
+    struct tmp_array replaced; /* a struct draft_entry for each loser, by node and then by order */
+    struct tmp_array links;    /* struct draft_link, by order */
 };
 
-int draft_write_tree(struct draft *draft, struct sorter *entries, struct error *error);
-int draft_write_table(struct draft *draft, struct error *error);
-void draft_resolve_links(struct draft *draft);
-void draft_summarise(const struct draft *draft, struct index_header *header);
+int draft_write_tree(struct index_build *draft, struct extsort *entries, struct error *error);
+int draft_write_table(struct index_build *draft, struct error *error);
+void draft_resolve_links(struct index_build *draft);
+void draft_summarise(const struct index_build *draft, struct index_header *header);
 
 /* Works once the table is written. Unlike index_find, it finds unresolved links too. */
-uint32_t draft_find(const struct draft *draft, struct text path);
+uint32_t draft_find(const struct index_build *draft, struct slice path);
 
-const char *draft_object_path(const struct draft *draft, uint32_t object);
-int draft_refuse_clash(const struct draft *draft, struct text path, uint32_t first_object,
+const char *draft_object_path(const struct index_build *draft, uint32_t object);
+int draft_refuse_clash(const struct index_build *draft, struct slice path, uint32_t first_object,
                        uint32_t second_object, struct error *error);
 
-static inline uint32_t draft_node_count(const struct draft *draft)
+static inline uint32_t draft_node_count(const struct index_build *draft)
 {
     return (uint32_t)(draft->arrays[INDEX_NODES].size / sizeof(struct index_node));
 }
 
-static inline struct index_node *draft_node(const struct draft *draft, uint32_t number)
+static inline struct index_node *draft_node(const struct index_build *draft, uint32_t number)
 {
     return (struct index_node *)draft->arrays[INDEX_NODES].data + number;
 }
 
-static inline const struct origin *draft_origin(const struct draft *draft, uint32_t number)
+static inline const struct origin *draft_origin(const struct index_build *draft, uint32_t number)
 {
     return (const struct origin *)draft->origins.data + number;
 }
 
-static inline struct text draft_path(const struct draft *draft, const struct index_node *node)
+static inline struct slice draft_path(const struct index_build *draft,
+                                      const struct index_node *node)
 {
     if (node->path_size == 0)
-        return text_of("");
-    return (struct text){draft->arrays[INDEX_PATHS].data + node->path_offset, node->path_size};
+        return slice_of("");
+    return (struct slice){draft->arrays[INDEX_PATHS].data + node->path_offset, node->path_size};
 }
 
-static inline const struct index_object *draft_object(const struct draft *draft, uint32_t number)
+static inline const struct index_object *draft_object(const struct index_build *draft,
+                                                      uint32_t number)
 {
     return (const struct index_object *)draft->arrays[INDEX_OBJECTS].data + number;
 }

@@ -5,7 +5,8 @@
 #include "index/build.h"
 
 /* What node `number`'s path held just before entry `order` was added, or NULL. */
-static struct index_node *version_before(const struct draft *draft, uint32_t number, uint64_t order)
+static struct index_node *version_before(const struct index_build *draft, uint32_t number,
+                                         uint64_t order)
 {
     if (number == INDEX_NONE)
         return NULL;
@@ -27,8 +28,8 @@ static struct index_node *version_before(const struct draft *draft, uint32_t num
 }
 
 /* An archive may name a link before its target; then the target's last version is meant. */
-static struct index_node *find_target(const struct draft *draft, struct text path, uint64_t order,
-                                      uint32_t archive)
+static struct index_node *find_target(const struct index_build *draft, struct slice path,
+                                      uint64_t order, uint32_t archive)
 {
     uint32_t number = draft_find(draft, path);
     /* Each archive stands alone, so that any one can be reused or dropped. */
@@ -41,7 +42,7 @@ static struct index_node *find_target(const struct draft *draft, struct text pat
     return target && target->mode != 0 && !S_ISDIR(target->mode) ? target : NULL;
 }
 
-static void resolve_link(struct draft *draft, struct text path, struct text target_path,
+static void resolve_link(struct index_build *draft, struct slice path, struct slice target_path,
                          uint64_t order)
 {
     uint32_t number = draft_find(draft, path);
@@ -52,8 +53,8 @@ static void resolve_link(struct draft *draft, struct text path, struct text targ
         find_target(draft, target_path, order, draft_origin(draft, number)->object);
     if (!target) {
         log_line("%s: %.*s is left out: it is a hard link to %.*s, which is missing",
-                 draft_object_path(draft, draft_origin(draft, number)->object), TEXT_ARG(path),
-                 TEXT_ARG(target_path));
+                 draft_object_path(draft, draft_origin(draft, number)->object), SLICE_ARG(path),
+                 SLICE_ARG(target_path));
         return;
     }
     bool is_visible = link == draft_node(draft, number);
@@ -69,13 +70,13 @@ static void resolve_link(struct draft *draft, struct text path, struct text targ
         draft_node(draft, link->inode)->link_count++;
 }
 
-void draft_resolve_links(struct draft *draft)
+void draft_resolve_links(struct index_build *draft)
 {
     for (uint64_t position = 0; position < draft->links.size;) {
         struct draft_link link;
         memcpy(&link, draft->links.data + position, sizeof(link));
-        struct text path = {draft->links.data + position + sizeof(link), link.path_size};
-        struct text target = {path.data + path.size, link.target_size};
+        struct slice path = {draft->links.data + position + sizeof(link), link.path_size};
+        struct slice target = {path.data + path.size, link.target_size};
         resolve_link(draft, path, target, link.order);
         position += sizeof(link) + path.size + target.size;
     }

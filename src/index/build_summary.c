@@ -2,7 +2,8 @@
 #include "index/build.h"
 
 /* Owners, permissions and directories' times are left out, since copying a dataset changes them. */
-static uint64_t add_to_id(const struct draft *draft, uint64_t id, const struct index_node *node)
+static uint64_t add_to_id(const struct index_build *draft, uint64_t id,
+                          const struct index_node *node)
 {
     uint64_t facts[5] = {node->mode & S_IFMT};
     if (S_ISLNK(node->mode)) {
@@ -16,11 +17,11 @@ static uint64_t add_to_id(const struct draft *draft, uint64_t id, const struct i
         facts[3] = node->mtime_nanoseconds;
         facts[4] = object->flags & INDEX_OBJECT_ARCHIVE ? object->file.fingerprint : 0;
     }
-    struct text path = draft_path(draft, node);
+    struct slice path = draft_path(draft, node);
     return hash_chain(id + hash_bytes(path.data, path.size), facts, sizeof(facts));
 }
 
-void draft_summarise(const struct draft *draft, struct index_header *header)
+void draft_summarise(const struct index_build *draft, struct index_header *header)
 {
     for (uint32_t number = 0; number < draft_node_count(draft); number++) {
         const struct index_node *node = draft_node(draft, number);

@@ -10,27 +10,27 @@ enum {
 };
 
 struct open_directory {
-    struct text key;
+    struct slice key;
     uint32_t number;
     struct index_node node;
 };
 
 struct tree {
-    struct draft *draft;
+    struct index_build *draft;
     size_t depth;
     struct open_directory stack[DEEPEST];
 };
 
-static bool key_is_directory(struct text key)
+static bool key_is_directory(struct slice key)
 {
     return key.size == 0 || key.data[key.size - 1] == '/';
 }
 
-static int append_node(struct tree *tree, struct text key, struct draft_entry entry)
+static int append_node(struct tree *tree, struct slice key, struct draft_entry entry)
 {
-    struct draft *draft = tree->draft;
+    struct index_build *draft = tree->draft;
     bool is_directory = key_is_directory(key);
-    struct text path = text_first(key, key.size - (is_directory && key.size > 0));
+    struct slice path = slice_first(key, key.size - (is_directory && key.size > 0));
     uint32_t number = draft_node_count(draft);
     if (number == INDEX_ENTRY_LIMIT)
         return -EFBIG;
@@ -46,22 +46,22 @@ static int append_node(struct tree *tree, struct text key, struct draft_entry en
             tree->stack[tree->depth - 1].node.link_count++;
         tree->stack[tree->depth++] = (struct open_directory){key, number, entry.node};
     }
-    TRY(spill_append(&draft->arrays[INDEX_PATHS], path.data, path.size));
-    TRY(spill_append(&draft->origins, &entry.origin, sizeof(entry.origin)));
-    return spill_append(&draft->arrays[INDEX_NODES], &entry.node, sizeof(entry.node));
+    TRY(tmp_array_append(&draft->arrays[INDEX_PATHS], path.data, path.size));
+    TRY(tmp_array_append(&draft->origins, &entry.origin, sizeof(entry.origin)));
+    return tmp_array_append(&draft->arrays[INDEX_NODES], &entry.node, sizeof(entry.node));
 }
 
 static int close_directory(struct tree *tree)
 {
     struct open_directory *directory = &tree->stack[--tree->depth];
     directory->node.end = draft_node_count(tree->draft);
-    return spill_overwrite(&tree->draft->arrays[INDEX_NODES],
-                           directory->number * sizeof(directory->node), &directory->node,
-                           sizeof(directory->node));
+    return tmp_array_overwrite(&tree->draft->arrays[INDEX_NODES],
+                               directory->number * sizeof(directory->node), &directory->node,
+                               sizeof(directory->node));
 }
 
 /* It takes its owner and time from its parent, which an archive's root takes from the archive. */
-static int imply_directory(struct tree *tree, struct text key, struct origin origin)
+static int imply_directory(struct tree *tree, struct slice key, struct origin origin)
 {
     struct draft_entry entry = {.origin = origin};
     if (tree->depth > 0)
@@ -71,24 +71,24 @@ static int imply_directory(struct tree *tree, struct text key, struct origin ori
     return append_node(tree, key, entry);
 }
 
-static int enter_parent(struct tree *tree, struct text key, struct origin origin)
+static int enter_parent(struct tree *tree, struct slice key, struct origin origin)
 {
     if (key.size == 0)
         return 0;
     if (tree->depth == 0)
-        TRY(imply_directory(tree, text_of(""), origin));
-    while (!text_starts_with(key, tree->stack[tree->depth - 1].key))
+        TRY(imply_directory(tree, slice_of(""), origin));
+    while (!slice_starts_with(key, tree->stack[tree->depth - 1].key))
         TRY(close_directory(tree));
     for (;;) {
         size_t known = tree->stack[tree->depth - 1].key.size;
         const char *slash = memchr(key.data + known, '/', key.size - known - 1);
         if (!slash)
             return 0;
-        TRY(imply_directory(tree, text_first(key, (size_t)(slash - key.data) + 1), origin));
+        TRY(imply_directory(tree, slice_first(key, (size_t)(slash - key.data) + 1), origin));
     }
 }
 
-static struct draft_entry entry_of(struct sorter_record record)
+static struct draft_entry entry_of(struct extsort_record record)
 {
     struct draft_entry entry;
     memcpy(&entry, record.value.data, sizeof(entry));
@@ -96,7 +96,7 @@ static struct draft_entry entry_of(struct sorter_record record)
 }
 
 /* A hard link may still want the loser. */
-static int set_aside(struct draft *draft, struct text key, struct draft_entry loser,
+static int set_aside(struct index_build *draft, struct slice key, struct draft_entry loser,
                      struct draft_entry winner, struct error *error)
 {
     if (key_is_directory(key))
@@ -105,10 +105,10 @@ static int set_aside(struct draft *draft, struct text key, struct draft_entry lo
         return draft_refuse_clash(draft, key, loser.origin.object, winner.origin.object, error);
     loser.node.inode = INDEX_NONE;
     loser.origin.node = draft_node_count(draft);
-    return spill_append(&draft->replaced, &loser, sizeof(loser));
+    return tmp_array_append(&draft->replaced, &loser, sizeof(loser));
 }
 
-int draft_write_tree(struct draft *draft, struct sorter *entries, struct error *error)
+int draft_write_tree(struct index_build *draft, struct extsort *entries, struct error *error)
 {
     AUTO(free) struct tree *tree = malloc(sizeof(*tree));
     if (!tree)
@@ -116,15 +116,15 @@ int draft_write_tree(struct draft *draft, struct sorter *entries, struct error *
     tree->draft = draft;
     tree->depth = 0;
 
-    struct sorter_record record;
-    bool more = sorter_next(entries, &record);
+    struct extsort_record record;
+    bool more = extsort_next(entries, &record);
     if (!more)
-        TRY(imply_directory(tree, text_of(""), (struct origin){.object = INDEX_NONE}));
+        TRY(imply_directory(tree, slice_of(""), (struct origin){.object = INDEX_NONE}));
     while (more) {
-        struct text key = record.key;
+        struct slice key = record.key;
         struct draft_entry entry = entry_of(record);
         TRY(enter_parent(tree, key, entry.origin));
-        while ((more = sorter_next(entries, &record)) && text_equal(record.key, key)) {
+        while ((more = extsort_next(entries, &record)) && slice_equal(record.key, key)) {
             TRY(set_aside(draft, key, entry, entry_of(record), error));
             entry = entry_of(record);
         }

@@ -6,8 +6,8 @@
 
 struct builder {
     const char *directory;
-    struct draft draft;
-    struct sorter *entries;
+    struct index_build draft;
+    struct extsort *entries;
     uint64_t entry_count;
     struct index_header header;
 };
@@ -19,13 +19,13 @@ static int scratch_failure(const struct builder *builder, int code, struct error
 
 static int open_scratch_files(struct builder *builder)
 {
-    struct draft *draft = &builder->draft;
+    struct index_build *draft = &builder->draft;
     for (int array = 0; array < INDEX_ARRAY_COUNT; array++)
-        TRY(spill_open(&draft->arrays[array], builder->directory));
-    TRY(spill_open(&draft->origins, builder->directory));
-    TRY(spill_open(&draft->replaced, builder->directory));
-    TRY(spill_open(&draft->links, builder->directory));
-    return sorter_create(builder->directory, SORTER_RUN_BYTES, &builder->entries);
+        TRY(tmp_array_open(&draft->arrays[array], builder->directory));
+    TRY(tmp_array_open(&draft->origins, builder->directory));
+    TRY(tmp_array_open(&draft->replaced, builder->directory));
+    TRY(tmp_array_open(&draft->links, builder->directory));
+    return extsort_create(builder->directory, EXTSORT_RUN_BYTES, &builder->entries);
 }
 
 int builder_create(const char *directory, struct builder **builder, struct error *error)
@@ -44,21 +44,21 @@ void builder_free(struct builder *builder)
     if (!builder)
         return;
     for (int array = 0; array < INDEX_ARRAY_COUNT; array++)
-        spill_close(&builder->draft.arrays[array]);
-    spill_close(&builder->draft.origins);
-    spill_close(&builder->draft.replaced);
-    spill_close(&builder->draft.links);
-    sorter_free(builder->entries);
+        tmp_array_close(&builder->draft.arrays[array]);
+    tmp_array_close(&builder->draft.origins);
+    tmp_array_close(&builder->draft.replaced);
+    tmp_array_close(&builder->draft.links);
+    extsort_free(builder->entries);
     free(builder);
 }
 
-static int add_string(struct draft *draft, struct text string, uint64_t *offset)
+static int add_string(struct index_build *draft, struct slice string, uint64_t *offset)
 {
     if (string.size > PATH_LIMIT)
         return -ENAMETOOLONG;
     *offset = draft->arrays[INDEX_STRINGS].size;
-    TRY(spill_append(&draft->arrays[INDEX_STRINGS], string.data, string.size));
-    return spill_append(&draft->arrays[INDEX_STRINGS], "", 1);
+    TRY(tmp_array_append(&draft->arrays[INDEX_STRINGS], string.data, string.size));
+    return tmp_array_append(&draft->arrays[INDEX_STRINGS], "", 1);
 }
 
 uint32_t builder_object_count(const struct builder *builder)
@@ -66,27 +66,27 @@ uint32_t builder_object_count(const struct builder *builder)
     return (uint32_t)(builder->draft.arrays[INDEX_OBJECTS].size / sizeof(struct index_object));
 }
 
-int builder_add_object(struct builder *builder, struct text path, const char *tag,
+int builder_add_object(struct builder *builder, struct slice path, const char *tag,
                        struct index_object object, uint32_t *number, struct error *error)
 {
-    struct draft *draft = &builder->draft;
+    struct index_build *draft = &builder->draft;
     *number = builder_object_count(builder);
     if (object.codec == CODEC_NONE)
         TRY(scratch_failure(builder, add_string(draft, path, &object.file.path_offset), error));
     if (tag) {
         object.flags |= INDEX_OBJECT_REMOTE;
-        TRY(scratch_failure(builder, add_string(draft, text_of(tag), &(uint64_t){0}), error));
+        TRY(scratch_failure(builder, add_string(draft, slice_of(tag), &(uint64_t){0}), error));
     }
     return scratch_failure(
-        builder, spill_append(&draft->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
+        builder, tmp_array_append(&draft->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
 }
 
 int builder_replace_object(struct builder *builder, uint32_t number,
                            const struct index_object *packed, struct error *error)
 {
-    struct spill *objects = &builder->draft.arrays[INDEX_OBJECTS];
+    struct tmp_array *objects = &builder->draft.arrays[INDEX_OBJECTS];
     return scratch_failure(
-        builder, spill_overwrite(objects, number * sizeof(*packed), packed, sizeof(*packed)),
+        builder, tmp_array_overwrite(objects, number * sizeof(*packed), packed, sizeof(*packed)),
         error);
 }
 
@@ -95,33 +95,33 @@ int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t f
 {
     uint64_t offset =
         number * sizeof(struct index_object) + offsetof(struct index_object, file.fingerprint);
-    struct spill *objects = &builder->draft.arrays[INDEX_OBJECTS];
+    struct tmp_array *objects = &builder->draft.arrays[INDEX_OBJECTS];
     return scratch_failure(
-        builder, spill_overwrite(objects, offset, &fingerprint, sizeof(fingerprint)), error);
+        builder, tmp_array_overwrite(objects, offset, &fingerprint, sizeof(fingerprint)), error);
 }
 
 /* Several archives may declare one directory, and its node keeps only the last one's word. */
-static int add_declaration(struct draft *draft, struct text path, struct index_node directory)
+static int add_dir_header(struct index_build *draft, struct slice path, struct index_node directory)
 {
     TRY(add_string(draft, path, &directory.offset));
-    return spill_append(&draft->arrays[INDEX_DECLARATIONS], &directory, sizeof(directory));
+    return tmp_array_append(&draft->arrays[INDEX_DIR_HEADERS], &directory, sizeof(directory));
 }
 
-static int add_extents(struct draft *draft, const struct index_entry *entry, uint64_t *first)
+static int add_extents(struct index_build *draft, const struct index_entry *entry, uint64_t *first)
 {
-    struct spill *extents = &draft->arrays[INDEX_EXTENTS];
+    struct tmp_array *extents = &draft->arrays[INDEX_EXTENTS];
     struct index_extent count = {.size = entry->extent_count};
     *first = extents->size / sizeof(count);
-    TRY(spill_append(extents, &count, sizeof(count)));
-    return spill_append(extents, entry->extents, entry->extent_count * sizeof(count));
+    TRY(tmp_array_append(extents, &count, sizeof(count)));
+    return tmp_array_append(extents, entry->extents, entry->extent_count * sizeof(count));
 }
 
-static int add_hard_link(struct draft *draft, const struct index_entry *entry, uint64_t order)
+static int add_hard_link(struct index_build *draft, const struct index_entry *entry, uint64_t order)
 {
     struct draft_link link = {order, (uint32_t)entry->path.size, (uint32_t)entry->link.size};
-    TRY(spill_append(&draft->links, &link, sizeof(link)));
-    TRY(spill_append(&draft->links, entry->path.data, entry->path.size));
-    return spill_append(&draft->links, entry->link.data, entry->link.size);
+    TRY(tmp_array_append(&draft->links, &link, sizeof(link)));
+    TRY(tmp_array_append(&draft->links, entry->path.data, entry->path.size));
+    return tmp_array_append(&draft->links, entry->link.data, entry->link.size);
 }
 
 static int add_entry(struct builder *builder, const struct index_entry *entry)
@@ -143,22 +143,22 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
     else if (S_ISLNK(entry->mode))
         TRY(add_string(&builder->draft, entry->link, &record.node.offset));
     else if (S_ISDIR(entry->mode) && entry->origin != INDEX_NONE)
-        TRY(add_declaration(&builder->draft, entry->path, record.node));
+        TRY(add_dir_header(&builder->draft, entry->path, record.node));
     else if (entry->layout != INDEX_CONTIGUOUS)
         TRY(add_extents(&builder->draft, entry, &record.node.offset));
 
     char directory_key[PATH_LIMIT + 1];
-    struct text key = entry->path;
+    struct slice key = entry->path;
     if (S_ISDIR(entry->mode) && key.size > 0) {
         memcpy(directory_key, key.data, key.size);
         directory_key[key.size] = '/';
-        key = (struct text){directory_key, key.size + 1};
+        key = (struct slice){directory_key, key.size + 1};
     }
-    return sorter_add(builder->entries, key, (struct text){(char *)&record, sizeof(record)});
+    return extsort_add(builder->entries, key, (struct slice){(char *)&record, sizeof(record)});
 }
 
 /* Only a forged index has one. The tree's stack and its keys rely on there being none. */
-static bool has_empty_name(struct text path)
+static bool has_empty_name(struct slice path)
 {
     return path.size > 0 && (path.data[0] == '/' || path.data[path.size - 1] == '/' ||
                              memmem(path.data, path.size, "//", 2));
@@ -168,50 +168,50 @@ int builder_add(struct builder *builder, const struct index_entry *entry, struct
 {
     if (entry->path.size > PATH_LIMIT || entry->link.size > PATH_LIMIT)
         return error_set(error, -ENAMETOOLONG, "%.*s: path or link is longer than %d bytes",
-                         TEXT_ARG(entry->path), PATH_LIMIT);
+                         SLICE_ARG(entry->path), PATH_LIMIT);
     if (entry->path.size == 0 && !S_ISDIR(entry->mode))
         return error_set(error, -EINVAL, "the root must be a directory");
     if (has_empty_name(entry->path))
         return error_set(error, -EBADMSG, "%.*s: the path has an empty name in it",
-                         TEXT_ARG(entry->path));
+                         SLICE_ARG(entry->path));
     if (builder->entry_count == INDEX_ENTRY_LIMIT)
         return error_set(error, -E2BIG, "more than %d entries", INDEX_ENTRY_LIMIT);
     return scratch_failure(builder, add_entry(builder, entry), error);
 }
 
-const char *draft_object_path(const struct draft *draft, uint32_t object)
+const char *draft_object_path(const struct index_build *draft, uint32_t object)
 {
     if (object == INDEX_NONE)
         return "the source directory";
     return draft->arrays[INDEX_STRINGS].data + draft_object(draft, object)->file.path_offset;
 }
 
-int draft_refuse_clash(const struct draft *draft, struct text path, uint32_t first_object,
+int draft_refuse_clash(const struct index_build *draft, struct slice path, uint32_t first_object,
                        uint32_t second_object, struct error *error)
 {
     return error_set(error, -EEXIST, "%.*s: in both %s and %s; archives=dirs keeps them apart",
-                     TEXT_ARG(path), draft_object_path(draft, first_object),
+                     SLICE_ARG(path), draft_object_path(draft, first_object),
                      draft_object_path(draft, second_object));
 }
 
 static int run_stages(struct builder *builder, struct error *error)
 {
-    struct draft *draft = &builder->draft;
-    TRY(spill_map(&draft->arrays[INDEX_OBJECTS]));
-    TRY(spill_map(&draft->arrays[INDEX_STRINGS]));
-    TRY(spill_map(&draft->arrays[INDEX_EXTENTS]));
-    TRY(spill_map(&draft->arrays[INDEX_DECLARATIONS]));
-    TRY(sorter_finish(builder->entries));
+    struct index_build *draft = &builder->draft;
+    TRY(tmp_array_map(&draft->arrays[INDEX_OBJECTS]));
+    TRY(tmp_array_map(&draft->arrays[INDEX_STRINGS]));
+    TRY(tmp_array_map(&draft->arrays[INDEX_EXTENTS]));
+    TRY(tmp_array_map(&draft->arrays[INDEX_DIR_HEADERS]));
+    TRY(extsort_finish(builder->entries));
     TRY(draft_write_tree(draft, builder->entries, error));
-    sorter_free(TAKE(builder->entries));
+    extsort_free(TAKE(builder->entries));
 
-    TRY(spill_map(&draft->arrays[INDEX_NODES]));
-    TRY(spill_map(&draft->arrays[INDEX_PATHS]));
-    TRY(spill_map(&draft->origins));
+    TRY(tmp_array_map(&draft->arrays[INDEX_NODES]));
+    TRY(tmp_array_map(&draft->arrays[INDEX_PATHS]));
+    TRY(tmp_array_map(&draft->origins));
     TRY(draft_write_table(draft, error));
 
-    TRY(spill_map(&draft->replaced));
-    TRY(spill_map(&draft->links));
+    TRY(tmp_array_map(&draft->replaced));
+    TRY(tmp_array_map(&draft->links));
     draft_resolve_links(draft);
     return 0;
 }
@@ -228,16 +228,16 @@ int builder_seal(struct builder *builder, uint64_t state, struct error *error)
 
 int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error)
 {
-    struct spill *array = &builder->draft.arrays[INDEX_CHECKSUMS];
+    struct tmp_array *array = &builder->draft.arrays[INDEX_CHECKSUMS];
     uint64_t size = draft_node_count(&builder->draft) * sizeof(**checksums);
-    TRY(scratch_failure(builder, spill_map_zeroes(array, size), error));
+    TRY(scratch_failure(builder, tmp_array_map_zeroes(array, size), error));
     *checksums = (uint64_t *)array->data;
     return 0;
 }
 
 int builder_write(struct builder *builder, int fd, const char *path, struct error *error)
 {
-    const struct draft *draft = &builder->draft;
+    const struct index_build *draft = &builder->draft;
     struct index_header header = builder->header;
     const char *arrays[INDEX_ARRAY_COUNT];
     for (int array = 0; array < INDEX_ARRAY_COUNT; array++) {
@@ -249,5 +249,5 @@ int builder_write(struct builder *builder, int fd, const char *path, struct erro
         const struct index_node *node = draft_node(draft, number);
         header.checksum_count += S_ISREG(node->mode) && checksums[node->inode] != 0;
     }
-    return container_write(fd, path, &header, arrays, error);
+    return index_file_write(fd, path, &header, arrays, error);
 }

@@ -15,7 +15,7 @@ enum {
 };
 
 struct index_entry {
-    struct text path;
+    struct slice path;
     mode_t mode; /* 0: a hard link to `link`, as that path stood at this point */
     uint32_t uid;
     uint32_t gid;
@@ -24,7 +24,7 @@ struct index_entry {
     uint32_t origin; /* the archive or loose file that it came from, or INDEX_NONE */
     uint32_t object; /* holds a file's bytes; otherwise the same as `origin` */
     uint64_t offset; /* of a file's bytes in the object; a device's number */
-    struct text link;
+    struct slice link;
     enum index_layout layout;
     const struct index_extent *extents;
     size_t extent_count;
@@ -38,7 +38,7 @@ void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder, builder_free)
 
 /* `path` is a file's; a packed object has none. `tag` is a remote file's, and otherwise NULL. */
-int builder_add_object(struct builder *builder, struct text path, const char *tag,
+int builder_add_object(struct builder *builder, struct slice path, const char *tag,
                        struct index_object object, uint32_t *number, struct error *error);
 int builder_replace_object(struct builder *builder, uint32_t number,
                            const struct index_object *packed, struct error *error);

@@ -29,14 +29,14 @@ enum {
 };
 
 enum index_array {
-    INDEX_NODES,        /* struct index_node */
-    INDEX_PATHS,        /* each node's full path */
-    INDEX_TABLE,        /* struct index_slot */
-    INDEX_OBJECTS,      /* struct index_object */
-    INDEX_STRINGS,      /* objects' paths and links' targets, terminated */
-    INDEX_EXTENTS,      /* struct index_extent */
-    INDEX_DECLARATIONS, /* struct index_node: each directory entry of an archive, for reuse */
-    INDEX_CHECKSUMS,    /* nothing, or for each node the XXH3 of its content; 0: not known */
+    INDEX_NODES,       /* struct index_node */
+    INDEX_PATHS,       /* each node's full path */
+    INDEX_TABLE,       /* struct index_slot */
+    INDEX_OBJECTS,     /* struct index_object */
+    INDEX_STRINGS,     /* objects' paths and links' targets, terminated */
+    INDEX_EXTENTS,     /* struct index_extent */
+    INDEX_DIR_HEADERS, /* struct index_node: each directory entry of an archive, for reuse */
+    INDEX_CHECKSUMS,   /* nothing, or for each node the XXH3 of its content; 0: not known */
     INDEX_ARRAY_COUNT,
 };
 
@@ -95,7 +95,7 @@ enum {
     INDEX_OBJECT_PORTABLE = 1 << 1, /* a file that a copy may stand in for */
     INDEX_OBJECT_MEMBER = 1 << 2,   /* packed, and one member of a zip, with a CRC */
     INDEX_OBJECT_REMOTE = 1 << 3, /* a file whose path's string is followed by one with its ETag */
-    INDEX_OBJECT_HEADED = 1 << 4, /* a member whose offset is that of its local header */
+    INDEX_OBJECT_ZIP_LOCAL_OFFSET = 1 << 4, /* a member whose offset is that of its local header */
 };
 
 /* A file of the source; or, if it has a codec, a packed object: what a range of such a file expands
@@ -107,7 +107,7 @@ struct index_object {
             uint64_t path_offset;
             uint64_t stamp;
             uint64_t fingerprint;
-            uint64_t lineage;
+            uint64_t inode_id;
         } file;
         struct {
             uint64_t offset;

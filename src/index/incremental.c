@@ -8,17 +8,17 @@ struct archive_key {
     uint32_t object;
 };
 
-struct copier {
+struct incremental {
     const struct index *from;
     struct builder *builder;
     struct buffer archives; /* struct archive_key, by stamp */
     uint32_t *moved_to;     /* by earlier archive: its new number plus one */
     struct buffer extents;
 
-    /* For copier_add_everything, under which all objects move by the same amount. */
+    /* For incremental_add_everything, under which all objects move by the same amount. */
     bool copies_everything;
     uint32_t shift;
-    struct text prefix;
+    struct slice prefix;
 };
 
 static int compare_stamps(const void *a, const void *b)
@@ -26,10 +26,10 @@ static int compare_stamps(const void *a, const void *b)
     return COMPARE(((const struct archive_key *)a)->stamp, ((const struct archive_key *)b)->stamp);
 }
 
-int copier_create(const struct index *from, struct builder *builder, struct copier **copier,
-                  struct error *error)
+int incremental_create(const struct index *from, struct builder *builder,
+                       struct incremental **incremental, struct error *error)
 {
-    AUTO(copier_free) struct copier *created = calloc(1, sizeof(*created));
+    AUTO(incremental_free) struct incremental *created = calloc(1, sizeof(*created));
     if (!created)
         return error_no_memory(error);
     created->from = from;
@@ -46,110 +46,115 @@ int copier_create(const struct index *from, struct builder *builder, struct copi
     }
     qsort(created->archives.data, created->archives.size / sizeof(struct archive_key),
           sizeof(struct archive_key), compare_stamps);
-    *copier = TAKE(created);
+    *incremental = TAKE(created);
     return 0;
 }
 
-void copier_free(struct copier *copier)
+void incremental_free(struct incremental *incremental)
 {
-    buffer_release(&copier->archives);
-    buffer_release(&copier->extents);
-    free(copier->moved_to);
-    free(copier);
+    buffer_release(&incremental->archives);
+    buffer_release(&incremental->extents);
+    free(incremental->moved_to);
+    free(incremental);
 }
 
 /* `shift` is how far the object and its container move. It may wrap. */
-static int copy_object(struct copier *copier, uint32_t number, uint32_t shift, uint16_t root,
-                       struct error *error)
+static int copy_object(struct incremental *incremental, uint32_t number, uint32_t shift,
+                       uint16_t root, struct error *error)
 {
-    struct index_object object = *index_object(copier->from, number);
-    struct text path = text_of("");
+    struct index_object object = *index_object(incremental->from, number);
+    struct slice path = slice_of("");
     object.root = root;
     if (object.codec == CODEC_NONE)
-        path = text_of(index_object_path(copier->from, number));
+        path = slice_of(index_object_path(incremental->from, number));
     else
         object.packed.container += shift;
-    return builder_add_object(copier->builder, path, index_object_tag(copier->from, &object),
-                              object, &number, error);
+    return builder_add_object(incremental->builder, path,
+                              index_object_tag(incremental->from, &object), object, &number, error);
 }
 
 /* Hard links to one archive share a stamp, so several keys may have to be tried. */
-static uint32_t find_archive(const struct copier *copier, struct text path, uint64_t stamp)
+static uint32_t find_archive(const struct incremental *incremental, struct slice path,
+                             uint64_t stamp)
 {
-    const struct archive_key *keys = (const struct archive_key *)copier->archives.data;
-    size_t count = copier->archives.size / sizeof(*keys);
+    const struct archive_key *keys = (const struct archive_key *)incremental->archives.data;
+    size_t count = incremental->archives.size / sizeof(*keys);
     const struct archive_key *key =
         bsearch(&(struct archive_key){.stamp = stamp}, keys, count, sizeof(*keys), compare_stamps);
     while (key && key > keys && key[-1].stamp == stamp)
         key--;
     for (; key && key < keys + count && key->stamp == stamp; key++) {
-        if (text_is(path, index_object_path(copier->from, key->object)))
+        if (slice_is(path, index_object_path(incremental->from, key->object)))
             return key->object;
     }
     return INDEX_NONE;
 }
 
-bool copier_has_archive(const struct copier *copier, struct text path, uint64_t stamp)
+bool incremental_has_archive(const struct incremental *incremental, struct slice path,
+                             uint64_t stamp)
 {
-    return find_archive(copier, path, stamp) != INDEX_NONE;
+    return find_archive(incremental, path, stamp) != INDEX_NONE;
 }
 
-int copier_take_archive(struct copier *copier, struct text path, uint64_t stamp,
-                        struct error *error)
+int incremental_take_archive(struct incremental *incremental, struct slice path, uint64_t stamp,
+                             struct error *error)
 {
-    uint32_t archive = find_archive(copier, path, stamp);
+    uint32_t archive = find_archive(incremental, path, stamp);
     if (archive == INDEX_NONE)
         return 0;
-    uint32_t shift = builder_object_count(copier->builder) - archive;
-    copier->moved_to[archive] = archive + shift + 1;
-    for (uint32_t number = archive; number < index_object_count(copier->from) &&
-                                    index_container(copier->from, number) == archive;
+    uint32_t shift = builder_object_count(incremental->builder) - archive;
+    incremental->moved_to[archive] = archive + shift + 1;
+    for (uint32_t number = archive; number < index_object_count(incremental->from) &&
+                                    index_container(incremental->from, number) == archive;
          number++)
-        TRY(copy_object(copier, number, shift, 0, error));
+        TRY(copy_object(incremental, number, shift, 0, error));
     return 1;
 }
 
 /* Sets the entry's object and origin. Returns false when `object` was not taken. */
-static bool move_object(const struct copier *copier, uint32_t object, struct index_entry *entry)
+static bool move_object(const struct incremental *incremental, uint32_t object,
+                        struct index_entry *entry)
 {
     if (object == INDEX_NONE) {
         entry->object = entry->origin = INDEX_NONE;
-        return copier->copies_everything;
+        return incremental->copies_everything;
     }
-    uint32_t container = index_container(copier->from, object);
-    uint32_t shift =
-        copier->copies_everything ? copier->shift : copier->moved_to[container] - 1 - container;
+    uint32_t container = index_container(incremental->from, object);
+    uint32_t shift = incremental->copies_everything
+                         ? incremental->shift
+                         : incremental->moved_to[container] - 1 - container;
     entry->object = object + shift;
     entry->origin = container + shift;
-    return copier->copies_everything || copier->moved_to[container] != 0;
+    return incremental->copies_everything || incremental->moved_to[container] != 0;
 }
 
-static int copy_extents(struct copier *copier, const struct index_node *node,
+static int copy_extents(struct incremental *incremental, const struct index_node *node,
                         struct index_entry *entry)
 {
-    copier->extents.size = 0;
-    entry->extent_count = index_extent(copier->from, node->offset)->size;
+    incremental->extents.size = 0;
+    entry->extent_count = index_extent(incremental->from, node->offset)->size;
     for (size_t i = 1; i <= entry->extent_count; i++)
-        TRY(buffer_append(&copier->extents, index_extent(copier->from, node->offset + i),
+        TRY(buffer_append(&incremental->extents, index_extent(incremental->from, node->offset + i),
                           sizeof(struct index_extent)));
-    entry->extents = (const struct index_extent *)copier->extents.data;
+    entry->extents = (const struct index_extent *)incremental->extents.data;
     return 0;
 }
 
-static int add_prefix(const struct copier *copier, struct text *path, struct path *storage,
-                      struct error *error)
+static int add_prefix(const struct incremental *incremental, struct slice *path,
+                      struct path *storage, struct error *error)
 {
-    if (copier->prefix.size == 0)
+    if (incremental->prefix.size == 0)
         return 0;
-    if (path_join(storage, copier->prefix, *path) < 0)
-        return error_system(error, -ENAMETOOLONG, "%.*s", TEXT_ARG(*path));
-    *path = path_text(storage);
+    if (path_join(storage, incremental->prefix, *path) < 0)
+        return error_system(error, -ENAMETOOLONG, "%.*s", SLICE_ARG(*path));
+    *path = path_slice(storage);
     return 0;
 }
 
 /* `original` is the node of which this one is a hard link, or NULL. */
-static int copy_node(struct copier *copier, const struct index_node *node, struct text path,
-                     uint32_t object, const struct index_node *original, struct error *error)
+static int copy_node(struct incremental *incremental, const struct index_node *node,
+                     struct slice path, uint32_t object, const struct index_node *original,
+                     struct error *error)
 {
     struct index_entry entry = {
         .path = path,
@@ -160,26 +165,26 @@ static int copy_node(struct copier *copier, const struct index_node *node, struc
         .size = node->size,
         .offset = S_ISDIR(node->mode) ? 0 : node->offset,
     };
-    if (!move_object(copier, object, &entry))
+    if (!move_object(incremental, object, &entry))
         return 0;
     struct path storage[2];
-    TRY(add_prefix(copier, &entry.path, &storage[0], error));
+    TRY(add_prefix(incremental, &entry.path, &storage[0], error));
     if (original) {
-        entry.link = index_path(copier->from, original);
-        TRY(add_prefix(copier, &entry.link, &storage[1], error));
+        entry.link = index_path(incremental->from, original);
+        TRY(add_prefix(incremental, &entry.link, &storage[1], error));
     } else if (S_ISLNK(node->mode)) {
-        entry.link = text_of(index_link_target(copier->from, node));
+        entry.link = slice_of(index_link_target(incremental->from, node));
     } else if (S_ISREG(node->mode) && node->layout == INDEX_SPARSE) {
         entry.layout = INDEX_SPARSE;
-        if (copy_extents(copier, node, &entry) < 0)
+        if (copy_extents(incremental, node, &entry) < 0)
             return error_no_memory(error);
     }
-    return builder_add(copier->builder, &entry, error);
+    return builder_add(incremental->builder, &entry, error);
 }
 
-static int copy_nodes(struct copier *copier, struct error *error)
+static int copy_nodes(struct incremental *incremental, struct error *error)
 {
-    const struct index *from = copier->from;
+    const struct index *from = incremental->from;
     for (uint32_t number = 0; number < index_node_count(from); number++) {
         const struct index_node *node = index_node(from, number);
         if (node->mode == 0)
@@ -187,28 +192,29 @@ static int copy_nodes(struct copier *copier, struct error *error)
         uint32_t object = S_ISDIR(node->mode) ? INDEX_NONE : node->object;
         const struct index_node *original =
             node->inode != number ? index_node(from, node->inode) : NULL;
-        TRY(copy_node(copier, node, index_path(from, node), object, original, error));
+        TRY(copy_node(incremental, node, index_path(from, node), object, original, error));
     }
     return 0;
 }
 
-int copier_add_members(struct copier *copier, struct error *error)
+int incremental_add_members(struct incremental *incremental, struct error *error)
 {
-    for (uint32_t i = 0; i < index_declaration_count(copier->from); i++) {
-        const struct index_node *directory = index_declaration(copier->from, i);
-        TRY(copy_node(copier, directory, text_of(index_string(copier->from, directory->offset)),
+    for (uint32_t i = 0; i < index_dir_header_count(incremental->from); i++) {
+        const struct index_node *directory = index_dir_header(incremental->from, i);
+        TRY(copy_node(incremental, directory,
+                      slice_of(index_string(incremental->from, directory->offset)),
                       directory->object, NULL, error));
     }
-    return copy_nodes(copier, error);
+    return copy_nodes(incremental, error);
 }
 
-int copier_add_everything(struct copier *copier, struct text prefix, uint16_t root,
-                          struct error *error)
+int incremental_add_everything(struct incremental *incremental, struct slice prefix, uint16_t root,
+                               struct error *error)
 {
-    copier->copies_everything = true;
-    copier->shift = builder_object_count(copier->builder);
-    copier->prefix = prefix;
-    for (uint32_t number = 0; number < index_object_count(copier->from); number++)
-        TRY(copy_object(copier, number, copier->shift, root, error));
-    return copy_nodes(copier, error);
+    incremental->copies_everything = true;
+    incremental->shift = builder_object_count(incremental->builder);
+    incremental->prefix = prefix;
+    for (uint32_t number = 0; number < index_object_count(incremental->from); number++)
+        TRY(copy_object(incremental, number, incremental->shift, root, error));
+    return copy_nodes(incremental, error);
 }

@@ -5,23 +5,24 @@
 #include "index/index.h"
 
 /* Where each object of the earlier index went. */
-struct copier;
+struct incremental;
 
 /* `from` and `builder` must outlive the copier. */
-int copier_create(const struct index *from, struct builder *builder, struct copier **copier,
-                  struct error *error);
-void copier_free(struct copier *copier);
-DEFINE_CLEANUP(struct copier, copier_free)
+int incremental_create(const struct index *from, struct builder *builder,
+                       struct incremental **incremental, struct error *error);
+void incremental_free(struct incremental *incremental);
+DEFINE_CLEANUP(struct incremental, incremental_free)
 
-bool copier_has_archive(const struct copier *copier, struct text path, uint64_t stamp);
+bool incremental_has_archive(const struct incremental *incremental, struct slice path,
+                             uint64_t stamp);
 
 /* If the earlier index has an archive with this path and stamp, takes it and returns 1. */
-int copier_take_archive(struct copier *copier, struct text path, uint64_t stamp,
-                        struct error *error);
+int incremental_take_archive(struct incremental *incremental, struct slice path, uint64_t stamp,
+                             struct error *error);
 
 /* Adds the members of all the archives that were taken. */
-int copier_add_members(struct copier *copier, struct error *error);
+int incremental_add_members(struct incremental *incremental, struct error *error);
 
 /* Adds the whole tree under `prefix`, with its objects in source number `root`. */
-int copier_add_everything(struct copier *copier, struct text prefix, uint16_t root,
-                          struct error *error);
+int incremental_add_everything(struct incremental *incremental, struct slice prefix, uint16_t root,
+                               struct error *error);

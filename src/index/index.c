@@ -9,8 +9,8 @@ int index_open(int fd, const char *path, struct index **index, struct error *err
     AUTO(index_close) struct index *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
-    TRY(container_open(fd, path, &opened->container, error));
-    if (!index_is_sound(opened))
+    TRY(index_file_open(fd, path, &opened->container, error));
+    if (!index_is_valid(opened))
         return error_set(error, -EBADMSG, "%s: damaged: a record points outside it", path);
     if (!index_stays_in_source(opened))
         return error_set(error, -EBADMSG, "%s: damaged: it names a file outside its source", path);
@@ -27,7 +27,7 @@ void index_close(struct index *index)
 {
     if (!index)
         return;
-    container_close(&index->container);
+    index_file_close(&index->container);
     free(index);
 }
 
@@ -38,7 +38,7 @@ static uint64_t slot_count(const struct index *index)
 
 static const struct index_slot *slot_at(const struct index *index, uint64_t position)
 {
-    return container_at(&index->container, INDEX_TABLE, position * sizeof(struct index_slot));
+    return index_file_at(&index->container, INDEX_TABLE, position * sizeof(struct index_slot));
 }
 
 /* The next node from `*position` on whose tag matches. The table always has an empty slot. */
@@ -54,18 +54,18 @@ static uint32_t next_candidate(const struct index *index, uint64_t hash, uint64_
     }
 }
 
-static uint32_t confirm(const struct index *index, struct text path, uint64_t hash,
+static uint32_t confirm(const struct index *index, struct slice path, uint64_t hash,
                         uint64_t position, uint32_t candidate)
 {
     for (; candidate != INDEX_NONE; candidate = next_candidate(index, hash, &position)) {
         const struct index_node *node = index_node(index, candidate);
-        if (node->mode != 0 && text_equal(index_path(index, node), path))
+        if (node->mode != 0 && slice_equal(index_path(index, node), path))
             break;
     }
     return candidate;
 }
 
-void index_find_group(const struct index *index, const struct text *paths, size_t count,
+void index_find_group(const struct index *index, const struct slice *paths, size_t count,
                       uint32_t *numbers)
 {
     uint64_t hashes[INDEX_FIND_GROUP];
@@ -86,7 +86,7 @@ void index_find_group(const struct index *index, const struct text *paths, size_
     for (size_t i = 0; i < count; i++) {
         if (numbers[i] == INDEX_NONE)
             continue;
-        struct text path = index_path(index, index_node(index, numbers[i]));
+        struct slice path = index_path(index, index_node(index, numbers[i]));
         __builtin_prefetch(path.data);
         __builtin_prefetch(path.data + path.size);
     }
@@ -94,14 +94,14 @@ void index_find_group(const struct index *index, const struct text *paths, size_
         numbers[i] = confirm(index, paths[i], hashes[i], positions[i], numbers[i]);
 }
 
-uint32_t index_find(const struct index *index, struct text path)
+uint32_t index_find(const struct index *index, struct slice path)
 {
     uint32_t number;
     index_find_group(index, &path, 1, &number);
     return number;
 }
 
-const struct index_node *index_find_file(const struct index *index, struct text path)
+const struct index_node *index_find_file(const struct index *index, struct slice path)
 {
     uint32_t number = index_find(index, path);
     const struct index_node *node = number == INDEX_NONE ? NULL : index_node(index, number);

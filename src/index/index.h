@@ -11,7 +11,7 @@
 #include "index/index_file.h"
 
 struct index {
-    struct container container;
+    struct index_file container;
     bool has_packed_objects;
     unsigned root_count; /* how many sources its objects need */
 };
@@ -23,18 +23,18 @@ void index_close(struct index *index);
 DEFINE_CLEANUP(struct index, index_close)
 
 /* The node with exactly this path, or INDEX_NONE: one probe, whatever the depth. */
-uint32_t index_find(const struct index *index, struct text path);
+uint32_t index_find(const struct index *index, struct slice path);
 
 enum {
     INDEX_FIND_GROUP = 32
 };
 
 /* The same for up to INDEX_FIND_GROUP paths, with their cache misses overlapped. */
-void index_find_group(const struct index *index, const struct text *paths, size_t count,
+void index_find_group(const struct index *index, const struct slice *paths, size_t count,
                       uint32_t *numbers);
 
 /* The regular file with exactly this path, or NULL. */
-const struct index_node *index_find_file(const struct index *index, struct text path);
+const struct index_node *index_find_file(const struct index *index, struct slice path);
 
 static inline const struct index_header *index_header(const struct index *index)
 {
@@ -60,20 +60,20 @@ static inline uint32_t index_object_count(const struct index *index)
 
 static inline const struct index_node *index_node(const struct index *index, uint32_t number)
 {
-    return container_at(&index->container, INDEX_NODES, number * sizeof(struct index_node));
+    return index_file_at(&index->container, INDEX_NODES, number * sizeof(struct index_node));
 }
 
-static inline struct text index_path(const struct index *index, const struct index_node *node)
+static inline struct slice index_path(const struct index *index, const struct index_node *node)
 {
     if (node->path_size == 0)
-        return text_of("");
-    return (struct text){container_at(&index->container, INDEX_PATHS, node->path_offset),
-                         node->path_size};
+        return slice_of("");
+    return (struct slice){index_file_at(&index->container, INDEX_PATHS, node->path_offset),
+                          node->path_size};
 }
 
 static inline const char *index_string(const struct index *index, uint64_t offset)
 {
-    return container_at(&index->container, INDEX_STRINGS, offset);
+    return index_file_at(&index->container, INDEX_STRINGS, offset);
 }
 
 static inline const char *index_link_target(const struct index *index,
@@ -84,7 +84,7 @@ static inline const char *index_link_target(const struct index *index,
 
 static inline const struct index_object *index_object(const struct index *index, uint32_t number)
 {
-    return container_at(&index->container, INDEX_OBJECTS, number * sizeof(struct index_object));
+    return index_file_at(&index->container, INDEX_OBJECTS, number * sizeof(struct index_object));
 }
 
 /* The file that holds an object: itself, unless it is packed. */
@@ -110,15 +110,15 @@ static inline const char *index_object_tag(const struct index *index,
     return index_string(index, offset + strlen(index_string(index, offset)) + 1);
 }
 
-static inline uint32_t index_declaration_count(const struct index *index)
+static inline uint32_t index_dir_header_count(const struct index *index)
 {
-    return (uint32_t)(index_header(index)->array_sizes[INDEX_DECLARATIONS] /
+    return (uint32_t)(index_header(index)->array_sizes[INDEX_DIR_HEADERS] /
                       sizeof(struct index_node));
 }
 
-static inline const struct index_node *index_declaration(const struct index *index, uint32_t number)
+static inline const struct index_node *index_dir_header(const struct index *index, uint32_t number)
 {
-    return container_at(&index->container, INDEX_DECLARATIONS, number * sizeof(struct index_node));
+    return index_file_at(&index->container, INDEX_DIR_HEADERS, number * sizeof(struct index_node));
 }
 
 static inline bool index_has_checksums(const struct index *index)
@@ -131,13 +131,13 @@ static inline uint64_t index_checksum(const struct index *index, const struct in
 {
     if (!index_has_checksums(index))
         return 0;
-    return *(const uint64_t *)container_at(&index->container, INDEX_CHECKSUMS,
-                                           file->inode * sizeof(uint64_t));
+    return *(const uint64_t *)index_file_at(&index->container, INDEX_CHECKSUMS,
+                                            file->inode * sizeof(uint64_t));
 }
 
 static inline const struct index_extent *index_extent(const struct index *index, uint64_t number)
 {
-    return container_at(&index->container, INDEX_EXTENTS, number * sizeof(struct index_extent));
+    return index_file_at(&index->container, INDEX_EXTENTS, number * sizeof(struct index_extent));
 }
 
 /* A directory's first child is the node after it, and its children stop at its `end`. */

@@ -53,7 +53,7 @@ static int digest_file(int fd, uint64_t size, uint64_t *digest)
 }
 
 /* Each value gets its own transaction, since LMDB keeps what is uncommitted in memory. */
-static int put_value(MDB_env *environment, char *name, size_t padding, struct text data,
+static int put_value(MDB_env *environment, char *name, size_t padding, struct slice data,
                      size_t smallest)
 {
     AUTO(mdb_txn_abort) MDB_txn *transaction = NULL;
@@ -82,12 +82,12 @@ static int write_database(int fd, const struct index_header *header,
     TRY(from_lmdb(mdb_env_open(environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_NOSYNC, 0)));
 
     char key[KEY_CAPACITY] = INDEX_HEADER_KEY;
-    TRY(put_value(environment, key, 0, (struct text){(const char *)header, sizeof(*header)}, 0));
+    TRY(put_value(environment, key, 0, (struct slice){(const char *)header, sizeof(*header)}, 0));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
         uint64_t size = header->array_sizes[array];
         for (unsigned segment = 0; segment < segment_count(size); segment++) {
-            struct text data = {arrays[array] + (uint64_t)segment * INDEX_SEGMENT_BYTES,
-                                segment_size(size, segment)};
+            struct slice data = {arrays[array] + (uint64_t)segment * INDEX_SEGMENT_BYTES,
+                                 segment_size(size, segment)};
             snprintf(key, sizeof(key), INDEX_SEGMENT_KEY, array, segment);
             TRY(put_value(environment, key, INDEX_SEGMENT_PADDING, data, SMALLEST_SEGMENT_VALUE));
         }
@@ -118,8 +118,8 @@ static int refine_write_failure(int fd, int code)
     return result < 0 ? result : code;
 }
 
-int container_write(int fd, const char *path, const struct index_header *header,
-                    const char *const arrays[INDEX_ARRAY_COUNT], struct error *error)
+int index_file_write(int fd, const char *path, const struct index_header *header,
+                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error)
 {
     int result = write_database(fd, header, arrays);
     if (result == 0)
@@ -127,8 +127,8 @@ int container_write(int fd, const char *path, const struct index_header *header,
     return result < 0 ? error_system(error, refine_write_failure(fd, result), "%s", path) : 0;
 }
 
-int container_read_trailer(int fd, const char *path, struct index_trailer *trailer,
-                           struct error *error)
+int index_file_read_trailer(int fd, const char *path, struct index_trailer *trailer,
+                            struct error *error)
 {
     struct stat status;
     if (fstat(fd, &status) < 0)
@@ -149,18 +149,18 @@ int container_read_trailer(int fd, const char *path, struct index_trailer *trail
 static int check_file(int fd, const char *path, uint64_t *digest, struct error *error)
 {
     struct index_trailer trailer;
-    TRY(container_read_trailer(fd, path, &trailer, error));
+    TRY(index_file_read_trailer(fd, path, &trailer, error));
     int result = digest_file(fd, trailer.database_size, digest);
     if (result < 0)
         return error_system(error, result, "%s", path);
     if (*digest != trailer.digest)
         return error_set(error, -EBADMSG, "%s: damaged: its checksum does not match", path);
-    if (!pages_are_sound(fd, trailer.database_size))
+    if (!lmdb_pages_are_valid(fd, trailer.database_size))
         return error_set(error, -EBADMSG, "%s: damaged: its pages make no sense", path);
     return 0;
 }
 
-static int get_value(const struct container *container, char *name, size_t smallest,
+static int get_value(const struct index_file *container, char *name, size_t smallest,
                      const char **data)
 {
     MDB_dbi database;
@@ -172,7 +172,7 @@ static int get_value(const struct container *container, char *name, size_t small
     return value.mv_size >= smallest ? 0 : -EBADMSG;
 }
 
-static int find_segments(struct container *container, unsigned array)
+static int find_segments(struct index_file *container, unsigned array)
 {
     uint64_t size = container->header.array_sizes[array];
     if (size > (uint64_t)UINT16_MAX * INDEX_SEGMENT_BYTES)
@@ -192,7 +192,7 @@ static int find_segments(struct container *container, unsigned array)
     return 0;
 }
 
-static int open_database(int fd, struct container *container)
+static int open_database(int fd, struct index_file *container)
 {
     TRY(from_lmdb(mdb_env_create(&container->environment)));
     TRY(from_lmdb(
@@ -209,7 +209,7 @@ static int open_database(int fd, struct container *container)
     return 0;
 }
 
-int container_open(int fd, const char *path, struct container *container, struct error *error)
+int index_file_open(int fd, const char *path, struct index_file *container, struct error *error)
 {
     TRY(check_file(fd, path, &container->digest, error));
     int result = open_database(fd, container);
@@ -218,7 +218,7 @@ int container_open(int fd, const char *path, struct container *container, struct
     return result < 0 ? error_system(error, result, "%s", path) : 0;
 }
 
-void container_close(struct container *container)
+void index_file_close(struct index_file *container)
 {
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         free(container->segments[array]);

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "index/format.h"
 
-struct container {
+struct index_file {
     struct MDB_env *environment;
     struct MDB_txn *transaction;
     uint64_t digest;
@@ -15,21 +15,21 @@ struct container {
 /* In these, `path` only names the file in messages. */
 
 /* Fills an empty file. It is not yet durable. */
-int container_write(int fd, const char *path, const struct index_header *header,
-                    const char *const arrays[INDEX_ARRAY_COUNT], struct error *error);
+int index_file_write(int fd, const char *path, const struct index_header *header,
+                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error);
 
-/* Fails as container_open would for a file that is cut off, or of a newer format. */
-int container_read_trailer(int fd, const char *path, struct index_trailer *trailer,
-                           struct error *error);
+/* Fails as index_file_open would for a file that is cut off, or of a newer format. */
+int index_file_read_trailer(int fd, const char *path, struct index_trailer *trailer,
+                            struct error *error);
 
 /* Checks the whole file before LMDB sees it. Fails with -EBADMSG when it is damaged, and -ENOTSUP
  * when its format is newer. `container` must be zeroed, and closed even after a failure. */
-int container_open(int fd, const char *path, struct container *container, struct error *error);
-void container_close(struct container *container);
+int index_file_open(int fd, const char *path, struct index_file *container, struct error *error);
+void index_file_close(struct index_file *container);
 
 /* The next INDEX_SEGMENT_OVERLAP bytes of the array are contiguous. */
-static inline const void *container_at(const struct container *container, enum index_array array,
-                                       uint64_t offset)
+static inline const void *index_file_at(const struct index_file *container, enum index_array array,
+                                        uint64_t offset)
 {
     return container->segments[array][offset / INDEX_SEGMENT_BYTES] + offset % INDEX_SEGMENT_BYTES;
 }

@@ -58,9 +58,9 @@ struct database {
     unsigned pages_left;
 };
 
-static bool tree_is_sound(struct database *database, uint64_t number, unsigned depth);
+static bool tree_is_valid(struct database *database, uint64_t number, unsigned depth);
 
-static bool node_is_sound(struct database *database, const char *page, uint32_t offset,
+static bool node_is_valid(struct database *database, const char *page, uint32_t offset,
                           bool is_leaf, unsigned depth)
 {
     struct node node;
@@ -70,7 +70,7 @@ static bool node_is_sound(struct database *database, const char *page, uint32_t 
     uint64_t value = offset + sizeof(node) + node.key_size;
     if (!is_leaf)
         return value <= database->page_size &&
-               tree_is_sound(database, node.size | (uint64_t)node.flags << 32, depth + 1);
+               tree_is_valid(database, node.size | (uint64_t)node.flags << 32, depth + 1);
     if (node.flags == 0)
         return range_fits(value, node.size, database->page_size);
     if (node.flags != NODE_ON_OWN_PAGES ||
@@ -82,7 +82,7 @@ static bool node_is_sound(struct database *database, const char *page, uint32_t 
                       database->size);
 }
 
-static bool tree_is_sound(struct database *database, uint64_t number, unsigned depth)
+static bool tree_is_valid(struct database *database, uint64_t number, unsigned depth)
 {
     uint32_t page_size = database->page_size;
     AUTO(free) char *page = malloc(page_size);
@@ -99,13 +99,13 @@ static bool tree_is_sound(struct database *database, uint64_t number, unsigned d
         return false;
     for (size_t at = sizeof(header); at + sizeof(uint16_t) <= header.offsets_end;
          at += sizeof(uint16_t)) {
-        if (!node_is_sound(database, page, load_le16(page + at), is_leaf, depth))
+        if (!node_is_valid(database, page, load_le16(page + at), is_leaf, depth))
             return false;
     }
     return true;
 }
 
-bool pages_are_sound(int fd, uint64_t size)
+bool lmdb_pages_are_valid(int fd, uint64_t size)
 {
     struct meta_page metas[META_PAGES] = {0};
     file_read_at(fd, &metas[0], sizeof(*metas), 0);
@@ -118,5 +118,5 @@ bool pages_are_sound(int fd, uint64_t size)
     /* LMDB finds the newest again by the parity of its number. */
     return newest == &metas[newest->transaction % META_PAGES] &&
            metas[1].free_pages.page_size == page_size && newest->data.flags == 0 &&
-           newest->last_page < size / page_size && tree_is_sound(&database, newest->data.root, 1);
+           newest->last_page < size / page_size && tree_is_valid(&database, newest->data.root, 1);
 }

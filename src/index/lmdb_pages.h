@@ -6,4 +6,4 @@
 #include <stdint.h>
 
 /* `size` is that of the database, at the start of the file. */
-bool pages_are_sound(int fd, uint64_t size);
+bool lmdb_pages_are_valid(int fd, uint64_t size);

@@ -7,10 +7,10 @@ static uint64_t array_size(const struct index *index, enum index_array array)
     return index_header(index)->array_sizes[array];
 }
 
-static bool string_is_sound(const struct index *index, uint64_t offset)
+static bool string_is_valid(const struct index *index, uint64_t offset)
 {
     uint64_t size = array_size(index, INDEX_STRINGS);
-    return offset < size && memchr(container_at(&index->container, INDEX_STRINGS, offset), '\0',
+    return offset < size && memchr(index_file_at(&index->container, INDEX_STRINGS, offset), '\0',
                                    MIN(size - offset, (uint64_t)PATH_LIMIT + 1)) != NULL;
 }
 
@@ -35,7 +35,7 @@ static bool extents_are_sound(const struct index *index, const struct index_node
     return true;
 }
 
-static bool file_is_sound(const struct index *index, const struct index_node *node)
+static bool file_is_valid(const struct index *index, const struct index_node *node)
 {
     if (node->object >= index_object_count(index))
         return false;
@@ -45,7 +45,7 @@ static bool file_is_sound(const struct index *index, const struct index_node *no
     return node->layout == INDEX_CONTIGUOUS && range_fits(node->offset, node->size, object_size);
 }
 
-static bool node_is_sound(const struct index *index, uint32_t number)
+static bool node_is_valid(const struct index *index, uint32_t number)
 {
     const struct index_node *node = index_node(index, number);
     if (node->path_size > PATH_LIMIT || node->size > INT64_MAX ||
@@ -57,18 +57,18 @@ static bool node_is_sound(const struct index *index, uint32_t number)
     if (node->mode != 0 && node->object != INDEX_NONE && node->object >= index_object_count(index))
         return false;
     if (S_ISLNK(node->mode))
-        return string_is_sound(index, node->offset);
-    return !S_ISREG(node->mode) || file_is_sound(index, node);
+        return string_is_valid(index, node->offset);
+    return !S_ISREG(node->mode) || file_is_valid(index, node);
 }
 
-static bool table_is_sound(const struct index *index)
+static bool table_is_valid(const struct index *index)
 {
     uint64_t count = array_size(index, INDEX_TABLE) / sizeof(struct index_slot);
     uint32_t highest = 0;
     bool has_empty_slot = false;
     for (uint64_t i = 0; i < count; i++) {
         const struct index_slot *slot =
-            container_at(&index->container, INDEX_TABLE, i * sizeof(*slot));
+            index_file_at(&index->container, INDEX_TABLE, i * sizeof(*slot));
         highest = MAX(highest, slot->node_plus_one);
         has_empty_slot |= slot->node_plus_one == 0;
     }
@@ -78,12 +78,12 @@ static bool table_is_sound(const struct index *index)
 static bool strings_are_sound(const struct index *index, const struct index_object *file)
 {
     uint64_t offset = file->file.path_offset;
-    return string_is_sound(index, offset) &&
+    return string_is_valid(index, offset) &&
            (!(file->flags & INDEX_OBJECT_REMOTE) ||
-            string_is_sound(index, offset + strlen(index_string(index, offset)) + 1));
+            string_is_valid(index, offset + strlen(index_string(index, offset)) + 1));
 }
 
-static bool object_is_sound(const struct index *index, uint32_t number)
+static bool object_is_valid(const struct index *index, uint32_t number)
 {
     const struct index_object *object = index_object(index, number);
     if (object->size > INT64_MAX || object->codec >= CODEC_COUNT)
@@ -98,13 +98,13 @@ static bool object_is_sound(const struct index *index, uint32_t number)
                       index_object(index, object->packed.container)->size);
 }
 
-static bool declaration_is_sound(const struct index *index, const struct index_node *directory)
+static bool dir_header_is_valid(const struct index *index, const struct index_node *directory)
 {
     return S_ISDIR(directory->mode) && directory->object < index_object_count(index) &&
-           string_is_sound(index, directory->offset);
+           string_is_valid(index, directory->offset);
 }
 
-bool index_is_sound(const struct index *index)
+bool index_is_valid(const struct index *index)
 {
     if (index_node_count(index) == 0 || !S_ISDIR(index_node(index, INDEX_ROOT)->mode))
         return false;
@@ -112,28 +112,28 @@ bool index_is_sound(const struct index *index)
         array_size(index, INDEX_CHECKSUMS) != index_node_count(index) * sizeof(uint64_t))
         return false;
     for (uint32_t i = 0; i < index_object_count(index); i++) {
-        if (!object_is_sound(index, i))
+        if (!object_is_valid(index, i))
             return false;
     }
-    for (uint32_t i = 0; i < index_declaration_count(index); i++) {
-        if (!declaration_is_sound(index, index_declaration(index, i)))
+    for (uint32_t i = 0; i < index_dir_header_count(index); i++) {
+        if (!dir_header_is_valid(index, index_dir_header(index, i)))
             return false;
     }
     for (uint32_t i = 0; i < index_node_count(index); i++) {
-        if (!node_is_sound(index, i))
+        if (!node_is_valid(index, i))
             return false;
     }
-    return table_is_sound(index);
+    return table_is_valid(index);
 }
 
 bool index_stays_in_source(const struct index *index)
 {
     for (uint32_t i = 0; i < index_object_count(index); i++) {
-        struct text path = text_of(index_object_path(index, i));
-        if (text_skip(&path, "/"))
+        struct slice path = slice_of(index_object_path(index, i));
+        if (slice_skip(&path, "/"))
             return false;
         while (path.size > 0) {
-            if (text_is(text_split(&path, '/'), ".."))
+            if (slice_is(slice_split(&path, '/'), ".."))
                 return false;
         }
     }

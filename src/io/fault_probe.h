@@ -8,29 +8,29 @@
 
 #include "base/clock.h"
 
-struct wait_watch {
+struct fault_probe {
     long waits_before;
     int64_t step_start_us;
 };
 
-static inline long wait_watch_count(void)
+static inline long fault_probe_count(void)
 {
     struct rusage usage;
     getrusage(RUSAGE_THREAD, &usage);
     return usage.ru_majflt + usage.ru_inblock + usage.ru_nvcsw;
 }
 
-static inline struct wait_watch wait_watch_start(void)
+static inline struct fault_probe fault_probe_start(void)
 {
-    long waits = wait_watch_count();
-    return (struct wait_watch){waits, clock_us()};
+    long waits = fault_probe_count();
+    return (struct fault_probe){waits, clock_us()};
 }
 
 /* Ends a step, and returns whether it waited. */
-static inline bool wait_watch_step(struct wait_watch *watch)
+static inline bool fault_probe_step(struct fault_probe *watch)
 {
     const int64_t slow_us = 25;
     int64_t started = watch->step_start_us;
     watch->step_start_us = clock_us();
-    return watch->step_start_us - started > slow_us && wait_watch_count() != watch->waits_before;
+    return watch->step_start_us - started > slow_us && fault_probe_count() != watch->waits_before;
 }

@@ -8,11 +8,11 @@
 #include "base/number.h"
 
 enum {
-    MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
+    MOST_FD_CACHE = 16384, /* well under the kernel's 65,530 mappings */
     MOST_OPEN_WHEN_SHRUNK = 64,
 };
 
-struct open_files {
+struct fd_cache {
     struct object_catalog catalog;
     _Atomic int64_t mappable_bytes;
 
@@ -21,7 +21,7 @@ struct open_files {
     size_t capacity;
     size_t open_count;
     TAILQ_HEAD(, open_file) idle;
-    LIST_HEAD(, open_file) buckets[MOST_OPEN_FILES];
+    LIST_HEAD(, open_file) buckets[MOST_FD_CACHE];
 };
 
 /* Half of the descriptor limit stays free for rings, the index and /dev/fuse. */
@@ -30,12 +30,12 @@ static size_t descriptor_allowance(void)
     struct rlimit limit;
     if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur < 32)
         return 1;
-    return MIN((limit.rlim_cur - 16) / 2, (rlim_t)MOST_OPEN_FILES);
+    return MIN((limit.rlim_cur - 16) / 2, (rlim_t)MOST_FD_CACHE);
 }
 
-int open_files_create(struct object_catalog catalog, struct open_files **files)
+int fd_cache_create(struct object_catalog catalog, struct fd_cache **files)
 {
-    struct open_files *created = calloc(1, sizeof(*created));
+    struct fd_cache *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     created->catalog = catalog;
@@ -48,7 +48,7 @@ int open_files_create(struct object_catalog catalog, struct open_files **files)
     return 0;
 }
 
-static void close_file(struct open_files *files, struct open_file *file)
+static void close_file(struct fd_cache *files, struct open_file *file)
 {
     if (!file)
         return;
@@ -57,24 +57,24 @@ static void close_file(struct open_files *files, struct open_file *file)
     free(file);
 }
 
-void open_files_free(struct open_files *files)
+void fd_cache_free(struct fd_cache *files)
 {
     if (!files)
         return;
-    open_files_shrink(files);
+    fd_cache_shrink(files);
     free(files);
 }
 
-static void return_slot(struct open_files *files)
+static void return_slot(struct fd_cache *files)
 {
     LOCKED(&files->mutex);
     files->open_count--;
     pthread_cond_broadcast(&files->room);
 }
 
-static struct open_file *use_if_open(struct open_files *files, uint32_t number)
+static struct open_file *use_if_open(struct fd_cache *files, uint32_t number)
 {
-    struct open_file *file = LIST_FIRST(&files->buckets[number % MOST_OPEN_FILES]);
+    struct open_file *file = LIST_FIRST(&files->buckets[number % MOST_FD_CACHE]);
     while (file && file->number != number)
         file = LIST_NEXT(file, bucket_link);
     if (file && file->users++ == 0)
@@ -82,7 +82,7 @@ static struct open_file *use_if_open(struct open_files *files, uint32_t number)
     return file;
 }
 
-static struct open_file *take_oldest(struct open_files *files)
+static struct open_file *take_oldest(struct fd_cache *files)
 {
     struct open_file *file = TAILQ_FIRST(&files->idle);
     if (file) {
@@ -92,7 +92,7 @@ static struct open_file *take_oldest(struct open_files *files)
     return file;
 }
 
-void open_files_shrink(struct open_files *files)
+void fd_cache_shrink(struct fd_cache *files)
 {
     LOCKED(&files->mutex);
     files->capacity = MIN(files->capacity / 16 + 1, (size_t)MOST_OPEN_WHEN_SHRUNK);
@@ -101,14 +101,14 @@ void open_files_shrink(struct open_files *files)
     pthread_cond_broadcast(&files->room);
 }
 
-void open_files_drop_portable(struct open_files *files)
+void fd_cache_drop_portable(struct fd_cache *files)
 {
     LOCKED(&files->mutex);
-    for (size_t bucket = 0; bucket < MOST_OPEN_FILES; bucket++) {
+    for (size_t bucket = 0; bucket < MOST_FD_CACHE; bucket++) {
         for (struct open_file *file = LIST_FIRST(&files->buckets[bucket]), *next; file;
              file = next) {
             next = LIST_NEXT(file, bucket_link);
-            if (!file->object.is_portable)
+            if (!file->object.allows_copy)
                 continue;
             LIST_REMOVE(file, bucket_link);
             file->retired = true;
@@ -123,7 +123,7 @@ void open_files_drop_portable(struct open_files *files)
 }
 
 /* Finds the file, or claims a slot for it. The caller closes `*evicted`. */
-static int find_or_claim(struct open_files *files, uint32_t number, bool may_wait,
+static int find_or_claim(struct fd_cache *files, uint32_t number, bool may_wait,
                          struct open_file **file, struct open_file **evicted)
 {
     LOCKED(&files->mutex);
@@ -143,7 +143,7 @@ static int find_or_claim(struct open_files *files, uint32_t number, bool may_wai
 }
 
 /* Two threads may open one object at once. Both copies work, and the spare one ages out. */
-static int open_into_slot(struct open_files *files, uint32_t number, struct open_file **file)
+static int open_into_slot(struct fd_cache *files, uint32_t number, struct open_file **file)
 {
     struct object object = files->catalog.find(files->catalog.context, number);
     AUTO(close) int fd = source_open_object(object.source, object.path);
@@ -154,12 +154,12 @@ static int open_into_slot(struct open_files *files, uint32_t number, struct open
         return -ENOMEM;
     **file = (struct open_file){.number = number, .object = object, .fd = take_fd(&fd), .users = 1};
     LOCKED(&files->mutex);
-    LIST_INSERT_HEAD(&files->buckets[number % MOST_OPEN_FILES], *file, bucket_link);
+    LIST_INSERT_HEAD(&files->buckets[number % MOST_FD_CACHE], *file, bucket_link);
     return 0;
 }
 
-int open_files_acquire(struct open_files *files, uint32_t number, bool may_wait,
-                       struct open_file **file)
+int fd_cache_acquire(struct fd_cache *files, uint32_t number, bool may_wait,
+                     struct open_file **file)
 {
     struct open_file *evicted = NULL;
     TRY(find_or_claim(files, number, may_wait, file, &evicted));
@@ -173,7 +173,7 @@ int open_files_acquire(struct open_files *files, uint32_t number, bool may_wait,
 }
 
 /* Returns whether the caller must close the file. */
-static bool drop_user(struct open_files *files, struct open_file *file, bool stale)
+static bool drop_user(struct fd_cache *files, struct open_file *file, bool stale)
 {
     LOCKED(&files->mutex);
     if (stale && !file->retired) {
@@ -189,7 +189,7 @@ static bool drop_user(struct open_files *files, struct open_file *file, bool sta
     return file->retired;
 }
 
-void open_files_release(struct open_files *files, struct open_file *file, bool stale)
+void fd_cache_release(struct fd_cache *files, struct open_file *file, bool stale)
 {
     if (drop_user(files, file, stale)) {
         close_file(files, file);
@@ -197,7 +197,7 @@ void open_files_release(struct open_files *files, struct open_file *file, bool s
     }
 }
 
-const char *open_files_mapping(struct open_files *files, struct open_file *file)
+const char *fd_cache_mapping(struct fd_cache *files, struct open_file *file)
 {
     return mapping_use(&file->mapping, file->fd, file->object.size, &files->mappable_bytes);
 }

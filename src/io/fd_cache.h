@@ -20,24 +20,24 @@ struct open_file {
     TAILQ_ENTRY(open_file) idle_link;
 };
 
-struct open_files;
+struct fd_cache;
 
-int open_files_create(struct object_catalog catalog, struct open_files **files);
-void open_files_free(struct open_files *files);
+int fd_cache_create(struct object_catalog catalog, struct fd_cache **files);
+void fd_cache_free(struct fd_cache *files);
 
 /* Closes the idle files, and keeps few open from now on. */
-void open_files_shrink(struct open_files *files);
+void fd_cache_shrink(struct fd_cache *files);
 
 /* Has each file that a copy may have replaced opened afresh by its next user. */
-void open_files_drop_portable(struct open_files *files);
+void fd_cache_drop_portable(struct fd_cache *files);
 
 /* When every descriptor is in use, this waits, or fails with -EAGAIN. A caller that already holds
  * files must not wait, or two callers could wait on each other. */
-int open_files_acquire(struct open_files *files, uint32_t number, bool may_wait,
-                       struct open_file **file);
+int fd_cache_acquire(struct fd_cache *files, uint32_t number, bool may_wait,
+                     struct open_file **file);
 
 /* A file released as `stale` is opened afresh by its next user. */
-void open_files_release(struct open_files *files, struct open_file *file, bool stale);
+void fd_cache_release(struct fd_cache *files, struct open_file *file, bool stale);
 
 /* As mapping_use. */
-const char *open_files_mapping(struct open_files *files, struct open_file *file);
+const char *fd_cache_mapping(struct fd_cache *files, struct open_file *file);

@@ -5,10 +5,10 @@
 
 enum {
     /* The most that is in flight for one thread. */
-    TRANSFER_GROUP_LIMIT = 256
+    FILE_READ_GROUP_LIMIT = 256
 };
 
-struct transfer {
+struct file_read {
     struct open_file *file;
     uint64_t offset;
     char *destination; /* NULL: only bring the range into the page cache */
@@ -18,10 +18,9 @@ struct transfer {
 
 /* Copies in order for as long as the data is in memory. Returns how many it finished: fewer than
  * `count`, or `*waited`, means that it met the disk. */
-size_t transfer_resident(struct open_files *files, struct transfer *transfers, size_t count,
-                         bool *waited);
+size_t read_mmap(struct fd_cache *files, struct file_read *transfers, size_t count, bool *waited);
 
 /* Reads a group all at once, with neighbours merged. It reorders `transfers`. */
-void transfer_cold(struct transfer *transfers, size_t count, enum io_engine engine);
+void read_uring(struct file_read *transfers, size_t count, enum io_engine engine);
 
-void transfer_by_pread(struct transfer *transfer);
+void read_pread(struct file_read *transfer);

@@ -11,7 +11,7 @@ enum {
     LARGEST_HASHED_WHOLE = 256 * 1024,
 };
 
-uint64_t identity_stamp(const struct stat *status)
+uint64_t signature_stamp(const struct stat *status)
 {
     /* The device number is left out: it changes from one boot to the next. */
     const uint64_t facts[] = {
@@ -25,7 +25,7 @@ uint64_t identity_stamp(const struct stat *status)
     return hash_bytes(facts, sizeof(facts));
 }
 
-struct sampling identity_sampling(uint64_t size)
+struct sampling signature_sampling(uint64_t size)
 {
     if (size <= LARGEST_HASHED_WHOLE)
         return (struct sampling){1, size, 0};
@@ -33,16 +33,16 @@ struct sampling identity_sampling(uint64_t size)
                              (size - PIECE_SIZE) / (IDENTITY_MOST_PIECES - 1)};
 }
 
-uint64_t identity_fingerprint_of(uint64_t size, const char *pieces)
+uint64_t signature_fingerprint_of(uint64_t size, const char *pieces)
 {
-    struct sampling sampling = identity_sampling(size);
+    struct sampling sampling = signature_sampling(size);
     return hash_chain(size, pieces, sampling.count * sampling.piece_size);
 }
 
-int identity_fingerprint(int fd, uint64_t size, uint64_t *fingerprint)
+int signature_fingerprint(int fd, uint64_t size, uint64_t *fingerprint)
 {
     char pieces[LARGEST_HASHED_WHOLE];
-    struct sampling sampling = identity_sampling(size);
+    struct sampling sampling = signature_sampling(size);
     for (size_t i = 1; i < sampling.count; i++)
         posix_fadvise(fd, (off_t)(i * sampling.stride), PIECE_SIZE, POSIX_FADV_WILLNEED);
     for (size_t i = 0; i < sampling.count; i++) {
@@ -52,11 +52,11 @@ int identity_fingerprint(int fd, uint64_t size, uint64_t *fingerprint)
             return (int)count;
         memset(piece + count, 0, sampling.piece_size - (size_t)count);
     }
-    *fingerprint = identity_fingerprint_of(size, pieces);
+    *fingerprint = signature_fingerprint_of(size, pieces);
     return 0;
 }
 
-uint64_t identity_lineage(int fd)
+uint64_t signature_lineage(int fd)
 {
     struct statx status;
     if (statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||

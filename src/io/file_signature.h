@@ -8,10 +8,10 @@
 
 /* Changes whenever the file does. It holds the change time, which no tool can set back, so it does
  * not survive a copy either. */
-uint64_t identity_stamp(const struct stat *status);
+uint64_t signature_stamp(const struct stat *status);
 
 /* Survives a copy: a hash of the size and of the content, or of samples of a large file's. */
-int identity_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
+int signature_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
 
 enum {
     IDENTITY_MOST_PIECES = 16
@@ -25,16 +25,16 @@ struct sampling {
     uint64_t stride;
 };
 
-struct sampling identity_sampling(uint64_t size);
+struct sampling signature_sampling(uint64_t size);
 
 /* `pieces` has them back to back. */
-uint64_t identity_fingerprint_of(uint64_t size, const char *pieces);
+uint64_t signature_fingerprint_of(uint64_t size, const char *pieces);
 
 /* Which file this is, and when it was last written; 0 where the file system cannot say. It catches
  * a write to the original that falls between the fingerprint's samples. */
-uint64_t identity_lineage(int fd);
+uint64_t signature_lineage(int fd);
 
-static inline bool identity_was_rewritten(uint64_t indexed_lineage, uint64_t lineage)
+static inline bool signature_was_rewritten(uint64_t indexed_inode_id, uint64_t inode_id)
 {
-    return lineage != indexed_lineage && lineage >> 32 == indexed_lineage >> 32;
+    return inode_id != indexed_inode_id && inode_id >> 32 == indexed_inode_id >> 32;
 }

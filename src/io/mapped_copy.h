@@ -6,25 +6,25 @@
 
 struct mapped_copy {
     bool has_waited; /* it met the disk */
-    struct wait_watch watch;
-    struct scatter scatter;
+    struct fault_probe watch;
+    struct multicopy multicopy;
 };
 
 static inline struct mapped_copy mapped_copy_start(void)
 {
-    return (struct mapped_copy){.watch = wait_watch_start()};
+    return (struct mapped_copy){.watch = fault_probe_start()};
 }
 
 /* Whether all that was added so far is in place. */
 static inline bool mapped_copy_is_flushed(const struct mapped_copy *copy)
 {
-    return copy->scatter.count == 0;
+    return copy->multicopy.count == 0;
 }
 
 /* Ends a step of any work. Returns whether to go on. */
 static inline bool mapped_copy_step(struct mapped_copy *copy)
 {
-    copy->has_waited = wait_watch_step(&copy->watch);
+    copy->has_waited = fault_probe_step(&copy->watch);
     return !copy->has_waited;
 }
 
@@ -32,8 +32,8 @@ static inline bool mapped_copy_step(struct mapped_copy *copy)
 static inline bool mapped_copy_add(struct mapped_copy *copy, const char *from, char *to,
                                    size_t size)
 {
-    for (size_t done = 0; done < size; done += SCATTER_STEP) {
-        if (scatter_step(&copy->scatter, from + done, to + done, size - done) &&
+    for (size_t done = 0; done < size; done += MULTICOPY_STEP) {
+        if (multicopy_step(&copy->multicopy, from + done, to + done, size - done) &&
             !mapped_copy_step(copy))
             return false;
     }
@@ -42,6 +42,6 @@ static inline bool mapped_copy_add(struct mapped_copy *copy, const char *from, c
 
 static inline void mapped_copy_flush(struct mapped_copy *copy)
 {
-    scatter_flush(&copy->scatter);
+    multicopy_flush(&copy->multicopy);
     mapped_copy_step(copy);
 }

@@ -19,11 +19,11 @@ __attribute__((always_inline)) static inline void copy_line(const struct lane *l
     to[1] = from[1];
 }
 
-__attribute__((always_inline)) static inline void copy_in_step(const struct scatter *scatter)
+__attribute__((always_inline)) static inline void copy_in_step(const struct multicopy *multicopy)
 {
     /* No destination can alias a local copy, so the compiler may keep it in registers. */
-    const struct scatter own = *scatter;
-    size_t shortest = own.count == SCATTER_LANES ? SCATTER_STEP : 0;
+    const struct multicopy own = *multicopy;
+    size_t shortest = own.count == MULTICOPY_LANES ? MULTICOPY_STEP : 0;
     size_t longest = 0;
     for (const struct lane *lane = own.lanes; lane < own.lanes + own.count; lane++) {
         shortest = MIN(shortest, lane->size);
@@ -34,7 +34,7 @@ __attribute__((always_inline)) static inline void copy_in_step(const struct scat
     size_t offset = 0;
     for (; offset + LINE <= shortest; offset += LINE) {
 #pragma GCC unroll 8
-        for (size_t i = 0; i < SCATTER_LANES; i++)
+        for (size_t i = 0; i < MULTICOPY_LANES; i++)
             copy_line(&own.lanes[i], offset);
     }
     for (; offset + LINE <= longest; offset += LINE) {
@@ -51,40 +51,41 @@ __attribute__((always_inline)) static inline void copy_in_step(const struct scat
 }
 
 #ifdef __x86_64__
-__attribute__((target("avx2"))) static void copy_with_avx2(const struct scatter *scatter)
+__attribute__((target("avx2"))) static void copy_with_avx2(const struct multicopy *multicopy)
 {
-    copy_in_step(scatter);
+    copy_in_step(multicopy);
 }
 #endif
 
-static void copy_lanes(const struct scatter *scatter)
+static void copy_lanes(const struct multicopy *multicopy)
 {
 #ifdef __x86_64__
     if (__builtin_cpu_supports("avx2")) {
-        copy_with_avx2(scatter);
+        copy_with_avx2(multicopy);
         return;
     }
 #endif
-    copy_in_step(scatter);
+    copy_in_step(multicopy);
 }
 
-void scatter_flush(struct scatter *scatter)
+void multicopy_flush(struct multicopy *multicopy)
 {
-    copy_lanes(scatter);
-    scatter->count = 0;
+    copy_lanes(multicopy);
+    multicopy->count = 0;
 }
 
-bool scatter_step(struct scatter *scatter, const char *from, char *to, size_t size)
+bool multicopy_step(struct multicopy *multicopy, const char *from, char *to, size_t size)
 {
-    scatter->lanes[scatter->count++] = (struct lane){from, to, MIN(size, (size_t)SCATTER_STEP)};
-    if (scatter->count < SCATTER_LANES)
+    multicopy->lanes[multicopy->count++] =
+        (struct lane){from, to, MIN(size, (size_t)MULTICOPY_STEP)};
+    if (multicopy->count < MULTICOPY_LANES)
         return false;
-    scatter_flush(scatter);
+    multicopy_flush(multicopy);
     return true;
 }
 
-void scatter_add(struct scatter *scatter, const char *from, char *to, size_t size)
+void multicopy_add(struct multicopy *multicopy, const char *from, char *to, size_t size)
 {
-    for (size_t done = 0; done < size; done += SCATTER_STEP)
-        scatter_step(scatter, from + done, to + done, size - done);
+    for (size_t done = 0; done < size; done += MULTICOPY_STEP)
+        multicopy_step(multicopy, from + done, to + done, size - done);
 }

@@ -7,23 +7,24 @@
 #include <stddef.h>
 
 enum {
-    SCATTER_LANES = 8,
-    SCATTER_STEP = 16 * 1024,
+    MULTICOPY_LANES = 8,
+    MULTICOPY_STEP = 16 * 1024,
 };
 
-struct scatter {
+struct multicopy {
     size_t count;
     struct lane {
         const char *from;
         char *to;
         size_t size;
-    } lanes[SCATTER_LANES];
+    } lanes[MULTICOPY_LANES];
 };
 
-/* Takes up to SCATTER_STEP bytes, and returns whether that filled the lanes, which are then copied.
+/* Takes up to MULTICOPY_STEP bytes, and returns whether that filled the lanes, which are then
+ * copied.
  */
-bool scatter_step(struct scatter *scatter, const char *from, char *to, size_t size);
+bool multicopy_step(struct multicopy *multicopy, const char *from, char *to, size_t size);
 
 /* The bytes are in place by the next flush at the latest. */
-void scatter_add(struct scatter *scatter, const char *from, char *to, size_t size);
-void scatter_flush(struct scatter *scatter);
+void multicopy_add(struct multicopy *multicopy, const char *from, char *to, size_t size);
+void multicopy_flush(struct multicopy *multicopy);

@@ -14,16 +14,16 @@ enum {
 
 struct spans {
     size_t count;
-    struct ring_read reads[TRANSFER_GROUP_LIMIT];
-    size_t first_transfer[TRANSFER_GROUP_LIMIT + 1];
-    struct iovec vectors[2 * TRANSFER_GROUP_LIMIT];
+    struct uring_read reads[FILE_READ_GROUP_LIMIT];
+    size_t first_transfer[FILE_READ_GROUP_LIMIT + 1];
+    struct iovec vectors[2 * FILE_READ_GROUP_LIMIT];
     char gap[LARGEST_GAP];
 };
 
 static int compare_places(const void *left, const void *right)
 {
-    const struct transfer *a = left;
-    const struct transfer *b = right;
+    const struct file_read *a = left;
+    const struct file_read *b = right;
     if (!a->destination != !b->destination)
         return a->destination ? -1 : 1;
     if (a->file != b->file)
@@ -31,24 +31,24 @@ static int compare_places(const void *left, const void *right)
     return COMPARE(a->offset, b->offset);
 }
 
-static bool continues(const struct transfer *previous, const struct transfer *next)
+static bool continues(const struct file_read *previous, const struct file_read *next)
 {
     uint64_t end = previous->offset + previous->size;
     return previous->file == next->file && !previous->destination == !next->destination &&
            next->offset >= end && next->offset - end <= LARGEST_GAP;
 }
 
-static void merge_neighbours(const struct transfer *transfers, size_t count, struct spans *spans)
+static void merge_neighbours(const struct file_read *transfers, size_t count, struct spans *spans)
 {
     struct iovec *vector = spans->vectors;
-    struct ring_read *read = NULL;
+    struct uring_read *read = NULL;
     spans->count = 0;
     for (size_t i = 0; i < count; i++) {
-        const struct transfer *transfer = &transfers[i];
+        const struct file_read *transfer = &transfers[i];
         if (!read || !continues(transfer - 1, transfer)) {
             spans->first_transfer[spans->count] = i;
             read = &spans->reads[spans->count++];
-            *read = (struct ring_read){
+            *read = (struct uring_read){
                 .fd = transfer->file->fd, .offset = transfer->offset, .vectors = vector};
         }
         size_t gap = transfer->offset - (read->offset + read->size);
@@ -63,16 +63,16 @@ static void merge_neighbours(const struct transfer *transfers, size_t count, str
     spans->first_transfer[spans->count] = count;
 }
 
-void transfer_cold(struct transfer *transfers, size_t count, enum io_engine engine)
+void read_uring(struct file_read *transfers, size_t count, enum io_engine engine)
 {
     struct spans spans;
     qsort(transfers, count, sizeof(*transfers), compare_places);
     merge_neighbours(transfers, count, &spans);
 
     bool lone_read = count == 1 && transfers[0].destination;
-    if (!lone_read && (engine == IO_ENGINE_PREAD || !ring_run(spans.reads, spans.count))) {
+    if (!lone_read && (engine == IO_ENGINE_PREAD || !uring_run(spans.reads, spans.count))) {
         for (size_t i = 0; i < spans.count; i++) {
-            const struct ring_read *read = &spans.reads[i];
+            const struct uring_read *read = &spans.reads[i];
             posix_fadvise(read->fd, (off_t)read->offset, (off_t)read->size, POSIX_FADV_WILLNEED);
         }
     }
@@ -80,6 +80,6 @@ void transfer_cold(struct transfer *transfers, size_t count, enum io_engine engi
         if (spans.reads[span].whole || spans.reads[span].vector_count == 0)
             continue;
         for (size_t i = spans.first_transfer[span]; i < spans.first_transfer[span + 1]; i++)
-            transfer_by_pread(&transfers[i]);
+            read_pread(&transfers[i]);
     }
 }

@@ -45,7 +45,7 @@ static void on_bus_error(int number, siginfo_t *details, void *context)
     }
 }
 
-bool guard_hold(void)
+bool sigbus_hold(void)
 {
     struct sigaction found;
     sigaction(SIGBUS, NULL, &found);
@@ -66,7 +66,7 @@ bool guard_hold(void)
     return true;
 }
 
-void guard_let_go(void)
+void sigbus_release(void)
 {
     struct sigaction found;
     if (--holders == 0 && sigaction(SIGBUS, &previous_action, &found) == 0 &&
@@ -76,18 +76,18 @@ void guard_let_go(void)
     }
 }
 
-void guard_after_fork(void)
+void sigbus_after_fork(void)
 {
     while (holders > 0)
-        guard_let_go();
+        sigbus_release();
 }
 
 static void hold_for_good(void)
 {
-    guard_hold();
+    sigbus_hold();
 }
 
-bool guard_run_held(void (*work)(void *context), void *context)
+bool sigbus_run_held(void (*work)(void *context), void *context)
 {
     struct escape here;
     if (sigsetjmp(here.point, 0) != 0) {
@@ -102,9 +102,9 @@ bool guard_run_held(void (*work)(void *context), void *context)
     return true;
 }
 
-bool guard_run(void (*work)(void *context), void *context)
+bool sigbus_run(void (*work)(void *context), void *context)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, hold_for_good);
-    return guard_run_held(work, context);
+    return sigbus_run_held(work, context);
 }

@@ -52,7 +52,7 @@ static struct io_uring *thread_ring(void)
         return ring;
 
     ring = malloc(sizeof(*ring));
-    int result = ring ? io_uring_queue_init(RING_DEPTH, ring, 0) : -ENOMEM;
+    int result = ring ? io_uring_queue_init(URING_DEPTH, ring, 0) : -ENOMEM;
     if (result < 0) {
         free(ring);
         note_refusal(result);
@@ -68,7 +68,7 @@ static void drop_thread_ring(void)
     pthread_setspecific(ring_key, NULL);
 }
 
-static void queue_read(struct io_uring *ring, struct ring_read *read)
+static void queue_read(struct io_uring *ring, struct uring_read *read)
 {
     struct io_uring_sqe *entry = io_uring_get_sqe(ring);
     if (read->vector_count > 0)
@@ -96,7 +96,7 @@ static int await_completions(struct io_uring *ring, unsigned pending)
             failure = result == -EINTR ? failure : result;
             continue;
         }
-        struct ring_read *read = io_uring_cqe_get_data(completion);
+        struct uring_read *read = io_uring_cqe_get_data(completion);
         read->whole = completion->res >= 0 && (uint64_t)completion->res == read->size;
         io_uring_cqe_seen(ring, completion);
         pending--;
@@ -104,7 +104,7 @@ static int await_completions(struct io_uring *ring, unsigned pending)
     return failure;
 }
 
-bool ring_run(struct ring_read *reads, size_t count)
+bool uring_run(struct uring_read *reads, size_t count)
 {
     struct io_uring *ring = thread_ring();
     if (!ring)
@@ -129,7 +129,7 @@ bool ring_run(struct ring_read *reads, size_t count)
     return submitted > 0;
 }
 
-bool ring_is_available(void)
+bool uring_is_available(void)
 {
     if (!thread_ring())
         return false;

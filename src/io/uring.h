@@ -6,10 +6,10 @@
 #include <sys/uio.h>
 
 enum {
-    RING_DEPTH = 256
+    URING_DEPTH = 256
 };
 
-struct ring_read {
+struct uring_read {
     int fd;
     uint64_t offset;
     uint64_t size;
@@ -18,9 +18,9 @@ struct ring_read {
     bool whole;            /* set when every byte arrived */
 };
 
-/* Puts up to RING_DEPTH reads in flight and waits for them. Returns false when there is no ring.
+/* Puts up to URING_DEPTH reads in flight and waits for them. Returns false when there is no ring.
  */
-bool ring_run(struct ring_read *reads, size_t count);
+bool uring_run(struct uring_read *reads, size_t count);
 
 /* Whether io_uring is allowed here. The first refusal in the process is logged. */
-bool ring_is_available(void);
+bool uring_is_available(void);

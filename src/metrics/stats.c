@@ -76,11 +76,11 @@ static uint64_t microseconds(struct timeval time)
     return (uint64_t)time.tv_sec * 1000000 + (uint64_t)time.tv_usec;
 }
 
-void stats_take(struct figures *figures)
+void stats_take(struct stats_snapshot *figures)
 {
     struct rusage usage = {0};
     getrusage(RUSAGE_SELF, &usage);
-    *figures = (struct figures){
+    *figures = (struct stats_snapshot){
         .uptime_us = (uint64_t)(clock_us() - counted.started_us),
         .samples = counted.samples,
         .sample_bytes = counted.sample_bytes,

@@ -31,7 +31,7 @@ struct totals {
     } all[TOTAL_COUNT];
 };
 
-static struct totals totals_of(const struct figures *figures)
+static struct totals totals_of(const struct stats_snapshot *figures)
 {
     return (struct totals){{
         {"samples", "Samples given in batches.", figures->samples, false},
@@ -61,7 +61,7 @@ static double seconds(uint64_t microseconds)
     return (double)microseconds / 1e6;
 }
 
-static double percentile(const struct figures *figures, unsigned percent)
+static double percentile(const struct stats_snapshot *figures, unsigned percent)
 {
     uint64_t rank = round_up(figures->batches * percent, 100) / 100;
     size_t bucket = 0;
@@ -96,7 +96,7 @@ static json_t *describe_source(const struct dataset *dataset)
 {
     const char *name = dataset->parts[0].source->name;
     const struct index_header *header = index_header(dataset->index);
-    return json_pack("{so,sb,so,so,so,sb}", "name", json_of_bytes(text_of(name)), "is_remote",
+    return json_pack("{so,sb,so,so,so,sb}", "name", json_of_bytes(slice_of(name)), "is_remote",
                      strstr(name, "://") != NULL, "files", json_count(header->file_count), "bytes",
                      json_count(header->file_bytes), "objects",
                      json_count(index_object_count(dataset->index)), "compressed",
@@ -105,7 +105,7 @@ static json_t *describe_source(const struct dataset *dataset)
 
 int stats_write_json(const struct dataset *dataset, struct buffer *text)
 {
-    struct figures figures;
+    struct stats_snapshot figures;
     stats_take(&figures);
     AUTO(json_decref)
     json_t *report = json_pack("{sf}", "uptime_seconds", seconds(figures.uptime_us));
@@ -172,7 +172,7 @@ static void put_tiers(FILE *out)
                 COUNT_OF(capacity));
 }
 
-static void put_histogram(FILE *out, const struct figures *figures)
+static void put_histogram(FILE *out, const struct stats_snapshot *figures)
 {
     const char *name = "batch_latency_seconds";
     put_heading(out, name, "histogram", "Time that a reader waited for one batch.");
@@ -191,7 +191,7 @@ static void put_histogram(FILE *out, const struct figures *figures)
 
 static void put_metrics(FILE *out, const struct dataset *dataset)
 {
-    struct figures figures;
+    struct stats_snapshot figures;
     stats_take(&figures);
     put_metric(out, "uptime_seconds", "gauge", "Time since the start.", seconds(figures.uptime_us));
     struct totals totals = totals_of(&figures);

@@ -10,7 +10,7 @@ enum {
     LATENCY_BUCKETS = 32 * LATENCY_STEPS,
 };
 
-struct figures {
+struct stats_snapshot {
     uint64_t uptime_us;
     uint64_t samples;
     uint64_t sample_bytes;
@@ -26,7 +26,7 @@ struct figures {
     uint64_t latencies[LATENCY_BUCKETS];
 };
 
-void stats_take(struct figures *figures);
+void stats_take(struct stats_snapshot *figures);
 
 /* The bucket holds what is above the limit of the one before, up to this. */
 uint64_t stats_bucket_limit(size_t bucket);

@@ -17,14 +17,15 @@ static int put_note(const struct destination *destination, const char *name, con
                     struct error *error)
 {
     const struct source *source = source_of(destination);
-    int result = s3_put(source->runner, source->site, name, text_of(content), NULL, error);
+    int result = s3_put(source->executor, source->endpoint, name, slice_of(content), NULL, error);
     return result < 0 ? error_wrap(error, result, "%s", destination->path) : 0;
 }
 
 static int delete_object(const struct destination *destination, const char *name,
                          struct error *error)
 {
-    return s3_delete(source_of(destination)->runner, source_of(destination)->site, name, error);
+    return s3_delete(source_of(destination)->executor, source_of(destination)->endpoint, name,
+                     error);
 }
 
 struct visit {
@@ -38,7 +39,7 @@ static int for_each_object(struct visit *visit, const char *prefix,
 {
     const struct source *source = source_of(visit->destination);
     int result =
-        s3_list(source->runner, source->site, prefix, S3_PAGE_KEYS, act, visit, visit->error);
+        s3_list(source->executor, source->endpoint, prefix, S3_PAGE_KEYS, act, visit, visit->error);
     return result < 0 ? error_wrap(visit->error, result, "%s", visit->destination->path) : result;
 }
 
@@ -46,8 +47,8 @@ static bool holds(struct destination *destination, const char *name, const char 
 {
     const struct source *source = source_of(destination);
     AUTO(request_release) struct request request = source_request(source, REQUEST_WHOLE, name);
-    return request_run(source->runner, &request) == 0 &&
-           text_is(buffer_text(&request.reply), content);
+    return request_run(source->executor, &request) == 0 &&
+           slice_is(buffer_slice(&request.reply), content);
 }
 
 static int delete_unless_marker(void *context, const struct s3_object *object)
@@ -62,7 +63,7 @@ static int delete_or_note_shard(void *context, const struct s3_object *object)
 {
     const struct visit *visit = context;
     struct buffer *sizes = &visit->destination->shard_sizes;
-    int64_t number = destination_shard_number(text_of(object->path));
+    int64_t number = destination_shard_number(slice_of(object->path));
     if (number < 0 || number > MOST_SHARDS)
         return 0;
     if (visit->deletes_shards)
@@ -92,7 +93,7 @@ static int finish(struct destination *destination, const char *recipe, struct er
 
 static bool has_shard(const struct destination *destination, const char *name, uint64_t size)
 {
-    size_t number = (size_t)destination_shard_number(text_of(name));
+    size_t number = (size_t)destination_shard_number(slice_of(name));
     const struct buffer *sizes = &destination->shard_sizes;
     return number < sizes->size / sizeof(size) && ((const uint64_t *)sizes->data)[number] == size;
 }
@@ -116,28 +117,29 @@ static int stop_at_any(void *context, const struct s3_object *object)
     return *object->path ? SAW_OTHER : 0;
 }
 
-static int check_outside(const struct destination *destination, const struct collection *sources,
+static int check_outside(const struct destination *destination, const struct source_set *sources,
                          struct error *error)
 {
     for (size_t i = 0; i < sources->part_count; i++) {
         const struct source *source = sources->parts[i].source;
-        if (source->site && source->kind == SOURCE_DIRECTORY &&
-            text_starts_with(text_of(source_of(destination)->identity), text_of(source->identity)))
+        if (source->endpoint && source->kind == SOURCE_DIRECTORY &&
+            slice_starts_with(slice_of(source_of(destination)->identity),
+                              slice_of(source->identity)))
             return error_set(error, -EINVAL, "%s: is inside the source, which is never changed",
                              destination->path);
     }
     return 0;
 }
 
-int bucket_claim(const char *url, const struct collection *sources, struct destination *destination,
+int bucket_claim(const char *url, const struct source_set *sources, struct destination *destination,
                  struct error *error)
 {
     static const struct destination_operations operations = {holds, clear, finish, has_shard};
     destination->operations = &operations;
     destination->path =
-        text_ends_with_any_case(text_of(url), "/") ? strdup(url) : file_join(url, "");
+        slice_ends_with_any_case(slice_of(url), "/") ? strdup(url) : file_join(url, "");
     destination->scratch = file_join(file_temporary_directory(), "batchfs-pack.XXXXXX");
-    AUTO(free) struct collection_options *options = calloc(1, sizeof(*options));
+    AUTO(free) struct source_set_options *options = calloc(1, sizeof(*options));
     if (!destination->path || !destination->scratch || !options)
         return error_no_memory(error);
     if (!mkdtemp(destination->scratch))
@@ -147,7 +149,7 @@ int bucket_claim(const char *url, const struct collection *sources, struct desti
     options->index_directory = destination->scratch;
     options->cache_size_given = true;
     options->remote = sources->options.remote;
-    TRY(collection_open(destination->path, options, &destination->bucket, error));
+    TRY(source_set_open(destination->path, options, &destination->bucket, error));
     if (source_of(destination)->kind != SOURCE_DIRECTORY)
         return error_set(error, -EINVAL, "%s: a destination cannot be a pattern", url);
     TRY(check_outside(destination, sources, error));

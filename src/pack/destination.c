@@ -6,19 +6,19 @@
 #include "base/file.h"
 #include "catalog/locate.h"
 
-int64_t destination_shard_number(struct text name)
+int64_t destination_shard_number(struct slice name)
 {
     int64_t number;
-    bool is_shard = text_skip(&name, SHARD_PREFIX) &&
-                    text_to_integer(text_split(&name, '.'), &number) &&
-                    text_is(name, &SHARD_SUFFIX[1]);
+    bool is_shard = slice_skip(&name, SHARD_PREFIX) &&
+                    slice_to_integer(slice_split(&name, '.'), &number) &&
+                    slice_is(name, &SHARD_SUFFIX[1]);
     return is_shard && number >= 0 ? number : -1;
 }
 
-int destination_open(const char *path, const struct collection *sources,
+int destination_open(const char *path, const struct source_set *sources,
                      struct destination **destination, struct error *error)
 {
-    bool is_bucket = text_starts_with(text_of(path), text_of("s3://"));
+    bool is_bucket = slice_starts_with(slice_of(path), slice_of("s3://"));
     if (!is_bucket && strstr(path, "://"))
         return error_set(error, -ENOTSUP, "%.*s://...: a pack goes to a directory or to s3://",
                          (int)strcspn(path, ":"), path);
@@ -37,7 +37,7 @@ int destination_open(const char *path, const struct collection *sources,
 
 void destination_close(struct destination *destination)
 {
-    cleanup_collection_close(&destination->bucket);
+    cleanup_source_set_close(&destination->bucket);
     if (destination->owns_scratch)
         file_remove_tree(destination->scratch);
     cleanup_close(&destination->lock_fd);

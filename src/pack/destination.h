@@ -31,21 +31,21 @@ struct destination {
     int fd;
     int lock_fd; /* of the reserved directory */
 
-    struct collection *bucket; /* NULL for a directory */
+    struct source_set *bucket; /* NULL for a directory */
     struct buffer shard_sizes; /* uint64_t, by number, of those that are in the bucket */
 };
 
 /* The number in a shard's name, or -1 for any other name. */
-int64_t destination_shard_number(struct text name);
+int64_t destination_shard_number(struct slice name);
 
 /* These two do destination_open's work for their kinds. */
-int directory_claim(const char *path, const struct collection *sources,
+int directory_claim(const char *path, const struct source_set *sources,
                     struct destination *destination, struct error *error);
-int bucket_claim(const char *url, const struct collection *sources, struct destination *destination,
+int bucket_claim(const char *url, const struct source_set *sources, struct destination *destination,
                  struct error *error);
 
 /* Makes or claims the directory. It must be new, empty, or a pack's, and outside the sources. */
-int destination_open(const char *path, const struct collection *sources,
+int destination_open(const char *path, const struct source_set *sources,
                      struct destination **destination, struct error *error);
 
 /* Removes the scratch directory too. */

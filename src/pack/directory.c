@@ -17,7 +17,7 @@
  * lies in the reserved directory is reached through its descriptor, by this name. */
 static const char *own_name(const char *path)
 {
-    return path_base(text_of(path)).data;
+    return path_base(slice_of(path)).data;
 }
 
 static bool exists(int directory_fd, const char *name)
@@ -32,7 +32,7 @@ static bool holds(struct destination *destination, const char *name, const char 
                     O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     AUTO(buffer_release) struct buffer content = {0};
     return fd >= 0 && file_read_all(fd, &content, KIB) == 0 &&
-           text_is(buffer_text(&content), expected);
+           slice_is(buffer_slice(&content), expected);
 }
 
 static int write_note(int reserved_fd, const char *name, const char *content)
@@ -54,7 +54,7 @@ static int mark(int directory_fd)
 /* What a killed pack left is used again, but not another user's, who would own the pack. */
 static int open_nursery(const char *path)
 {
-    struct text parent = path_parent(text_of(path));
+    struct slice parent = path_parent(slice_of(path));
     AUTO(free) char *above = strndup(path, MAX(parent.size, 1));
     TRY(above ? file_make_directories(above, 0777) : -ENOMEM);
     bool is_left_over = mkdir(path, 0777) < 0;
@@ -69,7 +69,7 @@ static int open_nursery(const char *path)
  */
 static int create_marked(const char *path, struct error *error)
 {
-    struct text name = path_base(text_of(path));
+    struct slice name = path_base(slice_of(path));
     AUTO(free) char *nursery = NULL;
     if (asprintf(&nursery, "%.*s.%s.packing", (int)(name.data - path), path, name.data) < 0)
         return error_no_memory(error);
@@ -110,21 +110,21 @@ static char *resolve(const char *path)
     char *resolved = realpath(path, NULL);
     if (resolved || errno != ENOENT)
         return resolved;
-    struct text parent = path_parent(text_of(path));
+    struct slice parent = path_parent(slice_of(path));
     AUTO(free) char *above = strndup(path, MAX(parent.size, 1));
     AUTO(free) char *resolved_above = above ? resolve(above) : NULL;
-    struct text name = path_base(text_of(path));
+    struct slice name = path_base(slice_of(path));
     if (!resolved_above || name.size == 0)
         return TAKE(resolved_above);
     return file_join(strcmp(resolved_above, "/") == 0 ? "" : resolved_above, name.data);
 }
 
-static int check_outside(const char *path, const struct collection *sources, struct error *error)
+static int check_outside(const char *path, const struct source_set *sources, struct error *error)
 {
     for (size_t i = 0; i < sources->part_count; i++) {
         const struct source *source = sources->parts[i].source;
-        struct text rest = text_of(path);
-        if (source->kind == SOURCE_DIRECTORY && path_skip_directory(&rest, text_of(source->root)))
+        struct slice rest = slice_of(path);
+        if (source->kind == SOURCE_DIRECTORY && path_skip_directory(&rest, slice_of(source->root)))
             return error_set(error, -EINVAL, "%s: is inside the source, which is never changed",
                              path);
     }
@@ -160,7 +160,7 @@ static int remove_entry(const char *directory, const char *name)
 
 static int remove_if_shard(const char *directory, const char *name)
 {
-    return destination_shard_number(text_of(name)) >= 0 ? remove_entry(directory, name) : 0;
+    return destination_shard_number(slice_of(name)) >= 0 ? remove_entry(directory, name) : 0;
 }
 
 static int remove_unless_in_use(const char *directory, const char *name)
@@ -208,7 +208,7 @@ static bool has_shard(const struct destination *destination, const char *name, u
            S_ISREG(status.st_mode) && (uint64_t)status.st_size == size;
 }
 
-int directory_claim(const char *path, const struct collection *sources,
+int directory_claim(const char *path, const struct source_set *sources,
                     struct destination *destination, struct error *error)
 {
     static const struct destination_operations operations = {holds, clear, finish, has_shard};

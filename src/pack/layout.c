@@ -26,10 +26,10 @@ struct tar_member layout_member(const struct index *index, uint32_t number, stru
     if (S_ISREG(node->mode))
         member.size = node->size;
     if (S_ISLNK(node->mode))
-        member.link = text_of(index_link_target(index, node));
+        member.link = slice_of(index_link_target(index, node));
     if (S_ISDIR(node->mode)) {
         *(char *)mempcpy(name->data, member.name.data, member.name.size) = '/';
-        member.name = (struct text){name->data, member.name.size + 1};
+        member.name = (struct slice){name->data, member.name.size + 1};
     }
     return member;
 }
@@ -43,32 +43,32 @@ static bool is_packed(const struct index *index, uint32_t number)
     if (S_ISREG(node->mode) || S_ISLNK(node->mode) || S_ISFIFO(node->mode))
         return true;
     if (node->mode != 0)
-        log_line("%.*s: a device or socket is left out", TEXT_ARG(index_path(index, node)));
+        log_line("%.*s: a device or socket is left out", SLICE_ARG(index_path(index, node)));
     return false;
 }
 
 /* Directories go last, so that tar fills a read-only one before it closes it. */
-static int add_to_order(struct sorter *sorter, const struct index *index, uint32_t number,
+static int add_to_order(struct extsort *extsort, const struct index *index, uint32_t number,
                         const struct pack_options *options)
 {
     const struct index_node *node = index_node(index, number);
-    struct text path = index_path(index, node);
-    struct text sample = S_ISDIR(node->mode) ? path : path_sample(path);
+    struct slice path = index_path(index, node);
+    struct slice sample = S_ISDIR(node->mode) ? path : path_sample(path);
     uint64_t rank =
         options->shuffles ? hash_chain(options->seed, sample.data, sample.size) >> 1 : 0;
     rank = htobe64(S_ISDIR(node->mode) ? UINT64_MAX : rank);
 
     char key[sizeof(rank) + PATH_LIMIT];
     memcpy(mempcpy(key, &rank, sizeof(rank)), sample.data, sample.size);
-    return sorter_add(sorter, (struct text){key, sizeof(rank) + sample.size},
-                      (struct text){(const char *)&number, sizeof(number)});
+    return extsort_add(extsort, (struct slice){key, sizeof(rank) + sample.size},
+                       (struct slice){(const char *)&number, sizeof(number)});
 }
 
 static uint64_t member_size(const struct index *index, uint32_t number)
 {
     struct path name;
     struct tar_member member = layout_member(index, number, &name);
-    return tar_frame_size(&member) + round_up(member.size, TAR_BLOCK);
+    return tar_header_size(&member) + round_up(member.size, TAR_BLOCK);
 }
 
 static struct shard *last_shard(const struct layout *layout)
@@ -78,9 +78,8 @@ static struct shard *last_shard(const struct layout *layout)
 
 static int start_shard(struct layout *layout)
 {
-    struct shard shard = {.size = TAR_FRAME_END_SIZE,
-                          .first_member = layout->order.size / sizeof(uint32_t),
-                          .mode = 0666};
+    struct shard shard = {
+        .size = TAR_END_SIZE, .first_member = layout->order.size / sizeof(uint32_t), .mode = 0666};
     return buffer_append(&layout->shards, &shard, sizeof(shard));
 }
 
@@ -92,7 +91,7 @@ static int place_member(struct layout *layout, uint32_t number, uint64_t size)
             LAYOUT_CHUNK_BYTES) {
         struct chunk fresh = {
             .shard = layout_shard_count(layout) - 1,
-            .offset = shard->size - TAR_FRAME_END_SIZE,
+            .offset = shard->size - TAR_END_SIZE,
             .first = layout->order.size / sizeof(number),
         };
         TRY(buffer_append(&layout->chunks, &fresh, sizeof(fresh)));
@@ -102,7 +101,7 @@ static int place_member(struct layout *layout, uint32_t number, uint64_t size)
     chunk->size += size;
     chunk->count++;
     shard->size += size;
-    return spill_append(&layout->order, &number, sizeof(number));
+    return tmp_array_append(&layout->order, &number, sizeof(number));
 }
 
 static int place_sample(struct layout *layout, const struct index *index,
@@ -123,28 +122,28 @@ static int place_sample(struct layout *layout, const struct index *index,
 static int place_all(const struct index *index, const struct pack_options *options,
                      const char *scratch_directory, struct layout *layout)
 {
-    AUTO(sorter_free) struct sorter *sorter = NULL;
-    TRY(sorter_create(scratch_directory, SORTER_RUN_BYTES, &sorter));
+    AUTO(extsort_free) struct extsort *extsort = NULL;
+    TRY(extsort_create(scratch_directory, EXTSORT_RUN_BYTES, &extsort));
     for (uint32_t number = INDEX_ROOT + 1; number < index_node_count(index); number++) {
         const struct index_node *node = index_node(index, number);
         if (S_ISREG(node->mode))
             layout->latest_mtime = MAX(layout->latest_mtime, node->mtime_seconds);
         if (is_packed(index, number))
-            TRY(add_to_order(sorter, index, number, options));
+            TRY(add_to_order(extsort, index, number, options));
     }
-    TRY(sorter_finish(sorter));
-    TRY(spill_open(&layout->order, scratch_directory));
+    TRY(extsort_finish(extsort));
+    TRY(tmp_array_open(&layout->order, scratch_directory));
     TRY(start_shard(layout));
 
     AUTO(buffer_release) struct buffer sample = {0};
-    struct sorter_record record;
-    for (bool more = sorter_next(sorter, &record); more; sample.size = 0) {
-        for (struct text key = record.key; more && text_equal(record.key, key);
-             more = sorter_next(sorter, &record))
+    struct extsort_record record;
+    for (bool more = extsort_next(extsort, &record); more; sample.size = 0) {
+        for (struct slice key = record.key; more && slice_equal(record.key, key);
+             more = extsort_next(extsort, &record))
             TRY(buffer_append(&sample, record.value.data, record.value.size));
         TRY(place_sample(layout, index, &sample, options->shard_size));
     }
-    return spill_map(&layout->order);
+    return tmp_array_map(&layout->order);
 }
 
 int layout_build(const struct index *index, const struct pack_options *options,
@@ -156,7 +155,7 @@ int layout_build(const struct index *index, const struct pack_options *options,
 
 void layout_release(struct layout *layout)
 {
-    spill_close(&layout->order);
+    tmp_array_close(&layout->order);
     buffer_release(&layout->chunks);
     buffer_release(&layout->shards);
 }

@@ -29,9 +29,9 @@ struct shard {
 };
 
 struct layout {
-    struct spill order;   /* node numbers, as uint32_t */
-    struct buffer chunks; /* struct chunk */
-    struct buffer shards; /* struct shard; at least one */
+    struct tmp_array order; /* node numbers, as uint32_t */
+    struct buffer chunks;   /* struct chunk */
+    struct buffer shards;   /* struct shard; at least one */
     int64_t latest_mtime;
 };
 

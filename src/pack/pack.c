@@ -16,10 +16,10 @@ enum {
 };
 
 /* The source gets an index of its own for the occasion, unless the user names one. */
-static int open_source(struct collection *sources, const struct destination *destination,
+static int open_source(struct source_set *sources, const struct destination *destination,
                        struct dataset **dataset, struct error *error)
 {
-    struct collection_options *options = &sources->options;
+    struct source_set_options *options = &sources->options;
     if (!options->index_directory && !options->version) {
         free(sources->index_directory);
         sources->index_directory = strdup(destination->scratch);
@@ -62,13 +62,13 @@ static uint64_t recall_written(const void *context, const struct index *index,
 static int publish(const struct destination *destination, struct dataset *dataset,
                    const struct layout *layout, const struct written *written, struct error *error)
 {
-    AUTO(collection_close) struct collection *directory = NULL;
-    AUTO(store_close) struct store *store = NULL;
+    AUTO(source_set_close) struct source_set *directory = NULL;
+    AUTO(version_dir_close) struct version_dir *store = NULL;
     if (!destination->bucket)
-        TRY(collection_open(destination->path, &(struct collection_options){0}, &directory, error));
-    const struct collection *packed = destination->bucket ? destination->bucket : directory;
+        TRY(source_set_open(destination->path, &(struct source_set_options){0}, &directory, error));
+    const struct source_set *packed = destination->bucket ? destination->bucket : directory;
     struct source *source = packed->parts[0].source;
-    TRY(history_published(packed, source, ARCHIVES_MERGE, &store, error));
+    TRY(locate_published(packed, source, ARCHIVES_MERGE, &store, error));
 
     int digits = layout_digits(layout);
     free(TAKE(source->pattern));
@@ -85,35 +85,36 @@ static int publish(const struct destination *destination, struct dataset *datase
         .st_size = DIRECTORY_SIZE,
         .st_mtim.tv_sec = layout->latest_mtime,
     };
-    struct build build = {
-        .collection = packed,
+    struct index_job build = {
+        .source_set = packed,
         .store = store,
         .archives = ARCHIVES_MERGE,
         .checksums = CHECKSUMS_ON,
         .known = {recall_written, written},
         .anonymous_root = &root,
     };
-    struct replica replica = {.dataset = dataset, .layout = layout};
+    struct virtual_shard virtual_shard = {.dataset = dataset, .layout = layout};
     if (destination->bucket)
-        build.stand_in = replica_stand_in(&replica);
+        build.input_override = virtual_shard_input_override(&virtual_shard);
     struct version version;
     TRY(indexer_scan(&build, &version, error));
     index_close(version.index);
     return 0;
 }
 
-static void cleanup_spill_close(struct spill *spill)
+static void cleanup_tmp_array_close(struct tmp_array *tmp_array)
 {
-    spill_close(spill);
+    tmp_array_close(tmp_array);
 }
 
 static int write_pack(struct dataset *dataset, const struct layout *layout,
                       const struct destination *destination, struct error *error)
 {
-    AUTO(spill_close) struct spill checksums = {0};
-    int result = spill_open(&checksums, destination->scratch);
+    AUTO(tmp_array_close) struct tmp_array checksums = {0};
+    int result = tmp_array_open(&checksums, destination->scratch);
     if (result == 0)
-        result = spill_map_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
+        result =
+            tmp_array_map_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
     TRY(writer_run(dataset, layout, destination, (uint64_t *)checksums.data, error));
@@ -121,15 +122,15 @@ static int write_pack(struct dataset *dataset, const struct layout *layout,
                    &(struct written){dataset->index, (uint64_t *)checksums.data}, error);
 }
 
-int pack_dataset(const char *source, const struct collection_options *source_options,
+int pack_dataset(const char *source, const struct source_set_options *source_options,
                  const char *destination_path, const struct pack_options *options,
                  struct pack_summary *summary, struct error *error)
 {
-    AUTO(collection_close) struct collection *sources = NULL;
+    AUTO(source_set_close) struct source_set *sources = NULL;
     AUTO(destination_close) struct destination *destination = NULL;
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     AUTO(layout_release) struct layout layout = {0};
-    TRY(collection_open(source, source_options, &sources, error));
+    TRY(source_set_open(source, source_options, &sources, error));
     TRY(destination_open(destination_path, sources, &destination, error));
     int result = file_make_directories(destination->scratch, 0700);
     if (result < 0)

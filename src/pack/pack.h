@@ -16,6 +16,6 @@ struct pack_summary {
     uint64_t shard_count;
 };
 
-int pack_dataset(const char *source, const struct collection_options *source_options,
+int pack_dataset(const char *source, const struct source_set_options *source_options,
                  const char *destination_path, const struct pack_options *options,
                  struct pack_summary *summary, struct error *error);

@@ -19,8 +19,8 @@ struct shard_name shard_name(const struct layout *layout, uint64_t shard)
 static struct path temporary_name(const struct shard_file *file)
 {
     struct path path;
-    struct text name = text_of(file->name.text);
-    path_set(&path, text_split(&name, '.'));
+    struct slice name = slice_of(file->name.text);
+    path_set(&path, slice_split(&name, '.'));
     return path;
 }
 
@@ -41,7 +41,7 @@ int shard_file_open(const struct destination *destination, const struct layout *
                                 layout_shard(layout, shard)->size, -1, NULL};
     if (destination->bucket) {
         const struct source *source = destination->bucket->parts[0].source;
-        return s3_upload_create(source->runner, source->site, file->name.text, file->size,
+        return s3_upload_create(source->executor, source->endpoint, file->name.text, file->size,
                                 &file->upload, error);
     }
     struct path path = temporary_name(file);
@@ -57,7 +57,7 @@ void shard_file_close(struct shard_file *file)
 }
 
 /* Write-back starts at once, so that the disk works alongside the reads and the sync is short. */
-int shard_file_write(struct shard_file *file, struct text data, uint64_t offset,
+int shard_file_write(struct shard_file *file, struct slice data, uint64_t offset,
                      struct error *error)
 {
     if (file->upload)

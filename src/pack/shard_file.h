@@ -30,7 +30,7 @@ static inline void cleanup_shard_file_close(struct shard_file *file)
     shard_file_close(file);
 }
 
-int shard_file_write(struct shard_file *file, struct text data, uint64_t offset,
+int shard_file_write(struct shard_file *file, struct slice data, uint64_t offset,
                      struct error *error);
 
 /* What was never written, such as the end marker, is zeroes. */

@@ -57,16 +57,16 @@ static int restrict_if_there(const struct destination *destination, const char *
     return error_system(error, -errno, "%s/%s", destination->path, name);
 }
 
-static void warn(const struct destination *destination, struct text example, uint64_t count)
+static void warn(const struct destination *destination, struct slice example, uint64_t count)
 {
     if (destination->bucket)
         log_line("%.*s: is not open to everyone in the source, but whoever may read %s will have "
                  "it; shards with such files: %" PRIu64,
-                 TEXT_ARG(example), destination->path, count);
+                 SLICE_ARG(example), destination->path, count);
     else
         log_line("%.*s: is not open to everyone in the source, so neither is its shard; shards "
                  "with such files: %" PRIu64,
-                 TEXT_ARG(example), count);
+                 SLICE_ARG(example), count);
 }
 
 int shard_modes_restrict(const struct dataset *dataset, const struct destination *destination,

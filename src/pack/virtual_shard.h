@@ -5,7 +5,7 @@
 #include "dataset/dataset.h"
 #include "pack/layout.h"
 
-struct replica {
+struct virtual_shard {
     struct input base;
     struct dataset *dataset;
     const struct layout *layout;
@@ -14,5 +14,5 @@ struct replica {
     uint64_t member_offset;
 };
 
-/* `replica` needs only its dataset and layout. */
-struct stand_in replica_stand_in(struct replica *replica);
+/* `virtual_shard` needs only its dataset and layout. */
+struct input_override virtual_shard_input_override(struct virtual_shard *virtual_shard);

@@ -39,7 +39,7 @@ struct job {
 
 static int write_out(const struct job *job, size_t size, uint64_t offset)
 {
-    return shard_file_write(job->file, (struct text){job->data, size}, offset, job->error);
+    return shard_file_write(job->file, (struct slice){job->data, size}, offset, job->error);
 }
 
 static int write_large_member(const struct job *job)
@@ -48,8 +48,8 @@ static int write_large_member(const struct job *job)
     const struct index_node *file = index_node(dataset->index, job->members[0]);
     struct path name;
     struct tar_member member = layout_member(dataset->index, job->members[0], &name);
-    size_t frame_size = tar_frame_size(&member);
-    tar_frame_write(&member, job->data);
+    size_t frame_size = tar_header_size(&member);
+    tar_header_write(&member, job->data);
     TRY(write_out(job, frame_size, job->chunk->offset));
 
     AUTO(hash_stream_free) struct hash_stream *hash = hash_stream_create();
@@ -71,22 +71,22 @@ static int write_members(const struct job *job)
 {
     const struct index *index = job->writer->dataset->index;
     uint32_t payloads[LAYOUT_CHUNK_BYTES / TAR_BLOCK];
-    struct gather gather;
-    gather_start(&gather, job->writer->dataset, job->error);
+    struct readv readv;
+    readv_start(&readv, job->writer->dataset, job->error);
     size_t used = 0;
     for (size_t i = 0; i < job->chunk->count; i++) {
         struct path name;
         struct tar_member member = layout_member(index, job->members[i], &name);
-        tar_frame_write(&member, job->data + used);
-        used += tar_frame_size(&member);
+        tar_header_write(&member, job->data + used);
+        used += tar_header_size(&member);
         payloads[i] = (uint32_t)used;
         if (member.size > 0)
-            TRY(gather_add(&gather, index_node(index, job->members[i]), 0, member.size,
-                           job->data + used));
+            TRY(readv_add(&readv, index_node(index, job->members[i]), 0, member.size,
+                          job->data + used));
         memset(job->data + used + member.size, 0, round_up(member.size, TAR_BLOCK) - member.size);
         used += round_up(member.size, TAR_BLOCK);
     }
-    TRY(gather_flush(&gather));
+    TRY(readv_flush(&readv));
     for (size_t i = 0; i < job->chunk->count; i++) {
         const struct index_node *node = index_node(index, job->members[i]);
         if (S_ISREG(node->mode))

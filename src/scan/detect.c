@@ -10,21 +10,21 @@ static const char *const archive_suffixes[] = {".tar",  ".zip", ".tgz",  ".tbz",
 static const char *const compression_suffixes[] = {".gz",   ".bz2",   ".xz", ".zst",
                                                    ".zstd", ".pzstd", ".lz4"};
 
-enum archive_likelihood recognise_name(struct text path)
+enum archive_likelihood detect_name(struct slice path)
 {
-    struct text name = path_base(path);
+    struct slice name = path_base(path);
     /* macOS writes `._x.tar` beside `x.tar`, and it is no archive. */
-    if (text_starts_with(name, text_of("._")))
+    if (slice_starts_with(name, slice_of("._")))
         return ARCHIVE_NEVER;
     for (size_t i = 0; i < COUNT_OF(archive_suffixes); i++) {
-        if (text_ends_with_any_case(name, archive_suffixes[i]))
+        if (slice_ends_with_any_case(name, archive_suffixes[i]))
             return ARCHIVE_ALWAYS;
     }
     for (size_t i = 0; i < COUNT_OF(compression_suffixes); i++) {
-        if (!text_ends_with_any_case(name, compression_suffixes[i]))
+        if (!slice_ends_with_any_case(name, compression_suffixes[i]))
             continue;
         name.size -= strlen(compression_suffixes[i]);
-        return text_ends_with_any_case(name, ".tar") ? ARCHIVE_ALWAYS : ARCHIVE_PERHAPS;
+        return slice_ends_with_any_case(name, ".tar") ? ARCHIVE_ALWAYS : ARCHIVE_PERHAPS;
     }
     return ARCHIVE_NEVER;
 }
@@ -37,7 +37,7 @@ static int read_first_block(struct input *input, struct tar_header *block, struc
     return count < 0 ? (int)count : count == TAR_BLOCK && tar_checksum_is_right(block);
 }
 
-int recognise_content(struct input *input, struct archive_format *format, struct error *error)
+int detect_content(struct input *input, struct archive_format *format, struct error *error)
 {
     struct tar_header block;
     *format = (struct archive_format){0};
@@ -54,7 +54,7 @@ int recognise_content(struct input *input, struct archive_format *format, struct
     return MIN(is_zip, 0);
 }
 
-bool recognise_compressed_tar(struct input *input)
+bool detect_compressed_tar(struct input *input)
 {
     struct error ignored;
     struct tar_header block;

@@ -9,7 +9,7 @@ enum archive_likelihood {
     ARCHIVE_ALWAYS,  /* if it is not one, it is damaged */
 };
 
-enum archive_likelihood recognise_name(struct text path);
+enum archive_likelihood detect_name(struct slice path);
 
 struct archive_format {
     bool is_zip;
@@ -17,6 +17,6 @@ struct archive_format {
 };
 
 /* What fits nothing is called a plain tar, and the scanner then says what is wrong with it. */
-int recognise_content(struct input *input, struct archive_format *format, struct error *error);
+int detect_content(struct input *input, struct archive_format *format, struct error *error);
 
-bool recognise_compressed_tar(struct input *input);
+bool detect_compressed_tar(struct input *input);

@@ -10,9 +10,9 @@ uint64_t scan_item_state(const struct source *source, const struct source_item *
     uint64_t facts[] = {status->st_mode, status->st_uid, status->st_gid,
                         S_ISDIR(status->st_mode) ? 0 : item->stamp, 0};
     struct stat target;
-    if (S_ISLNK(status->st_mode) && recognise_name(item->path) != ARCHIVE_NEVER &&
+    if (S_ISLNK(status->st_mode) && detect_name(item->path) != ARCHIVE_NEVER &&
         source_link_leads_out(source, item->path.data, &target))
-        facts[4] = identity_stamp(&target);
+        facts[4] = signature_stamp(&target);
     return hash_chain(hash_bytes(item->path.data, item->path.size), facts, sizeof(facts));
 }
 

@@ -7,18 +7,18 @@
 
 struct archive {
     struct scan *scan;
-    struct text path;
-    struct text prefix; /* where its root is in the tree */
+    struct slice path;
+    struct slice prefix; /* where its root is in the tree */
     uint32_t object;
     uint32_t content; /* the object that a tar's offsets count in */
 };
 
-static int place(const struct archive *archive, struct text *name, struct path *placed)
+static int place(const struct archive *archive, struct slice *name, struct path *placed)
 {
     if (path_set(placed, archive->prefix) < 0 || path_append_confined(placed, *name) < 0)
         return error_set(archive->scan->error, -EBADMSG, "%.*s...: path is longer than %d bytes",
-                         TEXT_ARG(text_at_most(*name, 200)), PATH_LIMIT);
-    *name = path_text(placed);
+                         SLICE_ARG(slice_at_most(*name, 200)), PATH_LIMIT);
+    *name = path_slice(placed);
     return 0;
 }
 
@@ -30,7 +30,7 @@ static bool has_own_directory(const struct scan *scan)
 static int add_packed(const struct archive *archive, struct index_object packed, uint32_t *number)
 {
     packed.packed.container = archive->object;
-    return builder_add_object(archive->scan->builder, text_of(""), NULL, packed, number,
+    return builder_add_object(archive->scan->builder, slice_of(""), NULL, packed, number,
                               archive->scan->error);
 }
 
@@ -61,7 +61,7 @@ static int add_member(void *context, struct index_entry *member, const struct in
     return scan_add_entry(scan, member);
 }
 
-static int add_own_directory(struct scan *scan, struct text path, const struct stat *status)
+static int add_own_directory(struct scan *scan, struct slice path, const struct stat *status)
 {
     struct index_entry directory = scan_entry_from_status(path, status);
     mode_t readers = status->st_mode & 0444;
@@ -86,16 +86,18 @@ static int read_compressed_tar(struct archive *archive, enum codec codec, struct
     return builder_replace_object(scan->builder, archive->content, &packed, scan->error);
 }
 
-static int read_members(struct archive *archive, struct opening *opening, const struct stat *status)
+static int read_members(struct archive *archive, struct scan_input *opening,
+                        const struct stat *status)
 {
     struct scan *scan = archive->scan;
-    struct member_visitor visitor = {add_member,     archive,        archive->path.data,
-                                     status->st_uid, status->st_gid, scan->source->site != NULL};
+    struct member_visitor visitor = {add_member,         archive,
+                                     archive->path.data, status->st_uid,
+                                     status->st_gid,     scan->source->endpoint != NULL};
     struct input *file = opening->input;
     struct archive_format format;
-    opening->remote.is_sparing = text_ends_with_any_case(archive->path, ".zip");
-    TRY(recognise_content(file, &format, scan->error));
-    opening->remote.is_sparing = false;
+    opening->remote.no_readahead = slice_ends_with_any_case(archive->path, ".zip");
+    TRY(detect_content(file, &format, scan->error));
+    opening->remote.no_readahead = false;
     if (format.is_zip) {
         opening->remote.run_start = file->size;
         return zip_scan(file, opening->second, &visitor, scan->error);
@@ -108,21 +110,21 @@ static int read_members(struct archive *archive, struct opening *opening, const 
 /* The fingerprint comes last, when what it samples is in the cache. */
 static int read_archive(struct scan *scan, const struct source_item *item)
 {
-    AUTO(opening_close) struct opening *opening = &scan->opening;
-    TRY(opening_open(opening, scan->source, scan->options, item, scan->error));
+    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
+    TRY(scan_input_open(opening, scan->source, scan->options, item, scan->error));
     struct index_object object = scan_describe_object(scan, item, opening);
     object.flags |= INDEX_OBJECT_ARCHIVE;
 
-    struct text path = item->path;
+    struct slice path = item->path;
     struct archive archive = {scan, path, has_own_directory(scan) ? path : path_parent(path), 0, 0};
     TRY(builder_add_object(scan->builder, path, item->tag, object, &archive.object, scan->error));
     archive.content = archive.object;
     int result = read_members(&archive, opening, &item->status);
     if (result == 0)
-        result = opening_fingerprint(opening, &object.file.fingerprint, scan->error);
+        result = scan_input_fingerprint(opening, &object.file.fingerprint, scan->error);
     if (result == -EBADMSG)
         object_input_evict(&opening->remote);
-    if (result == -ESTALE || opening_has_changed(opening))
+    if (result == -ESTALE || scan_input_has_changed(opening))
         return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
     TRY(result);
     return builder_set_fingerprint(scan->builder, archive.object, object.file.fingerprint,
@@ -133,8 +135,9 @@ int scan_add_archive(struct scan *scan, const struct source_item *item)
 {
     if (has_own_directory(scan))
         TRY(add_own_directory(scan, item->path, &item->status));
-    int result =
-        scan->copier ? copier_take_archive(scan->copier, item->path, item->stamp, scan->error) : 0;
+    int result = scan->incremental ? incremental_take_archive(scan->incremental, item->path,
+                                                              item->stamp, scan->error)
+                                   : 0;
     if (result != 0)
         return MIN(result, 0);
 

@@ -7,7 +7,7 @@
 #include "scan/scanner.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
-#define FORESEEN_OF_TAR (4 * MIB)
+#define PREFETCHED_OF_TAR (4 * MIB)
 
 enum {
     PROGRESS_STEP = 256
@@ -17,15 +17,15 @@ int scan_add_entry(struct scan *scan, const struct index_entry *entry)
 {
     if (scan->entry_count++ % PROGRESS_STEP == 0)
         log_progress("indexing: %" PRIu64 " entries", scan->entry_count);
-    struct text rest = entry->path;
-    if (path_skip_directory(&rest, text_of(RESERVED_NAME))) {
-        log_line("%.*s: left out, since the control files have that name", TEXT_ARG(entry->path));
+    struct slice rest = entry->path;
+    if (path_skip_directory(&rest, slice_of(RESERVED_NAME))) {
+        log_line("%.*s: left out, since the control files have that name", SLICE_ARG(entry->path));
         return 0;
     }
     return builder_add(scan->builder, entry, scan->error);
 }
 
-struct index_entry scan_entry_from_status(struct text path, const struct stat *status)
+struct index_entry scan_entry_from_status(struct slice path, const struct stat *status)
 {
     return (struct index_entry){
         .path = path,
@@ -41,7 +41,7 @@ struct index_entry scan_entry_from_status(struct text path, const struct stat *s
 }
 
 struct index_object scan_describe_object(const struct scan *scan, const struct source_item *item,
-                                         const struct opening *opening)
+                                         const struct scan_input *opening)
 {
     const struct scan_options *options = scan->options;
     const struct source *source = scan->source;
@@ -49,12 +49,13 @@ struct index_object scan_describe_object(const struct scan *scan, const struct s
         .size = opening ? opening->input->size : (uint64_t)item->status.st_size,
         .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
     };
-    if (options->anonymous_root && !source->site)
+    if (options->anonymous_root && !source->endpoint)
         return object;
     object.file.stamp = opening ? opening->stamp : item->stamp;
     if (options->portable && opening)
-        object.file.lineage = source->site ? source_lineage(source, item->path.data, item->stamp)
-                                           : identity_lineage(opening->fd);
+        object.file.inode_id = source->endpoint
+                                   ? source_inode_id(source, item->path.data, item->stamp)
+                                   : signature_lineage(opening->fd);
     return object;
 }
 
@@ -78,10 +79,10 @@ static int describe_loose_file(struct scan *scan, const struct source_item *item
     *object = known ? *known : scan_describe_object(scan, item, NULL);
     if (known || !scan->options->portable)
         return 0;
-    AUTO(opening_close) struct opening *opening = &scan->opening;
-    TRY(opening_open(opening, scan->source, scan->options, item, scan->error));
+    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
+    TRY(scan_input_open(opening, scan->source, scan->options, item, scan->error));
     *object = scan_describe_object(scan, item, opening);
-    return opening_fingerprint(opening, &object->file.fingerprint, scan->error);
+    return scan_input_fingerprint(opening, &object->file.fingerprint, scan->error);
 }
 
 static int add_loose_file(struct scan *scan, const struct source_item *item)
@@ -110,8 +111,8 @@ static int defer_linked_file(struct scan *scan, const struct source_item *item)
     memcpy(key, &identity, sizeof(identity));
     memcpy(key + sizeof(identity), item->path.data, item->path.size);
     int result =
-        sorter_add(scan->linked_files, (struct text){key, sizeof(identity) + item->path.size},
-                   (struct text){(const char *)&item->status, sizeof(item->status)});
+        extsort_add(scan->linked_files, (struct slice){key, sizeof(identity) + item->path.size},
+                    (struct slice){(const char *)&item->status, sizeof(item->status)});
     return result < 0 ? error_system(scan->error, result, "%s", scan->options->scratch_directory)
                       : 0;
 }
@@ -119,16 +120,16 @@ static int defer_linked_file(struct scan *scan, const struct source_item *item)
 /* Of one file's names, the first in byte order is the file and the others are links to it. */
 static int add_linked_files(struct scan *scan)
 {
-    int result = sorter_finish(scan->linked_files);
+    int result = extsort_finish(scan->linked_files);
     if (result < 0)
         return error_system(scan->error, result, "%s", scan->options->scratch_directory);
-    struct text first = text_of("");
-    for (struct sorter_record record; sorter_next(scan->linked_files, &record);) {
-        struct text path = text_after(record.key, sizeof(struct file_identity));
-        if (text_starts_with(first, text_first(record.key, sizeof(struct file_identity)))) {
+    struct slice first = slice_of("");
+    for (struct extsort_record record; extsort_next(scan->linked_files, &record);) {
+        struct slice path = slice_after(record.key, sizeof(struct file_identity));
+        if (slice_starts_with(first, slice_first(record.key, sizeof(struct file_identity)))) {
             struct index_entry link = {
                 .path = path,
-                .link = text_after(first, sizeof(struct file_identity)),
+                .link = slice_after(first, sizeof(struct file_identity)),
                 .origin = INDEX_NONE,
                 .object = INDEX_NONE,
             };
@@ -136,9 +137,9 @@ static int add_linked_files(struct scan *scan)
         } else {
             struct path terminated;
             TRY(path_set(&terminated, path));
-            struct source_item item = {.path = path_text(&terminated)};
+            struct source_item item = {.path = path_slice(&terminated)};
             memcpy(&item.status, record.value.data, sizeof(item.status));
-            item.stamp = identity_stamp(&item.status);
+            item.stamp = signature_stamp(&item.status);
             TRY(add_loose_file(scan, &item));
             first = record.key;
         }
@@ -151,11 +152,11 @@ static int holds_tar(struct scan *scan, const struct source_item *item)
 {
     if (known_loose_file(scan, item))
         return 0;
-    AUTO(opening_close) struct opening *opening = &scan->opening;
-    if (opening_open(opening, scan->source, scan->options, item, scan->error) < 0)
-        return scan->source->site ? -ENOMEM : 0;
-    opening->remote.is_sparing = true;
-    bool is_tar = recognise_compressed_tar(opening->input);
+    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
+    if (scan_input_open(opening, scan->source, scan->options, item, scan->error) < 0)
+        return scan->source->endpoint ? -ENOMEM : 0;
+    opening->remote.no_readahead = true;
+    bool is_tar = detect_compressed_tar(opening->input);
     if (opening->remote.failure < 0)
         return error_set(scan->error, opening->remote.failure, "%s: cannot be read",
                          item->path.data);
@@ -167,7 +168,7 @@ static enum archive_likelihood likelihood_of(const struct scan *scan,
 {
     if (scan->options->archives == ARCHIVES_FILES)
         return ARCHIVE_NEVER;
-    return item->named_outright ? ARCHIVE_ALWAYS : recognise_name(item->path);
+    return item->named_outright ? ARCHIVE_ALWAYS : detect_name(item->path);
 }
 
 /* Returns 1 for an archive. A link to a shard elsewhere counts, since download caches lay datasets
@@ -180,7 +181,7 @@ static int is_archive(struct scan *scan, struct source_item *item)
     if (S_ISLNK(item->status.st_mode)) {
         if (!source_link_leads_out(scan->source, item->path.data, &item->status))
             return 0;
-        item->stamp = identity_stamp(&item->status);
+        item->stamp = signature_stamp(&item->status);
     }
     if (!S_ISREG(item->status.st_mode))
         return 0;
@@ -188,22 +189,22 @@ static int is_archive(struct scan *scan, struct source_item *item)
 }
 
 /* Starts on what the visit will read first, unless an earlier scan spares it that. */
-static uint64_t foresee_item(void *context, const struct source_item *item)
+static uint64_t prefetch_item(void *context, const struct source_item *item)
 {
     struct scan *scan = context;
     enum archive_likelihood likelihood = likelihood_of(scan, item);
-    bool is_tar = likelihood == ARCHIVE_ALWAYS && !text_ends_with_any_case(item->path, ".zip");
+    bool is_tar = likelihood == ARCHIVE_ALWAYS && !slice_ends_with_any_case(item->path, ".zip");
     uint64_t size = (uint64_t)item->status.st_size;
     bool is_read_whole =
         size <= CACHE_BLOCK && (scan->options->portable || likelihood != ARCHIVE_NEVER);
-    if (size == 0 || scan->options->stand_in.find ||
+    if (size == 0 || scan->options->input_override.find ||
         (!is_tar && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
         known_loose_file(scan, item) ||
-        (scan->copier && copier_has_archive(scan->copier, item->path, item->stamp)))
+        (scan->incremental && incremental_has_archive(scan->incremental, item->path, item->stamp)))
         return 0;
-    AUTO(opening_close) struct opening *opening = &scan->opening;
-    size = MIN(size, is_tar ? FORESEEN_OF_TAR : CACHE_BLOCK);
-    if (opening_open(opening, scan->source, scan->options, item, scan->error) == 0)
+    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
+    size = MIN(size, is_tar ? PREFETCHED_OF_TAR : CACHE_BLOCK);
+    if (scan_input_open(opening, scan->source, scan->options, item, scan->error) == 0)
         object_input_hint(&opening->remote, 0, (uint32_t)size);
     return size;
 }
@@ -241,11 +242,11 @@ static int report_damage(const struct scan *scan)
 int scan_source(const struct source *source, const struct scan_options *options,
                 struct builder *builder, uint64_t *state, struct error *error)
 {
-    AUTO(copier_free) struct copier *copier = NULL;
+    AUTO(incremental_free) struct incremental *incremental = NULL;
     if (options->previous)
-        TRY(copier_create(options->previous, builder, &copier, error));
-    AUTO(sorter_free) struct sorter *linked_files = NULL;
-    int result = sorter_create(options->scratch_directory, LINKED_RUN_BYTES, &linked_files);
+        TRY(incremental_create(options->previous, builder, &incremental, error));
+    AUTO(extsort_free) struct extsort *linked_files = NULL;
+    int result = extsort_create(options->scratch_directory, LINKED_RUN_BYTES, &linked_files);
     if (result < 0)
         return error_system(error, result, "%s", options->scratch_directory);
     struct scan scan = {
@@ -253,16 +254,17 @@ int scan_source(const struct source *source, const struct scan_options *options,
         .options = options,
         .builder = builder,
         .error = error,
-        .copier = copier,
+        .incremental = incremental,
         .linked_files = linked_files,
     };
-    struct source_visitor visitor = {add_item, &scan, options->excluded_directory, foresee_item};
+    struct source_visitor visitor = {add_item, &scan, options->excluded_directory, prefetch_item};
     TRY(source_list(source, &visitor, error));
     if (scan.damaged_count > 0)
         return report_damage(&scan);
     *state = scan.state;
-    if (copier && !options->needs_entries && scan.state == index_header(options->previous)->state)
+    if (incremental && !options->needs_entries &&
+        scan.state == index_header(options->previous)->state)
         return SCAN_UNCHANGED;
     TRY(add_linked_files(&scan));
-    return copier ? copier_add_members(copier, error) : 0;
+    return incremental ? incremental_add_members(incremental, error) : 0;
 }

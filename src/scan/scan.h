@@ -17,8 +17,8 @@ enum archive_mode {
 };
 
 /* Gives an object's content with no help from the source. The input lasts until the next call. */
-struct stand_in {
-    struct input *(*find)(void *context, struct text path);
+struct input_override {
+    struct input *(*find)(void *context, struct slice path);
     void *context;
 };
 
@@ -32,8 +32,8 @@ struct scan_options {
     bool portable;      /* record what another machine needs to recognise the objects */
     /* If set, it stands in for the root, and nothing that depends on this machine is recorded. */
     const struct stat *anonymous_root;
-    struct caching caching;   /* for a remote source */
-    struct stand_in stand_in; /* or zeroes */
+    struct caching caching;               /* for a remote source */
+    struct input_override input_override; /* or zeroes */
 };
 
 enum {

@@ -2,7 +2,7 @@
 
 #include "io/file_signature.h"
 
-static int open_local(struct opening *opening, const struct source *source,
+static int open_local(struct scan_input *opening, const struct source *source,
                       const struct source_item *item, struct error *error)
 {
     struct stat status;
@@ -13,23 +13,23 @@ static int open_local(struct opening *opening, const struct source *source,
         file_input_start(&opening->files[i], opening->fd, (uint64_t)status.st_size);
     opening->input = &opening->files[0].base;
     opening->second = &opening->files[1].base;
-    opening->stamp = identity_stamp(&status);
+    opening->stamp = signature_stamp(&status);
     return 0;
 }
 
-int opening_open(struct opening *opening, const struct source *source,
-                 const struct scan_options *options, const struct source_item *item,
-                 struct error *error)
+int scan_input_open(struct scan_input *opening, const struct source *source,
+                    const struct scan_options *options, const struct source_item *item,
+                    struct error *error)
 {
     opening->fd = -1;
     opening->stamp = item->stamp;
     opening->remote = (struct object_input){0};
-    if (options->stand_in.find) {
+    if (options->input_override.find) {
         opening->input = opening->second =
-            options->stand_in.find(options->stand_in.context, item->path);
+            options->input_override.find(options->input_override.context, item->path);
         return 0;
     }
-    if (!source->site)
+    if (!source->endpoint)
         return open_local(opening, source, item, error);
     struct object object = {
         .source = source,
@@ -44,37 +44,37 @@ int opening_open(struct opening *opening, const struct source *source,
                : 0;
 }
 
-void opening_close(struct opening *opening)
+void scan_input_close(struct scan_input *opening)
 {
     cleanup_close(&opening->fd);
     object_input_close(&opening->remote);
 }
 
-int opening_fingerprint(struct opening *opening, uint64_t *fingerprint, struct error *error)
+int scan_input_fingerprint(struct scan_input *opening, uint64_t *fingerprint, struct error *error)
 {
     struct input *input = opening->input;
     if (opening->fd >= 0) {
-        int result = identity_fingerprint(opening->fd, input->size, fingerprint);
+        int result = signature_fingerprint(opening->fd, input->size, fingerprint);
         return result < 0 ? error_set(error, -EBADMSG, "%s", strerror(-result)) : 0;
     }
-    struct sampling sampling = identity_sampling(input->size);
+    struct sampling sampling = signature_sampling(input->size);
     AUTO(free) char *samples = calloc(sampling.count * sampling.piece_size + 1, 1);
     if (!samples)
         return error_no_memory(error);
-    opening->remote.is_sparing = true;
+    opening->remote.no_readahead = true;
     for (size_t i = 1; i < sampling.count && opening->remote.reader; i++)
         object_input_hint(&opening->remote, i * sampling.stride, (uint32_t)sampling.piece_size);
     for (size_t i = 0; i < sampling.count; i++)
         TRY((int)input->read_at(input, samples + i * sampling.piece_size, sampling.piece_size,
                                 i * sampling.stride, error));
-    *fingerprint = identity_fingerprint_of(input->size, samples);
+    *fingerprint = signature_fingerprint_of(input->size, samples);
     return 0;
 }
 
 /* Every read of a remote object is pinned to its stamp. */
-bool opening_has_changed(const struct opening *opening)
+bool scan_input_has_changed(const struct scan_input *opening)
 {
     struct stat status;
     return opening->fd >= 0 &&
-           (fstat(opening->fd, &status) < 0 || identity_stamp(&status) != opening->stamp);
+           (fstat(opening->fd, &status) < 0 || signature_stamp(&status) != opening->stamp);
 }

@@ -4,7 +4,7 @@
 #include "cache/object_input.h"
 #include "scan/scan.h"
 
-struct opening {
+struct scan_input {
     struct input *input;
     struct input *second; /* another view, for reads far from those of the first */
     int fd;               /* -1 unless it is local */
@@ -14,16 +14,16 @@ struct opening {
 };
 
 /* A local file's size and stamp are taken afresh. It must be closed even after a failure. */
-int opening_open(struct opening *opening, const struct source *source,
-                 const struct scan_options *options, const struct source_item *item,
-                 struct error *error);
-void opening_close(struct opening *opening);
+int scan_input_open(struct scan_input *opening, const struct source *source,
+                    const struct scan_options *options, const struct source_item *item,
+                    struct error *error);
+void scan_input_close(struct scan_input *opening);
 
-static inline void cleanup_opening_close(struct opening **opening)
+static inline void cleanup_scan_input_close(struct scan_input **opening)
 {
-    opening_close(*opening);
+    scan_input_close(*opening);
 }
 
-int opening_fingerprint(struct opening *opening, uint64_t *fingerprint, struct error *error);
+int scan_input_fingerprint(struct scan_input *opening, uint64_t *fingerprint, struct error *error);
 
-bool opening_has_changed(const struct opening *opening);
+bool scan_input_has_changed(const struct scan_input *opening);

@@ -14,7 +14,7 @@ int tar_damaged(const struct tar *tar, const char *what)
         return error_set(tar->error, -EBADMSG, "damaged at byte %" PRIu64 ": %s",
                          tar->header_offset, what);
     return error_set(tar->error, -EBADMSG, "damaged at byte %" PRIu64 ", near %.*s: %s",
-                     tar->header_offset, TEXT_ARG(buffer_text(&tar->name)), what);
+                     tar->header_offset, SLICE_ARG(buffer_slice(&tar->name)), what);
 }
 
 static int cut_off(const struct tar *tar)
@@ -22,7 +22,7 @@ static int cut_off(const struct tar *tar)
     uint64_t size = tar->input->size;
     if (size < tar->header_offset && !tar->awaits_member)
         return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside %.*s", size,
-                         TEXT_ARG(buffer_text(&tar->name)));
+                         SLICE_ARG(buffer_slice(&tar->name)));
     return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside a header", size);
 }
 
@@ -55,10 +55,10 @@ static int read_extension(struct tar *tar, uint64_t size)
     if (type == TAR_GNU_LONG_NAME || type == TAR_GNU_LONG_LINK) {
         struct buffer *target =
             type == TAR_GNU_LONG_NAME ? &tar->overrides.path : &tar->overrides.link;
-        result = tar_set_text(target, buffer_text(&tar->payload));
+        result = tar_set_text(target, buffer_slice(&tar->payload));
     } else {
         result = tar_apply_pax(type == TAR_PAX_GLOBAL ? &tar->global : &tar->overrides,
-                               buffer_text(&tar->payload));
+                               buffer_slice(&tar->payload));
     }
     return result < 0 ? tar_malformed(tar, result, "malformed extended header") : 0;
 }
@@ -72,13 +72,13 @@ static int read_name(struct tar *tar)
     if (given->size > 0)
         return buffer_append(&tar->name, given->data, given->size);
 
-    struct text prefix = TAR_TEXT(tar->header.prefix);
+    struct slice prefix = TAR_TEXT(tar->header.prefix);
     if (prefix.size > 0 &&
         memcmp(tar->header.magic, TAR_POSIX_MAGIC, sizeof(TAR_POSIX_MAGIC)) == 0) {
         TRY(buffer_append(&tar->name, prefix.data, prefix.size));
         TRY(buffer_append(&tar->name, "/", 1));
     }
-    struct text name = TAR_TEXT(tar->header.name);
+    struct slice name = TAR_TEXT(tar->header.name);
     return buffer_append(&tar->name, name.data, name.size);
 }
 
@@ -100,7 +100,7 @@ static mode_t file_type(const struct tar *tar)
     case TAR_GNU_DUMP_DIRECTORY:
         return S_IFDIR;
     default:
-        return text_ends_with_any_case(buffer_text(&tar->name), "/") ? S_IFDIR : S_IFREG;
+        return slice_ends_with_any_case(buffer_slice(&tar->name), "/") ? S_IFDIR : S_IFREG;
     }
 }
 
@@ -131,7 +131,7 @@ static int read_attributes(struct tar *tar, struct index_entry *member)
     member->mtime.tv_sec = choose(own->mtime, global->mtime, mtime);
     member->mtime.tv_nsec = own->mtime.given ? own->mtime_nanoseconds : global->mtime_nanoseconds;
     if (type == 0 || type == S_IFLNK)
-        member->link = own->link.size > 0 ? buffer_text(&own->link) : TAR_TEXT(header->link);
+        member->link = own->link.size > 0 ? buffer_slice(&own->link) : TAR_TEXT(header->link);
 
     int64_t major;
     int64_t minor;
@@ -159,7 +159,7 @@ static int read_member(struct tar *tar, uint64_t size)
         return tar_damaged(tar, "the member's size is impossible");
 
     uint64_t data_end = tar->offset + size;
-    struct index_entry member = {.path = buffer_text(&tar->name)};
+    struct index_entry member = {.path = buffer_slice(&tar->name)};
     if (type != TAR_GNU_VOLUME_LABEL) {
         TRY(read_attributes(tar, &member));
         if (S_ISREG(member.mode)) {

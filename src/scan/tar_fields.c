@@ -92,30 +92,30 @@ int tar_add_extent(struct tar_overrides *overrides, int64_t offset, int64_t size
     return buffer_append(&overrides->extents, &extent, sizeof(extent));
 }
 
-int tar_set_text(struct buffer *target, struct text value)
+int tar_set_text(struct buffer *target, struct slice value)
 {
     target->size = 0;
     return buffer_append(target, value.data, strnlen(value.data, value.size));
 }
 
-static int set_count(struct tar_override *target, struct text value)
+static int set_count(struct tar_override *target, struct slice value)
 {
     target->given = value.size > 0;
-    return !target->given || (text_to_integer(value, &target->value) && target->value >= 0)
+    return !target->given || (slice_to_integer(value, &target->value) && target->value >= 0)
                ? 0
                : -EBADMSG;
 }
 
-static int set_time(struct tar_overrides *overrides, struct text value)
+static int set_time(struct tar_overrides *overrides, struct slice value)
 {
-    bool negative = text_starts_with(value, text_of("-"));
-    overrides->mtime.given = text_to_integer(text_split(&value, '.'), &overrides->mtime.value);
+    bool negative = slice_starts_with(value, slice_of("-"));
+    overrides->mtime.given = slice_to_integer(slice_split(&value, '.'), &overrides->mtime.value);
     long nanoseconds = 0;
     for (long unit = NANOSECONDS / 10; unit > 0 && value.size > 0; unit /= 10) {
         if (value.data[0] < '0' || value.data[0] > '9')
             break;
         nanoseconds += unit * (value.data[0] - '0');
-        value = text_after(value, 1);
+        value = slice_after(value, 1);
     }
     if (negative && nanoseconds > 0) {
         overrides->mtime.value--;
@@ -125,36 +125,37 @@ static int set_time(struct tar_overrides *overrides, struct text value)
     return 0;
 }
 
-static int apply_sparse_map(struct tar_overrides *overrides, struct text map)
+static int apply_sparse_map(struct tar_overrides *overrides, struct slice map)
 {
     while (map.size > 0) {
         int64_t offset;
         int64_t size;
-        if (!text_to_integer(text_split(&map, ','), &offset) ||
-            !text_to_integer(text_split(&map, ','), &size))
+        if (!slice_to_integer(slice_split(&map, ','), &offset) ||
+            !slice_to_integer(slice_split(&map, ','), &size))
             return -EBADMSG;
         TRY(tar_add_extent(overrides, offset, size));
     }
     return 0;
 }
 
-static int apply_sparse_record(struct tar_overrides *overrides, struct text key, struct text value)
+static int apply_sparse_record(struct tar_overrides *overrides, struct slice key,
+                               struct slice value)
 {
-    if (text_is(key, "name"))
+    if (slice_is(key, "name"))
         return tar_set_text(&overrides->sparse_path, value);
-    if (text_is(key, "size") || text_is(key, "realsize"))
+    if (slice_is(key, "size") || slice_is(key, "realsize"))
         return set_count(&overrides->real_size, value);
-    if (text_is(key, "major"))
+    if (slice_is(key, "major"))
         return set_count(&overrides->sparse_major, value);
-    if (text_is(key, "map"))
+    if (slice_is(key, "map"))
         return apply_sparse_map(overrides, value);
 
     struct tar_override number = {0};
-    if (text_is(key, "offset")) {
+    if (slice_is(key, "offset")) {
         TRY(set_count(&number, value));
         return tar_add_extent(overrides, number.value, 0);
     }
-    if (text_is(key, "numbytes")) {
+    if (slice_is(key, "numbytes")) {
         TRY(set_count(&number, value));
         if (overrides->extents.size == 0)
             return -EBADMSG;
@@ -164,39 +165,39 @@ static int apply_sparse_record(struct tar_overrides *overrides, struct text key,
     return 0;
 }
 
-static int apply_record(struct tar_overrides *overrides, struct text key, struct text value)
+static int apply_record(struct tar_overrides *overrides, struct slice key, struct slice value)
 {
-    if (text_is(key, "mtime"))
+    if (slice_is(key, "mtime"))
         return set_time(overrides, value);
-    if (text_is(key, "path"))
+    if (slice_is(key, "path"))
         return tar_set_text(&overrides->path, value);
-    if (text_is(key, "linkpath"))
+    if (slice_is(key, "linkpath"))
         return tar_set_text(&overrides->link, value);
-    if (text_is(key, "size"))
+    if (slice_is(key, "size"))
         return set_count(&overrides->size, value);
-    if (text_is(key, "uid"))
+    if (slice_is(key, "uid"))
         return set_count(&overrides->uid, value);
-    if (text_is(key, "gid"))
+    if (slice_is(key, "gid"))
         return set_count(&overrides->gid, value);
-    if (text_skip(&key, "GNU.sparse."))
+    if (slice_skip(&key, "GNU.sparse."))
         return apply_sparse_record(overrides, key, value);
     return 0;
 }
 
 /* A record is "LENGTH KEY=VALUE\n", where LENGTH counts all of it. */
-int tar_apply_pax(struct tar_overrides *overrides, struct text records)
+int tar_apply_pax(struct tar_overrides *overrides, struct slice records)
 {
     while (records.size > 0 && records.data[0] != '\0') {
-        struct text rest = records;
-        struct text digits = text_split(&rest, ' ');
+        struct slice rest = records;
+        struct slice digits = slice_split(&rest, ' ');
         int64_t length;
-        if (!text_to_integer(digits, &length) || length < (int64_t)digits.size + 3 ||
+        if (!slice_to_integer(digits, &length) || length < (int64_t)digits.size + 3 ||
             (uint64_t)length > records.size || records.data[length - 1] != '\n')
             return -EBADMSG;
-        struct text value = text_first(rest, (size_t)length - digits.size - 2);
-        struct text key = text_split(&value, '=');
+        struct slice value = slice_first(rest, (size_t)length - digits.size - 2);
+        struct slice key = slice_split(&value, '=');
         TRY(apply_record(overrides, key, value));
-        records = text_after(records, (size_t)length);
+        records = slice_after(records, (size_t)length);
     }
     return 0;
 }

@@ -11,7 +11,7 @@ bool tar_parse_number(const char *field, size_t size, int64_t *value);
 #define TAR_NUMBER(field, value) tar_parse_number(field, sizeof(field), value)
 
 /* A field up to its first NUL. */
-#define TAR_TEXT(field) ((struct text){field, strnlen(field, sizeof(field))})
+#define TAR_TEXT(field) ((struct slice){field, strnlen(field, sizeof(field))})
 
 bool tar_checksum_is_right(const struct tar_header *header);
 bool tar_block_is_zero(const void *block);
@@ -34,8 +34,8 @@ void tar_overrides_reset(struct tar_overrides *overrides);
 void tar_overrides_release(struct tar_overrides *overrides);
 
 /* Replaces `target` with `value` up to its first NUL. */
-int tar_set_text(struct buffer *target, struct text value);
+int tar_set_text(struct buffer *target, struct slice value);
 
 /* These fail with -EBADMSG, or with -E2BIG past a million extents. */
-int tar_apply_pax(struct tar_overrides *overrides, struct text records);
+int tar_apply_pax(struct tar_overrides *overrides, struct slice records);
 int tar_add_extent(struct tar_overrides *overrides, int64_t offset, int64_t size);

@@ -49,7 +49,7 @@ static int read_decimal_line(struct tar *tar, struct decimal_lines *lines, int64
             lines->used = 0;
         }
         digits[count] = lines->block[lines->used++];
-        if (digits[count] == '\n' && text_to_integer((struct text){digits, count}, value))
+        if (digits[count] == '\n' && slice_to_integer((struct slice){digits, count}, value))
             return 0;
     }
     return tar_damaged(tar, "malformed sparse map");

@@ -159,7 +159,7 @@ static int find_data(struct zip *zip, const struct zip_extent *extent, bool is_d
     return 0;
 }
 
-static int read_link(struct zip *zip, const struct index_object *content, struct text *link)
+static int read_link(struct zip *zip, const struct index_object *content, struct slice *link)
 {
     if (content->size > PATH_LIMIT)
         return damaged(zip, content->packed.offset, "the link's target is longer than 4096 bytes");
@@ -172,7 +172,7 @@ static int read_link(struct zip *zip, const struct index_object *content, struct
                            content->packed.size, &decoder, zip->error));
         TRY(read_exactly(decoder_input(decoder), zip->link, content->size, 0, zip->error));
     }
-    *link = (struct text){zip->link, strnlen(zip->link, content->size)};
+    *link = (struct slice){zip->link, strnlen(zip->link, content->size)};
     return 0;
 }
 
@@ -197,7 +197,7 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
         .flags = INDEX_OBJECT_MEMBER,
     };
     if (is_deferred && extent.size > 0) {
-        content->flags |= INDEX_OBJECT_HEADED;
+        content->flags |= INDEX_OBJECT_ZIP_LOCAL_OFFSET;
         content->codec = codec == CODEC_NONE ? CODEC_STORED : (uint8_t)codec;
         content->packed.header_size = sizeof(struct zip_local) + header->name.size +
                                       header->extra.size + LOCAL_EXTRA_ALLOWANCE;
@@ -211,7 +211,7 @@ static int visit_member(struct zip *zip, const struct zip_header *header, uint64
     if (result < 0)
         return error_system(zip->error, result, "decoding the name at byte %" PRIu64,
                             header_offset);
-    struct text name = buffer_text(&zip->name);
+    struct slice name = buffer_slice(&zip->name);
     struct index_entry member = {
         .path = name,
         .mode = zip_mode(header, name),
@@ -227,7 +227,7 @@ static int visit_member(struct zip *zip, const struct zip_header *header, uint64
     if (result == 0 && S_ISLNK(member.mode))
         result = read_link(zip, &content, &member.link);
     if (result < 0)
-        return error_wrap(zip->error, result, "%.*s", TEXT_ARG(text_at_most(name, 1000)));
+        return error_wrap(zip->error, result, "%.*s", SLICE_ARG(slice_at_most(name, 1000)));
 
     bool is_packed = S_ISREG(member.mode) && content.codec != CODEC_NONE;
     member.size = content.size;
@@ -249,8 +249,8 @@ static int read_header(struct zip *zip, uint64_t *offset, struct zip_header *hea
         return error_no_memory(zip->error);
     TRY(read_exactly(zip->directory, record, zip->record.size, *offset + sizeof(header->fixed),
                      zip->error));
-    header->name = (struct text){record, name_size};
-    header->extra = (struct text){record + name_size, extra_size};
+    header->name = (struct slice){record, name_size};
+    header->extra = (struct slice){record + name_size, extra_size};
     *offset += whole;
     return 0;
 }

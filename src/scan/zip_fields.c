@@ -9,20 +9,20 @@ enum {
     DOS_DIRECTORY = 0x10,
 };
 
-static struct text find_extra(const struct zip_header *header, uint16_t tag)
+static struct slice find_extra(const struct zip_header *header, uint16_t tag)
 {
-    for (struct text rest = header->extra; rest.size >= 4;) {
-        struct text field = text_first(text_after(rest, 4), load_le16(rest.data + 2));
+    for (struct slice rest = header->extra; rest.size >= 4;) {
+        struct slice field = slice_first(slice_after(rest, 4), load_le16(rest.data + 2));
         if (field.size > rest.size - 4)
             break;
         if (load_le16(rest.data) == tag)
             return field;
-        rest = text_after(rest, 4 + field.size);
+        rest = slice_after(rest, 4 + field.size);
     }
-    return text_of("");
+    return slice_of("");
 }
 
-static bool widen(uint32_t narrow, struct text *wide_values, uint64_t *value)
+static bool widen(uint32_t narrow, struct slice *wide_values, uint64_t *value)
 {
     *value = narrow;
     if (narrow != UINT32_MAX)
@@ -30,13 +30,13 @@ static bool widen(uint32_t narrow, struct text *wide_values, uint64_t *value)
     if (wide_values->size < sizeof(*value))
         return false;
     *value = load_le64(wide_values->data);
-    *wide_values = text_after(*wide_values, sizeof(*value));
+    *wide_values = slice_after(*wide_values, sizeof(*value));
     return *value <= INT64_MAX;
 }
 
 int zip_extent(const struct zip_header *header, struct zip_extent *extent)
 {
-    struct text wide = find_extra(header, ZIP_EXTRA_ZIP64);
+    struct slice wide = find_extra(header, ZIP_EXTRA_ZIP64);
     bool complete = widen(header->fixed.member.size, &wide, &extent->size) &&
                     widen(header->fixed.member.packed_size, &wide, &extent->packed_size) &&
                     widen(header->fixed.local_offset, &wide, &extent->local_offset);
@@ -49,29 +49,29 @@ static bool made_on_unix(const struct zip_header *header)
 }
 
 /* Info-ZIP's second name counts only while its CRC shows that the first was not changed. */
-static bool find_unicode_path(const struct zip_header *header, struct text *name)
+static bool find_unicode_path(const struct zip_header *header, struct slice *name)
 {
-    struct text field = find_extra(header, ZIP_EXTRA_UNICODE_PATH);
+    struct slice field = find_extra(header, ZIP_EXTRA_UNICODE_PATH);
     if (field.size <= 5 || field.data[0] != 1 ||
         load_le32(field.data + 1) != codec_crc32(0, header->name.data, header->name.size))
         return false;
-    *name = text_after(field, 5);
+    *name = slice_after(field, 5);
     return true;
 }
 
 int zip_name(const struct zip_header *header, struct buffer *name)
 {
-    struct text stored = header->name;
+    struct slice stored = header->name;
     name->size = 0;
     /* Unix tools store names as they are. Others may write UTF-8 without saying so, and CP437 text
      * is hardly ever valid UTF-8. */
     if (find_unicode_path(header, &stored) || header->fixed.member.flags & ZIP_FLAG_UTF8 ||
-        made_on_unix(header) || text_is_utf8(stored))
+        made_on_unix(header) || slice_is_utf8(stored))
         TRY(buffer_append(name, stored.data, stored.size));
     else
         TRY(buffer_append_as_utf8(name, stored, "CP437"));
 
-    name->size = strnlen(buffer_text(name).data, name->size);
+    name->size = strnlen(buffer_slice(name).data, name->size);
     for (size_t i = 0; i < name->size && !made_on_unix(header); i++) {
         if (name->data[i] == '\\')
             name->data[i] = '/';
@@ -79,13 +79,13 @@ int zip_name(const struct zip_header *header, struct buffer *name)
     return 0;
 }
 
-mode_t zip_mode(const struct zip_header *header, struct text name)
+mode_t zip_mode(const struct zip_header *header, struct slice name)
 {
     uint32_t attributes = header->fixed.attributes;
     mode_t unix_mode = made_on_unix(header) ? attributes >> 16 : 0;
     mode_t permissions = unix_mode & 0777;
     bool marked_directory = unix_mode != 0 ? S_ISDIR(unix_mode) : attributes & DOS_DIRECTORY;
-    if (text_ends_with_any_case(name, "/") || (marked_directory && header->fixed.member.size == 0))
+    if (slice_ends_with_any_case(name, "/") || (marked_directory && header->fixed.member.size == 0))
         return S_IFDIR | (unix_mode != 0 ? permissions : 0755);
     if (S_ISLNK(unix_mode))
         return S_IFLNK | 0777;
@@ -96,7 +96,7 @@ mode_t zip_mode(const struct zip_header *header, struct text name)
 
 time_t zip_mtime(const struct zip_header *header)
 {
-    struct text field = find_extra(header, ZIP_EXTRA_TIME);
+    struct slice field = find_extra(header, ZIP_EXTRA_TIME);
     if (field.size >= 5 && field.data[0] & 1)
         return load_le32(field.data + 1);
     field = find_extra(header, ZIP_EXTRA_OLD_UNIX);

@@ -9,8 +9,8 @@
 
 struct zip_header {
     struct zip_central fixed;
-    struct text name;
-    struct text extra;
+    struct slice name;
+    struct slice extra;
 };
 
 struct zip_extent {
@@ -25,7 +25,7 @@ int zip_extent(const struct zip_header *header, struct zip_extent *extent);
 /* Replaces `name` with the member's name as unzip would write it. */
 int zip_name(const struct zip_header *header, struct buffer *name);
 
-mode_t zip_mode(const struct zip_header *header, struct text name);
+mode_t zip_mode(const struct zip_header *header, struct slice name);
 
 /* A DOS time has no zone. It is taken as UTC, so that it is the same on every machine. */
 time_t zip_mtime(const struct zip_header *header);

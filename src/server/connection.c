@@ -18,7 +18,7 @@ struct call {
     uint64_t received;
     int failure; /* in keeping the body */
     struct charge charge;
-    struct exchange exchange;
+    struct http_request exchange;
 };
 
 static ssize_t read_reply(void *context, uint64_t offset, char *data, size_t size)
@@ -68,7 +68,7 @@ static enum MHD_Result refuse_size(struct MHD_Connection *connection, struct cal
     return refuse(connection, call, routes_status_for(-E2BIG), error.message);
 }
 
-static struct asker asker_for(const struct server *server, struct MHD_Connection *connection)
+static struct request_ctx asker_for(const struct server *server, struct MHD_Connection *connection)
 {
     const union socket_address *client =
         (const void *)MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
@@ -76,8 +76,8 @@ static struct asker asker_for(const struct server *server, struct MHD_Connection
     uint64_t hash = client->any.sa_family == AF_INET
                         ? hash_bytes(&client->v4.sin_addr, sizeof(struct in_addr))
                         : hash_bytes(&client->v6.sin6_addr, sizeof(struct in6_addr));
-    return (struct asker){.journal = server->journal,
-                          .account = budget_account(server->budget, hash % CLIENT_ACCOUNTS)};
+    return (struct request_ctx){.error_log = server->error_log,
+                                .account = quota_account(server->budget, hash % CLIENT_ACCOUNTS)};
 }
 
 static const char *header_of(struct MHD_Connection *connection, const char *name)
@@ -92,7 +92,7 @@ static enum MHD_Result begin(struct server *server, struct MHD_Connection *conne
         !token_matches(server->token, header_of(connection, MHD_HTTP_HEADER_AUTHORIZATION)))
         return refuse(connection, call, MHD_HTTP_UNAUTHORIZED,
                       "this needs the header Authorization: Bearer TOKEN");
-    call->exchange.rest = text_of(path);
+    call->exchange.rest = slice_of(path);
     const struct route *route = call->route = routes_find(&call->exchange.rest);
     if (!route)
         return refuse(connection, call, MHD_HTTP_NOT_FOUND,
@@ -104,13 +104,13 @@ static enum MHD_Result begin(struct server *server, struct MHD_Connection *conne
     const char *length = header_of(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
     if (length && strtoull(length, NULL, 10) > route->body_limit)
         return refuse_size(connection, call);
-    call->exchange.asker = asker_for(server, connection);
-    call->charge.account = call->exchange.asker.account;
+    call->exchange.ctx = asker_for(server, connection);
+    call->charge.account = call->exchange.ctx.account;
     return MHD_YES;
 }
 
 /* A body that cannot be kept is swallowed, so that its refusal can be read; but not for ever. */
-static enum MHD_Result take_body(struct call *call, struct text data)
+static enum MHD_Result take_body(struct call *call, struct slice data)
 {
     call->received += data.size;
     if (call->received > call->route->body_limit)
@@ -135,7 +135,7 @@ static int answer(struct server *server, struct call *call, struct error *error)
                          server->most_batches);
     AUTO(dataset_unref) struct dataset *dataset = server->current(server->context);
     call->exchange.dataset = dataset;
-    call->exchange.body = buffer_text(&call->body);
+    call->exchange.body = buffer_slice(&call->body);
     TRY(call->route->answer(&call->exchange, error));
     buffer_release(&call->body);
     int result = charge_set(&call->charge, call->exchange.reply.text.size);
@@ -150,12 +150,12 @@ enum MHD_Result connection_handle(void *context, struct MHD_Connection *connecti
     struct server *server = context;
     struct call *call = *state;
     if (!call) {
-        patience_follow(&server->stopping);
+        cancel_bind(&server->stopping);
         *state = call = calloc(1, sizeof(*call));
         return call ? begin(server, connection, path, method, call) : MHD_NO;
     }
     if (*size > 0) {
-        struct text piece = {data, *size};
+        struct slice piece = {data, *size};
         *size = 0;
         return take_body(call, piece);
     }

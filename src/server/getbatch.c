@@ -16,7 +16,7 @@
 
 struct batch {
     struct stream stream;
-    const struct asker *asker;
+    const struct request_ctx *ctx;
     struct charge charge;
     struct buffer head; /* all before the archive, and its first bytes */
     size_t archive_start;
@@ -38,11 +38,11 @@ static ssize_t batch_read(void *state, char *data, size_t size, uint64_t offset)
 {
     struct batch *batch = state;
     if (offset < batch->head.size)
-        return (ssize_t)window_read(buffer_text(&batch->head), data, size, offset);
+        return (ssize_t)out_range_read(buffer_slice(&batch->head), data, size, offset);
     if (batch->archive_end == 0) {
         struct error error;
         ssize_t count = stream_read(&batch->stream, data, size, offset - batch->archive_start,
-                                    batch->asker, &error);
+                                    batch->ctx, &error);
         /* It is too late to tell the client why. */
         if (count < 0 && count != -EINTR)
             log_line("a batch over HTTP was cut short: %s", error.message);
@@ -50,7 +50,7 @@ static ssize_t batch_read(void *state, char *data, size_t size, uint64_t offset)
             return count;
         batch->archive_end = offset;
     }
-    return (ssize_t)window_read(text_of(batch->tail), data, size, offset - batch->archive_end);
+    return (ssize_t)out_range_read(slice_of(batch->tail), data, size, offset - batch->archive_end);
 }
 
 static const char *archive_type(const struct plan *plan)
@@ -62,37 +62,37 @@ static const char *archive_type(const struct plan *plan)
     return plan->codec == CODEC_GZIP ? "application/gzip" : "application/x-lz4";
 }
 
-static int set_unless_empty(json_t *object, const char *key, struct text value)
+static int set_unless_empty(json_t *object, const char *key, struct slice value)
 {
     return value.size > 0 && json_object_set_new(object, key, json_of_bytes(value)) < 0 ? -ENOMEM
                                                                                         : 0;
 }
 
 static int describe_entry(const struct plan *plan, const struct manifest *manifest, size_t position,
-                          struct text *echoes, struct buffer *text)
+                          struct slice *error_cache, struct buffer *text)
 {
     const struct manifest_entry *wanted = manifest_entry(manifest, position);
     const struct plan_entry *entry = &plan->entries[position];
-    struct text bucket = manifest_bucket(manifest, wanted);
-    struct text provider = text_split(echoes, '\0');
+    struct slice bucket = manifest_bucket(manifest, wanted);
+    struct slice provider = slice_split(error_cache, '\0');
     AUTO(json_decref)
     json_t *out = json_pack(
         "{s:o,s:o,s:o,s:I}", "objname", json_of_bytes(manifest_path(manifest, wanted)), "bucket",
-        json_of_bytes(bucket.size > 0 ? bucket : text_of(plan->dataset->collection->bucket)),
-        "provider", json_of_bytes(provider.size > 0 ? provider : text_of("ais")), "size",
+        json_of_bytes(bucket.size > 0 ? bucket : slice_of(plan->dataset->source_set->bucket)),
+        "provider", json_of_bytes(provider.size > 0 ? provider : slice_of("ais")), "size",
         (json_int_t)plan_payload_size(entry));
     TRY(set_unless_empty(out, "archpath", manifest_member(manifest, wanted)));
-    TRY(set_unless_empty(out, "opaque", text_split(echoes, '\0')));
+    TRY(set_unless_empty(out, "opaque", slice_split(error_cache, '\0')));
     const char *failure = plan_entry_failure(plan, position);
     if (!entry->file)
         TRY(set_unless_empty(out, "err_msg",
-                             text_of(failure ? failure : strerror((int)-entry->length))));
+                             slice_of(failure ? failure : strerror((int)-entry->length))));
     return json_append(out, text);
 }
 
 /* The boundary is random, so that no sample can hold it. */
-static int write_metadata(struct batch *batch, const struct manifest *manifest, struct text echoes,
-                          struct reply *reply)
+static int write_metadata(struct batch *batch, const struct manifest *manifest,
+                          struct slice error_cache, struct reply *reply)
 {
     const struct plan *plan = batch->stream.plan;
     uint64_t chance[2];
@@ -110,7 +110,7 @@ static int write_metadata(struct batch *batch, const struct manifest *manifest, 
     TRY(buffer_append_string(&batch->head, lines));
     for (size_t i = 0; i < plan->count; i++) {
         TRY(buffer_append_string(&batch->head, i > 0 ? "," : ""));
-        TRY(describe_entry(plan, manifest, i, &echoes, &batch->head));
+        TRY(describe_entry(plan, manifest, i, &error_cache, &batch->head));
         TRY(charge_set(&batch->charge, REPLY_BUFFER + batch->head.size));
     }
     snprintf(
@@ -121,28 +121,28 @@ static int write_metadata(struct batch *batch, const struct manifest *manifest, 
     return buffer_append_string(&batch->head, lines);
 }
 
-static int start_batch(struct exchange *exchange, const struct manifest *manifest,
+static int start_batch(struct http_request *exchange, const struct manifest *manifest,
                        const struct manifest_request *request, struct error *error)
 {
     struct reply *reply = &exchange->reply;
     AUTO(batch_free) struct batch *batch = calloc(1, sizeof(*batch));
     if (!batch)
         return error_no_memory(error);
-    batch->asker = &exchange->asker;
-    batch->charge.account = exchange->asker.account;
+    batch->ctx = &exchange->ctx;
+    batch->charge.account = exchange->ctx.account;
     struct plan *plan;
-    TRY(plan_build(exchange->dataset, manifest, batch->asker, &plan, error));
+    TRY(plan_build(exchange->dataset, manifest, batch->ctx, &plan, error));
     stream_open(&batch->stream, plan);
 
     snprintf(reply->type, sizeof(reply->type), "%s", archive_type(plan));
     int result = charge_set(&batch->charge, REPLY_BUFFER);
     if (result == 0 && !request->streams)
-        result = write_metadata(batch, manifest, buffer_text(&request->echoes), reply);
+        result = write_metadata(batch, manifest, buffer_slice(&request->error_cache), reply);
     batch->archive_start = batch->head.size;
     char *first = result < 0 ? NULL : buffer_extend(&batch->head, FIRST_BYTES);
     if (!first)
         return charge_refuse(&batch->charge, result < 0 ? result : -ENOMEM, error);
-    ssize_t count = stream_read(&batch->stream, first, FIRST_BYTES, 0, batch->asker, error);
+    ssize_t count = stream_read(&batch->stream, first, FIRST_BYTES, 0, batch->ctx, error);
     TRY((int)count);
     batch->head.size = batch->archive_start + (size_t)count;
 
@@ -155,25 +155,25 @@ static int start_batch(struct exchange *exchange, const struct manifest *manifes
     return 0;
 }
 
-int getbatch_answer(struct exchange *exchange, struct error *error)
+int getbatch_answer(struct http_request *exchange, struct error *error)
 {
-    const struct collection *collection = exchange->dataset->collection;
-    struct text bucket = exchange->rest;
-    bucket.size -= text_ends_with_any_case(bucket, "/");
-    if (bucket.size > 0 && !resolve_has_bucket(collection, bucket))
+    const struct source_set *source_set = exchange->dataset->source_set;
+    struct slice bucket = exchange->rest;
+    bucket.size -= slice_ends_with_any_case(bucket, "/");
+    if (bucket.size > 0 && !resolve_has_bucket(source_set, bucket))
         return error_set(error, -ENOENT, "no bucket %.*s here; the source's own is %s",
-                         TEXT_ARG(bucket), collection->bucket);
+                         SLICE_ARG(bucket), source_set->bucket);
 
     /* Entries with no bucket are the source's own already, and are found sooner that way. */
-    struct manifest_request request = {.bucket = text_is(bucket, collection->bucket) ? text_of("")
-                                                                                     : bucket};
-    AUTO(manifest_release) struct manifest manifest = {.charge.account = exchange->asker.account};
+    struct manifest_request request = {.bucket = slice_is(bucket, source_set->bucket) ? slice_of("")
+                                                                                      : bucket};
+    AUTO(manifest_release) struct manifest manifest = {.charge.account = exchange->ctx.account};
     int result = manifest_parse_request(exchange->body, &request, &manifest, error);
     if (result == 0)
         result = start_batch(exchange, &manifest, &request, error);
     /* What the first bytes found changed is known by now, and can be passed over. */
     if (result == -ESTALE && manifest.continue_on_error)
         result = start_batch(exchange, &manifest, &request, error);
-    buffer_release(&request.echoes);
+    buffer_release(&request.error_cache);
     return result;
 }

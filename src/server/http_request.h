@@ -21,13 +21,13 @@ struct reply {
     void *state;
 };
 
-struct exchange {
+struct http_request {
     struct dataset *dataset;
-    struct text rest; /* of the path, after the route's own */
-    struct text body;
-    struct asker asker; /* lasts as long as the reply */
+    struct slice rest; /* of the path, after the route's own */
+    struct slice body;
+    struct request_ctx ctx; /* lasts as long as the reply */
     struct reply reply;
 };
 
 /* A route's failure becomes a status, with `error` as its message. */
-int getbatch_answer(struct exchange *exchange, struct error *error);
+int getbatch_answer(struct http_request *exchange, struct error *error);

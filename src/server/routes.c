@@ -14,14 +14,14 @@ static void set_type(struct reply *reply, const char *type)
     snprintf(reply->type, sizeof(reply->type), "%s", type);
 }
 
-static int answer_peer(struct exchange *exchange, struct error *error)
+static int answer_peer(struct http_request *exchange, struct error *error)
 {
     set_type(&exchange->reply, "application/octet-stream");
     return peer_service_answer(exchange->dataset->cached, exchange->body, &exchange->reply.text,
                                error);
 }
 
-static int answer_health(struct exchange *exchange, struct error *error)
+static int answer_health(struct http_request *exchange, struct error *error)
 {
     const struct dataset *dataset = exchange->dataset;
     char text[96];
@@ -32,7 +32,7 @@ static int answer_health(struct exchange *exchange, struct error *error)
     return buffer_append_string(&exchange->reply.text, text) < 0 ? error_no_memory(error) : 0;
 }
 
-static int answer_metrics(struct exchange *exchange, struct error *error)
+static int answer_metrics(struct http_request *exchange, struct error *error)
 {
     set_type(&exchange->reply, "text/plain; version=0.0.4; charset=utf-8");
     return stats_write_metrics(exchange->dataset, &exchange->reply.text) < 0
@@ -40,7 +40,7 @@ static int answer_metrics(struct exchange *exchange, struct error *error)
                : 0;
 }
 
-static int answer_stats(struct exchange *exchange, struct error *error)
+static int answer_stats(struct http_request *exchange, struct error *error)
 {
     set_type(&exchange->reply, "application/json");
     return stats_write_json(exchange->dataset, &exchange->reply.text) < 0 ? error_no_memory(error)
@@ -59,12 +59,12 @@ static const struct route routes[] = {
     {"/stats", "GET, HEAD", .answer = answer_stats},
 };
 
-const struct route *routes_find(struct text *path)
+const struct route *routes_find(struct slice *path)
 {
     for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
-        struct text rest = *path;
-        if (text_skip(&rest, route->path) &&
-            (rest.size == 0 || (route->takes_more && text_skip(&rest, "/")))) {
+        struct slice rest = *path;
+        if (slice_skip(&rest, route->path) &&
+            (rest.size == 0 || (route->takes_more && slice_skip(&rest, "/")))) {
             *path = rest;
             return route;
         }
@@ -74,8 +74,8 @@ const struct route *routes_find(struct text *path)
 
 bool routes_allow(const struct route *route, const char *method)
 {
-    for (struct text rest = text_of(route->methods); rest.size > 0;) {
-        if (text_is(text_trim(text_split(&rest, ',')), method))
+    for (struct slice rest = slice_of(route->methods); rest.size > 0;) {
+        if (slice_is(slice_trim(slice_split(&rest, ',')), method))
             return true;
     }
     return false;
@@ -102,7 +102,7 @@ void routes_describe_failure(unsigned status, const char *message, struct reply 
 {
     AUTO(json_decref)
     json_t *failure =
-        json_pack("{s:o,s:i}", "message", json_of_bytes(text_of(message)), "status", status);
+        json_pack("{s:o,s:i}", "message", json_of_bytes(slice_of(message)), "status", status);
     reply->text.size = 0;
     set_type(reply, "application/json");
     json_append(failure, &reply->text);

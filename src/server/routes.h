@@ -8,11 +8,11 @@ struct route {
     bool takes_more;     /* after a slash */
     bool is_batch;       /* so it counts against http_batches= */
     size_t body_limit;
-    int (*answer)(struct exchange *exchange, struct error *error);
+    int (*answer)(struct http_request *exchange, struct error *error);
 };
 
 /* NULL when there is none. It takes the route's own path off `path`. */
-const struct route *routes_find(struct text *path);
+const struct route *routes_find(struct slice *path);
 
 bool routes_allow(const struct route *route, const char *method);
 

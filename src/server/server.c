@@ -35,7 +35,7 @@ static int read_tls(const struct cluster_options *options, struct server *server
 static int take_address(const char *spelt, struct server *server, struct error *error)
 {
     AUTO(buffer_release) struct buffer addresses = {0};
-    TRY(address_resolve(text_of(spelt), &addresses, error));
+    TRY(address_resolve(slice_of(spelt), &addresses, error));
     union socket_address *address = (union socket_address *)addresses.data;
     if (!address_is_loopback(address) && !server->token)
         return error_set(error, -EINVAL,
@@ -59,7 +59,8 @@ int server_open(const struct cluster_options *options, uint64_t client_memory,
         return error_no_memory(error);
     opened->fd = -1;
     opened->most_batches = options->http_batches > 0 ? options->http_batches : USUAL_MOST_BATCHES;
-    if (journal_create(&opened->journal) < 0 || budget_create(client_memory, &opened->budget) < 0)
+    if (error_log_create(&opened->error_log) < 0 ||
+        quota_create(client_memory, &opened->budget) < 0)
         return error_no_memory(error);
     if (options->token_file)
         TRY(token_read(options->token_file, &opened->token, error));
@@ -142,8 +143,8 @@ void server_free(struct server *server)
     if (server->daemon)
         MHD_stop_daemon(server->daemon);
     cleanup_close(&server->fd);
-    journal_free(server->journal);
-    budget_free(server->budget);
+    error_log_free(server->error_log);
+    quota_free(server->budget);
     free(server->token);
     free(server->certificate);
     free(server->key);

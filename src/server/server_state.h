@@ -17,8 +17,8 @@ struct server {
 
     struct dataset *(*current)(void *context);
     void *context;
-    struct journal *journal;
-    struct budget *budget;
+    struct error_log *error_log;
+    struct quota *budget;
     atomic_uint batch_count;
     _Atomic int64_t quiet_until_ms; /* about connections that are turned away */
     atomic_bool stopping;

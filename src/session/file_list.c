@@ -8,7 +8,7 @@ enum {
     NODES_PER_MARK = 256
 };
 
-struct listing {
+struct file_list {
     const struct index *index;
     mode_t type;
     char terminator;
@@ -19,58 +19,59 @@ struct listing {
 };
 
 /* Whether a manifest would take the bare name for a comment, JSON, a blank or a byte order mark. */
-static bool needs_dot_slash(struct text path)
+static bool needs_dot_slash(struct slice path)
 {
-    struct text trimmed = text_trim(path);
+    struct slice trimmed = slice_trim(path);
     return trimmed.size == 0 || path.data[0] == '#' || trimmed.data[0] == '{' ||
-           text_skip(&path, UTF8_BOM) || text_skip(&path, UTF16LE_BOM) ||
-           text_skip(&path, UTF16BE_BOM);
+           slice_skip(&path, UTF8_BOM) || slice_skip(&path, UTF16LE_BOM) ||
+           slice_skip(&path, UTF16BE_BOM);
 }
 
-static bool fits_on_a_line(struct text path)
+static bool fits_on_a_line(struct slice path)
 {
-    return !text_contains(path, '\n') && !text_contains(path, '\t') && !text_contains(path, '\r');
+    return !slice_contains(path, '\n') && !slice_contains(path, '\t') &&
+           !slice_contains(path, '\r');
 }
 
 /* Returns the offset after the node's line. */
-static uint64_t put_line(const struct listing *listing, uint32_t number,
-                         const struct window *window, uint64_t offset)
+static uint64_t put_line(const struct file_list *listing, uint32_t number,
+                         const struct out_range *window, uint64_t offset)
 {
     const struct index_node *node = index_node(listing->index, number);
-    struct text path = index_path(listing->index, node);
+    struct slice path = index_path(listing->index, node);
     if ((node->mode & S_IFMT) != listing->type ||
         (listing->terminator == '\n' && !fits_on_a_line(path)))
         return offset;
     if (listing->shown.words && !bitset_has(&listing->shown, number))
         return offset;
     if (needs_dot_slash(path)) {
-        window_put(window, offset, "./", 2);
+        out_range_put(window, offset, "./", 2);
         offset += 2;
     }
-    window_put(window, offset, path.data, path.size);
-    window_put(window, offset + path.size, &listing->terminator, 1);
+    out_range_put(window, offset, path.data, path.size);
+    out_range_put(window, offset + path.size, &listing->terminator, 1);
     return offset + path.size + 1;
 }
 
-int listing_create(const struct dataset *dataset, enum listing_kind kind,
-                   const struct rights *rights, struct listing **listing)
+int file_list_create(const struct dataset *dataset, enum file_list_kind kind,
+                     const struct cred *cred, struct file_list **listing)
 {
     const struct index *index = dataset->index;
     size_t mark_count = round_up(index_node_count(index), NODES_PER_MARK) / NODES_PER_MARK;
-    AUTO(free) struct listing *created = malloc(sizeof(*created) + mark_count * sizeof(uint64_t));
+    AUTO(free) struct file_list *created = malloc(sizeof(*created) + mark_count * sizeof(uint64_t));
     if (!created)
         return -ENOMEM;
-    *created = (struct listing){
+    *created = (struct file_list){
         .index = index,
         .type = kind == LISTING_LINKS0 ? S_IFLNK : S_IFREG,
         .terminator = kind == LISTING_FILES ? '\n' : '\0',
         .mark_count = mark_count,
     };
-    if (rights) {
+    if (cred) {
         TRY(bitset_start(&created->shown, index_node_count(index)));
-        rights_walk_all(rights, dataset, INDEX_ROOT, &created->shown);
+        perm_walk_all(cred, dataset, INDEX_ROOT, &created->shown);
     }
-    const struct window nowhere = {0};
+    const struct out_range nowhere = {0};
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         if (number % NODES_PER_MARK == 0)
             created->marks[number / NODES_PER_MARK] = created->size;
@@ -80,24 +81,24 @@ int listing_create(const struct dataset *dataset, enum listing_kind kind,
     return 0;
 }
 
-void listing_free(struct listing *listing)
+void file_list_free(struct file_list *listing)
 {
     if (listing)
         bitset_release(&listing->shown);
     free(listing);
 }
 
-uint64_t listing_size(const struct listing *listing)
+uint64_t file_list_size(const struct file_list *listing)
 {
     return listing->size;
 }
 
-size_t listing_read(const struct listing *listing, char *data, size_t size, uint64_t offset)
+size_t file_list_read(const struct file_list *listing, char *data, size_t size, uint64_t offset)
 {
     if (offset >= listing->size)
         return 0;
     size_t mark = last_at_most(listing->marks, listing->mark_count, offset);
-    struct window window = {data, offset, offset + MIN(size, listing->size - offset)};
+    struct out_range window = {data, offset, offset + MIN(size, listing->size - offset)};
     uint32_t number = (uint32_t)(mark * NODES_PER_MARK);
     for (uint64_t position = listing->marks[mark]; position < window.end; number++)
         position = put_line(listing, number, &window, position);

@@ -9,22 +9,22 @@
 
 /* As LOCKED, but returns -EINTR from the calling function once patience is lost. A call that was
  * given up never gets its turn, which by then could come after its caller's next call. */
-#define TAKE_TURN(mutex)                                                                           \
-    TRY(turn_wait(mutex));                                                                         \
+#define LOCKED_INTERRUPTIBLY(mutex)                                                                \
+    TRY(lock_interruptible(mutex));                                                                \
     AUTO(unlock) __attribute__((unused)) pthread_mutex_t *held = (mutex)
 
-static inline int turn_wait(pthread_mutex_t *mutex)
+static inline int lock_interruptible(pthread_mutex_t *mutex)
 {
     const int64_t second = 1000000000;
     int result = pthread_mutex_trylock(mutex);
-    while (result != 0 && !patience_is_lost()) {
+    while (result != 0 && !cancel_is_requested()) {
         /* ThreadSanitizer does not know the variant that takes a clock. */
         struct timespec now;
         clock_gettime(CLOCK_REALTIME, &now);
         int64_t until = now.tv_sec * second + now.tv_nsec + second / 20;
         result = pthread_mutex_timedlock(mutex, &(struct timespec){until / second, until % second});
     }
-    if (!patience_is_lost())
+    if (!cancel_is_requested())
         return 0;
     if (result == 0)
         pthread_mutex_unlock(mutex);

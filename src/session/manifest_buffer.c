@@ -5,61 +5,63 @@
 
 #define LARGEST_KEPT_BUFFER (64 * KIB)
 
-int intake_add(struct intake *intake, struct text data)
+int manifest_buffer_add(struct manifest_buffer *manifest_buffer, struct slice data)
 {
-    intake->written += data.size;
-    if (intake->written > MANIFEST_BYTE_LIMIT)
-        intake->failure = -E2BIG;
-    if (intake->failure == 0)
-        intake->failure = charge_set(&intake->charge, intake->written);
-    if (intake->failure == 0)
-        intake->failure = buffer_append(&intake->text, data.data, data.size);
-    if (intake->failure < 0)
-        intake_release(intake);
-    return intake->written > 2 * (uint64_t)MANIFEST_BYTE_LIMIT ? -E2BIG : 0;
+    manifest_buffer->written += data.size;
+    if (manifest_buffer->written > MANIFEST_BYTE_LIMIT)
+        manifest_buffer->failure = -E2BIG;
+    if (manifest_buffer->failure == 0)
+        manifest_buffer->failure = charge_set(&manifest_buffer->charge, manifest_buffer->written);
+    if (manifest_buffer->failure == 0)
+        manifest_buffer->failure = buffer_append(&manifest_buffer->text, data.data, data.size);
+    if (manifest_buffer->failure < 0)
+        manifest_buffer_release(manifest_buffer);
+    return manifest_buffer->written > 2 * (uint64_t)MANIFEST_BYTE_LIMIT ? -E2BIG : 0;
 }
 
-int intake_check_piece(const struct batchfs_send *piece)
+int manifest_buffer_check_piece(const struct batchfs_send *piece)
 {
     const uint32_t known = BATCHFS_SEND_END | BATCHFS_SEND_START | BATCHFS_SEND_EXACT |
                            BATCHFS_SEND_CONTINUE | BATCHFS_SEND_AHEAD | BATCHFS_SEND_PLACES;
     return piece->flags & ~known || piece->size > sizeof(piece->data) ? -EINVAL : 0;
 }
 
-int intake_add_piece(struct intake *intake, const struct batchfs_send *piece)
+int manifest_buffer_add_piece(struct manifest_buffer *manifest_buffer,
+                              const struct batchfs_send *piece)
 {
     if (piece->flags & BATCHFS_SEND_START)
-        intake_clear(intake);
-    int result = intake_add(intake, (struct text){piece->data, piece->size});
+        manifest_buffer_clear(manifest_buffer);
+    int result = manifest_buffer_add(manifest_buffer, (struct slice){piece->data, piece->size});
     if (!(piece->flags & BATCHFS_SEND_END))
         return result;
-    intake->flags = piece->flags;
+    manifest_buffer->flags = piece->flags;
     return 0;
 }
 
-int intake_parse(const struct intake *intake, struct manifest *manifest, struct error *error)
+int manifest_buffer_parse(const struct manifest_buffer *manifest_buffer, struct manifest *manifest,
+                          struct error *error)
 {
-    if (intake->failure < 0)
-        return manifest_refuse(&intake->charge, intake->failure, error);
-    manifest->charge.account = intake->charge.account;
-    struct text text = buffer_text(&intake->text);
-    TRY(intake->flags & BATCHFS_SEND_EXACT ? manifest_parse_exact(text, manifest, error)
-                                           : manifest_parse(text, manifest, error));
-    if (intake->flags & BATCHFS_SEND_CONTINUE)
+    if (manifest_buffer->failure < 0)
+        return manifest_refuse(&manifest_buffer->charge, manifest_buffer->failure, error);
+    manifest->charge.account = manifest_buffer->charge.account;
+    struct slice text = buffer_slice(&manifest_buffer->text);
+    TRY(manifest_buffer->flags & BATCHFS_SEND_EXACT ? manifest_parse_exact(text, manifest, error)
+                                                    : manifest_parse(text, manifest, error));
+    if (manifest_buffer->flags & BATCHFS_SEND_CONTINUE)
         manifest->continue_on_error = true;
     return 0;
 }
 
-void intake_clear(struct intake *intake)
+void manifest_buffer_clear(struct manifest_buffer *manifest_buffer)
 {
-    if (intake->text.capacity > LARGEST_KEPT_BUFFER)
-        intake_release(intake);
-    intake->text.size = intake->written = intake->flags = 0;
-    intake->failure = 0;
+    if (manifest_buffer->text.capacity > LARGEST_KEPT_BUFFER)
+        manifest_buffer_release(manifest_buffer);
+    manifest_buffer->text.size = manifest_buffer->written = manifest_buffer->flags = 0;
+    manifest_buffer->failure = 0;
 }
 
-void intake_release(struct intake *intake)
+void manifest_buffer_release(struct manifest_buffer *manifest_buffer)
 {
-    buffer_release(&intake->text);
-    charge_set(&intake->charge, 0);
+    buffer_release(&manifest_buffer->text);
+    charge_set(&manifest_buffer->charge, 0);
 }

@@ -5,7 +5,7 @@
 
 #include "batch/manifest.h"
 
-struct intake {
+struct manifest_buffer {
     struct buffer text;
     struct charge charge;
     uint64_t written;
@@ -16,15 +16,17 @@ struct intake {
 /* A write that failed would make the rest of the manifest pass for a new one. So a manifest that
  * cannot be kept is swallowed, and fails when it is parsed; only a writer that never stops is
  * refused. */
-int intake_add(struct intake *intake, struct text data);
+int manifest_buffer_add(struct manifest_buffer *manifest_buffer, struct slice data);
 
 /* Fails with -EINVAL for a BATCHFS_SEND that breaks the protocol. */
-int intake_check_piece(const struct batchfs_send *piece);
-int intake_add_piece(struct intake *intake, const struct batchfs_send *piece);
+int manifest_buffer_check_piece(const struct batchfs_send *piece);
+int manifest_buffer_add_piece(struct manifest_buffer *manifest_buffer,
+                              const struct batchfs_send *piece);
 
 /* As manifest_parse. `manifest` borrows from the intake. */
-int intake_parse(const struct intake *intake, struct manifest *manifest, struct error *error);
+int manifest_buffer_parse(const struct manifest_buffer *manifest_buffer, struct manifest *manifest,
+                          struct error *error);
 
 /* Empties it, but keeps a small buffer for the next manifest. */
-void intake_clear(struct intake *intake);
-void intake_release(struct intake *intake);
+void manifest_buffer_clear(struct manifest_buffer *manifest_buffer);
+void manifest_buffer_release(struct manifest_buffer *manifest_buffer);

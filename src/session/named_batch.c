@@ -12,20 +12,20 @@ enum {
 
 static int compare_numbers(const void *left, const void *right)
 {
-    return COMPARE(((const struct shelf_file *)left)->number,
-                   ((const struct shelf_file *)right)->number);
+    return COMPARE(((const struct named_batch_file *)left)->number,
+                   ((const struct named_batch_file *)right)->number);
 }
 
 static int compare_names(const void *left, const void *right)
 {
-    const struct shelf_file *a = left;
-    const struct shelf_file *b = right;
+    const struct named_batch_file *a = left;
+    const struct named_batch_file *b = right;
     return a->uid != b->uid ? COMPARE(a->uid, b->uid) : strcmp(a->name, b->name);
 }
 
 static void free_file(void *pointer)
 {
-    struct shelf_file *file = pointer;
+    struct named_batch_file *file = pointer;
     draft_text_unref(file->draft);
     plan_unref(file->plan);
     account_give(file->account, RESOURCE_NAMES, 1);
@@ -37,125 +37,131 @@ static void keep_file(void *file)
     (void)file;
 }
 
-int shelf_create(struct shelf **shelf)
+int named_batches_create(struct named_batches **named_batch)
 {
-    *shelf = calloc(1, sizeof(**shelf));
-    if (!*shelf)
+    *named_batch = calloc(1, sizeof(**named_batch));
+    if (!*named_batch)
         return -ENOMEM;
-    pthread_mutex_init(&(*shelf)->mutex, NULL);
+    pthread_mutex_init(&(*named_batch)->mutex, NULL);
     return 0;
 }
 
-void shelf_free(struct shelf *shelf)
+void named_batches_free(struct named_batches *named_batch)
 {
-    if (!shelf)
+    if (!named_batch)
         return;
-    tdestroy(shelf->by_name, keep_file);
-    tdestroy(shelf->by_number, free_file);
-    free(shelf);
+    tdestroy(named_batch->by_name, keep_file);
+    tdestroy(named_batch->by_number, free_file);
+    free(named_batch);
 }
 
-struct shelf_file *shelf_file_by_number(struct shelf *shelf, uint64_t number)
+struct named_batch_file *named_batch_file_by_number(struct named_batches *named_batch,
+                                                    uint64_t number)
 {
-    struct shelf_file key = {.number = number};
-    struct shelf_file **found = tfind(&key, &shelf->by_number, compare_numbers);
+    struct named_batch_file key = {.number = number};
+    struct named_batch_file **found = tfind(&key, &named_batch->by_number, compare_numbers);
     return found ? *found : NULL;
 }
 
-static struct shelf_file *file_by_name(struct shelf *shelf, uid_t uid, const char *name,
-                                       const char *suffix)
+static struct named_batch_file *file_by_name(struct named_batches *named_batch, uid_t uid,
+                                             const char *name, const char *suffix)
 {
-    struct shelf_file key = {.uid = uid};
+    struct named_batch_file key = {.uid = uid};
     if ((size_t)snprintf(key.name, sizeof(key.name), "%s%s", name, suffix) >= sizeof(key.name))
         return NULL;
-    struct shelf_file **found = tfind(&key, &shelf->by_name, compare_names);
+    struct named_batch_file **found = tfind(&key, &named_batch->by_name, compare_names);
     return found ? *found : NULL;
 }
 
-void shelf_sweep(struct shelf *shelf)
+void named_batch_sweep(struct named_batches *named_batch)
 {
     int64_t now = clock_ms();
-    for (struct shelf_file *file = LIST_FIRST(&shelf->nameless), *next; file; file = next) {
+    for (struct named_batch_file *file = LIST_FIRST(&named_batch->nameless), *next; file;
+         file = next) {
         next = LIST_NEXT(file, nameless_link);
         if (file->open_count == 0 && now >= file->keep_until_ms) {
             LIST_REMOVE(file, nameless_link);
-            tdelete(file, &shelf->by_number, compare_numbers);
+            tdelete(file, &named_batch->by_number, compare_numbers);
             free_file(file);
         }
     }
 }
 
-static void take_name(struct shelf *shelf, struct shelf_file *file)
+static void take_name(struct named_batches *named_batch, struct named_batch_file *file)
 {
     if (!file)
         return;
-    tdelete(file, &shelf->by_name, compare_names);
+    tdelete(file, &named_batch->by_name, compare_names);
     file->has_name = false;
-    LIST_INSERT_HEAD(&shelf->nameless, file, nameless_link);
+    LIST_INSERT_HEAD(&named_batch->nameless, file, nameless_link);
 }
 
 /* The file must have no name, and the name must be free and short enough. */
-static int give_name(struct shelf *shelf, struct shelf_file *file, const char *name,
-                     const char *suffix)
+static int give_name(struct named_batches *named_batch, struct named_batch_file *file,
+                     const char *name, const char *suffix)
 {
     if (!file)
         return 0;
     stpcpy(stpcpy(file->name, name), suffix);
-    if (!tsearch(file, &shelf->by_name, compare_names))
+    if (!tsearch(file, &named_batch->by_name, compare_names))
         return -ENOMEM;
     file->has_name = true;
     LIST_REMOVE(file, nameless_link);
     return 0;
 }
 
-static struct shelf_file *create_file(struct shelf *shelf, uid_t uid)
+static struct named_batch_file *create_file(struct named_batches *named_batch, uid_t uid)
 {
-    AUTO(free) struct shelf_file *file = malloc(sizeof(*file));
+    AUTO(free) struct named_batch_file *file = malloc(sizeof(*file));
     if (!file)
         return NULL;
-    *file = (struct shelf_file){.number = ++shelf->last_number, .uid = uid};
+    *file = (struct named_batch_file){.number = ++named_batch->last_number, .uid = uid};
     clock_gettime(CLOCK_REALTIME, &file->mtime);
-    if (!tsearch(file, &shelf->by_number, compare_numbers))
+    if (!tsearch(file, &named_batch->by_number, compare_numbers))
         return NULL;
-    LIST_INSERT_HEAD(&shelf->nameless, file, nameless_link);
+    LIST_INSERT_HEAD(&named_batch->nameless, file, nameless_link);
     return TAKE(file);
 }
 
-int shelf_set_archive(struct shelf *shelf, const struct shelf_file *manifest, struct plan *plan)
+int named_batch_set_archive(struct named_batches *named_batch,
+                            const struct named_batch_file *manifest, struct plan *plan)
 {
-    take_name(shelf, file_by_name(shelf, manifest->uid, manifest->name, SHELF_ARCHIVE_SUFFIX));
-    shelf_sweep(shelf);
+    take_name(named_batch,
+              file_by_name(named_batch, manifest->uid, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX));
+    named_batch_sweep(named_batch);
     if (!plan)
         return 0;
-    struct shelf_file *archive = create_file(shelf, manifest->uid);
+    struct named_batch_file *archive = create_file(named_batch, manifest->uid);
     if (!archive)
         return -ENOMEM;
     archive->plan = plan_ref(plan);
-    return give_name(shelf, archive, manifest->name, SHELF_ARCHIVE_SUFFIX);
+    return give_name(named_batch, archive, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX);
 }
 
-static uint64_t hand_out(struct shelf_file *file)
+static uint64_t hand_out(struct named_batch_file *file)
 {
     file->keep_until_ms = clock_ms() + KEEP_AFTER_LOOKUP_MS;
     return file->number;
 }
 
-int shelf_find(struct shelf *shelf, uid_t uid, const char *name, uint64_t *number)
+int named_batch_find(struct named_batches *named_batch, uid_t uid, const char *name,
+                     uint64_t *number)
 {
-    LOCKED(&shelf->mutex);
-    shelf_sweep(shelf);
-    struct shelf_file *file = file_by_name(shelf, uid, name, "");
+    LOCKED(&named_batch->mutex);
+    named_batch_sweep(named_batch);
+    struct named_batch_file *file = file_by_name(named_batch, uid, name, "");
     if (!file)
         return -ENOENT;
     *number = hand_out(file);
     return 0;
 }
 
-int shelf_find_plan(struct shelf *shelf, uid_t uid, const char *name, struct plan **plan,
-                    uint64_t *number)
+int named_batch_find_plan(struct named_batches *named_batch, uid_t uid, const char *name,
+                          struct plan **plan, uint64_t *number)
 {
-    LOCKED(&shelf->mutex);
-    const struct shelf_file *archive = file_by_name(shelf, uid, name, SHELF_ARCHIVE_SUFFIX);
+    LOCKED(&named_batch->mutex);
+    const struct named_batch_file *archive =
+        file_by_name(named_batch, uid, name, NAMED_BATCH_ARCHIVE_SUFFIX);
     if (!archive)
         return -ENOENT;
     *plan = plan_ref(archive->plan);
@@ -171,36 +177,37 @@ struct lister {
 
 static void list_file(const void *node, VISIT order, void *context)
 {
-    const struct shelf_file *file = *(struct shelf_file *const *)node;
+    const struct named_batch_file *file = *(struct named_batch_file *const *)node;
     struct lister *lister = context;
     if ((order != postorder && order != leaf) || file->uid != lister->uid)
         return;
     size_t name_size = strlen(file->name) + 1;
-    size_t size = round_up(sizeof(struct shelf_item) + name_size, sizeof(uint64_t));
-    struct shelf_item *item = buffer_extend(lister->items, size);
+    size_t size = round_up(sizeof(struct named_batch_item) + name_size, sizeof(uint64_t));
+    struct named_batch_item *item = buffer_extend(lister->items, size);
     if (!item) {
         lister->result = -ENOMEM;
         return;
     }
-    *item = (struct shelf_item){.number = file->number, .record_size = size};
+    *item = (struct named_batch_item){.number = file->number, .record_size = size};
     memcpy(item->name, file->name, name_size);
 }
 
-int shelf_list(struct shelf *shelf, uid_t uid, struct buffer *items)
+int named_batch_list(struct named_batches *named_batch, uid_t uid, struct buffer *items)
 {
-    LOCKED(&shelf->mutex);
+    LOCKED(&named_batch->mutex);
     struct lister lister = {.uid = uid, .items = items};
-    twalk_r(shelf->by_name, list_file, &lister);
+    twalk_r(named_batch->by_name, list_file, &lister);
     return lister.result;
 }
 
-int shelf_status(struct shelf *shelf, uint64_t number, struct shelf_status *status)
+int named_batch_status(struct named_batches *named_batch, uint64_t number,
+                       struct named_batch_status *status)
 {
-    LOCKED(&shelf->mutex);
-    const struct shelf_file *file = shelf_file_by_number(shelf, number);
+    LOCKED(&named_batch->mutex);
+    const struct named_batch_file *file = named_batch_file_by_number(named_batch, number);
     if (!file)
         return -ESTALE;
-    *status = (struct shelf_status){
+    *status = (struct named_batch_status){
         .is_archive = file->plan != NULL,
         .has_name = file->has_name,
         .uid = file->uid,
@@ -213,74 +220,76 @@ int shelf_status(struct shelf *shelf, uint64_t number, struct shelf_status *stat
 static int check_manifest_name(const char *name)
 {
     size_t size = strlen(name);
-    size_t suffix_size = strlen(SHELF_ARCHIVE_SUFFIX);
+    size_t suffix_size = strlen(NAMED_BATCH_ARCHIVE_SUFFIX);
     if (size + suffix_size > NAME_MAX)
         return -ENAMETOOLONG;
-    return size >= suffix_size && strcmp(name + size - suffix_size, SHELF_ARCHIVE_SUFFIX) == 0
+    return size >= suffix_size && strcmp(name + size - suffix_size, NAMED_BATCH_ARCHIVE_SUFFIX) == 0
                ? -EINVAL
                : 0;
 }
 
-int shelf_add(struct shelf *shelf, const struct asker *asker, const char *name, uint64_t *number)
+int named_batch_add(struct named_batches *named_batch, const struct request_ctx *ctx,
+                    const char *name, uint64_t *number)
 {
     TRY(check_manifest_name(name));
-    LOCKED(&shelf->mutex);
-    struct shelf_file *file = file_by_name(shelf, asker->uid, name, "");
+    LOCKED(&named_batch->mutex);
+    struct named_batch_file *file = file_by_name(named_batch, ctx->uid, name, "");
     if (!file) {
-        file = create_file(shelf, asker->uid);
-        if (!file || !(file->draft = draft_text_create(asker->account)))
+        file = create_file(named_batch, ctx->uid);
+        if (!file || !(file->draft = draft_text_create(ctx->account)))
             return -ENOMEM;
-        TRY(journal_take(asker, RESOURCE_NAMES, 1));
-        file->account = asker->account;
-        TRY(give_name(shelf, file, name, ""));
+        TRY(error_log_take(ctx, RESOURCE_NAMES, 1));
+        file->account = ctx->account;
+        TRY(give_name(named_batch, file, name, ""));
     }
     *number = hand_out(file);
     return 0;
 }
 
 struct pair {
-    struct shelf_file *manifest;
-    struct shelf_file *archive;
+    struct named_batch_file *manifest;
+    struct named_batch_file *archive;
 };
 
-static int take_names(struct shelf *shelf, uid_t uid, const char *name, struct pair *pair)
+static int take_names(struct named_batches *named_batch, uid_t uid, const char *name,
+                      struct pair *pair)
 {
-    pair->manifest = file_by_name(shelf, uid, name, "");
-    pair->archive = file_by_name(shelf, uid, name, SHELF_ARCHIVE_SUFFIX);
+    pair->manifest = file_by_name(named_batch, uid, name, "");
+    pair->archive = file_by_name(named_batch, uid, name, NAMED_BATCH_ARCHIVE_SUFFIX);
     if (!pair->manifest)
         return -ENOENT;
     if (pair->manifest->plan)
         return -EPERM;
-    take_name(shelf, pair->manifest);
-    take_name(shelf, pair->archive);
+    take_name(named_batch, pair->manifest);
+    take_name(named_batch, pair->archive);
     return 0;
 }
 
-int shelf_remove(struct shelf *shelf, uid_t uid, const char *name)
+int named_batch_remove(struct named_batches *named_batch, uid_t uid, const char *name)
 {
-    LOCKED(&shelf->mutex);
+    LOCKED(&named_batch->mutex);
     struct pair removed;
-    TRY(take_names(shelf, uid, name, &removed));
+    TRY(take_names(named_batch, uid, name, &removed));
     removed.manifest->keep_until_ms = 0;
     if (removed.archive)
         removed.archive->keep_until_ms = 0;
-    shelf_sweep(shelf);
+    named_batch_sweep(named_batch);
     return 0;
 }
 
-int shelf_rename(struct shelf *shelf, uid_t uid, const char *name, const char *new_name,
-                 bool may_replace)
+int named_batch_rename(struct named_batches *named_batch, uid_t uid, const char *name,
+                       const char *new_name, bool may_replace)
 {
     TRY(check_manifest_name(new_name));
-    LOCKED(&shelf->mutex);
-    if (!may_replace && file_by_name(shelf, uid, new_name, ""))
+    LOCKED(&named_batch->mutex);
+    if (!may_replace && file_by_name(named_batch, uid, new_name, ""))
         return -EEXIST;
     struct pair moved;
     struct pair replaced;
-    TRY(take_names(shelf, uid, name, &moved));
-    take_names(shelf, uid, new_name, &replaced);
-    TRY(give_name(shelf, moved.manifest, new_name, ""));
-    TRY(give_name(shelf, moved.archive, new_name, SHELF_ARCHIVE_SUFFIX));
-    shelf_sweep(shelf);
+    TRY(take_names(named_batch, uid, name, &moved));
+    take_names(named_batch, uid, new_name, &replaced);
+    TRY(give_name(named_batch, moved.manifest, new_name, ""));
+    TRY(give_name(named_batch, moved.archive, new_name, NAMED_BATCH_ARCHIVE_SUFFIX));
+    named_batch_sweep(named_batch);
     return 0;
 }

@@ -7,12 +7,12 @@
 
 #include "batch/stream.h"
 
-#define SHELF_ARCHIVE_SUFFIX ".tar"
+#define NAMED_BATCH_ARCHIVE_SUFFIX ".tar"
 
-struct shelf;
-struct shelf_handle;
+struct named_batches;
+struct named_batch_handle;
 
-struct shelf_status {
+struct named_batch_status {
     bool is_archive;
     bool has_name;
     uid_t uid;
@@ -21,45 +21,48 @@ struct shelf_status {
 };
 
 /* A listing is a run of these, each followed by its terminated name and padded to 8 bytes. */
-struct shelf_item {
+struct named_batch_item {
     uint64_t number;
     uint64_t record_size;
     char name[];
 };
 
-int shelf_create(struct shelf **shelf);
+int named_batches_create(struct named_batches **named_batch);
 
 /* Every handle must be closed first. */
-void shelf_free(struct shelf *shelf);
+void named_batches_free(struct named_batches *named_batch);
 
-int shelf_find(struct shelf *shelf, uid_t uid, const char *name, uint64_t *number);
-int shelf_list(struct shelf *shelf, uid_t uid, struct buffer *items);
-int shelf_status(struct shelf *shelf, uint64_t number, struct shelf_status *status);
+int named_batch_find(struct named_batches *named_batch, uid_t uid, const char *name,
+                     uint64_t *number);
+int named_batch_list(struct named_batches *named_batch, uid_t uid, struct buffer *items);
+int named_batch_status(struct named_batches *named_batch, uint64_t number,
+                       struct named_batch_status *status);
 
 /* Gives a reference to the plan of NAME.tar, and that archive's number. */
-int shelf_find_plan(struct shelf *shelf, uid_t uid, const char *name, struct plan **plan,
-                    uint64_t *number);
+int named_batch_find_plan(struct named_batches *named_batch, uid_t uid, const char *name,
+                          struct plan **plan, uint64_t *number);
 
 /* Makes an empty manifest, or finds the one that is there. An archive's name gives -EINVAL. */
-int shelf_add(struct shelf *shelf, const struct asker *asker, const char *name, uint64_t *number);
+int named_batch_add(struct named_batches *named_batch, const struct request_ctx *ctx,
+                    const char *name, uint64_t *number);
 
 /* These act on a manifest together with its archive. An archive alone gives -EPERM. */
-int shelf_remove(struct shelf *shelf, uid_t uid, const char *name);
-int shelf_rename(struct shelf *shelf, uid_t uid, const char *name, const char *new_name,
-                 bool may_replace);
+int named_batch_remove(struct named_batches *named_batch, uid_t uid, const char *name);
+int named_batch_rename(struct named_batches *named_batch, uid_t uid, const char *name,
+                       const char *new_name, bool may_replace);
 
 /* `flags` are those of open(2). */
-int shelf_open(struct shelf *shelf, const struct asker *asker, uint64_t number, int flags,
-               struct shelf_handle **handle);
-void shelf_close(struct shelf_handle *handle);
+int named_batch_open(struct named_batches *named_batch, const struct request_ctx *ctx,
+                     uint64_t number, int flags, struct named_batch_handle **handle);
+void named_batch_close(struct named_batch_handle *handle);
 
-ssize_t shelf_read(struct shelf_handle *handle, char *data, size_t size, uint64_t offset,
-                   const struct asker *asker);
-int shelf_write(struct shelf_handle *handle, struct text data, uint64_t offset);
-int shelf_resize(struct shelf_handle *handle, uint64_t size);
+ssize_t named_batch_read(struct named_batch_handle *handle, char *data, size_t size,
+                         uint64_t offset, const struct request_ctx *ctx);
+int named_batch_write(struct named_batch_handle *handle, struct slice data, uint64_t offset);
+int named_batch_resize(struct named_batch_handle *handle, uint64_t size);
 
 /* Plans what was written and puts it in the archive's place; a bad manifest leaves no archive.
  * Shells close a copy of the descriptor before they write, so an empty manifest counts only when
  * this `is_last` for the handle. */
-int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_last,
-                  const struct asker *asker);
+int named_batch_publish(struct named_batch_handle *handle, struct dataset *dataset, bool is_last,
+                        const struct request_ctx *ctx);

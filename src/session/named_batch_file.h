@@ -20,7 +20,7 @@ struct draft_text {
     int publish_failure;
 };
 
-struct shelf_file {
+struct named_batch_file {
     uint64_t number;
     uid_t uid;
     struct account *account; /* that a manifest's name was taken from */
@@ -31,14 +31,14 @@ struct shelf_file {
     struct timespec mtime;
     struct draft_text *draft; /* a manifest has this */
     struct plan *plan;        /* an archive has this */
-    LIST_ENTRY(shelf_file) nameless_link;
+    LIST_ENTRY(named_batch_file) nameless_link;
 };
 
-struct shelf {
+struct named_batches {
     pthread_mutex_t mutex;
     void *by_number; /* tsearch trees */
     void *by_name;
-    LIST_HEAD(, shelf_file) nameless;
+    LIST_HEAD(, named_batch_file) nameless;
     uint64_t last_number;
 };
 
@@ -46,10 +46,12 @@ struct draft_text *draft_text_create(struct account *account);
 void draft_text_unref(struct draft_text *draft);
 
 /* The shelf's mutex must be held for the rest. */
-struct shelf_file *shelf_file_by_number(struct shelf *shelf, uint64_t number);
+struct named_batch_file *named_batch_file_by_number(struct named_batches *named_batch,
+                                                    uint64_t number);
 
 /* Gives `manifest` an archive of `plan`, or with NULL takes its archive away. */
-int shelf_set_archive(struct shelf *shelf, const struct shelf_file *manifest, struct plan *plan);
+int named_batch_set_archive(struct named_batches *named_batch,
+                            const struct named_batch_file *manifest, struct plan *plan);
 
 /* Frees the files that have no name and that nobody can still want. */
-void shelf_sweep(struct shelf *shelf);
+void named_batch_sweep(struct named_batches *named_batch);

@@ -6,9 +6,9 @@
 #include "base/out_range.h"
 #include "session/named_batch_file.h"
 
-struct shelf_handle {
-    struct shelf *shelf;
-    struct shelf_file *file;
+struct named_batch_handle {
+    struct named_batches *named_batch;
+    struct named_batch_file *file;
     int flags;
     char label[NAME_MAX + sizeof("batches/")];
     struct draft_text *draft;
@@ -46,34 +46,34 @@ static bool is_writer(int flags)
     return (flags & O_ACCMODE) != O_RDONLY;
 }
 
-static void make_current(struct shelf_file *file, struct draft_text *draft)
+static void make_current(struct named_batch_file *file, struct draft_text *draft)
 {
     struct draft_text *previous = file->draft;
     file->draft = draft_text_ref(draft);
     draft_text_unref(previous);
 }
 
-int shelf_open(struct shelf *shelf, const struct asker *asker, uint64_t number, int flags,
-               struct shelf_handle **handle)
+int named_batch_open(struct named_batches *named_batch, const struct request_ctx *ctx,
+                     uint64_t number, int flags, struct named_batch_handle **handle)
 {
-    LOCKED(&shelf->mutex);
-    struct shelf_file *file = shelf_file_by_number(shelf, number);
+    LOCKED(&named_batch->mutex);
+    struct named_batch_file *file = named_batch_file_by_number(named_batch, number);
     /* The kernel answers ESTALE by looking the name up again. */
-    if (!file || file->uid != asker->uid)
+    if (!file || file->uid != ctx->uid)
         return -ESTALE;
     if (file->plan && (is_writer(flags) || flags & O_TRUNC))
         return -EACCES;
-    AUTO(free) struct shelf_handle *opened = malloc(sizeof(*opened));
+    AUTO(free) struct named_batch_handle *opened = malloc(sizeof(*opened));
     if (!opened)
         return -ENOMEM;
-    *opened = (struct shelf_handle){.shelf = shelf, .file = file, .flags = flags};
+    *opened = (struct named_batch_handle){.named_batch = named_batch, .file = file, .flags = flags};
     snprintf(opened->label, sizeof(opened->label), "batches/%s", file->name);
 
     if (file->plan) {
         stream_open(&opened->stream, plan_ref(file->plan));
     } else {
         bool afresh = is_writer(flags) && flags & O_TRUNC;
-        opened->draft = afresh ? draft_text_create(asker->account) : draft_text_ref(file->draft);
+        opened->draft = afresh ? draft_text_create(ctx->account) : draft_text_ref(file->draft);
         if (!opened->draft)
             return -ENOMEM;
         make_current(file, opened->draft);
@@ -83,35 +83,36 @@ int shelf_open(struct shelf *shelf, const struct asker *asker, uint64_t number, 
     return 0;
 }
 
-void shelf_close(struct shelf_handle *handle)
+void named_batch_close(struct named_batch_handle *handle)
 {
-    struct shelf *shelf = handle->shelf;
-    struct shelf_file *file = handle->file;
+    struct named_batches *named_batch = handle->named_batch;
+    struct named_batch_file *file = handle->file;
     stream_close(&handle->stream);
     draft_text_unref(handle->draft);
     free(handle);
-    LOCKED(&shelf->mutex);
+    LOCKED(&named_batch->mutex);
     file->open_count--;
-    shelf_sweep(shelf);
+    named_batch_sweep(named_batch);
 }
 
-static struct asker labelled(const struct shelf_handle *handle, const struct asker *asker)
+static struct request_ctx labelled(const struct named_batch_handle *handle,
+                                   const struct request_ctx *ctx)
 {
-    struct asker own = *asker;
+    struct request_ctx own = *ctx;
     own.context = handle->label;
     return own;
 }
 
-ssize_t shelf_read(struct shelf_handle *handle, char *data, size_t size, uint64_t offset,
-                   const struct asker *asker)
+ssize_t named_batch_read(struct named_batch_handle *handle, char *data, size_t size,
+                         uint64_t offset, const struct request_ctx *ctx)
 {
     if (!handle->draft) {
         struct error error;
-        struct asker own = labelled(handle, asker);
+        struct request_ctx own = labelled(handle, ctx);
         return stream_read(&handle->stream, data, size, offset, &own, &error);
     }
     LOCKED(&handle->draft->mutex);
-    return (ssize_t)window_read(buffer_text(&handle->draft->text), data, size, offset);
+    return (ssize_t)out_range_read(buffer_slice(&handle->draft->text), data, size, offset);
 }
 
 /* After a failure the text is incomplete, and must never be published. */
@@ -134,7 +135,7 @@ static int resize_text(struct draft_text *draft, uint64_t size)
     return draft->write_failure;
 }
 
-int shelf_write(struct shelf_handle *handle, struct text data, uint64_t offset)
+int named_batch_write(struct named_batch_handle *handle, struct slice data, uint64_t offset)
 {
     struct draft_text *draft = handle->draft;
     LOCKED(&draft->mutex);
@@ -147,20 +148,20 @@ int shelf_write(struct shelf_handle *handle, struct text data, uint64_t offset)
     return 0;
 }
 
-int shelf_resize(struct shelf_handle *handle, uint64_t size)
+int named_batch_resize(struct named_batch_handle *handle, uint64_t size)
 {
     LOCKED(&handle->draft->mutex);
     return resize_text(handle->draft, size);
 }
 
 static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
-                      const struct asker *asker, struct plan **plan, struct error *error)
+                      const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
     if (draft->write_failure < 0)
         return manifest_refuse(&draft->charge, draft->write_failure, error);
-    AUTO(manifest_release) struct manifest manifest = {.charge.account = asker->account};
-    TRY(manifest_parse(buffer_text(&draft->text), &manifest, error));
-    TRY(plan_build(dataset, &manifest, asker, plan, error));
+    AUTO(manifest_release) struct manifest manifest = {.charge.account = ctx->account};
+    TRY(manifest_parse(buffer_slice(&draft->text), &manifest, error));
+    TRY(plan_build(dataset, &manifest, ctx, plan, error));
     if ((*plan)->format == STREAM_TAR && (*plan)->codec == CODEC_NONE)
         return 0;
     plan_unref(TAKE(*plan));
@@ -168,20 +169,20 @@ static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
                      "a named batch is always a plain tar; use ctl for other formats");
 }
 
-static int install(struct shelf_handle *handle, struct plan *plan, bool is_last)
+static int install(struct named_batch_handle *handle, struct plan *plan, bool is_last)
 {
-    LOCKED(&handle->shelf->mutex);
-    struct shelf_file *file = handle->file;
+    LOCKED(&handle->named_batch->mutex);
+    struct named_batch_file *file = handle->file;
     /* The last call comes some time after close returns, when a newer draft may be in place. */
     if (!file->has_name || (is_last && file->draft != handle->draft))
         return 0;
     make_current(file, handle->draft);
     clock_gettime(CLOCK_REALTIME, &file->mtime);
-    return shelf_set_archive(handle->shelf, file, plan);
+    return named_batch_set_archive(handle->named_batch, file, plan);
 }
 
-int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_last,
-                  const struct asker *asker)
+int named_batch_publish(struct named_batch_handle *handle, struct dataset *dataset, bool is_last,
+                        const struct request_ctx *ctx)
 {
     if (!is_writer(handle->flags))
         return 0;
@@ -193,13 +194,13 @@ int shelf_publish(struct shelf_handle *handle, struct dataset *dataset, bool is_
         return draft->publish_failure;
 
     struct error error;
-    struct asker own = labelled(handle, asker);
+    struct request_ctx own = labelled(handle, ctx);
     AUTO(plan_unref) struct plan *plan = NULL;
     int result = plan_draft(draft, dataset, &own, &plan, &error);
     if (result == -EINTR)
         return result;
     draft->unpublished = false;
-    draft->publish_failure = result < 0 ? journal_failure(&own, result, &error) : 0;
+    draft->publish_failure = result < 0 ? error_log_failure(&own, result, &error) : 0;
     TRY(install(handle, plan, is_last));
     return draft->publish_failure;
 }

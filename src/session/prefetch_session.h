@@ -7,19 +7,19 @@
 
 struct prefetch_session;
 
-int prefetch_session_create(struct prefetcher *prefetcher, const struct asker *asker,
+int prefetch_session_create(struct prefetcher *prefetcher, const struct request_ctx *ctx,
                             struct prefetch_session **session);
 void prefetch_session_free(struct prefetch_session *session);
 
-int prefetch_session_write(struct prefetch_session *session, struct text data,
-                           const struct asker *asker);
+int prefetch_session_write(struct prefetch_session *session, struct slice data,
+                           const struct request_ctx *ctx);
 
 /* Queues what was written, if anything was, as one manifest. With `waits`, it then waits for all
  * that the session has queued; without, it leaves alone what only other processes wrote. */
 int prefetch_session_end(struct prefetch_session *session, struct dataset *dataset, bool waits,
-                         const struct asker *asker);
+                         const struct request_ctx *ctx);
 
 /* As their namesakes in session.h. */
 int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *piece, const struct asker *asker);
+                          const struct batchfs_send *piece, const struct request_ctx *ctx);
 int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure);

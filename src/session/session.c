@@ -20,19 +20,19 @@ struct session {
     pthread_mutex_t mutex;
     enum session_state state;
     struct sharers sharers;
-    struct intake intake;
+    struct manifest_buffer manifest_buffer;
     struct stream stream;
     uint64_t stream_start;
     int failure;
     char *cause;
 };
 
-int session_create(const struct asker *asker, struct session **session)
+int session_create(const struct request_ctx *ctx, struct session **session)
 {
     *session = calloc(1, sizeof(**session));
     if (!*session)
         return -ENOMEM;
-    (*session)->intake.charge.account = asker->account;
+    (*session)->manifest_buffer.charge.account = ctx->account;
     pthread_mutex_init(&(*session)->mutex, NULL);
     sharers_start(&(*session)->sharers);
     return 0;
@@ -41,37 +41,37 @@ int session_create(const struct asker *asker, struct session **session)
 void session_free(struct session *session)
 {
     stream_close(&session->stream);
-    intake_release(&session->intake);
+    manifest_buffer_release(&session->manifest_buffer);
     sharers_end(&session->sharers);
     free(session->cause);
     free(session);
 }
 
-static int start_writing(struct session *session, bool is_start, const struct asker *asker)
+static int start_writing(struct session *session, bool is_start, const struct request_ctx *ctx)
 {
     bool is_unfinished = session->state == SESSION_WRITING;
     /* One that was refused starts again, and must not add to what displaced it. */
-    is_start |= is_unfinished && sharers_refusal(&session->sharers, asker->process);
-    TRY(sharers_write(&session->sharers, asker->process, is_start, is_unfinished));
+    is_start |= is_unfinished && sharers_refusal(&session->sharers, ctx->process);
+    TRY(sharers_write(&session->sharers, ctx->process, is_start, is_unfinished));
     if (is_unfinished && !is_start)
         return 0;
     stream_close(&session->stream);
-    intake_clear(&session->intake);
+    manifest_buffer_clear(&session->manifest_buffer);
     free(TAKE(session->cause));
     session->state = SESSION_WRITING;
     return 0;
 }
 
-int session_write(struct session *session, struct text data, const struct asker *asker)
+int session_write(struct session *session, struct slice data, const struct request_ctx *ctx)
 {
-    TAKE_TURN(&session->mutex);
-    TRY(start_writing(session, false, asker));
-    return intake_add(&session->intake, data);
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    TRY(start_writing(session, false, ctx));
+    return manifest_buffer_add(&session->manifest_buffer, data);
 }
 
-void session_note_close(struct session *session, const struct asker *asker)
+void session_note_close(struct session *session, const struct request_ctx *ctx)
 {
-    sharers_note_close(&session->sharers, asker->process);
+    sharers_note_close(&session->sharers, ctx->process);
 }
 
 static int fail(struct session *session, int code, const struct error *error)
@@ -79,7 +79,7 @@ static int fail(struct session *session, int code, const struct error *error)
     if (code == -EINTR)
         return code;
     stream_close(&session->stream);
-    intake_clear(&session->intake);
+    manifest_buffer_clear(&session->manifest_buffer);
     session->state = SESSION_FAILED;
     session->failure = code;
     session->cause = strdup(error->message);
@@ -87,21 +87,22 @@ static int fail(struct session *session, int code, const struct error *error)
 }
 
 /* Whether the batch is the asker's to read. A refusal leaves another's batch as it is. */
-static int admit(struct session *session, const struct asker *asker)
+static int admit(struct session *session, const struct request_ctx *ctx)
 {
     if (session->state == SESSION_NEW)
         return 0;
-    bool was_refused = sharers_refusal(&session->sharers, asker->process);
+    bool was_refused = sharers_refusal(&session->sharers, ctx->process);
     bool is_spoilt;
     struct error error;
-    int result = sharers_read(&session->sharers, asker->process, &is_spoilt, &error);
+    int result = sharers_read(&session->sharers, ctx->process, &is_spoilt, &error);
     if (is_spoilt && session->state == SESSION_WRITING)
         fail(session, result, &error);
-    return result < 0 && !was_refused ? journal_failure(asker, result, &error) : result;
+    return result < 0 && !was_refused ? error_log_failure(ctx, result, &error) : result;
 }
 
-static int plan_intake(struct session *session, struct dataset *dataset, size_t first_read,
-                       const struct asker *asker, struct plan **plan, struct error *error)
+static int plan_manifest_buffer(struct session *session, struct dataset *dataset, size_t first_read,
+                                const struct request_ctx *ctx, struct plan **plan,
+                                struct error *error)
 {
     if (session->state == SESSION_NEW)
         return error_set(error, -ENODATA,
@@ -109,22 +110,22 @@ static int plan_intake(struct session *session, struct dataset *dataset, size_t 
                          "or use " RESERVED_NAME "/batches/");
     session->state = SESSION_WRITTEN;
     AUTO(manifest_release) struct manifest manifest = {0};
-    TRY(intake_parse(&session->intake, &manifest, error));
-    return plan_build_for_read(dataset, &manifest, first_read, asker, plan, error);
+    TRY(manifest_buffer_parse(&session->manifest_buffer, &manifest, error));
+    return plan_build_for_read(dataset, &manifest, first_read, ctx, plan, error);
 }
 
 /* The manifest is kept for as long as its plan is provisional. */
 static int start_stream(struct session *session, struct dataset *dataset, uint64_t start,
-                        size_t first_read, const struct asker *asker)
+                        size_t first_read, const struct request_ctx *ctx)
 {
     int64_t began_us = clock_us();
     struct error error;
     struct plan *plan = NULL;
-    int result = plan_intake(session, dataset, first_read, asker, &plan, &error);
+    int result = plan_manifest_buffer(session, dataset, first_read, ctx, &plan, &error);
     if (result < 0)
-        return fail(session, journal_failure(asker, result, &error), &error);
+        return fail(session, error_log_failure(ctx, result, &error), &error);
     if (!plan->is_provisional)
-        intake_clear(&session->intake);
+        manifest_buffer_clear(&session->manifest_buffer);
     stream_open(&session->stream, plan);
     stream_count_wait(&session->stream, began_us);
     session->state = SESSION_READING;
@@ -133,29 +134,29 @@ static int start_stream(struct session *session, struct dataset *dataset, uint64
 }
 
 static ssize_t read_stream(struct session *session, struct dataset *dataset, char *data,
-                           size_t size, uint64_t offset, const struct asker *asker)
+                           size_t size, uint64_t offset, const struct request_ctx *ctx)
 {
     if (session->state == SESSION_FAILED)
         return session->failure;
     struct error error;
     if (session->state != SESSION_READING) {
-        TRY(start_stream(session, dataset, offset, size, asker));
+        TRY(start_stream(session, dataset, offset, size, ctx));
         if (session->stream.plan->is_provisional) {
             ssize_t count = stream_try_read(&session->stream, data, size, 0, &error);
             if (count >= 0) {
-                intake_clear(&session->intake);
+                manifest_buffer_clear(&session->manifest_buffer);
                 return count;
             }
             stream_close(&session->stream);
-            TRY(start_stream(session, dataset, offset, 0, asker));
+            TRY(start_stream(session, dataset, offset, 0, ctx));
         }
     }
     if (offset < session->stream_start) {
-        journal_report(asker, "ctl: read before the position at which the stream started");
+        error_log_report(ctx, "ctl: read before the position at which the stream started");
         return -EINVAL;
     }
     ssize_t count =
-        stream_read(&session->stream, data, size, offset - session->stream_start, asker, &error);
+        stream_read(&session->stream, data, size, offset - session->stream_start, ctx, &error);
     return count < 0 ? fail(session, (int)count, &error) : count;
 }
 
@@ -173,18 +174,18 @@ static enum read_progress progress_of_read(const struct session *session, ssize_
 }
 
 ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
-                     uint64_t offset, const struct asker *asker)
+                     uint64_t offset, const struct request_ctx *ctx)
 {
-    TAKE_TURN(&session->mutex);
-    TRY(admit(session, asker));
-    ssize_t count = read_stream(session, dataset, data, size, offset, asker);
-    sharers_note_progress(&session->sharers, asker->process,
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    TRY(admit(session, ctx));
+    ssize_t count = read_stream(session, dataset, data, size, offset, ctx);
+    sharers_note_progress(&session->sharers, ctx->process,
                           progress_of_read(session, count, size, offset));
     return count;
 }
 
 /* Returns how much of `piece` it used. */
-static int describe_stream(struct stream *stream, const struct asker *asker,
+static int describe_stream(struct stream *stream, const struct request_ctx *ctx,
                            struct batchfs_send *piece)
 {
     const struct plan *plan = stream->plan;
@@ -198,65 +199,67 @@ static int describe_stream(struct stream *stream, const struct asker *asker,
     _Static_assert(sizeof(struct batchfs_places) <= sizeof(piece->data), "an answer fits");
     struct batchfs_places *places = (struct batchfs_places *)piece->data;
     memset(places, 0, offsetof(struct batchfs_places, places));
-    return (int)offsetof(struct batchfs_send, data) + places_find(stream, asker, places);
+    return (int)offsetof(struct batchfs_send, data) + extent_map_find(stream, ctx, places);
 }
 
 int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
-                 const struct asker *asker)
+                 const struct request_ctx *ctx)
 {
-    TRY(intake_check_piece(piece));
-    TAKE_TURN(&session->mutex);
-    TRY(start_writing(session, piece->flags & BATCHFS_SEND_START, asker));
-    TRY(intake_add_piece(&session->intake, piece));
+    TRY(manifest_buffer_check_piece(piece));
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    TRY(start_writing(session, piece->flags & BATCHFS_SEND_START, ctx));
+    TRY(manifest_buffer_add_piece(&session->manifest_buffer, piece));
     if (!(piece->flags & BATCHFS_SEND_END))
         return 0;
-    TRY(admit(session, asker));
-    TRY(start_stream(session, dataset, 0, 0, asker));
+    TRY(admit(session, ctx));
+    TRY(start_stream(session, dataset, 0, 0, ctx));
     if (piece->flags & BATCHFS_SEND_AHEAD)
         plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
-    return describe_stream(&session->stream, asker, piece);
+    return describe_stream(&session->stream, ctx, piece);
 }
 
-int session_failure(struct session *session, const struct asker *asker,
+int session_failure(struct session *session, const struct request_ctx *ctx,
                     struct batchfs_failure *failure)
 {
-    TAKE_TURN(&session->mutex);
-    const char *refusal = sharers_refusal(&session->sharers, asker->process);
-    return journal_answer(refusal ? refusal : session->cause, failure);
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    const char *refusal = sharers_refusal(&session->sharers, ctx->process);
+    return error_log_describe(refusal ? refusal : session->cause, failure);
 }
 
-static int need_plan(struct session *session, const struct asker *asker)
+static int need_plan(struct session *session, const struct request_ctx *ctx)
 {
-    if (session->state == SESSION_WRITING && sharers_is_writer(&session->sharers, asker->process))
+    if (session->state == SESSION_WRITING && sharers_is_writer(&session->sharers, ctx->process))
         return -ENODATA;
-    TRY(admit(session, asker));
+    TRY(admit(session, ctx));
     if (session->state == SESSION_FAILED)
         return session->failure;
     return session->state == SESSION_READING ? 0 : -ENODATA;
 }
 
-int session_entry_failure(struct session *session, const struct asker *asker,
+int session_entry_failure(struct session *session, const struct request_ctx *ctx,
                           struct batchfs_entry_failure *asked)
 {
-    TAKE_TURN(&session->mutex);
-    TRY(need_plan(session, asker));
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    TRY(need_plan(session, ctx));
     if (asked->entry >= session->stream.plan->count)
         return -EINVAL;
     return (int)offsetof(struct batchfs_entry_failure, failure) +
-           journal_answer(plan_entry_failure(session->stream.plan, asked->entry), &asked->failure);
+           error_log_describe(plan_entry_failure(session->stream.plan, asked->entry),
+                              &asked->failure);
 }
 
-int session_places(struct session *session, const struct asker *asker,
+int session_places(struct session *session, const struct request_ctx *ctx,
                    struct batchfs_places *places)
 {
-    TAKE_TURN(&session->mutex);
-    TRY(need_plan(session, asker));
-    return places_find(&session->stream, asker, places);
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    TRY(need_plan(session, ctx));
+    return extent_map_find(&session->stream, ctx, places);
 }
 
-int session_paths(struct session *session, const struct asker *asker, struct batchfs_paths *paths)
+int session_paths(struct session *session, const struct request_ctx *ctx,
+                  struct batchfs_paths *paths)
 {
-    TAKE_TURN(&session->mutex);
-    TRY(need_plan(session, asker));
-    return places_name_files(session->stream.plan, asker, paths);
+    LOCKED_INTERRUPTIBLY(&session->mutex);
+    TRY(need_plan(session, ctx));
+    return extent_map_name_files(session->stream.plan, ctx, paths);
 }

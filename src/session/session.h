@@ -10,28 +10,29 @@
 
 struct session;
 
-int session_create(const struct asker *asker, struct session **session);
+int session_create(const struct request_ctx *ctx, struct session **session);
 void session_free(struct session *session);
 
 /* Adds to the manifest. After a read it starts a new one, and drops what was unread. */
-int session_write(struct session *session, struct text data, const struct asker *asker);
+int session_write(struct session *session, struct slice data, const struct request_ctx *ctx);
 
 /* It never waits for its turn. */
-void session_note_close(struct session *session, const struct asker *asker);
+void session_note_close(struct session *session, const struct request_ctx *ctx);
 
 /* The first read ends the manifest, plans it against `dataset`, and fixes the stream's start at its
  * `offset`. A failure lasts until the next write; reading with no manifest gives -ENODATA. */
 ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
-                     uint64_t offset, const struct asker *asker);
+                     uint64_t offset, const struct request_ctx *ctx);
 
 /* These do what <batchfs/control.h> says of their ioctls. They return how much of the structure
  * holds the answer. */
 int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
-                 const struct asker *asker);
-int session_failure(struct session *session, const struct asker *asker,
+                 const struct request_ctx *ctx);
+int session_failure(struct session *session, const struct request_ctx *ctx,
                     struct batchfs_failure *failure);
-int session_entry_failure(struct session *session, const struct asker *asker,
+int session_entry_failure(struct session *session, const struct request_ctx *ctx,
                           struct batchfs_entry_failure *asked);
-int session_places(struct session *session, const struct asker *asker,
+int session_places(struct session *session, const struct request_ctx *ctx,
                    struct batchfs_places *places);
-int session_paths(struct session *session, const struct asker *asker, struct batchfs_paths *paths);
+int session_paths(struct session *session, const struct request_ctx *ctx,
+                  struct batchfs_paths *paths);

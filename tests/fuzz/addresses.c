@@ -12,9 +12,9 @@ static void prepare_address(void)
     SEED("[::1]:65535");
 }
 
-static void run_address(struct text input)
+static void run_address(struct slice input)
 {
-    struct text host;
+    struct slice host;
     int64_t port;
     if (!split(input, &host, &port))
         return;
@@ -28,7 +28,7 @@ static void prepare_location(void)
     SEED("https://user:pass%40word@store.invalid:9000/a b/\xc3\xa9.tar?signature=e&v=1");
 }
 
-static void run_location(struct text input)
+static void run_location(struct slice input)
 {
     AUTO(free) char *location = terminated(input);
     struct address address;
@@ -38,15 +38,15 @@ static void run_location(struct text input)
     touch(address.parts.path);
     if (address.is_s3)
         return;
-    AUTO(site_free) struct site *site = NULL;
-    MUST(make_web_site(&address.parts, location, &site));
-    REQUIRE(!strpbrk(site->identity, " \r\n"));
+    AUTO(endpoint_free) struct endpoint *endpoint = NULL;
+    MUST(make_http_endpoint(&address.parts, location, &endpoint));
+    REQUIRE(!strpbrk(endpoint->identity, " \r\n"));
 
     /* Everyone can read this name, so it has neither the login nor the query. */
     AUTO(free) char *name = mount_name_of(location);
     const char *host = strstr(name, "://") + strlen("://");
     const char *mark = strchrnul(host, '?');
-    REQUIRE(strlen(mark) == (site->query_identity != 0 ? strlen("?ffff") : 0));
+    REQUIRE(strlen(mark) == (endpoint->query_identity != 0 ? strlen("?ffff") : 0));
     REQUIRE(!memchr(host, '@', strcspn(host, "/")));
 }
 

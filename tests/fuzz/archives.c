@@ -21,13 +21,13 @@ static void seed_from(const char *pattern)
     REQUIRE(glob(pattern, 0, NULL, &found) == 0);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         AUTO(buffer_release) struct buffer content = read_file(found.gl_pathv[i]);
-        seed(buffer_text(&content));
+        seed(buffer_slice(&content));
     }
     globfree(&found);
 }
 
 /* Or hardly any change to a tar's header would get past its checksum. */
-static struct buffer with_checksums(struct text input)
+static struct buffer with_checksums(struct slice input)
 {
     struct buffer tar = {0};
     MUST(buffer_append(&tar, input.data, input.size));
@@ -46,15 +46,15 @@ static struct buffer with_checksums(struct text input)
 
 struct memory_input {
     struct input base;
-    struct text content;
+    struct slice content;
 };
 
 static ssize_t read_memory(struct input *input, void *data, size_t size, uint64_t offset,
                            struct error *error)
 {
     (void)error;
-    struct text content = ((struct memory_input *)input)->content;
-    content = text_at_most(text_after(content, MIN(offset, content.size)), size);
+    struct slice content = ((struct memory_input *)input)->content;
+    content = slice_at_most(slice_after(content, MIN(offset, content.size)), size);
     if (content.size > 0)
         memcpy(data, content.data, content.size);
     return (ssize_t)content.size;
@@ -67,8 +67,8 @@ static int touch_member(void *context, struct index_entry *member,
     (void)packing;
     touch(member->path);
     touch(member->link);
-    touch((struct text){(const char *)member->extents,
-                        member->extent_count * sizeof(*member->extents)});
+    touch((struct slice){(const char *)member->extents,
+                         member->extent_count * sizeof(*member->extents)});
     return 0;
 }
 
@@ -77,10 +77,10 @@ static void prepare_tar(void)
     seed_from("archives/*.tar");
 }
 
-static void run_tar(struct text input)
+static void run_tar(struct slice input)
 {
     AUTO(buffer_release) struct buffer tar = with_checksums(input);
-    struct memory_input file = {{read_memory, tar.size}, buffer_text(&tar)};
+    struct memory_input file = {{read_memory, tar.size}, buffer_slice(&tar)};
     struct member_visitor visitor = {.visit = touch_member, .archive_name = "input"};
     int result = tar_scan(&file.base, &visitor, &failure);
     REQUIRE(accepted(result) || result == -EBADMSG);
@@ -91,7 +91,7 @@ static void prepare_zip(void)
     seed_from("archives/*.zip");
 }
 
-static void run_zip(struct text input)
+static void run_zip(struct slice input)
 {
     struct memory_input file = {{read_memory, input.size}, input};
     MUST(zip_has_end_record(&file.base, &failure));
@@ -119,26 +119,26 @@ static void read_ends(struct dataset *dataset, const struct index_node *file)
     }
 }
 
-static void run_shard(struct text input)
+static void run_shard(struct slice input)
 {
-    static const struct collection_options options = {.index_directory = "index",
+    static const struct source_set_options options = {.index_directory = "index",
                                                       .cache_size_given = true};
     AUTO(buffer_release) struct buffer shard = with_checksums(input);
-    write_file("input.tar", buffer_text(&shard));
+    write_file("input.tar", buffer_slice(&shard));
     file_remove_tree(options.index_directory);
 
-    AUTO(collection_close) struct collection *collection = NULL;
+    AUTO(source_set_close) struct source_set *source_set = NULL;
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     struct version version;
-    MUST(collection_open("input.tar", &options, &collection, &failure));
-    if (!accepted(versions_open(collection, true, &version, &failure))) {
+    MUST(source_set_open("input.tar", &options, &source_set, &failure));
+    if (!accepted(versions_open(source_set, true, &version, &failure))) {
         /* No archive may lead to an index that does not open. A member's name can hold any words,
          * but it comes after the archive's. */
         REQUIRE(!strstr(failure.message, ".index: damaged") ||
                 strstr(failure.message, "input.tar: "));
         return;
     }
-    MUST(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
+    MUST(dataset_create(source_set, 0, version, DATASET_SERVE, &dataset, &failure));
     for (uint32_t number = 0; number < index_node_count(dataset->index); number++) {
         const struct index_node *node = index_node(dataset->index, number);
         if (!S_ISREG(node->mode))

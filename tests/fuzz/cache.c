@@ -18,11 +18,11 @@ struct outline {
     struct cache_header header;
     struct segment_outline {
         struct cache_segment_header header;
-        struct cache_entry entries[ENTRIES];
+        struct dir_entry entries[ENTRIES];
     } segments[SEGMENTS];
 };
 
-static const uint32_t sizes[RECORDS] = {1, LEAF_CONTENT, 5000, CACHE_BLOCK, 100};
+static const uint32_t sizes[RECORDS] = {1, CHUNK_CONTENT_SIZE, 5000, CACHE_BLOCK, 100};
 static char content[CACHE_BLOCK + RECORDS];
 static struct policy policy;
 static struct buffer sound_file;
@@ -44,7 +44,7 @@ static void store(struct disk *disk, unsigned record)
     struct disk_record stored = {.key = key_of(record),
                                  .content = content + record,
                                  .size = sizes[record],
-                                 .claim = POLICY_INSIST};
+                                 .admit_priority = ADMIT_ALWAYS};
     disk_store(disk, &stored, 1);
 }
 
@@ -58,8 +58,8 @@ static bool has_record(struct disk *disk, unsigned record)
                              .destination = data};
     if (read.offset != 0)
         disk_read(disk, &read, 1);
-    REQUIRE(!read.is_sound || memcmp(data, content + record, sizes[record]) == 0);
-    return read.is_sound;
+    REQUIRE(!read.is_valid || memcmp(data, content + record, sizes[record]) == 0);
+    return read.is_valid;
 }
 
 static uint64_t segment_start(const struct outline *outline, size_t segment)
@@ -96,7 +96,7 @@ static void prepare(void)
         memcpy(segment->entries, sound_file.data + directory_start(&outline, i),
                sizeof(segment->entries));
     }
-    seed((struct text){(const char *)&outline, sizeof(outline)});
+    seed((struct slice){(const char *)&outline, sizeof(outline)});
 }
 
 static void overwrite(int fd, const void *data, size_t size, uint64_t offset)
@@ -107,14 +107,14 @@ static void overwrite(int fd, const void *data, size_t size, uint64_t offset)
 
 static void write_outline(struct outline *outline)
 {
-    write_file(FILE_PATH, buffer_text(&sound_file));
+    write_file(FILE_PATH, buffer_slice(&sound_file));
     AUTO(close) int fd = open(FILE_PATH, O_WRONLY);
     outline->header.check = hash_bytes(&outline->header, offsetof(struct cache_header, check));
     overwrite(fd, &outline->header, sizeof(outline->header), 0);
     for (size_t i = 0; i < SEGMENTS; i++) {
         struct segment_outline *segment = &outline->segments[i];
         segment->header.check = segment_check(&segment->header);
-        for (struct cache_entry *entry = segment->entries; entry < segment->entries + ENTRIES;
+        for (struct dir_entry *entry = segment->entries; entry < segment->entries + ENTRIES;
              entry++)
             entry->check = entry_check(&(struct segment){.header = segment->header}, entry);
         overwrite(fd, &segment->header, sizeof(segment->header), segment_start(outline, i));
@@ -122,7 +122,7 @@ static void write_outline(struct outline *outline)
     }
 }
 
-static void run(struct text input)
+static void run(struct slice input)
 {
     struct outline outline;
     take(&input, &outline, sizeof(outline));

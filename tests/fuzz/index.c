@@ -16,10 +16,10 @@ enum {
 static void copy_everything(const struct index *index)
 {
     AUTO(builder_free) struct builder *builder = NULL;
-    AUTO(copier_free) struct copier *copier = NULL;
+    AUTO(incremental_free) struct incremental *incremental = NULL;
     MUST(builder_create(".", &builder, &failure));
-    if (accepted(copier_create(index, builder, &copier, &failure)) &&
-        accepted(copier_add_everything(copier, text_of("part"), 0, &failure)))
+    if (accepted(incremental_create(index, builder, &incremental, &failure)) &&
+        accepted(incremental_add_everything(incremental, slice_of("part"), 0, &failure)))
         accepted(builder_seal(builder, 0, &failure));
 }
 
@@ -35,15 +35,15 @@ static void use_index(void)
         REQUIRE(found == INDEX_NONE || found < index_node_count(index));
         REQUIRE(index_next_sibling(index, number) > number);
         if (S_ISLNK(node->mode))
-            touch(text_of(index_link_target(index, node)));
+            touch(slice_of(index_link_target(index, node)));
         if (S_ISREG(node->mode))
-            touch(text_of(index_object_path(index, node->object)));
+            touch(slice_of(index_object_path(index, node->object)));
     }
     copy_everything(index);
 }
 
 /* An input is each array's size, in 16 bits, and then the arrays. */
-static void seed_arrays(const struct container *container)
+static void seed_arrays(const struct index_file *container)
 {
     AUTO(buffer_release) struct buffer input = {0};
     const uint64_t *sizes = container->header.array_sizes;
@@ -51,9 +51,9 @@ static void seed_arrays(const struct container *container)
         MUST(buffer_append(&input, &sizes[array], sizeof(uint16_t)));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
         if (sizes[array] > 0)
-            MUST(buffer_append(&input, container_at(container, array, 0), sizes[array]));
+            MUST(buffer_append(&input, index_file_at(container, array, 0), sizes[array]));
     }
-    seed(buffer_text(&input));
+    seed(buffer_slice(&input));
 }
 
 static void prepare_arrays(void)
@@ -61,7 +61,7 @@ static void prepare_arrays(void)
     seed_arrays(&open_sample(NULL)->index->container);
 }
 
-static void write_arrays(struct text input)
+static void write_arrays(struct slice input)
 {
     uint16_t sizes[INDEX_ARRAY_COUNT];
     struct index_header header = {0};
@@ -70,13 +70,13 @@ static void write_arrays(struct text input)
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
         arrays[array] = input.data;
         header.array_sizes[array] = MIN(sizes[array], input.size);
-        input = text_after(input, header.array_sizes[array]);
+        input = slice_after(input, header.array_sizes[array]);
     }
     AUTO(close) int fd = file_create(AT_FDCWD, INPUT_PATH, 0600);
-    MUST(container_write(fd, INPUT_PATH, &header, arrays, &failure));
+    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, &failure));
 }
 
-static void run_arrays(struct text input)
+static void run_arrays(struct slice input)
 {
     write_arrays(input);
     use_index();
@@ -100,10 +100,10 @@ static void prepare_file(void)
         if (is_in_input(offset))
             MUST(buffer_append(&input, database.data + offset, CELL));
     }
-    seed(buffer_text(&input));
+    seed(buffer_slice(&input));
 }
 
-static void run_file(struct text input)
+static void run_file(struct slice input)
 {
     AUTO(buffer_release) struct buffer file = {0};
     MUST(buffer_resize(&file, database.size));
@@ -116,31 +116,32 @@ static void run_file(struct text input)
                                     .format_version = INDEX_FORMAT_VERSION,
                                     .magic = INDEX_MAGIC};
     MUST(buffer_append(&file, &trailer, sizeof(trailer)));
-    write_file(INPUT_PATH, buffer_text(&file));
+    write_file(INPUT_PATH, buffer_slice(&file));
     use_index();
 }
 
-static void prepare_catalogue(void)
+static void prepare_version_list(void)
 {
-    struct catalogue_entry known[] = {{1, 290848, 0xfedcba9876543210}, {7, 1, 0}};
+    struct version_list_entry known[] = {{1, 290848, 0xfedcba9876543210}, {7, 1, 0}};
     AUTO(buffer_release) struct buffer text = {0};
-    MUST(catalogue_format(&(struct buffer){.data = (char *)known, .size = sizeof(known)}, &text));
-    seed(buffer_text(&text));
+    MUST(
+        version_list_format(&(struct buffer){.data = (char *)known, .size = sizeof(known)}, &text));
+    seed(buffer_slice(&text));
 }
 
-static void run_catalogue(struct text input)
+static void run_version_list(struct slice input)
 {
     AUTO(buffer_release) struct buffer entries = {0};
     AUTO(buffer_release) struct buffer text = {0};
     AUTO(buffer_release) struct buffer again = {0};
-    if (catalogue_parse(input, &entries) < 0)
+    if (version_list_parse(input, &entries) < 0)
         return;
-    MUST(catalogue_format(&entries, &text));
-    MUST(catalogue_parse(buffer_text(&text), &again));
-    REQUIRE(catalogue_count(&again) == catalogue_count(&entries));
-    for (size_t i = 0; i < catalogue_count(&entries); i++) {
-        const struct catalogue_entry *first = catalogue_at(&entries, i);
-        const struct catalogue_entry *second = catalogue_at(&again, i);
+    MUST(version_list_format(&entries, &text));
+    MUST(version_list_parse(buffer_slice(&text), &again));
+    REQUIRE(version_list_count(&again) == version_list_count(&entries));
+    for (size_t i = 0; i < version_list_count(&entries); i++) {
+        const struct version_list_entry *first = version_list_at(&entries, i);
+        const struct version_list_entry *second = version_list_at(&again, i);
         REQUIRE(first->number == second->number && first->size == second->size &&
                 first->digest == second->digest);
     }
@@ -149,6 +150,6 @@ static void run_catalogue(struct text input)
 const struct target index_targets[] = {
     {"index-arrays", prepare_arrays, run_arrays},
     {"index-file", prepare_file, run_file},
-    {"catalogue", prepare_catalogue, run_catalogue},
+    {"catalogue", prepare_version_list, run_version_list},
     {0},
 };

@@ -33,6 +33,6 @@ int LLVMFuzzerInitialize(int *argument_count, char ***arguments)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     failure.message[0] = '\0';
-    chosen->run((struct text){(const char *)data, size});
+    chosen->run((struct slice){(const char *)data, size});
     return 0;
 }

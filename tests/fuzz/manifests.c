@@ -4,12 +4,12 @@
 #include "support.h"
 
 static struct dataset *dataset;
-static struct asker asker;
+static struct request_ctx ctx;
 
 static void prepare_planning(void)
 {
     dataset = open_sample(NULL);
-    MUST(journal_create(&asker.journal));
+    MUST(error_log_create(&ctx.error_log));
 }
 
 static void prepare_text(void)
@@ -51,7 +51,7 @@ static void use_manifest(const struct manifest *manifest)
         REQUIRE(entry->start >= 0 && entry->length >= MANIFEST_TO_END);
     }
     AUTO(plan_unref) struct plan *plan = NULL;
-    if (!accepted(plan_build(dataset, manifest, &asker, &plan, &failure)))
+    if (!accepted(plan_build(dataset, manifest, &ctx, &plan, &failure)))
         return;
     REQUIRE(plan->count == manifest_count(manifest));
     char start[8192];
@@ -60,23 +60,23 @@ static void use_manifest(const struct manifest *manifest)
             (ssize_t)MIN(sizeof(start), plan->stream_size));
 }
 
-static void run_text(struct text input)
+static void run_text(struct slice input)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
     if (accepted(manifest_parse(input, &manifest, &failure)))
         use_manifest(&manifest);
 }
 
-static void run_json(struct text input)
+static void run_json(struct slice input)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
-    struct manifest_request request = {.bucket = text_of(SAMPLE)};
+    struct manifest_request request = {.bucket = slice_of(SAMPLE)};
     if (accepted(manifest_parse_request(input, &request, &manifest, &failure)))
         use_manifest(&manifest);
-    buffer_release(&request.echoes);
+    buffer_release(&request.error_cache);
 }
 
-static void run_exact(struct text input)
+static void run_exact(struct slice input)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
     if (accepted(manifest_parse_exact(input, &manifest, &failure)))
@@ -89,10 +89,10 @@ static void prepare_epoch(void)
     SEED("seed=18446744073709551615,size=2,dir=cat%2Fa,from=mine,rank=1,world=4,even=pad");
 }
 
-static void run_epoch(struct text input)
+static void run_epoch(struct slice input)
 {
-    struct epoch_name name;
-    if (!accepted(epoch_name_parse(input, &name, &failure)))
+    struct epoch_spec name;
+    if (!accepted(epoch_spec_parse(input, &name, &failure)))
         return;
     REQUIRE(name.order.size > 0 && name.order.rank < name.order.world);
     REQUIRE(strlen(name.directory.data) == name.directory.size);

@@ -37,18 +37,18 @@ static void prepare_request(void)
         MUST(buffer_append(&request, &range, sizeof(range)));
         count++;
     }
-    MUST(peer_service_answer(dataset->cached, buffer_text(&request), &reply, &failure));
+    MUST(peer_service_answer(dataset->cached, buffer_slice(&request), &reply, &failure));
     REQUIRE(reply.size > count * sizeof(struct peer_answer));
-    seed(buffer_text(&request));
+    seed(buffer_slice(&request));
 }
 
-static void run_request(struct text input)
+static void run_request(struct slice input)
 {
     AUTO(buffer_release) struct buffer reply = {0};
     if (!accepted(peer_service_answer(dataset->cached, input, &reply, &failure)))
         return;
-    struct text rest = buffer_text(&reply);
-    for (input = text_after(input, sizeof(struct peer_header)); input.size > 0;) {
+    struct slice rest = buffer_slice(&reply);
+    for (input = slice_after(input, sizeof(struct peer_header)); input.size > 0;) {
         struct peer_range range;
         struct peer_answer answer;
         REQUIRE(rest.size >= sizeof(answer));
@@ -57,7 +57,7 @@ static void run_request(struct text input)
         if (answer.verdict != PEER_GIVEN)
             continue;
         REQUIRE(rest.size >= range.size && answer.check == peer_check(&range, rest.data));
-        rest = text_after(rest, range.size);
+        rest = slice_after(rest, range.size);
     }
     REQUIRE(rest.size == 0);
 }
@@ -66,7 +66,7 @@ static struct fetch *awaited;
 
 static void prepare_reply(void)
 {
-    static struct piece pieces[PIECES] = {{.size = 1}, {.size = 40}, {.size = 7}};
+    static struct cache_entry pieces[PIECES] = {{.size = 1}, {.size = 40}, {.size = 7}};
     awaited = calloc(1, sizeof(*awaited) + PIECES * sizeof(*awaited->shares));
     REQUIRE(awaited);
     awaited->count = PIECES;
@@ -80,12 +80,12 @@ static void prepare_reply(void)
         MUST(buffer_append(&reply, &answer, sizeof(answer)));
         MUST(buffer_append(&reply, pieces[i].data, range.size));
     }
-    seed(buffer_text(&reply));
+    seed(buffer_slice(&reply));
 }
 
-static void run_reply(struct text input)
+static void run_reply(struct slice input)
 {
-    struct text rest = input;
+    struct slice rest = input;
     int verdict = take_answers(awaited, &rest);
     REQUIRE(verdict == -EBADMSG || (verdict >= PEER_GIVEN && verdict <= PEER_REFUSED));
     for (size_t i = 0; i < PIECES && verdict == PEER_GIVEN; i++) {
@@ -93,7 +93,7 @@ static void run_reply(struct text input)
         struct peer_answer answer;
         take(&input, &answer, sizeof(answer));
         REQUIRE(answer.check == peer_check(&range, awaited->shares[i].piece->data));
-        input = text_after(input, range.size);
+        input = slice_after(input, range.size);
     }
 }
 

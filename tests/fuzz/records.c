@@ -28,41 +28,41 @@ static void prepare_pack(void)
     SEED("notes.txt\n" RECIPE);
 }
 
-static void run_pack(struct text input)
+static void run_pack(struct slice input)
 {
-    AUTO(free) char *name = terminated(text_at_most(text_split(&input, '\n'), NAME_MAX));
+    AUTO(free) char *name = terminated(slice_at_most(slice_split(&input, '\n'), NAME_MAX));
     if (!*name || *name == '.' || strchr(name, '/'))
         return;
     AUTO(free) char *path = file_join("destination", name);
     MUST(file_remove_tree("destination"));
     MUST(file_make_directories("destination/" RESERVED_NAME, 0700));
-    write_file(path, text_of(""));
+    write_file(path, slice_of(""));
     write_file("destination/" PACKING_MARKER, input);
 
     AUTO(destination_close) struct destination *destination = NULL;
-    MUST(destination_open("destination", dataset->collection, &destination, &failure));
+    MUST(destination_open("destination", dataset->source_set, &destination, &failure));
     MUST(destination_begin(destination, RECIPE, 1, &failure));
-    bool is_shard = destination_shard_number(text_of(name)) >= 0;
-    REQUIRE(!is_shard || text_starts_with(text_of(name), text_of(SHARD_PREFIX)));
-    REQUIRE((access(path, F_OK) == 0) == (!is_shard || text_is(input, MARKER)));
+    bool is_shard = destination_shard_number(slice_of(name)) >= 0;
+    REQUIRE(!is_shard || slice_starts_with(slice_of(name), slice_of(SHARD_PREFIX)));
+    REQUIRE((access(path, F_OK) == 0) == (!is_shard || slice_is(input, MARKER)));
 }
 
 static void prepare_pin(void)
 {
     dataset = open_sample("cache");
-    struct validator pin = validator_of(MIB, text_of("\"tag\""), text_of(""));
-    seed((struct text){(const char *)&pin, sizeof(pin)});
+    struct validator pin = validator_of(MIB, slice_of("\"tag\""), slice_of(""));
+    seed((struct slice){(const char *)&pin, sizeof(pin)});
 }
 
-static void run_pin(struct text input)
+static void run_pin(struct slice input)
 {
-    struct disk *disk = cache_disk(dataset->collection->cache);
+    struct disk *disk = cache_disk(dataset->source_set->cache);
     struct object object = {.source = dataset->parts[0].source, .path = "copy", .size = MIB};
     struct validator pin;
     take(&input, &pin, sizeof(pin));
     struct disk_record record = {.key = pin_key(&object),
                                  .content = (const char *)&pin,
-                                 .claim = POLICY_INSIST,
+                                 .admit_priority = ADMIT_ALWAYS,
                                  .size = sizeof(pin)};
     disk_store(disk, &record, 1);
     if (recall_pin(disk, &object, &pin))
@@ -75,11 +75,11 @@ static void prepare_stats(void)
     dataset = open_sample(NULL);
     stats_start();
     MUST(stats_write_json(dataset, &report));
-    seed(buffer_text(&report));
+    seed(buffer_slice(&report));
     MUST(mkdir(RESERVED_NAME, 0700));
 }
 
-static void run_stats(struct text input)
+static void run_stats(struct slice input)
 {
     struct mount_stats stats;
     write_file(RESERVED_NAME "/stats", input);
@@ -87,8 +87,8 @@ static void run_stats(struct text input)
         return;
     REQUIRE(!strpbrk(stats.source.name, "\n\x1b"));
     for (const double *total = stats.totals; total < stats.totals + TOTAL_COUNT; total++)
-        REQUIRE(*figure_count(*total).text && *figure_bytes(*total).text &&
-                *figure_time(*total).text);
+        REQUIRE(*humanize_count(*total).text && *humanize_bytes(*total).text &&
+                *humanize_time(*total).text);
 }
 
 static void prepare_status(void)
@@ -96,7 +96,7 @@ static void prepare_status(void)
     SEED("Name:\tloader\nUid:\t7\t7\t7\t7\nGroups:\t4 24 1000 \nSigPnd:\t0000000000000100\n");
 }
 
-static void run_status(struct text input)
+static void run_status(struct slice input)
 {
     AUTO(free) char *status = terminated(input);
     AUTO(buffer_release) struct buffer groups = {0};

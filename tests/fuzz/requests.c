@@ -10,21 +10,21 @@ enum {
 };
 
 static struct dataset *dataset;
-static struct asker asker;
+static struct request_ctx ctx;
 
 static void prepare_asker(const char *cache_directory)
 {
-    static struct budget *budget;
+    static struct quota *budget;
     dataset = open_sample(cache_directory);
-    MUST(journal_create(&asker.journal));
-    MUST(budget_create(USER_MEMORY, &budget));
-    asker.account = budget_account(budget, 1);
+    MUST(error_log_create(&ctx.error_log));
+    MUST(quota_create(USER_MEMORY, &budget));
+    ctx.account = quota_account(budget, 1);
 }
 
 static void require_all_given_back(void)
 {
-    MUST(account_take(asker.account, RESOURCE_MEMORY, USER_MEMORY));
-    account_give(asker.account, RESOURCE_MEMORY, USER_MEMORY);
+    MUST(account_take(ctx.account, RESOURCE_MEMORY, USER_MEMORY));
+    account_give(ctx.account, RESOURCE_MEMORY, USER_MEMORY);
 }
 
 enum step_kind {
@@ -45,13 +45,13 @@ struct step {
     uint16_t size;
 } __attribute__((packed));
 
-static void add_step(struct buffer *steps, enum step_kind kind, uint8_t flags, struct text data)
+static void add_step(struct buffer *steps, enum step_kind kind, uint8_t flags, struct slice data)
 {
     MUST(buffer_append(steps, &(struct step){kind, flags, data.size}, sizeof(struct step)));
     MUST(buffer_append(steps, data.data, data.size));
 }
 
-static void seed_calls(uint8_t flags, struct text start, struct text end)
+static void seed_calls(uint8_t flags, struct slice start, struct slice end)
 {
     static const uint32_t zeroes[4], files[] = {2, 0, 0, 1};
     AUTO(buffer_release) struct buffer steps = {0};
@@ -59,24 +59,25 @@ static void seed_calls(uint8_t flags, struct text start, struct text end)
     add_step(&steps, SEND, BATCHFS_SEND_END | flags, end);
     for (enum step_kind kind = READ; kind < STEP_KIND_COUNT; kind++)
         add_step(&steps, kind, UINT8_MAX,
-                 (struct text){(const char *)(kind == GET_PATHS ? files : zeroes), sizeof(files)});
-    seed(buffer_text(&steps));
+                 (struct slice){(const char *)(kind == GET_PATHS ? files : zeroes), sizeof(files)});
+    seed(buffer_slice(&steps));
 }
 
 static void prepare_calls(void)
 {
     prepare_asker(NULL);
-    seed_calls(BATCHFS_SEND_CONTINUE, text_of("cat/1.cls\nshards/b.t"), text_of("ar/twin\ngone\n"));
-    seed_calls(BATCHFS_SEND_EXACT | BATCHFS_SEND_AHEAD, text_of("li"), (struct text){"nk\0", 4});
-    seed_calls(BATCHFS_SEND_START, text_of("dropped"),
-               text_of("{\"in\": [{\"objname\": \"link\"}], \"mime\": \".zip\"}"));
+    seed_calls(BATCHFS_SEND_CONTINUE, slice_of("cat/1.cls\nshards/b.t"),
+               slice_of("ar/twin\ngone\n"));
+    seed_calls(BATCHFS_SEND_EXACT | BATCHFS_SEND_AHEAD, slice_of("li"), (struct slice){"nk\0", 4});
+    seed_calls(BATCHFS_SEND_START, slice_of("dropped"),
+               slice_of("{\"in\": [{\"objname\": \"link\"}], \"mime\": \".zip\"}"));
 }
 
-static void get_places(struct session *session, struct text data)
+static void get_places(struct session *session, struct slice data)
 {
     struct batchfs_places answer;
     take(&data, &answer, sizeof(answer));
-    int used = session_places(session, &asker, &answer);
+    int used = session_places(session, &ctx, &answer);
     if (used < 0)
         return;
     REQUIRE((size_t)used <= sizeof(answer) && answer.count <= COUNT_OF(answer.places));
@@ -89,11 +90,11 @@ static void get_places(struct session *session, struct text data)
     REQUIRE(reached <= answer.end);
 }
 
-static void get_paths(struct session *session, struct text data)
+static void get_paths(struct session *session, struct slice data)
 {
     struct batchfs_paths answer;
     take(&data, &answer, sizeof(answer));
-    int used = session_paths(session, &asker, &answer);
+    int used = session_paths(session, &ctx, &answer);
     if (used < 0)
         return;
     const char *path = answer.paths;
@@ -102,7 +103,7 @@ static void get_paths(struct session *session, struct text data)
     REQUIRE(answer.count > 0 && path == (const char *)&answer + used);
 }
 
-static void take_step(struct session *session, struct step step, struct text data)
+static void take_step(struct session *session, struct step step, struct slice data)
 {
     struct batchfs_send piece = {.flags = step.flags, .size = step.size};
     struct batchfs_entry_failure asked;
@@ -111,24 +112,24 @@ static void take_step(struct session *session, struct step step, struct text dat
     AUTO(free) char *read = malloc(size);
     switch (step.kind % STEP_KIND_COUNT) {
     case WRITE:
-        MUST(session_write(session, data, &asker));
+        MUST(session_write(session, data, &ctx));
         break;
     case SEND:
         take(&data, piece.data, sizeof(piece.data));
-        REQUIRE(session_send(session, dataset, &piece, &asker) <= (int)sizeof(piece));
+        REQUIRE(session_send(session, dataset, &piece, &ctx) <= (int)sizeof(piece));
         break;
     case READ:
         take(&data, &offset, sizeof(offset));
-        REQUIRE(session_read(session, dataset, read, size, offset & INT64_MAX, &asker) <=
+        REQUIRE(session_read(session, dataset, read, size, offset & INT64_MAX, &ctx) <=
                 (ssize_t)size);
         break;
     case GET_FAILURE:
-        REQUIRE(session_failure(session, &asker, &asked.failure) >
+        REQUIRE(session_failure(session, &ctx, &asked.failure) >
                 (int)strlen(asked.failure.message));
         break;
     case GET_ENTRY_FAILURE:
         take(&data, &asked, sizeof(asked));
-        REQUIRE(session_entry_failure(session, &asker, &asked) <= (int)sizeof(asked));
+        REQUIRE(session_entry_failure(session, &ctx, &asked) <= (int)sizeof(asked));
         break;
     case GET_PLACES:
         get_places(session, data);
@@ -138,16 +139,16 @@ static void take_step(struct session *session, struct step step, struct text dat
     }
 }
 
-static void run_calls(struct text input)
+static void run_calls(struct slice input)
 {
     struct session *session;
-    MUST(session_create(&asker, &session));
+    MUST(session_create(&ctx, &session));
     while (input.size > 0) {
         struct step step;
         take(&input, &step, sizeof(step));
-        struct text data = text_at_most(input, step.size);
+        struct slice data = slice_at_most(input, step.size);
         take_step(session, step, data);
-        input = text_after(input, data.size);
+        input = slice_after(input, data.size);
     }
     session_free(session);
     require_all_given_back();
@@ -167,7 +168,7 @@ static void prepare_http(void)
     SEED("GET /stats\n");
 }
 
-static void require_json(struct text text)
+static void require_json(struct slice text)
 {
     AUTO(json_decref) json_t *value = json_loadb(text.data, text.size, JSON_ALLOW_NUL, NULL);
     REQUIRE(json_is_object(value));
@@ -184,22 +185,22 @@ static void check_streamed(const struct reply *reply)
     if (size == sizeof(data))
         return;
     REQUIRE(reply->size == REPLY_SIZE_UNKNOWN || reply->size == (int64_t)size);
-    if (!text_starts_with(text_of(reply->type), text_of("multipart/")))
+    if (!slice_starts_with(slice_of(reply->type), slice_of("multipart/")))
         return;
-    struct text rest = {data, size};
-    while (text_trim(text_split(&rest, '\n')).size > 0)
+    struct slice rest = {data, size};
+    while (slice_trim(slice_split(&rest, '\n')).size > 0)
         continue;
-    require_json(text_split(&rest, '\r'));
+    require_json(slice_split(&rest, '\r'));
 }
 
-static void run_http(struct text input)
+static void run_http(struct slice input)
 {
-    struct text path = text_split(&input, '\n');
-    AUTO(free) char *method = terminated(text_split(&path, ' '));
+    struct slice path = slice_split(&input, '\n');
+    AUTO(free) char *method = terminated(slice_split(&path, ' '));
     const struct route *route = routes_find(&path);
     if (!route || !routes_allow(route, method) || input.size > route->body_limit)
         return;
-    struct exchange exchange = {.dataset = dataset, .rest = path, .body = input, .asker = asker};
+    struct http_request exchange = {.dataset = dataset, .rest = path, .body = input, .ctx = ctx};
     struct reply *reply = &exchange.reply;
     int result = route->answer(&exchange, &failure);
     if (!accepted(result))
@@ -208,7 +209,7 @@ static void run_http(struct text input)
         check_streamed(reply);
         reply->free(reply->state);
     } else if (strcmp(reply->type, "application/json") == 0) {
-        require_json(buffer_text(&reply->text));
+        require_json(buffer_slice(&reply->text));
     }
     buffer_release(&reply->text);
     require_all_given_back();

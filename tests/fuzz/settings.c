@@ -17,17 +17,17 @@ static void prepare_options(void)
     for (const struct option_spec *spec = option_specs; spec->name; spec++) {
         char option[100];
         snprintf(option, sizeof(option), "%s%s", spec->name, spec->value ? "=1" : "");
-        seed(text_of(option));
+        seed(slice_of(option));
     }
 }
 
-static void run_options(struct text input)
+static void run_options(struct slice input)
 {
     AUTO(free) char *list = terminated(input);
     struct options options = {0};
     if (!accepted(options_parse(list, &options, &failure)))
         return;
-    const struct collection_options *given = &options.collection;
+    const struct source_set_options *given = &options.source_set;
     REQUIRE(given->cache_size >= 0 && given->ram_size >= 0 && given->remote.timeout_ms >= 0);
     REQUIRE(given->archives < ARCHIVE_MODE_COUNT && given->remote.role <= ROLE_INSTANCE);
     for (size_t i = 0; i < given->extra_count; i++)
@@ -41,7 +41,7 @@ static void prepare_profile(void)
     SEED("\xff\xfe[\0m\0i\0n\0e\0]\0\n\0r\0e\0g\0i\0o\0n\0=\0a\0");
 }
 
-static void run_profile(struct text input)
+static void run_profile(struct slice input)
 {
     struct profile_place place = {.name = "mine", .config_path = "config"};
     AUTO(profile_release) struct profile profile = {0};
@@ -60,7 +60,7 @@ static void prepare_keys(void)
          "\"c\", \"Expiration\": \"2020-09-13T12:26:40.5-01:30\"}");
 }
 
-static void run_keys(struct text input)
+static void run_keys(struct slice input)
 {
     AUTO(keys_release) struct keys keys = {0};
     if (accepted(keys_from_json(input, &keys, &failure)))
@@ -74,7 +74,7 @@ static void prepare_token(void)
     SEED("\xff\xfes\0e\0c\0\n\0");
 }
 
-static void run_token(struct text input)
+static void run_token(struct slice input)
 {
     AUTO(free) char *header = NULL;
     AUTO(free) char *given = terminated(input);
@@ -98,7 +98,7 @@ static int count_name(void *context, const char *name)
     return ++*count == MOST_NAMES ? -ECANCELED : 0;
 }
 
-static void run_braces(struct text input)
+static void run_braces(struct slice input)
 {
     AUTO(free) char *pattern = terminated(input);
     size_t count = 0;
@@ -113,12 +113,12 @@ static void prepare_url(void)
     SEED("http://[::1]/");
 }
 
-static void run_url(struct text input)
+static void run_url(struct slice input)
 {
     AUTO(free) char *url = terminated(input);
     struct url_parts parts;
     if (url_split(url, &parts)) {
-        const struct text all[] = {parts.scheme, parts.login, parts.host, parts.path, parts.query};
+        const struct slice all[] = {parts.scheme, parts.login, parts.host, parts.path, parts.query};
         for (size_t i = 0; i < COUNT_OF(all); i++)
             touch(all[i]);
     }

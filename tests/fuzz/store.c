@@ -12,18 +12,18 @@ enum {
     BODY_STEP = 7,
 };
 
-static struct site *site;
+static struct endpoint *endpoint;
 
-static void prepare_site(void)
+static void prepare_endpoint(void)
 {
     /* Enough for a site that sends nothing, and so reads no settings of the user's. */
-    static struct network network = {.has_account = true, .region = "here"};
-    MUST(s3_site_create(&network, text_of("bucket"), text_of("data/"), &site, &failure));
+    static struct remote_ctx network = {.has_account = true, .region = "here"};
+    MUST(s3_endpoint_create(&network, slice_of("bucket"), slice_of("data/"), &endpoint, &failure));
 }
 
 static void prepare_answer(void)
 {
-    prepare_site();
+    prepare_endpoint();
     SEED("HTTP/1.1 206 Partial Content\r\nETag: \"a\"\r\nContent-Range: bytes 4-13/20\r\n"
          "Content-Length: 10\r\nContent-Encoding: gzip\r\n\r\n0123456789");
     SEED("HTTP/2 200\r\nlast-modified: Sun, 13 Sep 2020 12:26:40 GMT\r\netag: W/\"b\"\r\n"
@@ -37,37 +37,37 @@ static void receive(struct request *request, uint64_t position, const char *data
 {
     uint64_t *received = request->target;
     REQUIRE(position == *received && range_fits(position, size, request->size));
-    touch((struct text){data, size});
+    touch((struct slice){data, size});
     *received += size;
 }
 
 /* In the order that libcurl keeps: each block of headers whole, and then the body in pieces. */
-static int take_answer(struct answer *answer, struct request *request, struct text input)
+static int take_answer(struct response *answer, struct request *request, struct slice input)
 {
     int result = 0;
-    while (result == 0 && text_starts_with(input, text_of("HTTP/"))) {
-        struct text line;
+    while (result == 0 && slice_starts_with(input, slice_of("HTTP/"))) {
+        struct slice line;
         do {
-            line = text_split(&input, '\n');
-            result = answer_take_header(answer, request, request->offset, line);
-        } while (result == 0 && text_trim(line).size > 0);
+            line = slice_split(&input, '\n');
+            result = response_take_header(answer, request, request->offset, line);
+        } while (result == 0 && slice_trim(line).size > 0);
         if (answer->status >= 200)
             break;
     }
     while (result == 0 && input.size > 0) {
-        struct text piece = text_at_most(input, BODY_STEP);
-        result = answer_take_body(answer, request, piece);
-        input = text_after(input, piece.size);
+        struct slice piece = slice_at_most(input, BODY_STEP);
+        result = response_take_body(answer, request, piece);
+        input = slice_after(input, piece.size);
     }
-    return result < 0 ? result : answer_conclude(answer, request);
+    return result < 0 ? result : response_conclude(answer, request);
 }
 
-static void run_answer(struct text input)
+static void run_answer(struct slice input)
 {
     for (enum request_kind kind = REQUEST_WHOLE; kind <= REQUEST_PROBE; kind++) {
         uint64_t received = 0;
-        struct answer answer = {0};
-        AUTO(request_release) struct request request = {.kind = kind, .site = site};
+        struct response answer = {0};
+        AUTO(request_release) struct request request = {.kind = kind, .endpoint = endpoint};
         if (kind == REQUEST_RANGE) {
             request.offset = RANGE_OFFSET;
             request.size = RANGE_SIZE;
@@ -83,13 +83,13 @@ static void run_answer(struct text input)
 
 /* It answers each request with the next page; a NUL ends one. */
 struct pager {
-    struct runner base;
-    struct text pages;
+    struct executor base;
+    struct slice pages;
 };
 
-static void answer_at_once(struct runner *runner, struct request *request)
+static void answer_at_once(struct executor *executor, struct request *request)
 {
-    struct text page = text_split(&((struct pager *)runner)->pages, '\0');
+    struct slice page = slice_split(&((struct pager *)executor)->pages, '\0');
     REQUIRE(!request->query || !strpbrk(request->query, " \r\n#"));
     REQUIRE(!request->path || !strpbrk(request->path, "\r\n"));
     MUST(buffer_append(&request->reply, page.data, page.size));
@@ -99,14 +99,14 @@ static void answer_at_once(struct runner *runner, struct request *request)
 static int check_object(void *context, const struct s3_object *object)
 {
     (void)context;
-    touch(text_of(object->path));
+    touch(slice_of(object->path));
     REQUIRE(object->validator.size <= INT64_MAX && !strpbrk(object->validator.tag, "\r\n"));
     return 0;
 }
 
 static void prepare_listing(void)
 {
-    prepare_site();
+    prepare_endpoint();
     SEED("<?xml version=\"1.0\"?><ListBucketResult><EncodingType>url</EncodingType><Contents><Key>"
          "data/a+b%2Bc.tar</Key><LastModified>2020-09-13T12:26:40.000Z</LastModified><ETag>&quot;a"
          "&quot;</ETag><Size>10</Size></Contents><IsTruncated>true</IsTruncated>"
@@ -115,29 +115,29 @@ static void prepare_listing(void)
          "2020-09-13T12:26:40+01:00</LastModified></Contents></ListBucketResult>");
 }
 
-static void run_listing(struct text input)
+static void run_listing(struct slice input)
 {
     struct pager pager = {{.start = answer_at_once}, input};
-    accepted(s3_list(&pager.base, site, "", 1000, check_object, NULL, &failure));
+    accepted(s3_list(&pager.base, endpoint, "", 1000, check_object, NULL, &failure));
 }
 
 static void prepare_upload(void)
 {
-    prepare_site();
+    prepare_endpoint();
     SEED("<InitiateMultipartUploadResult><UploadId>a/b+c=</UploadId>"
          "</InitiateMultipartUploadResult>\0\0\0"
          " <CompleteMultipartUploadResult><ETag>a-2</ETag></CompleteMultipartUploadResult>");
     SEED("<R><UploadId>a</UploadId></R>\0\0\0<Error><Message>Try again</Message></Error>");
 }
 
-static void run_upload(struct text input)
+static void run_upload(struct slice input)
 {
     struct pager pager = {{.start = answer_at_once}, input};
     AUTO(s3_upload_free) struct s3_upload *upload = NULL;
-    MUST(s3_upload_create(&pager.base, site, "shard.tar", 2, &upload, &failure));
+    MUST(s3_upload_create(&pager.base, endpoint, "shard.tar", 2, &upload, &failure));
     upload->part_size = 1;
     if (accepted(s3_upload_finish(upload, NULL, &failure)))
-        REQUIRE(upload->part_count == 2 && text_contains(input, '<'));
+        REQUIRE(upload->part_count == 2 && slice_contains(input, '<'));
 }
 
 static void prepare_role(void)
@@ -147,7 +147,7 @@ static void prepare_role(void)
          "\"Token\": \"c\", \"Expiration\": \"2020-09-13T12:26:40Z\"}");
 }
 
-static void run_role(struct text input)
+static void run_role(struct slice input)
 {
     struct pager pager = {{.start = answer_at_once}, input};
     struct remote_options options = {.role = ROLE_INSTANCE};

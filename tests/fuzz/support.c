@@ -22,7 +22,7 @@ bool accepted(int result)
     return result >= 0;
 }
 
-void seed(struct text input)
+void seed(struct slice input)
 {
     static unsigned count;
     char path[32];
@@ -30,29 +30,29 @@ void seed(struct text input)
     write_file(path, input);
 }
 
-void touch(struct text text)
+void touch(struct slice text)
 {
     const volatile char *bytes = text.data;
     for (size_t i = 0; i < text.size; i++)
         (void)bytes[i];
 }
 
-void take(struct text *input, void *data, size_t size)
+void take(struct slice *input, void *data, size_t size)
 {
-    struct text taken = text_at_most(*input, size);
+    struct slice taken = slice_at_most(*input, size);
     memset(data, 0, size);
     memcpy(data, taken.data, taken.size);
-    *input = text_after(*input, taken.size);
+    *input = slice_after(*input, taken.size);
 }
 
-char *terminated(struct text text)
+char *terminated(struct slice text)
 {
     char *copy = strndup(text.data, text.size);
     REQUIRE(copy);
     return copy;
 }
 
-void write_file(const char *path, struct text content)
+void write_file(const char *path, struct slice content)
 {
     AUTO(close) int fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
     MUST(fd);
@@ -70,15 +70,15 @@ struct buffer read_file(const char *path)
 
 struct dataset *open_sample(const char *cache_directory)
 {
-    static struct collection_options options = {
+    static struct source_set_options options = {
         .index_directory = "index", .cache_size = 16 * MIB, .cache_size_given = true};
-    static struct collection *collection;
+    static struct source_set *source_set;
     static struct dataset *dataset;
     struct version version;
     options.cache_directory = cache_directory;
-    MUST(collection_open(SAMPLE, &options, &collection, &failure));
-    MUST(collection_expect_serving(collection, &failure));
-    MUST(versions_open(collection, false, &version, &failure));
-    MUST(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
+    MUST(source_set_open(SAMPLE, &options, &source_set, &failure));
+    MUST(source_set_expect_serving(source_set, &failure));
+    MUST(versions_open(source_set, false, &version, &failure));
+    MUST(dataset_create(source_set, 0, version, DATASET_SERVE, &dataset, &failure));
     return dataset;
 }

@@ -8,7 +8,7 @@ struct target {
     const char *name;
     /* Runs once, before any input: makes what `run` needs, and calls `seed`. */
     void (*prepare)(void);
-    void (*run)(struct text input);
+    void (*run)(struct slice input);
 };
 
 /* Each list ends with zeroes. */
@@ -25,19 +25,19 @@ _Noreturn void report_broken(const char *condition, const char *file, int line);
 /* Whether `result` is a success. A failure must have left its cause in `failure`. */
 bool accepted(int result);
 
-void seed(struct text input);
-#define SEED(literal) seed((struct text){literal, sizeof(literal) - 1})
+void seed(struct slice input);
+#define SEED(literal) seed((struct slice){literal, sizeof(literal) - 1})
 
 /* Reads every byte, so that the sanitizer sees whether they are there. */
-void touch(struct text text);
+void touch(struct slice text);
 
 /* Takes `size` bytes off the front of `input`. What it lacks is zeroes. */
-void take(struct text *input, void *data, size_t size);
+void take(struct slice *input, void *data, size_t size);
 
 /* A copy with a terminator, to free. */
-char *terminated(struct text text);
+char *terminated(struct slice text);
 
-void write_file(const char *path, struct text content);
+void write_file(const char *path, struct slice content);
 struct buffer read_file(const char *path);
 
 /* The dataset that tools/fuzz unpacks from tests/formats, open until the process ends. */

@@ -2,10 +2,11 @@
 #include <stdlib.h>
 
 #define FOR_EACH_CASE(apply)                                                                       \
-    apply(path) apply(sorter) apply(text) apply(braces) apply(reader) apply(builder) apply(damage) \
-        apply(tar_fields) apply(manifest) apply(plan) apply(fetching) apply(key_table)             \
-            apply(leaves) apply(disk) apply(url) apply(catalogue) apply(peer_format)               \
-                apply(scatter) apply(guard) apply(memory_limit) apply(verdict) apply(pacing)
+    apply(path) apply(extsort) apply(text) apply(braces) apply(reader) apply(builder)              \
+        apply(damage) apply(tar_fields) apply(manifest) apply(plan) apply(fetching) apply(u64_map) \
+            apply(leaves) apply(disk) apply(url) apply(version_list) apply(peer_format)            \
+                apply(multicopy) apply(guard) apply(memory_limit) apply(verdict)                   \
+                    apply(retry_policy)
 
 #define DECLARE(name) TCase *name##_tests(void);
 #define ADD(name) suite_add_tcase(suite, name##_tests());
@@ -16,9 +17,9 @@ int main(void)
 {
     Suite *suite = suite_create("batchfs");
     FOR_EACH_CASE(ADD)
-    SRunner *runner = srunner_create(suite);
-    srunner_run_all(runner, CK_ENV);
-    int failed = srunner_ntests_failed(runner) > 0 || srunner_ntests_run(runner) == 0;
-    srunner_free(runner);
+    SRunner *executor = srunner_create(suite);
+    srunner_run_all(executor, CK_ENV);
+    int failed = srunner_ntests_failed(executor) > 0 || srunner_ntests_run(executor) == 0;
+    srunner_free(executor);
     return failed ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -17,7 +17,7 @@ TCase *make_case(const char *name, const TTest *const *tests);
 
 #define assert_ok(call) ck_assert_msg((call) >= 0, "%s: %s", #call, failure.message)
 #define assert_text(actual, expected)                                                              \
-    ck_assert_msg(text_is(actual, expected), "\"%.*s\" is not \"%s\"", TEXT_ARG(actual), expected)
+    ck_assert_msg(slice_is(actual, expected), "\"%.*s\" is not \"%s\"", SLICE_ARG(actual), expected)
 #define assert_mentions(words)                                                                     \
     ck_assert_msg(strstr(failure.message, words), "\"%s\" lacks \"%s\"", failure.message, words)
 

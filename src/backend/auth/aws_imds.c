@@ -20,7 +20,7 @@ enum {
 };
 
 struct line {
-    struct runner *runner;
+    struct executor *executor;
     int64_t timeout_ms;
 };
 
@@ -28,30 +28,30 @@ struct line {
 static int ask(const struct line *line, const struct web_address *address, struct request asked,
                char **answer, struct error *error)
 {
-    AUTO(site_free) struct site *site = NULL;
-    if (web_site_create(address, &site) < 0)
+    AUTO(endpoint_free) struct endpoint *endpoint = NULL;
+    if (http_endpoint_create(address, &endpoint) < 0)
         return error_no_memory(error);
     AUTO(request_release) struct request request = asked;
-    site->is_direct = true;
-    request.site = site;
+    endpoint->is_direct = true;
+    request.endpoint = endpoint;
     request.timeout_ms = line->timeout_ms;
     request.most_tries = SERVICE_TRIES;
-    if (request_run(line->runner, &request) < 0)
+    if (request_run(line->executor, &request) < 0)
         return error_set(error, -EACCES, "%s", request_cause(&request));
-    struct text text = text_trim(buffer_text(&request.reply));
+    struct slice text = slice_trim(buffer_slice(&request.reply));
     *answer = strndup(text.data, text.size);
     return *answer ? 0 : error_no_memory(error);
 }
 
 /* Only an address in its usual spelling counts, so that libcurl cannot read it as another. */
-static bool is_local_host(struct text host)
+static bool is_local_host(struct slice host)
 {
     static const char *const known[] = {"localhost", "169.254.170.2", "169.254.170.23",
                                         "fd00:ec2::23"};
     char name[INET6_ADDRSTRLEN];
     if (host.size >= sizeof(name))
         return false;
-    snprintf(name, sizeof(name), "%.*s", TEXT_ARG(host));
+    snprintf(name, sizeof(name), "%.*s", SLICE_ARG(host));
     for (size_t i = 0; i < COUNT_OF(known); i++) {
         if (strcasecmp(name, known[i]) == 0)
             return true;
@@ -67,15 +67,15 @@ bool keys_container_url_is_safe(const char *url)
     struct url_parts parts;
     if (!url_split(url, &parts))
         return false;
-    if (text_ends_with_any_case(parts.scheme, "https://"))
+    if (slice_ends_with_any_case(parts.scheme, "https://"))
         return true;
-    struct text rest = parts.host;
-    bool is_bracketed = text_skip(&rest, "[");
-    struct text host = text_split(&rest, is_bracketed ? ']' : ':');
-    if (is_bracketed && rest.size > 0 && !text_skip(&rest, ":"))
+    struct slice rest = parts.host;
+    bool is_bracketed = slice_skip(&rest, "[");
+    struct slice host = slice_split(&rest, is_bracketed ? ']' : ':');
+    if (is_bracketed && rest.size > 0 && !slice_skip(&rest, ":"))
         return false;
     int64_t port;
-    return !parts.login.data && (rest.size == 0 || text_to_integer(rest, &port)) &&
+    return !parts.login.data && (rest.size == 0 || slice_to_integer(rest, &port)) &&
            is_local_host(host);
 }
 
@@ -92,7 +92,7 @@ static int ask_container(const struct line *line, char **document, struct error 
         return error_set(error, -EINVAL,
                          "AWS_CONTAINER_CREDENTIALS_FULL_URI names %.*s: plain HTTP is only for "
                          "localhost, a loopback address or the agent of ECS or EKS, with no login",
-                         TEXT_ARG(parts.host));
+                         SLICE_ARG(parts.host));
     AUTO(free) char *url = NULL;
     if (asprintf(&url, "%s%s", relative ? CONTAINER_SERVICE : full, relative ? relative : "") < 0)
         return error_no_memory(error);
@@ -116,8 +116,8 @@ static int ask_instance(const struct line *line, char **document, struct error *
     const char *disabled = environment("AWS_EC2_METADATA_DISABLED");
     if (!service && disabled && strcasecmp(disabled, "true") == 0)
         return error_set(error, -EINVAL, "AWS_EC2_METADATA_DISABLED forbids it");
-    struct text base = text_of(service ? service : INSTANCE_SERVICE);
-    AUTO(free) char *url = strndup(base.data, base.size - text_ends_with_any_case(base, "/"));
+    struct slice base = slice_of(service ? service : INSTANCE_SERVICE);
+    AUTO(free) char *url = strndup(base.data, base.size - slice_ends_with_any_case(base, "/"));
     if (!url)
         return error_no_memory(error);
     struct web_address address = {.url = url};
@@ -139,16 +139,16 @@ static int ask_instance(const struct line *line, char **document, struct error *
     return ask(line, &address, (struct request){.path = path, .header = header}, document, error);
 }
 
-int keys_from_role(const struct remote_options *options, struct runner *runner, struct keys *keys,
-                   struct error *error)
+int keys_from_role(const struct remote_options *options, struct executor *executor,
+                   struct keys *keys, struct error *error)
 {
     AUTO(free) char *document = NULL;
-    struct line line = {runner, MIN(remote_timeout_ms(options), SERVICE_TIMEOUT_MS)};
+    struct line line = {executor, MIN(remote_timeout_ms(options), SERVICE_TIMEOUT_MS)};
     bool is_container = options->role == ROLE_CONTAINER;
     int result = is_container ? ask_container(&line, &document, error)
                               : ask_instance(&line, &document, error);
     if (result == 0)
-        result = keys_from_json(text_of(document), keys, error);
+        result = keys_from_json(slice_of(document), keys, error);
     return result < 0
                ? error_wrap(error, result, "role=%s", is_container ? "container" : "instance")
                : 0;

@@ -11,8 +11,8 @@ static int copy_keys(const char *access, const char *secret, const char *token, 
     const char *given[] = {access, secret, token};
     char **kept[] = {&keys->access, &keys->secret, &keys->token};
     for (size_t i = 0; i < COUNT_OF(given); i++) {
-        struct text value = text_trim(text_of(given[i] ? given[i] : ""));
-        if (text_contains(value, '\n') || text_contains(value, '\r'))
+        struct slice value = slice_trim(slice_of(given[i] ? given[i] : ""));
+        if (slice_contains(value, '\n') || slice_contains(value, '\r'))
             return error_set(error, -EINVAL, "a key holds a line break");
         if (value.size > 0 && !(*kept[i] = strndup(value.data, value.size)))
             return error_no_memory(error);
@@ -43,7 +43,7 @@ static const char *string_in(const json_t *object, const char *name)
     return json_string_value(json_object_get(object, name));
 }
 
-int keys_from_json(struct text document, struct keys *keys, struct error *error)
+int keys_from_json(struct slice document, struct keys *keys, struct error *error)
 {
     /* jansson's own message would quote the document. */
     AUTO(json_decref) json_t *object = json_loadb(document.data, document.size, 0, NULL);
@@ -61,9 +61,9 @@ static int keys_from_process(const char *command, int64_t timeout_ms, struct key
                              struct error *error)
 {
     AUTO(buffer_release) struct buffer output = {0};
-    int result = child_run(command, timeout_ms, MIB, &output, error);
+    int result = subprocess_run(command, timeout_ms, MIB, &output, error);
     if (result == 0)
-        result = keys_from_json(buffer_text(&output), keys, error);
+        result = keys_from_json(buffer_slice(&output), keys, error);
     return result < 0 ? error_wrap(error, result, "credential_process") : 0;
 }
 

@@ -17,7 +17,7 @@ enum {
 struct credentials {
     struct remote_options options;
     const struct profile_place *place;
-    struct runner *runner;
+    struct executor *executor;
     bool is_renewable;
     bool has_thread;
     pthread_t thread;
@@ -39,7 +39,7 @@ static int fetch_keys(const struct credentials *credentials, struct keys *keys, 
     if (!credentials->is_renewable)
         return keys_from_environment(keys, error);
     if (options->role != ROLE_NONE)
-        return keys_from_role(options, credentials->runner, keys, error);
+        return keys_from_role(options, credentials->executor, keys, error);
     return keys_from_profile(credentials->place, remote_timeout_ms(options), keys, error);
 }
 
@@ -68,7 +68,7 @@ static bool await_need(struct credentials *credentials)
     for (int64_t earliest_ms = clock_ms() + SHORTEST_GAP_MS; !credentials->stopping;) {
         bool is_wanted = credentials->wanted > credentials->begun;
         int64_t due_ms = is_wanted ? earliest_ms : credentials->due_ms;
-        if (patience_wait(&credentials->changed, &credentials->mutex, due_ms) == -ETIMEDOUT) {
+        if (cancel_cond_wait(&credentials->changed, &credentials->mutex, due_ms) == -ETIMEDOUT) {
             credentials->begun++;
             return true;
         }
@@ -79,7 +79,7 @@ static bool await_need(struct credentials *credentials)
 static void *keep_fresh(void *context)
 {
     struct credentials *credentials = context;
-    patience_follow(&credentials->stopping);
+    cancel_bind(&credentials->stopping);
     for (bool was_failing = false; await_need(credentials);) {
         struct error error;
         bool is_failing = renew(credentials, &error) < 0;
@@ -93,7 +93,8 @@ static void *keep_fresh(void *context)
 DEFINE_CLEANUP(struct credentials, credentials_free)
 
 int credentials_open(const struct remote_options *options, const struct profile_place *place,
-                     struct runner *runner, struct credentials **credentials, struct error *error)
+                     struct executor *executor, struct credentials **credentials,
+                     struct error *error)
 {
     AUTO(credentials_free) struct credentials *opened = malloc(sizeof(*opened));
     if (!opened)
@@ -101,7 +102,7 @@ int credentials_open(const struct remote_options *options, const struct profile_
     *opened = (struct credentials){
         .options = *options,
         .place = place,
-        .runner = runner,
+        .executor = executor,
         .is_renewable = options->role != ROLE_NONE || options->profile ||
                         !(environment("AWS_ACCESS_KEY_ID") || environment("AWS_SECRET_ACCESS_KEY")),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
@@ -133,13 +134,13 @@ void credentials_free(struct credentials *credentials)
 }
 
 int credentials_sign(struct credentials *credentials, struct request *request,
-                     struct attempt *attempt, const char *url, const char *region)
+                     struct transfer *transfer, const char *url, const char *region)
 {
     LOCKED(&credentials->mutex);
     if (credentials->ended < request->progress.renewal)
         return -EAGAIN;
     request->progress.signed_after = credentials->ended;
-    return sigv4_sign(attempt, url, &credentials->keys, region);
+    return sigv4_sign(transfer, url, &credentials->keys, region);
 }
 
 bool credentials_renew_for(struct credentials *credentials, struct request *request)

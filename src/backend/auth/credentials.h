@@ -6,9 +6,10 @@
 
 struct credentials;
 
-/* Gets the first keys before it returns. `place` and `runner` must outlive the renewals. */
+/* Gets the first keys before it returns. `place` and `executor` must outlive the renewals. */
 int credentials_open(const struct remote_options *options, const struct profile_place *place,
-                     struct runner *runner, struct credentials **credentials, struct error *error);
+                     struct executor *executor, struct credentials **credentials,
+                     struct error *error);
 
 /* The keys go on signing until they are freed. Both take NULL. */
 void credentials_stop_renewing(struct credentials *credentials);
@@ -16,7 +17,7 @@ void credentials_free(struct credentials *credentials);
 
 /* See sigv4_sign. Fails with -EAGAIN while the renewal that `request` asked for is under way. */
 int credentials_sign(struct credentials *credentials, struct request *request,
-                     struct attempt *attempt, const char *url, const char *region);
+                     struct transfer *transfer, const char *url, const char *region);
 
 /* Says that the request was refused. Returns whether the keys are being read again for it. */
 bool credentials_renew_for(struct credentials *credentials, struct request *request);

@@ -48,27 +48,27 @@ void profile_place_release(struct profile_place *place)
     free(place->credentials_path);
 }
 
-static bool opens_profile(struct text line, const char *name)
+static bool opens_profile(struct slice line, const char *name)
 {
-    struct text section = text_trim(text_split(&line, ']'));
-    if (text_skip(&section, "profile ") || text_skip(&section, "profile\t"))
-        section = text_trim(section);
+    struct slice section = slice_trim(slice_split(&line, ']'));
+    if (slice_skip(&section, "profile ") || slice_skip(&section, "profile\t"))
+        section = slice_trim(section);
     if (section.size >= 2 && section.data[0] == '"' && section.data[section.size - 1] == '"')
-        section = (struct text){section.data + 1, section.size - 2};
-    return text_is(section, name);
+        section = (struct slice){section.data + 1, section.size - 2};
+    return slice_is(section, name);
 }
 
-static int apply_line(struct text line, struct profile *profile)
+static int apply_line(struct slice line, struct profile *profile)
 {
-    struct text name = text_trim(text_split(&line, '='));
-    struct text value = text_trim(line);
+    struct slice name = slice_trim(slice_split(&line, '='));
+    struct slice value = slice_trim(line);
     for (enum setting setting = 0; setting < SETTING_COUNT && value.size > 0; setting++) {
         if (name.size != strlen(setting_names[setting]) ||
-            !text_ends_with_any_case(name, setting_names[setting]))
+            !slice_ends_with_any_case(name, setting_names[setting]))
             continue;
         /* Only a command has spaces; after anything else they start a comment. */
         if (setting != SETTING_PROCESS)
-            value = text_trim(text_split(&(struct text){value.data, value.size}, ' '));
+            value = slice_trim(slice_split(&(struct slice){value.data, value.size}, ' '));
         free(profile->settings[setting]);
         if (!(profile->settings[setting] = strndup(value.data, value.size)))
             return -ENOMEM;
@@ -84,22 +84,22 @@ static int apply_file(const char *path, const char *name, struct profile *profil
     AUTO(buffer_release) struct buffer content = {0};
     AUTO(buffer_release) struct buffer decoded = {0};
     TRY(file_read_all(fd, &content, 16 * MIB));
-    struct text rest = buffer_text(&content);
+    struct slice rest = buffer_slice(&content);
     TRY(buffer_decode_marked(&rest, &decoded));
 
     bool is_inside = false;
     size_t group_indent = SIZE_MAX; /* of a name with no value, under which others are nested */
     while (rest.size > 0) {
-        struct text lines = text_split(&rest, '\n');
+        struct slice lines = slice_split(&rest, '\n');
         while (lines.size > 0) {
-            struct text whole = text_split(&lines, '\r');
-            struct text line = text_trim(whole);
+            struct slice whole = slice_split(&lines, '\r');
+            struct slice line = slice_trim(whole);
             size_t indent = (size_t)(line.data - whole.data);
             if (line.size == 0 || line.data[0] == '#' || line.data[0] == ';' ||
                 indent > group_indent)
                 continue;
-            group_indent = text_ends_with_any_case(line, "=") ? indent : SIZE_MAX;
-            if (text_skip(&line, "["))
+            group_indent = slice_ends_with_any_case(line, "=") ? indent : SIZE_MAX;
+            if (slice_skip(&line, "["))
                 profile->exists |= is_inside = opens_profile(line, name);
             else if (is_inside)
                 TRY(apply_line(line, profile));

@@ -50,7 +50,7 @@ static struct hex_digest hex_of(const struct digest *digest)
     return hex;
 }
 
-static int sha256(struct text text, struct hex_digest *hex)
+static int sha256(struct slice text, struct hex_digest *hex)
 {
     struct digest digest;
     if (!SHA256((const unsigned char *)text.data, text.size, digest.bytes))
@@ -60,7 +60,7 @@ static int sha256(struct text text, struct hex_digest *hex)
 }
 
 /* `key` may lie in `result`. */
-static int hmac(const void *key, size_t key_size, struct text text, struct digest *result)
+static int hmac(const void *key, size_t key_size, struct slice text, struct digest *result)
 {
     struct digest digest;
     if (!HMAC(EVP_sha256(), key, (int)key_size, (const unsigned char *)text.data, text.size,
@@ -70,7 +70,7 @@ static int hmac(const void *key, size_t key_size, struct text text, struct diges
     return 0;
 }
 
-static int append_lower_case(struct buffer *buffer, struct text text)
+static int append_lower_case(struct buffer *buffer, struct slice text)
 {
     for (size_t i = 0; i < text.size; i++)
         TRY(buffer_append(buffer, &(char){(char)tolower((unsigned char)text.data[i])}, 1));
@@ -78,26 +78,26 @@ static int append_lower_case(struct buffer *buffer, struct text text)
 }
 
 /* We write this header too, so that what is sent is what is signed. */
-static int add_host(struct attempt *attempt, const struct url_parts *url)
+static int add_host(struct transfer *transfer, const struct url_parts *url)
 {
-    const char *default_port = text_ends_with_any_case(url->scheme, "s://") ? ":443" : ":80";
-    struct text host = url->host;
-    if (text_ends_with_any_case(host, default_port))
+    const char *default_port = slice_ends_with_any_case(url->scheme, "s://") ? ":443" : ":80";
+    struct slice host = url->host;
+    if (slice_ends_with_any_case(host, default_port))
         host.size -= strlen(default_port);
     AUTO(buffer_release) struct buffer value = {0};
     TRY(append_lower_case(&value, host));
     TRY(buffer_append(&value, "", 1));
-    return attempt_add_header(attempt, "Host", value.data);
+    return transfer_add_header(transfer, "Host", value.data);
 }
 
 /* The server checks the body against its hash, so damage on the way is refused. */
-static int add_signed_headers(struct attempt *attempt, const struct signing *signing,
+static int add_signed_headers(struct transfer *transfer, const struct signing *signing,
                               const char *token)
 {
-    TRY(add_host(attempt, &signing->url));
-    TRY(attempt_add_header(attempt, "x-amz-content-sha256", signing->body_hash.text));
-    TRY(attempt_add_header(attempt, "x-amz-date", signing->time));
-    return token ? attempt_add_header(attempt, "x-amz-security-token", token) : 0;
+    TRY(add_host(transfer, &signing->url));
+    TRY(transfer_add_header(transfer, "x-amz-content-sha256", signing->body_hash.text));
+    TRY(transfer_add_header(transfer, "x-amz-date", signing->time));
+    return token ? transfer_add_header(transfer, "x-amz-security-token", token) : 0;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -111,17 +111,17 @@ static int compare_names(const void *a, const void *b)
 }
 
 /* A run of blanks in a value counts as one space. */
-static int list_header(struct signing *signing, struct text line)
+static int list_header(struct signing *signing, struct slice line)
 {
-    struct text name = text_split(&line, ':');
+    struct slice name = slice_split(&line, ':');
     TRY(buffer_append_string(&signing->names, signing->names.size > 0 ? ";" : ""));
     TRY(append_lower_case(&signing->names, name));
     TRY(append_lower_case(&signing->headers, name));
     TRY(buffer_append_string(&signing->headers, ":"));
-    for (line = text_trim(line); line.size > 0;) {
+    for (line = slice_trim(line); line.size > 0;) {
         size_t size = MIN(strcspn(line.data, " \t"), line.size);
         TRY(buffer_append(&signing->headers, line.data, size));
-        line = text_trim(text_after(line, size));
+        line = slice_trim(slice_after(line, size));
         TRY(buffer_append_string(&signing->headers, line.size > 0 ? " " : ""));
     }
     return buffer_append_string(&signing->headers, "\n");
@@ -138,38 +138,38 @@ static int list_headers(struct signing *signing, const struct curl_slist *header
     }
     qsort(lines, count, sizeof(*lines), compare_names);
     for (size_t i = 0; i < count; i++)
-        TRY(list_header(signing, text_of(lines[i])));
+        TRY(list_header(signing, slice_of(lines[i])));
     return 0;
 }
 
 static int hash_canonical_request(const struct signing *signing, const char *method,
                                   struct hex_digest *hash)
 {
-    struct text query = signing->url.query.data ? signing->url.query : text_of("");
+    struct slice query = signing->url.query.data ? signing->url.query : slice_of("");
     AUTO(free) char *canonical = NULL;
-    if (asprintf(&canonical, "%s\n/%.*s\n%.*s\n%.*s\n%.*s\n%s", method, TEXT_ARG(signing->url.path),
-                 TEXT_ARG(query), TEXT_ARG(signing->headers), TEXT_ARG(signing->names),
-                 signing->body_hash.text) < 0)
+    if (asprintf(&canonical, "%s\n/%.*s\n%.*s\n%.*s\n%.*s\n%s", method,
+                 SLICE_ARG(signing->url.path), SLICE_ARG(query), SLICE_ARG(signing->headers),
+                 SLICE_ARG(signing->names), signing->body_hash.text) < 0)
         return -ENOMEM;
-    return sha256(text_of(canonical), hash);
+    return sha256(slice_of(canonical), hash);
 }
 
 /* Each part of the scope is folded into the secret in turn. */
-static int derive_key(const char *secret, struct text scope, struct digest *key)
+static int derive_key(const char *secret, struct slice scope, struct digest *key)
 {
     AUTO(free) char *seed = NULL;
     if (asprintf(&seed, "AWS4%s", secret) < 0)
         return -ENOMEM;
-    TRY(hmac(seed, strlen(seed), text_split(&scope, '/'), key));
+    TRY(hmac(seed, strlen(seed), slice_split(&scope, '/'), key));
     while (scope.size > 0)
-        TRY(hmac(key, sizeof(*key), text_split(&scope, '/'), key));
+        TRY(hmac(key, sizeof(*key), slice_split(&scope, '/'), key));
     return 0;
 }
 
-static int add_authorization(struct attempt *attempt, const struct signing *signing,
+static int add_authorization(struct transfer *transfer, const struct signing *signing,
                              const struct keys *keys)
 {
-    const char *method = attempt->request->method;
+    const char *method = transfer->request->method;
     struct hex_digest request_hash;
     TRY(hash_canonical_request(signing, method ? method : "GET", &request_hash));
     char statement[2 * HEADER_CAPACITY];
@@ -178,28 +178,28 @@ static int add_authorization(struct attempt *attempt, const struct signing *sign
 
     struct digest key;
     struct digest signature;
-    TRY(derive_key(keys->secret, text_of(signing->scope), &key));
-    TRY(hmac(&key, sizeof(key), text_of(statement), &signature));
+    TRY(derive_key(keys->secret, slice_of(signing->scope), &key));
+    TRY(hmac(&key, sizeof(key), slice_of(statement), &signature));
     AUTO(free) char *value = NULL;
     if (asprintf(&value, ALGORITHM " Credential=%s/%s, SignedHeaders=%.*s, Signature=%s",
-                 keys->access, signing->scope, TEXT_ARG(signing->names),
+                 keys->access, signing->scope, SLICE_ARG(signing->names),
                  hex_of(&signature).text) < 0)
         return -ENOMEM;
-    return attempt_add_header(attempt, "Authorization", value);
+    return transfer_add_header(transfer, "Authorization", value);
 }
 
-int sigv4_sign(struct attempt *attempt, const char *url, const struct keys *keys,
+int sigv4_sign(struct transfer *transfer, const char *url, const struct keys *keys,
                const char *region)
 {
     AUTO(release_signing) struct signing signing = {0};
     struct tm now;
     if (!url_split(url, &signing.url) || !gmtime_r(&(time_t){time(NULL)}, &now))
-        return request_fail(attempt->request, -EINVAL, "the request cannot be signed");
+        return request_fail(transfer->request, -EINVAL, "the request cannot be signed");
     strftime(signing.time, sizeof(signing.time), "%Y%m%dT%H%M%SZ", &now);
     snprintf(signing.scope, sizeof(signing.scope), "%.*s/%s/s3/aws4_request", DATE_SIZE,
              signing.time, region);
-    TRY(sha256(attempt->request->body, &signing.body_hash));
-    TRY(add_signed_headers(attempt, &signing, keys->token));
-    TRY(list_headers(&signing, attempt->headers));
-    return add_authorization(attempt, &signing, keys);
+    TRY(sha256(transfer->request->body, &signing.body_hash));
+    TRY(add_signed_headers(transfer, &signing, keys->token));
+    TRY(list_headers(&signing, transfer->headers));
+    return add_authorization(transfer, &signing, keys);
 }

@@ -4,9 +4,9 @@
 
 #include "backend/auth/aws_providers.h"
 
-struct attempt;
+struct transfer;
 
 /* Signs the attempt's method, body and headers, so it comes after every other header. `url` must be
  * canonical: encoded by url_append_encoded, with its query sorted and an `=` in each parameter. */
-int sigv4_sign(struct attempt *attempt, const char *url, const struct keys *keys,
+int sigv4_sign(struct transfer *transfer, const char *url, const struct keys *keys,
                const char *region);

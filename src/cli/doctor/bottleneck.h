@@ -4,4 +4,4 @@
 #include "cli/doctor/probes.h"
 
 /* Prints the limit, from the source inwards, and what would lift it. */
-void bottleneck_print(const struct examination *examination);
+void bottleneck_print(const struct probes *probes);

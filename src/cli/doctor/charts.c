@@ -36,7 +36,7 @@ static void add_trial(struct chart *chart, const char *label, const struct trial
         return;
     struct bar *bar = add_bar(chart, label, trial_rate(trial));
     int size = snprintf(bar->note, sizeof(bar->note), "%s/s",
-                        figure_bytes(ratio(trial->bytes, trial->seconds)).text);
+                        humanize_bytes(ratio(trial->bytes, trial->seconds)).text);
     double fetched = mount_stats_share(&trial->work, TIER_SOURCE);
     if (trial->work.source.is_remote && fetched > 0)
         snprintf(bar->note + size, sizeof(bar->note) - (size_t)size, " %.0f%% missed",
@@ -67,16 +67,16 @@ static void draw_start_up(const struct trial *first)
     if (first->timing_count > 0) {
         const struct timing *timing = first->timings;
         struct bar *bar = add_bar(&chart, "first batch", ratio(timing->samples, timing->seconds));
-        snprintf(bar->note, sizeof(bar->note), "took %s", figure_time(timing->seconds).text);
+        snprintf(bar->note, sizeof(bar->note), "took %s", humanize_time(timing->seconds).text);
     }
     for (int i = 1; first->timing_count > 1 && i <= TIME_SLICES; i++) {
         double to = (double)i / TIME_SLICES;
         char label[48];
         snprintf(label, sizeof(label), "until %s",
-                 figure_time(to * first->timings[first->timing_count - 1].end).text);
+                 humanize_time(to * first->timings[first->timing_count - 1].end).text);
         add_bar(&chart, label, timings_rate_between(first, to - 1.0 / TIME_SLICES, to));
     }
-    draw("Start-up against sustained rate", &chart, figure_count);
+    draw("Start-up against sustained rate", &chart, humanize_count);
 }
 
 static void draw_passes(const struct trial *trials)
@@ -84,23 +84,23 @@ static void draw_passes(const struct trial *trials)
     struct chart chart = {0};
     add_trial(&chart, "first pass", &trials[TEST_FIRST]);
     add_trial(&chart, "repeat pass", &trials[TEST_REPEAT]);
-    draw("First against repeat pass", &chart, figure_count);
+    draw("First against repeat pass", &chart, humanize_count);
 }
 
-static void draw_sweep(const struct examination *examination, double need)
+static void draw_sweep(const struct probes *probes, double need)
 {
     struct chart chart = {0};
     for (enum test test = TEST_SWEEP; test < TEST_COUNT; test++) {
-        const struct trial *trial = &examination->trials[test];
+        const struct trial *trial = &probes->trials[test];
         char label[32];
         snprintf(label, sizeof(label), "%u reader%s", trial->readers, plural(trial->readers));
         add_trial(&chart, label, trial);
     }
     if (need > 0 && chart.count > 0)
         add_bar(&chart, "the job needs", need);
-    draw(examination->sweep_is_of_new_samples ? "Reader counts, going on through the dataset"
-                                              : "Reader counts, on cached samples",
-         &chart, figure_count);
+    draw(probes->sweep_is_of_new_samples ? "Reader counts, going on through the dataset"
+                                         : "Reader counts, on cached samples",
+         &chart, humanize_count);
 }
 
 static void draw_files(const struct trial *trials)
@@ -109,7 +109,7 @@ static void draw_files(const struct trial *trials)
     add_trial(&chart, "batches", &trials[TEST_REPEAT]);
     add_trial(&chart, "files, first open", &trials[TEST_FILES]);
     add_trial(&chart, "files, again", &trials[TEST_FILES_AGAIN]);
-    draw("Files against batches", &chart, figure_count);
+    draw("Files against batches", &chart, humanize_count);
 }
 
 static void draw_copy(const struct trial *trials)
@@ -119,7 +119,7 @@ static void draw_copy(const struct trial *trials)
     add_trial(&chart, "copy, from disk", &trials[TEST_COPY_COLD]);
     add_trial(&chart, "mount, repeat", &trials[TEST_REPEAT]);
     add_trial(&chart, "copy, in memory", &trials[TEST_COPY_WARM]);
-    draw("The mount against a local copy as loose files", &chart, figure_count);
+    draw("The mount against a local copy as loose files", &chart, humanize_count);
     if (trials[TEST_COPYING].samples == 0 && trials[TEST_COPYING].failure[0])
         printf("  no copy was made: %s\n", trials[TEST_COPYING].failure);
 }
@@ -130,23 +130,23 @@ static void draw_latencies(const struct trial *steady)
     if (steady->timing_count > 0) {
         struct bar *bar = add_bar(&chart, "P50", timings_quantile(steady, 0.5));
         snprintf(bar->note, sizeof(bar->note), "of %s",
-                 figure_count((double)steady->timing_count).text);
+                 humanize_count((double)steady->timing_count).text);
         add_bar(&chart, "P95", timings_quantile(steady, 0.95));
         add_bar(&chart, "P99", timings_quantile(steady, 0.99));
         add_bar(&chart, "slowest", timings_quantile(steady, 1));
     }
-    draw("Slow batches", &chart, figure_time);
+    draw("Slow batches", &chart, humanize_time);
 }
 
-void charts_draw(const struct examination *examination, double need)
+void charts_draw(const struct probes *probes, double need)
 {
     setlocale(LC_CTYPE, "");
-    const struct trial *trials = examination->trials;
-    mount_stats_print_source(&examination->mount);
-    printf("Samples a second, in shuffled batches of %zu\n", examination->batch_size);
+    const struct trial *trials = probes->trials;
+    mount_stats_print_source(&probes->mount);
+    printf("Samples a second, in shuffled batches of %zu\n", probes->batch_size);
     draw_start_up(&trials[TEST_FIRST]);
     draw_passes(trials);
-    draw_sweep(examination, need);
+    draw_sweep(probes, need);
     draw_files(trials);
     draw_copy(trials);
     draw_latencies(&trials[TEST_STEADY]);

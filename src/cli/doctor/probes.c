@@ -25,7 +25,7 @@ static const double time_shares[] = {
 };
 
 struct examiner {
-    struct examination *examination;
+    struct probes *probes;
     struct patient patient;
     double seconds;
     int64_t start_us;
@@ -42,55 +42,55 @@ static int run_test(struct examiner *examiner, enum test test, struct trial_plan
     plan.seconds = examiner->seconds * time_shares[MIN(test, TEST_SWEEP)] /
                    (test < TEST_SWEEP ? 1 : examiner->sweep_steps);
     plan.limit_us = examiner->start_us + (int64_t)((2 * examiner->seconds + GRACE_SECONDS) * 1e6);
-    TRY(trial_run(&examiner->patient, &plan, &examiner->examination->trials[test], error));
-    examiner->examination->ran_out_of_time = clock_us() >= plan.limit_us;
+    TRY(trial_run(&examiner->patient, &plan, &examiner->probes->trials[test], error));
+    examiner->probes->ran_out_of_time = clock_us() >= plan.limit_us;
     return 0;
 }
 
-bool examination_began_cold(const struct examination *examination)
+bool probes_began_cold(const struct probes *probes)
 {
-    const struct trial *first = &examination->trials[TEST_FIRST];
+    const struct trial *first = &probes->trials[TEST_FIRST];
     if (mount_stats_share(&first->work, TIER_PEER) > 0.05)
         return true;
-    if (examination->mount.source.is_remote)
+    if (probes->mount.source.is_remote)
         return first->work.totals[TOTAL_SOURCE_BYTES] > 0.05 * first->bytes;
     if (first->work.totals[TOTAL_DISK_READ_BYTES] > 0.25 * first->bytes)
         return true;
     /* Expanding, or a network file system, shows in no disk's counts. */
-    bool had_cause = examination->mount.source.is_compressed ||
+    bool had_cause = probes->mount.source.is_compressed ||
                      (first->cpu_seconds < 0.1 * first->seconds && first->seconds > 0.2);
-    return had_cause && trial_rate(&examination->trials[TEST_REPEAT]) > 4 * trial_rate(first);
+    return had_cause && trial_rate(&probes->trials[TEST_REPEAT]) > 4 * trial_rate(first);
 }
 
-bool examination_cache_warmed(const struct trial *earlier, const struct trial *later)
+bool probes_cache_warmed(const struct trial *earlier, const struct trial *later)
 {
     return later->work.source.is_remote && mount_stats_share(&later->work, TIER_SOURCE) <
                                                0.7 * mount_stats_share(&earlier->work, TIER_SOURCE);
 }
 
-const struct trial *examination_fastest_step(const struct examination *examination)
+const struct trial *probes_fastest_step(const struct probes *probes)
 {
-    const struct trial *fastest = &examination->trials[TEST_SWEEP];
+    const struct trial *fastest = &probes->trials[TEST_SWEEP];
     for (enum test test = TEST_SWEEP; test < TEST_COUNT; test++) {
-        if (trial_rate(&examination->trials[test]) > trial_rate(fastest))
-            fastest = &examination->trials[test];
+        if (trial_rate(&probes->trials[test]) > trial_rate(fastest))
+            fastest = &probes->trials[test];
     }
     return fastest;
 }
 
-const struct trial *examination_step_for(const struct examination *examination, double rate)
+const struct trial *probes_step_for(const struct probes *probes, double rate)
 {
     for (enum test test = TEST_SWEEP; test < TEST_COUNT; test++) {
-        if (trial_rate(&examination->trials[test]) >= rate)
-            return &examination->trials[test];
+        if (trial_rate(&probes->trials[test]) >= rate)
+            return &probes->trials[test];
     }
-    return examination_fastest_step(examination);
+    return probes_fastest_step(probes);
 }
 
 /* The first pass leaves most of a large dataset unread, for the later tests. */
 static int test_passes(struct examiner *examiner, struct error *error)
 {
-    const struct trial *trials = examiner->examination->trials;
+    const struct trial *trials = examiner->probes->trials;
     size_t count = examiner->patient.names.count;
     struct trial_plan plan = {.count =
                                   MAX(count / 3, MIN(count, 16 * examiner->patient.batch_size))};
@@ -108,10 +108,10 @@ static int test_passes(struct examiner *examiner, struct error *error)
 
 static int test_local_copy(struct examiner *examiner, struct error *error)
 {
-    struct trial *trials = examiner->examination->trials;
+    struct trial *trials = examiner->probes->trials;
     AUTO(scratch_remove) struct scratch scratch = {0};
     if (scratch_create(&scratch, error) < 0) {
-        text_escape(error->message, trials[TEST_COPYING].failure, sizeof(trials->failure));
+        slice_escape(error->message, trials[TEST_COPYING].failure, sizeof(trials->failure));
         return 0;
     }
     examiner->patient.copy_directory = scratch.path;
@@ -130,90 +130,88 @@ static int test_local_copy(struct examiner *examiner, struct error *error)
 static int test_as_a_job(struct examiner *examiner, enum test test, unsigned readers, size_t share,
                          struct error *error)
 {
-    const struct examination *examination = examiner->examination;
+    const struct probes *probes = examiner->probes;
     struct trial_plan plan = {.readers = readers, .first = examiner->next_unread, .count = share};
-    plan.loops = !examination_dataset_fits(examination) || !examination->sweep_is_of_new_samples;
-    if (!examination_dataset_fits(examination)) {
+    plan.loops = !probes_dataset_fits(probes) || !probes->sweep_is_of_new_samples;
+    if (!probes_dataset_fits(probes)) {
         plan.count = examiner->patient.names.count;
     } else if (plan.loops) {
         plan.first = 0;
-        plan.count = examination->trials[TEST_FIRST].taken;
+        plan.count = probes->trials[TEST_FIRST].taken;
     }
     TRY(run_test(examiner, test, plan, error));
-    examiner->next_unread += examination->trials[test].taken;
+    examiner->next_unread += probes->trials[test].taken;
     return 0;
 }
 
 static int test_steady_reading(struct examiner *examiner, struct error *error)
 {
-    struct examination *examination = examiner->examination;
+    struct probes *probes = examiner->probes;
     /* The unread samples are shared out by readers, and the steady test counts for the most. */
     size_t most_readers = (size_t)1 << (examiner->sweep_steps - 1);
     size_t each = (examiner->patient.names.count - examiner->next_unread) / (3 * most_readers);
-    examination->sweep_is_of_new_samples =
-        !examination_dataset_fits(examination) ||
-        (examination_began_cold(examination) && each >= 2 * examiner->patient.batch_size);
+    probes->sweep_is_of_new_samples =
+        !probes_dataset_fits(probes) ||
+        (probes_began_cold(probes) && each >= 2 * examiner->patient.batch_size);
     TRY(test_as_a_job(examiner, TEST_STEADY, 1, each * most_readers, error));
     for (unsigned step = 0; step < examiner->sweep_steps; step++)
         TRY(test_as_a_job(examiner, TEST_SWEEP + step, 1U << step, each << step, error));
 
     /* A cache fills ahead of its readers, so new samples may have been in it all the same. */
-    if (examination_dataset_fits(examination) &&
-        examination_cache_warmed(&examination->trials[TEST_FIRST],
-                                 examination_fastest_step(examination)))
-        examination->sweep_is_of_new_samples = false;
+    if (probes_dataset_fits(probes) &&
+        probes_cache_warmed(&probes->trials[TEST_FIRST], probes_fastest_step(probes)))
+        probes->sweep_is_of_new_samples = false;
     return 0;
 }
 
 static void size_up(struct examiner *examiner)
 {
-    struct examination *examination = examiner->examination;
-    const struct mount_stats *mount = &examination->mount;
+    struct probes *probes = examiner->probes;
+    const struct mount_stats *mount = &probes->mount;
     double fitting = BATCH_BYTES / MAX(ratio(mount->source.bytes, mount->source.files), 1);
-    examination->batch_size = examiner->patient.batch_size =
+    probes->batch_size = examiner->patient.batch_size =
         MIN((size_t)MIN(MAX(fitting, 1), LARGEST_BATCH), examiner->patient.names.count);
 
     cpu_set_t allowed;
     bool is_known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
-    examination->processors = is_known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
+    probes->processors = is_known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
     examiner->sweep_steps = FEWEST_SWEEP_STEPS;
     while (examiner->sweep_steps < MOST_SWEEP_STEPS &&
-           1U << examiner->sweep_steps <= examination->processors)
+           1U << examiner->sweep_steps <= probes->processors)
         examiner->sweep_steps++;
 }
 
 /* A mount of local compressed data opens its disk tier only when it first needs it. */
-static void find_room(struct examination *examination)
+static void find_room(struct probes *probes)
 {
-    const struct mount_stats *mount = &examination->mount;
+    const struct mount_stats *mount = &probes->mount;
     double disk = MAX(mount->tiers[TIER_DISK].capacity,
-                      examination->trials[TEST_FIRST].work.tiers[TIER_DISK].capacity);
+                      probes->trials[TEST_FIRST].work.tiers[TIER_DISK].capacity);
     double page_cache = 0.8 * (double)memory_limit();
-    examination->room = MAX(mount->tiers[TIER_RAM].capacity, disk);
+    probes->room = MAX(mount->tiers[TIER_RAM].capacity, disk);
     if (!mount->source.is_remote && !mount->source.is_compressed)
-        examination->room = MAX(examination->room, page_cache);
+        probes->room = MAX(probes->room, page_cache);
 }
 
 static int examine(struct examiner *examiner, struct error *error)
 {
     const char *mountpoint = examiner->patient.mountpoint;
-    TRY(mount_stats_read(mountpoint, &examiner->examination->mount, error));
-    TRY(names_choose(mountpoint, &examiner->patient.names, error));
+    TRY(mount_stats_read(mountpoint, &examiner->probes->mount, error));
+    TRY(sample_list_choose(mountpoint, &examiner->patient.names, error));
     size_up(examiner);
     examiner->start_us = clock_us();
     TRY(test_passes(examiner, error));
-    find_room(examiner->examination);
+    find_room(examiner->probes);
     TRY(test_local_copy(examiner, error));
     return test_steady_reading(examiner, error);
 }
 
-int examination_run(const char *mountpoint, double seconds, struct examination *examination,
-                    struct error *error)
+int probes_run(const char *mountpoint, double seconds, struct probes *probes, struct error *error)
 {
     struct examiner examiner = {
-        .examination = examination, .patient.mountpoint = mountpoint, .seconds = seconds};
+        .probes = probes, .patient.mountpoint = mountpoint, .seconds = seconds};
     int result = examine(&examiner, error);
     log_progress_end();
-    names_release(&examiner.patient.names);
+    sample_list_release(&examiner.patient.names);
     return result;
 }

@@ -21,7 +21,7 @@ enum test {
     TEST_COUNT = TEST_SWEEP + MOST_SWEEP_STEPS,
 };
 
-struct examination {
+struct probes {
     struct mount_stats mount; /* at the start */
     size_t batch_size;
     unsigned processors;
@@ -33,22 +33,21 @@ struct examination {
 
 /* Fills a zeroed struct, in about `seconds`. Whatever is unfinished after twice that and 5 more is
  * cut off or left out. */
-int examination_run(const char *mountpoint, double seconds, struct examination *examination,
-                    struct error *error);
+int probes_run(const char *mountpoint, double seconds, struct probes *probes, struct error *error);
 
-static inline bool examination_dataset_fits(const struct examination *examination)
+static inline bool probes_dataset_fits(const struct probes *probes)
 {
-    return examination->mount.source.bytes <= examination->room;
+    return probes->mount.source.bytes <= probes->room;
 }
 
 /* Whether the first pass waited on the source or peers, and did not just find everything in memory.
  */
-bool examination_began_cold(const struct examination *examination);
+bool probes_began_cold(const struct probes *probes);
 
 /* Whether the later trial had far fewer misses of a remote source's cache. */
-bool examination_cache_warmed(const struct trial *earlier, const struct trial *later);
+bool probes_cache_warmed(const struct trial *earlier, const struct trial *later);
 
 /* The step of the sweep with the fewest readers that gives `rate`, or else the fastest. */
-const struct trial *examination_step_for(const struct examination *examination, double rate);
+const struct trial *probes_step_for(const struct probes *probes, double rate);
 
-const struct trial *examination_fastest_step(const struct examination *examination);
+const struct trial *probes_fastest_step(const struct probes *probes);

@@ -47,13 +47,13 @@ static double take_batch(struct reading *reading, const size_t *positions, size_
 {
     const char *names[LARGEST_BATCH];
     for (size_t i = 0; i < count; i++)
-        names[i] = names_at(&reading->patient->names, positions[i]);
+        names[i] = sample_list_at(&reading->patient->names, positions[i]);
     struct buffer *manifest = &reading->manifest;
     struct batchfs_send answer;
     manifest->size = 0;
     TRY(control_file_relay(request_encode(manifest, NULL, names, NULL, count), error));
     TRY(control_file_relay(
-        request_send(reading->fd, buffer_text(manifest), BATCHFS_SEND_EXACT, &answer), error));
+        request_send(reading->fd, buffer_slice(manifest), BATCHFS_SEND_EXACT, &answer), error));
     double part = drain(reading, reading->fd, answer.stream_size, -1);
     if (part < 0)
         return control_file_relay(request_explain(reading->fd, (int)part, "reading a batch"),
@@ -79,7 +79,7 @@ static double take_file(struct reading *reading, size_t position, struct error *
 {
     char number[24];
     snprintf(number, sizeof(number), "%zu", position);
-    const char *name = names_at(&reading->patient->names, position);
+    const char *name = sample_list_at(&reading->patient->names, position);
     AUTO(close)
     int fd = openat(reading->fd, reading->way == WAY_FROM_COPY ? number : name, O_RDONLY);
     struct stat status;

@@ -19,7 +19,7 @@ enum way {
 /* What is under test. */
 struct patient {
     const char *mountpoint;
-    struct names names;
+    struct sample_list names;
     size_t batch_size;
     const char *copy_directory;
 };

@@ -41,7 +41,7 @@ static double seconds_since(int64_t start_us)
 static void note_failure(struct board *board, const struct error *error)
 {
     if (board->failures++ == 0)
-        text_escape(error->message, board->trial.failure, sizeof(board->trial.failure));
+        slice_escape(error->message, board->trial.failure, sizeof(board->trial.failure));
 }
 
 /* Returns how many positions this reader is to read next. */

@@ -48,10 +48,10 @@ static int read_list(int list, uint64_t *random, struct buffer *text)
     return file_read_all(list, text, PIECE_COUNT * PIECE_SIZE);
 }
 
-static int shuffle(struct names *names, uint64_t *random)
+static int shuffle(struct sample_list *names, uint64_t *random)
 {
-    for (struct text rest = buffer_text(&names->text); text_contains(rest, '\0');) {
-        uint32_t start = (uint32_t)(text_split(&rest, '\0').data - names->text.data);
+    for (struct slice rest = buffer_slice(&names->text); slice_contains(rest, '\0');) {
+        uint32_t start = (uint32_t)(slice_split(&rest, '\0').data - names->text.data);
         TRY(buffer_append(&names->starts, &start, sizeof(start)));
         uint32_t *starts = (uint32_t *)names->starts.data;
         uint64_t other = random_below(random, names->count + 1);
@@ -61,7 +61,7 @@ static int shuffle(struct names *names, uint64_t *random)
     return 0;
 }
 
-int names_choose(const char *mountpoint, struct names *names, struct error *error)
+int sample_list_choose(const char *mountpoint, struct sample_list *names, struct error *error)
 {
     AUTO(close) int list = control_file_open(mountpoint, LIST_PATH, error);
     TRY(list);
@@ -77,7 +77,7 @@ int names_choose(const char *mountpoint, struct names *names, struct error *erro
     return 0;
 }
 
-void names_release(struct names *names)
+void sample_list_release(struct sample_list *names)
 {
     buffer_release(&names->text);
     buffer_release(&names->starts);

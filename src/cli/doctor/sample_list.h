@@ -5,16 +5,16 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
-struct names {
+struct sample_list {
     struct buffer text;   /* each ends with NUL */
     struct buffer starts; /* of uint32_t */
     size_t count;
 };
 
-int names_choose(const char *mountpoint, struct names *names, struct error *error);
-void names_release(struct names *names);
+int sample_list_choose(const char *mountpoint, struct sample_list *names, struct error *error);
+void sample_list_release(struct sample_list *names);
 
-static inline const char *names_at(const struct names *names, size_t position)
+static inline const char *sample_list_at(const struct sample_list *names, size_t position)
 {
     return names->text.data + ((const uint32_t *)names->starts.data)[position % names->count];
 }

@@ -17,7 +17,7 @@ static size_t word_size(const char *word)
     return (size_t)(from - word) + strcspn(from, " ");
 }
 
-void paragraph_print(const char *format, ...)
+void wrap_print(const char *format, ...)
 {
     char text[2048];
     va_list arguments;

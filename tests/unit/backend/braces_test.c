@@ -13,7 +13,7 @@ static void assert_expands(const char *pattern, const char *expected)
 {
     AUTO(buffer_release) struct buffer names = {0};
     assert_ok(braces_expand(pattern, collect, &names, &failure));
-    assert_text(buffer_text(&names), expected);
+    assert_text(buffer_slice(&names), expected);
 }
 
 START_TEST(patterns_expand_as_in_a_shell)

@@ -30,7 +30,7 @@ static struct object_catalog make_shard(void)
     fill_randomly(shard, sizeof(shard));
     write_file("shard", shard, sizeof(shard));
     ck_assert_int_eq(stat("shard", &status), 0);
-    only_object.stamp = identity_stamp(&status);
+    only_object.stamp = signature_stamp(&status);
     assert_ok(source_open(".", NULL, &source, &failure));
     only_object.source = source;
     return (struct object_catalog){find_object, NULL, 1, NULL};
@@ -41,9 +41,9 @@ static void check_cold_transfers(enum io_engine engine)
 {
     make_shard();
     struct open_file file = {.fd = open("shard", O_RDONLY)};
-    struct transfer transfers[RANGE_COUNT];
+    struct file_read transfers[RANGE_COUNT];
     for (size_t i = 0; i < RANGE_COUNT; i++) {
-        transfers[i] = (struct transfer){
+        transfers[i] = (struct file_read){
             .file = &file,
             .offset = random_below(SHARD_SIZE - LARGEST_RANGE),
             .destination = i % 10 == 0 ? NULL : received[i],
@@ -51,9 +51,9 @@ static void check_cold_transfers(enum io_engine engine)
         };
     }
     transfers[1].offset = SHARD_SIZE - transfers[1].size + 1;
-    transfer_cold(transfers, RANGE_COUNT, engine);
+    read_uring(transfers, RANGE_COUNT, engine);
     for (size_t i = 0; i < RANGE_COUNT; i++) {
-        const struct transfer *done = &transfers[i];
+        const struct file_read *done = &transfers[i];
         ck_assert_int_eq(done->result, done->destination == received[1] ? -ENODATA : 0);
         if (done->destination && done->result == 0)
             ck_assert_mem_eq(done->destination, shard + done->offset, done->size);
@@ -72,20 +72,20 @@ START_TEST(merged_reads_land_in_their_own_buffers_through_pread)
 
 START_TEST(a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process)
 {
-    struct open_files *files;
+    struct fd_cache *files;
     struct open_file *file;
     struct object_catalog catalog = make_shard();
-    assert_ok(open_files_create(catalog, &files));
-    assert_ok(open_files_acquire(files, 0, true, &file));
-    for (int reads = 0; !open_files_mapping(files, file); reads++)
+    assert_ok(fd_cache_create(catalog, &files));
+    assert_ok(fd_cache_acquire(files, 0, true, &file));
+    for (int reads = 0; !fd_cache_mapping(files, file); reads++)
         ck_assert_int_lt(reads, 100);
 
     ck_assert_int_eq(truncate("shard", 0), 0);
-    struct transfer transfer = {file, SHARD_SIZE / 2, received[0], LARGEST_RANGE, 0};
+    struct file_read transfer = {file, SHARD_SIZE / 2, received[0], LARGEST_RANGE, 0};
     bool waited;
-    ck_assert_uint_eq(transfer_resident(files, &transfer, 1, &waited), 0);
-    open_files_release(files, file, true);
-    open_files_free(files);
+    ck_assert_uint_eq(read_mmap(files, &transfer, 1, &waited), 0);
+    fd_cache_release(files, file, true);
+    fd_cache_free(files);
 }
 
 START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)

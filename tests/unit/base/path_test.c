@@ -3,8 +3,8 @@
 static void assert_confined(const char *untrusted, const char *expected)
 {
     struct path path;
-    assert_ok(path_join(&path, text_of("a.tar"), text_of("")));
-    assert_ok(path_append_confined(&path, text_of(untrusted)));
+    assert_ok(path_join(&path, slice_of("a.tar"), slice_of("")));
+    assert_ok(path_append_confined(&path, slice_of(untrusted)));
     ck_assert_str_eq(path.data, expected);
 }
 
@@ -22,17 +22,17 @@ START_TEST(a_path_may_be_exactly_as_long_as_the_limit)
     char name[PATH_LIMIT];
     memset(name, 'n', sizeof(name));
     struct path path;
-    assert_ok(path_join(&path, text_of("d"), (struct text){name, PATH_LIMIT - 2}));
+    assert_ok(path_join(&path, slice_of("d"), (struct slice){name, PATH_LIMIT - 2}));
     ck_assert_uint_eq(path.size, PATH_LIMIT);
-    ck_assert_int_eq(path_join(&path, text_of("d"), (struct text){name, PATH_LIMIT - 1}),
+    ck_assert_int_eq(path_join(&path, slice_of("d"), (struct slice){name, PATH_LIMIT - 1}),
                      -ENAMETOOLONG);
 }
 
 START_TEST(a_directory_comes_off_only_at_a_slash)
 {
-    struct text path = text_of("/mnt/data2/x");
-    ck_assert(!path_skip_directory(&path, text_of("/mnt/data")));
-    ck_assert(path_skip_directory(&path, text_of("/mnt/data2")));
+    struct slice path = slice_of("/mnt/data2/x");
+    ck_assert(!path_skip_directory(&path, slice_of("/mnt/data")));
+    ck_assert(path_skip_directory(&path, slice_of("/mnt/data2")));
     assert_text(path, "x");
 }
 

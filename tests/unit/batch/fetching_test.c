@@ -14,12 +14,12 @@
 
 enum {
     FILES = 2000,
-    REACH = 2,
+    READAHEAD_FACTOR = 2,
 };
 
-static struct collection *collection;
+static struct source_set *source_set;
 static struct dataset *dataset;
-static struct asker asker;
+static struct request_ctx ctx;
 static struct reader *volatile real_reader; /* so that it does not count as leaked */
 static char data[STEP];
 
@@ -59,7 +59,7 @@ static int note_prefetch(struct reader *reader, const struct read_range *ranges,
 {
     (void)reader;
     (void)count;
-    while (notes.is_held && !patience_is_lost())
+    while (notes.is_held && !cancel_is_requested())
         usleep(1000);
     if (notes.is_full) {
         notes.refusals++;
@@ -79,7 +79,7 @@ static void open_dataset(void)
 {
     static const struct reader_operations operations = {
         .read = note_read, .prefetch = note_prefetch, .is_cold = always};
-    static struct reader reader = {&operations, REACH};
+    static struct reader reader = {&operations, READAHEAD_FACTOR};
     ck_assert_int_eq(mkdir("data", 0755) | mkdir("data/d", 0755), 0);
     for (int i = 0; i < FILES; i++) {
         char path[32];
@@ -89,18 +89,18 @@ static void open_dataset(void)
     write_file("data/big", "x", 1);
     ck_assert_int_eq(truncate("data/big", BIG), 0);
     struct version version;
-    struct collection_options options = {.index_directory = "index"};
-    assert_ok(collection_open("data", &options, &collection, &failure));
-    assert_ok(versions_open(collection, true, &version, &failure));
-    assert_ok(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
-    assert_ok(journal_create(&asker.journal));
+    struct source_set_options options = {.index_directory = "index"};
+    assert_ok(source_set_open("data", &options, &source_set, &failure));
+    assert_ok(versions_open(source_set, true, &version, &failure));
+    assert_ok(dataset_create(source_set, 0, version, DATASET_SERVE, &dataset, &failure));
+    assert_ok(error_log_create(&ctx.error_log));
     real_reader = dataset->reader;
     dataset->reader = &reader;
 }
 
 static uint32_t node_of(const char *path)
 {
-    return index_find(dataset->index, text_of(path));
+    return index_find(dataset->index, slice_of(path));
 }
 
 static struct readahead *open_readahead(void)
@@ -114,7 +114,7 @@ static struct readahead *open_readahead(void)
 static struct read_range read_at(struct readahead *readahead, uint32_t node, uint64_t offset)
 {
     assert_ok(
-        readahead_read(readahead, &(struct file_read){node, 1, data, STEP, offset}, &failure));
+        readahead_read(readahead, &(struct tree_read){node, 1, data, STEP, offset}, &failure));
     return notes.last_read;
 }
 
@@ -130,7 +130,7 @@ START_TEST(only_a_sequential_reader_of_a_large_file_is_read_ahead)
         range = read_at(readahead, node_of("big"), BIG - 4 * offset - STEP);
         ck_assert_uint_eq(range.ahead | range.wanted.before | range.wanted.after, 0);
     }
-    ck_assert_uint_eq(ahead, REACH * 4 * MIB);
+    ck_assert_uint_eq(ahead, READAHEAD_FACTOR * 4 * MIB);
     readahead_free(readahead);
 }
 
@@ -139,7 +139,7 @@ START_TEST(a_scan_in_directory_order_is_hinted_in_bulk)
     struct readahead *readahead = open_readahead();
     for (uint32_t i = 0; i < FILES; i++) {
         read_at(readahead, node_of("d/0000") + i, 0);
-        ck_assert_uint_le(notes.hints, i + MIN(2 * i, REACH * 256));
+        ck_assert_uint_le(notes.hints, i + MIN(2 * i, READAHEAD_FACTOR * 256));
     }
     ck_assert_uint_eq(notes.unhinted_reads, 4);
     ck_assert_uint_le(notes.hinting_calls, 20);
@@ -158,14 +158,14 @@ START_TEST(a_shuffled_reader_gets_no_hints)
 START_TEST(an_epochs_reader_finds_its_next_shard_on_the_way)
 {
     open_dataset();
-    AUTO(split_unref) struct split *split = NULL;
+    AUTO(sample_set_unref) struct sample_set *split = NULL;
     struct epoch *epoch;
-    assert_ok(split_create(dataset, node_of("d"), NULL, NULL, &split));
+    assert_ok(sample_set_create(dataset, node_of("d"), NULL, NULL, &split));
     assert_ok(epoch_create(split, &(struct epoch_order){.size = 50, .world = 1}, &epoch));
     for (uint32_t number = 2; number < epoch_shard_count(epoch); number += 4) {
         struct epoch_shard *shard;
-        assert_ok(epoch_shard_open(epoch, number, 1, &asker, &shard, &failure));
-        assert_ok(epoch_shard_read(shard, data, STEP, 0, &asker));
+        assert_ok(epoch_shard_open(epoch, number, 1, &ctx, &shard, &failure));
+        assert_ok(epoch_shard_read(shard, data, STEP, 0, &ctx));
         epoch_shard_close(shard);
     }
     ck_assert_uint_eq(notes.unhinted_reads, 2 * 50);
@@ -186,10 +186,10 @@ static void start_prefetcher(void)
 static int queue(const char *text)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
-    struct wishlist *list;
-    assert_ok(manifest_parse(text_of(text), &manifest, &failure));
-    assert_ok(wishlist_from_manifest(dataset, &manifest, &asker, &list, &failure));
-    return prefetch_ticket_queue(ticket, list, &asker, &failure);
+    struct prefetch_list *list;
+    assert_ok(manifest_parse(slice_of(text), &manifest, &failure));
+    assert_ok(prefetch_list_from_manifest(dataset, &manifest, &ctx, &list, &failure));
+    return prefetch_ticket_queue(ticket, list, &ctx, &failure);
 }
 
 static void stop_prefetcher(void)

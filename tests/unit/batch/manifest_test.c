@@ -2,9 +2,9 @@
 
 #include "batch/manifest.h"
 
-#define BYTES(literal) ((struct text){literal, sizeof(literal) - 1})
+#define BYTES(literal) ((struct slice){literal, sizeof(literal) - 1})
 
-static void assert_names_a_and_b(struct text input)
+static void assert_names_a_and_b(struct slice input)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
     assert_ok(manifest_parse(input, &manifest, &failure));
@@ -16,7 +16,7 @@ static void assert_names_a_and_b(struct text input)
 static void assert_malformed(const char *input, const char *words)
 {
     AUTO(manifest_release) struct manifest manifest = {0};
-    ck_assert_int_eq(manifest_parse(text_of(input), &manifest, &failure), -EINVAL);
+    ck_assert_int_eq(manifest_parse(slice_of(input), &manifest, &failure), -EINVAL);
     assert_mentions(words);
 }
 
@@ -51,9 +51,9 @@ START_TEST(a_zero_length_is_nothing_in_text_and_everything_in_json)
 {
     AUTO(manifest_release) struct manifest text = {0};
     AUTO(manifest_release) struct manifest json = {0};
-    assert_ok(manifest_parse(text_of("a\t0\t0"), &text, &failure));
+    assert_ok(manifest_parse(slice_of("a\t0\t0"), &text, &failure));
     assert_ok(
-        manifest_parse(text_of("{\"in\":[{\"objname\":\"a\",\"length\":0}]}"), &json, &failure));
+        manifest_parse(slice_of("{\"in\":[{\"objname\":\"a\",\"length\":0}]}"), &json, &failure));
     ck_assert_int_eq(manifest_entry(&text, 0)->length, 0);
     ck_assert_int_eq(manifest_entry(&json, 0)->length, MANIFEST_TO_END);
 }

@@ -13,9 +13,9 @@ enum {
 
 static char sample[SAMPLE_SIZE];
 static char long_name[200];
-static struct collection *collection;
+static struct source_set *source_set;
 static struct dataset *dataset;
-static struct asker asker;
+static struct request_ctx ctx;
 
 static void open_dataset(void)
 {
@@ -31,12 +31,12 @@ static void open_dataset(void)
     write_file(path, "long", 4);
 
     struct version version;
-    struct collection_options options = {.index_directory = "index"};
-    assert_ok(collection_open("data", &options, &collection, &failure));
-    collection->mountpoints[0] = strdup("/mnt/data");
-    assert_ok(versions_open(collection, true, &version, &failure));
-    assert_ok(dataset_create(collection, 0, version, DATASET_SERVE, &dataset, &failure));
-    assert_ok(journal_create(&asker.journal));
+    struct source_set_options options = {.index_directory = "index"};
+    assert_ok(source_set_open("data", &options, &source_set, &failure));
+    source_set->mountpoints[0] = strdup("/mnt/data");
+    assert_ok(versions_open(source_set, true, &version, &failure));
+    assert_ok(dataset_create(source_set, 0, version, DATASET_SERVE, &dataset, &failure));
+    assert_ok(error_log_create(&ctx.error_log));
 }
 
 static struct buffer read_in_steps(const char *manifest, size_t step)
@@ -45,8 +45,8 @@ static struct buffer read_in_steps(const char *manifest, size_t step)
     struct buffer stream = {0};
     _Atomic uint64_t fetched_until = 0;
     AUTO(manifest_release) struct manifest parsed = {0};
-    assert_ok(manifest_parse(text_of(manifest), &parsed, &failure));
-    assert_ok(plan_build(dataset, &parsed, &asker, &plan, &failure));
+    assert_ok(manifest_parse(slice_of(manifest), &parsed, &failure));
+    assert_ok(plan_build(dataset, &parsed, &ctx, &plan, &failure));
     memset(buffer_extend(&stream, plan->stream_size), '?', plan->stream_size);
     for (size_t offset = 0; offset < stream.size; offset += step)
         ck_assert_int_eq(
@@ -80,17 +80,17 @@ START_TEST(a_stream_is_the_same_whatever_the_read_size)
         AUTO(buffer_release) struct buffer whole = read_in_steps(manifest, MIB);
         for (size_t step = 1; step < 2000; step += 1 + step / 3) {
             AUTO(buffer_release) struct buffer pieces = read_in_steps(manifest, step);
-            ck_assert(text_equal(buffer_text(&pieces), buffer_text(&whole)));
+            ck_assert(slice_equal(buffer_slice(&pieces), buffer_slice(&whole)));
         }
     }
 }
 
 START_TEST(values_too_large_for_ustar_go_in_a_pax_header)
 {
-    struct tar_member member = {.name = text_of("x"), .size = (uint64_t)1 << 33, .mtime = -1};
-    char frame[TAR_FRAME_CAPACITY];
-    tar_frame_write(&member, frame);
-    ck_assert_uint_eq(tar_frame_size(&member), 3 * TAR_BLOCK);
+    struct tar_member member = {.name = slice_of("x"), .size = (uint64_t)1 << 33, .mtime = -1};
+    char frame[TAR_HEADER_CAPACITY];
+    tar_header_write(&member, frame);
+    ck_assert_uint_eq(tar_header_size(&member), 3 * TAR_BLOCK);
     ck_assert_str_eq(frame + TAR_BLOCK, "19 size=8589934592\n12 mtime=-1\n");
 }
 

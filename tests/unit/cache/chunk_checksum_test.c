@@ -3,40 +3,41 @@
 #include "../support.h"
 
 enum {
-    SIZE = 3 * LEAF_CONTENT + 100,
+    SIZE = 3 * CHUNK_CONTENT_SIZE + 100,
     KEY = 7,
 };
 
 static char content[SIZE];
-static char stored[4 * LEAF_SIZE];
+static char stored[4 * CHUNK_STORED_SIZE];
 static char received[SIZE];
 
-static bool unpack(struct leaf_range range)
+static bool unpack(struct chunk_range range)
 {
-    return leaves_unpack(&range, stored + leaves_start(&range), received);
+    return chunks_unpack(&range, stored + chunks_start(&range), received);
 }
 
 START_TEST(any_range_comes_back)
 {
     fill_randomly(content, SIZE);
     for (int i = 0; i < 1000; i++) {
-        uint32_t size = i < 4 ? (uint32_t)i * LEAF_CONTENT + (i == 0) : 1 + random_below(SIZE);
+        uint32_t size =
+            i < 4 ? (uint32_t)i * CHUNK_CONTENT_SIZE + (i == 0) : 1 + random_below(SIZE);
         uint32_t skipped = random_below(size);
-        struct leaf_range range = {KEY, size, skipped, 1 + random_below(size - skipped)};
-        leaves_pack(KEY, content, size, stored);
+        struct chunk_range range = {KEY, size, skipped, 1 + random_below(size - skipped)};
+        chunks_pack(KEY, content, size, stored);
         ck_assert(unpack(range));
         ck_assert_mem_eq(received, content + skipped, range.size);
-        ck_assert_uint_le(leaves_start(&range) + leaves_span(&range), leaves_stored_size(size));
+        ck_assert_uint_le(chunks_start(&range) + chunks_span(&range), chunks_stored_size(size));
     }
 }
 
 START_TEST(every_flipped_byte_is_caught)
 {
     fill_randomly(content, SIZE);
-    leaves_pack(KEY, content, SIZE, stored);
-    for (uint32_t i = 0; i < leaves_stored_size(SIZE); i++) {
+    chunks_pack(KEY, content, SIZE, stored);
+    for (uint32_t i = 0; i < chunks_stored_size(SIZE); i++) {
         stored[i] ^= 1;
-        ck_assert(!unpack((struct leaf_range){KEY, SIZE, 0, SIZE}));
+        ck_assert(!unpack((struct chunk_range){KEY, SIZE, 0, SIZE}));
         stored[i] ^= 1;
     }
 }
@@ -44,10 +45,10 @@ START_TEST(every_flipped_byte_is_caught)
 START_TEST(sound_leaves_of_another_record_or_place_are_refused)
 {
     fill_randomly(content, SIZE);
-    leaves_pack(KEY, content, SIZE, stored);
-    ck_assert(!unpack((struct leaf_range){KEY + 1, SIZE, 0, 1}));
-    memcpy(stored, stored + LEAF_SIZE, LEAF_SIZE);
-    ck_assert(!unpack((struct leaf_range){KEY, SIZE, 0, 1}));
+    chunks_pack(KEY, content, SIZE, stored);
+    ck_assert(!unpack((struct chunk_range){KEY + 1, SIZE, 0, 1}));
+    memcpy(stored, stored + CHUNK_STORED_SIZE, CHUNK_STORED_SIZE);
+    ck_assert(!unpack((struct chunk_range){KEY, SIZE, 0, 1}));
 }
 
 TEST_CASE(leaves, any_range_comes_back, every_flipped_byte_is_caught,

@@ -28,14 +28,16 @@ static struct cache_key key_for(uint64_t number)
     return cache_key((struct wide_hash){1, 2}, number, RECORD_SIZE);
 }
 
-static size_t store(uint64_t first, size_t count, uint64_t claim)
+static size_t store(uint64_t first, size_t count, uint64_t admit_priority)
 {
     size_t stored = 0;
     for (uint64_t number = first; number < first + count; number++) {
         char content[RECORD_SIZE];
         memset(content, (int)number, sizeof(content));
-        struct disk_record record = {
-            .key = key_for(number), .content = content, .claim = claim, .size = RECORD_SIZE};
+        struct disk_record record = {.key = key_for(number),
+                                     .content = content,
+                                     .admit_priority = admit_priority,
+                                     .size = RECORD_SIZE};
         disk_store(disk, &record, 1);
         stored += record.is_stored;
     }
@@ -56,7 +58,7 @@ static size_t count_held(uint64_t first, size_t count)
         if (read.offset == 0)
             continue;
         disk_read(disk, &read, 1);
-        ck_assert(read.is_sound && content[RECORD_SIZE - 1] == (char)number);
+        ck_assert(read.is_valid && content[RECORD_SIZE - 1] == (char)number);
         held++;
     }
     return held;
@@ -125,9 +127,10 @@ START_TEST(live_mounts_of_the_dataset_share_one_wait_for_a_handover)
         options.owner++;
         assert_ok(disk_file_open(&options, &files[i], &failure));
     }
-    struct cache_tenant tenant = {.owner = options.owner};
+    struct cache_lock_owner lock_owner = {.owner = options.owner};
     for (size_t i = 0; i < LIVE; i++)
-        assert_ok(file_write_at(files[i].fd, &tenant, sizeof(tenant), CACHE_TENANT_OFFSET));
+        assert_ok(
+            file_write_at(files[i].fd, &lock_owner, sizeof(lock_owner), CACHE_LOCK_OWNER_OFFSET));
 
     int64_t started = clock_ms();
     assert_ok(disk_file_open(&options, &files[LIVE], &failure));

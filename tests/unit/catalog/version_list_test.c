@@ -5,8 +5,8 @@
 static int parse(const char *text)
 {
     AUTO(buffer_release) struct buffer entries = {0};
-    int result = catalogue_parse(text_of(text), &entries);
-    return result < 0 ? result : (int)catalogue_count(&entries);
+    int result = version_list_parse(slice_of(text), &entries);
+    return result < 0 ? result : (int)version_list_count(&entries);
 }
 
 START_TEST(survives_an_editor)
@@ -26,4 +26,4 @@ START_TEST(tells_absent_from_newer_from_damaged)
                      -EBADMSG);
 }
 
-TEST_CASE(catalogue, survives_an_editor, tells_absent_from_newer_from_damaged)
+TEST_CASE(version_list, survives_an_editor, tells_absent_from_newer_from_damaged)

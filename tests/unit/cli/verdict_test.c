@@ -6,19 +6,19 @@
 #include "base/number.h"
 #include "cli/doctor/diagnosis.h"
 
-static struct examination examination;
-static struct trial *const first = &examination.trials[TEST_FIRST];
+static struct probes probes;
+static struct trial *const first = &probes.trials[TEST_FIRST];
 
 /* A dataset that fits in the cache. Each test takes one busy second, at the given rates. */
 static void describe(double first_rate, double later_rate)
 {
-    examination.mount.source.files = 10000;
-    examination.mount.source.objects = 1;
-    examination.mount.source.bytes = 10 * MIB;
-    examination.room = 100 * MIB;
-    examination.processors = 2;
+    probes.mount.source.files = 10000;
+    probes.mount.source.objects = 1;
+    probes.mount.source.bytes = 10 * MIB;
+    probes.room = 100 * MIB;
+    probes.processors = 2;
     for (enum test test = 0; test < TEST_COUNT; test++) {
-        struct trial *trial = &examination.trials[test];
+        struct trial *trial = &probes.trials[test];
         trial->readers = 1;
         trial->seconds = trial->cpu_seconds = 1;
         trial->samples = test == TEST_FIRST ? first_rate : later_rate;
@@ -29,7 +29,7 @@ static void describe(double first_rate, double later_rate)
 static void assert_says(double need, const char *words)
 {
     ck_assert_ptr_nonnull(freopen("verdict", "w", stdout));
-    ck_assert(verdict_print(&examination, need));
+    ck_assert(verdict_print(&probes, need));
     fflush(stdout);
     AUTO(free) char *printed = NULL;
     assert_ok(file_read_line("verdict", &printed));
@@ -48,7 +48,7 @@ START_TEST(a_disk_is_blamed_only_if_the_first_pass_read_from_it)
 
 START_TEST(expanding_is_blamed_only_if_the_repeat_pass_is_much_faster)
 {
-    examination.mount.source.is_compressed = true;
+    probes.mount.source.is_compressed = true;
     describe(100, 1000);
     assert_says(0, "Expanding compressed data limits the first epoch");
     describe(500, 1000);
@@ -58,7 +58,7 @@ START_TEST(expanding_is_blamed_only_if_the_repeat_pass_is_much_faster)
 START_TEST(the_need_is_held_against_both_passes_over_a_store)
 {
     describe(100, 1000);
-    examination.mount.source.is_remote = true;
+    probes.mount.source.is_remote = true;
     first->work.totals[TOTAL_SOURCE_BYTES] = first->bytes;
     assert_says(50, "Fast enough. ");
     assert_says(500, "Fast enough only once cached. ");

@@ -89,8 +89,8 @@ START_TEST(signatures_are_no_part_of_an_identity)
     for (size_t i = 0; i < COUNT_OF(signatures); i++) {
         AUTO(free) char *query = NULL;
         ck_assert(asprintf(&query, "a=1&%s&b", signatures[i]) > 0);
-        ck_assert_msg(query_identity(text_of(signatures[i])) == 0, "%s", signatures[i]);
-        ck_assert(query_identity(text_of(query)) == query_identity(text_of("a=1&b")));
+        ck_assert_msg(query_identity(slice_of(signatures[i])) == 0, "%s", signatures[i]);
+        ck_assert(query_identity(slice_of(query)) == query_identity(slice_of("a=1&b")));
     }
 }
 
@@ -117,8 +117,8 @@ START_TEST(every_other_parameter_is_part_of_an_identity)
     };
     for (size_t i = 0; i < COUNT_OF(queries); i++) {
         for (size_t j = 0; j < i; j++)
-            ck_assert_msg(query_identity(text_of(queries[i])) !=
-                              query_identity(text_of(queries[j])),
+            ck_assert_msg(query_identity(slice_of(queries[i])) !=
+                              query_identity(slice_of(queries[j])),
                           "%s and %s", queries[i], queries[j]);
     }
 }
@@ -126,7 +126,7 @@ START_TEST(every_other_parameter_is_part_of_an_identity)
 /* Peers of an earlier release hash a root with no seed. */
 START_TEST(no_query_leaves_a_hash_as_it_was)
 {
-    ck_assert(hash_chain(query_identity(text_of("")), "root", 4) == hash_bytes("root", 4));
+    ck_assert(hash_chain(query_identity(slice_of("")), "root", 4) == hash_bytes("root", 4));
 }
 
 TEST_CASE(url, every_byte_survives_encoding, secrets_are_split_from_the_place,

@@ -13,7 +13,7 @@ static void start_archive(const char *name)
 {
     if (!builder)
         assert_ok(builder_create(".", &builder, &failure));
-    assert_ok(builder_add_object(builder, text_of(name), NULL,
+    assert_ok(builder_add_object(builder, slice_of(name), NULL,
                                  (struct index_object){.size = UINT32_MAX}, &current_object,
                                  &failure));
 }
@@ -21,12 +21,12 @@ static void start_archive(const char *name)
 static void add(const char *path, mode_t mode, uint64_t size, const char *link)
 {
     struct index_entry entry = {
-        .path = text_of(path),
+        .path = slice_of(path),
         .mode = mode,
         .size = size,
         .origin = current_object,
         .object = current_object,
-        .link = text_of(link),
+        .link = slice_of(link),
     };
     assert_ok(builder_add(builder, &entry, &failure));
 }
@@ -46,7 +46,7 @@ static void finish(void)
 
 static const struct index_node *node_at(const char *path)
 {
-    uint32_t number = index_find(built, text_of(path));
+    uint32_t number = index_find(built, slice_of(path));
     ck_assert_msg(number != INDEX_NONE, "%s is missing", path);
     return index_node(built, number);
 }
@@ -60,14 +60,14 @@ START_TEST(nodes_lie_in_byte_order_with_directories_implied)
     finish();
     AUTO(buffer_release) struct buffer order = {0};
     for (uint32_t i = 0; i < index_node_count(built); i++) {
-        struct text path = index_path(built, index_node(built, i));
+        struct slice path = index_path(built, index_node(built, i));
         assert_ok(buffer_append(&order, path.data, path.size));
         assert_ok(buffer_append(&order, " ", 1));
     }
-    assert_text(buffer_text(&order), " a.b a a/b a/b/c a0 ");
-    ck_assert_uint_eq(node_at("a")->end, index_find(built, text_of("a0")));
+    assert_text(buffer_slice(&order), " a.b a a/b a/b/c a0 ");
+    ck_assert_uint_eq(node_at("a")->end, index_find(built, slice_of("a0")));
     ck_assert_uint_eq(node_at("a")->link_count, 3);
-    ck_assert_uint_eq(index_find(built, text_of("a/")), INDEX_NONE);
+    ck_assert_uint_eq(index_find(built, slice_of("a/")), INDEX_NONE);
 }
 
 START_TEST(hard_links_keep_what_their_target_was)
@@ -86,7 +86,7 @@ START_TEST(hard_links_keep_what_their_target_was)
     ck_assert_uint_eq(index_node(built, node_at("chained")->inode)->link_count, 2);
     ck_assert_uint_eq(node_at("late")->size, 2);
     ck_assert_uint_eq(node_at("late")->inode, node_at("target")->inode);
-    ck_assert_uint_eq(index_find(built, text_of("dangling")), INDEX_NONE);
+    ck_assert_uint_eq(index_find(built, slice_of("dangling")), INDEX_NONE);
 }
 
 START_TEST(a_file_replaces_only_an_empty_directory)
@@ -138,7 +138,7 @@ START_TEST(a_path_with_an_empty_name_is_refused)
     const char *paths[] = {"a/", "/a", "a//b"};
     start_archive("a.tar");
     for (size_t i = 0; i < sizeof(paths) / sizeof(*paths); i++) {
-        struct index_entry link = {.path = text_of(paths[i]), .link = text_of("b")};
+        struct index_entry link = {.path = slice_of(paths[i]), .link = slice_of("b")};
         ck_assert_int_eq(builder_add(builder, &link, &failure), -EBADMSG);
         assert_mentions("empty name");
     }

@@ -3,8 +3,8 @@
 #include "../support.h"
 
 enum {
-    MOST_PIECES = 3 * SCATTER_LANES,
-    LARGEST_PIECE = 2 * SCATTER_STEP + 200,
+    MOST_PIECES = 3 * MULTICOPY_LANES,
+    LARGEST_PIECE = 2 * MULTICOPY_STEP + 200,
     LINE = 64,
     ROOM = MOST_PIECES * (LARGEST_PIECE + LINE),
 };
@@ -17,7 +17,7 @@ START_TEST(pieces_of_any_size_and_alignment_arrive_and_nothing_else_changes)
 {
     const uint32_t bounds[] = {3, 3 * LINE, 5000, LARGEST_PIECE};
     fill_randomly(source, ROOM);
-    struct scatter scatter = {0};
+    struct multicopy multicopy = {0};
     for (unsigned round = 0; round < 400; round++) {
         memset(copied, (int)round, ROOM);
         memset(expected, (int)round, ROOM);
@@ -27,13 +27,13 @@ START_TEST(pieces_of_any_size_and_alignment_arrive_and_nothing_else_changes)
             /* Some end with the array, where AddressSanitizer sees a read that goes too far. */
             const char *from = source + ROOM - size - (left % 2 ? random_below(ROOM / 2) : 0);
             to += random_below(LINE);
-            scatter_add(&scatter, from, copied + to, size);
+            multicopy_add(&multicopy, from, copied + to, size);
             memcpy(expected + to, from, size);
             to += size;
         }
-        scatter_flush(&scatter);
+        multicopy_flush(&multicopy);
         ck_assert_msg(memcmp(copied, expected, ROOM) == 0, "round %u", round);
     }
 }
 
-TEST_CASE(scatter, pieces_of_any_size_and_alignment_arrive_and_nothing_else_changes)
+TEST_CASE(multicopy, pieces_of_any_size_and_alignment_arrive_and_nothing_else_changes)

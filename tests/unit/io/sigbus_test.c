@@ -34,17 +34,17 @@ static struct sigaction present_action(void)
 START_TEST(handler_set_during_a_hold_stays_and_makes_no_loop)
 {
     sigaction(SIGBUS, &(struct sigaction){.sa_handler = first_handler}, NULL);
-    ck_assert(guard_hold());
+    ck_assert(sigbus_hold());
     sigaction(SIGBUS, &(struct sigaction){.sa_sigaction = later_handler, .sa_flags = SA_SIGINFO},
               &displaced);
-    guard_let_go();
-    ck_assert(!guard_hold());
+    sigbus_release();
+    ck_assert(!sigbus_hold());
     raise(SIGBUS);
     ck_assert(later_calls == 1 && first_calls == 1);
 
     sigaction(SIGBUS, &displaced, NULL);
-    ck_assert(guard_hold());
-    guard_let_go();
+    ck_assert(sigbus_hold());
+    sigbus_release();
     ck_assert(present_action().sa_handler == first_handler);
 }
 
@@ -53,9 +53,9 @@ START_TEST(hosts_handler_keeps_its_mask_and_runs_once_if_it_asked_to)
     struct sigaction action = {.sa_handler = first_handler, .sa_flags = (int)SA_RESETHAND};
     sigaddset(&action.sa_mask, SIGUSR1);
     sigaction(SIGBUS, &action, NULL);
-    ck_assert(guard_hold());
+    ck_assert(sigbus_hold());
     raise(SIGBUS);
-    guard_let_go();
+    sigbus_release();
     ck_assert(first_calls == 1 && was_masked);
     ck_assert(present_action().sa_handler == SIG_DFL);
 }

@@ -16,8 +16,8 @@ START_TEST(numbers_are_octal_or_base_256)
 START_TEST(pax_values_may_hold_newlines_and_equals_signs)
 {
     struct tar_overrides overrides = {0};
-    assert_ok(tar_apply_pax(&overrides, text_of("14 path=a\nb=c\n15 mtime=-1.25\n")));
-    assert_text(buffer_text(&overrides.path), "a\nb=c");
+    assert_ok(tar_apply_pax(&overrides, slice_of("14 path=a\nb=c\n15 mtime=-1.25\n")));
+    assert_text(buffer_slice(&overrides.path), "a\nb=c");
     ck_assert_int_eq(overrides.mtime.value, -2);
     ck_assert_int_eq(overrides.mtime_nanoseconds, 750000000);
     tar_overrides_release(&overrides);
@@ -29,7 +29,8 @@ START_TEST(malformed_pax_records_are_refused)
                              "path=a\n",    "11 size=-1\n", "25 GNU.sparse.numbytes=1\n"};
     for (size_t i = 0; i < sizeof(records) / sizeof(*records); i++) {
         struct tar_overrides overrides = {0};
-        ck_assert_msg(tar_apply_pax(&overrides, text_of(records[i])) == -EBADMSG, "%s", records[i]);
+        ck_assert_msg(tar_apply_pax(&overrides, slice_of(records[i])) == -EBADMSG, "%s",
+                      records[i]);
         tar_overrides_release(&overrides);
     }
 }
