@@ -49,7 +49,7 @@ static int serve(const struct source *source, struct request *request)
     TRY(identify(fd, request));
     counters_add(COUNTER_SOURCE_REQUESTS, 1);
     if (request->kind == REQUEST_PROBE) {
-        request->inode_id = signature_lineage(fd);
+        request->inode_id = signature_inode_id(fd);
         return 0;
     }
     char *chunk = thread_scratch(MIN(request->size, CHUNK));

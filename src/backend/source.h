@@ -79,7 +79,7 @@ static inline uint64_t source_query_identity(const struct source *source)
     return source->endpoint ? source->endpoint->query_identity : 0;
 }
 
-/* signature_lineage for a remote object. */
+/* signature_inode_id for a remote object. */
 uint64_t source_inode_id(const struct source *source, const char *path, uint64_t stamp);
 
 /* Why the store could not be reached a moment ago, when the source was opened; or NULL. */

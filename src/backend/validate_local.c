@@ -63,7 +63,7 @@ static int accept_stamp(struct local_validator *vetting, const struct open_file 
     const struct object_catalog *catalog = &vetting->catalog;
     struct verdict *verdict = &vetting->verdicts[file->number];
     bool is_original = stamp == file->object.stamp;
-    uint64_t inode_id = is_original ? file->object.inode_id : signature_lineage(file->fd);
+    uint64_t inode_id = is_original ? file->object.inode_id : signature_inode_id(file->fd);
     int result = is_original ? 0 : judge_copy(verdict, file, status, inode_id);
     if (result == 0 && catalog->admits && !catalog->admits(catalog->context, file->number))
         result = -ESTALE;

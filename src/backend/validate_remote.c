@@ -3,7 +3,7 @@
 #include "io/file_signature.h"
 
 enum {
-    MOST_REQUESTS = VALIDATE_AT_ONCE * IDENTITY_MOST_PIECES
+    MOST_REQUESTS = VALIDATE_AT_ONCE * SIGNATURE_MOST_PIECES
 };
 
 struct trial {

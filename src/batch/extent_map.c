@@ -154,7 +154,7 @@ static int write_path(const struct plan *plan, const struct request_ctx *ctx, ui
     if (number >= plan->count || !plan->entries[number].file)
         return snprintf(path, capacity, "%s", number == CACHE_FILE && cache_path ? cache_path : "");
     uint32_t object = plan->entries[number].file->object;
-    const struct submount *part = &dataset->parts[index_object(dataset->index, object)->root];
+    const struct submount *part = &dataset->submounts[index_object(dataset->index, object)->root];
     const char *object_path = index_object_path(dataset->index, object);
     if (part->source->root[0] != '/' || is_hidden(dataset, ctx->cred, part, object_path))
         return snprintf(path, capacity, "%s", "");

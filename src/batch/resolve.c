@@ -63,9 +63,9 @@ static int follow_absolute_link(struct walk *walk, struct slice target)
 {
     const struct source_set *source_set = walk->dataset->source_set;
     walk_to_root(walk);
-    for (size_t i = source_set->part_count; i-- > 0;) {
-        if (path_skip_directory(&target, slice_of(source_set->parts[i].source->root))) {
-            TRY(walk_path(walk, slice_of(source_set->parts[i].name)));
+    for (size_t i = source_set->submount_count; i-- > 0;) {
+        if (path_skip_directory(&target, slice_of(source_set->submounts[i].source->root))) {
+            TRY(walk_path(walk, slice_of(source_set->submounts[i].name)));
             return walk_path(walk, target);
         }
     }
@@ -162,7 +162,8 @@ static int find_in_part(const struct scope *scope, const struct submount *part, 
 static bool came_from(const struct dataset *dataset, const struct index_node *file,
                       const struct submount *part, struct slice archive)
 {
-    const struct submount *own = &dataset->parts[index_object(dataset->index, file->object)->root];
+    const struct submount *own =
+        &dataset->submounts[index_object(dataset->index, file->object)->root];
     if (own != part && !path_skip_directory(&archive, slice_of(own->name)))
         return false;
     return slice_is(archive, index_object_path(dataset->index, file->object));
@@ -197,11 +198,11 @@ static int resolve_object(const struct scope *scope, const struct submount *part
 
 static const struct submount *find_bucket(const struct source_set *source_set, struct slice bucket)
 {
-    for (size_t i = 0; i < source_set->part_count; i++) {
-        if (slice_is(bucket, source_set->parts[i].name))
-            return &source_set->parts[i];
+    for (size_t i = 0; i < source_set->submount_count; i++) {
+        if (slice_is(bucket, source_set->submounts[i].name))
+            return &source_set->submounts[i];
     }
-    return slice_is(bucket, source_set->bucket) ? &source_set->parts[0] : NULL;
+    return slice_is(bucket, source_set->bucket) ? &source_set->submounts[0] : NULL;
 }
 
 bool resolve_has_bucket(const struct source_set *source_set, struct slice bucket)

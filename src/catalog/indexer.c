@@ -112,8 +112,8 @@ int indexer_scan(const struct index_job *build, struct version *version, struct 
         .input_override = build->input_override,
     };
     uint64_t state = 0;
-    int outcome =
-        scan_source(build->source_set->parts[build->part].source, &options, builder, &state, error);
+    int outcome = scan_source(build->source_set->submounts[build->part].source, &options, builder,
+                              &state, error);
     TRY(outcome);
     if (outcome == SCAN_UNCHANGED) {
         *version = (struct version){
@@ -140,10 +140,10 @@ uint64_t indexer_version_state(const struct version *version)
 static int copy_part(const struct source_set *source_set, const struct version *parts, size_t part,
                      struct builder *builder, struct error *error)
 {
-    struct slice name = slice_of(source_set->parts[part].name);
+    struct slice name = slice_of(source_set->submounts[part].name);
     if (part > 0 && index_find(parts[0].index, name) != INDEX_NONE)
         return error_set(error, -EEXIST, "mount=%s: %s already has that name at its root",
-                         name.data, source_set->parts[0].source->name);
+                         name.data, source_set->submounts[0].source->name);
     AUTO(incremental_free) struct incremental *incremental = NULL;
     TRY(incremental_create(parts[part].index, builder, &incremental, error));
     return incremental_add_everything(incremental, name, (uint16_t)part, error);
@@ -163,7 +163,7 @@ static int copy_checksums(const struct version *parts, struct version_dir *store
             continue;
         uint16_t part = index_object(combined, file->object)->root;
         struct slice path = index_path(combined, file);
-        path_skip_directory(&path, slice_of(source_set->parts[part].name));
+        path_skip_directory(&path, slice_of(source_set->submounts[part].name));
         const struct index_node *original = index_find_file(parts[part].index, path);
         checksums[number] = original ? index_checksum(parts[part].index, original) : 0;
     }
@@ -176,7 +176,7 @@ int indexer_combine(const struct source_set *source_set, const struct version *p
     AUTO(progress) __attribute__((unused)) bool shows_progress = true;
     uint64_t state = 0;
     uint64_t checksum_count = 0;
-    for (size_t part = 0; part < source_set->part_count; part++) {
+    for (size_t part = 0; part < source_set->submount_count; part++) {
         state += indexer_part_state(part, indexer_version_state(&parts[part]));
         checksum_count += index_header(parts[part].index)->checksum_count;
     }
@@ -191,7 +191,7 @@ int indexer_combine(const struct source_set *source_set, const struct version *p
 
     AUTO(builder_free) struct builder *builder = NULL;
     TRY(builder_create(store->directory, &builder, error));
-    for (size_t part = 0; part < source_set->part_count; part++)
+    for (size_t part = 0; part < source_set->submount_count; part++)
         TRY(copy_part(source_set, parts, part, builder, error));
     TRY(builder_seal(builder, state, error));
     if (checksum_count > 0)

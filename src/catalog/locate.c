@@ -151,7 +151,7 @@ static int go_on_offline(const struct source_set *source_set, const struct sourc
 int locate_submount(const struct source_set *source_set, size_t part, enum locate_use use,
                     struct version_dir **store, enum archive_mode *archives, struct error *error)
 {
-    const struct source *source = source_set->parts[part].source;
+    const struct source *source = source_set->submounts[part].source;
     AUTO(close_candidates) struct candidates candidates = {0};
     *store = NULL;
     *archives = source_set->options.archives;
@@ -179,10 +179,10 @@ int locate_combined(const struct source_set *source_set, const enum archive_mode
                     struct version_dir **store, struct error *error)
 {
     AUTO(buffer_release) struct buffer names = {0};
-    for (size_t part = 0; part < source_set->part_count; part++) {
+    for (size_t part = 0; part < source_set->submount_count; part++) {
         AUTO(free) char *line = NULL;
-        const struct source *source = source_set->parts[part].source;
-        if (asprintf(&line, "%s/%d/%s%s\n", source_set->parts[part].name, (int)modes[part],
+        const struct source *source = source_set->submounts[part].source;
+        if (asprintf(&line, "%s/%d/%s%s\n", source_set->submounts[part].name, (int)modes[part],
                      source->endpoint ? source->identity : "", source->name) < 0 ||
             buffer_append_string(&names, line) < 0)
             return error_no_memory(error);
@@ -196,9 +196,9 @@ int locate_source_set(const struct source_set *source_set, struct version_dir **
                       struct error *error)
 {
     enum archive_mode modes[1 + SOURCE_SET_EXTRA_LIMIT];
-    if (source_set->part_count == 1)
+    if (source_set->submount_count == 1)
         return locate_submount(source_set, 0, LOCATE_READ_EVEN_OFFLINE, store, modes, error);
-    for (size_t part = 0; part < source_set->part_count; part++) {
+    for (size_t part = 0; part < source_set->submount_count; part++) {
         AUTO(version_dir_close) struct version_dir *own = NULL;
         TRY(locate_submount(source_set, part, LOCATE_READ_EVEN_OFFLINE, &own, &modes[part], error));
     }

@@ -61,14 +61,14 @@ static int open_named(const struct source_set *source_set, bool may_cache, struc
         }
     }
     return error_set(error, -ENOENT, "%s: no version %s; `batchfs versions` lists them",
-                     source_set->parts[0].source->name, wanted);
+                     source_set->submounts[0].source->name, wanted);
 }
 
 static int open_part(const struct source_set *source_set, size_t part, enum scanning scanning,
                      struct update update, struct version *version, enum archive_mode *archives,
                      struct error *error)
 {
-    const char *name = source_set->parts[part].source->name;
+    const char *name = source_set->submounts[part].source->name;
     struct index_job build = {
         .source_set = source_set, .part = part, .checksums = update.checksums};
     AUTO(version_dir_close) struct version_dir *store = NULL;
@@ -98,7 +98,7 @@ static int combine_parts(const struct source_set *source_set, enum scanning scan
                          struct error *error)
 {
     enum archive_mode modes[1 + SOURCE_SET_EXTRA_LIMIT];
-    for (size_t part = 0; part < source_set->part_count; part++)
+    for (size_t part = 0; part < source_set->submount_count; part++)
         TRY(open_part(source_set, part, scanning, update, &parts[part], &modes[part], error));
     AUTO(version_dir_close) struct version_dir *store = NULL;
     TRY(locate_combined(source_set, modes, &store, error));
@@ -109,13 +109,13 @@ static int open_newest(const struct source_set *source_set, enum scanning scanni
                        struct update update, struct version *version, struct error *error)
 {
     enum archive_mode archives;
-    if (source_set->part_count == 1)
+    if (source_set->submount_count == 1)
         return open_part(source_set, 0, scanning, update, version, &archives, error);
-    AUTO(free) struct version *parts = calloc(source_set->part_count, sizeof(*parts));
+    AUTO(free) struct version *parts = calloc(source_set->submount_count, sizeof(*parts));
     if (!parts)
         return error_no_memory(error);
     int result = combine_parts(source_set, scanning, update, parts, version, error);
-    for (size_t part = 0; part < source_set->part_count; part++)
+    for (size_t part = 0; part < source_set->submount_count; part++)
         index_close(parts[part].index);
     return result;
 }
@@ -157,8 +157,8 @@ static int present_state(const struct source_set *source_set, size_t part,
     enum archive_mode archives;
     TRY(locate_submount(source_set, part, LOCATE_READ, &store, &archives, error));
     if (!store->is_published)
-        return scan_state(source_set->parts[part].source, source_set->index_directory, cancelled,
-                          state, error);
+        return scan_state(source_set->submounts[part].source, source_set->index_directory,
+                          cancelled, state, error);
     uint32_t number = 0;
     struct version newest;
     TRY(version_dir_newest(store, &number, error));
@@ -173,13 +173,13 @@ int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancell
 {
     const struct source_set *source_set = dataset->source_set;
     uint64_t total = 0;
-    for (size_t part = 0; part < source_set->part_count; part++) {
+    for (size_t part = 0; part < source_set->submount_count; part++) {
         uint64_t state = 0;
         cancel_bind(cancelled);
         int result = present_state(source_set, part, cancelled, &state, error);
         cancel_bind(NULL);
         TRY(result);
-        total += source_set->part_count == 1 ? state : indexer_part_state(part, state);
+        total += source_set->submount_count == 1 ? state : indexer_part_state(part, state);
     }
     return total != indexer_version_state(&dataset->version);
 }

@@ -41,8 +41,9 @@ static int open_and_mount(const struct mount_request *request, const struct sour
     if (result != 0)
         return MIN(result, 0);
     AUTO(free)
-    char *name = request->is_from_mount8 ? mount_name_of(request->source)
-                                         : mount_name_without_prefix(source_set->parts[0].source);
+    char *name = request->is_from_mount8
+                     ? mount_name_of(request->source)
+                     : mount_name_without_prefix(source_set->submounts[0].source);
     struct mount_options options = request->options->mount;
     options.name = name;
     return mount_create(dataset, source_set->mountpoints[0], &options, mount, error);
@@ -74,7 +75,7 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
         return 0;
     const char *where = source_set->mountpoints[0];
     if (daemon)
-        daemon_log(LOG_INFO, where, "serving ", source_set->parts[0].source->name);
+        daemon_log(LOG_INFO, where, "serving ", source_set->submounts[0].source->name);
     if (server)
         log_line("listening on %s", server_address(server));
     TRY(mount_serve(mount, error));

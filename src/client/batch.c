@@ -5,7 +5,7 @@
 
 struct batchfs_batch {
     struct stream_reader stream_reader;
-    unsigned epoch;
+    unsigned fork_count;
     uint64_t position; /* in the stream */
     int failure;
     char *cause;
@@ -37,7 +37,7 @@ static int start_batch(struct batchfs *client, struct slice manifest, unsigned f
     *batch = calloc(1, sizeof(**batch));
     if (!*batch)
         return error_no_memory(process_error());
-    (*batch)->epoch = process_epoch();
+    (*batch)->fork_count = process_fork_count();
     (*batch)->count = is_exact ? sent.count : 0;
     stream_reader_start_sent(&(*batch)->stream_reader, client, take_fd(&control), &sent);
     return 0;
@@ -152,7 +152,7 @@ uint64_t batchfs_batch_size(const struct batchfs_batch *batch)
 static int check_usable(const struct batchfs_batch *batch, bool for_samples)
 {
     struct error *error = process_error();
-    if (batch->epoch != process_epoch())
+    if (batch->fork_count != process_fork_count())
         return error_set(error, -EBADF, "the batch was submitted before a fork");
     if (for_samples != batch->has_samples)
         return error_set(error, -EINVAL, "this batch is for %s",
@@ -219,7 +219,7 @@ void batchfs_release(struct batchfs_batch *batch)
     if (!batch)
         return;
     stream_reader_end(&batch->stream_reader);
-    if (batch->epoch == process_epoch())
+    if (batch->fork_count == process_fork_count())
         client_return_control(batch->stream_reader.client, batch->stream_reader.control);
     else
         close(batch->stream_reader.control);

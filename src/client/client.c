@@ -30,10 +30,10 @@ static int take_idle_control(struct batchfs *client, bool *is_inherited)
 {
     LOCKED(process_mutex());
     if (client->idle_count == 0) {
-        client->epoch = process_epoch();
+        client->fork_count = process_fork_count();
         return -1;
     }
-    *is_inherited = client->epoch != process_epoch();
+    *is_inherited = client->fork_count != process_fork_count();
     return client->idle_controls[--client->idle_count];
 }
 

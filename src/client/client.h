@@ -19,7 +19,7 @@ struct batchfs {
     atomic_bool expects_direct; /* as the last batch was */
 
     /* Under process_mutex. */
-    unsigned epoch; /* of the process that opened the idle controls */
+    unsigned fork_count; /* of the process that opened the idle controls */
     size_t idle_count;
     int idle_controls[16];
 };

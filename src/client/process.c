@@ -5,7 +5,7 @@
 #include "io/sigbus.h"
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
-static unsigned epoch;
+static unsigned fork_count;
 static _Thread_local struct error last_error;
 
 static void before_fork(void)
@@ -20,7 +20,7 @@ static void resume_parent(void)
 
 static void resume_child(void)
 {
-    epoch++;
+    fork_count++;
     sigbus_after_fork();
     pthread_mutex_unlock(&mutex);
 }
@@ -37,9 +37,9 @@ pthread_mutex_t *process_mutex(void)
     return &mutex;
 }
 
-unsigned process_epoch(void)
+unsigned process_fork_count(void)
 {
-    return epoch;
+    return fork_count;
 }
 
 struct error *process_error(void)

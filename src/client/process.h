@@ -9,7 +9,7 @@
 pthread_mutex_t *process_mutex(void);
 
 /* Differs between a parent and its child, once process_mutex has been called. */
-unsigned process_epoch(void);
+unsigned process_fork_count(void);
 
 /* What batchfs_error tells this thread. */
 struct error *process_error(void);

@@ -17,7 +17,7 @@ static struct object find_object(const void *context, uint32_t number)
     const struct dataset *dataset = context;
     const struct index_object *record = index_object(dataset->index, number);
     return (struct object){
-        .source = dataset->parts[record->root].source,
+        .source = dataset->submounts[record->root].source,
         .path = index_object_path(dataset->index, number),
         .tag = index_object_tag(dataset->index, record),
         .size = record->size,
@@ -47,7 +47,7 @@ static void measure(const struct dataset *dataset, struct caching *caching)
         if (record->codec != CODEC_NONE) {
             expanded_bytes += record->size;
         } else {
-            struct object object = {.source = dataset->parts[record->root].source,
+            struct object object = {.source = dataset->submounts[record->root].source,
                                     .is_compressed = is_compressed_tar(dataset->index, number)};
             caching->dataset_bytes += caching_takes(caching, &object) ? record->size : 0;
         }
@@ -67,7 +67,7 @@ static int create_file_reader(struct dataset *dataset, struct object_catalog cat
         caching.cache = source_set->no_tiers;
     unsigned remote_count = 0;
     for (unsigned root = 0; root < dataset->index->root_count; root++)
-        remote_count += dataset->parts[root].source->endpoint != NULL;
+        remote_count += dataset->submounts[root].source->endpoint != NULL;
 
     if (remote_count == 0 || remote_count < dataset->index->root_count)
         TRY(local_reader_create(catalog, source_set->options.engine, caching.ignores_changes,
@@ -86,18 +86,19 @@ static int create_reader(struct dataset *dataset, enum dataset_use use)
                                      admits_copy};
     const struct source_set *source_set = dataset->source_set;
     if (use == DATASET_SERVE && source_set->options.reads_permissions)
-        TRY(permissions_create(dataset->index, source_set->parts, source_set->part_count,
+        TRY(permissions_create(dataset->index, source_set->submounts, source_set->submount_count,
                                &dataset->permissions));
     TRY(create_file_reader(dataset, catalog, use));
-    if (!dataset->index->has_packed_objects)
+    if (!dataset->index->has_compressed_objects)
         return 0;
     return decompress_reader_create(
         dataset->index, catalog, TAKE(dataset->reader),
         use == DATASET_SERVE ? dataset->source_set->decompressed_cache : NULL, &dataset->reader);
 }
 
-int dataset_create(const struct source_set *source_set, size_t first_part, struct version version,
-                   enum dataset_use use, struct dataset **dataset, struct error *error)
+int dataset_create(const struct source_set *source_set, size_t first_submount,
+                   struct version version, enum dataset_use use, struct dataset **dataset,
+                   struct error *error)
 {
     AUTO(dataset_unref) struct dataset *created = malloc(sizeof(*created));
     if (!created) {
@@ -109,7 +110,7 @@ int dataset_create(const struct source_set *source_set, size_t first_part, struc
         index_has_checksums(version.index) && !source_set->options.skips_checksums;
     *created = (struct dataset){
         .source_set = source_set,
-        .parts = &source_set->parts[first_part],
+        .submounts = &source_set->submounts[first_submount],
         .version = version,
         .index = version.index,
         .checks_samples = use == DATASET_SERVE && uses_checksums,
@@ -117,7 +118,7 @@ int dataset_create(const struct source_set *source_set, size_t first_part, struc
             use != DATASET_HASH && uses_checksums && header->checksum_count == header->file_count,
         .references = 1,
     };
-    if (first_part + version.index->root_count > source_set->part_count)
+    if (first_submount + version.index->root_count > source_set->submount_count)
         return error_set(error, -EBADMSG,
                          "the index is damaged: it names a source that is not there");
     if (bitset_start(&created->damaged, index_node_count(version.index)) < 0 ||

@@ -21,7 +21,7 @@ enum dataset_use {
 
 struct dataset {
     const struct source_set *source_set;
-    const struct submount *parts; /* by the objects' root numbers */
+    const struct submount *submounts; /* by the objects' root numbers */
     struct version version;
     struct index *index; /* the version's */
     struct reader *reader;
@@ -35,10 +35,11 @@ struct dataset {
     atomic_uint references;
 };
 
-/* Takes the version's index, even when it fails. The index's sources start at `first_part`.
+/* Takes the version's index, even when it fails. The index's sources start at `first_submount`.
  * `source_set` must outlive the dataset. */
-int dataset_create(const struct source_set *source_set, size_t first_part, struct version version,
-                   enum dataset_use use, struct dataset **dataset, struct error *error);
+int dataset_create(const struct source_set *source_set, size_t first_submount,
+                   struct version version, enum dataset_use use, struct dataset **dataset,
+                   struct error *error);
 struct dataset *dataset_ref(struct dataset *dataset);
 void dataset_unref(struct dataset *dataset);
 DEFINE_CLEANUP(struct dataset, dataset_unref)

@@ -21,8 +21,8 @@ struct slot {
 
 struct permissions {
     const struct index *index;
-    const struct submount *parts;
-    size_t part_count;
+    const struct submount *submounts;
+    size_t submount_count;
     pthread_mutex_t mutex;
     struct slot *objects;
     struct slot *directories; /* by node */
@@ -40,16 +40,16 @@ static void declare(struct permissions *permissions, const char *path)
         bitset_add(&permissions->declared, number);
 }
 
-int permissions_create(const struct index *index, const struct submount *parts, size_t part_count,
-                       struct permissions **permissions)
+int permissions_create(const struct index *index, const struct submount *submounts,
+                       size_t submount_count, struct permissions **permissions)
 {
     struct permissions *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
     *created = (struct permissions){
         .index = index,
-        .parts = parts,
-        .part_count = part_count,
+        .submounts = submounts,
+        .submount_count = submount_count,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .objects = calloc((size_t)index_object_count(index) + 1, sizeof(struct slot)),
         .directories = calloc(index_node_count(index), sizeof(struct slot)),
@@ -62,9 +62,11 @@ int permissions_create(const struct index *index, const struct submount *parts, 
     for (uint32_t i = 0; i < index_dir_header_count(index); i++)
         declare(created, index_string(index, index_dir_header(index, i)->offset));
     /* A pack's root stands for that of the tree that was packed. */
-    for (const struct submount *part = parts; part < parts + part_count; part++) {
-        if (!part->source->endpoint && faccessat(part->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
-            declare(created, part->name);
+    for (const struct submount *submount = submounts; submount < submounts + submount_count;
+         submount++) {
+        if (!submount->source->endpoint &&
+            faccessat(submount->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
+            declare(created, submount->name);
     }
     *permissions = created;
     return 0;
@@ -114,7 +116,7 @@ static struct protection look_at(struct permissions *permissions, const struct s
 
 static const struct submount *part_of_object(const struct permissions *permissions, uint32_t object)
 {
-    return &permissions->parts[index_object(permissions->index, object)->root];
+    return &permissions->submounts[index_object(permissions->index, object)->root];
 }
 
 static struct protection look_at_object(struct permissions *permissions, uint32_t object)
@@ -157,30 +159,30 @@ static bool is_archive(const struct permissions *permissions, uint32_t object)
 static bool skip_archive(const struct permissions *permissions, uint32_t archive,
                          struct slice *path)
 {
-    const struct submount *part = part_of_object(permissions, archive);
-    return (!*part->name || path_skip_directory(path, slice_of(part->name))) &&
-           (part->source->kind == SOURCE_FILE ||
+    const struct submount *submount = part_of_object(permissions, archive);
+    return (!*submount->name || path_skip_directory(path, slice_of(submount->name))) &&
+           (submount->source->kind == SOURCE_FILE ||
             path_skip_directory(path, slice_of(index_object_path(permissions->index, archive))));
 }
 
-/* Leaves in `path` what is relative to the part's source. */
+/* Leaves in `path` what is relative to the submount's source. */
 static const struct submount *part_of_path(const struct permissions *permissions,
                                            struct slice *path)
 {
-    for (size_t i = 1; i < permissions->part_count; i++) {
-        if (path_skip_directory(path, slice_of(permissions->parts[i].name)))
-            return &permissions->parts[i];
+    for (size_t i = 1; i < permissions->submount_count; i++) {
+        if (path_skip_directory(path, slice_of(permissions->submounts[i].name)))
+            return &permissions->submounts[i];
     }
-    return &permissions->parts[0];
+    return &permissions->submounts[0];
 }
 
 /* The archive that a directory stands for, if it holds any member; or INDEX_NONE. */
 static uint32_t archive_of(const struct permissions *permissions,
-                           const struct index_node *directory, const struct submount *part)
+                           const struct index_node *directory, const struct submount *submount)
 {
     for (uint32_t number = directory->inode + 1; number < directory->end; number++) {
         uint32_t object = object_of(permissions, index_node(permissions->index, number));
-        if (object == INDEX_NONE || part_of_object(permissions, object) != part)
+        if (object == INDEX_NONE || part_of_object(permissions, object) != submount)
             continue;
         struct slice path = index_path(permissions->index, directory);
         bool is_its_own = is_archive(permissions, object) &&
@@ -203,8 +205,8 @@ static struct protection look_at_directory(struct permissions *permissions,
                                            const struct index_node *directory)
 {
     struct slice relative = index_path(permissions->index, directory);
-    const struct submount *part = part_of_path(permissions, &relative);
-    const struct source *source = part->source;
+    const struct submount *submount = part_of_path(permissions, &relative);
+    const struct source *source = submount->source;
     struct path path;
     if (source->endpoint || path_set(&path, relative) < 0)
         return (struct protection){.mode = ABSENT};
@@ -213,7 +215,7 @@ static struct protection look_at_directory(struct permissions *permissions,
         return (struct protection){.mode = ABSENT};
 
     struct protection found = look_at(permissions, source, path.data, S_IFDIR);
-    uint32_t archive = archive_of(permissions, directory, part);
+    uint32_t archive = archive_of(permissions, directory, submount);
     if (archive == INDEX_NONE)
         return found.mode == ABSENT ? as_directory(look_at(permissions, source, path.data, S_IFREG))
                                     : found;

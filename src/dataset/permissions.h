@@ -11,9 +11,9 @@
 
 struct permissions;
 
-/* `index` and `parts`, which start at its first source, must outlive them. */
-int permissions_create(const struct index *index, const struct submount *parts, size_t part_count,
-                       struct permissions **permissions);
+/* `index` and `submounts`, which start at its first source, must outlive them. */
+int permissions_create(const struct index *index, const struct submount *submounts,
+                       size_t submount_count, struct permissions **permissions);
 void permissions_free(struct permissions *permissions);
 
 /* A user needs what both give. It says nothing of the node's ancestors in the tree. */

@@ -19,9 +19,9 @@ static char *user_cache_directory(void)
 static uint64_t owner_of(const struct source_set *source_set)
 {
     uint64_t owner = 0;
-    for (size_t i = 0; i < source_set->part_count; i++) {
-        const char *root = source_set->parts[i].source->identity;
-        const char *pattern = source_set->parts[i].source->pattern;
+    for (size_t i = 0; i < source_set->submount_count; i++) {
+        const char *root = source_set->submounts[i].source->identity;
+        const char *pattern = source_set->submounts[i].source->pattern;
         owner = hash_chain(hash_chain(owner, root, strlen(root)), pattern, strlen(pattern));
     }
     return owner;
@@ -62,17 +62,17 @@ int source_set_open(const char *location, const struct source_set_options *optio
     if (!opened)
         return error_no_memory(error);
     opened->options = *options;
-    opened->part_count = count;
-    opened->network = malloc(sizeof(*opened->network));
-    if (!opened->network)
+    opened->submount_count = count;
+    opened->remote_ctx = malloc(sizeof(*opened->remote_ctx));
+    if (!opened->remote_ctx)
         return error_no_memory(error);
-    *opened->network = (struct remote_ctx){.options = options->remote};
+    *opened->remote_ctx = (struct remote_ctx){.options = options->remote};
     for (size_t i = 0; i < count; i++) {
-        opened->parts[i].name = i == 0 ? "" : options->extras[i - 1].name;
-        TRY(source_open(i == 0 ? location : options->extras[i - 1].location, opened->network,
-                        &opened->parts[i].source, error));
+        opened->submounts[i].name = i == 0 ? "" : options->extras[i - 1].name;
+        TRY(source_open(i == 0 ? location : options->extras[i - 1].location, opened->remote_ctx,
+                        &opened->submounts[i].source, error));
     }
-    opened->bucket = options->bucket ? options->bucket : opened->parts[0].source->label;
+    opened->bucket = options->bucket ? options->bucket : opened->submounts[0].source->label;
     TRY(choose_directories(opened, error));
     *source_set = TAKE(opened);
     return 0;
@@ -82,11 +82,11 @@ int source_set_open(const char *location, const struct source_set_options *optio
 void source_set_close(struct source_set *source_set)
 {
     peers_stop(source_set->peers);
-    if (source_set->network)
-        remote_ctx_stop(source_set->network);
-    free(source_set->network);
-    for (size_t i = 0; i < source_set->part_count; i++)
-        source_close(source_set->parts[i].source);
+    if (source_set->remote_ctx)
+        remote_ctx_stop(source_set->remote_ctx);
+    free(source_set->remote_ctx);
+    for (size_t i = 0; i < source_set->submount_count; i++)
+        source_close(source_set->submounts[i].source);
     for (size_t i = 0; i < COUNT_OF(source_set->mountpoints); i++)
         free(source_set->mountpoints[i]);
     decompressed_cache_free(source_set->decompressed_cache);
@@ -110,8 +110,8 @@ int source_set_expect_serving(struct source_set *source_set, struct error *error
 {
     const struct source_set_options *options = &source_set->options;
     bool uses_cache = options->cache_directory != NULL;
-    for (size_t i = 0; i < source_set->part_count; i++)
-        uses_cache |= source_set->parts[i].source->endpoint != NULL;
+    for (size_t i = 0; i < source_set->submount_count; i++)
+        uses_cache |= source_set->submounts[i].source->endpoint != NULL;
     if (!uses_cache && options->cluster.peers)
         return error_set(error, -EINVAL, "peers= needs a remote source, or cache= for a local one");
     if (!uses_cache)
@@ -144,8 +144,9 @@ int source_set_expect_mount(struct source_set *source_set, const char *mountpoin
     struct path tidied = {0};
     if (absolute && path_append_confined(&tidied, slice_of(absolute)) == 0)
         source_set->mountpoints[1] = file_join("", tidied.data);
-    for (size_t i = 0; i < source_set->part_count; i++) {
-        int result = source_expect_mount(source_set->parts[i].source, source_set->mountpoints[0]);
+    for (size_t i = 0; i < source_set->submount_count; i++) {
+        int result =
+            source_expect_mount(source_set->submounts[i].source, source_set->mountpoints[0]);
         if (result < 0)
             return error_system(error, result, "mount point %s", mountpoint);
     }

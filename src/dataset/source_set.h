@@ -44,14 +44,14 @@ struct source_set {
     char *index_directory; /* absolute; NULL when the user has no cache directory */
     const char *bucket;
     char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
-    struct remote_ctx *network;
+    struct remote_ctx *remote_ctx;
     struct peers *peers; /* or NULL */
     struct cache *cache;
     struct cache *no_tiers; /* for reads that must come from the source */
     struct decompressed_cache *decompressed_cache;
     const char *cache_path; /* of the file that PLACE_CACHE means; NULL with none */
-    size_t part_count;
-    struct submount parts[];
+    size_t submount_count;
+    struct submount submounts[];
 };
 
 int source_set_open(const char *location, const struct source_set_options *options,

@@ -36,7 +36,7 @@ static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
     /* A store that is down says nothing about its samples, and each would take the whole timeout.
      */
     bool is_remote =
-        verifier->dataset->parts[index_object(index, file->object)->root].source->endpoint;
+        verifier->dataset->submounts[index_object(index, file->object)->root].source->endpoint;
     if (result == -ENOMEM || (result == -EIO && is_remote))
         return result;
     check_container(verifier, file);

@@ -14,7 +14,7 @@ enum codec {
     CODEC_XZ,
     CODEC_ZSTD,
     CODEC_LZ4,
-    CODEC_STORED, /* as it is; for a packed object that has a header to pass first */
+    CODEC_STORED, /* as it is; for a compressed object that has a header to pass first */
     CODEC_COUNT,
 };
 
@@ -28,7 +28,7 @@ uint32_t codec_crc32(uint32_t crc, const void *data, size_t size);
  * frames. Data that is damaged or cut off fails with -EBADMSG, and so does every later read. */
 struct decoder;
 
-int decoder_create(enum codec codec, struct input *packed, uint64_t offset, uint64_t size,
+int decoder_create(enum codec codec, struct input *compressed, uint64_t offset, uint64_t size,
                    struct decoder **decoder, struct error *error);
 void decoder_free(struct decoder *decoder);
 DEFINE_CLEANUP(struct decoder, decoder_free)

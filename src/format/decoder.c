@@ -3,7 +3,7 @@
 #include "base/number.h"
 #include "format/engines.h"
 
-#define PACKED_CHUNK (128 * KIB)
+#define INPUT_CHUNK (128 * KIB)
 #define SKIP_CHUNK (32 * KIB)
 
 struct decoder {
@@ -16,9 +16,9 @@ struct decoder {
     bool tracks_crc;
     uint32_t crc;
 
-    struct input *packed;
-    uint64_t packed_offset; /* of what follows `pending` */
-    uint64_t packed_end;
+    struct input *compressed;
+    uint64_t compressed_offset; /* of what follows `pending` */
+    uint64_t compressed_end;
     struct slice pending;
     size_t capacity;
     char chunk[];
@@ -26,15 +26,15 @@ struct decoder {
 
 static int refill(struct decoder *decoder, struct error *error)
 {
-    size_t wanted = MIN(decoder->capacity, decoder->packed_end - decoder->packed_offset);
+    size_t wanted = MIN(decoder->capacity, decoder->compressed_end - decoder->compressed_offset);
     if (decoder->pending.size > 0 || wanted == 0)
         return 0;
-    ssize_t count = decoder->packed->read_at(decoder->packed, decoder->chunk, wanted,
-                                             decoder->packed_offset, error);
+    ssize_t count = decoder->compressed->read_at(decoder->compressed, decoder->chunk, wanted,
+                                                 decoder->compressed_offset, error);
     if (count < 0)
         return (int)count;
     decoder->pending = (struct slice){decoder->chunk, (size_t)count};
-    decoder->packed_offset += (uint64_t)count;
+    decoder->compressed_offset += (uint64_t)count;
     return 0;
 }
 
@@ -89,7 +89,7 @@ static ssize_t expand(struct decoder *decoder, char *data, size_t size, struct e
     if (decoder->fault)
         return error_set(error, -EBADMSG, "the %s data %s at byte %" PRIu64,
                          engines[decoder->codec].name, decoder->fault,
-                         decoder->packed_offset - decoder->pending.size);
+                         decoder->compressed_offset - decoder->pending.size);
     return result < 0 ? result : (ssize_t)count;
 }
 
@@ -107,19 +107,19 @@ static ssize_t decoder_read_at(struct input *base, void *data, size_t size, uint
     return expand(decoder, data, size, error);
 }
 
-int decoder_create(enum codec codec, struct input *packed, uint64_t offset, uint64_t size,
+int decoder_create(enum codec codec, struct input *compressed, uint64_t offset, uint64_t size,
                    struct decoder **decoder, struct error *error)
 {
-    size_t capacity = MIN(size, PACKED_CHUNK);
+    size_t capacity = MIN(size, INPUT_CHUNK);
     *decoder = malloc(sizeof(**decoder) + capacity);
     if (!*decoder)
         return error_no_memory(error);
     **decoder = (struct decoder){
         .base.read_at = decoder_read_at,
         .codec = codec,
-        .packed = packed,
-        .packed_offset = offset,
-        .packed_end = offset + size,
+        .compressed = compressed,
+        .compressed_offset = offset,
+        .compressed_end = offset + size,
         .pending = slice_of(""),
         .capacity = capacity,
     };

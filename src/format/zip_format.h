@@ -31,7 +31,7 @@ struct __attribute__((packed)) zip_member {
     uint16_t time;
     uint16_t date;
     uint32_t crc;
-    uint32_t packed_size;
+    uint32_t compressed_size;
     uint32_t size;
     uint16_t name_size;
     uint16_t extra_size;

@@ -101,7 +101,7 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
 
-    TRY(attach(created, dataset->parts[0].source->name, mountpoint, error));
+    TRY(attach(created, dataset->submounts[0].source->name, mountpoint, error));
     struct filesystem *filesystem = &created->dispatcher->filesystem;
     result = refresher_start(filesystem, created->session, &filesystem->refresher);
     if (result < 0)

@@ -39,7 +39,7 @@ static void *check_source(void *context)
     if (result < 0)
         log_line("checking the source: %s", error.message);
     log_line("%s: refresh due: it has changed since version %u; run `batchfs refresh`",
-             generation->dataset->parts[0].source->name, generation->dataset->version.number);
+             generation->dataset->submounts[0].source->name, generation->dataset->version.number);
     generation->is_behind = true;
     return NULL;
 }

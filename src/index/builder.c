@@ -82,11 +82,12 @@ int builder_add_object(struct builder *builder, struct slice path, const char *t
 }
 
 int builder_replace_object(struct builder *builder, uint32_t number,
-                           const struct index_object *packed, struct error *error)
+                           const struct index_object *compressed, struct error *error)
 {
     struct tmp_array *objects = &builder->draft.arrays[INDEX_OBJECTS];
     return scratch_failure(
-        builder, tmp_array_overwrite(objects, number * sizeof(*packed), packed, sizeof(*packed)),
+        builder,
+        tmp_array_overwrite(objects, number * sizeof(*compressed), compressed, sizeof(*compressed)),
         error);
 }
 

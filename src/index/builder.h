@@ -37,11 +37,12 @@ int builder_create(const char *directory, struct builder **builder, struct error
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder, builder_free)
 
-/* `path` is a file's; a packed object has none. `tag` is a remote file's, and otherwise NULL. */
+/* `path` is a file's; a compressed object has none. `tag` is a remote file's, and otherwise NULL.
+ */
 int builder_add_object(struct builder *builder, struct slice path, const char *tag,
                        struct index_object object, uint32_t *number, struct error *error);
 int builder_replace_object(struct builder *builder, uint32_t number,
-                           const struct index_object *packed, struct error *error);
+                           const struct index_object *compressed, struct error *error);
 int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t fingerprint,
                             struct error *error);
 uint32_t builder_object_count(const struct builder *builder);

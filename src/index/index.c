@@ -9,14 +9,14 @@ int index_open(int fd, const char *path, struct index **index, struct error *err
     AUTO(index_close) struct index *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
-    TRY(index_file_open(fd, path, &opened->container, error));
+    TRY(index_file_open(fd, path, &opened->file, error));
     if (!index_is_valid(opened))
         return error_set(error, -EBADMSG, "%s: damaged: a record points outside it", path);
     if (!index_stays_in_source(opened))
         return error_set(error, -EBADMSG, "%s: damaged: it names a file outside its source", path);
     for (uint32_t number = 0; number < index_object_count(opened); number++) {
         const struct index_object *object = index_object(opened, number);
-        opened->has_packed_objects |= object->codec != CODEC_NONE;
+        opened->has_compressed_objects |= object->codec != CODEC_NONE;
         opened->root_count = MAX(opened->root_count, object->root + 1U);
     }
     *index = TAKE(opened);
@@ -27,7 +27,7 @@ void index_close(struct index *index)
 {
     if (!index)
         return;
-    index_file_close(&index->container);
+    index_file_close(&index->file);
     free(index);
 }
 
@@ -38,7 +38,7 @@ static uint64_t slot_count(const struct index *index)
 
 static const struct index_slot *slot_at(const struct index *index, uint64_t position)
 {
-    return index_file_at(&index->container, INDEX_TABLE, position * sizeof(struct index_slot));
+    return index_file_at(&index->file, INDEX_TABLE, position * sizeof(struct index_slot));
 }
 
 /* The next node from `*position` on whose tag matches. The table always has an empty slot. */

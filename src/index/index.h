@@ -11,8 +11,8 @@
 #include "index/index_file.h"
 
 struct index {
-    struct index_file container;
-    bool has_packed_objects;
+    struct index_file file;
+    bool has_compressed_objects;
     unsigned root_count; /* how many sources its objects need */
 };
 
@@ -38,13 +38,13 @@ const struct index_node *index_find_file(const struct index *index, struct slice
 
 static inline const struct index_header *index_header(const struct index *index)
 {
-    return &index->container.header;
+    return &index->file.header;
 }
 
 /* Of the whole file. Unlike the id, it covers the checksums. */
 static inline uint64_t index_digest(const struct index *index)
 {
-    return index->container.digest;
+    return index->file.digest;
 }
 
 static inline uint32_t index_node_count(const struct index *index)
@@ -60,20 +60,20 @@ static inline uint32_t index_object_count(const struct index *index)
 
 static inline const struct index_node *index_node(const struct index *index, uint32_t number)
 {
-    return index_file_at(&index->container, INDEX_NODES, number * sizeof(struct index_node));
+    return index_file_at(&index->file, INDEX_NODES, number * sizeof(struct index_node));
 }
 
 static inline struct slice index_path(const struct index *index, const struct index_node *node)
 {
     if (node->path_size == 0)
         return slice_of("");
-    return (struct slice){index_file_at(&index->container, INDEX_PATHS, node->path_offset),
+    return (struct slice){index_file_at(&index->file, INDEX_PATHS, node->path_offset),
                           node->path_size};
 }
 
 static inline const char *index_string(const struct index *index, uint64_t offset)
 {
-    return index_file_at(&index->container, INDEX_STRINGS, offset);
+    return index_file_at(&index->file, INDEX_STRINGS, offset);
 }
 
 static inline const char *index_link_target(const struct index *index,
@@ -84,10 +84,10 @@ static inline const char *index_link_target(const struct index *index,
 
 static inline const struct index_object *index_object(const struct index *index, uint32_t number)
 {
-    return index_file_at(&index->container, INDEX_OBJECTS, number * sizeof(struct index_object));
+    return index_file_at(&index->file, INDEX_OBJECTS, number * sizeof(struct index_object));
 }
 
-/* The file that holds an object: itself, unless it is packed. */
+/* The file that holds an object: itself, unless it is compressed. */
 static inline uint32_t index_container(const struct index *index, uint32_t number)
 {
     const struct index_object *object = index_object(index, number);
@@ -118,7 +118,7 @@ static inline uint32_t index_dir_header_count(const struct index *index)
 
 static inline const struct index_node *index_dir_header(const struct index *index, uint32_t number)
 {
-    return index_file_at(&index->container, INDEX_DIR_HEADERS, number * sizeof(struct index_node));
+    return index_file_at(&index->file, INDEX_DIR_HEADERS, number * sizeof(struct index_node));
 }
 
 static inline bool index_has_checksums(const struct index *index)
@@ -131,13 +131,13 @@ static inline uint64_t index_checksum(const struct index *index, const struct in
 {
     if (!index_has_checksums(index))
         return 0;
-    return *(const uint64_t *)index_file_at(&index->container, INDEX_CHECKSUMS,
+    return *(const uint64_t *)index_file_at(&index->file, INDEX_CHECKSUMS,
                                             file->inode * sizeof(uint64_t));
 }
 
 static inline const struct index_extent *index_extent(const struct index *index, uint64_t number)
 {
-    return index_file_at(&index->container, INDEX_EXTENTS, number * sizeof(struct index_extent));
+    return index_file_at(&index->file, INDEX_EXTENTS, number * sizeof(struct index_extent));
 }
 
 /* A directory's first child is the node after it, and its children stop at its `end`. */

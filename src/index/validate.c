@@ -10,7 +10,7 @@ static uint64_t array_size(const struct index *index, enum index_array array)
 static bool string_is_valid(const struct index *index, uint64_t offset)
 {
     uint64_t size = array_size(index, INDEX_STRINGS);
-    return offset < size && memchr(index_file_at(&index->container, INDEX_STRINGS, offset), '\0',
+    return offset < size && memchr(index_file_at(&index->file, INDEX_STRINGS, offset), '\0',
                                    MIN(size - offset, (uint64_t)PATH_LIMIT + 1)) != NULL;
 }
 
@@ -67,8 +67,7 @@ static bool table_is_valid(const struct index *index)
     uint32_t highest = 0;
     bool has_empty_slot = false;
     for (uint64_t i = 0; i < count; i++) {
-        const struct index_slot *slot =
-            index_file_at(&index->container, INDEX_TABLE, i * sizeof(*slot));
+        const struct index_slot *slot = index_file_at(&index->file, INDEX_TABLE, i * sizeof(*slot));
         highest = MAX(highest, slot->node_plus_one);
         has_empty_slot |= slot->node_plus_one == 0;
     }

@@ -29,8 +29,8 @@ struct sampling signature_sampling(uint64_t size)
 {
     if (size <= LARGEST_HASHED_WHOLE)
         return (struct sampling){1, size, 0};
-    return (struct sampling){IDENTITY_MOST_PIECES, PIECE_SIZE,
-                             (size - PIECE_SIZE) / (IDENTITY_MOST_PIECES - 1)};
+    return (struct sampling){SIGNATURE_MOST_PIECES, PIECE_SIZE,
+                             (size - PIECE_SIZE) / (SIGNATURE_MOST_PIECES - 1)};
 }
 
 uint64_t signature_fingerprint_of(uint64_t size, const char *pieces)
@@ -56,7 +56,7 @@ int signature_fingerprint(int fd, uint64_t size, uint64_t *fingerprint)
     return 0;
 }
 
-uint64_t signature_lineage(int fd)
+uint64_t signature_inode_id(int fd)
 {
     struct statx status;
     if (statx(fd, "", AT_EMPTY_PATH, STATX_BASIC_STATS | STATX_BTIME, &status) < 0 ||

@@ -14,7 +14,7 @@ uint64_t signature_stamp(const struct stat *status);
 int signature_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
 
 enum {
-    IDENTITY_MOST_PIECES = 16
+    SIGNATURE_MOST_PIECES = 16
 };
 
 /* The pieces that a fingerprint covers: the first is at 0, and each a stride after the one before.
@@ -32,7 +32,7 @@ uint64_t signature_fingerprint_of(uint64_t size, const char *pieces);
 
 /* Which file this is, and when it was last written; 0 where the file system cannot say. It catches
  * a write to the original that falls between the fingerprint's samples. */
-uint64_t signature_lineage(int fd);
+uint64_t signature_inode_id(int fd);
 
 static inline bool signature_was_rewritten(uint64_t indexed_inode_id, uint64_t inode_id)
 {

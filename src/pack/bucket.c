@@ -10,7 +10,7 @@ enum {
 
 static const struct source *source_of(const struct destination *destination)
 {
-    return destination->bucket->parts[0].source;
+    return destination->bucket->submounts[0].source;
 }
 
 static int put_note(const struct destination *destination, const char *name, const char *content,
@@ -120,8 +120,8 @@ static int stop_at_any(void *context, const struct s3_object *object)
 static int check_outside(const struct destination *destination, const struct source_set *sources,
                          struct error *error)
 {
-    for (size_t i = 0; i < sources->part_count; i++) {
-        const struct source *source = sources->parts[i].source;
+    for (size_t i = 0; i < sources->submount_count; i++) {
+        const struct source *source = sources->submounts[i].source;
         if (source->endpoint && source->kind == SOURCE_DIRECTORY &&
             slice_starts_with(slice_of(source_of(destination)->identity),
                               slice_of(source->identity)))

@@ -121,8 +121,8 @@ static char *resolve(const char *path)
 
 static int check_outside(const char *path, const struct source_set *sources, struct error *error)
 {
-    for (size_t i = 0; i < sources->part_count; i++) {
-        const struct source *source = sources->parts[i].source;
+    for (size_t i = 0; i < sources->submount_count; i++) {
+        const struct source *source = sources->submounts[i].source;
         struct slice rest = slice_of(path);
         if (source->kind == SOURCE_DIRECTORY && path_skip_directory(&rest, slice_of(source->root)))
             return error_set(error, -EINVAL, "%s: is inside the source, which is never changed",

@@ -24,7 +24,7 @@ static int open_source(struct source_set *sources, const struct destination *des
         free(sources->index_directory);
         sources->index_directory = strdup(destination->scratch);
     }
-    if (!options->archives_given && sources->parts[0].source->kind == SOURCE_DIRECTORY)
+    if (!options->archives_given && sources->submounts[0].source->kind == SOURCE_DIRECTORY)
         options->archives = ARCHIVES_FILES;
     options->reads_permissions = true;
     struct version version;
@@ -67,7 +67,7 @@ static int publish(const struct destination *destination, struct dataset *datase
     if (!destination->bucket)
         TRY(source_set_open(destination->path, &(struct source_set_options){0}, &directory, error));
     const struct source_set *packed = destination->bucket ? destination->bucket : directory;
-    struct source *source = packed->parts[0].source;
+    struct source *source = packed->submounts[0].source;
     TRY(locate_published(packed, source, ARCHIVES_MERGE, &store, error));
 
     int digits = layout_digits(layout);

@@ -40,7 +40,7 @@ int shard_file_open(const struct destination *destination, const struct layout *
     *file = (struct shard_file){destination, shard_name(layout, shard),
                                 layout_shard(layout, shard)->size, -1, NULL};
     if (destination->bucket) {
-        const struct source *source = destination->bucket->parts[0].source;
+        const struct source *source = destination->bucket->submounts[0].source;
         return s3_upload_create(source->executor, source->endpoint, file->name.text, file->size,
                                 &file->upload, error);
     }

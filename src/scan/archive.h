@@ -6,9 +6,9 @@
 #include "index/builder.h"
 
 struct member_visitor {
-    /* `member`'s path and link are as the archive spells them, and last for the call. `packing`
+    /* `member`'s path and link are as the archive spells them, and last for the call. `compression`
      * describes a member that is compressed by itself, and is otherwise NULL. */
-    int (*visit)(void *context, struct index_entry *member, const struct index_object *packing);
+    int (*visit)(void *context, struct index_entry *member, const struct index_object *compression);
     void *context;
     const char *archive_name; /* for warnings */
     uint32_t uid;             /* the owner, where the archive names none */

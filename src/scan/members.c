@@ -27,14 +27,16 @@ static bool has_own_directory(const struct scan *scan)
     return scan->options->archives == ARCHIVES_DIRS && scan->source->kind != SOURCE_FILE;
 }
 
-static int add_packed(const struct archive *archive, struct index_object packed, uint32_t *number)
+static int add_compressed(const struct archive *archive, struct index_object compressed,
+                          uint32_t *number)
 {
-    packed.packed.container = archive->object;
-    return builder_add_object(archive->scan->builder, slice_of(""), NULL, packed, number,
+    compressed.packed.container = archive->object;
+    return builder_add_object(archive->scan->builder, slice_of(""), NULL, compressed, number,
                               archive->scan->error);
 }
 
-static int add_member(void *context, struct index_entry *member, const struct index_object *packing)
+static int add_member(void *context, struct index_entry *member,
+                      const struct index_object *compression)
 {
     struct archive *archive = context;
     struct scan *scan = archive->scan;
@@ -56,8 +58,8 @@ static int add_member(void *context, struct index_entry *member, const struct in
     }
     member->origin = archive->object;
     member->object = S_ISREG(member->mode) ? archive->content : archive->object;
-    if (packing)
-        TRY(add_packed(archive, *packing, &member->object));
+    if (compression)
+        TRY(add_compressed(archive, *compression, &member->object));
     return scan_add_entry(scan, member);
 }
 
@@ -75,15 +77,15 @@ static int read_compressed_tar(struct archive *archive, enum codec codec, struct
 {
     struct scan *scan = archive->scan;
     AUTO(decoder_free) struct decoder *decoder = NULL;
-    struct index_object packed = {
+    struct index_object compressed = {
         .packed = {.size = file->size, .container = archive->object},
         .codec = (uint8_t)codec,
     };
-    TRY(add_packed(archive, packed, &archive->content));
+    TRY(add_compressed(archive, compressed, &archive->content));
     TRY(decoder_create(codec, file, 0, file->size, &decoder, scan->error));
     TRY(tar_scan(decoder_input(decoder), visitor, scan->error));
-    packed.size = decoder_position(decoder);
-    return builder_replace_object(scan->builder, archive->content, &packed, scan->error);
+    compressed.size = decoder_position(decoder);
+    return builder_replace_object(scan->builder, archive->content, &compressed, scan->error);
 }
 
 static int read_members(struct archive *archive, struct scan_input *opening,

@@ -55,7 +55,7 @@ struct index_object scan_describe_object(const struct scan *scan, const struct s
     if (options->portable && opening)
         object.file.inode_id = source->endpoint
                                    ? source_inode_id(source, item->path.data, item->stamp)
-                                   : signature_lineage(opening->fd);
+                                   : signature_inode_id(opening->fd);
     return object;
 }
 

@@ -152,7 +152,7 @@ static int find_data(struct zip *zip, const struct zip_extent *extent, bool is_d
     *offset = start + sizeof(local) + local.member.name_size + local.member.extra_size;
     if (local.magic != ZIP_LOCAL_MAGIC)
         return damaged(zip, start, "its header is missing");
-    if (!range_fits(*offset, extent->packed_size, zip->directory_start))
+    if (!range_fits(*offset, extent->compressed_size, zip->directory_start))
         return damaged(zip, start, "its data lies outside the archive");
     if (is_deferred)
         *offset = start;
@@ -186,13 +186,15 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
         return damaged(zip, header_offset, "its zip64 sizes are missing");
     TRY(find_codec(zip, &header->fixed.member, &codec));
     TRY(find_data(zip, &extent, is_deferred, &offset));
-    if (codec == CODEC_NONE && extent.size != extent.packed_size)
+    if (codec == CODEC_NONE && extent.size != extent.compressed_size)
         return damaged(zip, header_offset, "it is stored, but its two sizes differ");
     if (extent.size == 0 && header->fixed.member.crc != 0)
         return damaged(zip, header_offset, "it expands past its stated size of 0");
     *content = (struct index_object){
         .size = extent.size,
-        .packed = {.offset = offset, .size = extent.packed_size, .crc = header->fixed.member.crc},
+        .packed = {.offset = offset,
+                   .size = extent.compressed_size,
+                   .crc = header->fixed.member.crc},
         .codec = extent.size > 0 ? (uint8_t)codec : CODEC_NONE,
         .flags = INDEX_OBJECT_MEMBER,
     };
@@ -229,10 +231,10 @@ static int visit_member(struct zip *zip, const struct zip_header *header, uint64
     if (result < 0)
         return error_wrap(zip->error, result, "%.*s", SLICE_ARG(slice_at_most(name, 1000)));
 
-    bool is_packed = S_ISREG(member.mode) && content.codec != CODEC_NONE;
+    bool is_compressed = S_ISREG(member.mode) && content.codec != CODEC_NONE;
     member.size = content.size;
-    member.offset = is_packed ? 0 : content.packed.offset;
-    return zip->visitor->visit(zip->visitor->context, &member, is_packed ? &content : NULL);
+    member.offset = is_compressed ? 0 : content.packed.offset;
+    return zip->visitor->visit(zip->visitor->context, &member, is_compressed ? &content : NULL);
 }
 
 static int read_header(struct zip *zip, uint64_t *offset, struct zip_header *header)

@@ -38,7 +38,7 @@ int zip_extent(const struct zip_header *header, struct zip_extent *extent)
 {
     struct slice wide = find_extra(header, ZIP_EXTRA_ZIP64);
     bool complete = widen(header->fixed.member.size, &wide, &extent->size) &&
-                    widen(header->fixed.member.packed_size, &wide, &extent->packed_size) &&
+                    widen(header->fixed.member.compressed_size, &wide, &extent->compressed_size) &&
                     widen(header->fixed.local_offset, &wide, &extent->local_offset);
     return complete ? 0 : -EBADMSG;
 }

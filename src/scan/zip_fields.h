@@ -15,7 +15,7 @@ struct zip_header {
 
 struct zip_extent {
     uint64_t size;
-    uint64_t packed_size;
+    uint64_t compressed_size;
     uint64_t local_offset;
 };
 

@@ -58,7 +58,7 @@ static void seed_arrays(const struct index_file *container)
 
 static void prepare_arrays(void)
 {
-    seed_arrays(&open_sample(NULL)->index->container);
+    seed_arrays(&open_sample(NULL)->index->file);
 }
 
 static void write_arrays(struct slice input)

@@ -57,7 +57,7 @@ static void prepare_pin(void)
 static void run_pin(struct slice input)
 {
     struct disk *disk = cache_disk(dataset->source_set->cache);
-    struct object object = {.source = dataset->parts[0].source, .path = "copy", .size = MIB};
+    struct object object = {.source = dataset->submounts[0].source, .path = "copy", .size = MIB};
     struct validator pin;
     take(&input, &pin, sizeof(pin));
     struct disk_record record = {.key = pin_key(&object),
