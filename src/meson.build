@@ -1,7 +1,7 @@
 core_sources = []
 program_sources = []
 
-# docs/architecture.md says what each folder does. Includes point down this list.
+# docs/internals/architecture.md says what each folder does. Includes point down this list.
 subdir('cli')
 subdir('fuse')
 subdir('server')

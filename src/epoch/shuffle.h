@@ -1,5 +1,5 @@
-/* The permutation behind epochs, which takes no memory. docs/epochs.md defines it, and it must
- * never change. */
+/* The permutation behind epochs, which takes no memory. docs/reference/epochs.md defines it, and it
+ * must never change. */
 #pragma once
 
 #include <stdint.h>

@@ -1,4 +1,4 @@
-/* The index file, whole. docs/index-format.md describes it for other programs.
+/* The index file, whole. docs/internals/index-format.md describes it for other programs.
  *
  * It is an LMDB database followed by a trailer. The database holds a header and eight flat arrays,
  * each cut into segments. Numbers are little-endian. A file never changes once it has its name.

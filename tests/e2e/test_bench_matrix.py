@@ -110,19 +110,20 @@ def test_ratio_across_runs_is_marked() -> None:
 
 
 def test_render_writes_the_manual(tmp_path: Path) -> None:
-    (tmp_path / "docs").mkdir()
-    for page in "README.md", "docs/speed.md":
+    (tmp_path / "docs/reference").mkdir(parents=True)
+    for page in "README.md", "docs/reference/speed.md":
         shutil.copy(REPOSITORY / page, tmp_path / page)
     results_of((WARM, {"stream": [1234], "table": [2468]})).save(tmp_path / "a.json")
     results_of((COLD, {"direct": [300], "loose": [100]})).save(tmp_path / "b.json")
     output_of(BENCH, "--render", tmp_path / "a.json", "--render", tmp_path / "b.json",
               "--docs", tmp_path)
     readme, page = (rows_of((tmp_path / name).read_text())
-                    for name in ("README.md", "docs/speed.md"))
+                    for name in ("README.md", "docs/reference/speed.md"))
     assert ["warm", "10 KiB", "1,230 (**0.50x offset table**)", "", ""] in readme
     assert ["cold", "10 KiB", "", "", "300 (3.00x loose files)"] in readme
     assert ["warm", "10 KiB", "offset table", "**2,470**", "3 (2)", "10", "", "", ""] in page
-    assert "offset table" in ElementTree.parse(tmp_path / "docs/speed.svg").getroot().itertext()
+    chart = ElementTree.parse(tmp_path / "docs/reference/speed.svg")
+    assert "offset table" in chart.getroot().itertext()
 
 
 @pytest.mark.parametrize("saved, cause", [

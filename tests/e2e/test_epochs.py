@@ -1,4 +1,4 @@
-"""`.batchfs/epochs/`, against the permutation as docs/epochs.md prints it."""
+"""`.batchfs/epochs/`, against the permutation as docs/reference/epochs.md prints it."""
 
 import itertools
 import os
@@ -11,7 +11,7 @@ from support.programs import output_of
 from support.streams import CONTINUE, entries, fails_with, manifest, tar_entries
 
 DOCUMENTED = {}
-exec(example("docs/epochs.md", "WORD ="), DOCUMENTED)
+exec(example("docs/reference/epochs.md", "WORD ="), DOCUMENTED)
 
 # Byte order parts the files of sample `a`, and puts other samples between them.
 AWKWARD = ["a", "a-b.jpg", "a.cls", "a.d/a.jpg", "a.d/z", "a.jpg", "a.x.y", "a0", ".x", ".y", "é.1"]

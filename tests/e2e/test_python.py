@@ -193,8 +193,8 @@ def test_direct_read_of_a_changed_shard_names_the_sample(mount, source):
 def test_wheel_builds_from_a_git_url_and_works_alone(fs, files, tmp_path):
     clone = tmp_path / "clone"
     shutil.copytree(REPOSITORY / "python", clone / "python")
-    (clone / "docs").mkdir()
-    for name in "pyproject.toml", "docs/python.md":
+    (clone / "docs/reference").mkdir(parents=True)
+    for name in "pyproject.toml", "docs/reference/python.md":
         shutil.copy(REPOSITORY / name, clone / name)
     git = ("git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for command in ["init", "add .", "commit -m all"]:

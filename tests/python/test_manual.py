@@ -43,13 +43,13 @@ def run(serve):
 
 def test_client_and_image_folder(serve, run, tmp_path, capsys):
     serve(PICTURES | {f"train/{name}": data for name, data in PICTURES.items()})
-    scope = run(example("docs/python.md", "import batchfs", under=tmp_path),
+    scope = run(example("docs/reference/python.md", "import batchfs", under=tmp_path),
                 transform=torchvision.transforms.PILToTensor())
     assert list(map(bytes, scope["samples"])) == list(PICTURES.values())
     ((images, labels),) = scope["loader"]
     assert images.shape == (2, 3, 8, 8) and sorted(labels.tolist()) == [0, 1]
 
-    code = example("docs/python.md", "SampleError")
+    code = example("docs/reference/python.md", "SampleError")
     with batchfs.open(tmp_path / "mnt/data") as fs:
         run(code, fs=fs, paths=["cat/1.jpg", "cat/9.jpg"])
     assert capsys.readouterr().out == code.partition("# ")[2]
@@ -57,9 +57,9 @@ def test_client_and_image_folder(serve, run, tmp_path, capsys):
 
 def test_sample_groups_and_webdataset(serve, run, tmp_path):
     serve({"train/x.jpg": PICTURES["cat/1.jpg"], "train/x.cls": b"3"})
-    scope = run(example("docs/python.md", "SampleGroups", under=tmp_path))
+    scope = run(example("docs/reference/python.md", "SampleGroups", under=tmp_path))
     assert scope["data"][0] == {"__key__": "train/x", "jpg": PICTURES["cat/1.jpg"], "cls": b"3"}
-    run(example("docs/epochs.md", "webdataset", under=tmp_path), epoch=1)
+    run(example("docs/reference/epochs.md", "webdataset", under=tmp_path), epoch=1)
     ((image, label),) = scope["data"]
     assert (image.size, label) == ((8, 8), 3)
 
@@ -75,7 +75,7 @@ def test_resuming_gives_the_batches_that_were_left(serve, run, tmp_path):
 
     scope = run("", data=batchfs.torch.SampleGroups(tmp_path / "mnt/data"), DataLoader=DataLoader,
                 DistributedSampler=functools.partial(DistributedSampler, num_replicas=1, rank=0))
-    code, stop = example("docs/python.md", "PrefetchSampler"), 1
+    code, stop = example("docs/reference/python.md", "PrefetchSampler"), 1
     with pytest.raises(InterruptedError):
         run(code, train=train, epochs=1, checkpoint=None)
     assert scope["checkpoint"]

@@ -1,4 +1,4 @@
-"""Peers by name, and the examples of docs/cluster.md, on a machine and a network of their own."""
+"""Peers by name, and the examples of the cluster guide, on a machine and a network of their own."""
 
 import json
 import re
@@ -113,7 +113,7 @@ def test_examples_of_members_and_of_a_flash_tier(corpus, network, machine):
     files, proxy, environment = corpus
     set_hosts(machine, trainers=["192.0.2.1"], flash=["192.0.2.1"])
     with network():
-        machine.shell(example("docs/cluster.md", "trainers.internal", under="/srv"),
+        machine.shell(example("docs/guides/cluster.md", "trainers.internal", under="/srv"),
                       environment=environment)
         read_all(machine, files)
         assert tiers(machine)["peer"] == 0 and "skipped" not in machine.syslog()
@@ -122,7 +122,7 @@ def test_examples_of_members_and_of_a_flash_tier(corpus, network, machine):
         assert json.loads(health)["status"] == "ok"
         machine.signal_daemon("TERM")
 
-        script = example("docs/cluster.md", "flash.internal", under="/srv")
+        script = example("docs/guides/cluster.md", "flash.internal", under="/srv")
         serve, trainer = re.split(r"\n(?=batchfs)", script)
         with proxy.recording() as seen:
             machine.shell(in_background(serve) + trainer + "cat /srv/mnt/data/* > /dev/null; "
@@ -133,7 +133,7 @@ def test_examples_of_members_and_of_a_flash_tier(corpus, network, machine):
 
 def test_example_of_curl(network, machine):
     write_files(machine.directory("/srv/data/imagenet"), {"cat/1.jpg": b"cat"})
-    serve, curl = example("docs/cluster.md", "curl -X GET", under="/srv").split(" &\n")
+    serve, curl = example("docs/guides/cluster.md", "curl -X GET", under="/srv").split(" &\n")
     with network():
         listing = machine.shell(in_background(serve) + curl + "kill $!; wait $!")
     assert re.fullmatch(rb"-\S+ \S+ +3 \S+ \S+ imagenet/cat/1.jpg\n", listing)

@@ -16,7 +16,7 @@ OUT_OF_REACH = {"entries in an index"}
 
 
 def test_every_stated_limit_has_a_trial_and_every_trial_a_row():
-    rows = re.findall(r"(?m)^\| (.*?) \|", (REPOSITORY / "docs/limits.md").read_text())
+    rows = re.findall(r"(?m)^\| (.*?) \|", (REPOSITORY / "docs/reference/limits.md").read_text())
     tried = {limit for limits in calls_of("tries") for limit in limits}
     assert set(rows) - {"limit"} - OUT_OF_REACH == tried
 

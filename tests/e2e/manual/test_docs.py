@@ -10,7 +10,7 @@ from support.trees import files_in
 
 
 def test_packing(machine, pictures):
-    machine.shell(example("docs/packing.md", "batchfs pack", under="/srv"))
+    machine.shell(example("docs/guides/packing.md", "batchfs pack", under="/srv"))
     assert files_in(machine.path("/srv/mnt/data")) == pictures
 
 
@@ -18,13 +18,13 @@ def test_mounting_an_older_version(machine, pictures):
     machine.shell("batchfs index /srv/data/shards")
     write_shard(machine.path("/srv/data/shards"), "b.tar", {"new": b"new"})
     machine.shell("batchfs index /srv/data/shards")
-    output = machine.shell(example("docs/versions.md", "batchfs versions", under="/srv"))
+    output = machine.shell(example("docs/guides/versions.md", "batchfs versions", under="/srv"))
     assert [line.split()[0] for line in output.splitlines()] == [b"1", b"2"]
     assert [path.name for path in machine.path("/srv/mnt/data").iterdir()] == ["a.tar"]
 
 
 def test_publishing_in_s3(machine, corpus, s3, pictures):
-    machine.shell(example("docs/remote.md", "--publish", under="/srv"), environment=corpus)
+    machine.shell(example("docs/guides/remote.md", "--publish", under="/srv"), environment=corpus)
     assert any(key.endswith(".index") for key in s3.keys_in("corpus", "train/.batchfs"))
     assert files_in(machine.path("/srv/mnt/data")) == pictures
 
@@ -32,24 +32,26 @@ def test_publishing_in_s3(machine, corpus, s3, pictures):
 def test_prefetching(machine, corpus, bucket):
     machine.shell("batchfs mount s3://corpus/train /srv/mnt/data", environment=corpus)
     machine.path("/srv/work/next-epoch.txt").write_text("cat/1.jpg\n")
-    machine.shell("cd /srv/work\n" + example("docs/cache.md", "batchfs prefetch", under="/srv"))
+    machine.shell("cd /srv/work\n"
+                  + example("docs/reference/cache.md", "batchfs prefetch", under="/srv"))
     wanted = {"/corpus/train/cat/1.jpg", "/corpus/train/train/x.jpg"}
     wait_until(lambda: {each.path for each in bucket.proxy.requests if each.is_read} == wanted,
                "those two are fetched, and no other")
 
 
 def test_shard_of_an_epoch(mounted):
-    assert mounted.shell(example("docs/epochs.md", "tar tf", under="/srv")) == b"train/x.jpg\n"
+    listing = mounted.shell(example("docs/reference/epochs.md", "tar tf", under="/srv"))
+    assert listing == b"train/x.jpg\n"
 
 
 def test_monitoring(mounted):
-    mounted.shell("cd /srv/work\n" + example("docs/monitoring.md", "metrics", under="/srv"))
+    mounted.shell("cd /srv/work\n" + example("docs/guides/monitoring.md", "metrics", under="/srv"))
     assert "\nbatchfs_samples_total 0\n" in mounted.path("/srv/work/batchfs.prom").read_text()
-    doctor = example("docs/monitoring.md", "batchfs doctor", under="/srv")
+    doctor = example("docs/guides/monitoring.md", "batchfs doctor", under="/srv")
     assert b"The job needs 5,000" in mounted.shell(doctor.replace("doctor", "doctor --seconds 0.1"))
     assert json.loads(mounted.path("/srv/mnt/data/.batchfs/stats").read_text())["samples"] > 0
 
 
 def test_message_for_a_shard_that_is_cut_off(mount, source):
     write_file(source / "train-07.tar", header("cat/9.jpg", size=2 * MIB).ljust(MIB, b"x"))
-    assert example("docs/sources.md", "cut off") in mount.failure(source)
+    assert example("docs/reference/sources.md", "cut off") in mount.failure(source)

@@ -7,19 +7,19 @@ from support.manual import example, examples_in
 from support.programs import REPOSITORY
 
 # These pages show only how to call the tools that test and measure, which have tests of their own.
-ABOUT_TOOLS = {"docs/testing.md", "docs/performance.md"}
+ABOUT_TOOLS = {"docs/internals/testing.md", "docs/reference/performance.md"}
 
 NOT_RUN = [
-    ("docs/library.md", "docker run"),  # test_library.py reads through a read-only bind mount.
-    ("docs/admin.md", "apt install"),  # test_install.py takes the steps of these two.
-    ("docs/admin.md", "meson install"),
-    ("docs/python.md", "pip install"),  # test_python.py installs from a git URL.
+    ("docs/reference/library.md", "docker run"),  # test_library.py uses a read-only bind mount.
+    ("docs/guides/admin.md", "apt install"),  # test_install.py takes the steps of these two.
+    ("docs/guides/admin.md", "meson install"),
+    ("docs/reference/python.md", "pip install"),  # test_python.py installs from a git URL.
 ]
 
 
 def test_every_example_is_taken_by_a_test():
     pages = {str(path.relative_to(REPOSITORY))
-             for pattern in ("README.md", "man/*", "docs/*.md")
+             for pattern in ("README.md", "man/*", "docs/**/*.md")
              for path in REPOSITORY.glob(pattern)} - ABOUT_TOOLS
     taken = {(page, example(page, holding)) for page, holding in [*calls_of("example"), *NOT_RUN]}
     assert {(page, block) for page in pages for block in examples_in(page)} - taken == set()

@@ -35,7 +35,7 @@ def test_json_manifest(mount, source):
 
 @pytest.mark.parametrize("lines", [
     example("man/mount.batchfs.8", "nofail", under="/srv"),
-    example("docs/admin.md", "nofail", under="/srv"),
+    example("docs/guides/admin.md", "nofail", under="/srv"),
 ], ids=["manual", "docs"])
 def test_fstab(machine, corpus, pictures, lines):
     machine.path("/etc/fstab").write_text(lines)
@@ -47,7 +47,7 @@ def test_fstab(machine, corpus, pictures, lines):
 
 def test_fstab_for_one_group(machine, corpus, pictures):
     machine.shell("sed -i s/^team:/research:/ /etc/group")
-    machine.path("/etc/fstab").write_text(example("docs/admin.md", "gid=", under="/srv"))
+    machine.path("/etc/fstab").write_text(example("docs/guides/admin.md", "gid=", under="/srv"))
     machine.output_of("mount", "-a", environment=corpus)
     command = "cat", "/srv/mnt/corpus/cat/1.jpg"
     assert machine.output_of(*command, user="member") == pictures["cat/1.jpg"]
@@ -90,7 +90,7 @@ def test_library(run_c, pictures, tmp_path):
 
 
 def test_library_in_brief(run_c, pictures, tmp_path):
-    include, calls = example("docs/library.md", "#include", under=tmp_path).split("\n\n")
+    include, calls = example("docs/reference/library.md", "#include", under=tmp_path).split("\n\n")
     variables = """struct batchfs *client; struct batchfs_batch *batch;
         const char *paths[] = {"cat/1.jpg", "dog/7.jpg"}; size_t count = 2, capacity = 4096;
         char buffer[4096]; struct batchfs_sample samples[2];"""

@@ -1,4 +1,4 @@
-"""The model test. Start with test_model.py; docs/testing.md says how to run it."""
+"""The model test. Start with test_model.py; docs/internals/testing.md says how to run it."""
 
 import pytest
 

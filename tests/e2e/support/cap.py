@@ -1,4 +1,4 @@
-"""Trials of the rows of docs/limits.md, under a cap on memory.
+"""Trials of the rows of docs/reference/limits.md, under a cap on memory.
 
 AddressSanitizer reserves terabytes of addresses, which rules out RLIMIT_AS and RLIMIT_DATA. So the
 cap is its own, on resident memory, and other builds run without one. The cap on time is every

@@ -1,1 +1,1 @@
-"""The matrix of sizes, states and clients. docs/speed.md gives its method."""
+"""The matrix of sizes, states and clients. docs/reference/speed.md gives its method."""
