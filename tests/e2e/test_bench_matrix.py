@@ -19,7 +19,7 @@ from support.programs import BATCHFS, REPOSITORY, output_of, run
 BENCH = REPOSITORY / "tools/bench"
 TINY = (BENCH, "--batchfs", BATCHFS, "--scale", "0.002", "--seconds", "0.02", "--rounds", "1")
 WARM, COLD = Cell("warm", 10240, 1), Cell("cold", 10240, 8)
-FUSE_LIMIT, FIO, FIRST_READS, EVERY_PEER, SMALL_SAMPLES, LARGE_INDEX = GOALS
+FUSE_LIMIT, FIO, FIRST_READS, EVERY_RIVAL, SMALL_SAMPLES, LARGE_INDEX = GOALS
 
 
 def results_of(*cells: tuple[Cell, dict[str, list[int]]], run_name: str = "a") -> Results:
@@ -86,7 +86,7 @@ def test_ratio_is_taken_within_a_round_against_the_faster_limit() -> None:
 def test_best_path_is_chosen_once_and_meets_only_the_goals_own_rivals() -> None:
     results = results_of((COLD, {"stream": [500, 100, 100], "direct": [400, 400, 400],
                                  "table": [500], "loose": [100], "fio-direct": [1000] * 3}))
-    [match] = standing(results, EVERY_PEER).lost
+    [match] = standing(results, EVERY_RIVAL).lost
     assert (match.ours, match.rival, match.ratio) == ("direct", "table", 0.8)
     assert [match.ratio for match in standing(results, FIO).lost] == [0.1]
     assert [match.ratio for match in standing(results, SMALL_SAMPLES).matches] == [4]
@@ -119,8 +119,9 @@ def test_render_writes_the_manual(tmp_path: Path) -> None:
               "--docs", tmp_path)
     readme, page = (rows_of((tmp_path / name).read_text())
                     for name in ("README.md", "docs/reference/speed.md"))
-    assert ["warm", "10 KiB", "1,230 (**0.50x offset table**)", "", ""] in readme
-    assert ["cold", "10 KiB", "", "", "300 (3.00x loose files)"] in readme
+    assert ["warm", "10 KiB", "1,230 (**0.50x offset table**)", "", ""] in page
+    assert ["cold", "10 KiB", "", "", "300 (3.00x loose files)"] in page
+    assert ["cold", "300 (3.00x loose files)", ""] in readme
     assert ["warm", "10 KiB", "offset table", "**2,470**", "3 (2)", "10", "", "", ""] in page
     chart = ElementTree.parse(tmp_path / "docs/reference/speed.svg")
     assert "offset table" in chart.getroot().itertext()

@@ -2,6 +2,7 @@
 
 import functools
 import glob
+import operator
 
 import pytest
 import torch
@@ -39,6 +40,26 @@ def run(serve):
 
     yield execute
     scope.clear()
+
+
+def test_readme_loader(serve, run, tmp_path):
+    serve(PICTURES)
+    steps = []
+    run(example("README.md", "ImageFolder", under=tmp_path),
+        transform=torchvision.transforms.PILToTensor(),
+        train_step=lambda images, labels: steps.append((images.shape, sorted(labels.tolist()))))
+    assert steps == [((2, 3, 8, 8), [0, 1])]
+
+
+def test_forwarding_wrapper_is_bypassed_unless_it_takes_batches(serve, run, tmp_path):
+    serve({"a.cls": b"1", "b.cls": b"2"})
+    scope = run(example("docs/reference/python.md", "class Augmented"),
+                data=batchfs.torch.SampleGroups(tmp_path / "mnt/data"))
+    wrapped = scope["Augmented"](scope["data"], operator.itemgetter("cls"))
+    assert list(DataLoader(wrapped, 2)) == [[b"1", b"2"]]
+    assert scope["data"].report().requests == 1
+    del scope["Augmented"].__getitems__
+    assert next(iter(DataLoader(wrapped, 2)))["__key__"] == ["a", "b"]
 
 
 def test_client_and_image_folder(serve, run, tmp_path, capsys):

@@ -9,6 +9,15 @@ from support.programs import wait_until
 from support.trees import files_in
 
 
+def test_loader_with_no_library(mount, source, pictures, tmp_path):
+    write_shard(source, "a.tar", pictures)
+    (tmp_path / "mnt").mkdir()
+    mount(source, "archives=merge", root=tmp_path / "mnt/data")
+    scope = {}
+    exec(example("docs/guides/ways-to-read.md", "import struct", under=tmp_path), scope)
+    assert scope["samples"] == [pictures["cat/1.jpg"], pictures["dog/7.jpg"]]
+
+
 def test_packing(machine, pictures):
     machine.shell(example("docs/guides/packing.md", "batchfs pack", under="/srv"))
     assert files_in(machine.path("/srv/mnt/data")) == pictures

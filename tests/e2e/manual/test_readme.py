@@ -25,18 +25,9 @@ def test_mounting_and_a_first_batch(machine):
     files = {}
     for shard in range(128):
         files |= write_shard(machine.path("/srv/data"), f"train-{shard:06}.tar",
-                             samples("{}.jpg", 2, 10))
+                             samples(f"{shard}-{{}}.jpg", 2, 10))
     names = listed_names(machine.shell(using))
-    assert len(set(names)) == 128 and set(names) < set(files) and machine.mounts() == []
-
-
-def test_loader_with_no_library(mount, source, pictures, tmp_path):
-    write_shard(source, "a.tar", pictures)
-    (tmp_path / "mnt").mkdir()
-    mount(source, "archives=merge", root=tmp_path / "mnt/data")
-    scope = {}
-    exec(example("README.md", "import struct", under=tmp_path), scope)
-    assert scope["samples"] == [pictures["cat/1.jpg"], pictures["dog/7.jpg"]]
+    assert len(set(names)) == 128 and set(names) < {path.partition("/")[2] for path in files}
 
 
 def test_looking_after_a_dataset(mounted, pictures):

@@ -13,7 +13,8 @@ def test_newcomer_installs_mounts_and_runs_the_demo(tmp_path):
     clone = clone_of_working_tree(tmp_path)
     with new_machine(tmp_path) as machine:
         for shard in range(128):
-            write_shard(machine.path("/srv/data"), f"train-{shard:06}.tar", samples("{}", 2, 10))
+            write_shard(machine.path("/srv/data"), f"train-{shard:06}.tar",
+                        samples(f"{shard}-{{}}", 2, 10))
         demo = example("README.md", "tools/demo").splitlines()[0].replace("[SOURCE]", "")
         script = example("README.md", "meson setup", under="/srv") + demo
         output = subprocess.check_output(

@@ -1,4 +1,4 @@
-"""Measure batchfs beside its peers, and print a Markdown table.
+"""Measure batchfs beside its rivals, and print a Markdown table.
 
 With no SECTION, measure the matrix of sizes, states and clients, and draw its chart."""
 

@@ -40,7 +40,7 @@ def measure(bench: Workbench) -> list[Figure]:
 
 
 def _two_epochs(bench: Workbench, route: Route, loose: Dataset, reads: int,
-                peer: StoreMounter) -> tuple[float, float]:
-    with peer(route, loose, bench.scratch) as mount:
+                rival: StoreMounter) -> tuple[float, float]:
+    with rival(route, loose, bench.scratch) as mount:
         first = bench.rate("files", mount.root, loose, reads, CONNECTIONS)
         return first, bench.rate("files", mount.root, loose, reads, CONNECTIONS)

@@ -15,7 +15,7 @@ from kit.bench.matrix.results import Results
 
 MARKERS = dict(zip(CLIENTS, ["o", "s", "^"]))
 BLUE, ORANGE, GREY, BLACK = "#0b62c4", "#d95f02", "#8a8a8a", "#000000"
-KEY = {"batchfs": BLUE, "a peer": GREY, "a peer that beats batchfs": ORANGE, "a limit": BLACK}
+KEY = {"batchfs": BLUE, "a rival": GREY, "a rival that beats batchfs": ORANGE, "a limit": BLACK}
 
 
 def draw(results: Results, path: Path) -> None:

@@ -30,7 +30,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--seconds", type=float,
                        help=f"a local turn's length (default: {TURN_SECONDS})")
     group.add_argument("--slow-rounds", type=int, metavar="N",
-                       help="how many of the rounds the slow peers join (default: 1)")
+                       help="how many of the rounds the slow rivals join (default: 1)")
     group.add_argument("-o", dest="options", action="append", metavar="OPTION",
                        help="an option for batchfs's mounts; may repeat")
     group.add_argument("--results", type=Path, metavar="FILE",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from statistics import median
 
-from kit.bench.matrix.grid import (BATCH_PATHS, CELLS, CONTENDERS, GROWTH, LIMITS, PEERS, Cell,
+from kit.bench.matrix.grid import (BATCH_PATHS, CELLS, CONTENDERS, GROWTH, LIMITS, RIVALS, Cell,
                                    Role, having)
 from kit.bench.matrix.results import Results
 from kit.bench.workbench import KIB
@@ -21,8 +21,8 @@ class Goal:
     rivals: Sequence[str]
 
 
-EVERY_PEER = Goal("best batchfs path against every peer, in every cell", 1, CELLS, BATCH_PATHS,
-                  PEERS)
+EVERY_RIVAL = Goal("best batchfs path against every rival, in every cell", 1, CELLS, BATCH_PATHS,
+                   RIVALS)
 GOALS = [
     Goal("warm stream against the FUSE limit, 10 KiB and up", 0.85,
          [cell for cell in CELLS if cell.state == "warm" and cell.size >= 10 * KIB],
@@ -32,7 +32,7 @@ GOALS = [
     Goal("10 KiB stream against first per-file reads through the mount", 30,
          [cell for cell in CELLS if cell.state == "warm" and cell.size == 10 * KIB],
          ["stream"], ["first"]),
-    EVERY_PEER,
+    EVERY_RIVAL,
     Goal("10 KiB and below, against loose files and the other FUSE file systems", 4,
          [cell for cell in CELLS if cell.size <= 10 * KIB], BATCH_PATHS, having(Role.FILE_SYSTEM)),
     Goal("batch rate with 10 million samples indexed against 100,000", 0.7, [GROWTH],
@@ -87,8 +87,8 @@ def hardest_match(results: Results, goal: Goal, cell: Cell) -> Match | None:
 
 
 def beats_batchfs(results: Results, cell: Cell, name: str) -> bool:
-    match = hardest_match(results, replace(EVERY_PEER, rivals=[name]), cell)
-    return name in PEERS and match is not None and match.ratio < 1
+    match = hardest_match(results, replace(EVERY_RIVAL, rivals=[name]), cell)
+    return name in RIVALS and match is not None and match.ratio < 1
 
 
 def _match(results: Results, cell: Cell, ours: str, rival: str) -> Match:

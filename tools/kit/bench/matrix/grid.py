@@ -39,8 +39,8 @@ GROWTH = Cell("growth", 16, 1)
 class Role(Enum):
     BATCH = auto()  # batchfs, as it is meant to be used
     OWN = auto()  # batchfs, as a baseline for itself
-    PEER = auto()
-    FILE_SYSTEM = auto()  # a peer too
+    RIVAL = auto()
+    FILE_SYSTEM = auto()  # a rival too
     LIMIT = auto()
 
 
@@ -58,11 +58,11 @@ CONTENDERS = {
     "direct": Contender("batchfs direct", Role.BATCH, (*_LOCAL, "remote")),
     "first": Contender("batchfs, first per-file reads", Role.OWN, ("warm",)),
     "loose": Contender("loose files", Role.FILE_SYSTEM, _LOCAL),
-    "table": Contender("offset table", Role.PEER, _LOCAL),
+    "table": Contender("offset table", Role.RIVAL, _LOCAL),
     "squashfuse": Contender("squashfuse_ll", Role.FILE_SYSTEM, _LOCAL),
     "ratarmount": Contender("ratarmount", Role.FILE_SYSTEM, _LOCAL, slow=True),
-    "webdataset": Contender("WebDataset", Role.PEER, (*_LOCAL, "remote"), slow=True),
-    "gets": Contender("one GET a sample", Role.PEER, ("remote",), slow=True),
+    "webdataset": Contender("WebDataset", Role.RIVAL, (*_LOCAL, "remote"), slow=True),
+    "gets": Contender("one GET a sample", Role.RIVAL, ("remote",), slow=True),
     "rclone-files": Contender("rclone by file", Role.FILE_SYSTEM, ("remote",), slow=True),
     "rclone-ranges": Contender("rclone by range", Role.FILE_SYSTEM, ("remote",), slow=True),
     "s3fs-files": Contender("s3fs by file", Role.FILE_SYSTEM, ("remote",), slow=True),
@@ -82,5 +82,5 @@ def having(*roles: Role) -> list[str]:
 
 
 BATCH_PATHS = having(Role.BATCH)
-PEERS = having(Role.PEER, Role.FILE_SYSTEM)
+RIVALS = having(Role.RIVAL, Role.FILE_SYSTEM)
 LIMITS = having(Role.LIMIT)

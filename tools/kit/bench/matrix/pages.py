@@ -7,15 +7,16 @@ from kit.bench.matrix import tables
 from kit.bench.matrix.results import Results
 from kit.command import Failure
 
+SPEED = "docs/reference/speed.md"
 CHART = "docs/reference/speed.svg"
 
 
 def _headline(results: Results) -> str:
-    return f"{tables.compact(results)}\n\n![The rate of every contender in every cell]({CHART})"
+    return f"{tables.headline(results)}\n\n![The rate of every contender in every cell]({CHART})"
 
 
-BLOCKS = [("README.md", "rates", _headline), ("docs/reference/speed.md", "goals", tables.goals),
-          ("docs/reference/speed.md", "matrix", tables.full)]
+BLOCKS = [("README.md", "headline", _headline), (SPEED, "rates", tables.compact),
+          (SPEED, "goals", tables.goals), (SPEED, "matrix", tables.full)]
 
 
 def rewrite(checkout: Path, results: Results) -> None:

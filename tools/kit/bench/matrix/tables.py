@@ -4,9 +4,9 @@ import math
 from statistics import median
 
 from kit.bench.figure import percentile
-from kit.bench.matrix.goals import EVERY_PEER, GOALS, Match, beats_batchfs, hardest_match, standing
-from kit.bench.matrix.grid import (CELLS, CLIENTS, CONTENDERS, GROWTH, Cell, clients_label,
-                                   size_label)
+from kit.bench.matrix.goals import EVERY_RIVAL, GOALS, Match, beats_batchfs, hardest_match, standing
+from kit.bench.matrix.grid import (CELLS, CLIENTS, CONTENDERS, GROWTH, SIZES, STATES, Cell,
+                                   clients_label, size_label)
 from kit.bench.matrix.results import Results, Rounds
 from kit.table import markdown
 
@@ -33,9 +33,9 @@ def full(results: Results) -> str:
                 rows.append([state, size_label(size), contender.label,
                              *(text for cell in cells for text in _figures(results, cell, name))])
     return (f"{markdown(header, rows)}\n\n"
-            "Rates and CPU time for a sample are medians of the rounds. A rate in bold is a peer's "
-            f"that beats batchfs. A P99 from under {ENOUGH_BATCHES} batches is the slowest of "
-            f"them, and their number follows it. {conditions(results)}")
+            "Rates and CPU time for a sample are medians of the rounds. A rate in bold is a "
+            f"rival's that beats batchfs. A P99 from under {ENOUGH_BATCHES} batches is the slowest "
+            f"of them, and their number follows it. {conditions(results)}")
 
 
 def _figures(results: Results, cell: Cell, name: str) -> list[str]:
@@ -65,7 +65,7 @@ def conditions(results: Results) -> str:
 
 
 def compact(results: Results) -> str:
-    """batchfs's rate in each cell, and its ratio to the best peer."""
+    """batchfs's rate in each cell, and its ratio to the best rival."""
     rows = [[state, size_label(size), *(_brief(results, Cell(state, size, clients))
                                         for clients in CLIENTS)]
             for state, size in ROWS if state != GROWTH.state]
@@ -73,8 +73,17 @@ def compact(results: Results) -> str:
             + f"\n\n{conditions(results)}")
 
 
+def headline(results: Results) -> str:
+    """The same for a small and a large size, with the most clients."""
+    sizes, clients = [SIZES["10K"], SIZES["1M"]], max(CLIENTS)
+    rows = [[state, *(_brief(results, Cell(state, size, clients)) for size in sizes)]
+            for state in STATES]
+    header = ["state", *(f"{size_label(size)}, {clients_label(clients)}" for size in sizes)]
+    return f"{markdown(header, rows)}\n\n{conditions(results)}"
+
+
 def _brief(results: Results, cell: Cell) -> str:
-    match = hardest_match(results, EVERY_PEER, cell)
+    match = hardest_match(results, EVERY_RIVAL, cell)
     if match is None:
         return ""
     against = f"{_ratio(match.ratio)} {CONTENDERS[match.rival].label}"

@@ -20,7 +20,7 @@ from kit.route import BUCKET, Route
 from kit.servers import S3
 from kit.service import TOOLS
 
-REQUESTS = 64  # That a remote peer's clients have under way in all: batchfs's connections.
+REQUESTS = 64  # That a remote rival's clients have under way in all: batchfs's connections.
 POLL_US = 50
 
 
