@@ -6,56 +6,13 @@ import pytest
 
 from kit import servers
 from support.cap import capped
-from support.daemon import Mounter
 from support.data import KIB, MANY, content, member, samples, write_files, write_shard, write_tar
 from support.disk import Disk
-from support.programs import BATCHFS, ENVIRONMENT, output_of, run
+from support.programs import ENVIRONMENT, output_of, run
 from support.proxy import Proxy
 from support.stores import Bucket, Site
 from support.streams import entries
 from support.trees import extract, files_in, snapshot
-
-
-def pytest_sessionstart():
-    if not os.access(BATCHFS, os.X_OK):
-        raise pytest.UsageError(f"{BATCHFS} is not built: run tools/test, or set BATCHFS")
-
-
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item):
-    """In CI a skip is a failure, or a broken machine would pass."""
-    report = (yield).get_result()
-    excused = item.get_closest_marker("outside_data")
-    if report.skipped and os.environ.get("CI") == "true" and not excused:
-        report.outcome = "failed"
-        report.longrepr = f"CI allows no skips: {report.longrepr}"
-
-
-@pytest.fixture(scope="session", autouse=True)
-def remove_data_after_success(request, tmp_path_factory):
-    yield
-    if not request.session.testsfailed:
-        shutil.rmtree(tmp_path_factory.getbasetemp(), ignore_errors=True)
-
-
-@pytest.fixture(autouse=True)
-def no_races(tmp_path_factory, monkeypatch):
-    """ThreadSanitizer reports to files, since a daemon that a test kills has no exit status."""
-    folder = tmp_path_factory.getbasetemp()
-    monkeypatch.setitem(ENVIRONMENT, "TSAN_OPTIONS", f"exitcode=0:log_path={folder}/race")
-    yield
-    reports = []
-    for path in folder.glob("race.*"):
-        reports.append(path.read_text(errors="replace"))
-        path.unlink()
-    if reports:
-        pytest.fail("\n".join(reports), pytrace=False)
-
-
-@pytest.fixture
-def tmp_path(tmp_path_factory):
-    """pytest's own holds the test's name, which could pass for the words sought in a message."""
-    return tmp_path_factory.mktemp("case-")
 
 
 @pytest.fixture
@@ -63,22 +20,6 @@ def cap(request):
     """For tests that are marked with `tries`."""
     with capped(request.function.mebibytes):
         yield
-
-
-@pytest.fixture
-def source(tmp_path):
-    (tmp_path / "data").mkdir()
-    return tmp_path / "data"
-
-
-@pytest.fixture
-def mount(tmp_path, request):
-    """mount(source, "option", ...) serves until the test ends, and must then exit cleanly."""
-    # Stores come first, so that they outlive the mounts.
-    for name in {"store", "bucket", "site"}.intersection(request.fixturenames):
-        request.getfixturevalue(name)
-    with contextlib.closing(Mounter(tmp_path)) as mounter:
-        yield mounter
 
 
 @pytest.fixture(params=["io=auto", "io=pread"])

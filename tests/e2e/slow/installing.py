@@ -2,11 +2,11 @@
 
 import subprocess
 
+from support.checkout import clone_of_working_tree
 from support.data import samples, write_shard
 from support.machine import new_machine
 from support.manual import example, listed_names
 from support.programs import PATIENCE
-from test_install import clone_of_working_tree
 
 
 def test_newcomer_installs_mounts_and_runs_the_demo(tmp_path):

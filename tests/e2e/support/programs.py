@@ -100,6 +100,11 @@ def shell(script, cwd):
     return output_of("bash", "-euo", "pipefail", "-c", script, cwd=cwd)
 
 
+def using(temporary, *command):
+    """The command, with `temporary` as its TMPDIR."""
+    return ["env", f"TMPDIR={temporary}", *command]
+
+
 def forbidding(action, *system_calls):
     """A command prefix under which the calls fail with an errno's name, or "KILL" the caller."""
     launcher = pathlib.Path(__file__).with_name("forbid.py")

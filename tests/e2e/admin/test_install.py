@@ -4,9 +4,10 @@ import re
 import shutil
 import subprocess
 
+from support.checkout import clone_of_working_tree
 from support.data import samples, write_shard
 from support.machine import new_machine
-from support.programs import ENVIRONMENT, PATIENCE, REPOSITORY, output_of, run
+from support.programs import ENVIRONMENT, PATIENCE, output_of, run
 from support.streams import entries, manifest, tar_entries
 
 CLIENT = """
@@ -26,20 +27,6 @@ int main(int count, char **words)
     return fwrite(sample.data, 1, sample.size, stdout) != sample.size;
 }
 """
-
-
-def clone_of_working_tree(folder):
-    names = output_of("git", "ls-files", "-z", "--cached", "--others", "--exclude-standard",
-                      cwd=REPOSITORY).decode().split("\0")[:-1]
-    origin = folder / "origin"
-    for name in names:
-        if (REPOSITORY / name).exists():
-            (origin / name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copy(REPOSITORY / name, origin / name)
-    for step in "init", "add .", "-c user.name=test -c user.email=test@test.invalid commit -m all":
-        output_of("git", *step.split(), cwd=origin)
-    output_of("git", "clone", f"file://{origin}", folder / "clone")
-    return folder / "clone"
 
 
 def build_package(clone):

@@ -13,7 +13,7 @@ import pytest
 from support.data import KIB, content, directory, member, write_file, write_files, write_tar
 from support.machine import TEAM, USERS, new_machine
 from support.programs import BATCHFS, run
-from test_users import (
+from support.users import (
     CONTROL, ROOT, by_every_route, discovered, opened, places_of, share, write_guarded_tree)
 
 SECRET = b"not for everyone"
