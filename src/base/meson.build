@@ -15,6 +15,7 @@ core_sources += files(
   'slice.c',
   'subprocess.c',
   'thread.c',
+  'timer.c',
   'tmp_array.c',
   'u64_map.c',
 )

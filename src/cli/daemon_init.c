@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/number.h"
-#include "base/thread.h"
+#include "base/timer.h"
 #include "catalog/versions.h"
 
 enum {
@@ -14,15 +14,14 @@ enum {
 
 /* By itself the allocator gives back only the top of an arena. Workers take turns at the arenas,
  * so the holes below would grow for hours. A trim that took N ms is followed by N s of rest. */
-static void *keep_trimming(void *context)
+static int64_t trim_heap(void *unused)
 {
-    for (int64_t took_ms = 0;;) {
-        sleep((unsigned)MAX(took_ms, (int64_t)SHORTEST_REST_SECONDS));
-        int64_t began_ms = clock_ms();
+    (void)unused;
+    int64_t began_ms = clock_ms();
+    if (timer_may_block() == 0)
         malloc_trim(0);
-        took_ms = MIN(clock_ms() - began_ms, (int64_t)LONGEST_REST_SECONDS);
-    }
-    return context;
+    int64_t took_ms = clock_ms() - began_ms;
+    return 1000 * MIN(MAX(took_ms, SHORTEST_REST_SECONDS), LONGEST_REST_SECONDS);
 }
 
 int daemon_open_dataset(const struct source_set *source_set, struct dataset **dataset,
@@ -36,8 +35,7 @@ int daemon_open_dataset(const struct source_set *source_set, struct dataset **da
     mallopt(M_MMAP_THRESHOLD, MIB);
     mallopt(M_TRIM_THRESHOLD, 2 * MIB);
     malloc_trim(0);
-    pthread_t trimmer;
-    if (thread_start(&trimmer, keep_trimming, NULL) == 0)
-        pthread_detach(trimmer);
+    static struct timer trimmer;
+    timer_start(&trimmer, 1000L * SHORTEST_REST_SECONDS, trim_heap, NULL);
     return 0;
 }

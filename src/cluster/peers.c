@@ -1,10 +1,8 @@
 /* Watching the peers, and choosing among them. */
-#include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "base/thread.h"
 #include "cluster/peers_state.h"
 #include "cluster/token.h"
 
@@ -55,27 +53,28 @@ static void probe_down_peers(struct peers *peers)
     }
 }
 
-static void rest(struct peers *peers)
+static bool is_any_down(struct peers *peers)
 {
     LOCKED(&peers->mutex);
-    for (int64_t until_ms = clock_ms() + ROUND_MS;
-         cancel_cond_wait(&peers->stop, &peers->mutex, until_ms) == 0;)
-        continue;
+    for (size_t i = 0; i < peers->count; i++) {
+        if (peers->known[i]->is_listed && peers->known[i]->is_down)
+            return true;
+    }
+    return false;
 }
 
-static void *watch(void *context)
+static int64_t watch(void *context)
 {
     struct peers *peers = context;
-    cancel_bind(&peers->stopping);
-    for (int64_t resolved_ms = clock_ms(); !peers->stopping; rest(peers)) {
-        probe_down_peers(peers);
-        if (clock_ms() - resolved_ms < RESOLVE_EVERY_MS)
-            continue;
+    if (timer_may_block() < 0)
+        return ROUND_MS;
+    probe_down_peers(peers);
+    if (clock_ms() >= peers->resolve_at_ms) {
         struct error ignored;
         peers_resolve(peers, false, &ignored);
-        resolved_ms = clock_ms();
+        peers->resolve_at_ms = clock_ms() + RESOLVE_EVERY_MS;
     }
-    return NULL;
+    return is_any_down(peers) ? ROUND_MS : MAX(peers->resolve_at_ms - clock_ms(), ROUND_MS);
 }
 
 static void cleanup_abandon(struct peers **peers)
@@ -90,7 +89,6 @@ int peers_start(const struct cluster_options *options, struct peers **peers, str
     if (!started || !(started->list = strdup(options->peers)))
         return error_no_memory(error);
     pthread_mutex_init(&started->mutex, NULL);
-    pthread_cond_init(&started->stop, NULL);
     struct remote_options transport = {
         .ca_file = options->peer_ca ? options->peer_ca : options->tls_cert,
         .connections = REQUESTS_AT_ONCE,
@@ -108,8 +106,8 @@ int peers_start(const struct cluster_options *options, struct peers **peers, str
 
     TRY(peers_resolve(started, true, error));
     TRY(http_client_start(&transport, &started->http, error));
-    started->has_thread = thread_start(&started->thread, watch, started) == 0;
-    if (!started->has_thread)
+    started->resolve_at_ms = clock_ms() + RESOLVE_EVERY_MS;
+    if (timer_start(&started->timer, RESOLVE_EVERY_MS, watch, started) < 0)
         return error_set(error, -EAGAIN, "cannot start a thread");
     *peers = TAKE(started);
     return 0;
@@ -120,8 +118,7 @@ void peers_stop(struct peers *peers)
     if (!peers)
         return;
     peers->stopping = true;
-    if (peers->has_thread)
-        pthread_join(peers->thread, NULL);
+    timer_stop(&peers->timer);
     http_client_stop(peers->http);
 }
 
@@ -196,5 +193,6 @@ void peers_report(struct peers *peers, struct peer *peer, const char *cause)
     peer->is_down = true;
     peer->probe_at_ms =
         clock_ms() + MIN((int64_t)FIRST_REST_MS << 2 * MIN(peer->failures - 1, 8), LONGEST_REST_MS);
+    timer_expedite(&peers->timer, ROUND_MS);
     log_line("peer %s: %s; it is skipped until it recovers", peer->address.text, cause);
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
+#include "base/timer.h"
 #include "cluster/address.h"
 #include "cluster/peers.h"
 #include "httpc/http_client.h"
@@ -32,12 +33,11 @@ struct peers {
     int64_t timeout_ms;
     struct buffer listening; /* union socket_address; only the first is used */
     struct http_client *http;
-    pthread_t thread;
-    bool has_thread;
+    struct timer timer;
+    int64_t resolve_at_ms;
     atomic_bool stopping;
 
     pthread_mutex_t mutex;
-    pthread_cond_t stop;
     size_t count;
     struct peer *known[MOST_PEERS];
     size_t probed_last;

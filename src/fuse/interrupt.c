@@ -6,9 +6,8 @@
 
 #include "base/buffer.h"
 #include "base/cancel.h"
-#include "base/clock.h"
 #include "base/lock.h"
-#include "base/thread.h"
+#include "base/timer.h"
 
 enum {
     TICK_MS = 100,
@@ -18,10 +17,8 @@ enum {
 };
 
 struct interrupts {
-    pthread_t thread;
+    struct timer timer;
     pthread_mutex_t mutex;
-    pthread_cond_t stop;
-    bool stopping;
     atomic_bool dismisses_all;
     LIST_HEAD(, watch) watches;
     unsigned abandoned_count;
@@ -49,6 +46,7 @@ static bool must_answer(const struct interrupts *interrupts, const struct watch 
 static void answer_suspects(struct interrupts *interrupts, const struct suspect *suspect,
                             const struct suspect *past)
 {
+    LOCKED(&interrupts->mutex);
     for (struct watch *watch = LIST_FIRST(&interrupts->watches), *next; watch; watch = next) {
         next = LIST_NEXT(watch, link);
         if (watch->age <= 1)
@@ -64,37 +62,32 @@ static void answer_suspects(struct interrupts *interrupts, const struct suspect 
     }
 }
 
-/* Lets go of the mutex while it reads /proc. */
-static void interrupt_signalled(struct interrupts *interrupts)
+static void find_suspects(struct interrupts *interrupts, struct buffer *suspects)
 {
-    AUTO(buffer_release) struct buffer suspects = {0};
+    LOCKED(&interrupts->mutex);
     for (struct watch *watch = LIST_FIRST(&interrupts->watches); watch;
          watch = LIST_NEXT(watch, link)) {
         struct suspect suspect = {.watch = watch, .caller = watch->caller, .wait = watch->wait};
         if (watch->age++ > 0)
-            buffer_append(&suspects, &suspect, sizeof(suspect));
+            buffer_append(suspects, &suspect, sizeof(suspect));
     }
-    if (suspects.size == 0)
-        return;
-    struct suspect *first = (struct suspect *)suspects.data;
-    struct suspect *past = first + suspects.size / sizeof(*first);
-    pthread_mutex_unlock(&interrupts->mutex);
-    for (struct suspect *suspect = first; suspect < past; suspect++)
-        suspect->state = caller_examine(suspect->caller, suspect->wait);
-    pthread_mutex_lock(&interrupts->mutex);
-    answer_suspects(interrupts, first, past);
 }
 
-static void *monitor(void *context)
+static int64_t answer_signalled(void *interrupts)
 {
-    struct interrupts *interrupts = context;
-    LOCKED(&interrupts->mutex);
-    while (!interrupts->stopping) {
-        struct timespec next = clock_after_ms(TICK_MS);
-        pthread_cond_clockwait(&interrupts->stop, &interrupts->mutex, CLOCK_MONOTONIC, &next);
-        interrupt_signalled(interrupts);
-    }
-    return NULL;
+    AUTO(buffer_release) struct buffer suspects = {0};
+    find_suspects(interrupts, &suspects);
+    if (suspects.size == 0)
+        return TICK_MS;
+    /* Reading /proc can wait for a caller's locks. With no thread to spare it goes on all the same,
+     * since answering is what frees threads. */
+    timer_may_block();
+    struct suspect *first = (struct suspect *)suspects.data;
+    struct suspect *past = first + suspects.size / sizeof(*first);
+    for (struct suspect *suspect = first; suspect < past; suspect++)
+        suspect->state = caller_examine(suspect->caller, suspect->wait);
+    answer_suspects(interrupts, first, past);
+    return TICK_MS;
 }
 
 int interrupts_start(struct interrupts **interrupts)
@@ -103,22 +96,15 @@ int interrupts_start(struct interrupts **interrupts)
     if (!started)
         return -ENOMEM;
     pthread_mutex_init(&started->mutex, NULL);
-    pthread_cond_init(&started->stop, NULL);
-    TRY(thread_start(&started->thread, monitor, started));
+    TRY(timer_start(&started->timer, TICK_MS, answer_signalled, started));
     *interrupts = TAKE(started);
     return 0;
 }
 
 void interrupts_stop(struct interrupts *interrupts)
 {
-    if (!interrupts)
-        return;
-    {
-        LOCKED(&interrupts->mutex);
-        interrupts->stopping = true;
-        pthread_cond_signal(&interrupts->stop);
-    }
-    pthread_join(interrupts->thread, NULL);
+    if (interrupts)
+        timer_stop(&interrupts->timer);
     free(interrupts);
 }
 

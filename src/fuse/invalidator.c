@@ -3,21 +3,10 @@
  * that a daemon on its way out would never answer. */
 #include "fuse/invalidator.h"
 
-#include <semaphore.h>
-
-#include "base/clock.h"
-#include "base/thread.h"
 #include "fuse/node.h"
 
 enum {
     TICK_MS = 500,
-};
-
-struct invalidator {
-    struct generations *generations;
-    struct fuse_session *session;
-    pthread_t thread;
-    sem_t stop;
 };
 
 static bool may_go_on(const struct invalidator *invalidator, const struct generation *generation)
@@ -64,42 +53,33 @@ static void visit(const struct invalidator *invalidator, struct generation *gene
     }
 }
 
-/* Returns false once it is told to stop. */
-static bool wait_a_tick(struct invalidator *invalidator)
-{
-    struct timespec until = clock_after_ms(TICK_MS);
-    return sem_clockwait(&invalidator->stop, CLOCK_MONOTONIC, &until) < 0;
-}
-
-static void *run(void *context)
+static int64_t visit_old_generations(void *context)
 {
     struct invalidator *invalidator = context;
-    while (wait_a_tick(invalidator)) {
-        struct generation *generation = generations_current(invalidator->generations);
-        while ((generation = generation_next_older(generation)))
-            visit(invalidator, generation);
+    if (timer_may_block() < 0)
+        return TICK_MS;
+    int64_t delay_ms = TIMER_NEVER;
+    struct generation *generation = generations_current(invalidator->generations);
+    while ((generation = generation_next_older(generation))) {
+        visit(invalidator, generation);
+        delay_ms = TICK_MS;
     }
-    return NULL;
+    return delay_ms;
 }
 
-int invalidator_start(struct generations *generations, struct fuse_session *session,
-                      struct invalidator **invalidator)
+int invalidator_start(struct invalidator *invalidator, struct generations *generations,
+                      struct fuse_session *session)
 {
-    AUTO(free) struct invalidator *started = malloc(sizeof(*started));
-    if (!started)
-        return -ENOMEM;
-    *started = (struct invalidator){.generations = generations, .session = session};
-    sem_init(&started->stop, 0, 0);
-    TRY(thread_start(&started->thread, run, started));
-    *invalidator = TAKE(started);
-    return 0;
+    *invalidator = (struct invalidator){.generations = generations, .session = session};
+    return timer_start(&invalidator->timer, TIMER_NEVER, visit_old_generations, invalidator);
+}
+
+void invalidator_wake(struct invalidator *invalidator)
+{
+    timer_expedite(&invalidator->timer, TICK_MS);
 }
 
 void invalidator_stop(struct invalidator *invalidator)
 {
-    if (!invalidator)
-        return;
-    sem_post(&invalidator->stop);
-    pthread_join(invalidator->thread, NULL);
-    free(invalidator);
+    timer_stop(&invalidator->timer);
 }

@@ -8,12 +8,20 @@
 
 #include <fuse_lowlevel.h>
 
+#include "base/timer.h"
 #include "fuse/generation.h"
 
-struct invalidator;
+struct invalidator {
+    struct generations *generations;
+    struct fuse_session *session;
+    struct timer timer;
+};
 
-int invalidator_start(struct generations *generations, struct fuse_session *session,
-                      struct invalidator **invalidator);
+int invalidator_start(struct invalidator *invalidator, struct generations *generations,
+                      struct fuse_session *session);
 
-/* Takes NULL too. It is due before the session is unmounted. */
+/* Call it when a generation has become old. It then works until none is left. */
+void invalidator_wake(struct invalidator *invalidator);
+
+/* Call it before the session is unmounted. */
 void invalidator_stop(struct invalidator *invalidator);

@@ -20,8 +20,8 @@ struct refresher {
     struct generations *generations;
     struct user_node_cache *views;
     struct fuse_session *session;
-    pthread_mutex_t mutex;           /* one refresh at a time */
-    struct invalidator *invalidator; /* from the first new version on */
+    pthread_mutex_t mutex; /* one refresh at a time */
+    struct invalidator invalidator;
     pthread_t checker;
     bool has_checker;
     atomic_bool stopping;
@@ -47,29 +47,30 @@ static void *check_source(void *context)
 int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
                     struct refresher **refresher)
 {
-    AUTO(free) struct refresher *started = malloc(sizeof(*started));
+    struct refresher *started = *refresher = malloc(sizeof(*started));
     if (!started)
         return -ENOMEM;
     *started = (struct refresher){
         .generations = &filesystem->generations, .views = filesystem->views, .session = session};
     pthread_mutex_init(&started->mutex, NULL);
+    TRY(invalidator_start(&started->invalidator, started->generations, session));
 
     AUTO(generation_unref)
     struct generation *generation = generations_current(started->generations);
     const struct dataset *dataset = generation->dataset;
     bool is_newest_published =
         dataset->version.is_published && !dataset->source_set->options.version;
-    started->has_checker = !dataset->version.is_new && !is_newest_published;
-    if (started->has_checker)
-        TRY(thread_start(&started->checker, check_source, started));
-    *refresher = TAKE(started);
+    if (dataset->version.is_new || is_newest_published)
+        return 0;
+    TRY(thread_start(&started->checker, check_source, started));
+    started->has_checker = true;
     return 0;
 }
 
 void refresher_stop_notifications(struct refresher *refresher)
 {
     if (refresher)
-        invalidator_stop(TAKE(refresher->invalidator));
+        invalidator_stop(&refresher->invalidator);
 }
 
 void refresher_stop(struct refresher *refresher)
@@ -136,11 +137,9 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
         old->is_behind = false;
         return 0;
     }
-    if (!refresher->invalidator &&
-        invalidator_start(refresher->generations, refresher->session, &refresher->invalidator) < 0)
-        return error_no_memory(error);
     if (generations_advance(refresher->generations, dataset) < 0)
         return error_no_memory(error);
+    invalidator_wake(&refresher->invalidator);
     user_node_cache_retire(refresher->views);
     tell_kernel(refresher->session, old->dataset->index, dataset->index);
     old->dataset->reader->operations->retire(old->dataset->reader);

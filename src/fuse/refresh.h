@@ -8,7 +8,8 @@
 
 struct refresher;
 
-/* Starts a check of the source in the background, unless the version has only just been made. */
+/* Starts a check of the source in the background, unless the version has only just been made.
+ * Even after a failure, `*refresher` has to be stopped. */
 int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
                     struct refresher **refresher);
 

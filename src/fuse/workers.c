@@ -3,7 +3,7 @@
  * for the next before it sleeps, while the other workers rest out of the kernel's sight.
  *
  * Another listener is called when a request is not brief. It is called for every request while the
- * mount is crowded: when callers queue up, or the main thread finds that a brief one has stalled.
+ * mount is crowded: when callers queue up, or the monitor finds that a brief one has stalled.
  */
 #include "fuse/workers.h"
 
@@ -21,6 +21,7 @@
 #include "base/memory_limit.h"
 #include "base/number.h"
 #include "base/thread.h"
+#include "base/timer.h"
 
 #define WAKE_SIGNAL SIGURG
 
@@ -51,7 +52,7 @@ struct worker {
 struct workers {
     struct fuse_session *session;
     unsigned processors;
-    sem_t ended;
+    sem_t changed; /* tells the main thread that a worker has retired, or that it is to stop */
     pthread_mutex_t mutex;
     LIST_HEAD(, worker) running;
     LIST_HEAD(, worker) resting; /* the latest first, whose buffers are warm */
@@ -59,6 +60,7 @@ struct workers {
     unsigned count;
     unsigned listening; /* with those who have been called */
     uint64_t taken;
+    uint64_t taken_at_last_tick;
     uint32_t last_caller;
     unsigned queued_callers; /* since a request was last waited for */
     _Atomic int64_t crowded_until_ms;
@@ -175,7 +177,7 @@ static bool take_request(struct worker *worker)
         if (result != -ECONNABORTED)
             workers->failure = MIN(workers->failure, result);
         workers->stopping = true;
-        sem_post(&workers->ended);
+        sem_post(&workers->changed);
         return false;
     }
     if (is_contended(workers, worker->request.mem, was_queued))
@@ -208,6 +210,7 @@ static bool find_work(struct worker *worker)
         LIST_REMOVE(worker, link);
         LIST_INSERT_HEAD(&workers->retired, worker, link);
         workers->count--;
+        sem_post(&workers->changed);
     }
     return !worker->is_resting;
 }
@@ -240,7 +243,7 @@ int workers_create(struct fuse_session *session, struct workers **workers)
                           ? (unsigned)CPU_COUNT(&allowed)
                           : CPU_SETSIZE,
     };
-    sem_init(&created->ended, 0, 0);
+    sem_init(&created->changed, 0, 0);
     pthread_mutex_init(&created->mutex, NULL);
     *workers = created;
     return 0;
@@ -256,20 +259,30 @@ static void join_all(struct worker *worker)
     }
 }
 
+/* Calls a listener if there is none and no request has been taken since the last tick. */
+static int64_t monitor(void *context)
+{
+    struct workers *workers = context;
+    LOCKED(&workers->mutex);
+    bool is_stalled = workers->taken == workers->taken_at_last_tick && workers->listening == 0;
+    if (is_stalled && workers->count > 0)
+        workers->crowded_until_ms = clock_ms() + 4 * (int64_t)PATROL_MS;
+    int result = is_stalled ? need_listener(workers) : 0;
+    if (result < 0 && workers->count == 0)
+        workers->failure = result;
+    workers->taken_at_last_tick = workers->taken;
+    if (fuse_session_exited(workers->session) || workers->failure < 0)
+        sem_post(&workers->changed);
+    return PATROL_MS;
+}
+
 /* Returns whether to go on. */
-static bool monitor(struct workers *workers, uint64_t *seen)
+static bool join_retired(struct workers *workers)
 {
     struct worker *retired;
     bool goes_on;
     {
         LOCKED(&workers->mutex);
-        bool is_stalled = workers->taken == *seen && workers->listening == 0;
-        if (is_stalled && workers->count > 0)
-            workers->crowded_until_ms = clock_ms() + 4 * (int64_t)PATROL_MS;
-        int result = is_stalled ? need_listener(workers) : 0;
-        if (result < 0 && workers->count == 0)
-            workers->failure = result;
-        *seen = workers->taken;
         workers->stopping |= fuse_session_exited(workers->session) || workers->failure < 0;
         goes_on = !workers->stopping;
         retired = TAKE(LIST_FIRST(&workers->retired));
@@ -298,10 +311,11 @@ static bool wake_all(struct workers *workers)
 
 int workers_run(struct workers *workers)
 {
-    for (uint64_t seen = 0; monitor(workers, &seen);) {
-        struct timespec until = clock_after_ms(PATROL_MS);
-        sem_clockwait(&workers->ended, CLOCK_MONOTONIC, &until);
-    }
+    struct timer timer;
+    TRY(timer_start(&timer, 0, monitor, workers));
+    while (join_retired(workers))
+        sem_wait(&workers->changed);
+    timer_stop(&timer);
     /* A signal can come just before a read, so it is repeated. */
     fuse_session_exit(workers->session);
     sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);

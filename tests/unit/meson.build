@@ -10,6 +10,7 @@ if check.found()
     'io/multicopy_test.c',
     'base/extsort_test.c',
     'base/slice_test.c',
+    'base/timer_test.c',
     'backend/braces_test.c',
     'backend/reader_test.c',
     'httpc/retry_policy_test.c',

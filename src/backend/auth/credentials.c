@@ -6,7 +6,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "base/thread.h"
+#include "base/timer.h"
 
 enum {
     EARLY_SECONDS = 5 * 60,
@@ -19,14 +19,13 @@ struct credentials {
     const struct profile_place *place;
     struct executor *executor;
     bool is_renewable;
-    bool has_thread;
-    pthread_t thread;
-    atomic_bool stopping;
+    struct timer timer;
+    bool was_failing;
 
     pthread_mutex_t mutex;
-    pthread_cond_t changed;
     struct keys keys;
     int64_t due_ms;
+    int64_t earliest_ms; /* for a renewal that a request asks for */
     /* Renewals are numbered from 1. */
     uint64_t wanted;
     uint64_t begun;
@@ -57,37 +56,35 @@ static int renew(struct credentials *credentials, struct error *error)
     int64_t wait_ms = MAX(life_ms / 2, life_ms - EARLY_SECONDS * 1000L);
     wait_ms = MAX(wait_ms, life_ms > 0 ? SHORTEST_GAP_MS : GAP_AFTER_FAILURE_MS);
     credentials->due_ms = credentials->keys.expiry == 0 ? INT64_MAX : clock_ms() + wait_ms;
+    credentials->earliest_ms = clock_ms() + SHORTEST_GAP_MS;
     credentials->ended = credentials->begun;
     return result;
 }
 
-/* Returns false when it is time to stop instead. */
-static bool await_need(struct credentials *credentials)
+/* Begins a renewal and returns 0 if one is due. Otherwise it returns how long to wait. */
+static int64_t begin_renewal(struct credentials *credentials)
 {
     LOCKED(&credentials->mutex);
-    for (int64_t earliest_ms = clock_ms() + SHORTEST_GAP_MS; !credentials->stopping;) {
-        bool is_wanted = credentials->wanted > credentials->begun;
-        int64_t due_ms = is_wanted ? earliest_ms : credentials->due_ms;
-        if (cancel_cond_wait(&credentials->changed, &credentials->mutex, due_ms) == -ETIMEDOUT) {
-            credentials->begun++;
-            return true;
-        }
-    }
-    return false;
+    bool is_wanted = credentials->wanted > credentials->begun;
+    int64_t wait_ms = (is_wanted ? credentials->earliest_ms : credentials->due_ms) - clock_ms();
+    if (wait_ms > 0)
+        return wait_ms;
+    credentials->begun++;
+    return 0;
 }
 
-static void *keep_fresh(void *context)
+static int64_t keep_fresh(void *context)
 {
     struct credentials *credentials = context;
-    cancel_bind(&credentials->stopping);
-    for (bool was_failing = false; await_need(credentials);) {
-        struct error error;
-        bool is_failing = renew(credentials, &error) < 0;
-        if (is_failing && !was_failing && !credentials->stopping)
-            log_line("renewing the S3 keys: %s", error.message);
-        was_failing = is_failing;
-    }
-    return NULL;
+    int64_t wait_ms = timer_may_block() < 0 ? SHORTEST_GAP_MS : begin_renewal(credentials);
+    if (wait_ms > 0)
+        return wait_ms;
+    struct error error;
+    bool is_failing = renew(credentials, &error) < 0;
+    if (is_failing && !credentials->was_failing && !cancel_is_requested())
+        log_line("renewing the S3 keys: %s", error.message);
+    credentials->was_failing = is_failing;
+    return SHORTEST_GAP_MS;
 }
 
 DEFINE_CLEANUP(struct credentials, credentials_free)
@@ -106,24 +103,18 @@ int credentials_open(const struct remote_options *options, const struct profile_
         .is_renewable = options->role != ROLE_NONE || options->profile ||
                         !(environment("AWS_ACCESS_KEY_ID") || environment("AWS_SECRET_ACCESS_KEY")),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
     };
     TRY(renew(opened, error));
-    if (opened->is_renewable && thread_start(&opened->thread, keep_fresh, opened) < 0)
+    if (opened->is_renewable && timer_start(&opened->timer, 0, keep_fresh, opened) < 0)
         return error_set(error, -EAGAIN, "cannot start a thread");
-    opened->has_thread = opened->is_renewable;
     *credentials = TAKE(opened);
     return 0;
 }
 
 void credentials_stop_renewing(struct credentials *credentials)
 {
-    if (!credentials || !credentials->has_thread)
-        return;
-    credentials->stopping = true;
-    pthread_cond_signal(&credentials->changed);
-    pthread_join(credentials->thread, NULL);
-    credentials->has_thread = false;
+    if (credentials)
+        timer_stop(&credentials->timer);
 }
 
 void credentials_free(struct credentials *credentials)
@@ -150,6 +141,6 @@ bool credentials_renew_for(struct credentials *credentials, struct request *requ
     LOCKED(&credentials->mutex);
     request->progress.renewal = request->progress.signed_after + 1;
     credentials->wanted = MAX(credentials->wanted, request->progress.renewal);
-    pthread_cond_signal(&credentials->changed);
+    timer_expedite(&credentials->timer, 0);
     return true;
 }
