@@ -4,6 +4,7 @@ core_sources += files(
   'auth/credentials.c',
   'auth/profile.c',
   'auth/sigv4.c',
+  'auth/token.c',
   'braces.c',
   'io_pool.c',
   'local_reader.c',

@@ -45,7 +45,7 @@ static int make_http_endpoint(const struct url_parts *parts, const char *url,
                         : url_append_encoded(&encoded, (char[]){*byte, '\0'}, false));
     TRY(url_finish(&encoded, NULL));
     return http_endpoint_create(
-        &(struct web_address){
+        &(struct http_address){
             .url = encoded.data, .user = user, .password = secret, .query = query},
         endpoint);
 }
@@ -156,7 +156,7 @@ int remote_locate(const char *location, struct remote_ctx *network, struct sourc
     struct address address;
     TRY(parse_address(location, &address, error));
     TRY(remote_ctx_start(network, error));
-    source->executor = http_client_runner(network->http);
+    source->executor = http_client_executor(network->http);
     int result = classify(&address, network, source, error);
     const struct url_parts *parts = &address.parts;
     if (result < 0)

@@ -62,8 +62,8 @@ int remote_ctx_open_account(struct remote_ctx *network, struct error *error)
     TRY(find_service(network, error));
     if (network->options.anonymous)
         return 0;
-    return credentials_open(&network->options, &network->profile, http_client_runner(network->http),
-                            &network->credentials, error);
+    return credentials_open(&network->options, &network->profile,
+                            http_client_executor(network->http), &network->credentials, error);
 }
 
 void remote_ctx_stop(struct remote_ctx *network)

@@ -33,7 +33,7 @@ static int make_peer(struct peers *peers, struct slice name, const union socket_
     peer->is_self = peers->listening.size > 0 &&
                     address_reaches(address, (const union socket_address *)peers->listening.data);
     TRY(http_endpoint_create(
-        &(struct web_address){.url = url, .token = peers->token, .host = peer->address.text},
+        &(struct http_address){.url = url, .token = peers->token, .host = peer->address.text},
         &peer->endpoint));
     peer->endpoint->is_direct = true;
     peer->older = peers->newest;

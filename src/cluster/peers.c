@@ -1,10 +1,10 @@
 /* Watching the peers, and choosing among them. */
+#include "backend/auth/token.h"
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/number.h"
 #include "cluster/peers_state.h"
-#include "cluster/token.h"
 
 enum {
     REQUESTS_AT_ONCE = 1024,
@@ -39,7 +39,7 @@ static void probe_down_peers(struct peers *peers)
     if (!probes)
         return;
     for (size_t i = 0; i < count; i++) {
-        executors[i] = http_client_runner(peers->http);
+        executors[i] = http_client_executor(peers->http);
         probes[i] = peers_request(peers, due[i], PEER_HEALTH_PATH);
     }
     request_run_all(executors, probes, count, INT64_MAX);
@@ -178,7 +178,7 @@ struct request peers_request(const struct peers *peers, const struct peer *peer,
 
 void peers_send(struct peers *peers, struct request *request)
 {
-    http_client_runner(peers->http)->start(http_client_runner(peers->http), request);
+    http_client_executor(peers->http)->start(http_client_executor(peers->http), request);
 }
 
 /* One that passes its probes and still fails reads is left alone for longer each time. */

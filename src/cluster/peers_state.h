@@ -5,8 +5,8 @@
 #include <stdatomic.h>
 
 #include "base/timer.h"
-#include "cluster/address.h"
 #include "cluster/peers.h"
+#include "httpc/address.h"
 #include "httpc/http_client.h"
 
 enum {

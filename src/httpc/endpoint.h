@@ -38,7 +38,7 @@ int transfer_add_header(struct transfer *transfer, const char *name, const char 
 int transfer_connect_to(struct transfer *transfer, const char *host);
 
 /* `url` has no login or query, and a path follows it after a slash. The others may be NULL. */
-struct web_address {
+struct http_address {
     const char *url;
     const char *user;
     const char *password;
@@ -47,4 +47,4 @@ struct web_address {
     const char *host;  /* ADDRESS:PORT to connect to, in place of the URL's */
 };
 
-int http_endpoint_create(const struct web_address *address, struct endpoint **endpoint);
+int http_endpoint_create(const struct http_address *address, struct endpoint **endpoint);

@@ -391,7 +391,7 @@ void http_client_stop(struct http_client *http)
     free(http);
 }
 
-struct executor *http_client_runner(struct http_client *http)
+struct executor *http_client_executor(struct http_client *http)
 {
     return &http->base;
 }

@@ -13,4 +13,4 @@ int http_client_start(const struct remote_options *options, struct http_client *
 /* Cancels what is left, and waits for each `done`. */
 void http_client_stop(struct http_client *http);
 
-struct executor *http_client_runner(struct http_client *http);
+struct executor *http_client_executor(struct http_client *http);

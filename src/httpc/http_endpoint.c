@@ -62,7 +62,7 @@ static char *identity_of(const char *url, uint64_t query)
     return asprintf(&identity, "%s?%016" PRIx64, url, query) < 0 ? NULL : identity;
 }
 
-int http_endpoint_create(const struct web_address *address, struct endpoint **endpoint)
+int http_endpoint_create(const struct http_address *address, struct endpoint **endpoint)
 {
     static const struct endpoint_operations operations = {.address = web_address, .free = web_free};
     struct http_endpoint *created = calloc(1, sizeof(*created));

@@ -1,4 +1,5 @@
 core_sources += files(
+  'address.c',
   'curl_loop.c',
   'http_client.c',
   'http_endpoint.c',

@@ -1,8 +1,8 @@
 /* libmicrohttpd calls once with a request's headers, then with each piece of its body, then with
  * none. A refusal can be sent only at the first call or the last. */
+#include "backend/auth/token.h"
 #include "base/cancel.h"
 #include "base/hash.h"
-#include "cluster/token.h"
 #include "server/routes.h"
 #include "server/server_state.h"
 

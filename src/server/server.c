@@ -1,11 +1,11 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "backend/auth/token.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/thread.h"
-#include "cluster/token.h"
 #include "server/server_state.h"
 
 enum {

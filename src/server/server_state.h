@@ -4,7 +4,7 @@
 #include <microhttpd.h>
 
 #include "access/error_log.h"
-#include "cluster/address.h"
+#include "httpc/address.h"
 #include "server/server.h"
 
 struct server {

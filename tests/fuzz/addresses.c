@@ -3,8 +3,8 @@
 #include "cli/mount_name.h"
 #include "support.h"
 
-#include "backend/remote.c"  /* NOLINT(bugprone-suspicious-include) */
-#include "cluster/address.c" /* NOLINT(bugprone-suspicious-include) */
+#include "backend/remote.c" /* NOLINT(bugprone-suspicious-include) */
+#include "httpc/address.c"  /* NOLINT(bugprone-suspicious-include) */
 
 static void prepare_address(void)
 {

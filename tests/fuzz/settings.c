@@ -1,8 +1,8 @@
 /* What users configure. It is only parsed: no file, host or command that it names is used. */
 #include "backend/auth/aws_providers.h"
+#include "backend/auth/token.h"
 #include "backend/braces.h"
 #include "cli/option_table.h"
-#include "cluster/token.h"
 #include "httpc/url.h"
 #include "support.h"
 

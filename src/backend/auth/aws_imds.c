@@ -6,7 +6,7 @@
 #include "backend/auth/aws_providers.h"
 #include "base/file.h"
 #include "base/number.h"
-#include "cluster/address.h"
+#include "httpc/address.h"
 #include "httpc/endpoint.h"
 #include "httpc/url.h"
 
@@ -25,7 +25,7 @@ struct line {
 };
 
 /* Gives the answer trimmed and terminated, as a string to free. */
-static int ask(const struct line *line, const struct web_address *address, struct request asked,
+static int ask(const struct line *line, const struct http_address *address, struct request asked,
                char **answer, struct error *error)
 {
     AUTO(endpoint_free) struct endpoint *endpoint = NULL;
@@ -97,8 +97,8 @@ static int ask_container(const struct line *line, char **document, struct error 
     if (asprintf(&url, "%s%s", relative ? CONTAINER_SERVICE : full, relative ? relative : "") < 0)
         return error_no_memory(error);
 
-    struct web_address address = {.url = url,
-                                  .token = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN")};
+    struct http_address address = {.url = url,
+                                   .token = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN")};
     const char *token_path = environment("AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE");
     AUTO(free) char *token = NULL;
     if (token_path) {
@@ -120,7 +120,7 @@ static int ask_instance(const struct line *line, char **document, struct error *
     AUTO(free) char *url = strndup(base.data, base.size - slice_ends_with_any_case(base, "/"));
     if (!url)
         return error_no_memory(error);
-    struct web_address address = {.url = url};
+    struct http_address address = {.url = url};
 
     AUTO(free) char *session = NULL;
     AUTO(free) char *header = NULL;

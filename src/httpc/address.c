@@ -1,4 +1,4 @@
-#include "cluster/address.h"
+#include "httpc/address.h"
 
 #include <arpa/inet.h>
 #include <netdb.h>

@@ -1,4 +1,4 @@
-#include "cluster/token.h"
+#include "backend/auth/token.h"
 
 #include <fcntl.h>
 #include <openssl/crypto.h>

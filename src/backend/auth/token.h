@@ -1,4 +1,4 @@
-/* The secret that the members of a cluster and their clients share. */
+/* The secret that the nodes of a cluster and their clients share. */
 #pragma once
 
 #include <stdbool.h>
