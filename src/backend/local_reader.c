@@ -251,8 +251,8 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     struct local_reader *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
-    created->base.operations = &operations;
-    created->base.readahead_factor = 1;
+    created->base =
+        (struct reader){.operations = &operations, .readahead_factor = 1, .is_local = true};
     created->catalog = catalog;
     /* Asking now puts a refusal in front of whoever mounts. */
     created->engine = engine == IO_ENGINE_AUTO && uring_is_available() ? engine : IO_ENGINE_PREAD;

@@ -108,6 +108,7 @@ struct reader_operations {
 struct reader {
     const struct reader_operations *operations;
     unsigned readahead_factor; /* how many times farther than for a disk it pays to fetch ahead */
+    bool is_local;
 };
 
 /* A range to evict costs memory by its size, so callers cut a larger one up. */
@@ -122,7 +123,7 @@ static inline int reader_evict(struct reader *reader, const struct read_range *r
 /* Whether every object is read from its own file, with no store or cache in between. */
 static inline bool reader_is_local(const struct reader *reader)
 {
-    return reader->readahead_factor == 1;
+    return reader->is_local;
 }
 
 enum io_engine {

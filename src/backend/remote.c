@@ -25,7 +25,7 @@ bool remote_is_url(const char *location)
 static char *copy_part(struct slice text, bool decodes)
 {
     char *copy = text.data ? strndup(text.data, text.size) : NULL;
-    if (copy && decodes && !url_decode(copy, false))
+    if (copy && decodes && !url_decode(copy, URL_LENIENT))
         *copy = '\0';
     return copy;
 }

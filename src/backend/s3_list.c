@@ -46,7 +46,7 @@ static int visit_object(struct lister *lister)
 {
     AUTO(free) char *key = TAKE(lister->key);
     struct slice path = slice_of("");
-    if (key && (!lister->is_encoded || url_decode(key, true)))
+    if (key && (!lister->is_encoded || url_decode(key, URL_FORM)))
         path = slice_of(key);
     if (!key || lister->size < 0 || !slice_skip(&path, lister->endpoint_prefix) ||
         (lister->size > 0 && !*lister->etag))

@@ -8,6 +8,11 @@
 #include "base/error.h"
 #include "base/path.h"
 
+/* In a source that `batchfs pack` wrote, this file says what was packed, and how. */
+#define PACK_RECIPE RESERVED_NAME "/pack"
+/* This one is present from the start of a pack to its end. */
+#define PACKING_MARKER RESERVED_NAME "/packing"
+
 enum source_kind {
     SOURCE_DIRECTORY,
     SOURCE_FILE,
@@ -71,6 +76,11 @@ static inline struct request source_request(const struct source *source, enum re
                                             const char *path)
 {
     return (struct request){.kind = kind, .endpoint = source->endpoint, .path = path};
+}
+
+static inline bool source_is_remote(const struct source *source)
+{
+    return source->endpoint != NULL;
 }
 
 /* See backend/query.h. It is 0 for a source with no query. */

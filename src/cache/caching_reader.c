@@ -112,7 +112,7 @@ static int caching_check(struct reader *base, uint32_t object, struct error *err
     if (!reader->local && !reader->caching.ignores_changes)
         return 0;
     struct object described = caching_object(reader, object);
-    if (described.source->endpoint)
+    if (source_is_remote(described.source))
         return reader->caching.ignores_changes && described.is_archive
                    ? ask_source(reader, object, error)
                    : 0;
@@ -178,7 +178,7 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         return -ENOMEM;
     }
     *created = (struct caching_reader){
-        .base = {&operations, READAHEAD_FACTOR},
+        .base = {.operations = &operations, .readahead_factor = READAHEAD_FACTOR},
         .caching = *caching,
         .fetch_policy = {.cache = caching->cache,
                          .catalog = catalog,

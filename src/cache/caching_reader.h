@@ -15,7 +15,7 @@ struct caching {
 /* Of a local compressed tar, only what it expands to is worth the room. */
 static inline bool caching_takes(const struct caching *caching, const struct object *object)
 {
-    return object->source->endpoint || (caching->fronts_local && !object->is_compressed);
+    return source_is_remote(object->source) || (caching->fronts_local && !object->is_compressed);
 }
 
 /* A reader over the cache, and over `local` for the objects that bypass it. It takes `local`, which

@@ -4,10 +4,6 @@
 #include "catalog/version_dir.h"
 #include "dataset/source_set.h"
 
-/* Present from the start of a pack to its end. */
-#define PACK_RECIPE RESERVED_NAME "/pack"
-#define PACKING_MARKER RESERVED_NAME "/packing"
-
 enum locate_use {
     LOCATE_READ,
     LOCATE_READ_EVEN_OFFLINE, /* what is known here will do when the store is down */

@@ -67,7 +67,7 @@ static int create_file_reader(struct dataset *dataset, struct object_catalog cat
         caching.cache = source_set->no_tiers;
     unsigned remote_count = 0;
     for (unsigned root = 0; root < dataset->index->root_count; root++)
-        remote_count += dataset->submounts[root].source->endpoint != NULL;
+        remote_count += source_is_remote(dataset->submounts[root].source);
 
     if (remote_count == 0 || remote_count < dataset->index->root_count)
         TRY(local_reader_create(catalog, source_set->options.engine, caching.ignores_changes,

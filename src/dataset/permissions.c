@@ -5,7 +5,6 @@
 #include "base/bitset.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "catalog/locate.h"
 
 enum {
     /* As a mode: it is not in the source, or cannot be reached. */
@@ -64,7 +63,7 @@ int permissions_create(const struct index *index, const struct submount *submoun
     /* A pack's root stands for that of the tree that was packed. */
     for (const struct submount *submount = submounts; submount < submounts + submount_count;
          submount++) {
-        if (!submount->source->endpoint &&
+        if (!source_is_remote(submount->source) &&
             faccessat(submount->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
             declare(created, submount->name);
     }
@@ -104,7 +103,7 @@ static struct protection look_at(struct permissions *permissions, const struct s
                                  const char *path, mode_t type)
 {
     struct protection found;
-    int result = source->endpoint ? -ENOTSUP : protection_read(source, path, &found);
+    int result = source_is_remote(source) ? -ENOTSUP : protection_read(source, path, &found);
     if (result < 0 || (found.mode & S_IFMT) != type)
         return (struct protection){.mode = ABSENT};
     if (result > 0 && !atomic_exchange(&permissions->has_warned, true))
@@ -147,7 +146,7 @@ static uint32_t object_of(const struct permissions *permissions, const struct in
     if (node->mode == 0 || S_ISDIR(node->mode) || node->object == INDEX_NONE)
         return INDEX_NONE;
     uint32_t object = index_container(permissions->index, node->object);
-    return part_of_object(permissions, object)->source->endpoint ? INDEX_NONE : object;
+    return source_is_remote(part_of_object(permissions, object)->source) ? INDEX_NONE : object;
 }
 
 static bool is_archive(const struct permissions *permissions, uint32_t object)
@@ -208,7 +207,7 @@ static struct protection look_at_directory(struct permissions *permissions,
     const struct submount *submount = part_of_path(permissions, &relative);
     const struct source *source = submount->source;
     struct path path;
-    if (source->endpoint || path_set(&path, relative) < 0)
+    if (source_is_remote(source) || path_set(&path, relative) < 0)
         return (struct protection){.mode = ABSENT};
     /* The one archive's directories have nothing to do with those that lie beside it. */
     if (source->kind == SOURCE_FILE && path.size > 0)

@@ -111,7 +111,7 @@ int source_set_expect_serving(struct source_set *source_set, struct error *error
     const struct source_set_options *options = &source_set->options;
     bool uses_cache = options->cache_directory != NULL;
     for (size_t i = 0; i < source_set->submount_count; i++)
-        uses_cache |= source_set->submounts[i].source->endpoint != NULL;
+        uses_cache |= source_is_remote(source_set->submounts[i].source);
     if (!uses_cache && options->cluster.peers)
         return error_set(error, -EINVAL, "peers= needs a remote source, or cache= for a local one");
     if (!uses_cache)

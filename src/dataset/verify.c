@@ -35,8 +35,8 @@ static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
     const struct index_node *file = index_node(index, number);
     /* A store that is down says nothing about its samples, and each would take the whole timeout.
      */
-    bool is_remote =
-        verifier->dataset->submounts[index_object(index, file->object)->root].source->endpoint;
+    bool is_remote = source_is_remote(
+        verifier->dataset->submounts[index_object(index, file->object)->root].source);
     if (result == -ENOMEM || (result == -EIO && is_remote))
         return result;
     check_container(verifier, file);

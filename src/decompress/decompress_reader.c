@@ -330,6 +330,7 @@ int decompress_reader_create(const struct index *index, struct object_catalog ca
     }
     created->base.operations = &operations;
     created->base.readahead_factor = files->readahead_factor;
+    created->base.is_local = files->is_local;
     created->index = index;
     created->files = files;
     created->decompressed_cache = decompressed_cache;

@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/number.h"
+#include "httpc/url.h"
 
 enum setting {
     SEED,
@@ -37,20 +38,9 @@ static int parse_number(struct slice text, uint64_t lowest, uint64_t highest, ui
 static int decode(struct slice text, struct path *decoded, struct error *error)
 {
     TRY(path_set(decoded, text));
-    size_t size = 0;
-    for (const char *next = decoded->data; *next; next++) {
-        char byte = *next;
-        if (byte == '%') {
-            bool is_hex = isxdigit((unsigned char)next[1]) && isxdigit((unsigned char)next[2]);
-            byte = (char)(is_hex ? strtol((char[]){next[1], next[2], '\0'}, NULL, 16) : 0);
-            next += 2;
-        }
-        if (byte == '\0')
-            return error_set(error, -EINVAL,
-                             "%% takes two hex digits, as in %%2F; write %% as %%25");
-        decoded->data[size++] = byte;
-    }
-    path_cut(decoded, size);
+    if (!url_decode(decoded->data, URL_STRICT))
+        return error_set(error, -EINVAL, "%% takes two hex digits, as in %%2F; write %% as %%25");
+    path_cut(decoded, strlen(decoded->data));
     return 0;
 }
 

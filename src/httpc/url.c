@@ -31,7 +31,7 @@ int url_finish(struct buffer *url, const char *query)
     return buffer_append(url, "", 1);
 }
 
-bool url_decode(char *text, bool plus_is_space)
+bool url_decode(char *text, enum url_decoding decoding)
 {
     char *decoded = text;
     for (; *text; text++, decoded++) {
@@ -41,8 +41,10 @@ bool url_decode(char *text, bool plus_is_space)
             text += 2;
             if (*decoded == '\0')
                 return false;
+        } else if (*text == '%' && decoding == URL_STRICT) {
+            return false;
         } else {
-            *decoded = (char)(plus_is_space && *text == '+' ? ' ' : *text);
+            *decoded = (char)(decoding == URL_FORM && *text == '+' ? ' ' : *text);
         }
     }
     *decoded = '\0';

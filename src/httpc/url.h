@@ -8,8 +8,14 @@ int url_append_encoded(struct buffer *url, const char *text, bool keeps_slashes)
 /* Adds the query, unless it is NULL, and a terminator. */
 int url_finish(struct buffer *url, const char *query);
 
-/* Decodes in place. Returns false for an encoded NUL. */
-bool url_decode(char *text, bool plus_is_space);
+enum url_decoding {
+    URL_LENIENT, /* a `%` without two hex digits stands for itself */
+    URL_FORM,    /* the same, and a `+` is a space */
+    URL_STRICT,  /* a `%` without two hex digits is refused */
+};
+
+/* Percent-decodes in place. Returns false for what is refused, which an encoded NUL always is. */
+bool url_decode(char *text, enum url_decoding decoding);
 
 /* An http(s) URL, cut up. Nothing is decoded, and what is absent has no data. */
 struct url_parts {

@@ -94,11 +94,11 @@ static json_t *describe_tiers(void)
 
 static json_t *describe_source(const struct dataset *dataset)
 {
-    const char *name = dataset->submounts[0].source->name;
+    const struct source *source = dataset->submounts[0].source;
     const struct index_header *header = index_header(dataset->index);
-    return json_pack("{so,sb,so,so,so,sb}", "name", json_of_bytes(slice_of(name)), "is_remote",
-                     strstr(name, "://") != NULL, "files", json_count(header->file_count), "bytes",
-                     json_count(header->file_bytes), "objects",
+    return json_pack("{so,sb,so,so,so,sb}", "name", json_of_bytes(slice_of(source->name)),
+                     "is_remote", source_is_remote(source), "files", json_count(header->file_count),
+                     "bytes", json_count(header->file_bytes), "objects",
                      json_count(index_object_count(dataset->index)), "compressed",
                      dataset->index->has_compressed_objects);
 }

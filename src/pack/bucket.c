@@ -1,7 +1,6 @@
 /* A prefix in S3 as a destination. */
 #include "backend/s3.h"
 #include "base/file.h"
-#include "catalog/locate.h"
 #include "pack/destination.h"
 
 enum {

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "base/file.h"
-#include "catalog/locate.h"
 
 int64_t destination_shard_number(struct slice name)
 {

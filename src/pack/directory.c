@@ -8,7 +8,6 @@
 
 #include "base/file.h"
 #include "base/number.h"
-#include "catalog/locate.h"
 #include "pack/destination.h"
 
 #define SCRATCH RESERVED_NAME "/scratch"

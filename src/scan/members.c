@@ -94,7 +94,7 @@ static int read_members(struct archive *archive, struct scan_input *opening,
     struct scan *scan = archive->scan;
     struct member_visitor visitor = {add_member,         archive,
                                      archive->path.data, status->st_uid,
-                                     status->st_gid,     scan->source->endpoint != NULL};
+                                     status->st_gid,     source_is_remote(scan->source)};
     struct input *file = opening->input;
     struct archive_format format;
     opening->remote.no_readahead = slice_ends_with_any_case(archive->path, ".zip");

@@ -49,11 +49,11 @@ struct index_object scan_describe_object(const struct scan *scan, const struct s
         .size = opening ? opening->input->size : (uint64_t)item->status.st_size,
         .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
     };
-    if (options->anonymous_root && !source->endpoint)
+    if (options->anonymous_root && !source_is_remote(source))
         return object;
     object.file.stamp = opening ? opening->stamp : item->stamp;
     if (options->portable && opening)
-        object.file.inode_id = source->endpoint
+        object.file.inode_id = source_is_remote(source)
                                    ? source_inode_id(source, item->path.data, item->stamp)
                                    : signature_inode_id(opening->fd);
     return object;
@@ -154,7 +154,7 @@ static int holds_tar(struct scan *scan, const struct source_item *item)
         return 0;
     AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
     if (scan_input_open(opening, scan->source, scan->options, item, scan->error) < 0)
-        return scan->source->endpoint ? -ENOMEM : 0;
+        return source_is_remote(scan->source) ? -ENOMEM : 0;
     opening->remote.no_readahead = true;
     bool is_tar = detect_compressed_tar(opening->input);
     if (opening->remote.failure < 0)

@@ -29,7 +29,7 @@ int scan_input_open(struct scan_input *opening, const struct source *source,
             options->input_override.find(options->input_override.context, item->path);
         return 0;
     }
-    if (!source->endpoint)
+    if (!source_is_remote(source))
         return open_local(opening, source, item, error);
     struct object object = {
         .source = source,

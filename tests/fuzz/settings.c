@@ -125,8 +125,8 @@ static void run_url(struct slice input)
     AUTO(buffer_release) struct buffer encoded = {0};
     MUST(url_append_encoded(&encoded, url, true));
     MUST(url_finish(&encoded, NULL));
-    REQUIRE(url_decode(encoded.data, true) && strcmp(encoded.data, url) == 0);
-    url_decode(url, false);
+    REQUIRE(url_decode(encoded.data, URL_FORM) && strcmp(encoded.data, url) == 0);
+    url_decode(url, URL_LENIENT);
 }
 
 const struct target setting_targets[] = {

@@ -16,8 +16,22 @@ START_TEST(every_byte_survives_encoding)
     AUTO(buffer_release) struct buffer url = {0};
     ck_assert(url_append_encoded(&url, text, false) == 0 && url_finish(&url, NULL) == 0);
     ck_assert_ptr_null(strpbrk(url.data, "/?#&=+ \r\n"));
-    ck_assert(url_decode(url.data, true));
+    ck_assert(url_decode(url.data, URL_FORM));
     ck_assert_str_eq(url.data, text);
+}
+
+START_TEST(only_strict_decoding_refuses_a_bare_percent_sign)
+{
+    char lenient[] = "a+%2f%2";
+    char form[] = "a+%2f%2";
+    char strict[] = "a+%2f";
+    ck_assert(url_decode(lenient, URL_LENIENT) && url_decode(form, URL_FORM));
+    ck_assert(url_decode(strict, URL_STRICT));
+    ck_assert_str_eq(lenient, "a+/%2");
+    ck_assert_str_eq(form, "a /%2");
+    ck_assert_str_eq(strict, "a+/");
+    ck_assert(!url_decode((char[]){"a%2"}, URL_STRICT));
+    ck_assert(!url_decode((char[]){"a%00"}, URL_LENIENT));
 }
 
 START_TEST(secrets_are_split_from_the_place)
@@ -129,7 +143,7 @@ START_TEST(no_query_leaves_a_hash_as_it_was)
     ck_assert(hash_chain(query_identity(slice_of("")), "root", 4) == hash_bytes("root", 4));
 }
 
-TEST_CASE(url, every_byte_survives_encoding, secrets_are_split_from_the_place,
-          container_token_goes_over_tls_or_stays_on_the_machine,
+TEST_CASE(url, every_byte_survives_encoding, only_strict_decoding_refuses_a_bare_percent_sign,
+          secrets_are_split_from_the_place, container_token_goes_over_tls_or_stays_on_the_machine,
           signatures_are_no_part_of_an_identity, every_other_parameter_is_part_of_an_identity,
           no_query_leaves_a_hash_as_it_was)
