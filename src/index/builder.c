@@ -1,16 +1,104 @@
+/* Entries are gathered in an external sort. Sealing then runs four stages, which follow one another
+ * in this file:
+ *
+ *   1. the tree: sorted entries become nodes and paths, with the directories that they imply;
+ *   2. the hash table, which also settles a file against a directory of the same name;
+ *   3. hard links get what their targets were when the links were made;
+ *   4. the header: the files are counted and the id is derived.
+ *
+ * Every array lies in a scratch file, so memory does not grow with the dataset. The stages return
+ * plain errno values for those, and -EEXIST, with the cause in `error`, for a clash of names. */
 #include "index/builder.h"
 
-#include "base/number.h"
-#include "index/build.h"
+#include "base/extsort.h"
+#include "base/hash.h"
+#include "base/log.h"
+#include "base/tmp_array.h"
 #include "index/index_file.h"
+
+enum {
+    DEEPEST = PATH_LIMIT / 2 + 2,
+    PROGRESS_STEP = 65536,
+    /* Slots are fetched this many nodes early, which hides the misses in the CPU's cache. */
+    LOOKAHEAD = 16,
+};
+
+/* The arrays that are not stored come after those that are. */
+enum {
+    ORIGINS = INDEX_ARRAY_COUNT, /* a struct origin for each node */
+    REPLACED, /* struct sort_entry, of those that were replaced; by node and sequence */
+    LINKS,    /* struct hard_link, by sequence */
+    ARRAY_COUNT,
+};
+
+struct origin {
+    uint64_t sequence; /* how many entries were added before this one */
+    uint32_t object;
+    uint32_t node; /* the node that has this entry's path */
+};
+
+/* What the sort holds for an entry. */
+struct sort_entry {
+    struct index_node node;
+    struct origin origin;
+};
+
+/* Its path and then its target's follow it. */
+struct hard_link {
+    uint64_t sequence;
+    uint32_t path_size;
+    uint32_t target_size;
+};
 
 struct builder {
     const char *directory;
-    struct index_build draft;
+    struct tmp_array arrays[ARRAY_COUNT];
     struct extsort *entries;
     uint64_t entry_count;
     struct index_header header;
 };
+
+static uint32_t node_count(const struct builder *builder)
+{
+    return (uint32_t)(builder->arrays[INDEX_NODES].size / sizeof(struct index_node));
+}
+
+static struct index_node *node_at(const struct builder *builder, uint32_t number)
+{
+    return (struct index_node *)builder->arrays[INDEX_NODES].data + number;
+}
+
+static const struct origin *origin_at(const struct builder *builder, uint32_t number)
+{
+    return (const struct origin *)builder->arrays[ORIGINS].data + number;
+}
+
+static struct slice node_path(const struct builder *builder, const struct index_node *node)
+{
+    if (node->path_size == 0)
+        return slice_of("");
+    return (struct slice){builder->arrays[INDEX_PATHS].data + node->path_offset, node->path_size};
+}
+
+static const struct index_object *object_at(const struct builder *builder, uint32_t number)
+{
+    return (const struct index_object *)builder->arrays[INDEX_OBJECTS].data + number;
+}
+
+static const char *object_path(const struct builder *builder, uint32_t object)
+{
+    if (object == INDEX_NONE)
+        return "the source directory";
+    return builder->arrays[INDEX_STRINGS].data + object_at(builder, object)->file.path_offset;
+}
+
+static int refuse_clash(const struct builder *builder, struct slice path, uint32_t first_object,
+                        uint32_t second_object, struct error *error)
+{
+    return error_set(error, -EEXIST, "%.*s: in both %s and %s; archives=dirs keeps them apart",
+                     SLICE_ARG(path), object_path(builder, first_object),
+                     object_path(builder, second_object));
+}
 
 static int scratch_failure(const struct builder *builder, int code, struct error *error)
 {
@@ -19,12 +107,8 @@ static int scratch_failure(const struct builder *builder, int code, struct error
 
 static int open_scratch_files(struct builder *builder)
 {
-    struct index_build *draft = &builder->draft;
-    for (int array = 0; array < INDEX_ARRAY_COUNT; array++)
-        TRY(tmp_array_open(&draft->arrays[array], builder->directory));
-    TRY(tmp_array_open(&draft->origins, builder->directory));
-    TRY(tmp_array_open(&draft->replaced, builder->directory));
-    TRY(tmp_array_open(&draft->links, builder->directory));
+    for (int array = 0; array < ARRAY_COUNT; array++)
+        TRY(tmp_array_open(&builder->arrays[array], builder->directory));
     return extsort_create(builder->directory, EXTSORT_RUN_BYTES, &builder->entries);
 }
 
@@ -43,48 +127,44 @@ void builder_free(struct builder *builder)
 {
     if (!builder)
         return;
-    for (int array = 0; array < INDEX_ARRAY_COUNT; array++)
-        tmp_array_close(&builder->draft.arrays[array]);
-    tmp_array_close(&builder->draft.origins);
-    tmp_array_close(&builder->draft.replaced);
-    tmp_array_close(&builder->draft.links);
+    for (int array = 0; array < ARRAY_COUNT; array++)
+        tmp_array_close(&builder->arrays[array]);
     extsort_free(builder->entries);
     free(builder);
 }
 
-static int add_string(struct index_build *draft, struct slice string, uint64_t *offset)
+static int add_string(struct builder *builder, struct slice string, uint64_t *offset)
 {
     if (string.size > PATH_LIMIT)
         return -ENAMETOOLONG;
-    *offset = draft->arrays[INDEX_STRINGS].size;
-    TRY(tmp_array_append(&draft->arrays[INDEX_STRINGS], string.data, string.size));
-    return tmp_array_append(&draft->arrays[INDEX_STRINGS], "", 1);
+    *offset = builder->arrays[INDEX_STRINGS].size;
+    TRY(tmp_array_append(&builder->arrays[INDEX_STRINGS], string.data, string.size));
+    return tmp_array_append(&builder->arrays[INDEX_STRINGS], "", 1);
 }
 
 uint32_t builder_object_count(const struct builder *builder)
 {
-    return (uint32_t)(builder->draft.arrays[INDEX_OBJECTS].size / sizeof(struct index_object));
+    return (uint32_t)(builder->arrays[INDEX_OBJECTS].size / sizeof(struct index_object));
 }
 
 int builder_add_object(struct builder *builder, struct slice path, const char *tag,
                        struct index_object object, uint32_t *number, struct error *error)
 {
-    struct index_build *draft = &builder->draft;
     *number = builder_object_count(builder);
     if (object.codec == CODEC_NONE)
-        TRY(scratch_failure(builder, add_string(draft, path, &object.file.path_offset), error));
+        TRY(scratch_failure(builder, add_string(builder, path, &object.file.path_offset), error));
     if (tag) {
         object.flags |= INDEX_OBJECT_REMOTE;
-        TRY(scratch_failure(builder, add_string(draft, slice_of(tag), &(uint64_t){0}), error));
+        TRY(scratch_failure(builder, add_string(builder, slice_of(tag), &(uint64_t){0}), error));
     }
     return scratch_failure(
-        builder, tmp_array_append(&draft->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
+        builder, tmp_array_append(&builder->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
 }
 
 int builder_replace_object(struct builder *builder, uint32_t number,
                            const struct index_object *compressed, struct error *error)
 {
-    struct tmp_array *objects = &builder->draft.arrays[INDEX_OBJECTS];
+    struct tmp_array *objects = &builder->arrays[INDEX_OBJECTS];
     return scratch_failure(
         builder,
         tmp_array_overwrite(objects, number * sizeof(*compressed), compressed, sizeof(*compressed)),
@@ -96,38 +176,39 @@ int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t f
 {
     uint64_t offset =
         number * sizeof(struct index_object) + offsetof(struct index_object, file.fingerprint);
-    struct tmp_array *objects = &builder->draft.arrays[INDEX_OBJECTS];
+    struct tmp_array *objects = &builder->arrays[INDEX_OBJECTS];
     return scratch_failure(
         builder, tmp_array_overwrite(objects, offset, &fingerprint, sizeof(fingerprint)), error);
 }
 
-/* Several archives may declare one directory, and its node keeps only the last one's word. */
-static int add_dir_header(struct index_build *draft, struct slice path, struct index_node directory)
+/* Several archives may have a header for one directory, and its node keeps only the last. */
+static int add_dir_header(struct builder *builder, struct slice path, struct index_node directory)
 {
-    TRY(add_string(draft, path, &directory.offset));
-    return tmp_array_append(&draft->arrays[INDEX_DIR_HEADERS], &directory, sizeof(directory));
+    TRY(add_string(builder, path, &directory.offset));
+    return tmp_array_append(&builder->arrays[INDEX_DIR_HEADERS], &directory, sizeof(directory));
 }
 
-static int add_extents(struct index_build *draft, const struct index_entry *entry, uint64_t *first)
+static int add_extents(struct builder *builder, const struct index_entry *entry, uint64_t *first)
 {
-    struct tmp_array *extents = &draft->arrays[INDEX_EXTENTS];
+    struct tmp_array *extents = &builder->arrays[INDEX_EXTENTS];
     struct index_extent count = {.size = entry->extent_count};
     *first = extents->size / sizeof(count);
     TRY(tmp_array_append(extents, &count, sizeof(count)));
     return tmp_array_append(extents, entry->extents, entry->extent_count * sizeof(count));
 }
 
-static int add_hard_link(struct index_build *draft, const struct index_entry *entry, uint64_t order)
+static int add_hard_link(struct builder *builder, const struct index_entry *entry,
+                         uint64_t sequence)
 {
-    struct draft_link link = {order, (uint32_t)entry->path.size, (uint32_t)entry->link.size};
-    TRY(tmp_array_append(&draft->links, &link, sizeof(link)));
-    TRY(tmp_array_append(&draft->links, entry->path.data, entry->path.size));
-    return tmp_array_append(&draft->links, entry->link.data, entry->link.size);
+    struct hard_link link = {sequence, (uint32_t)entry->path.size, (uint32_t)entry->link.size};
+    TRY(tmp_array_append(&builder->arrays[LINKS], &link, sizeof(link)));
+    TRY(tmp_array_append(&builder->arrays[LINKS], entry->path.data, entry->path.size));
+    return tmp_array_append(&builder->arrays[LINKS], entry->link.data, entry->link.size);
 }
 
 static int add_entry(struct builder *builder, const struct index_entry *entry)
 {
-    struct draft_entry record = {
+    struct sort_entry record = {
         .node.size = S_ISLNK(entry->mode) ? entry->link.size : entry->size,
         .node.offset = entry->offset,
         .node.mtime_seconds = entry->mtime.tv_sec,
@@ -137,16 +218,16 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
         .node.gid = entry->gid,
         .node.mode = (uint16_t)entry->mode,
         .node.layout = (uint8_t)entry->layout,
-        .origin = {.order = builder->entry_count++, .object = entry->origin},
+        .origin = {.sequence = builder->entry_count++, .object = entry->origin},
     };
     if (entry->mode == 0)
-        TRY(add_hard_link(&builder->draft, entry, record.origin.order));
+        TRY(add_hard_link(builder, entry, record.origin.sequence));
     else if (S_ISLNK(entry->mode))
-        TRY(add_string(&builder->draft, entry->link, &record.node.offset));
+        TRY(add_string(builder, entry->link, &record.node.offset));
     else if (S_ISDIR(entry->mode) && entry->origin != INDEX_NONE)
-        TRY(add_dir_header(&builder->draft, entry->path, record.node));
+        TRY(add_dir_header(builder, entry->path, record.node));
     else if (entry->layout != INDEX_CONTIGUOUS)
-        TRY(add_extents(&builder->draft, entry, &record.node.offset));
+        TRY(add_extents(builder, entry, &record.node.offset));
 
     char directory_key[PATH_LIMIT + 1];
     struct slice key = entry->path;
@@ -180,57 +261,384 @@ int builder_add(struct builder *builder, const struct index_entry *entry, struct
     return scratch_failure(builder, add_entry(builder, entry), error);
 }
 
-const char *draft_object_path(const struct index_build *draft, uint32_t object)
+/* Stage 1. Entries arrive sorted by key: the path, with a slash after a directory's. The
+ * directories around the current entry are kept on a stack, and each learns its `end` when it is
+ * popped. */
+
+struct open_directory {
+    struct slice key;
+    uint32_t number;
+    struct index_node node;
+};
+
+struct directory_stack {
+    struct builder *builder;
+    size_t depth;
+    struct open_directory open[DEEPEST];
+};
+
+static bool key_is_directory(struct slice key)
 {
-    if (object == INDEX_NONE)
-        return "the source directory";
-    return draft->arrays[INDEX_STRINGS].data + draft_object(draft, object)->file.path_offset;
+    return key.size == 0 || key.data[key.size - 1] == '/';
 }
 
-int draft_refuse_clash(const struct index_build *draft, struct slice path, uint32_t first_object,
-                       uint32_t second_object, struct error *error)
+static int append_node(struct directory_stack *stack, struct slice key, struct sort_entry entry)
 {
-    return error_set(error, -EEXIST, "%.*s: in both %s and %s; archives=dirs keeps them apart",
-                     SLICE_ARG(path), draft_object_path(draft, first_object),
-                     draft_object_path(draft, second_object));
+    struct builder *builder = stack->builder;
+    bool is_directory = key_is_directory(key);
+    struct slice path = slice_first(key, key.size - (is_directory && key.size > 0));
+    uint32_t number = node_count(builder);
+    if (number == INDEX_ENTRY_LIMIT)
+        return -EFBIG;
+    if (number % PROGRESS_STEP == 0)
+        log_progress("sorting: %u entries", number);
+
+    entry.node.path_offset = builder->arrays[INDEX_PATHS].size;
+    entry.node.path_size = (uint16_t)path.size;
+    entry.node.inode = entry.origin.node = number;
+    entry.node.link_count = is_directory ? 2 : 1;
+    if (is_directory) {
+        if (stack->depth > 0)
+            stack->open[stack->depth - 1].node.link_count++;
+        stack->open[stack->depth++] = (struct open_directory){key, number, entry.node};
+    }
+    TRY(tmp_array_append(&builder->arrays[INDEX_PATHS], path.data, path.size));
+    TRY(tmp_array_append(&builder->arrays[ORIGINS], &entry.origin, sizeof(entry.origin)));
+    return tmp_array_append(&builder->arrays[INDEX_NODES], &entry.node, sizeof(entry.node));
 }
 
+static int close_directory(struct directory_stack *stack)
+{
+    struct open_directory *directory = &stack->open[--stack->depth];
+    directory->node.end = node_count(stack->builder);
+    return tmp_array_overwrite(&stack->builder->arrays[INDEX_NODES],
+                               directory->number * sizeof(directory->node), &directory->node,
+                               sizeof(directory->node));
+}
+
+/* It takes its owner and time from its parent, which an archive's root takes from the archive. */
+static int imply_directory(struct directory_stack *stack, struct slice key, struct origin origin)
+{
+    struct sort_entry entry = {.origin = origin};
+    if (stack->depth > 0)
+        entry.node = stack->open[stack->depth - 1].node;
+    entry.node.mode = S_IFDIR | 0755;
+    entry.node.size = DIRECTORY_SIZE;
+    return append_node(stack, key, entry);
+}
+
+static int enter_parent(struct directory_stack *stack, struct slice key, struct origin origin)
+{
+    if (key.size == 0)
+        return 0;
+    if (stack->depth == 0)
+        TRY(imply_directory(stack, slice_of(""), origin));
+    while (!slice_starts_with(key, stack->open[stack->depth - 1].key))
+        TRY(close_directory(stack));
+    for (;;) {
+        size_t known = stack->open[stack->depth - 1].key.size;
+        const char *slash = memchr(key.data + known, '/', key.size - known - 1);
+        if (!slash)
+            return 0;
+        TRY(imply_directory(stack, slice_first(key, (size_t)(slash - key.data) + 1), origin));
+    }
+}
+
+static struct sort_entry entry_of(struct extsort_record record)
+{
+    struct sort_entry entry;
+    memcpy(&entry, record.value.data, sizeof(entry));
+    return entry;
+}
+
+/* A hard link may still want the entry that is replaced. */
+static int set_aside(struct builder *builder, struct slice key, struct sort_entry earlier,
+                     struct sort_entry later, struct error *error)
+{
+    if (key_is_directory(key))
+        return 0;
+    if (earlier.origin.object != later.origin.object)
+        return refuse_clash(builder, key, earlier.origin.object, later.origin.object, error);
+    earlier.node.inode = INDEX_NONE;
+    earlier.origin.node = node_count(builder);
+    return tmp_array_append(&builder->arrays[REPLACED], &earlier, sizeof(earlier));
+}
+
+static int write_tree(struct builder *builder, struct error *error)
+{
+    AUTO(free) struct directory_stack *stack = malloc(sizeof(*stack));
+    if (!stack)
+        return -ENOMEM;
+    stack->builder = builder;
+    stack->depth = 0;
+
+    struct extsort_record record;
+    bool more = extsort_next(builder->entries, &record);
+    if (!more)
+        TRY(imply_directory(stack, slice_of(""), (struct origin){.object = INDEX_NONE}));
+    while (more) {
+        struct slice key = record.key;
+        struct sort_entry entry = entry_of(record);
+        TRY(enter_parent(stack, key, entry.origin));
+        while ((more = extsort_next(builder->entries, &record)) && slice_equal(record.key, key)) {
+            TRY(set_aside(builder, key, entry, entry_of(record), error));
+            entry = entry_of(record);
+        }
+        TRY(append_node(stack, key, entry));
+    }
+    while (stack->depth > 0)
+        TRY(close_directory(stack));
+    return 0;
+}
+
+/* Stage 2. Paths go into the hash table, where a file meets a directory of its name. */
+
+static struct slice path_of(const struct builder *builder, uint32_t number)
+{
+    return node_path(builder, node_at(builder, number));
+}
+
+static struct index_slot *home_slot(const struct builder *builder, uint64_t hash)
+{
+    const struct tmp_array *table = &builder->arrays[INDEX_TABLE];
+    return (struct index_slot *)table->data +
+           index_home_slot(hash, table->size / sizeof(struct index_slot));
+}
+
+/* The slot that holds `path`, or the empty one where it belongs. */
+static struct index_slot *find_slot(const struct builder *builder, struct slice path, uint64_t hash)
+{
+    const struct tmp_array *table = &builder->arrays[INDEX_TABLE];
+    struct index_slot *slot = home_slot(builder, hash);
+    while (slot->node_plus_one != 0 &&
+           (slot->tag != (uint32_t)hash ||
+            !slice_equal(path_of(builder, slot->node_plus_one - 1), path))) {
+        if ((char *)++slot == table->data + table->size)
+            slot = (struct index_slot *)table->data;
+    }
+    return slot;
+}
+
+/* Unlike index_find, it finds unresolved links too. */
+static uint32_t find_node(const struct builder *builder, struct slice path)
+{
+    return find_slot(builder, path, hash_bytes(path.data, path.size))->node_plus_one - 1;
+}
+
+/* In an object store, a key may be a prefix too. */
+static bool is_loose_key(const struct builder *builder, uint32_t object)
+{
+    unsigned mask = INDEX_OBJECT_REMOTE | INDEX_OBJECT_ARCHIVE;
+    return object != INDEX_NONE &&
+           (object_at(builder, object)->flags & mask) == INDEX_OBJECT_REMOTE;
+}
+
+/* The later one wins, but as with tar, a file never replaces a directory that holds something. */
+static int settle_clash(struct builder *builder, struct index_slot *slot, uint32_t directory,
+                        struct error *error)
+{
+    uint32_t file = slot->node_plus_one - 1;
+    const struct origin *file_origin = origin_at(builder, file);
+    const struct origin *directory_origin = origin_at(builder, directory);
+    struct slice path = path_of(builder, file);
+    bool is_key = is_loose_key(builder, file_origin->object);
+    if (file_origin->object != directory_origin->object && !is_key)
+        return refuse_clash(builder, path, file_origin->object, directory_origin->object, error);
+
+    bool file_is_later = file_origin->sequence > directory_origin->sequence;
+    if (file_is_later && !is_key && node_at(builder, directory)->end == directory + 1) {
+        node_at(builder, directory)->mode = 0;
+        node_at(builder, find_node(builder, path_parent(path)))->link_count--;
+        return 0;
+    }
+    log_line("%s: %.*s is both a file and a directory; the directory is kept",
+             object_path(builder, file_origin->object), SLICE_ARG(path));
+    node_at(builder, file)->mode = 0;
+    slot->node_plus_one = directory + 1;
+    return 0;
+}
+
+static int insert(struct builder *builder, uint32_t number, uint64_t hash, struct error *error)
+{
+    struct index_slot *slot = find_slot(builder, path_of(builder, number), hash);
+    if (slot->node_plus_one != 0)
+        return settle_clash(builder, slot, number, error);
+    *slot = (struct index_slot){.tag = (uint32_t)hash, .node_plus_one = number + 1};
+    return 0;
+}
+
+static int write_table(struct builder *builder, struct error *error)
+{
+    uint32_t count = node_count(builder);
+    uint64_t slot_count = (uint64_t)count + count / 2 + 1;
+    TRY(tmp_array_map_zeroes(&builder->arrays[INDEX_TABLE],
+                             slot_count * sizeof(struct index_slot)));
+
+    uint64_t hashes[LOOKAHEAD] = {0};
+    for (uint32_t number = 0; number < count + LOOKAHEAD; number++) {
+        uint64_t *hash = &hashes[number % LOOKAHEAD];
+        if (number >= LOOKAHEAD)
+            TRY(insert(builder, number - LOOKAHEAD, *hash, error));
+        if (number < count) {
+            struct slice path = path_of(builder, number);
+            *hash = hash_bytes(path.data, path.size);
+            __builtin_prefetch(home_slot(builder, *hash), 1);
+        }
+    }
+    return 0;
+}
+
+/* Stage 3. A hard link takes what its target was at that point in the archive, even if a later
+ * member replaced the target. Links are resolved in the order they were added, so one may point to
+ * another. */
+
+/* What node `number`'s path held just before entry `sequence` was added, or NULL. */
+static struct index_node *version_before(const struct builder *builder, uint32_t number,
+                                         uint64_t sequence)
+{
+    if (number == INDEX_NONE)
+        return NULL;
+    if (origin_at(builder, number)->sequence < sequence)
+        return node_at(builder, number);
+
+    struct sort_entry *replaced = (struct sort_entry *)builder->arrays[REPLACED].data;
+    size_t low = 0;
+    size_t high = builder->arrays[REPLACED].size / sizeof(*replaced);
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        const struct origin *origin = &replaced[middle].origin;
+        if (origin->node < number || (origin->node == number && origin->sequence < sequence))
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low > 0 && replaced[low - 1].origin.node == number ? &replaced[low - 1].node : NULL;
+}
+
+/* An archive may name a link before its target; then the target's last version is meant. */
+static struct index_node *find_target(const struct builder *builder, struct slice path,
+                                      uint64_t sequence, uint32_t archive)
+{
+    uint32_t number = find_node(builder, path);
+    /* Each archive stands alone, so that any one can be reused or dropped. */
+    if (number != INDEX_NONE && archive != INDEX_NONE &&
+        origin_at(builder, number)->object != archive)
+        return NULL;
+    struct index_node *target = version_before(builder, number, sequence);
+    if (!target && number != INDEX_NONE)
+        target = node_at(builder, number);
+    return target && target->mode != 0 && !S_ISDIR(target->mode) ? target : NULL;
+}
+
+static void resolve_link(struct builder *builder, struct slice path, struct slice target_path,
+                         uint64_t sequence)
+{
+    uint32_t number = find_node(builder, path);
+    if (S_ISDIR(node_at(builder, number)->mode))
+        return;
+    struct index_node *link = version_before(builder, number, sequence + 1);
+    struct index_node *target =
+        find_target(builder, target_path, sequence, origin_at(builder, number)->object);
+    if (!target) {
+        log_line("%s: %.*s is left out: it is a hard link to %.*s, which is missing",
+                 object_path(builder, origin_at(builder, number)->object), SLICE_ARG(path),
+                 SLICE_ARG(target_path));
+        return;
+    }
+    bool is_visible = link == node_at(builder, number);
+    if (is_visible && target->inode == INDEX_NONE)
+        target->inode = number;
+
+    struct index_node resolved = *target;
+    resolved.path_offset = link->path_offset;
+    resolved.path_size = link->path_size;
+    resolved.link_count = 1;
+    *link = resolved;
+    if (is_visible && link->inode != number)
+        node_at(builder, link->inode)->link_count++;
+}
+
+static void resolve_links(struct builder *builder)
+{
+    for (uint64_t position = 0; position < builder->arrays[LINKS].size;) {
+        struct hard_link link;
+        memcpy(&link, builder->arrays[LINKS].data + position, sizeof(link));
+        struct slice path = {builder->arrays[LINKS].data + position + sizeof(link), link.path_size};
+        struct slice target = {path.data + path.size, link.target_size};
+        resolve_link(builder, path, target, link.sequence);
+        position += sizeof(link) + path.size + target.size;
+    }
+}
+
+/* Stage 4. The header. */
+
+/* Owners, permissions and directories' times are left out, since copying a dataset changes them. */
+static uint64_t add_to_id(const struct builder *builder, uint64_t id, const struct index_node *node)
+{
+    uint64_t fields[5] = {node->mode & S_IFMT};
+    if (S_ISLNK(node->mode)) {
+        fields[1] = hash_bytes(builder->arrays[INDEX_STRINGS].data + node->offset, node->size);
+    } else if (S_ISREG(node->mode)) {
+        const struct index_object *object = object_at(builder, node->object);
+        if (object->codec != CODEC_NONE)
+            object = object_at(builder, object->packed.container);
+        fields[1] = node->size;
+        fields[2] = (uint64_t)node->mtime_seconds;
+        fields[3] = node->mtime_nanoseconds;
+        fields[4] = object->flags & INDEX_OBJECT_ARCHIVE ? object->file.fingerprint : 0;
+    }
+    struct slice path = node_path(builder, node);
+    return hash_chain(id + hash_bytes(path.data, path.size), fields, sizeof(fields));
+}
+
+static void summarise(struct builder *builder)
+{
+    struct index_header *header = &builder->header;
+    for (uint32_t number = 0; number < node_count(builder); number++) {
+        const struct index_node *node = node_at(builder, number);
+        if (node->mode != 0)
+            header->id = add_to_id(builder, header->id, node);
+        if (S_ISREG(node->mode)) {
+            header->file_count++;
+            header->file_bytes += node->size;
+        }
+    }
+}
+
+/* The arrays are mapped as they are finished. */
 static int run_stages(struct builder *builder, struct error *error)
 {
-    struct index_build *draft = &builder->draft;
-    TRY(tmp_array_map(&draft->arrays[INDEX_OBJECTS]));
-    TRY(tmp_array_map(&draft->arrays[INDEX_STRINGS]));
-    TRY(tmp_array_map(&draft->arrays[INDEX_EXTENTS]));
-    TRY(tmp_array_map(&draft->arrays[INDEX_DIR_HEADERS]));
+    struct tmp_array *arrays = builder->arrays;
+    TRY(tmp_array_map(&arrays[INDEX_OBJECTS]));
+    TRY(tmp_array_map(&arrays[INDEX_STRINGS]));
+    TRY(tmp_array_map(&arrays[INDEX_EXTENTS]));
+    TRY(tmp_array_map(&arrays[INDEX_DIR_HEADERS]));
+    TRY(tmp_array_map(&arrays[LINKS]));
     TRY(extsort_finish(builder->entries));
-    TRY(draft_write_tree(draft, builder->entries, error));
+    TRY(write_tree(builder, error));
     extsort_free(TAKE(builder->entries));
 
-    TRY(tmp_array_map(&draft->arrays[INDEX_NODES]));
-    TRY(tmp_array_map(&draft->arrays[INDEX_PATHS]));
-    TRY(tmp_array_map(&draft->origins));
-    TRY(draft_write_table(draft, error));
-
-    TRY(tmp_array_map(&draft->replaced));
-    TRY(tmp_array_map(&draft->links));
-    draft_resolve_links(draft);
+    TRY(tmp_array_map(&arrays[INDEX_NODES]));
+    TRY(tmp_array_map(&arrays[INDEX_PATHS]));
+    TRY(tmp_array_map(&arrays[ORIGINS]));
+    TRY(tmp_array_map(&arrays[REPLACED]));
+    TRY(write_table(builder, error));
+    resolve_links(builder);
+    summarise(builder);
     return 0;
 }
 
 int builder_seal(struct builder *builder, uint64_t state, struct error *error)
 {
-    int result = run_stages(builder, error);
-    if (result < 0)
-        return result == -EEXIST ? result : scratch_failure(builder, result, error);
     builder->header.state = state;
-    draft_summarise(&builder->draft, &builder->header);
-    return 0;
+    int result = run_stages(builder, error);
+    return result == -EEXIST ? result : scratch_failure(builder, result, error);
 }
 
 int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error)
 {
-    struct tmp_array *array = &builder->draft.arrays[INDEX_CHECKSUMS];
-    uint64_t size = draft_node_count(&builder->draft) * sizeof(**checksums);
+    struct tmp_array *array = &builder->arrays[INDEX_CHECKSUMS];
+    uint64_t size = node_count(builder) * sizeof(**checksums);
     TRY(scratch_failure(builder, tmp_array_map_zeroes(array, size), error));
     *checksums = (uint64_t *)array->data;
     return 0;
@@ -238,16 +646,15 @@ int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct 
 
 int builder_write(struct builder *builder, int fd, const char *path, struct error *error)
 {
-    const struct index_build *draft = &builder->draft;
     struct index_header header = builder->header;
     const char *arrays[INDEX_ARRAY_COUNT];
     for (int array = 0; array < INDEX_ARRAY_COUNT; array++) {
-        arrays[array] = draft->arrays[array].data;
-        header.array_sizes[array] = draft->arrays[array].size;
+        arrays[array] = builder->arrays[array].data;
+        header.array_sizes[array] = builder->arrays[array].size;
     }
     const uint64_t *checksums = (const uint64_t *)arrays[INDEX_CHECKSUMS];
-    for (uint32_t number = 0; checksums && number < draft_node_count(draft); number++) {
-        const struct index_node *node = draft_node(draft, number);
+    for (uint32_t number = 0; checksums && number < node_count(builder); number++) {
+        const struct index_node *node = node_at(builder, number);
         header.checksum_count += S_ISREG(node->mode) && checksums[node->inode] != 0;
     }
     return index_file_write(fd, path, &header, arrays, error);
