@@ -74,9 +74,9 @@ static struct decompressed_object expansion_of(const struct decompress_reader *r
 {
     const struct index_object *object = index_object(reader->index, number);
     struct object container =
-        reader->catalog.find(reader->catalog.context, object->packed.container);
+        reader->catalog.find(reader->catalog.context, object->compressed.container);
     const struct wide_hash facts[] = {object_key(&container, container.stamp),
-                                      {container.fingerprint, object->packed.offset}};
+                                      {container.fingerprint, object->compressed.offset}};
     return (struct decompressed_object){hash_wide(facts, sizeof(facts)), object->size};
 }
 
@@ -204,7 +204,7 @@ static int decompress_read(struct reader *base, const struct read_range *ranges,
     bool asks_first = !reader_is_local(base) || reader->files->operations->is_cold(reader->files);
     for (size_t i = 0; i < count && asks_first; i++) {
         const struct index_object *object = index_object(reader->index, ranges[i].object);
-        if (is_read_on_the_spot(object, &ranges[i]) && object->packed.size > 0)
+        if (is_read_on_the_spot(object, &ranges[i]) && object->compressed.size > 0)
             plain[plain_count++] = decompressor_member_range(reader->index, ranges[i].object);
     }
     TRY(reader->files->operations->read(reader->files, plain, plain_count, error));

@@ -19,9 +19,9 @@ struct decompressor {
 
 static uint64_t packed_end(const struct index *index, const struct index_object *object)
 {
-    uint64_t end = object->packed.offset + object->packed.size;
-    uint64_t room = index_object(index, object->packed.container)->size - end;
-    return end + MIN(object->packed.header_size, room);
+    uint64_t end = object->compressed.offset + object->compressed.size;
+    uint64_t room = index_object(index, object->compressed.container)->size - end;
+    return end + MIN(object->compressed.header_size, room);
 }
 
 /* A range of the container, as part of all that the object takes there. */
@@ -29,18 +29,18 @@ static struct read_range range_within(const struct index *index, const struct in
                                       uint64_t offset, size_t size, char *destination)
 {
     struct context_range rest = context_range_within(
-        object->packed.offset, MAX(packed_end(index, object), offset + size), offset, size);
+        object->compressed.offset, MAX(packed_end(index, object), offset + size), offset, size);
     uint32_t ahead =
         destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
     return (struct read_range){
-        object->packed.container, (uint32_t)size, offset, destination, rest, rest, ahead};
+        object->compressed.container, (uint32_t)size, offset, destination, rest, rest, ahead};
 }
 
 struct read_range decompressor_member_range(const struct index *index, uint32_t object)
 {
     const struct index_object *record = index_object(index, object);
-    uint64_t size = MIN(packed_end(index, record) - record->packed.offset, STREAM_AHEAD);
-    return range_within(index, record, record->packed.offset, size, NULL);
+    uint64_t size = MIN(packed_end(index, record) - record->compressed.offset, STREAM_AHEAD);
+    return range_within(index, record, record->compressed.offset, size, NULL);
 }
 
 static ssize_t read_container(struct input *input, void *data, size_t size, uint64_t offset,
@@ -58,7 +58,7 @@ static struct read_range header_range(const struct index *index, const struct in
                                       struct zip_local *local)
 {
     struct read_range range =
-        range_within(index, record, record->packed.offset, sizeof(*local), (char *)local);
+        range_within(index, record, record->compressed.offset, sizeof(*local), (char *)local);
     if (record->size <= CACHE_BLOCK)
         return range;
     return (struct read_range){.object = range.object,
@@ -73,11 +73,12 @@ int decompressor_evict(const struct index *index, uint32_t object, struct reader
     const struct index_object *record = index_object(index, object);
     uint64_t end = packed_end(index, record);
     if (record->flags & INDEX_OBJECT_ZIP_LOCAL_OFFSET &&
-        record->packed.offset + sizeof(struct zip_local) <= end) {
+        record->compressed.offset + sizeof(struct zip_local) <= end) {
         struct read_range header = header_range(index, record, NULL);
         TRY(reader_evict(files, &header, 1, error));
     }
-    for (uint64_t offset = record->packed.offset; offset < end; offset += READER_LARGEST_EVICTION) {
+    for (uint64_t offset = record->compressed.offset; offset < end;
+         offset += READER_LARGEST_EVICTION) {
         struct read_range range =
             range_within(index, record, offset, MIN(end - offset, READER_LARGEST_EVICTION), NULL);
         TRY(reader_evict(files, &range, 1, error));
@@ -89,8 +90,8 @@ int decompressor_find_data(const struct index *index, uint32_t object, struct re
                            uint64_t *offset, struct error *error)
 {
     const struct index_object *record = index_object(index, object);
-    uint64_t container_size = index_object(index, record->packed.container)->size;
-    *offset = record->packed.offset;
+    uint64_t container_size = index_object(index, record->compressed.container)->size;
+    *offset = record->compressed.offset;
     if (!(record->flags & INDEX_OBJECT_ZIP_LOCAL_OFFSET))
         return 0;
 
@@ -99,11 +100,12 @@ int decompressor_find_data(const struct index *index, uint32_t object, struct re
     if (range_fits(*offset, sizeof(local), container_size))
         TRY(files->operations->read(files, &range, 1, error));
     *offset += sizeof(local) + local.member.name_size + local.member.extra_size;
-    if (local.magic == ZIP_LOCAL_MAGIC && range_fits(*offset, record->packed.size, container_size))
+    if (local.magic == ZIP_LOCAL_MAGIC &&
+        range_fits(*offset, record->compressed.size, container_size))
         return 0;
     return error_set(error, -EBADMSG,
                      "%s: damaged at byte %" PRIu64 ": a member's header is missing",
-                     index_object_path(index, object), record->packed.offset);
+                     index_object_path(index, object), record->compressed.offset);
 }
 
 int decompressor_create(const struct index *index, uint32_t object, struct reader *files,
@@ -123,7 +125,7 @@ int decompressor_create(const struct index *index, uint32_t object, struct reade
     };
     uint64_t offset;
     TRY(decompressor_find_data(index, object, files, &offset, error));
-    TRY(decoder_create(record->codec, &created->container, offset, record->packed.size,
+    TRY(decoder_create(record->codec, &created->container, offset, record->compressed.size,
                        &created->decoder, error));
     if (record->flags & INDEX_OBJECT_MEMBER)
         decoder_track_crc(created->decoder);
@@ -155,7 +157,7 @@ static ssize_t expand(struct decompressor *decompressor, char *data, size_t size
 static int refuse(const struct decompressor *decompressor, const char *why, struct error *error)
 {
     return error_set(error, -EBADMSG, "%s: the data at byte %" PRIu64 " %s", decompressor->path,
-                     decompressor->object->packed.offset, why);
+                     decompressor->object->compressed.offset, why);
 }
 
 int decompressor_finish(struct decompressor *decompressor, struct error *error)
@@ -171,7 +173,7 @@ int decompressor_finish(struct decompressor *decompressor, struct error *error)
                                           : "ends before its stated size",
                       error);
     if (object->flags & INDEX_OBJECT_MEMBER &&
-        decoder_crc(decompressor->decoder) != object->packed.crc)
+        decoder_crc(decompressor->decoder) != object->compressed.crc)
         return refuse(decompressor, "fails its CRC", error);
     return 0;
 }

@@ -581,7 +581,7 @@ static uint64_t add_to_id(const struct builder *builder, uint64_t id, const stru
     } else if (S_ISREG(node->mode)) {
         const struct index_object *object = object_at(builder, node->object);
         if (object->codec != CODEC_NONE)
-            object = object_at(builder, object->packed.container);
+            object = object_at(builder, object->compressed.container);
         fields[1] = node->size;
         fields[2] = (uint64_t)node->mtime_seconds;
         fields[3] = node->mtime_nanoseconds;

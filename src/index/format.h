@@ -63,7 +63,7 @@ enum index_layout {
     INDEX_SPARSE,     /* `offset` is the number of the file's first extent */
 };
 
-/* A declaration has its path's string in `offset`, and its archive in `object`. */
+/* A directory header has its path's string in `offset`, and its archive in `object`. */
 struct index_node {
     uint64_t path_offset;
     uint64_t size;
@@ -93,13 +93,13 @@ struct index_slot {
 enum {
     INDEX_OBJECT_ARCHIVE = 1 << 0,  /* a file whose members are in the tree */
     INDEX_OBJECT_PORTABLE = 1 << 1, /* a file that a copy may stand in for */
-    INDEX_OBJECT_MEMBER = 1 << 2,   /* packed, and one member of a zip, with a CRC */
+    INDEX_OBJECT_MEMBER = 1 << 2,   /* compressed, and one member of a zip, with a CRC */
     INDEX_OBJECT_REMOTE = 1 << 3, /* a file whose path's string is followed by one with its ETag */
     INDEX_OBJECT_ZIP_LOCAL_OFFSET = 1 << 4, /* a member whose offset is that of its local header */
 };
 
-/* A file of the source; or, if it has a codec, a packed object: what a range of such a file expands
- * to. Packed objects directly follow their container. */
+/* A file of the source; or, if it has a codec, a compressed object: what a range of such a file
+ * expands to. Compressed objects directly follow their container. */
 struct index_object {
     uint64_t size;
     union {
@@ -114,8 +114,8 @@ struct index_object {
             uint64_t size;
             uint32_t container;
             uint32_t crc;
-            uint64_t header_size; /* about how large a HEADED one's is */
-        } packed;
+            uint64_t header_size; /* with ZIP_LOCAL_OFFSET: about that of the header */
+        } compressed;
     };
     uint8_t codec;
     uint8_t flags;

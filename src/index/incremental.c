@@ -68,7 +68,7 @@ static int copy_object(struct incremental *incremental, uint32_t number, uint32_
     if (object.codec == CODEC_NONE)
         path = slice_of(index_object_path(incremental->from, number));
     else
-        object.packed.container += shift;
+        object.compressed.container += shift;
     return builder_add_object(incremental->builder, path,
                               index_object_tag(incremental->from, &object), object, &number, error);
 }

@@ -91,7 +91,7 @@ static inline const struct index_object *index_object(const struct index *index,
 static inline uint32_t index_container(const struct index *index, uint32_t number)
 {
     const struct index_object *object = index_object(index, number);
-    return object->codec == CODEC_NONE ? number : object->packed.container;
+    return object->codec == CODEC_NONE ? number : object->compressed.container;
 }
 
 static inline const char *index_object_path(const struct index *index, uint32_t number)

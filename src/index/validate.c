@@ -89,12 +89,12 @@ static bool object_is_valid(const struct index *index, uint32_t number)
         return false;
     if (object->codec == CODEC_NONE)
         return !(object->flags & INDEX_OBJECT_MEMBER) && strings_are_sound(index, object);
-    if (object->packed.container >= number ||
-        index_container(index, number - 1) != object->packed.container ||
+    if (object->compressed.container >= number ||
+        index_container(index, number - 1) != object->compressed.container ||
         object->flags & (INDEX_OBJECT_ARCHIVE | INDEX_OBJECT_REMOTE))
         return false;
-    return range_fits(object->packed.offset, object->packed.size,
-                      index_object(index, object->packed.container)->size);
+    return range_fits(object->compressed.offset, object->compressed.size,
+                      index_object(index, object->compressed.container)->size);
 }
 
 static bool dir_header_is_valid(const struct index *index, const struct index_node *directory)

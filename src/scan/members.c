@@ -30,7 +30,7 @@ static bool has_own_directory(const struct scan *scan)
 static int add_compressed(const struct archive *archive, struct index_object compressed,
                           uint32_t *number)
 {
-    compressed.packed.container = archive->object;
+    compressed.compressed.container = archive->object;
     return builder_add_object(archive->scan->builder, slice_of(""), NULL, compressed, number,
                               archive->scan->error);
 }
@@ -78,7 +78,7 @@ static int read_compressed_tar(struct archive *archive, enum codec codec, struct
     struct scan *scan = archive->scan;
     AUTO(decoder_free) struct decoder *decoder = NULL;
     struct index_object compressed = {
-        .packed = {.size = file->size, .container = archive->object},
+        .compressed = {.size = file->size, .container = archive->object},
         .codec = (uint8_t)codec,
     };
     TRY(add_compressed(archive, compressed, &archive->content));

@@ -162,14 +162,15 @@ static int find_data(struct zip *zip, const struct zip_extent *extent, bool is_d
 static int read_link(struct zip *zip, const struct index_object *content, struct slice *link)
 {
     if (content->size > PATH_LIMIT)
-        return damaged(zip, content->packed.offset, "the link's target is longer than 4096 bytes");
+        return damaged(zip, content->compressed.offset,
+                       "the link's target is longer than 4096 bytes");
     if (content->codec == CODEC_NONE) {
-        TRY(read_exactly(zip->members, zip->link, content->size, content->packed.offset,
+        TRY(read_exactly(zip->members, zip->link, content->size, content->compressed.offset,
                          zip->error));
     } else {
         AUTO(decoder_free) struct decoder *decoder = NULL;
-        TRY(decoder_create(content->codec, zip->members, content->packed.offset,
-                           content->packed.size, &decoder, zip->error));
+        TRY(decoder_create(content->codec, zip->members, content->compressed.offset,
+                           content->compressed.size, &decoder, zip->error));
         TRY(read_exactly(decoder_input(decoder), zip->link, content->size, 0, zip->error));
     }
     *link = (struct slice){zip->link, strnlen(zip->link, content->size)};
@@ -192,17 +193,17 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
         return damaged(zip, header_offset, "it expands past its stated size of 0");
     *content = (struct index_object){
         .size = extent.size,
-        .packed = {.offset = offset,
-                   .size = extent.compressed_size,
-                   .crc = header->fixed.member.crc},
+        .compressed = {.offset = offset,
+                       .size = extent.compressed_size,
+                       .crc = header->fixed.member.crc},
         .codec = extent.size > 0 ? (uint8_t)codec : CODEC_NONE,
         .flags = INDEX_OBJECT_MEMBER,
     };
     if (is_deferred && extent.size > 0) {
         content->flags |= INDEX_OBJECT_ZIP_LOCAL_OFFSET;
         content->codec = codec == CODEC_NONE ? CODEC_STORED : (uint8_t)codec;
-        content->packed.header_size = sizeof(struct zip_local) + header->name.size +
-                                      header->extra.size + LOCAL_EXTRA_ALLOWANCE;
+        content->compressed.header_size = sizeof(struct zip_local) + header->name.size +
+                                          header->extra.size + LOCAL_EXTRA_ALLOWANCE;
     }
     return 0;
 }
@@ -233,7 +234,7 @@ static int visit_member(struct zip *zip, const struct zip_header *header, uint64
 
     bool is_compressed = S_ISREG(member.mode) && content.codec != CODEC_NONE;
     member.size = content.size;
-    member.offset = is_compressed ? 0 : content.packed.offset;
+    member.offset = is_compressed ? 0 : content.compressed.offset;
     return zip->visitor->visit(zip->visitor->context, &member, is_compressed ? &content : NULL);
 }
 
