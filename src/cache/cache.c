@@ -25,7 +25,7 @@ int cache_create(const struct cache_options *options, struct cache **cache)
     pthread_cond_init(&created->changed, NULL);
     pthread_cond_init(&created->has_work, NULL);
     STAILQ_INIT(&created->for_disk);
-    ram_tier_start(&created->memory, &created->policy);
+    ram_tier_start(&created->ram, &created->policy);
     *cache = TAKE(created);
     return 0;
 }
@@ -39,7 +39,7 @@ void cache_free(struct cache *cache)
         writeback_stop(cache);
         disk_close(cache->disk);
     }
-    ram_tier_end(&cache->memory);
+    ram_tier_end(&cache->ram);
     policy_end(&cache->policy);
     free((char *)cache->options.disk.directory);
     free(cache);
@@ -53,9 +53,9 @@ void cache_set_ram_size(struct cache *cache, int64_t size)
         log_line("ram_size= is cut to %" PRIu64 " MiB, three quarters of the memory limit",
                  most / MIB);
     LOCKED(&cache->mutex);
-    cache->memory.capacity = MIN(wanted, most);
-    memory_set_aside(cache->memory.capacity);
-    counters_add(COUNTER_RAM_CAPACITY, cache->memory.capacity);
+    cache->ram.capacity = MIN(wanted, most);
+    memory_set_aside(cache->ram.capacity);
+    counters_add(COUNTER_RAM_CAPACITY, cache->ram.capacity);
 }
 
 void cache_set_peers(struct cache *cache, struct peers *peers)

@@ -1,4 +1,4 @@
-/* The tiers, which all of a collection's versions share. It costs nothing until it is used. */
+/* The tiers, which all of a dataset's versions share. It costs nothing until it is used. */
 #pragma once
 
 #include "cache/disk.h"

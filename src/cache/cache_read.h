@@ -7,7 +7,7 @@
 struct caching_reader {
     struct reader base;
     struct caching caching;
-    struct fetch_policy fetch_policy;
+    struct lookup_ctx ctx;
     struct reader *local;
 
     pthread_mutex_t names_mutex;
@@ -17,7 +17,7 @@ struct caching_reader {
 
 static inline struct object caching_object(const struct caching_reader *reader, uint32_t number)
 {
-    return reader->fetch_policy.catalog.find(reader->fetch_policy.catalog.context, number);
+    return reader->ctx.catalog.find(reader->ctx.catalog.context, number);
 }
 
 /* Whether the object is the local reader's alone. */
@@ -35,18 +35,18 @@ struct cache_read {
     size_t needed_unbound;
 };
 
-static inline struct block_read *cache_read_parts(const struct cache_read *job)
+static inline struct block_read *cache_read_parts(const struct cache_read *read)
 {
-    return (struct block_read *)job->parts.data;
+    return (struct block_read *)read->parts.data;
 }
 
-/* A job does one of these, as a reader's operation of that name would. */
-int cache_read_read(struct cache_read *job, const struct read_range *ranges, size_t count);
-int cache_read_prefetch(struct cache_read *job, const struct read_range *ranges, size_t count);
+/* A read does one of these, as a reader's operation of that name would. */
+int cache_read_read(struct cache_read *read, const struct read_range *ranges, size_t count);
+int cache_read_prefetch(struct cache_read *read, const struct read_range *ranges, size_t count);
 
-void cache_read_end(struct cache_read *job);
+void cache_read_end(struct cache_read *read);
 
-static inline void cleanup_cache_read_end(struct cache_read *job)
+static inline void cleanup_cache_read_end(struct cache_read *read)
 {
-    cache_read_end(job);
+    cache_read_end(read);
 }

@@ -1,4 +1,4 @@
-/* Private to the files that move pieces between sources, tiers and readers. The order of locks is
+/* Private to the files that move entries between sources, tiers and readers. The order of locks is
  * the cache's mutex, then a runner's or the disk tier's. */
 #pragma once
 
@@ -22,8 +22,8 @@ struct cache {
     struct disk *disk;
 
     pthread_mutex_t mutex;
-    pthread_cond_t changed; /* a piece that is awaited has come, failed or reached the disk */
-    struct ram_tier memory;
+    pthread_cond_t changed; /* an entry that is awaited has come, failed or reached the disk */
+    struct ram_tier ram;
     struct rate_meter rate_meter;
 
     pthread_t writeback;
@@ -36,7 +36,7 @@ struct cache {
 };
 
 /* These two need the mutex. They leave the work to the mover's thread. */
-void writeback_store(struct cache *cache, struct cache_entry *piece);
+void writeback_queue(struct cache *cache, struct cache_entry *entry);
 void writeback_promote(struct cache *cache, const struct disk_read *read);
 
 int writeback_start(struct cache *cache);

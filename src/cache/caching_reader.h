@@ -12,7 +12,7 @@ struct caching {
     bool ignores_changes;
 };
 
-/* Of a local compressed tar, only what it expands to is worth the room. */
+/* Of a local compressed tar, only what it decompresses to is worth the room. */
 static inline bool caching_takes(const struct caching *caching, const struct object *object)
 {
     return source_is_remote(object->source) || (caching->fronts_local && !object->is_compressed);

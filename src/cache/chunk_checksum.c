@@ -13,38 +13,38 @@ static void copy_bytes(char *to, const char *from, size_t size)
     memcpy(to, from, size);
 }
 
-static uint64_t seal(uint64_t key, uint32_t leaf, const char *content, size_t size)
+static uint64_t chunk_hash(uint64_t key, uint32_t chunk, const char *content, size_t size)
 {
     const uint64_t odd = 0x9e3779b97f4a7c15;
-    return hash_bytes(content, size) ^ (key + leaf * odd);
+    return hash_bytes(content, size) ^ (key + chunk * odd);
 }
 
 void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored)
 {
-    for (uint32_t leaf = 0, done = 0; done < size; leaf++, done += CHUNK_CONTENT_SIZE) {
-        size_t share = MIN(size - done, (uint32_t)CHUNK_CONTENT_SIZE);
-        uint64_t hash = seal(key, leaf, content + done, share);
-        copy_bytes(mempcpy(stored, &hash, sizeof(hash)), content + done, share);
-        stored += sizeof(hash) + share;
+    for (uint32_t chunk = 0, done = 0; done < size; chunk++, done += CHUNK_CONTENT_SIZE) {
+        size_t length = MIN(size - done, (uint32_t)CHUNK_CONTENT_SIZE);
+        uint64_t hash = chunk_hash(key, chunk, content + done, length);
+        copy_bytes(mempcpy(stored, &hash, sizeof(hash)), content + done, length);
+        stored += sizeof(hash) + length;
     }
 }
 
-bool chunks_unpack(const struct chunk_range *range, const char *leaves, char *destination)
+bool chunks_unpack(const struct chunk_range *range, const char *chunks, char *destination)
 {
     uint32_t end = range->skipped + range->size;
-    for (uint32_t leaf = range->skipped / CHUNK_CONTENT_SIZE; leaf * CHUNK_CONTENT_SIZE < end;
-         leaf++, leaves += CHUNK_STORED_SIZE) {
-        uint32_t start = leaf * CHUNK_CONTENT_SIZE;
-        uint32_t share = MIN(range->record_size - start, (uint32_t)CHUNK_CONTENT_SIZE);
+    for (uint32_t chunk = range->skipped / CHUNK_CONTENT_SIZE; chunk * CHUNK_CONTENT_SIZE < end;
+         chunk++, chunks += CHUNK_STORED_SIZE) {
+        uint32_t start = chunk * CHUNK_CONTENT_SIZE;
+        uint32_t length = MIN(range->record_size - start, (uint32_t)CHUNK_CONTENT_SIZE);
         uint32_t from = MAX(start, range->skipped);
-        uint32_t size = MIN(start + share, end) - from;
+        uint32_t size = MIN(start + length, end) - from;
 
         char partial[CHUNK_CONTENT_SIZE];
-        char *copy = size == share ? destination : partial;
+        char *copy = size == length ? destination : partial;
         uint64_t hash;
-        memcpy(&hash, leaves, sizeof(hash));
-        copy_bytes(copy, leaves + sizeof(hash), share);
-        if (hash != seal(range->key, leaf, copy, share))
+        memcpy(&hash, chunks, sizeof(hash));
+        copy_bytes(copy, chunks + sizeof(hash), length);
+        if (hash != chunk_hash(range->key, chunk, copy, length))
             return false;
         if (copy == partial)
             copy_bytes(destination, partial + (from - start), size);

@@ -1,6 +1,7 @@
-/* How a record's content lies in the cache's file: in leaves, each an XXH3 and then its share. The
- * hash is bound to the record's key and the leaf's number, so bytes that are damaged, misplaced or
- * since overwritten never pass, and a reader needs no lock. Direct clients read this too. */
+/* How a record's content lies in the cache's file: in chunks, each an XXH3 and then up to
+ * CHUNK_CONTENT_SIZE bytes of content. The hash is bound to the record's key and the chunk's
+ * number, so bytes that are damaged, misplaced or since overwritten never pass, and a reader needs
+ * no lock. Direct clients read this too. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,7 +27,7 @@ static inline uint32_t chunks_stored_size(uint32_t content_size)
                               (uint32_t)sizeof(uint64_t);
 }
 
-/* Where in the stored record the leaves that hold `range` start, and how many bytes they take. */
+/* Where in the stored record the chunks that hold `range` start, and how many bytes they take. */
 static inline uint32_t chunks_start(const struct chunk_range *range)
 {
     return range->skipped / CHUNK_CONTENT_SIZE * CHUNK_STORED_SIZE;
@@ -43,6 +44,6 @@ static inline uint32_t chunks_span(const struct chunk_range *range)
 /* Writes chunks_stored_size(size) bytes. */
 void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored);
 
-/* Copies `range` out of `leaves`, which starts at chunks_start, and returns whether it was sound.
- * It checks its own copy, so `leaves` may be a mapping that changes meanwhile. */
-bool chunks_unpack(const struct chunk_range *range, const char *leaves, char *destination);
+/* Copies `range` out of `chunks`, which starts at chunks_start, and returns whether its checksums
+ * held. It checks its own copy, so `chunks` may be a mapping that changes meanwhile. */
+bool chunks_unpack(const struct chunk_range *range, const char *chunks, char *destination);

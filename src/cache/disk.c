@@ -66,15 +66,15 @@ static int compare_serials(const void *a, const void *b)
 /* Oldest first, so that of two records with one key the later counts. */
 static int load(struct disk *disk)
 {
-    AUTO(free) struct segment **order = calloc(disk->segment_count + 1, sizeof(*order));
-    if (!order)
+    AUTO(free) struct segment **by_age = calloc(disk->segment_count + 1, sizeof(*by_age));
+    if (!by_age)
         return -ENOMEM;
     read_headers(disk);
     for (size_t i = 0; i < disk->segment_count; i++)
-        order[i] = &disk->segments[i];
-    qsort(order, disk->segment_count, sizeof(*order), compare_serials);
+        by_age[i] = &disk->segments[i];
+    qsort(by_age, disk->segment_count, sizeof(*by_age), compare_serials);
     for (size_t i = 0; i < disk->segment_count; i++) {
-        struct segment *segment = order[i];
+        struct segment *segment = by_age[i];
         if (segment->header.serial == 0)
             continue;
         *segment = disk_scan_segment(disk, segment, true);
@@ -144,7 +144,7 @@ void disk_close(struct disk *disk)
     disk_file_close(&disk->file);
     u64_map_release(&disk->offsets);
     free(disk->segments);
-    free(disk->staging);
+    free(disk->write_buffer);
     free(disk);
 }
 

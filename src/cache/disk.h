@@ -25,7 +25,7 @@ uint64_t disk_find(struct disk *disk, uint64_t slot);
 
 struct disk_read {
     uint64_t slot;
-    struct chunk_range range; /* its key is the seal */
+    struct chunk_range range; /* its key is the tag of the cache_key */
     uint64_t offset;          /* what disk_find gave */
     char *destination;        /* NULL: only bring it into the page cache. These come last. */
     bool is_valid;            /* if not, the record is forgotten */
@@ -45,8 +45,8 @@ struct disk_record {
     uint64_t admit_priority; /* see policy.h */
     uint32_t size;           /* at most CACHE_BLOCK */
     bool is_in_ram;          /* so the page cache need not hold it too */
-    bool is_stored;          /* the outcome */
+    bool is_written;         /* the outcome */
 };
 
 bool disk_would_take(struct disk *disk, uint32_t size, uint64_t admit_priority);
-void disk_store(struct disk *disk, struct disk_record *records, size_t count);
+void disk_write(struct disk *disk, struct disk_record *records, size_t count);

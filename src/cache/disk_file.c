@@ -18,7 +18,7 @@ enum {
     DEFAULT_FILES = 8,
     /* `umount` returns before the daemon has heard of it. */
     HANDOVER_MS = 500,
-    LEAVING_MS = 30 * 1000,
+    CLOSING_MS = 30 * 1000,
     SEGMENTS = 256,
     MOST_BLOCKS_IN_SEGMENT = 4096,
     /* A file keeps its segments' size until its own has changed by this factor. */
@@ -32,9 +32,9 @@ static struct cache_lock_owner read_lock_owner(int fd)
     return lock_owner;
 }
 
-static void write_lock_owner(int fd, uint64_t owner, bool is_leaving)
+static void write_lock_owner(int fd, uint64_t owner, bool is_closing)
 {
-    struct cache_lock_owner lock_owner = {owner, (uint32_t)getpid(), is_leaving};
+    struct cache_lock_owner lock_owner = {owner, (uint32_t)getpid(), is_closing};
     file_write_at(fd, &lock_owner, sizeof(lock_owner), CACHE_LOCK_OWNER_OFFSET);
 }
 
@@ -44,7 +44,7 @@ static int lock(int fd, bool waits, int64_t started)
         if (errno != EWOULDBLOCK)
             return -errno;
         if (!waits ||
-            clock_ms() - started > (read_lock_owner(fd).is_leaving ? LEAVING_MS : HANDOVER_MS))
+            clock_ms() - started > (read_lock_owner(fd).is_closing ? CLOSING_MS : HANDOVER_MS))
             return -EBUSY;
     }
     return 0;
@@ -122,7 +122,7 @@ static uint64_t check_of(const struct cache_header *header)
     return hash_bytes(header, offsetof(struct cache_header, check));
 }
 
-static int settle_format(struct disk_file *file, struct error *error)
+static int check_or_write_header(struct disk_file *file, struct error *error)
 {
     struct cache_header header = {0};
     file_read_at(file->fd, &header, sizeof(header), 0);
@@ -164,7 +164,7 @@ int disk_file_open(const struct disk_options *options, struct disk_file *file, s
     int number = take_any_file(options, file, error);
     TRY(number);
     file->length = choose_length(options, file->fd, number);
-    TRY(settle_format(file, error));
+    TRY(check_or_write_header(file, error));
     if (file->length > 0)
         write_lock_owner(file->fd, options->owner, false);
     return 0;

@@ -23,7 +23,7 @@ struct mapped_reads {
     bool waited;
 };
 
-static const char *leaves_of(const struct mapped_reads *mapped, const struct disk_read *read)
+static const char *chunks_of(const struct mapped_reads *mapped, const struct disk_read *read)
 {
     return mapped->mapping + read->offset + chunks_start(&read->range);
 }
@@ -38,12 +38,12 @@ static size_t read_step(const struct mapped_reads *mapped, struct disk_read *rea
     for (; taken < MIN(count, (size_t)MULTICOPY_LANES) && reads[taken].destination &&
            chunks_span(&reads[taken].range) <= MULTICOPY_STEP;
          taken++)
-        multicopy_step(&multicopy, leaves_of(mapped, &reads[taken]), near[taken],
+        multicopy_step(&multicopy, chunks_of(mapped, &reads[taken]), near[taken],
                        chunks_span(&reads[taken].range));
     multicopy_flush(&multicopy);
     for (size_t i = 0; i < MAX(taken, 1); i++)
         reads[i].is_valid =
-            chunks_unpack(&reads[i].range, taken > 0 ? near[i] : leaves_of(mapped, &reads[i]),
+            chunks_unpack(&reads[i].range, taken > 0 ? near[i] : chunks_of(mapped, &reads[i]),
                           reads[i].destination);
     return MAX(taken, 1);
 }
@@ -51,39 +51,39 @@ static size_t read_step(const struct mapped_reads *mapped, struct disk_read *rea
 static void read_until_cold(void *context)
 {
     struct mapped_reads *mapped = context;
-    struct fault_probe watch = fault_probe_start();
+    struct fault_probe probe = fault_probe_start();
     while (mapped->done < mapped->count && mapped->reads[mapped->done].destination &&
            !mapped->waited) {
         mapped->done +=
             read_step(mapped, mapped->reads + mapped->done, mapped->count - mapped->done);
-        mapped->waited = fault_probe_step(&watch);
+        mapped->waited = fault_probe_step(&probe);
     }
     if (!mapped->waited)
         mapped->done = mapped->count;
 }
 
-/* Returns how many it took. What could not be read is zeroes, or older leaves, and fails its hash.
+/* Returns how many it took. What could not be read is zeroes, or older chunks, and fails its hash.
  */
 static size_t read_cold(struct disk *disk, struct disk_read *reads, size_t count)
 {
     struct open_file file = {.fd = disk->file.fd};
-    struct file_read transfers[FILE_READ_GROUP_LIMIT];
+    struct file_read file_reads[FILE_READ_GROUP_LIMIT];
     size_t starts[FILE_READ_GROUP_LIMIT + 1] = {0};
     size_t taken = 0;
-    for (; taken < MIN(count, COUNT_OF(transfers)) && starts[taken] < SCRATCH_BYTES; taken++)
+    for (; taken < MIN(count, COUNT_OF(file_reads)) && starts[taken] < SCRATCH_BYTES; taken++)
         starts[taken + 1] =
             starts[taken] + (reads[taken].destination ? chunks_span(&reads[taken].range) : 0);
     AUTO(free) char *scratch = calloc(starts[taken] + 1, 1);
     if (!scratch)
         return taken;
     for (size_t i = 0; i < taken; i++)
-        transfers[i] = (struct file_read){
+        file_reads[i] = (struct file_read){
             .file = &file,
             .offset = reads[i].offset + chunks_start(&reads[i].range),
             .destination = reads[i].destination ? scratch + starts[i] : NULL,
             .size = chunks_span(&reads[i].range),
         };
-    read_uring(transfers, taken, disk->engine);
+    read_uring(file_reads, taken, disk->engine);
     for (size_t i = 0; i < taken && reads[i].destination; i++) {
         reads[i].is_valid =
             chunks_unpack(&reads[i].range, scratch + starts[i], reads[i].destination);

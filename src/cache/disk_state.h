@@ -25,7 +25,7 @@ struct disk {
 
     pthread_mutex_t writing;
     uint64_t last_serial;
-    char *staging;
+    char *write_buffer;
 
     pthread_mutex_t mutex;
     struct u64_map offsets;

@@ -7,7 +7,7 @@
 #include "cache/disk_state.h"
 #include <sys/uio.h>
 
-#define STAGING_BYTES (2 * MIB)
+#define WRITE_BUFFER_BYTES (2 * MIB)
 #define UNCACHED_WRITE 0x80 /* RWF_DONTCACHE, since Linux 6.14 */
 
 enum {
@@ -94,7 +94,7 @@ static void enter_records(struct disk *disk, struct disk_record *records, size_t
     struct segment *segment = disk->open;
     for (size_t i = 0; i < count; i++) {
         uint64_t offset = segment_offset(disk, segment) + segment->filled;
-        records[i].is_stored = u64_map_set(&disk->offsets, records[i].key.slot, offset) == 0;
+        records[i].is_written = u64_map_set(&disk->offsets, records[i].key.slot, offset) == 0;
         segment->filled += chunks_stored_size(records[i].size);
         segment->entry_count++;
         counters_add(COUNTER_DISK_USED, footprint(records[i].size));
@@ -102,14 +102,14 @@ static void enter_records(struct disk *disk, struct disk_record *records, size_t
     segment->last_use = disk->policy->now;
 }
 
-static bool write_staged(struct disk *disk, size_t size, bool is_in_ram)
+static bool write_buffered(struct disk *disk, size_t size, bool is_in_ram)
 {
     uint64_t offset = segment_offset(disk, disk->open) + disk->open->filled;
     if (is_in_ram && size >= CACHE_BLOCK &&
-        pwritev2(disk->file.fd, &(struct iovec){disk->staging, size}, 1, (off_t)offset,
+        pwritev2(disk->file.fd, &(struct iovec){disk->write_buffer, size}, 1, (off_t)offset,
                  UNCACHED_WRITE) == (ssize_t)size)
         return true;
-    return write_or_refuse(disk, disk->staging, size, offset);
+    return write_or_refuse(disk, disk->write_buffer, size, offset);
 }
 
 /* Writes as many records as the open segment takes in one go, and returns how many that was. */
@@ -117,32 +117,32 @@ static size_t append(struct disk *disk, struct disk_record *records, size_t coun
 {
     struct segment grown = {disk->open->header, disk->open->filled, disk->open->entry_count, 0};
     struct dir_entry entries[MOST_RECORDS_AT_ONCE];
-    size_t staged = 0;
+    size_t buffered = 0;
     size_t taken = 0;
     for (; taken < MIN(count, COUNT_OF(entries)) && fits(&grown, records[taken].size) &&
-           staged + footprint(records[taken].size) <= STAGING_BYTES;
+           buffered + footprint(records[taken].size) <= WRITE_BUFFER_BYTES;
          taken++) {
         const struct disk_record *record = &records[taken];
         struct dir_entry *entry = &entries[COUNT_OF(entries) - 1 - taken];
         *entry = (struct dir_entry){.slot = record->key.slot, .size = record->size};
         entry->check = entry_check(&grown, entry);
-        chunks_pack(record->key.seal, record->content, record->size, disk->staging + staged);
-        staged += chunks_stored_size(record->size);
+        chunks_pack(record->key.tag, record->content, record->size, disk->write_buffer + buffered);
+        buffered += chunks_stored_size(record->size);
         grown.filled += chunks_stored_size(record->size);
         grown.entry_count++;
     }
     uint64_t base = segment_offset(disk, disk->open);
-    if (write_staged(disk, staged, records[0].is_in_ram) &&
+    if (write_buffered(disk, buffered, records[0].is_in_ram) &&
         write_or_refuse(disk, &entries[COUNT_OF(entries) - taken], taken * sizeof(*entries),
                         base + grown.header.size - grown.entry_count * sizeof(*entries)))
         enter_records(disk, records, taken);
     return taken;
 }
 
-void disk_store(struct disk *disk, struct disk_record *records, size_t count)
+void disk_write(struct disk *disk, struct disk_record *records, size_t count)
 {
     LOCKED(&disk->writing);
-    if (!disk->staging && !(disk->staging = malloc(STAGING_BYTES)))
+    if (!disk->write_buffer && !(disk->write_buffer = malloc(WRITE_BUFFER_BYTES)))
         return;
     for (size_t done = 0; done < count;) {
         struct disk_record *next = &records[done];
@@ -155,7 +155,7 @@ void disk_store(struct disk *disk, struct disk_record *records, size_t count)
 
 /* The entry stays, since it gives the places of the records after it, but under a slot that no key
  * leads to. */
-static void strike_entry(struct disk *disk, const struct segment *segment, uint64_t offset)
+static void invalidate_entry(struct disk *disk, const struct segment *segment, uint64_t offset)
 {
     struct dir_entry entries[CACHE_PAGE / sizeof(struct dir_entry)];
     uint64_t record = segment_offset(disk, segment) + sizeof(segment->header);
@@ -190,5 +190,5 @@ void disk_remove(struct disk *disk, uint64_t slot)
     LOCKED(&disk->writing);
     uint64_t offset = take_from_table(disk, slot);
     if (offset != 0)
-        strike_entry(disk, segment_at(disk, offset), offset);
+        invalidate_entry(disk, segment_at(disk, offset), offset);
 }

@@ -3,7 +3,7 @@
 
 #include "cache/fetch.h"
 
-/* A request to a source, and the pieces that it fills. */
+/* A request to a source, and the entries that it fills. */
 struct fetch {
     struct request request;
     struct cache *cache;
@@ -23,7 +23,7 @@ struct fetch {
     size_t first_unfilled;
     size_t count;
     struct {
-        struct cache_entry *piece;
+        struct cache_entry *entry;
         uint64_t start; /* in the request's range */
     } shares[];
 };

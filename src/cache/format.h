@@ -7,11 +7,11 @@
  * A record holds bytes of an object, or is one of two kinds whose keys are made with a size of 0:
  * - a pin (object_version.c) is the struct validator of a copy that has passed for an indexed
  * object. One whose stamp is 0 withdraws an earlier one;
- * - a voucher (decompressed_cache.c) is empty, and says that the blocks of an expansion passed its
- * checks. Its key's offset is the expansion's size plus 1. One at the size itself proves nothing,
- * and is ignored.
+ * - a commit record (decompressed_cache.c) is empty, and says that the blocks of a decompressed
+ * object passed its checks. Its key's offset is that object's size plus 1. One at the size itself
+ * proves nothing, and is ignored.
  *
- * CACHE_BLOCK is part of the peers' format too, and direct clients read leaves. */
+ * CACHE_BLOCK is part of the peers' format too, and direct clients read chunks. */
 #pragma once
 
 #include <assert.h>
@@ -44,7 +44,7 @@ struct cache_header {
 struct cache_lock_owner {
     uint64_t owner;
     uint32_t pid;
-    uint32_t is_leaving;
+    uint32_t is_closing;
 };
 
 struct cache_segment_header {
@@ -67,10 +67,11 @@ static_assert(sizeof(struct validator) == 144 && offsetof(struct validator, stam
               "a pin's stored layout");
 static_assert(CACHE_BLOCK == 262144 && CHUNK_STORED_SIZE == 2048, "other sizes are another format");
 
-/* A record is found by one half of its key, and its leaves are bound to the other. */
+/* A record is found by one half of its key, and the checksums of its chunks are bound to the other.
+ */
 struct cache_key {
     uint64_t slot; /* never 0 */
-    uint64_t seal;
+    uint64_t tag;
 };
 
 /* The key of `size` bytes from `offset` of an object. */

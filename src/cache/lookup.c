@@ -23,33 +23,33 @@ static bool repeats(const struct block_read *part, int kind)
            memcmp(&part->extents[kind], &part->extents[kind - 1], sizeof(struct extent)) == 0;
 }
 
-int lookup_cut(const struct read_range *range, const struct object_version *binding,
+int lookup_cut(const struct read_range *range, const struct object_version *version,
                struct buffer *parts)
 {
-    if (!range_fits(range->offset, range->size, binding->size))
+    if (!range_fits(range->offset, range->size, version->size))
         return -ERANGE;
     for (uint64_t offset = range->offset, end = offset + range->size; offset < end;) {
         struct block_read *part = buffer_extend(parts, sizeof(*part));
         if (!part)
             return -ENOMEM;
-        struct extent block = block_at(offset, binding->size);
+        struct extent block = block_at(offset, version->size);
         *part = (struct block_read){
             .object = range->object,
             .size = (uint32_t)(MIN(end, block.end) - offset),
             .offset = offset,
             .destination =
                 range->destination ? range->destination + (offset - range->offset) : NULL,
-            .binding = *binding,
+            .version = *version,
             .extents = {block, block, block},
             .is_streamed = range->ahead > 0 && offset == range->offset,
         };
-        if (!binding->is_fetched_whole) {
+        if (!version->is_fetched_whole) {
             part->extents[EXTENT_FILE] = widen(range, range->file, block);
             part->extents[EXTENT_WANTED] = widen(range, range->wanted, block);
         }
         for (int kind = 0; kind < EXTENT_COUNT; kind++)
             part->keys[kind] =
-                repeats(part, kind) ? part->keys[kind - 1] : key_of(binding, part->extents[kind]);
+                repeats(part, kind) ? part->keys[kind - 1] : key_of(version, part->extents[kind]);
         offset += part->size;
     }
     return 0;
@@ -66,17 +66,17 @@ static bool find_on_disk(struct disk *disk, struct block_read *part)
     return part->disk_offset != 0;
 }
 
-/* A piece that is only on its way is no better than a smaller one that is here. */
-static struct cache_entry *find_in_memory(const struct ram_tier *memory, struct block_read *part,
-                                          bool only_ready)
+/* An entry that is only on its way is no better than a smaller one that is here. */
+static struct cache_entry *find_in_ram(const struct ram_tier *ram, struct block_read *part,
+                                       bool only_ready)
 {
     for (int kind = 0; kind < EXTENT_COUNT; kind++) {
         if (repeats(part, kind))
             continue;
         set_range(part, kind);
-        struct cache_entry *piece = ram_tier_find(memory, part->keys[kind]);
-        if (piece && (!only_ready || piece->state == PIECE_READY))
-            return piece;
+        struct cache_entry *entry = ram_tier_find(ram, part->keys[kind]);
+        if (entry && (!only_ready || entry->state == ENTRY_READY))
+            return entry;
     }
     return NULL;
 }
@@ -84,17 +84,17 @@ static struct cache_entry *find_in_memory(const struct ram_tier *memory, struct 
 bool lookup_only_on_disk(struct cache *cache, struct block_read *part)
 {
     LOCKED(&cache->mutex);
-    return !find_in_memory(&cache->memory, part, true) && find_on_disk(cache->disk, part);
+    return !find_in_ram(&cache->ram, part, true) && find_on_disk(cache->disk, part);
 }
 
 static void mark_passed(const struct lookup *lookup, const struct block_read *part)
 {
     uint64_t start = part->extents[EXTENT_BLOCK].start;
     for (int i = 0; i < PASSED_BLOCKS && start > 0; i++, start -= CACHE_BLOCK) {
-        struct cache_entry *piece = ram_tier_find(
-            lookup->memory, key_of(&part->binding, (struct extent){start - CACHE_BLOCK, start}));
-        if (piece)
-            piece->needed_until_ms = 0;
+        struct cache_entry *entry = ram_tier_find(
+            lookup->ram, key_of(&part->version, (struct extent){start - CACHE_BLOCK, start}));
+        if (entry)
+            entry->needed_until_ms = 0;
     }
 }
 
@@ -102,42 +102,42 @@ static int look_up_part(struct lookup *lookup, struct block_read *part)
 {
     if (part->is_streamed)
         mark_passed(lookup, part);
-    part->piece = find_in_memory(lookup->memory, part, true);
-    if (!part->piece && lookup->disk && !part->skips_disk && find_on_disk(lookup->disk, part)) {
+    part->entry = find_in_ram(lookup->ram, part, true);
+    if (!part->entry && lookup->disk && !part->skips_disk && find_on_disk(lookup->disk, part)) {
         if (part->destination)
             writeback_promote(lookup->cache, &(struct disk_read){.slot = part->slot,
                                                                  .range = part->range,
                                                                  .offset = part->disk_offset});
         return 0;
     }
-    if (!part->piece)
-        part->piece = find_in_memory(lookup->memory, part, false);
-    if (!part->piece)
+    if (!part->entry)
+        part->entry = find_in_ram(lookup->ram, part, false);
+    if (!part->entry)
         TRY(miss_start(lookup, part));
     if (!part->destination && lookup->purpose != LOOKUP_PREFETCH)
-        part->piece = NULL;
-    if (!part->piece)
+        part->entry = NULL;
+    if (!part->entry)
         return 0;
-    if (lookup->purpose == LOOKUP_FOR_PEER && part->piece->state == PIECE_COMING &&
-        part->piece->origin == TIER_PEER) {
-        part->piece = NULL;
+    if (lookup->purpose == LOOKUP_FOR_PEER && part->entry->state == ENTRY_PENDING &&
+        part->entry->origin == TIER_PEER) {
+        part->entry = NULL;
         return -EDEADLK;
     }
-    part->piece->references++;
-    part->piece->last_use = lookup->cache->policy.now;
-    part->had_to_wait = part->piece->state != PIECE_READY;
+    part->entry->references++;
+    part->entry->last_use = lookup->cache->policy.now;
+    part->had_to_wait = part->entry->state != ENTRY_READY;
     if (part->had_to_wait && part->destination)
-        fetch_promote(part->piece);
+        fetch_promote(part->entry);
     return 0;
 }
 
-int lookup_run(struct fetch_policy *fetch_policy, struct block_read *parts, size_t count,
+int lookup_run(struct lookup_ctx *ctx, struct block_read *parts, size_t count,
                enum lookup_purpose purpose)
 {
-    struct cache *cache = fetch_policy->cache;
-    struct lookup lookup = {.fetch_policy = fetch_policy,
+    struct cache *cache = ctx->cache;
+    struct lookup lookup = {.ctx = ctx,
                             .cache = cache,
-                            .memory = &cache->memory,
+                            .ram = &cache->ram,
                             .disk = cache_disk(cache),
                             .purpose = purpose};
     LOCKED(&cache->mutex);
@@ -146,9 +146,9 @@ int lookup_run(struct fetch_policy *fetch_policy, struct block_read *parts, size
     for (size_t i = 0; i < count && result == 0; i++)
         result = look_up_part(&lookup, &parts[i]);
     miss_add_neighbours(&lookup);
-    fetch_start(cache, fetch_policy->catalog, fetch_policy->object_versions,
-                (struct miss *)lookup.orders.data, lookup.orders.size / sizeof(struct miss));
-    buffer_release(&lookup.orders);
+    fetch_start(cache, ctx->catalog, ctx->versions, (struct miss *)lookup.misses.data,
+                lookup.misses.size / sizeof(struct miss));
+    buffer_release(&lookup.misses);
     return result;
 }
 
@@ -159,38 +159,38 @@ void lookup_release(struct cache *cache, struct block_read *parts, size_t count,
     int64_t needed_until_ms = clock_ms() + PARTLY_READ_LIFE_MS;
     LOCKED(&cache->mutex);
     for (struct block_read *part = parts; part < parts + count; part++) {
-        struct cache_entry *piece = TAKE(part->piece);
-        if (!piece)
+        struct cache_entry *entry = TAKE(part->entry);
+        if (!entry)
             continue;
-        if (part->destination && piece->state == PIECE_READY) {
+        if (part->destination && entry->state == ENTRY_READY) {
             enum tier tier =
-                part->had_to_wait || piece->is_fresh || !piece->is_kept ? piece->origin : TIER_RAM;
+                part->had_to_wait || entry->is_fresh || !entry->is_kept ? entry->origin : TIER_RAM;
             served[tier].hits++;
             served[tier].bytes += part->size;
-            piece->is_fresh = false;
-            piece->needed_until_ms = needed_until_ms;
-            piece->is_finished |= part->range.skipped + part->size == piece->size;
-            ram_tier_settle(&cache->memory, piece);
+            entry->is_fresh = false;
+            entry->needed_until_ms = needed_until_ms;
+            entry->is_finished |= part->range.skipped + part->size == entry->size;
+            ram_tier_settle(&cache->ram, entry);
         }
-        ram_tier_release(&cache->memory, piece);
+        ram_tier_release(&cache->ram, entry);
     }
     for (enum tier tier = 0; tier < TIER_COUNT && purpose != LOOKUP_FOR_PEER; tier++)
         counters_add_served(tier, served[tier].hits, served[tier].bytes);
 }
 
-/* A piece that is on its way to the disk is let arrive first, or it would come back from there. */
-static int evict_from_memory(struct cache *cache, struct cache_key key, int64_t deadline_ms)
+/* An entry that is on its way to the disk is let arrive first, or it would come back from there. */
+static int evict_from_ram(struct cache *cache, struct cache_key key, int64_t deadline_ms)
 {
     LOCKED(&cache->mutex);
-    struct cache_entry *piece;
-    while ((piece = ram_tier_find(&cache->memory, key)) &&
-           (piece->state == PIECE_COMING || piece->awaits_disk)) {
-        piece->is_awaited = true;
-        fetch_promote(piece);
+    struct cache_entry *entry;
+    while ((entry = ram_tier_find(&cache->ram, key)) &&
+           (entry->state == ENTRY_PENDING || entry->awaits_disk)) {
+        entry->is_awaited = true;
+        fetch_promote(entry);
         TRY(cancel_cond_wait(&cache->changed, &cache->mutex, deadline_ms));
     }
-    if (piece)
-        ram_tier_drop(&cache->memory, piece);
+    if (entry)
+        ram_tier_drop(&cache->ram, entry);
     return 0;
 }
 
@@ -201,10 +201,10 @@ int lookup_evict(struct cache *cache, const struct block_read *part, int64_t dea
     for (int kind = 0; kind < EXTENT_COUNT; kind++) {
         if (repeats(part, kind))
             continue;
-        TRY(evict_from_memory(cache, part->keys[kind], deadline_ms));
+        TRY(evict_from_ram(cache, part->keys[kind], deadline_ms));
         if (disk) {
             disk_remove(disk, part->keys[kind].slot);
-            TRY(evict_from_memory(cache, part->keys[kind], deadline_ms));
+            TRY(evict_from_ram(cache, part->keys[kind], deadline_ms));
         }
     }
     return 0;

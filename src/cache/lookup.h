@@ -26,14 +26,14 @@ struct block_read {
     uint32_t size;
     uint64_t offset;
     char *destination; /* NULL: it is only to be fetched */
-    struct object_version binding;
+    struct object_version version;
     struct extent extents[EXTENT_COUNT];
     struct cache_key keys[EXTENT_COUNT];
     bool is_streamed; /* its reader will not come back for what lies before it */
     bool skips_disk;  /* its record was found damaged */
 
-    /* What lookup_run found: a piece, which it holds; or a record's offset; or neither. */
-    struct cache_entry *piece;
+    /* What lookup_run found: an entry, which it holds; or a record's offset; or neither. */
+    struct cache_entry *entry;
     bool had_to_wait;
     uint64_t disk_offset;
     uint64_t slot;
@@ -41,10 +41,10 @@ struct block_read {
 };
 
 /* One reader's use of the cache. */
-struct fetch_policy {
+struct lookup_ctx {
     struct cache *cache;
     struct object_catalog catalog;
-    struct object_versions *object_versions;
+    struct object_versions *versions;
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
     bool asks_peers;
     struct bitset avoids_peers; /* objects with bytes that were found wrong, as a peer's may be */
@@ -54,7 +54,7 @@ struct fetch_policy {
 };
 
 /* Appends a range's parts, and works out their keys. It needs no lock. */
-int lookup_cut(const struct read_range *range, const struct object_version *binding,
+int lookup_cut(const struct read_range *range, const struct object_version *version,
                struct buffer *parts);
 
 enum lookup_purpose {
@@ -64,10 +64,10 @@ enum lookup_purpose {
     LOOKUP_PREFETCH,
 };
 
-/* Only a read's own parts, and a prefetch's, get pieces. A prefetch fails with -ENOSPC, before it
+/* Only a read's own parts, and a prefetch's, get entries. A prefetch fails with -ENOSPC, before it
  * has sent for anything, when it would have nowhere to put it. Release the parts even after a
  * failure. */
-int lookup_run(struct fetch_policy *fetch_policy, struct block_read *parts, size_t count,
+int lookup_run(struct lookup_ctx *ctx, struct block_read *parts, size_t count,
                enum lookup_purpose purpose);
 
 /* Whether the disk tier, which must be open, has the part, and RAM does not. It sends for nothing.

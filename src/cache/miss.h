@@ -5,16 +5,16 @@
 #include "cache/lookup.h"
 
 struct lookup {
-    struct fetch_policy *fetch_policy;
+    struct lookup_ctx *ctx;
     struct cache *cache;
-    struct ram_tier *memory;
+    struct ram_tier *ram;
     struct disk *disk; /* or NULL */
     enum lookup_purpose purpose;
     bool takes_blocks; /* of what it owns */
     bool keeps_all;    /* what peers own, too */
     bool takes_all_blocks;
-    bool is_window_full;
-    struct buffer orders;
+    bool is_staging_full;
+    struct buffer misses;
 };
 
 static inline struct extent block_at(uint64_t offset, uint64_t object_size)
@@ -28,9 +28,9 @@ static inline uint32_t size_of(struct extent extent)
     return (uint32_t)(extent.end - extent.start);
 }
 
-static inline struct cache_key key_of(const struct object_version *binding, struct extent extent)
+static inline struct cache_key key_of(const struct object_version *version, struct extent extent)
 {
-    return cache_key(binding->key, extent.start, size_of(extent));
+    return cache_key(version->key, extent.start, size_of(extent));
 }
 
 static inline void set_range(struct block_read *part, int kind)
@@ -38,14 +38,14 @@ static inline void set_range(struct block_read *part, int kind)
     struct extent extent = part->extents[kind];
     struct cache_key key = part->keys[kind];
     part->slot = key.slot;
-    part->range = (struct chunk_range){key.seal, size_of(extent),
+    part->range = (struct chunk_range){key.tag, size_of(extent),
                                        (uint32_t)(part->offset - extent.start), part->size};
 }
 
 /* Decides, for one lookup, whether misses take blocks. */
 void miss_choose_fetch_size(struct lookup *lookup);
 
-/* Gives the part a piece that is coming, unless it is a hint and there is no room. */
+/* Gives the part an entry that is coming, unless it is a hint and there is no room. */
 int miss_start(struct lookup *lookup, struct block_read *part);
 
 /* Adds the blocks around what has been ordered, where blocks are taken. */

@@ -21,32 +21,31 @@ struct object_version {
 
 /* With `ignores_changes`, an archive is bound to whatever it holds. */
 int object_versions_create(struct object_catalog catalog, struct cache *cache, bool ignores_changes,
-                           struct object_versions **object_versions);
-void object_versions_free(struct object_versions *object_versions);
+                           struct object_versions **versions);
+void object_versions_free(struct object_versions *versions);
 
 /* Returns false for a copy that has to be sampled first. */
-bool object_versions_find(struct object_versions *object_versions, uint32_t object,
-                          struct object_version *binding);
+bool object_versions_find(struct object_versions *versions, uint32_t object,
+                          struct object_version *version);
 
 /* Samples the objects that need it, together. Only the first `needed` can fail the call. */
-int object_versions_make(struct object_versions *object_versions, const uint32_t *objects,
-                         size_t count, size_t needed, int64_t deadline_ms, struct error *error);
+int object_versions_sample(struct object_versions *versions, const uint32_t *objects, size_t count,
+                           size_t needed, int64_t deadline_ms, struct error *error);
 
-/* What the source's answers must match, for a binding that object_versions_find gave. */
-struct validator object_versions_validator(struct object_versions *object_versions, uint32_t object,
-                                           const struct object_version *binding);
+/* What the source's answers must match, for a version that object_versions_find gave. */
+struct validator object_versions_validator(struct object_versions *versions, uint32_t object,
+                                           const struct object_version *version);
 
 /* For a refresh: forgets which objects were found changed. */
-void object_versions_clear_stale(struct object_versions *object_versions);
+void object_versions_clear_stale(struct object_versions *versions);
 
 /* Fails with -ESTALE for an object that was found changed. */
-int object_versions_check(struct object_versions *object_versions, uint32_t object,
-                          struct error *error);
+int object_versions_check(struct object_versions *versions, uint32_t object, struct error *error);
 
 /* Puts a request's failure in a reader's terms, and remembers a change. */
-int object_versions_report(struct object_versions *object_versions, uint32_t object, int failure,
+int object_versions_report(struct object_versions *versions, uint32_t object, int failure,
                            const char *cause, struct error *error);
 
-/* Grows whenever a report leaves an object to be sampled again. A job that failed meanwhile is
+/* Grows whenever a report leaves an object to be sampled again. A read that failed meanwhile is
  * worth repeating. */
-uint64_t object_versions_suspicions(const struct object_versions *object_versions);
+uint64_t object_versions_suspicions(const struct object_versions *versions);

@@ -22,10 +22,11 @@ struct policy {
 int policy_start(struct policy *policy);
 void policy_end(struct policy *policy);
 
-/* Returns the newcomer's claim: the time of its third latest miss, or 0. One thread at a time. */
+/* Returns the key's priority for admission, which is the time of its third latest miss, or 0.
+ * Whatever has been idle since then makes way for it. One thread at a time may call this. */
 uint64_t policy_note_miss(struct policy *policy, uint64_t key);
 
-/* A claim that outranks anything. */
+/* A priority that outranks anything. */
 #define ADMIT_ALWAYS UINT64_MAX
 
 static inline bool policy_is_stale(const struct policy *policy, uint64_t last_use,

@@ -7,14 +7,14 @@
 #define SLAB_BYTES (2 * MIB)
 
 enum {
-    /* What a piece costs besides its data: itself, its slot and the allocator's header. */
+    /* What an entry costs besides its data: itself, its slot and the allocator's header. */
     OVERHEAD = sizeof(struct cache_entry) + 48,
     MOST_CANDIDATES = 8,
-    MOST_WINDOW_CANDIDATES = 256,
+    MOST_STAGED_CANDIDATES = 256,
     UNREAD_LIFE_MS = 5 * 1000,
     /* Longer than a prefetch waits for room, or one that nobody reads would go on for ever. */
-    PARKED_LIFE_MS = 60 * 1000,
-    MOST_WARM_SPARES = WINDOW_BYTES / CACHE_BLOCK,
+    PREFETCHED_LIFE_MS = 60 * 1000,
+    MOST_WARM_SPARES = STAGING_LIMIT / CACHE_BLOCK,
 };
 
 struct slab {
@@ -57,143 +57,142 @@ static char *get_block(struct block_pool *pool)
     return pool->slabs->data + SLAB_BYTES - pool->untouched_count-- * CACHE_BLOCK;
 }
 
-void ram_tier_start(struct ram_tier *memory, struct policy *policy)
+void ram_tier_start(struct ram_tier *ram, struct policy *policy)
 {
-    *memory = (struct ram_tier){.policy = policy};
-    for (size_t i = 0; i < COUNT_OF(memory->lists); i++)
-        TAILQ_INIT(&memory->lists[i]);
+    *ram = (struct ram_tier){.policy = policy};
+    for (size_t i = 0; i < COUNT_OF(ram->lists); i++)
+        TAILQ_INIT(&ram->lists[i]);
 }
 
-void ram_tier_release(struct ram_tier *memory, struct cache_entry *piece)
+void ram_tier_release(struct ram_tier *ram, struct cache_entry *entry)
 {
-    if (--piece->references > 0)
+    if (--entry->references > 0)
         return;
-    if (piece->size == CACHE_BLOCK)
-        put_block(&memory->pool, piece->data);
-    free(piece->cause);
-    free(piece);
+    if (entry->size == CACHE_BLOCK)
+        put_block(&ram->pool, entry->data);
+    free(entry->cause);
+    free(entry);
 }
 
-static void leave_list(struct ram_tier *memory, struct cache_entry *piece)
+static void leave_list(struct ram_tier *ram, struct cache_entry *entry)
 {
-    TAILQ_REMOVE(&memory->lists[piece->window], piece, link);
-    if (piece->window != WINDOW_NONE)
-        memory->window_bytes[piece->window] -= piece->size + OVERHEAD;
+    TAILQ_REMOVE(&ram->lists[entry->staging], entry, link);
+    if (entry->staging != STAGING_NONE)
+        ram->staged_bytes[entry->staging] -= entry->size + OVERHEAD;
 }
 
-void ram_tier_drop(struct ram_tier *memory, struct cache_entry *piece)
+void ram_tier_drop(struct ram_tier *ram, struct cache_entry *entry)
 {
-    leave_list(memory, piece);
-    u64_map_remove(&memory->pieces, piece->key.slot);
-    piece->is_listed = false;
-    if (piece->is_kept) {
-        memory->kept_bytes -= piece->size + OVERHEAD;
-        counters_subtract(COUNTER_RAM_USED, piece->size + OVERHEAD);
+    leave_list(ram, entry);
+    u64_map_remove(&ram->entries, entry->key.slot);
+    entry->is_listed = false;
+    if (entry->is_kept) {
+        ram->kept_bytes -= entry->size + OVERHEAD;
+        counters_subtract(COUNTER_RAM_USED, entry->size + OVERHEAD);
     }
-    ram_tier_release(memory, piece);
+    ram_tier_release(ram, entry);
 }
 
-void ram_tier_end(struct ram_tier *memory)
+void ram_tier_end(struct ram_tier *ram)
 {
-    for (size_t i = 0; i < COUNT_OF(memory->lists); i++) {
-        for (struct cache_entry *piece = TAILQ_FIRST(&memory->lists[i]), *next; piece;
-             piece = next) {
-            next = TAILQ_NEXT(piece, link);
-            ram_tier_drop(memory, piece);
+    for (size_t i = 0; i < COUNT_OF(ram->lists); i++) {
+        for (struct cache_entry *entry = TAILQ_FIRST(&ram->lists[i]), *next; entry; entry = next) {
+            next = TAILQ_NEXT(entry, link);
+            ram_tier_drop(ram, entry);
         }
     }
-    for (struct slab *slab = memory->pool.slabs, *next; slab; slab = next) {
+    for (struct slab *slab = ram->pool.slabs, *next; slab; slab = next) {
         next = slab->next;
         free(slab->data);
         free(slab);
     }
-    u64_map_release(&memory->pieces);
+    u64_map_release(&ram->entries);
 }
 
 /* The list turns like a clock's hand, so a hit need not move anything. */
-bool ram_tier_make_room(struct ram_tier *memory, uint32_t size, uint64_t admit_priority)
+bool ram_tier_make_room(struct ram_tier *ram, uint32_t size, uint64_t admit_priority)
 {
-    struct entry_list *kept = &memory->lists[WINDOW_NONE];
-    for (int spared = 0; memory->kept_bytes + size + OVERHEAD > memory->capacity;) {
-        struct cache_entry *piece = TAILQ_FIRST(kept);
-        if (!piece || spared == MOST_CANDIDATES)
+    struct entry_list *kept = &ram->lists[STAGING_NONE];
+    for (int spared = 0; ram->kept_bytes + size + OVERHEAD > ram->capacity;) {
+        struct cache_entry *entry = TAILQ_FIRST(kept);
+        if (!entry || spared == MOST_CANDIDATES)
             return false;
-        if (!piece->awaits_disk &&
-            policy_is_stale(memory->policy, piece->last_use, admit_priority)) {
-            ram_tier_drop(memory, piece);
+        if (!entry->awaits_disk && policy_is_stale(ram->policy, entry->last_use, admit_priority)) {
+            ram_tier_drop(ram, entry);
         } else {
-            TAILQ_REMOVE(kept, piece, link);
-            TAILQ_INSERT_TAIL(kept, piece, link);
+            TAILQ_REMOVE(kept, entry, link);
+            TAILQ_INSERT_TAIL(kept, entry, link);
             spared++;
         }
     }
     return true;
 }
 
-bool ram_tier_window_has_room(struct ram_tier *memory, enum window_kind window)
+bool ram_tier_can_stage(struct ram_tier *ram, enum staging staging)
 {
-    if (memory->window_bytes[window] < WINDOW_BYTES)
+    if (ram->staged_bytes[staging] < STAGING_LIMIT)
         return true;
     int64_t now_ms = clock_ms();
-    struct cache_entry *piece = TAILQ_FIRST(&memory->lists[window]);
-    for (int spared = 0; piece && spared < MOST_WINDOW_CANDIDATES;) {
-        struct cache_entry *next = TAILQ_NEXT(piece, link);
-        if (piece->state != PIECE_READY || piece->awaits_disk || piece->needed_until_ms > now_ms)
+    struct cache_entry *entry = TAILQ_FIRST(&ram->lists[staging]);
+    for (int spared = 0; entry && spared < MOST_STAGED_CANDIDATES;) {
+        struct cache_entry *next = TAILQ_NEXT(entry, link);
+        if (entry->state != ENTRY_READY || entry->awaits_disk || entry->needed_until_ms > now_ms)
             spared++;
         else
-            ram_tier_drop(memory, piece);
-        if (memory->window_bytes[window] < WINDOW_BYTES)
+            ram_tier_drop(ram, entry);
+        if (ram->staged_bytes[staging] < STAGING_LIMIT)
             return true;
-        piece = next;
+        entry = next;
     }
     return false;
 }
 
-struct cache_entry *ram_tier_add(struct ram_tier *memory, struct cache_key key, uint32_t size,
-                                 bool is_kept, enum window_kind window)
+struct cache_entry *ram_tier_add(struct ram_tier *ram, struct cache_key key, uint32_t size,
+                                 bool is_kept, enum staging staging)
 {
-    struct cache_entry *piece = malloc(sizeof(*piece) + (size == CACHE_BLOCK ? 0 : size));
+    struct cache_entry *entry = malloc(sizeof(*entry) + (size == CACHE_BLOCK ? 0 : size));
     char *data =
-        piece && size == CACHE_BLOCK ? get_block(&memory->pool) : (char *)piece + sizeof(*piece);
-    if (!piece || !data) {
-        free(piece);
+        entry && size == CACHE_BLOCK ? get_block(&ram->pool) : (char *)entry + sizeof(*entry);
+    if (!entry || !data) {
+        free(entry);
         return NULL;
     }
-    *piece = (struct cache_entry){
+    *entry = (struct cache_entry){
         .key = key,
         .data = data,
         .size = size,
         .references = 1,
-        .window = window,
+        .staging = staging,
         .origin = TIER_SOURCE,
         .is_listed = true,
         .is_kept = is_kept,
-        .last_use = memory->policy->now,
-        .needed_until_ms = clock_ms() + (window == WINDOW_PARKED ? PARKED_LIFE_MS : UNREAD_LIFE_MS),
+        .last_use = ram->policy->now,
+        .needed_until_ms =
+            clock_ms() + (staging == STAGING_PREFETCH ? PREFETCHED_LIFE_MS : UNREAD_LIFE_MS),
     };
-    if (u64_map_find(&memory->pieces, key.slot) != 0 ||
-        u64_map_set(&memory->pieces, key.slot, (uintptr_t)piece) < 0) {
-        ram_tier_release(memory, piece);
+    if (u64_map_find(&ram->entries, key.slot) != 0 ||
+        u64_map_set(&ram->entries, key.slot, (uintptr_t)entry) < 0) {
+        ram_tier_release(ram, entry);
         return NULL;
     }
-    TAILQ_INSERT_TAIL(&memory->lists[window], piece, link);
-    memory->window_bytes[window] += size + OVERHEAD;
+    TAILQ_INSERT_TAIL(&ram->lists[staging], entry, link);
+    ram->staged_bytes[staging] += size + OVERHEAD;
     if (is_kept) {
-        memory->kept_bytes += size + OVERHEAD;
+        ram->kept_bytes += size + OVERHEAD;
         counters_add(COUNTER_RAM_USED, size + OVERHEAD);
     }
-    return piece;
+    return entry;
 }
 
-void ram_tier_settle(struct ram_tier *memory, struct cache_entry *piece)
+void ram_tier_settle(struct ram_tier *ram, struct cache_entry *entry)
 {
-    if (!piece->is_listed || piece->window == WINDOW_NONE || piece->state == PIECE_COMING)
+    if (!entry->is_listed || entry->staging == STAGING_NONE || entry->state == ENTRY_PENDING)
         return;
-    if (piece->state == PIECE_READY && piece->is_kept) {
-        leave_list(memory, piece);
-        piece->window = WINDOW_NONE;
-        TAILQ_INSERT_TAIL(&memory->lists[WINDOW_NONE], piece, link);
-    } else if (piece->state == PIECE_FAILED || (piece->is_finished && !piece->awaits_disk)) {
-        ram_tier_drop(memory, piece);
+    if (entry->state == ENTRY_READY && entry->is_kept) {
+        leave_list(ram, entry);
+        entry->staging = STAGING_NONE;
+        TAILQ_INSERT_TAIL(&ram->lists[STAGING_NONE], entry, link);
+    } else if (entry->state == ENTRY_FAILED || (entry->is_finished && !entry->awaits_disk)) {
+        ram_tier_drop(ram, entry);
     }
 }

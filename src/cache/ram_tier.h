@@ -1,6 +1,6 @@
-/* Pieces of objects in memory: the RAM tier, what is on its way from a source, and what waits for
- * its reader or for the disk. The cache's mutex guards all of it but a piece's data, which only its
- * fetch writes, and which never changes once it is ready. */
+/* Extents of objects in memory: those that the RAM tier keeps, what is on its way from a source,
+ * and what waits for its reader or for the disk. The cache's mutex guards all of it but an entry's
+ * data, which only its fetch writes, and which never changes once it is ready. */
 #pragma once
 
 #include <sys/queue.h>
@@ -11,15 +11,15 @@
 #include "cache/format.h"
 #include "cache/policy.h"
 
-#define WINDOW_BYTES (64 * MIB)
+#define STAGING_LIMIT (64 * MIB)
 
-/* A piece counts in one of these until it is ready and kept, or gone. */
-enum window_kind {
-    WINDOW_READS,  /* fetched for a reader, or ahead of one */
-    WINDOW_FILL,   /* fetched in the background, for a tier */
-    WINDOW_PARKED, /* prefetched, with no tier to go to */
-    WINDOW_COUNT,
-    WINDOW_NONE = WINDOW_COUNT,
+/* An entry is staged until it is ready and kept, or gone. Each kind has STAGING_LIMIT of room. */
+enum staging {
+    STAGING_READS,    /* fetched for a reader, or ahead of one */
+    STAGING_FILL,     /* fetched in the background, for a tier */
+    STAGING_PREFETCH, /* prefetched, with no tier to go to */
+    STAGING_COUNT,
+    STAGING_NONE = STAGING_COUNT,
 };
 
 struct cache_entry {
@@ -27,12 +27,12 @@ struct cache_entry {
     char *data;
     uint32_t size;
     enum {
-        PIECE_COMING,
-        PIECE_READY,
-        PIECE_FAILED
+        ENTRY_PENDING,
+        ENTRY_READY,
+        ENTRY_FAILED
     } state;
     unsigned references; /* the table has one while it is listed */
-    enum window_kind window;
+    enum staging staging;
     enum tier origin;
     bool is_listed;
     bool is_kept;
@@ -43,8 +43,8 @@ struct cache_entry {
     bool awaits_disk;
     uint64_t last_use;
     uint64_t admit_priority;
-    int64_t needed_until_ms; /* after which a full window may drop it */
-    struct fetch *fetch;     /* while it is coming */
+    int64_t needed_until_ms; /* after which it may be dropped to stage another */
+    struct fetch *fetch;     /* while it is pending */
     int failure;
     char *cause;
     TAILQ_ENTRY(cache_entry) link;
@@ -53,11 +53,11 @@ struct cache_entry {
 
 struct ram_tier {
     struct policy *policy;
-    struct u64_map pieces;
+    struct u64_map entries;
     uint64_t capacity;
     uint64_t kept_bytes;
-    uint64_t window_bytes[WINDOW_COUNT];
-    TAILQ_HEAD(entry_list, cache_entry) lists[WINDOW_COUNT + 1]; /* the last has the kept ones */
+    uint64_t staged_bytes[STAGING_COUNT];
+    TAILQ_HEAD(entry_list, cache_entry) lists[STAGING_COUNT + 1]; /* the last has the kept ones */
     struct block_pool {
         struct spare_block *spare;
         size_t spare_count;
@@ -66,30 +66,30 @@ struct ram_tier {
     } pool;
 };
 
-void ram_tier_start(struct ram_tier *memory, struct policy *policy);
-void ram_tier_end(struct ram_tier *memory);
+void ram_tier_start(struct ram_tier *ram, struct policy *policy);
+void ram_tier_end(struct ram_tier *ram);
 
-static inline struct cache_entry *ram_tier_find(const struct ram_tier *memory, struct cache_key key)
+static inline struct cache_entry *ram_tier_find(const struct ram_tier *ram, struct cache_key key)
 {
-    struct cache_entry *piece =
-        (struct cache_entry *)(uintptr_t)u64_map_find(&memory->pieces, key.slot);
-    return piece && piece->key.seal == key.seal ? piece : NULL;
+    struct cache_entry *entry =
+        (struct cache_entry *)(uintptr_t)u64_map_find(&ram->entries, key.slot);
+    return entry && entry->key.tag == key.tag ? entry : NULL;
 }
 
-/* Whether the tier has, or by dropping what is stale now has, room for a piece. */
-bool ram_tier_make_room(struct ram_tier *memory, uint32_t size, uint64_t admit_priority);
+/* Whether the tier has, or by dropping what is stale now has, room for an entry. */
+bool ram_tier_make_room(struct ram_tier *ram, uint32_t size, uint64_t admit_priority);
 
-/* Whether the window is under its budget, after dropping what it need not hold. */
-bool ram_tier_window_has_room(struct ram_tier *memory, enum window_kind window);
+/* Whether that kind of staging is under its limit, after dropping what it need not hold. */
+bool ram_tier_can_stage(struct ram_tier *ram, enum staging staging);
 
-/* Lists a piece that is coming, or returns NULL. */
-struct cache_entry *ram_tier_add(struct ram_tier *memory, struct cache_key key, uint32_t size,
-                                 bool is_kept, enum window_kind window);
+/* Lists a pending entry, or returns NULL. */
+struct cache_entry *ram_tier_add(struct ram_tier *ram, struct cache_key key, uint32_t size,
+                                 bool is_kept, enum staging staging);
 
-/* Call it when a piece's state or flags have changed. It may free one that nobody holds. */
-void ram_tier_settle(struct ram_tier *memory, struct cache_entry *piece);
+/* Call it when an entry's state or flags have changed. It may free one that nobody holds. */
+void ram_tier_settle(struct ram_tier *ram, struct cache_entry *entry);
 
-/* Takes a listed piece that is not coming out of the table. Those who hold it keep it. */
-void ram_tier_drop(struct ram_tier *memory, struct cache_entry *piece);
+/* Takes a listed entry that is not pending out of the table. Those who hold it keep it. */
+void ram_tier_drop(struct ram_tier *ram, struct cache_entry *entry);
 
-void ram_tier_release(struct ram_tier *memory, struct cache_entry *piece);
+void ram_tier_release(struct ram_tier *ram, struct cache_entry *entry);

@@ -13,18 +13,17 @@ struct rate_meter {
     uint64_t earlier_bytes; /* of the period before */
 };
 
-static inline void rate_meter_add(struct rate_meter *rate_meter, int64_t now_ms, uint64_t bytes)
+static inline void rate_meter_add(struct rate_meter *meter, int64_t now_ms, uint64_t bytes)
 {
     int64_t period = now_ms / RATE_METER_PERIOD_MS;
-    if (period != rate_meter->period)
-        *rate_meter = (struct rate_meter){period, 0,
-                                          period == rate_meter->period + 1 ? rate_meter->bytes : 0};
-    rate_meter->bytes += bytes;
+    if (period != meter->period)
+        *meter = (struct rate_meter){period, 0, period == meter->period + 1 ? meter->bytes : 0};
+    meter->bytes += bytes;
 }
 
 /* What a second would bring, at the faster rate of this period and the last. */
-static inline uint64_t rate_meter_per_second(struct rate_meter *rate_meter, int64_t now_ms)
+static inline uint64_t rate_meter_per_second(struct rate_meter *meter, int64_t now_ms)
 {
-    rate_meter_add(rate_meter, now_ms, 0);
-    return MAX(rate_meter->bytes, rate_meter->earlier_bytes) * (1000 / RATE_METER_PERIOD_MS);
+    rate_meter_add(meter, now_ms, 0);
+    return MAX(meter->bytes, meter->earlier_bytes) * (1000 / RATE_METER_PERIOD_MS);
 }

@@ -19,7 +19,7 @@ enum {
 
 struct peer_header {
     char magic[4];
-    uint32_t wait_ms; /* the longest that the asker would like to wait for the peer's source */
+    uint32_t wait_ms; /* the longest that the sender would like to wait for the peer's source */
 };
 
 /* It lies inside one block. */
@@ -28,17 +28,17 @@ struct peer_range {
     uint64_t stamp; /* that the source gives for the object; 0 if it is held to a fingerprint */
     uint64_t offset;
     uint32_t size;
-    uint32_t object; /* its number in the asker's index, which is often the peer's too */
+    uint32_t object; /* its number in the sender's index, which is often the peer's too */
 };
 
-enum peer_verdict {
+enum peer_status {
     PEER_GIVEN,
     PEER_PENDING, /* it is on its way from the source */
     PEER_REFUSED,
 };
 
 struct peer_answer {
-    uint32_t verdict;
+    uint32_t status;
     uint32_t reserved;
     uint64_t check; /* see peer_check */
 };
@@ -48,16 +48,17 @@ static_assert(sizeof(struct peer_header) == 8 && sizeof(struct peer_range) == 40
               "wire layout");
 
 /* Neither has the endpoint in it, since machines may reach one store in different ways. */
-static inline uint64_t peer_place(const struct object *object)
+static inline uint64_t peer_path_hash(const struct object *object)
 {
     const char *root = object->source->root;
-    uint64_t place = hash_chain(source_query_identity(object->source), root, strlen(root));
-    return hash_chain(place, object->path, strlen(object->path));
+    uint64_t hash = hash_chain(source_query_identity(object->source), root, strlen(root));
+    return hash_chain(hash, object->path, strlen(object->path));
 }
 
 static inline struct wide_hash peer_name(const struct object *object)
 {
-    const uint64_t facts[] = {peer_place(object), object->size, object->stamp, object->fingerprint};
+    const uint64_t facts[] = {peer_path_hash(object), object->size, object->stamp,
+                              object->fingerprint};
     return hash_wide(facts, sizeof(facts));
 }
 
@@ -65,7 +66,7 @@ static inline struct wide_hash peer_name(const struct object *object)
 static inline uint64_t peer_placement(const struct object *object, uint64_t offset)
 {
     uint64_t block = offset / CACHE_BLOCK;
-    return hash_chain(peer_place(object), &block, sizeof(block));
+    return hash_chain(peer_path_hash(object), &block, sizeof(block));
 }
 
 static inline uint64_t peer_check(const struct peer_range *range, const char *data)

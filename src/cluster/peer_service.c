@@ -11,7 +11,7 @@ enum {
 
 static bool has_name(const struct caching_reader *reader, uint32_t number, struct wide_hash name)
 {
-    if (number >= reader->fetch_policy.catalog.count)
+    if (number >= reader->ctx.catalog.count)
         return false;
     struct object object = caching_object(reader, number);
     struct wide_hash own = peer_name(&object);
@@ -23,7 +23,7 @@ static bool has_name(const struct caching_reader *reader, uint32_t number, struc
 static uint32_t search_by_name(struct caching_reader *reader, struct wide_hash name)
 {
     LOCKED(&reader->names_mutex);
-    for (; reader->named_count < reader->fetch_policy.catalog.count; reader->named_count++) {
+    for (; reader->named_count < reader->ctx.catalog.count; reader->named_count++) {
         struct object object = caching_object(reader, reader->named_count);
         if (object.is_file &&
             u64_map_set(&reader->numbers, peer_name(&object).low | 1, reader->named_count + 1) < 0)
@@ -47,28 +47,26 @@ static bool find_object(struct caching_reader *reader, const struct peer_range *
 static bool has_stamp(const struct caching_reader *reader, const struct block_read *part,
                       uint64_t stamp)
 {
-    return object_versions_validator(reader->fetch_policy.object_versions, part->object,
-                                     &part->binding)
-               .stamp == stamp;
+    return object_versions_validator(reader->ctx.versions, part->object, &part->version).stamp ==
+           stamp;
 }
 
 /* Each range makes one part. */
-static enum peer_verdict read_for_peer(struct caching_reader *reader,
-                                       const struct read_range *reads, const uint64_t *stamps,
-                                       size_t count, uint32_t wait_ms)
+static enum peer_status read_for_peer(struct caching_reader *reader, const struct read_range *reads,
+                                      const uint64_t *stamps, size_t count, uint32_t wait_ms)
 {
     struct error ignored;
     AUTO(cache_read_end)
-    struct cache_read job = {
+    struct cache_read read = {
         .reader = reader,
         .purpose = LOOKUP_FOR_PEER,
         .deadline_ms = clock_us() / 1000 + MIN(wait_ms, (uint32_t)LONGEST_WAIT_MS),
         .error = &ignored,
     };
-    if (cache_read_read(&job, reads, count) < 0)
-        return clock_us() / 1000 >= job.deadline_ms ? PEER_PENDING : PEER_REFUSED;
+    if (cache_read_read(&read, reads, count) < 0)
+        return clock_us() / 1000 >= read.deadline_ms ? PEER_PENDING : PEER_REFUSED;
     for (size_t i = 0; i < count; i++) {
-        if (!has_stamp(reader, &cache_read_parts(&job)[i], stamps[i]))
+        if (!has_stamp(reader, &cache_read_parts(&read)[i], stamps[i]))
             return PEER_REFUSED;
     }
     return PEER_GIVEN;
@@ -106,54 +104,55 @@ struct peer_request {
 };
 
 /* Lays the reply out as if all that is known will be given. */
-static int lay_out(struct caching_reader *reader, struct peer_request *errand, struct buffer *reply)
+static int lay_out(struct caching_reader *reader, struct peer_request *request,
+                   struct buffer *reply)
 {
     size_t size = 0;
-    errand->read_count = 0;
-    for (size_t i = 0; i < errand->count; i++)
-        size += sizeof(struct peer_answer) + errand->ranges[i].size;
+    request->read_count = 0;
+    for (size_t i = 0; i < request->count; i++)
+        size += sizeof(struct peer_answer) + request->ranges[i].size;
     char *next = buffer_extend(reply, size);
     if (!next)
         return -ENOMEM;
-    for (size_t i = 0; i < errand->count; i++) {
-        const struct peer_range *range = &errand->ranges[i];
+    for (size_t i = 0; i < request->count; i++) {
+        const struct peer_range *range = &request->ranges[i];
         uint32_t number = 0;
         next += sizeof(struct peer_answer);
-        errand->is_known[i] = reader && find_object(reader, range, &number);
-        if (!errand->is_known[i])
+        request->is_known[i] = reader && find_object(reader, range, &number);
+        if (!request->is_known[i])
             continue;
-        errand->stamps[errand->read_count] = range->stamp;
-        errand->reads[errand->read_count++] = (struct read_range){
+        request->stamps[request->read_count] = range->stamp;
+        request->reads[request->read_count++] = (struct read_range){
             .object = number, .size = range->size, .offset = range->offset, .destination = next};
         next += range->size;
     }
     return 0;
 }
 
-int peer_service_answer(struct reader *base, struct slice request, struct buffer *reply,
+int peer_service_answer(struct reader *base, struct slice body, struct buffer *reply,
                         struct error *error)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
     struct peer_header header;
-    AUTO(free) struct peer_request *errand = malloc(sizeof(*errand));
-    if (!errand)
+    AUTO(free) struct peer_request *request = malloc(sizeof(*request));
+    if (!request)
         return error_no_memory(error);
-    TRY(parse(request, &header, errand->ranges, &errand->count, error));
-    if (lay_out(reader, errand, reply) < 0)
+    TRY(parse(body, &header, request->ranges, &request->count, error));
+    if (lay_out(reader, request, reply) < 0)
         return error_no_memory(error);
-    enum peer_verdict verdict = errand->read_count == 0
-                                    ? PEER_REFUSED
-                                    : read_for_peer(reader, errand->reads, errand->stamps,
-                                                    errand->read_count, header.wait_ms);
+    enum peer_status status = request->read_count == 0
+                                  ? PEER_REFUSED
+                                  : read_for_peer(reader, request->reads, request->stamps,
+                                                  request->read_count, header.wait_ms);
 
     reply->size = 0;
-    for (size_t i = 0; i < errand->count; i++) {
-        struct peer_answer answer = {.verdict = errand->is_known[i] ? verdict : PEER_REFUSED};
+    for (size_t i = 0; i < request->count; i++) {
+        struct peer_answer answer = {.status = request->is_known[i] ? status : PEER_REFUSED};
         char *start = reply->data + reply->size;
         reply->size += sizeof(answer);
-        if (answer.verdict == PEER_GIVEN) {
-            answer.check = peer_check(&errand->ranges[i], start + sizeof(answer));
-            reply->size += errand->ranges[i].size;
+        if (answer.status == PEER_GIVEN) {
+            answer.check = peer_check(&request->ranges[i], start + sizeof(answer));
+            reply->size += request->ranges[i].size;
         }
         memcpy(start, &answer, sizeof(answer));
     }

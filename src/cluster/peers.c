@@ -11,8 +11,8 @@ enum {
     USUAL_TIMEOUT_MS = 1000,
     ROUND_MS = 250,
     RESOLVE_EVERY_MS = 5000,
-    FIRST_REST_MS = 500,
-    LONGEST_REST_MS = 30 * 1000,
+    FIRST_BACKOFF_MS = 500,
+    LONGEST_BACKOFF_MS = 30 * 1000,
     PROBES_AT_ONCE = 64,
 };
 
@@ -46,7 +46,7 @@ static void probe_down_peers(struct peers *peers)
     LOCKED(&peers->mutex);
     for (size_t i = 0; i < count; i++) {
         due[i]->is_down = probes[i].result < 0;
-        due[i]->probe_at_ms = clock_ms() + FIRST_REST_MS;
+        due[i]->probe_at_ms = clock_ms() + FIRST_BACKOFF_MS;
         if (!due[i]->is_down)
             log_line("peer %s: answers again", due[i]->address.text);
         request_release(&probes[i]);
@@ -137,16 +137,16 @@ unsigned peers_sharing(struct peers *peers)
 {
     LOCKED(&peers->mutex);
     unsigned count = 0;
-    bool is_member = false;
+    bool includes_self = false;
     for (size_t i = 0; i < peers->count; i++) {
         const struct peer *peer = peers->known[i];
         count += peer->is_listed;
-        is_member |= peer->is_listed && peer->is_self;
+        includes_self |= peer->is_listed && peer->is_self;
     }
-    return is_member ? count : 0;
+    return includes_self ? count : 0;
 }
 
-/* Every release must weigh alike, or the members of a mixed cluster would disagree. */
+/* Every release must weigh alike, or the peers of a mixed cluster would disagree. */
 static uint64_t weigh(uint64_t seed, uint64_t placement)
 {
     const uint64_t odd = 0x9e3779b97f4a7c15;
@@ -192,7 +192,8 @@ void peers_report(struct peers *peers, struct peer *peer, const char *cause)
         return;
     peer->is_down = true;
     peer->probe_at_ms =
-        clock_ms() + MIN((int64_t)FIRST_REST_MS << 2 * MIN(peer->failures - 1, 8), LONGEST_REST_MS);
+        clock_ms() +
+        MIN((int64_t)FIRST_BACKOFF_MS << 2 * MIN(peer->failures - 1, 8), LONGEST_BACKOFF_MS);
     timer_expedite(&peers->timer, ROUND_MS);
     log_line("peer %s: %s; it is skipped until it recovers", peer->address.text, cause);
 }

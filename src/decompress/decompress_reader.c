@@ -1,10 +1,10 @@
-/* Ranges of plain files pass straight through. A range of a packed object is served in the first of
- * three ways that applies:
+/* Ranges of plain files pass straight through. A range of a compressed object is served in the
+ * first of three ways that applies:
  *
- *   1. A zip member that is small, or wanted whole, is expanded on the spot. Part of a large
+ *   1. A zip member that is small, or wanted whole, is decompressed for each read. Part of a large
  *      one that is only stored is read where it lies.
- *   2. Anything else is expanded once into the cache, and read from there.
- *   3. What the cache cannot hold is streamed. A few unpackers stay where they stopped, so that
+ *   2. Anything else is decompressed once into the cache, and read from there.
+ *   3. What the cache cannot hold is streamed. A few decompressors stay where they stopped, so that
  *      reading forward never starts again. */
 #include "decompress/decompress_reader.h"
 
@@ -18,7 +18,7 @@ struct decompress_reader {
     struct reader base;
     const struct index *index;
     struct reader *files;
-    struct decompressed_cache *decompressed_cache;
+    struct decompressed_cache *cache;
     struct object_catalog catalog;
     struct bitset damaged; /* by object */
     struct decoder_pool decoder_pool;
@@ -36,12 +36,12 @@ static int read_streaming(struct decompress_reader *reader, const struct read_ra
         decompressor_read(decompressor, range->destination, range->size, range->offset, error);
     /* One that has met bad data fails later ranges at once. */
     if (result == 0 || result == -EBADMSG)
-        decoder_pool_leave(&reader->decoder_pool, TAKE(decompressor));
+        decoder_pool_put(&reader->decoder_pool, TAKE(decompressor));
     return result;
 }
 
-static int read_on_the_spot(struct decompress_reader *reader, const struct read_range *range,
-                            struct error *error)
+static int read_whole_member(struct decompress_reader *reader, const struct read_range *range,
+                             struct error *error)
 {
     AUTO(decompressor_free) struct decompressor *decompressor = NULL;
     TRY(decompressor_create(reader->index, range->object, reader->files, &decompressor, error));
@@ -68,9 +68,9 @@ static int read_in_place(struct decompress_reader *reader, const struct read_ran
     return reader->files->operations->read(reader->files, &moved, 1, error);
 }
 
-/* The same in every version that has the object, so a refresh keeps what is expanded. */
-static struct decompressed_object expansion_of(const struct decompress_reader *reader,
-                                               uint32_t number)
+/* The same in every version that has the object, so a refresh keeps what is decompressed. */
+static struct decompressed_object decompressed_object_of(const struct decompress_reader *reader,
+                                                         uint32_t number)
 {
     const struct index_object *object = index_object(reader->index, number);
     struct object container =
@@ -98,23 +98,20 @@ static int read_for_filling(void *context, char *data, size_t size, uint64_t off
 }
 
 /* Returns 1 if the cache gave the ranges, which are all of one object. */
-static int read_expanded(struct decompress_reader *reader, const struct read_range *ranges,
-                         size_t count, struct error *error)
+static int read_cached(struct decompress_reader *reader, const struct read_range *ranges,
+                       size_t count, struct error *error)
 {
-    struct decompressed_object expansion = expansion_of(reader, ranges[0].object);
-    if (decompressed_cache_read(reader->decompressed_cache, expansion, ranges, count))
+    struct decompressed_object expansion = decompressed_object_of(reader, ranges[0].object);
+    if (decompressed_cache_read(reader->cache, expansion, ranges, count))
         return 1;
     struct filling filling = {reader, ranges[0].object, NULL};
-    int result =
-        decompressed_cache_fill(reader->decompressed_cache, expansion,
-                                (struct expansion_filler){read_for_filling, &filling}, error);
+    int result = decompressed_cache_fill(
+        reader->cache, expansion, (struct expansion_filler){read_for_filling, &filling}, error);
     decompressor_free(filling.decompressor);
-    return result < 0
-               ? result
-               : decompressed_cache_read(reader->decompressed_cache, expansion, ranges, count);
+    return result < 0 ? result : decompressed_cache_read(reader->cache, expansion, ranges, count);
 }
 
-static bool is_read_on_the_spot(const struct index_object *object, const struct read_range *range)
+static bool is_read_whole(const struct index_object *object, const struct read_range *range)
 {
     return object->flags & INDEX_OBJECT_MEMBER &&
            (object->size <= SMALL_MEMBER || object->size == range->size);
@@ -124,15 +121,15 @@ static int read_one_object(struct decompress_reader *reader, const struct read_r
                            size_t count, struct error *error)
 {
     const struct index_object *object = index_object(reader->index, ranges[0].object);
-    if (reader->decompressed_cache && object->codec != CODEC_STORED &&
-        !is_read_on_the_spot(object, &ranges[count - 1])) {
-        int result = read_expanded(reader, ranges, count, error);
+    if (reader->cache && object->codec != CODEC_STORED &&
+        !is_read_whole(object, &ranges[count - 1])) {
+        int result = read_cached(reader, ranges, count, error);
         if (result != 0)
             return MIN(result, 0);
     }
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
-        if (is_read_on_the_spot(object, range))
-            TRY(read_on_the_spot(reader, range, error));
+        if (is_read_whole(object, range))
+            TRY(read_whole_member(reader, range, error));
         else
             TRY(object->codec == CODEC_STORED ? read_in_place(reader, range, error)
                                               : read_streaming(reader, range, error));
@@ -140,12 +137,12 @@ static int read_one_object(struct decompress_reader *reader, const struct read_r
     return 0;
 }
 
-static int evict_packed(struct decompress_reader *reader, uint32_t object, struct error *error)
+static int evict_compressed(struct decompress_reader *reader, uint32_t object, struct error *error)
 {
     decoder_pool_drop(&reader->decoder_pool, object);
     TRY(decompressor_evict(reader->index, object, reader->files, error));
-    if (reader->decompressed_cache)
-        decompressed_cache_evict(reader->decompressed_cache, expansion_of(reader, object));
+    if (reader->cache)
+        decompressed_cache_evict(reader->cache, decompressed_object_of(reader, object));
     return 0;
 }
 
@@ -157,7 +154,7 @@ static int read_or_refetch(struct decompress_reader *reader, const struct read_r
     int result = read_one_object(reader, ranges, count, error);
     if (result == -EBADMSG && !reader_is_local(reader->files) &&
         !bitset_has(&reader->damaged, object)) {
-        TRY(evict_packed(reader, object, error));
+        TRY(evict_compressed(reader, object, error));
         result = read_one_object(reader, ranges, count, error);
     }
     if (result == -EBADMSG)
@@ -165,17 +162,17 @@ static int read_or_refetch(struct decompress_reader *reader, const struct read_r
     return result;
 }
 
-static int compare_places(const void *left, const void *right)
+static int compare_ranges(const void *left, const void *right)
 {
     const struct read_range *a = left;
     const struct read_range *b = right;
     return a->object != b->object ? COMPARE(a->object, b->object) : COMPARE(a->offset, b->offset);
 }
 
-static int read_all_packed(struct decompress_reader *reader, struct read_range *ranges,
-                           size_t count, struct error *error)
+static int read_all_compressed(struct decompress_reader *reader, struct read_range *ranges,
+                               size_t count, struct error *error)
 {
-    qsort(ranges, count, sizeof(*ranges), compare_places);
+    qsort(ranges, count, sizeof(*ranges), compare_ranges);
     for (size_t first = 0, end = 0; first < count; first = end) {
         while (end < count && ranges[end].object == ranges[first].object)
             end++;
@@ -184,7 +181,8 @@ static int read_all_packed(struct decompress_reader *reader, struct read_range *
     return 0;
 }
 
-/* Members are expanded one at a time, so unless they are in memory they are first all asked for. */
+/* Members are decompressed one at a time, so unless they are in memory they are first all asked
+ * for. */
 static int decompress_read(struct reader *base, const struct read_range *ranges, size_t count,
                            struct error *error)
 {
@@ -192,23 +190,23 @@ static int decompress_read(struct reader *base, const struct read_range *ranges,
     AUTO(free) struct read_range *plain = malloc(2 * count * sizeof(*plain));
     if (!plain)
         return error_no_memory(error);
-    struct read_range *packed = plain + count;
+    struct read_range *compressed = plain + count;
     size_t plain_count = 0;
-    size_t packed_count = 0;
+    size_t compressed_count = 0;
     for (size_t i = 0; i < count; i++) {
         if (index_object(reader->index, ranges[i].object)->codec == CODEC_NONE)
             plain[plain_count++] = ranges[i];
         else if (ranges[i].destination)
-            packed[packed_count++] = ranges[i];
+            compressed[compressed_count++] = ranges[i];
     }
     bool asks_first = !reader_is_local(base) || reader->files->operations->is_cold(reader->files);
     for (size_t i = 0; i < count && asks_first; i++) {
         const struct index_object *object = index_object(reader->index, ranges[i].object);
-        if (is_read_on_the_spot(object, &ranges[i]) && object->compressed.size > 0)
+        if (is_read_whole(object, &ranges[i]) && object->compressed.size > 0)
             plain[plain_count++] = decompressor_member_range(reader->index, ranges[i].object);
     }
     TRY(reader->files->operations->read(reader->files, plain, plain_count, error));
-    return read_all_packed(reader, packed, packed_count, error);
+    return read_all_compressed(reader, compressed, compressed_count, error);
 }
 
 static int decompress_check(struct reader *base, uint32_t object, struct error *error)
@@ -222,12 +220,12 @@ static int decompress_check(struct reader *base, uint32_t object, struct error *
                      index_object_path(reader->index, object));
 }
 
-static int prefetch_packed(struct decompress_reader *reader, const struct read_range *range,
-                           struct buffer *plain, struct error *error)
+static int prefetch_compressed(struct decompress_reader *reader, const struct read_range *range,
+                               struct buffer *plain, struct error *error)
 {
     const struct index_object *object = index_object(reader->index, range->object);
     struct read_range wanted = *range;
-    if (is_read_on_the_spot(object, range)) {
+    if (is_read_whole(object, range)) {
         wanted = decompressor_member_range(reader->index, range->object);
     } else if (object->codec == CODEC_STORED) {
         TRY(find_in_place(reader, &wanted, error));
@@ -235,7 +233,7 @@ static int prefetch_packed(struct decompress_reader *reader, const struct read_r
         char byte;
         wanted = (struct read_range){
             .object = range->object, .size = 1, .offset = range->offset, .destination = &byte};
-        int result = reader->decompressed_cache ? read_expanded(reader, &wanted, 1, error) : 0;
+        int result = reader->cache ? read_cached(reader, &wanted, 1, error) : 0;
         return MIN(result, 0);
     }
     return wanted.size > 0 && buffer_append(plain, &wanted, sizeof(wanted)) < 0
@@ -249,7 +247,7 @@ static int decompress_prefetch(struct reader *base, const struct read_range *ran
     struct decompress_reader *reader = (struct decompress_reader *)base;
     AUTO(buffer_release) struct buffer plain = {0};
     for (size_t i = 0; i < count; i++)
-        TRY(prefetch_packed(reader, &ranges[i], &plain, error));
+        TRY(prefetch_compressed(reader, &ranges[i], &plain, error));
     return reader->files->operations->prefetch(reader->files, (const struct read_range *)plain.data,
                                                plain.size / sizeof(*ranges), error);
 }
@@ -262,7 +260,7 @@ static int decompress_evict(struct reader *base, const struct read_range *ranges
         struct read_range range = ranges[i];
         enum codec codec = index_object(reader->index, range.object)->codec;
         if (codec != CODEC_NONE && (i == 0 || ranges[i - 1].object != range.object))
-            TRY(evict_packed(reader, range.object, error));
+            TRY(evict_compressed(reader, range.object, error));
         if (codec == CODEC_STORED)
             TRY(find_in_place(reader, &range, error));
         if (codec == CODEC_NONE || codec == CODEC_STORED)
@@ -309,7 +307,7 @@ static void decompress_free(struct reader *base)
 }
 
 int decompress_reader_create(const struct index *index, struct object_catalog catalog,
-                             struct reader *files, struct decompressed_cache *decompressed_cache,
+                             struct reader *files, struct decompressed_cache *cache,
                              struct reader **reader)
 {
     static const struct reader_operations operations = {
@@ -333,7 +331,7 @@ int decompress_reader_create(const struct index *index, struct object_catalog ca
     created->base.is_local = files->is_local;
     created->index = index;
     created->files = files;
-    created->decompressed_cache = decompressed_cache;
+    created->cache = cache;
     created->catalog = catalog;
     decoder_pool_start(&created->decoder_pool);
     *reader = &TAKE(created)->base;

@@ -19,38 +19,38 @@ struct decompressed_cache {
     atomic_bool has_warned;
 };
 
-int decompressed_cache_create(struct cache *cache, struct decompressed_cache **decompressed_cache)
+int decompressed_cache_create(struct cache *cache, struct decompressed_cache **self)
 {
-    *decompressed_cache = malloc(sizeof(**decompressed_cache));
-    if (!*decompressed_cache)
+    *self = malloc(sizeof(**self));
+    if (!*self)
         return -ENOMEM;
-    **decompressed_cache = (struct decompressed_cache){
+    **self = (struct decompressed_cache){
         .cache = cache, .mutex = PTHREAD_MUTEX_INITIALIZER, .filled = PTHREAD_COND_INITIALIZER};
     return 0;
 }
 
-void decompressed_cache_free(struct decompressed_cache *decompressed_cache)
+void decompressed_cache_free(struct decompressed_cache *self)
 {
-    if (decompressed_cache)
-        u64_map_release(&decompressed_cache->filling);
-    free(decompressed_cache);
+    if (self)
+        u64_map_release(&self->filling);
+    free(self);
 }
 
-static struct cache_key commit_record_key(struct decompressed_object expansion)
+static struct cache_key commit_record_key(struct decompressed_object object)
 {
-    return cache_key(expansion.key, expansion.size + 1, 0);
+    return cache_key(object.key, object.size + 1, 0);
 }
 
 /* A read of as much of [offset, end) as lies in one block, with no offset if the disk lacks it. */
-static struct disk_read find_block(struct disk *disk, struct decompressed_object expansion,
+static struct disk_read find_block(struct disk *disk, struct decompressed_object object,
                                    uint64_t offset, uint64_t end)
 {
     uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
-    uint32_t size = (uint32_t)MIN(expansion.size - start, (uint64_t)CACHE_BLOCK);
-    struct cache_key key = cache_key(expansion.key, start, size);
+    uint32_t size = (uint32_t)MIN(object.size - start, (uint64_t)CACHE_BLOCK);
+    struct cache_key key = cache_key(object.key, start, size);
     return (struct disk_read){
         .slot = key.slot,
-        .range = {key.seal, size, (uint32_t)(offset - start),
+        .range = {key.tag, size, (uint32_t)(offset - start),
                   (uint32_t)(MIN(end, start + size) - offset)},
         .offset = disk_find(disk, key.slot),
     };
@@ -70,25 +70,23 @@ static void flush(struct reads *reads)
         reads->is_valid &= reads->group[reads->count - 1].is_valid;
 }
 
-bool decompressed_cache_read(struct decompressed_cache *decompressed_cache,
-                             struct decompressed_object expansion, const struct read_range *ranges,
-                             size_t count)
+bool decompressed_cache_read(struct decompressed_cache *self, struct decompressed_object object,
+                             const struct read_range *ranges, size_t count)
 {
     struct reads reads;
-    reads.disk = cache_disk(decompressed_cache->cache);
+    reads.disk = cache_disk(self->cache);
     reads.count = 0;
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += ranges[i].size;
-    cache_policy(decompressed_cache->cache)->now += bytes;
-    uint64_t commit_record =
-        reads.disk ? disk_find(reads.disk, commit_record_key(expansion).slot) : 0;
+    cache_policy(self->cache)->now += bytes;
+    uint64_t commit_record = reads.disk ? disk_find(reads.disk, commit_record_key(object).slot) : 0;
     reads.is_valid = commit_record != 0;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
         for (uint64_t done = 0; done < range->size && reads.is_valid;) {
             struct disk_read *read = &reads.group[reads.count++];
-            *read = find_block(reads.disk, expansion, range->offset + done,
-                               range->offset + range->size);
+            *read =
+                find_block(reads.disk, object, range->offset + done, range->offset + range->size);
             if (read->offset == 0)
                 return false;
             read->destination = range->destination + done;
@@ -101,28 +99,28 @@ bool decompressed_cache_read(struct decompressed_cache *decompressed_cache,
         flush(&reads);
     /* A fill that has begun meanwhile writes blocks that are yet to be proved. */
     reads.is_valid =
-        reads.is_valid && disk_find(reads.disk, commit_record_key(expansion).slot) == commit_record;
+        reads.is_valid && disk_find(reads.disk, commit_record_key(object).slot) == commit_record;
     if (reads.is_valid)
         counters_add_served(TIER_DISK, count, bytes);
     return reads.is_valid;
 }
 
-static void warn_once(struct decompressed_cache *decompressed_cache)
+static void warn_once(struct decompressed_cache *self)
 {
-    if (!atomic_exchange(&decompressed_cache->has_warned, true))
+    if (!atomic_exchange(&self->has_warned, true))
         log_line(
             "the cache is full, so compressed data will be expanded more than once; see cache= "
             "and cache_size=");
 }
 
 /* Returns 1 to the thread that is to fill it. */
-static int admit_priority(struct decompressed_cache *decompressed_cache, uint64_t key)
+static int begin_fill(struct decompressed_cache *self, uint64_t key)
 {
-    LOCKED(&decompressed_cache->mutex);
-    if (u64_map_find(&decompressed_cache->filling, key) == 0)
-        return u64_map_set(&decompressed_cache->filling, key, 1) == 0;
-    while (u64_map_find(&decompressed_cache->filling, key) != 0)
-        TRY(cancel_cond_wait(&decompressed_cache->filled, &decompressed_cache->mutex, INT64_MAX));
+    LOCKED(&self->mutex);
+    if (u64_map_find(&self->filling, key) == 0)
+        return u64_map_set(&self->filling, key, 1) == 0;
+    while (u64_map_find(&self->filling, key) != 0)
+        TRY(cancel_cond_wait(&self->filled, &self->mutex, INT64_MAX));
     return 0;
 }
 
@@ -141,18 +139,18 @@ static bool keep_block(struct disk *disk, struct disk_read known, const char *bl
                                  .content = block,
                                  .admit_priority = ADMIT_ALWAYS,
                                  .size = known.range.size};
-    disk_store(disk, &record, 1);
-    return record.is_stored;
+    disk_write(disk, &record, 1);
+    return record.is_written;
 }
 
 /* Blocks that are left of an earlier expansion are marked as used first, so that they stay. */
-static int write_blocks(struct disk *disk, struct decompressed_object expansion,
+static int write_blocks(struct disk *disk, struct decompressed_object object,
                         struct expansion_filler filler, struct error *error)
 {
-    struct cache_key commit_record = commit_record_key(expansion);
+    struct cache_key commit_record = commit_record_key(object);
     bool is_whole = disk_find(disk, commit_record.slot) != 0;
-    for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK)
-        is_whole &= find_block(disk, expansion, offset, offset).offset != 0;
+    for (uint64_t offset = 0; offset < object.size; offset += CACHE_BLOCK)
+        is_whole &= find_block(disk, object, offset, offset).offset != 0;
     if (is_whole)
         return 0;
 
@@ -160,45 +158,43 @@ static int write_blocks(struct disk *disk, struct decompressed_object expansion,
     if (!blocks)
         return error_no_memory(error);
     disk_remove(disk, commit_record.slot);
-    for (uint64_t offset = 0; offset < expansion.size; offset += CACHE_BLOCK) {
-        size_t size = MIN(expansion.size - offset, (uint64_t)CACHE_BLOCK);
+    for (uint64_t offset = 0; offset < object.size; offset += CACHE_BLOCK) {
+        size_t size = MIN(object.size - offset, (uint64_t)CACHE_BLOCK);
         TRY(filler.read(filler.context, blocks, size, offset, error));
-        if (!keep_block(disk, find_block(disk, expansion, offset, expansion.size), blocks,
+        if (!keep_block(disk, find_block(disk, object, offset, object.size), blocks,
                         blocks + CACHE_BLOCK))
             return 0;
     }
-    disk_store(disk, &(struct disk_record){.key = commit_record, .admit_priority = ADMIT_ALWAYS},
+    disk_write(disk, &(struct disk_record){.key = commit_record, .admit_priority = ADMIT_ALWAYS},
                1);
     return 0;
 }
 
-void decompressed_cache_evict(struct decompressed_cache *decompressed_cache,
-                              struct decompressed_object expansion)
+void decompressed_cache_evict(struct decompressed_cache *self, struct decompressed_object object)
 {
-    struct disk *disk = cache_disk(decompressed_cache->cache);
+    struct disk *disk = cache_disk(self->cache);
     if (disk)
-        disk_remove(disk, commit_record_key(expansion).slot);
+        disk_remove(disk, commit_record_key(object).slot);
 }
 
-int decompressed_cache_fill(struct decompressed_cache *decompressed_cache,
-                            struct decompressed_object expansion, struct expansion_filler filler,
-                            struct error *error)
+int decompressed_cache_fill(struct decompressed_cache *self, struct decompressed_object object,
+                            struct expansion_filler filler, struct error *error)
 {
-    struct disk *disk = cache_disk(decompressed_cache->cache);
+    struct disk *disk = cache_disk(self->cache);
     uint64_t capacity = disk ? disk_capacity(disk) : 0;
-    if (decompressed_cache->filled_bytes + expansion.size > capacity)
-        warn_once(decompressed_cache);
-    if (round_up(expansion.size + 1, CACHE_BLOCK) > capacity)
+    if (self->filled_bytes + object.size > capacity)
+        warn_once(self);
+    if (round_up(object.size + 1, CACHE_BLOCK) > capacity)
         return 0;
-    int result = admit_priority(decompressed_cache, commit_record_key(expansion).slot);
+    int result = begin_fill(self, commit_record_key(object).slot);
     if (result <= 0)
         return result < 0 ? error_set(error, result, "interrupted") : 0;
-    cache_policy(decompressed_cache->cache)->now++;
-    result = write_blocks(disk, expansion, filler, error);
-    decompressed_cache->filled_bytes += expansion.size;
+    cache_policy(self->cache)->now++;
+    result = write_blocks(disk, object, filler, error);
+    self->filled_bytes += object.size;
 
-    LOCKED(&decompressed_cache->mutex);
-    u64_map_remove(&decompressed_cache->filling, commit_record_key(expansion).slot);
-    pthread_cond_broadcast(&decompressed_cache->filled);
+    LOCKED(&self->mutex);
+    u64_map_remove(&self->filling, commit_record_key(object).slot);
+    pthread_cond_broadcast(&self->filled);
     return result;
 }

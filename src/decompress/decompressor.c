@@ -17,7 +17,7 @@ struct decompressor {
     struct decoder *decoder;
 };
 
-static uint64_t packed_end(const struct index *index, const struct index_object *object)
+static uint64_t compressed_end(const struct index *index, const struct index_object *object)
 {
     uint64_t end = object->compressed.offset + object->compressed.size;
     uint64_t room = index_object(index, object->compressed.container)->size - end;
@@ -29,7 +29,7 @@ static struct read_range range_within(const struct index *index, const struct in
                                       uint64_t offset, size_t size, char *destination)
 {
     struct context_range rest = context_range_within(
-        object->compressed.offset, MAX(packed_end(index, object), offset + size), offset, size);
+        object->compressed.offset, MAX(compressed_end(index, object), offset + size), offset, size);
     uint32_t ahead =
         destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
     return (struct read_range){
@@ -39,7 +39,7 @@ static struct read_range range_within(const struct index *index, const struct in
 struct read_range decompressor_member_range(const struct index *index, uint32_t object)
 {
     const struct index_object *record = index_object(index, object);
-    uint64_t size = MIN(packed_end(index, record) - record->compressed.offset, STREAM_AHEAD);
+    uint64_t size = MIN(compressed_end(index, record) - record->compressed.offset, STREAM_AHEAD);
     return range_within(index, record, record->compressed.offset, size, NULL);
 }
 
@@ -71,7 +71,7 @@ int decompressor_evict(const struct index *index, uint32_t object, struct reader
                        struct error *error)
 {
     const struct index_object *record = index_object(index, object);
-    uint64_t end = packed_end(index, record);
+    uint64_t end = compressed_end(index, record);
     if (record->flags & INDEX_OBJECT_ZIP_LOCAL_OFFSET &&
         record->compressed.offset + sizeof(struct zip_local) <= end) {
         struct read_range header = header_range(index, record, NULL);
@@ -146,8 +146,8 @@ bool decompressor_can_reach(const struct decompressor *decompressor, uint32_t ob
     return decompressor->number == object && decoder_position(decompressor->decoder) <= offset;
 }
 
-static ssize_t expand(struct decompressor *decompressor, char *data, size_t size, uint64_t offset,
-                      struct error *error)
+static ssize_t decompress(struct decompressor *decompressor, char *data, size_t size,
+                          uint64_t offset, struct error *error)
 {
     struct input *input = decoder_input(decompressor->decoder);
     ssize_t count = input->read_at(input, data, size, offset, error);
@@ -165,7 +165,7 @@ int decompressor_finish(struct decompressor *decompressor, struct error *error)
     const struct index_object *object = decompressor->object;
     char extra;
     if (decoder_position(decompressor->decoder) <= object->size)
-        TRY((int)expand(decompressor, &extra, 1, object->size, error));
+        TRY((int)decompress(decompressor, &extra, 1, object->size, error));
     uint64_t size = decoder_position(decompressor->decoder);
     if (size != object->size)
         return refuse(decompressor,
@@ -181,7 +181,7 @@ int decompressor_finish(struct decompressor *decompressor, struct error *error)
 int decompressor_read(struct decompressor *decompressor, char *data, size_t size, uint64_t offset,
                       struct error *error)
 {
-    ssize_t count = expand(decompressor, data, size, offset, error);
+    ssize_t count = decompress(decompressor, data, size, offset, error);
     if (count < 0)
         return (int)count;
     bool at_end = (size_t)count < size || offset + size == decompressor->object->size;

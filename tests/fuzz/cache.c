@@ -25,7 +25,7 @@ struct outline {
 static const uint32_t sizes[RECORDS] = {1, CHUNK_CONTENT_SIZE, 5000, CACHE_BLOCK, 100};
 static char content[CACHE_BLOCK + RECORDS];
 static struct policy policy;
-static struct buffer sound_file;
+static struct buffer valid_file;
 
 static struct disk *open_disk(void)
 {
@@ -39,13 +39,13 @@ static struct cache_key key_of(unsigned record)
     return cache_key((struct wide_hash){0}, record, sizes[record]);
 }
 
-static void store(struct disk *disk, unsigned record)
+static void write_record(struct disk *disk, unsigned record)
 {
     struct disk_record stored = {.key = key_of(record),
                                  .content = content + record,
                                  .size = sizes[record],
                                  .admit_priority = ADMIT_ALWAYS};
-    disk_store(disk, &stored, 1);
+    disk_write(disk, &stored, 1);
 }
 
 static bool has_record(struct disk *disk, unsigned record)
@@ -53,7 +53,7 @@ static bool has_record(struct disk *disk, unsigned record)
     static char data[CACHE_BLOCK];
     struct cache_key key = key_of(record);
     struct disk_read read = {.slot = key.slot,
-                             .range = {key.seal, sizes[record], 0, sizes[record]},
+                             .range = {key.tag, sizes[record], 0, sizes[record]},
                              .offset = disk_find(disk, key.slot),
                              .destination = data};
     if (read.offset != 0)
@@ -81,19 +81,19 @@ static void prepare(void)
     struct disk *disk = open_disk();
     REQUIRE(disk);
     for (unsigned record = 0; record < RECORDS; record++) {
-        store(disk, record);
+        write_record(disk, record);
         REQUIRE(has_record(disk, record));
     }
     disk_close(disk);
 
     struct outline outline;
-    sound_file = read_file(FILE_PATH);
-    memcpy(&outline.header, sound_file.data, sizeof(outline.header));
+    valid_file = read_file(FILE_PATH);
+    memcpy(&outline.header, valid_file.data, sizeof(outline.header));
     for (size_t i = 0; i < SEGMENTS; i++) {
         struct segment_outline *segment = &outline.segments[i];
-        memcpy(&segment->header, sound_file.data + segment_start(&outline, i),
+        memcpy(&segment->header, valid_file.data + segment_start(&outline, i),
                sizeof(segment->header));
-        memcpy(segment->entries, sound_file.data + directory_start(&outline, i),
+        memcpy(segment->entries, valid_file.data + directory_start(&outline, i),
                sizeof(segment->entries));
     }
     seed((struct slice){(const char *)&outline, sizeof(outline)});
@@ -107,7 +107,7 @@ static void overwrite(int fd, const void *data, size_t size, uint64_t offset)
 
 static void write_outline(struct outline *outline)
 {
-    write_file(FILE_PATH, buffer_slice(&sound_file));
+    write_file(FILE_PATH, buffer_slice(&valid_file));
     AUTO(close) int fd = open(FILE_PATH, O_WRONLY);
     outline->header.check = hash_bytes(&outline->header, offsetof(struct cache_header, check));
     overwrite(fd, &outline->header, sizeof(outline->header), 0);
@@ -133,7 +133,7 @@ static void run(struct slice input)
     for (unsigned record = 0; record < RECORDS; record++) {
         if (has_record(disk, record))
             continue;
-        store(disk, record);
+        write_record(disk, record);
         has_record(disk, record);
     }
     disk_close(disk);

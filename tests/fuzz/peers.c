@@ -8,7 +8,7 @@
 #include "cluster/peer_client.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum {
-    PIECES = 3
+    ENTRIES = 3
 };
 
 static struct dataset *dataset;
@@ -54,7 +54,7 @@ static void run_request(struct slice input)
         REQUIRE(rest.size >= sizeof(answer));
         take(&input, &range, sizeof(range));
         take(&rest, &answer, sizeof(answer));
-        if (answer.verdict != PEER_GIVEN)
+        if (answer.status != PEER_GIVEN)
             continue;
         REQUIRE(rest.size >= range.size && answer.check == peer_check(&range, rest.data));
         rest = slice_after(rest, range.size);
@@ -66,19 +66,19 @@ static struct fetch *awaited;
 
 static void prepare_reply(void)
 {
-    static struct cache_entry pieces[PIECES] = {{.size = 1}, {.size = 40}, {.size = 7}};
-    awaited = calloc(1, sizeof(*awaited) + PIECES * sizeof(*awaited->shares));
+    static struct cache_entry entries[ENTRIES] = {{.size = 1}, {.size = 40}, {.size = 7}};
+    awaited = calloc(1, sizeof(*awaited) + ENTRIES * sizeof(*awaited->shares));
     REQUIRE(awaited);
-    awaited->count = PIECES;
+    awaited->count = ENTRIES;
     AUTO(buffer_release) struct buffer reply = {0};
-    for (size_t i = 0; i < PIECES; i++) {
-        pieces[i].data = calloc(pieces[i].size, 1);
-        REQUIRE(pieces[i].data);
-        awaited->shares[i].piece = &pieces[i];
+    for (size_t i = 0; i < ENTRIES; i++) {
+        entries[i].data = calloc(entries[i].size, 1);
+        REQUIRE(entries[i].data);
+        awaited->shares[i].entry = &entries[i];
         struct peer_range range = range_of(awaited, i);
-        struct peer_answer answer = {.check = peer_check(&range, pieces[i].data)};
+        struct peer_answer answer = {.check = peer_check(&range, entries[i].data)};
         MUST(buffer_append(&reply, &answer, sizeof(answer)));
-        MUST(buffer_append(&reply, pieces[i].data, range.size));
+        MUST(buffer_append(&reply, entries[i].data, range.size));
     }
     seed(buffer_slice(&reply));
 }
@@ -86,13 +86,13 @@ static void prepare_reply(void)
 static void run_reply(struct slice input)
 {
     struct slice rest = input;
-    int verdict = take_answers(awaited, &rest);
-    REQUIRE(verdict == -EBADMSG || (verdict >= PEER_GIVEN && verdict <= PEER_REFUSED));
-    for (size_t i = 0; i < PIECES && verdict == PEER_GIVEN; i++) {
+    int status = take_answers(awaited, &rest);
+    REQUIRE(status == -EBADMSG || (status >= PEER_GIVEN && status <= PEER_REFUSED));
+    for (size_t i = 0; i < ENTRIES && status == PEER_GIVEN; i++) {
         struct peer_range range = range_of(awaited, i);
         struct peer_answer answer;
         take(&input, &answer, sizeof(answer));
-        REQUIRE(answer.check == peer_check(&range, awaited->shares[i].piece->data));
+        REQUIRE(answer.check == peer_check(&range, awaited->shares[i].entry->data));
         input = slice_after(input, range.size);
     }
 }

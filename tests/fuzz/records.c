@@ -64,7 +64,7 @@ static void run_pin(struct slice input)
                                  .content = (const char *)&pin,
                                  .admit_priority = ADMIT_ALWAYS,
                                  .size = sizeof(pin)};
-    disk_store(disk, &record, 1);
+    disk_write(disk, &record, 1);
     if (recall_pin(disk, &object, &pin))
         REQUIRE(pin.stamp != 0 && memchr(pin.tag, '\0', sizeof(pin.tag)));
 }

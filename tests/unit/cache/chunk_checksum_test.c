@@ -42,7 +42,7 @@ START_TEST(every_flipped_byte_is_caught)
     }
 }
 
-START_TEST(sound_leaves_of_another_record_or_place_are_refused)
+START_TEST(valid_chunks_of_another_record_or_position_are_refused)
 {
     fill_randomly(content, SIZE);
     chunks_pack(KEY, content, SIZE, stored);
@@ -52,4 +52,4 @@ START_TEST(sound_leaves_of_another_record_or_place_are_refused)
 }
 
 TEST_CASE(leaves, any_range_comes_back, every_flipped_byte_is_caught,
-          sound_leaves_of_another_record_or_place_are_refused)
+          valid_chunks_of_another_record_or_position_are_refused)

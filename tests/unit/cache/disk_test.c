@@ -28,9 +28,9 @@ static struct cache_key key_for(uint64_t number)
     return cache_key((struct wide_hash){1, 2}, number, RECORD_SIZE);
 }
 
-static size_t store(uint64_t first, size_t count, uint64_t admit_priority)
+static size_t write_records(uint64_t first, size_t count, uint64_t admit_priority)
 {
-    size_t stored = 0;
+    size_t written = 0;
     for (uint64_t number = first; number < first + count; number++) {
         char content[RECORD_SIZE];
         memset(content, (int)number, sizeof(content));
@@ -38,10 +38,10 @@ static size_t store(uint64_t first, size_t count, uint64_t admit_priority)
                                      .content = content,
                                      .admit_priority = admit_priority,
                                      .size = RECORD_SIZE};
-        disk_store(disk, &record, 1);
-        stored += record.is_stored;
+        disk_write(disk, &record, 1);
+        written += record.is_written;
     }
-    return stored;
+    return written;
 }
 
 static size_t count_held(uint64_t first, size_t count)
@@ -51,7 +51,7 @@ static size_t count_held(uint64_t first, size_t count)
         char content[RECORD_SIZE];
         struct cache_key key = key_for(number);
         struct disk_read read = {key.slot,
-                                 {key.seal, RECORD_SIZE, 0, RECORD_SIZE},
+                                 {key.tag, RECORD_SIZE, 0, RECORD_SIZE},
                                  disk_find(disk, key.slot),
                                  content,
                                  false};
@@ -67,29 +67,29 @@ static size_t count_held(uint64_t first, size_t count)
 START_TEST(fills_then_keeps_across_restarts)
 {
     reopen(1, CAPACITY);
-    size_t stored = store(0, TOO_MANY, 0);
-    ck_assert(stored >= NEARLY_FULL && stored < CAPACITY / RECORD_SIZE);
+    size_t written = write_records(0, TOO_MANY, 0);
+    ck_assert(written >= NEARLY_FULL && written < CAPACITY / RECORD_SIZE);
     reopen(1, CAPACITY);
-    ck_assert_uint_eq(store(TOO_MANY, 100, 0), 0);
-    ck_assert_uint_eq(count_held(0, stored), stored);
+    ck_assert_uint_eq(write_records(TOO_MANY, 100, 0), 0);
+    ck_assert_uint_eq(count_held(0, written), written);
 }
 
 START_TEST(short_mounts_waste_no_room)
 {
     for (uint64_t number = 0; number < 40; number++) {
         reopen(1, CAPACITY);
-        store(number, 1, 0);
+        write_records(number, 1, 0);
     }
-    store(40, TOO_MANY, 0);
+    write_records(40, TOO_MANY, 0);
     ck_assert_uint_eq(count_held(0, NEARLY_FULL), NEARLY_FULL);
 }
 
 START_TEST(another_dataset_takes_its_place_for_good)
 {
     reopen(1, CAPACITY);
-    store(0, TOO_MANY, 0);
+    write_records(0, TOO_MANY, 0);
     reopen(2, CAPACITY);
-    store(TOO_MANY, TOO_MANY, 0);
+    write_records(TOO_MANY, TOO_MANY, 0);
     reopen(2, CAPACITY);
     ck_assert_uint_eq(count_held(TOO_MANY, NEARLY_FULL), NEARLY_FULL);
     ck_assert_uint_eq(count_held(0, TOO_MANY), 0);
@@ -98,17 +98,17 @@ START_TEST(another_dataset_takes_its_place_for_good)
 START_TEST(a_claim_displaces_only_what_was_idle_since)
 {
     reopen(1, CAPACITY);
-    store(0, TOO_MANY, 0);
+    write_records(0, TOO_MANY, 0);
     policy.now = 100;
     count_held(0, 200);
-    ck_assert_uint_gt(store(TOO_MANY, TOO_MANY, 50), 100);
+    ck_assert_uint_gt(write_records(TOO_MANY, TOO_MANY, 50), 100);
     ck_assert_uint_eq(count_held(0, 200), 200);
 }
 
 START_TEST(a_smaller_size_keeps_what_fits)
 {
     reopen(1, CAPACITY);
-    store(0, TOO_MANY, 0);
+    write_records(0, TOO_MANY, 0);
     reopen(1, CAPACITY / 2);
     struct stat status;
     ck_assert(stat(CACHE_FILE_NAME, &status) == 0 && (size_t)status.st_size <= CAPACITY / 2);

@@ -47,10 +47,9 @@ START_TEST(messages_have_the_bytes_of_format_1)
     assert_hex(&request, sizeof(request),
                "42465031f4010000a43ed9b5d1228c044411f7e6499a2b76"
                "0d0000000000000001000400000000000500000007000000");
-    struct peer_answer given = {.verdict = PEER_GIVEN,
-                                .check = peer_check(&request.range, "hello")};
+    struct peer_answer given = {.status = PEER_GIVEN, .check = peer_check(&request.range, "hello")};
     assert_hex(&given, sizeof(given), "0000000000000000c31bd46cf1fc0425");
-    assert_hex(&(struct peer_answer){.verdict = PEER_PENDING}, sizeof(given),
+    assert_hex(&(struct peer_answer){.status = PEER_PENDING}, sizeof(given),
                "01000000000000000000000000000000");
 
     AUTO(buffer_release) struct buffer reply = {0};
