@@ -1,13 +1,13 @@
 #include "access/quota.h"
 
 #include <inttypes.h>
-#include <search.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
 #include "base/lock.h"
 #include "base/memory_limit.h"
 #include "base/number.h"
+#include "base/u64_map.h"
 
 #define USER_MEMORY (1024 * MIB)
 
@@ -29,7 +29,7 @@ static const struct {
 };
 
 struct account {
-    uid_t uid;
+    struct account *next;
     struct quota *budget;
     uint64_t used[RESOURCE_COUNT];
 };
@@ -38,7 +38,8 @@ struct quota {
     pthread_mutex_t mutex;
     uint64_t user_memory;
     uint64_t used[RESOURCE_COUNT];
-    void *accounts;        /* a tsearch tree */
+    struct account *accounts;
+    struct u64_map by_uid;
     struct account common; /* for users who come when memory has run out */
     struct account owner;  /* its use is counted only against the ceiling */
 };
@@ -74,28 +75,27 @@ int quota_create(uint64_t user_memory, struct quota **budget)
 
 void quota_free(struct quota *budget)
 {
-    if (budget)
-        tdestroy(budget->accounts, free);
+    if (!budget)
+        return;
+    for (struct account *account = budget->accounts, *next; account; account = next) {
+        next = account->next;
+        free(account);
+    }
+    u64_map_release(&budget->by_uid);
     free(budget);
-}
-
-static int compare_accounts(const void *left, const void *right)
-{
-    return COMPARE(((const struct account *)left)->uid, ((const struct account *)right)->uid);
 }
 
 struct account *quota_account(struct quota *budget, uid_t uid)
 {
     LOCKED(&budget->mutex);
-    struct account wanted = {.uid = uid, .budget = budget};
-    struct account **found = tfind(&wanted, &budget->accounts, compare_accounts);
+    uintptr_t found = u64_map_find(&budget->by_uid, u64_map_key(uid));
     if (found)
-        return *found;
+        return (struct account *)found;
     AUTO(free) struct account *account = malloc(sizeof(*account));
-    if (!account)
+    if (!account || u64_map_set(&budget->by_uid, u64_map_key(uid), (uintptr_t)account) < 0)
         return &budget->common;
-    *account = wanted;
-    return tsearch(account, &budget->accounts, compare_accounts) ? TAKE(account) : &budget->common;
+    *account = (struct account){.next = budget->accounts, .budget = budget};
+    return budget->accounts = TAKE(account);
 }
 
 struct account *quota_owner_account(struct quota *budget)

@@ -25,13 +25,15 @@ static inline bool range_fits(uint64_t start, uint64_t length, uint64_t size)
     return start <= size && length <= size - start;
 }
 
-/* The position of the last of `count` rising numbers that is at most `value`, or else 0. */
-static inline size_t last_at_most(const uint64_t *numbers, size_t count, uint64_t value)
+/* The position of the last of `count` rising numbers that is at most `value`, or else 0. They lie
+ * `stride` bytes apart, so they may be one field of an array of structs. */
+static inline size_t last_at_most(const uint64_t *first, size_t stride, size_t count,
+                                  uint64_t value)
 {
     size_t low = 0;
     for (size_t past = count; past - low > 1;) {
         size_t middle = low + (past - low) / 2;
-        if (numbers[middle] <= value)
+        if (*(const uint64_t *)((const char *)first + middle * stride) <= value)
             low = middle;
         else
             past = middle;

@@ -14,6 +14,12 @@ struct u64_map {
     size_t count;
 };
 
+/* A key for a number that is no hash. Different numbers below UINT64_MAX get different keys. */
+static inline uint64_t u64_map_key(uint64_t number)
+{
+    return __builtin_bswap64((number + 1) * 0x9e3779b97f4a7c15);
+}
+
 /* 0 when the key is absent. */
 uint64_t u64_map_find(const struct u64_map *table, uint64_t key);
 

@@ -6,7 +6,6 @@
 
 #include "base/clock.h"
 #include "base/counters.h"
-#include "batch/plan_member.h"
 #include "batch/resolve.h"
 #include "metrics/stats.h"
 

@@ -1,40 +1,6 @@
 #include "batch/manifest.h"
 
-#include "base/cleanup.h"
 #include "base/path.h"
-#include "batch/manifest_syntax.h"
-
-static int decode(struct slice *input, struct buffer *decoded, struct charge *charge,
-                  struct error *error)
-{
-    /* Two bytes of UTF-16 become at most three. */
-    if (slice_starts_with(*input, slice_of(UTF16LE_BOM)) ||
-        slice_starts_with(*input, slice_of(UTF16BE_BOM))) {
-        int refusal = charge_set(charge, input->size / 2 * 3);
-        if (refusal < 0)
-            return charge_refuse(charge, refusal, error);
-    }
-    int result = buffer_decode_marked(input, decoded);
-    if (result == -EILSEQ)
-        return error_set(error, -EINVAL, "the manifest starts as UTF-16, but is not valid UTF-16");
-    return result < 0 ? error_system(error, result, "decoding UTF-16") : 0;
-}
-
-int manifest_parse(struct slice input, struct manifest *manifest, struct error *error)
-{
-    if (input.size > MANIFEST_BYTE_LIMIT)
-        return manifest_refuse_size(error);
-    AUTO(buffer_release) struct buffer decoded = {0};
-    AUTO(charge_end) struct charge decoding = {.account = manifest->charge.account};
-    TRY(decode(&input, &decoded, &decoding, error));
-    if (slice_starts_with(slice_trim(input), slice_of("{")))
-        return manifest_parse_json(input, manifest, error);
-    manifest->storage = decoded;
-    decoded = (struct buffer){0};
-    manifest->charge.bytes = decoding.bytes;
-    decoding.bytes = 0;
-    return manifest_parse_text(input, manifest, error);
-}
 
 void manifest_release(struct manifest *manifest)
 {

@@ -62,7 +62,7 @@ struct manifest_request {
     struct buffer error_cache; /* each entry's provider and opaque, each terminated */
 };
 
-/* The same for JSON alone. The caller releases the echoes. */
+/* The same for JSON alone. `request` may be NULL. The caller releases its buffer. */
 int manifest_parse_request(struct slice input, struct manifest_request *request,
                            struct manifest *manifest, struct error *error);
 
@@ -74,6 +74,13 @@ static inline void cleanup_manifest_release(struct manifest *manifest)
 }
 
 int manifest_refuse_size(struct error *error);
+
+/* Appends an entry whose names are in place. Fails with -E2BIG, -EDQUOT or -ENOMEM. */
+int manifest_add(struct manifest *manifest, const struct manifest_entry *entry,
+                 struct error *error);
+
+/* Fails when `name`, less `allowance` bytes, is too long to be a path in any dataset. */
+int manifest_check_name(struct slice name, size_t allowance, struct error *error);
 
 /* Explains why a manifest's text could not be kept, and returns `code`. */
 int manifest_refuse(const struct charge *charge, int code, struct error *error);

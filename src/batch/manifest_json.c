@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "base/number.h"
 #include "base/path.h"
-#include "batch/manifest_syntax.h"
+#include "batch/manifest.h"
 
 #define VALUE_LIMIT (4 * MIB)
 #define SMALL_VALUE KIB /* its tree is not worth counting */
@@ -282,9 +282,4 @@ int manifest_parse_request(struct slice input, struct manifest_request *request,
         return error_set(error, -EINVAL, "the JSON request has no \"in\" list");
     manifest->names = manifest->storage.data;
     return 0;
-}
-
-int manifest_parse_json(struct slice input, struct manifest *manifest, struct error *error)
-{
-    return manifest_parse_request(input, NULL, manifest, error);
 }

@@ -1,6 +1,8 @@
+/* Manifests as text: lines, NUL-separated records, and the exact syntax of the ioctl. Text that
+ * starts with a brace is passed on to manifest_json.c. */
 #include "base/cleanup.h"
 #include "base/path.h"
-#include "batch/manifest_syntax.h"
+#include "batch/manifest.h"
 
 /* The limit on a path is applied when it is resolved, after a mount point has come off its front.
  */
@@ -93,7 +95,7 @@ static int parse_record(struct slice record, bool is_last, uint32_t number,
     return add_path(record, entry, manifest, error);
 }
 
-int manifest_parse_text(struct slice input, struct manifest *manifest, struct error *error)
+static int parse_text(struct slice input, struct manifest *manifest, struct error *error)
 {
     manifest->names = input.data;
     manifest->syntax = slice_contains(input, '\0') ? MANIFEST_NUL_SEPARATED : MANIFEST_LINES;
@@ -112,6 +114,38 @@ int manifest_parse_text(struct slice input, struct manifest *manifest, struct er
             return error_wrap(error, result, "%s %u", manifest_unit(manifest), number);
     }
     return 0;
+}
+
+static int decode(struct slice *input, struct buffer *decoded, struct charge *charge,
+                  struct error *error)
+{
+    /* Two bytes of UTF-16 become at most three. */
+    if (slice_starts_with(*input, slice_of(UTF16LE_BOM)) ||
+        slice_starts_with(*input, slice_of(UTF16BE_BOM))) {
+        int refusal = charge_set(charge, input->size / 2 * 3);
+        if (refusal < 0)
+            return charge_refuse(charge, refusal, error);
+    }
+    int result = buffer_decode_marked(input, decoded);
+    if (result == -EILSEQ)
+        return error_set(error, -EINVAL, "the manifest starts as UTF-16, but is not valid UTF-16");
+    return result < 0 ? error_system(error, result, "decoding UTF-16") : 0;
+}
+
+int manifest_parse(struct slice input, struct manifest *manifest, struct error *error)
+{
+    if (input.size > MANIFEST_BYTE_LIMIT)
+        return manifest_refuse_size(error);
+    AUTO(buffer_release) struct buffer decoded = {0};
+    AUTO(charge_end) struct charge decoding = {.account = manifest->charge.account};
+    TRY(decode(&input, &decoded, &decoding, error));
+    if (slice_starts_with(slice_trim(input), slice_of("{")))
+        return manifest_parse_request(input, NULL, manifest, error);
+    manifest->storage = decoded;
+    decoded = (struct buffer){0};
+    manifest->charge.bytes = decoding.bytes;
+    decoding.bytes = 0;
+    return parse_text(input, manifest, error);
 }
 
 static int parse_exact_entry(struct slice *input, uint32_t number, struct manifest *manifest,

@@ -3,7 +3,6 @@
 #include <batchfs/control.h>
 
 #include "base/number.h"
-#include "batch/plan_member.h"
 #include "batch/resolve.h"
 #include "batch/zip_writer.h"
 

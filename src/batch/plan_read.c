@@ -3,24 +3,10 @@
 #include <batchfs/control.h>
 
 #include "base/out_range.h"
-#include "batch/plan_member.h"
+#include "batch/plan.h"
 #include "dataset/readv.h"
 
 #define AHEAD_BYTES (4 * MIB)
-
-size_t plan_entry_at(const struct plan *plan, uint64_t offset)
-{
-    size_t low = 0;
-    size_t high = plan->count;
-    while (high - low > 1) {
-        size_t middle = low + (high - low) / 2;
-        if (plan->entries[middle].stream_offset <= offset)
-            low = middle;
-        else
-            high = middle;
-    }
-    return low;
-}
 
 static void put_raw_header(const struct plan *plan, const struct out_range *window)
 {

@@ -3,7 +3,6 @@
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/out_range.h"
-#include "batch/plan_member.h"
 #include "metrics/stats.h"
 
 void stream_open(struct stream *stream, struct plan *plan)

@@ -3,7 +3,6 @@
 #include <time.h>
 
 #include "base/number.h"
-#include "batch/plan_member.h"
 #include "format/zip_format.h"
 
 #define PIECE MIB

@@ -2,7 +2,6 @@
 
 #include "base/lock.h"
 #include "base/number.h"
-#include "batch/plan_member.h"
 #include "epoch/shuffle.h"
 
 #define NO_SHARD UINT32_MAX

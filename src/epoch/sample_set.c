@@ -145,7 +145,8 @@ uint32_t sample_set_sample_count(const struct sample_set *split)
 
 uint32_t sample_set_first_file(const struct sample_set *split, uint32_t sample)
 {
-    uint32_t block = (uint32_t)last_at_most(split->leaders_before, split->block_count, sample);
+    uint32_t block =
+        (uint32_t)last_at_most(split->leaders_before, sizeof(uint64_t), split->block_count, sample);
     uint32_t left = sample - (uint32_t)split->leaders_before[block];
     uint32_t word = block * BLOCK_WORDS;
     for (uint32_t count;

@@ -1,4 +1,3 @@
 core_sources += files(
   'stats.c',
-  'stats_report.c',
 )

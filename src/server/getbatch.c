@@ -6,7 +6,6 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/out_range.h"
-#include "batch/plan_member.h"
 #include "batch/resolve.h"
 #include "batch/stream.h"
 #include "server/http_request.h"

@@ -1,5 +1,4 @@
 program_sources += files(
-  'connection.c',
   'getbatch.c',
   'routes.c',
   'server.c',

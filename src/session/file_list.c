@@ -97,7 +97,7 @@ size_t file_list_read(const struct file_list *listing, char *data, size_t size, 
 {
     if (offset >= listing->size)
         return 0;
-    size_t mark = last_at_most(listing->marks, listing->mark_count, offset);
+    size_t mark = last_at_most(listing->marks, sizeof(uint64_t), listing->mark_count, offset);
     struct out_range window = {data, offset, offset + MIN(size, listing->size - offset)};
     uint32_t number = (uint32_t)(mark * NODES_PER_MARK);
     for (uint64_t position = listing->marks[mark]; position < window.end; number++)

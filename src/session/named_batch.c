@@ -1,19 +1,91 @@
+/* A file either has a name or is on the `nameless` list, where it waits until nobody can want it.
+ * One mutex guards the names and the files, and static functions that take `struct named_batches`
+ * need it held. Each draft has a mutex of its own, which is taken first. */
+#include "session/named_batch.h"
+
+#include <fcntl.h>
+#include <limits.h>
 #include <search.h>
 #include <stdio.h>
+#include <sys/queue.h>
 
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/number.h"
-#include "session/named_batch_file.h"
+#include "base/out_range.h"
+#include "base/u64_map.h"
 
 enum {
     KEEP_AFTER_LOOKUP_MS = 1000
 };
 
-static int compare_numbers(const void *left, const void *right)
+/* A manifest's text. Opening with O_TRUNC starts a new draft, so two rewriters never mix. */
+struct draft_text {
+    atomic_uint references;
+    _Atomic uint64_t size; /* readable while the mutex is held for planning */
+    pthread_mutex_t mutex;
+    struct buffer text;
+    struct charge charge;
+    bool unpublished;
+    int write_failure;
+    int publish_failure;
+};
+
+struct named_batch_file {
+    uint64_t number;
+    uid_t uid;
+    struct account *account; /* that a manifest's name was taken from */
+    char name[NAME_MAX + 1];
+    bool has_name;
+    unsigned open_count;
+    int64_t keep_until_ms; /* a file that was just looked up is about to be opened */
+    struct timespec mtime;
+    struct draft_text *draft; /* a manifest has this */
+    struct plan *plan;        /* an archive has this */
+    LIST_ENTRY(named_batch_file) nameless_link;
+};
+
+struct named_batches {
+    pthread_mutex_t mutex;
+    struct u64_map by_number;
+    void *by_name; /* a tsearch tree, which keeps listings sorted */
+    LIST_HEAD(, named_batch_file) nameless;
+    uint64_t last_number;
+};
+
+struct named_batch_handle {
+    struct named_batches *named_batch;
+    struct named_batch_file *file;
+    int flags;
+    char label[NAME_MAX + sizeof("batches/")];
+    struct draft_text *draft;
+    struct stream stream;
+};
+
+static struct draft_text *draft_text_create(struct account *account)
 {
-    return COMPARE(((const struct named_batch_file *)left)->number,
-                   ((const struct named_batch_file *)right)->number);
+    struct draft_text *draft = malloc(sizeof(*draft));
+    if (draft) {
+        *draft =
+            (struct draft_text){.references = 1, .charge.account = account, .unpublished = true};
+        pthread_mutex_init(&draft->mutex, NULL);
+    }
+    return draft;
+}
+
+static struct draft_text *draft_text_ref(struct draft_text *draft)
+{
+    draft->references++;
+    return draft;
+}
+
+static void draft_text_unref(struct draft_text *draft)
+{
+    if (!draft || --draft->references > 0)
+        return;
+    buffer_release(&draft->text);
+    charge_set(&draft->charge, 0);
+    free(draft);
 }
 
 static int compare_names(const void *left, const void *right)
@@ -32,11 +104,6 @@ static void free_file(void *pointer)
     free(file);
 }
 
-static void keep_file(void *file)
-{
-    (void)file;
-}
-
 int named_batches_create(struct named_batches **named_batch)
 {
     *named_batch = calloc(1, sizeof(**named_batch));
@@ -50,17 +117,19 @@ void named_batches_free(struct named_batches *named_batch)
 {
     if (!named_batch)
         return;
-    tdestroy(named_batch->by_name, keep_file);
-    tdestroy(named_batch->by_number, free_file);
+    tdestroy(named_batch->by_name, free_file);
+    for (struct named_batch_file *file = LIST_FIRST(&named_batch->nameless), *next; file;
+         file = next) {
+        next = LIST_NEXT(file, nameless_link);
+        free_file(file);
+    }
+    u64_map_release(&named_batch->by_number);
     free(named_batch);
 }
 
-struct named_batch_file *named_batch_file_by_number(struct named_batches *named_batch,
-                                                    uint64_t number)
+static struct named_batch_file *file_by_number(struct named_batches *named_batch, uint64_t number)
 {
-    struct named_batch_file key = {.number = number};
-    struct named_batch_file **found = tfind(&key, &named_batch->by_number, compare_numbers);
-    return found ? *found : NULL;
+    return (void *)(uintptr_t)u64_map_find(&named_batch->by_number, u64_map_key(number));
 }
 
 static struct named_batch_file *file_by_name(struct named_batches *named_batch, uid_t uid,
@@ -73,7 +142,8 @@ static struct named_batch_file *file_by_name(struct named_batches *named_batch, 
     return found ? *found : NULL;
 }
 
-void named_batch_sweep(struct named_batches *named_batch)
+/* Frees the files that have no name and that nobody can still want. */
+static void free_unwanted(struct named_batches *named_batch)
 {
     int64_t now = clock_ms();
     for (struct named_batch_file *file = LIST_FIRST(&named_batch->nameless), *next; file;
@@ -81,7 +151,7 @@ void named_batch_sweep(struct named_batches *named_batch)
         next = LIST_NEXT(file, nameless_link);
         if (file->open_count == 0 && now >= file->keep_until_ms) {
             LIST_REMOVE(file, nameless_link);
-            tdelete(file, &named_batch->by_number, compare_numbers);
+            u64_map_remove(&named_batch->by_number, u64_map_key(file->number));
             free_file(file);
         }
     }
@@ -117,18 +187,19 @@ static struct named_batch_file *create_file(struct named_batches *named_batch, u
         return NULL;
     *file = (struct named_batch_file){.number = ++named_batch->last_number, .uid = uid};
     clock_gettime(CLOCK_REALTIME, &file->mtime);
-    if (!tsearch(file, &named_batch->by_number, compare_numbers))
+    if (u64_map_set(&named_batch->by_number, u64_map_key(file->number), (uintptr_t)file) < 0)
         return NULL;
     LIST_INSERT_HEAD(&named_batch->nameless, file, nameless_link);
     return TAKE(file);
 }
 
-int named_batch_set_archive(struct named_batches *named_batch,
-                            const struct named_batch_file *manifest, struct plan *plan)
+/* Gives `manifest` an archive of `plan`, or with NULL takes its archive away. */
+static int set_archive(struct named_batches *named_batch, const struct named_batch_file *manifest,
+                       struct plan *plan)
 {
     take_name(named_batch,
               file_by_name(named_batch, manifest->uid, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX));
-    named_batch_sweep(named_batch);
+    free_unwanted(named_batch);
     if (!plan)
         return 0;
     struct named_batch_file *archive = create_file(named_batch, manifest->uid);
@@ -148,7 +219,7 @@ int named_batch_find(struct named_batches *named_batch, uid_t uid, const char *n
                      uint64_t *number)
 {
     LOCKED(&named_batch->mutex);
-    named_batch_sweep(named_batch);
+    free_unwanted(named_batch);
     struct named_batch_file *file = file_by_name(named_batch, uid, name, "");
     if (!file)
         return -ENOENT;
@@ -204,7 +275,7 @@ int named_batch_status(struct named_batches *named_batch, uint64_t number,
                        struct named_batch_status *status)
 {
     LOCKED(&named_batch->mutex);
-    const struct named_batch_file *file = named_batch_file_by_number(named_batch, number);
+    const struct named_batch_file *file = file_by_number(named_batch, number);
     if (!file)
         return -ESTALE;
     *status = (struct named_batch_status){
@@ -273,7 +344,7 @@ int named_batch_remove(struct named_batches *named_batch, uid_t uid, const char 
     removed.manifest->keep_until_ms = 0;
     if (removed.archive)
         removed.archive->keep_until_ms = 0;
-    named_batch_sweep(named_batch);
+    free_unwanted(named_batch);
     return 0;
 }
 
@@ -290,6 +361,170 @@ int named_batch_rename(struct named_batches *named_batch, uid_t uid, const char 
     take_names(named_batch, uid, new_name, &replaced);
     TRY(give_name(named_batch, moved.manifest, new_name, ""));
     TRY(give_name(named_batch, moved.archive, new_name, NAMED_BATCH_ARCHIVE_SUFFIX));
-    named_batch_sweep(named_batch);
+    free_unwanted(named_batch);
     return 0;
+}
+
+static bool is_writer(int flags)
+{
+    return (flags & O_ACCMODE) != O_RDONLY;
+}
+
+static void make_current(struct named_batch_file *file, struct draft_text *draft)
+{
+    struct draft_text *previous = file->draft;
+    file->draft = draft_text_ref(draft);
+    draft_text_unref(previous);
+}
+
+int named_batch_open(struct named_batches *named_batch, const struct request_ctx *ctx,
+                     uint64_t number, int flags, struct named_batch_handle **handle)
+{
+    LOCKED(&named_batch->mutex);
+    struct named_batch_file *file = file_by_number(named_batch, number);
+    /* The kernel answers ESTALE by looking the name up again. */
+    if (!file || file->uid != ctx->uid)
+        return -ESTALE;
+    if (file->plan && (is_writer(flags) || flags & O_TRUNC))
+        return -EACCES;
+    AUTO(free) struct named_batch_handle *opened = malloc(sizeof(*opened));
+    if (!opened)
+        return -ENOMEM;
+    *opened = (struct named_batch_handle){.named_batch = named_batch, .file = file, .flags = flags};
+    snprintf(opened->label, sizeof(opened->label), "batches/%s", file->name);
+
+    if (file->plan) {
+        stream_open(&opened->stream, plan_ref(file->plan));
+    } else {
+        bool afresh = is_writer(flags) && flags & O_TRUNC;
+        opened->draft = afresh ? draft_text_create(ctx->account) : draft_text_ref(file->draft);
+        if (!opened->draft)
+            return -ENOMEM;
+        make_current(file, opened->draft);
+    }
+    file->open_count++;
+    *handle = TAKE(opened);
+    return 0;
+}
+
+void named_batch_close(struct named_batch_handle *handle)
+{
+    struct named_batches *named_batch = handle->named_batch;
+    struct named_batch_file *file = handle->file;
+    stream_close(&handle->stream);
+    draft_text_unref(handle->draft);
+    free(handle);
+    LOCKED(&named_batch->mutex);
+    file->open_count--;
+    free_unwanted(named_batch);
+}
+
+static struct request_ctx labelled(const struct named_batch_handle *handle,
+                                   const struct request_ctx *ctx)
+{
+    struct request_ctx own = *ctx;
+    own.context = handle->label;
+    return own;
+}
+
+ssize_t named_batch_read(struct named_batch_handle *handle, char *data, size_t size,
+                         uint64_t offset, const struct request_ctx *ctx)
+{
+    if (!handle->draft) {
+        struct error error;
+        struct request_ctx own = labelled(handle, ctx);
+        return stream_read(&handle->stream, data, size, offset, &own, &error);
+    }
+    LOCKED(&handle->draft->mutex);
+    return (ssize_t)out_range_read(buffer_slice(&handle->draft->text), data, size, offset);
+}
+
+/* After a failure the text is incomplete, and must never be published. */
+static int resize_text(struct draft_text *draft, uint64_t size)
+{
+    draft->unpublished = true;
+    if (size == 0)
+        draft->write_failure = 0;
+    if (draft->write_failure == 0)
+        draft->write_failure = size > MANIFEST_BYTE_LIMIT
+                                   ? -E2BIG
+                                   : charge_set(&draft->charge, MAX(size, draft->charge.bytes));
+    if (draft->write_failure == 0)
+        draft->write_failure = buffer_resize(&draft->text, size);
+    if (draft->write_failure < 0 || size == 0) {
+        buffer_release(&draft->text);
+        charge_set(&draft->charge, 0);
+    }
+    draft->size = draft->text.size;
+    return draft->write_failure;
+}
+
+int named_batch_write(struct named_batch_handle *handle, struct slice data, uint64_t offset)
+{
+    struct draft_text *draft = handle->draft;
+    LOCKED(&draft->mutex);
+    if (handle->flags & O_APPEND)
+        offset = draft->text.size;
+    if (data.size == 0)
+        return 0;
+    TRY(resize_text(draft, MAX(draft->text.size, offset + data.size)));
+    memcpy(draft->text.data + offset, data.data, data.size);
+    return 0;
+}
+
+int named_batch_resize(struct named_batch_handle *handle, uint64_t size)
+{
+    LOCKED(&handle->draft->mutex);
+    return resize_text(handle->draft, size);
+}
+
+static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
+                      const struct request_ctx *ctx, struct plan **plan, struct error *error)
+{
+    if (draft->write_failure < 0)
+        return manifest_refuse(&draft->charge, draft->write_failure, error);
+    AUTO(manifest_release) struct manifest manifest = {.charge.account = ctx->account};
+    TRY(manifest_parse(buffer_slice(&draft->text), &manifest, error));
+    TRY(plan_build(dataset, &manifest, ctx, plan, error));
+    if ((*plan)->format == STREAM_TAR && (*plan)->codec == CODEC_NONE)
+        return 0;
+    plan_unref(TAKE(*plan));
+    return error_set(error, -EINVAL,
+                     "a named batch is always a plain tar; use ctl for other formats");
+}
+
+static int install(struct named_batch_handle *handle, struct plan *plan, bool is_last)
+{
+    LOCKED(&handle->named_batch->mutex);
+    struct named_batch_file *file = handle->file;
+    /* The last call comes some time after close returns, when a newer draft may be in place. */
+    if (!file->has_name || (is_last && file->draft != handle->draft))
+        return 0;
+    make_current(file, handle->draft);
+    clock_gettime(CLOCK_REALTIME, &file->mtime);
+    return set_archive(handle->named_batch, file, plan);
+}
+
+int named_batch_publish(struct named_batch_handle *handle, struct dataset *dataset, bool is_last,
+                        const struct request_ctx *ctx)
+{
+    if (!is_writer(handle->flags))
+        return 0;
+    struct draft_text *draft = handle->draft;
+    LOCKED(&draft->mutex);
+    if (draft->text.size == 0 && draft->write_failure == 0 && !is_last)
+        return 0;
+    if (!draft->unpublished)
+        return draft->publish_failure;
+
+    struct error error;
+    struct request_ctx own = labelled(handle, ctx);
+    AUTO(plan_unref) struct plan *plan = NULL;
+    int result = plan_draft(draft, dataset, &own, &plan, &error);
+    if (result == -EINTR)
+        return result;
+    draft->unpublished = false;
+    draft->publish_failure = result < 0 ? error_log_failure(&own, result, &error) : 0;
+    TRY(install(handle, plan, is_last));
+    return draft->publish_failure;
 }
