@@ -2,17 +2,11 @@
  * kernel may keep nothing. */
 #include <fcntl.h>
 
-#include "fuse/static_file.h"
+#include "fuse/node.h"
 
 static struct named_batches *named_batch_of(const struct call *call)
 {
     return call->filesystem->named_batch;
-}
-
-static int directory_getattr(const struct call *call, struct stat *status)
-{
-    *status = control_status(call, S_IFDIR | 0777, 0);
-    return 0;
 }
 
 static int directory_lookup(const struct call *call, const char *name, uint64_t *id)
@@ -46,12 +40,6 @@ static int directory_readdir(const struct call *call, uint64_t offset,
     return 0;
 }
 
-static uint64_t directory_parent(const struct call *call)
-{
-    (void)call;
-    return node_id(NODE_CONTROL_DIRECTORY, 0);
-}
-
 static int explain_bad_name(const struct call *call, int result)
 {
     if (result == -EINVAL)
@@ -82,11 +70,10 @@ static int directory_rename(const struct call *call, const char *name, const cha
 }
 
 const struct node_operations named_batch_operations = {
-    .getattr = directory_getattr,
+    .mode = S_IFDIR | 0777,
     .lookup = directory_lookup,
     .open = directory_open,
     .readdir = directory_readdir,
-    .parent = directory_parent,
     .create = directory_create,
     .unlink = directory_unlink,
     .rename = directory_rename,

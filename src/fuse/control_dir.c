@@ -23,12 +23,6 @@ static const struct control_file {
     {"version", NODE_REPORT, REPORT_VERSION, S_IFREG},
 };
 
-static int control_getattr(const struct call *call, struct stat *status)
-{
-    *status = control_status(call, S_IFDIR | 0555, 0);
-    return 0;
-}
-
 /* The kernel shares a node's pages among its readers, and lets in one writer at a time. So what is
  * private has a node for each user, or for each lookup. */
 static int identify(const struct call *call, const struct control_file *file, uint64_t *id)
@@ -74,7 +68,7 @@ static uint64_t control_parent(const struct call *call)
 
 const struct node_operations control_directory_operations = {
     .is_constant = true,
-    .getattr = control_getattr,
+    .mode = S_IFDIR | 0555,
     .lookup = control_lookup,
     .readdir = control_readdir,
     .parent = control_parent,

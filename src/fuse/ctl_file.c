@@ -6,13 +6,6 @@
 #include "fuse/workers.h"
 #include "session/session.h"
 
-static int ctl_getattr(const struct call *call, struct stat *status)
-{
-    *status = control_status(call, S_IFREG | 0666, 0);
-    status->st_ino = node_id(NODE_CTL, 0);
-    return 0;
-}
-
 static int ctl_open(const struct call *call, int flags, struct opened *opened)
 {
     if ((flags & O_ACCMODE) == O_WRONLY) {
@@ -87,7 +80,7 @@ static void ctl_release(const struct call *call)
 const struct node_operations ctl_operations = {
     .is_mostly_brief = true,
     .takes_manifests = true,
-    .getattr = ctl_getattr,
+    .mode = S_IFREG | 0666,
     .open = ctl_open,
     .read = ctl_read,
     .write = ctl_write,

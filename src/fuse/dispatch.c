@@ -1,10 +1,43 @@
+/* Turns FUSE requests into calls on node kinds (node.h), and their results into replies.
+ *
+ * The mount is read-write to the kernel, which would otherwise refuse to open `ctl`. So every
+ * change to the data has to be refused here. */
 #include "fuse/dispatch.h"
 
-#include "base/lock.h"
-#include "fuse/workers.h"
-#include "metrics/stats.h"
+#include <batchfs/control.h>
+#include <limits.h>
+#include <stdio.h>
 
-const struct node_operations *operations_of(uint64_t id)
+#include "base/lock.h"
+#include "base/number.h"
+#include "base/thread.h"
+#include "fuse/interrupt.h"
+#include "fuse/workers.h"
+
+enum {
+    DOT_ENTRIES = 2,
+    /* The kernel fails a whole listing that holds a longer name. Manifests still reach them. */
+    LONGEST_LISTED_NAME = 1024,
+    STATFS_BLOCK = 4096,
+};
+
+/* An open file that has state. A call holds a reference, because the file can be released while a
+ * worker whose caller was killed still uses it. */
+struct handle {
+    struct call call; /* with no generation */
+    bool is_direct;
+    atomic_uint references;
+    LIST_ENTRY(handle) link;
+};
+
+struct dispatcher {
+    struct filesystem *filesystem;
+    struct interrupts *interrupts;
+    pthread_mutex_t handles_mutex;
+    LIST_HEAD(, handle) handles;
+};
+
+static const struct node_operations *operations_of(uint64_t id)
 {
     static const struct node_operations *const by_kind[NODE_KIND_COUNT] = {
         [NODE_TREE] = &tree_operations,
@@ -23,47 +56,20 @@ const struct node_operations *operations_of(uint64_t id)
     return by_kind[id >> NODE_KIND_SHIFT];
 }
 
-int dispatcher_create(struct dataset *dataset, const struct mount_options *options,
-                      struct dispatcher **dispatcher)
+static struct handle *handle_of(const struct fuse_file_info *file)
 {
-    AUTO(dispatcher_free) struct dispatcher *created = calloc(1, sizeof(*created));
-    if (!created)
-        return -ENOMEM;
-    struct filesystem *filesystem = &created->filesystem;
-    filesystem->options = *options;
-    filesystem->ownership =
-        (struct ownership){options->has_uid, options->has_gid, options->has_umask,
-                           options->uid,     options->gid,     options->umask};
-    stats_start();
-    pthread_mutex_init(&filesystem->error_cache.mutex, NULL);
-    generations_start(&filesystem->generations);
-    clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
-    pthread_mutex_init(&created->handles_mutex, NULL);
-    TRY(generations_advance(&filesystem->generations, dataset));
-    TRY(quota_create((uint64_t)options->user_memory, &filesystem->budget));
-    TRY(user_node_cache_create(&filesystem->views));
-    TRY(error_log_create(&filesystem->error_log));
-    TRY(named_batches_create(&filesystem->named_batch));
-    TRY(prefetcher_start(&filesystem->prefetcher));
-    TRY(interrupts_start(&created->interrupts));
-    *dispatcher = TAKE(created);
-    return 0;
+    return file ? (struct handle *)(uintptr_t)file->fh : NULL;
 }
 
-void dispatcher_free(struct dispatcher *dispatcher)
+static double timeout_for(uint64_t id)
 {
-    struct filesystem *filesystem = &dispatcher->filesystem;
-    refresher_stop(filesystem->refresher);
-    interrupts_stop(dispatcher->interrupts);
-    while (!LIST_EMPTY(&dispatcher->handles))
-        handle_unref(dispatcher, LIST_FIRST(&dispatcher->handles));
-    named_batches_free(filesystem->named_batch);
-    prefetcher_stop(filesystem->prefetcher);
-    user_node_cache_free(filesystem->views);
-    quota_free(filesystem->budget);
-    error_log_free(filesystem->error_log);
-    generations_end(&filesystem->generations);
-    free(dispatcher);
+    const double year = 365.0 * 24 * 60 * 60;
+    return operations_of(id)->is_constant ? year : 0;
+}
+
+static void cleanup_call_end(struct call *call)
+{
+    generation_unref(call->generation);
 }
 
 static bool has_own_generation(uint64_t id)
@@ -79,13 +85,14 @@ static struct generation *generation_of(struct filesystem *filesystem, uint64_t 
                                   : generations_current(generations);
 }
 
-void node_remember(struct filesystem *filesystem, uint64_t id)
+/* The kernel counts the times that it is told of a node, and gives them back when it forgets it. */
+static void node_remember(struct filesystem *filesystem, uint64_t id)
 {
     if (has_own_generation(id))
         generation_of(filesystem, id);
 }
 
-void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count)
+static void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count)
 {
     if (!has_own_generation(id))
         return;
@@ -95,7 +102,8 @@ void node_forget(struct filesystem *filesystem, uint64_t id, uint64_t count)
     generation_drop(generation, count + 1);
 }
 
-bool node_is_current(const struct call *parent, uint64_t id)
+/* Whether the node may be given a name in the kernel under this parent. */
+static bool node_is_current(const struct call *parent, uint64_t id)
 {
     return !has_own_generation(id) || node_serial(id) == parent->generation->serial;
 }
@@ -111,10 +119,11 @@ static struct request_ctx asker_of(const struct filesystem *filesystem, uid_t ui
     return ctx;
 }
 
-struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_info *file)
+/* `file` may be NULL. The call holds its generation until call_end. */
+static struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_info *file)
 {
     struct dispatcher *dispatcher = fuse_req_userdata(request);
-    struct filesystem *filesystem = &dispatcher->filesystem;
+    struct filesystem *filesystem = dispatcher->filesystem;
     const struct fuse_ctx *caller = fuse_req_ctx(request);
     const struct handle *handle = handle_of(file);
     if (!operations_of(id)->is_mostly_brief)
@@ -135,7 +144,20 @@ struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_file_in
     };
 }
 
-int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_param *entry)
+static int get_attributes(const struct call *call, struct stat *status)
+{
+    const struct node_operations *operations = operations_of(call->id);
+    if (operations->getattr)
+        return operations->getattr(call, status);
+    *status = control_status(call, operations->mode, 0);
+    /* Such a file has a node for each lookup, but is one file to its users. */
+    if (S_ISREG(operations->mode))
+        status->st_ino -= node_number(call->id);
+    return 0;
+}
+
+/* Describes node `id` as the answer to a lookup. */
+static int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_param *entry)
 {
     struct call call = *parent;
     call.id = id;
@@ -145,10 +167,11 @@ int describe_entry(const struct call *parent, uint64_t id, struct fuse_entry_par
         .entry_timeout = timeout_for(id),
         .attr_timeout = timeout_for(id),
     };
-    return operations_of(id)->getattr(&call, &entry->attr);
+    return get_attributes(&call, &entry->attr);
 }
 
-int handle_create(struct dispatcher *dispatcher, const struct call *call, struct handle **handle)
+static int handle_create(struct dispatcher *dispatcher, const struct call *call,
+                         struct handle **handle)
 {
     AUTO(free) struct handle *created = malloc(sizeof(*created));
     int result = created ? error_log_take(&call->ctx, RESOURCE_OPENS, 1) : -ENOMEM;
@@ -165,7 +188,7 @@ int handle_create(struct dispatcher *dispatcher, const struct call *call, struct
     return 0;
 }
 
-void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
+static void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
 {
     if (!handle || --handle->references > 0)
         return;
@@ -178,4 +201,479 @@ void handle_unref(struct dispatcher *dispatcher, struct handle *handle)
     LOCKED(&dispatcher->handles_mutex);
     LIST_REMOVE(handle, link);
     free(handle);
+}
+
+static void on_init(void *dispatcher, struct fuse_conn_info *connection)
+{
+    (void)dispatcher;
+    connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
+    /* Nothing changes under a node id, so reads need not ask for attributes first. */
+    connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
+    /* A stream's start is where its first read is, so reads must arrive in order. */
+    connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
+    /* Loaders list what they are going to open, and each lookup spared is a round trip. */
+    connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
+    connection->max_background = WORKERS_MOST;
+}
+
+static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
+    struct fuse_entry_param entry = {.entry_timeout = timeout_for(parent)};
+    uint64_t id = 0;
+    int result = operations_of(parent)->lookup(&call, name, &id);
+    if (result == 0)
+        result = describe_entry(&call, id, &entry);
+    if (result == 0) {
+        node_remember(call.filesystem, id);
+        if (fuse_reply_entry(request, &entry) < 0)
+            node_forget(call.filesystem, id, 1);
+    } else if (result == -ENOENT && entry.ino == 0 && entry.entry_timeout > 0) {
+        /* An entry with no node lets the kernel remember that the name is missing. */
+        fuse_reply_entry(request, &entry);
+    } else {
+        fuse_reply_err(request, -result);
+    }
+}
+
+static void on_forget(fuse_req_t request, fuse_ino_t id, uint64_t count)
+{
+    struct dispatcher *dispatcher = fuse_req_userdata(request);
+    node_forget(dispatcher->filesystem, id, count);
+    fuse_reply_none(request);
+}
+
+static void on_getattr(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    AUTO(call_end) struct call call = call_from(request, id, file);
+    struct stat status;
+    int result = get_attributes(&call, &status);
+    if (result < 0)
+        fuse_reply_err(request, -result);
+    else
+        fuse_reply_attr(request, &status, timeout_for(id));
+}
+
+/* A writable control file accepts times and modes and ignores them, so that `cp -p` works. */
+static void on_setattr(fuse_req_t request, fuse_ino_t id, struct stat *wanted, int fields,
+                       struct fuse_file_info *file)
+{
+    const struct node_operations *operations = operations_of(id);
+    AUTO(call_end) struct call call = call_from(request, id, file);
+    int result = operations->write ? 0 : -EROFS;
+    if (fields & FUSE_SET_ATTR_SIZE && operations->truncate)
+        result = operations->truncate(&call, (uint64_t)wanted->st_size);
+    if (result < 0)
+        fuse_reply_err(request, -result);
+    else
+        on_getattr(request, id, file);
+}
+
+static void on_access(fuse_req_t request, fuse_ino_t id, int wanted)
+{
+    const struct node_operations *operations = operations_of(id);
+    AUTO(call_end) struct call call = call_from(request, id, NULL);
+    struct stat status;
+    int result = get_attributes(&call, &status);
+    if (result == 0 && wanted & W_OK && !operations->write && !operations->create)
+        result = -EROFS;
+    if (result == 0 && wanted & X_OK && !S_ISDIR(status.st_mode) && !(status.st_mode & 0111))
+        result = -EACCES;
+    fuse_reply_err(request, -result);
+}
+
+static void on_readlink(fuse_req_t request, fuse_ino_t id)
+{
+    AUTO(call_end) struct call call = call_from(request, id, NULL);
+    fuse_reply_readlink(request, operations_of(id)->readlink(&call));
+}
+
+struct reply_filler {
+    struct directory_filler base;
+    fuse_req_t request;
+    const struct call *call;
+    bool with_attributes;
+    char *data;
+    size_t capacity;
+    size_t used;
+};
+
+static ino_t inode_of(uint64_t id)
+{
+    return operations_of(id) == &tree_operations ? (uint32_t)id : id;
+}
+
+static bool add_to_reply(struct reply_filler *filler, const char *name,
+                         const struct fuse_entry_param *entry, uint64_t next)
+{
+    char *end = filler->data + filler->used;
+    size_t room = filler->capacity - filler->used;
+    size_t size =
+        filler->with_attributes
+            ? fuse_add_direntry_plus(filler->request, end, room, name, entry, (off_t)next)
+            : fuse_add_direntry(filler->request, end, room, name, &entry->attr, (off_t)next);
+    if (size <= room)
+        filler->used += size;
+    return size <= room;
+}
+
+static bool add_child(struct directory_filler *base, struct slice name, uint64_t id, mode_t mode,
+                      uint64_t next)
+{
+    struct reply_filler *filler = (struct reply_filler *)base;
+    if (name.size > LONGEST_LISTED_NAME)
+        return true;
+    char terminated[LONGEST_LISTED_NAME + 1];
+    *(char *)mempcpy(terminated, name.data, name.size) = '\0';
+
+    struct fuse_entry_param entry = {.attr = {.st_ino = inode_of(id), .st_mode = mode}};
+    if (filler->with_attributes && operations_of(id) == &tree_operations &&
+        node_is_current(filler->call, id))
+        describe_entry(filler->call, id, &entry);
+    if (!add_to_reply(filler, terminated, &entry, next + DOT_ENTRIES))
+        return false;
+    if (entry.ino != 0)
+        node_remember(filler->call->filesystem, id);
+    return true;
+}
+
+static int fill_directory(struct reply_filler *filler, uint64_t offset)
+{
+    const struct call *call = filler->call;
+    const struct node_operations *operations = operations_of(call->id);
+    for (; offset < DOT_ENTRIES; offset++) {
+        uint64_t id = call->id;
+        if (offset > 0)
+            id = operations->parent ? operations->parent(call) : node_id(NODE_CONTROL_DIRECTORY, 0);
+        struct fuse_entry_param entry = {.attr = {.st_ino = inode_of(id), .st_mode = S_IFDIR}};
+        if (!add_to_reply(filler, offset == 0 ? "." : "..", &entry, offset + 1))
+            return 0;
+    }
+    return operations->readdir ? operations->readdir(call, offset - DOT_ENTRIES, &filler->base) : 0;
+}
+
+static void list_directory(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                           const struct fuse_file_info *file, bool with_attributes)
+{
+    AUTO(call_end) struct call call = call_from(request, id, file);
+    struct reply_filler filler = {
+        .base.add = add_child,
+        .request = request,
+        .call = &call,
+        .with_attributes = with_attributes,
+        .data = thread_scratch(size),
+        .capacity = size,
+    };
+    int result = filler.data ? fill_directory(&filler, (uint64_t)offset) : -ENOMEM;
+    if (result < 0)
+        fuse_reply_err(request, -result);
+    else
+        fuse_reply_buf(request, filler.data, filler.used);
+}
+
+static void on_readdir(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                       struct fuse_file_info *file)
+{
+    list_directory(request, id, size, offset, file, false);
+}
+
+static void on_readdirplus(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                           struct fuse_file_info *file)
+{
+    list_directory(request, id, size, offset, file, true);
+}
+
+static void on_statfs(fuse_req_t request, fuse_ino_t id)
+{
+    AUTO(call_end) struct call call = call_from(request, id, NULL);
+    const struct index *index = dataset_of(&call)->index;
+    struct statvfs status = {
+        .f_bsize = STATFS_BLOCK,
+        .f_frsize = STATFS_BLOCK,
+        .f_blocks = round_up(index_header(index)->file_bytes, STATFS_BLOCK) / STATFS_BLOCK,
+        .f_files = index_node_count(index),
+        .f_namemax = NAME_MAX,
+    };
+    fuse_reply_statfs(request, &status);
+}
+
+static void on_unlink(fuse_req_t request, fuse_ino_t parent, const char *name)
+{
+    const struct node_operations *operations = operations_of(parent);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
+    fuse_reply_err(request, operations->unlink ? -operations->unlink(&call, name) : EROFS);
+}
+
+static void on_rename(fuse_req_t request, fuse_ino_t parent, const char *name,
+                      fuse_ino_t new_parent, const char *new_name, unsigned flags)
+{
+    const struct node_operations *operations = operations_of(parent);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
+    int result;
+    if (!operations->rename || new_parent != parent)
+        result = -EROFS;
+    else if (flags & ~(unsigned)RENAME_NOREPLACE)
+        result = -EINVAL;
+    else
+        result = operations->rename(&call, name, new_name, flags == 0);
+    fuse_reply_err(request, -result);
+}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#define REFUSED(name, ...)                                                                         \
+    static void name(fuse_req_t request, fuse_ino_t id, __VA_ARGS__)                               \
+    {                                                                                              \
+        fuse_reply_err(request, EROFS);                                                            \
+    }
+REFUSED(on_mknod, const char *name, mode_t mode, dev_t device)
+REFUSED(on_mkdir, const char *name, mode_t mode)
+REFUSED(on_remove, const char *name)
+REFUSED(on_link, fuse_ino_t parent, const char *name)
+REFUSED(on_setxattr, const char *name, const char *value, size_t size, int flags)
+
+static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent, const char *name)
+{
+    fuse_reply_err(request, EROFS);
+}
+#pragma GCC diagnostic pop
+
+/* A call that may wait on a source, and so runs under the watchdog. */
+struct slow_call {
+    struct dispatcher *dispatcher;
+    struct handle *handle;
+    struct call call;
+    struct watch watch;
+};
+
+/* Returns false once it has refused the request. */
+static bool begin_slow_call(struct slow_call *slow, fuse_req_t request, fuse_ino_t id,
+                            const struct fuse_file_info *file, enum caller_wait wait)
+{
+    slow->dispatcher = fuse_req_userdata(request);
+    slow->handle = handle_of(file);
+    slow->call = call_from(request, id, file);
+    if (error_log_take(&slow->call.ctx, RESOURCE_REQUESTS, 1) < 0) {
+        cleanup_call_end(&slow->call);
+        fuse_reply_err(request, EAGAIN);
+        return false;
+    }
+    if (slow->handle)
+        slow->handle->references++;
+    interrupts_begin(slow->dispatcher->interrupts, &slow->watch, request, wait);
+    return true;
+}
+
+/* Replies to a failure itself. Returns whether a success is left for the caller to reply to. */
+static bool end_slow_call(struct slow_call *slow, ssize_t result)
+{
+    bool is_awaited = interrupts_end(slow->dispatcher->interrupts, &slow->watch);
+    account_give(slow->call.ctx.account, RESOURCE_REQUESTS, 1);
+    handle_unref(slow->dispatcher, slow->handle);
+    cleanup_call_end(&slow->call);
+    if (is_awaited && result < 0)
+        fuse_reply_err(slow->watch.request, (int)-result);
+    return is_awaited && result >= 0;
+}
+
+static int open_node(struct dispatcher *dispatcher, struct call call, struct fuse_file_info *file)
+{
+    const struct node_operations *operations = operations_of(call.id);
+    if (!operations->write && ((file->flags & O_ACCMODE) != O_RDONLY || file->flags & O_TRUNC))
+        return -EROFS;
+    AUTO(cred_unref) struct cred *cred = NULL;
+    if (operations->takes_manifests) {
+        TRY(call_find_cred(&call, &cred));
+        call.ctx.cred = cred;
+    }
+    struct opened opened = {0};
+    if (operations->open)
+        TRY(operations->open(&call, file->flags, &opened));
+    if (opened.state) {
+        struct handle *handle;
+        call.state = opened.state;
+        TRY(handle_create(dispatcher, &call, &handle));
+        handle->is_direct = opened.direct;
+        file->fh = (uintptr_t)handle;
+    }
+    if (opened.content.size > 0) {
+        struct fuse_bufvec content = FUSE_BUFVEC_INIT(opened.content.size);
+        content.buf[0].mem = (void *)opened.content.data;
+        fuse_lowlevel_notify_store(call.filesystem->session, call.id, 0, &content, 0);
+    }
+    file->direct_io = opened.direct;
+    file->keep_cache = opened.keeps_cache;
+    file->cache_readdir = opened.keeps_cache;
+#if FUSE_USE_VERSION >= 312
+    file->noflush = !opened.wants_flush;
+#endif
+    return 0;
+}
+
+static void on_open(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    struct slow_call slow;
+    if (!begin_slow_call(&slow, request, id, NULL, CALLER_WAITS))
+        return;
+    int result = open_node(slow.dispatcher, slow.call, file);
+    /* No release comes for an open whose reply was lost. */
+    if (!end_slow_call(&slow, result) || fuse_reply_open(request, file) < 0)
+        handle_unref(slow.dispatcher, handle_of(file));
+}
+
+static void on_create(fuse_req_t request, fuse_ino_t parent, const char *name, mode_t mode,
+                      struct fuse_file_info *file)
+{
+    (void)mode;
+    const struct node_operations *operations = operations_of(parent);
+    struct dispatcher *dispatcher = fuse_req_userdata(request);
+    AUTO(call_end) struct call call = call_from(request, parent, NULL);
+    struct fuse_entry_param entry;
+    uint64_t id;
+    int result = operations->create ? operations->create(&call, name, &id) : -EROFS;
+    if (result == 0)
+        result = describe_entry(&call, id, &entry);
+    if (result == 0) {
+        call.id = id;
+        result = open_node(dispatcher, call, file);
+    }
+    if (result < 0)
+        fuse_reply_err(request, -result);
+    else if (fuse_reply_create(request, &entry, file) < 0)
+        handle_unref(dispatcher, handle_of(file));
+}
+
+static void on_read(fuse_req_t request, fuse_ino_t id, size_t size, off_t offset,
+                    struct fuse_file_info *file)
+{
+    const struct node_operations *operations = operations_of(id);
+    bool is_direct = handle_of(file) && handle_of(file)->is_direct;
+    struct slow_call slow;
+    if (!begin_slow_call(&slow, request, id, file,
+                         is_direct ? CALLER_READS : CALLER_WAITS_FOR_A_PAGE))
+        return;
+    char *data = thread_scratch(size);
+    ssize_t count = data ? 0 : -ENOMEM;
+    if (data && operations->read)
+        count = operations->read(&slow.call, data, size, (uint64_t)offset);
+    if (end_slow_call(&slow, count))
+        fuse_reply_buf(request, data, (size_t)count);
+}
+
+static void on_write(fuse_req_t request, fuse_ino_t id, const char *data, size_t size, off_t offset,
+                     struct fuse_file_info *file)
+{
+    struct slow_call slow;
+    if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
+        return;
+    int result = operations_of(id)->write(&slow.call, (struct slice){data, size}, (uint64_t)offset);
+    if (end_slow_call(&slow, result))
+        fuse_reply_write(request, size);
+}
+
+static void flush_or_sync(fuse_req_t request, fuse_ino_t id, const struct fuse_file_info *file,
+                          int (*operation)(const struct call *call))
+{
+    struct slow_call slow;
+    if (begin_slow_call(&slow, request, id, file, CALLER_WAITS) &&
+        end_slow_call(&slow, operation ? operation(&slow.call) : 0))
+        fuse_reply_err(request, 0);
+}
+
+static void on_flush(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    flush_or_sync(request, id, file, operations_of(id)->flush);
+}
+
+static void on_fsync(fuse_req_t request, fuse_ino_t id, int data_only, struct fuse_file_info *file)
+{
+    (void)data_only;
+    flush_or_sync(request, id, file, operations_of(id)->fsync);
+}
+
+static void on_release(fuse_req_t request, fuse_ino_t id, struct fuse_file_info *file)
+{
+    (void)id;
+    handle_unref(fuse_req_userdata(request), handle_of(file));
+    fuse_reply_err(request, 0);
+}
+
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+static void on_ioctl(fuse_req_t request, fuse_ino_t id, unsigned command, void *argument,
+                     struct fuse_file_info *file, unsigned flags, const void *input,
+                     size_t input_size, size_t output_size)
+{
+    const struct node_operations *operations = operations_of(id);
+    if (!operations->ioctl || _IOC_TYPE(command) != _IOC_TYPE(BATCHFS_SEND)) {
+        fuse_reply_err(request, ENOTTY);
+        return;
+    }
+    struct slow_call slow;
+    if (!begin_slow_call(&slow, request, id, file, CALLER_WAITS))
+        return;
+    char *data = thread_scratch(_IOC_SIZE(command));
+    if (data && input_size > 0)
+        memcpy(data, input, MIN(input_size, _IOC_SIZE(command)));
+    int used = data ? operations->ioctl(&slow.call, command, data) : -ENOMEM;
+    if (end_slow_call(&slow, used))
+        fuse_reply_ioctl(request, 0, data, (size_t)used);
+}
+#pragma GCC diagnostic pop
+
+const struct fuse_lowlevel_ops dispatcher_callbacks = {
+    .init = on_init,
+    .lookup = on_lookup,
+    .forget = on_forget,
+    .getattr = on_getattr,
+    .setattr = on_setattr,
+    .access = on_access,
+    .readlink = on_readlink,
+    .readdir = on_readdir,
+    .readdirplus = on_readdirplus,
+    .statfs = on_statfs,
+    .unlink = on_unlink,
+    .rename = on_rename,
+    .mknod = on_mknod,
+    .mkdir = on_mkdir,
+    .rmdir = on_remove,
+    .removexattr = on_remove,
+    .link = on_link,
+    .symlink = on_symlink,
+    .setxattr = on_setxattr,
+    .open = on_open,
+    .opendir = on_open,
+    .create = on_create,
+    .read = on_read,
+    .write = on_write,
+    .flush = on_flush,
+    .fsync = on_fsync,
+    .ioctl = on_ioctl,
+    .release = on_release,
+    .releasedir = on_release,
+};
+
+int dispatcher_create(struct filesystem *filesystem, struct dispatcher **dispatcher)
+{
+    AUTO(free) struct dispatcher *created = malloc(sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    *created =
+        (struct dispatcher){.filesystem = filesystem, .handles_mutex = PTHREAD_MUTEX_INITIALIZER};
+    TRY(interrupts_start(&created->interrupts));
+    *dispatcher = TAKE(created);
+    return 0;
+}
+
+void dispatcher_interrupt_all(struct dispatcher *dispatcher)
+{
+    interrupts_dismiss_all(dispatcher->interrupts);
+}
+
+void dispatcher_free(struct dispatcher *dispatcher)
+{
+    interrupts_stop(dispatcher->interrupts);
+    while (!LIST_EMPTY(&dispatcher->handles))
+        handle_unref(dispatcher, LIST_FIRST(&dispatcher->handles));
+    free(dispatcher);
 }

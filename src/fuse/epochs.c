@@ -12,12 +12,6 @@ enum {
     SHARD_NAME_CAPACITY = sizeof("4294967295.tar")
 };
 
-static int directory_getattr(const struct call *call, struct stat *status)
-{
-    *status = control_status(call, S_IFDIR | 0555, 0);
-    return 0;
-}
-
 struct recipe {
     struct epoch_spec name;
     struct plan *from;
@@ -74,16 +68,9 @@ static int epochs_lookup(const struct call *call, const char *name, uint64_t *id
     return 0;
 }
 
-static uint64_t epochs_parent(const struct call *call)
-{
-    (void)call;
-    return node_id(NODE_CONTROL_DIRECTORY, 0);
-}
-
 const struct node_operations epochs_operations = {
-    .getattr = directory_getattr,
+    .mode = S_IFDIR | 0555,
     .lookup = epochs_lookup,
-    .parent = epochs_parent,
 };
 
 static int epoch_lookup(const struct call *call, const char *name, uint64_t *id)
@@ -119,7 +106,7 @@ static uint64_t epoch_parent(const struct call *call)
 }
 
 const struct node_operations epoch_operations = {
-    .getattr = directory_getattr,
+    .mode = S_IFDIR | 0555,
     .lookup = epoch_lookup,
     .readdir = epoch_readdir,
     .parent = epoch_parent,

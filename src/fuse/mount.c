@@ -5,27 +5,16 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "fuse/dispatch.h"
+#include "fuse/refresh.h"
 #include "fuse/workers.h"
+#include "metrics/stats.h"
 
 struct mount {
+    struct filesystem filesystem;
     struct dispatcher *dispatcher;
-    struct fuse_session *session;
     bool handles_signals;
     bool is_mounted;
 };
-
-static void on_init(void *dispatcher, struct fuse_conn_info *connection)
-{
-    (void)dispatcher;
-    connection->want |= connection->capable & FUSE_CAP_CACHE_SYMLINKS;
-    /* Nothing changes under a node id, so reads need not ask for attributes first. */
-    connection->want &= ~(unsigned)FUSE_CAP_AUTO_INVAL_DATA;
-    /* A stream's start is where its first read is, so reads must arrive in order. */
-    connection->want &= ~(unsigned)FUSE_CAP_ASYNC_DIO;
-    /* Loaders list what they are going to open, and each lookup spared is a round trip. */
-    connection->want &= ~(unsigned)FUSE_CAP_READDIRPLUS_AUTO;
-    connection->max_background = WORKERS_MOST;
-}
 
 /* libfuse gives its log no context. While a mount is being made, its last line goes here. */
 static _Thread_local struct error *mount_failure;
@@ -58,19 +47,16 @@ static int write_kernel_options(const struct mount_options *given, const char *s
     return fuse_opt_add_opt_escaped(options, name);
 }
 
-static struct fuse_session *create_session(struct dispatcher *dispatcher, const char *source_name)
+static struct fuse_session *create_session(struct mount *mount, const char *source_name)
 {
     AUTO(free) char *options = NULL;
-    if (write_kernel_options(&dispatcher->filesystem.options, source_name, &options) < 0)
+    if (write_kernel_options(&mount->filesystem.options, source_name, &options) < 0)
         return NULL;
 
-    struct fuse_lowlevel_ops callbacks = {.init = on_init};
-    dispatch_add_name_callbacks(&callbacks);
-    dispatch_add_file_callbacks(&callbacks);
     char *words[] = {"batchfs", "-o", options, NULL};
     struct fuse_args arguments = FUSE_ARGS_INIT(COUNT_OF(words) - 1, words);
-    struct fuse_session *session =
-        fuse_session_new(&arguments, &callbacks, sizeof(callbacks), dispatcher);
+    struct fuse_session *session = fuse_session_new(
+        &arguments, &dispatcher_callbacks, sizeof(dispatcher_callbacks), mount->dispatcher);
     fuse_opt_free_args(&arguments);
     return session;
 }
@@ -82,13 +68,30 @@ static int attach(struct mount *mount, const char *source_name, const char *moun
     error_write(error, "fusermount3 refused, or is not installed");
     mount_failure = error;
     fuse_set_log_func(log_from_libfuse);
-    mount->session = create_session(mount->dispatcher, source_name);
-    mount->dispatcher->session = mount->session;
-    mount->handles_signals = mount->session && fuse_set_signal_handlers(mount->session) == 0;
-    mount->is_mounted =
-        mount->handles_signals && fuse_session_mount(mount->session, mountpoint) == 0;
+    struct fuse_session *session = mount->filesystem.session = create_session(mount, source_name);
+    mount->handles_signals = session && fuse_set_signal_handlers(session) == 0;
+    mount->is_mounted = mount->handles_signals && fuse_session_mount(session, mountpoint) == 0;
     mount_failure = NULL;
     return mount->is_mounted ? 0 : error_wrap(error, -EIO, "%s: cannot mount", mountpoint);
+}
+
+static int start_filesystem(struct filesystem *filesystem, struct dataset *dataset,
+                            const struct mount_options *options)
+{
+    filesystem->options = *options;
+    filesystem->ownership =
+        (struct ownership){options->has_uid, options->has_gid, options->has_umask,
+                           options->uid,     options->gid,     options->umask};
+    stats_start();
+    pthread_mutex_init(&filesystem->error_cache.mutex, NULL);
+    generations_start(&filesystem->generations);
+    clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
+    TRY(generations_advance(&filesystem->generations, dataset));
+    TRY(quota_create((uint64_t)options->user_memory, &filesystem->budget));
+    TRY(user_node_cache_create(&filesystem->views));
+    TRY(error_log_create(&filesystem->error_log));
+    TRY(named_batches_create(&filesystem->named_batch));
+    return prefetcher_start(&filesystem->prefetcher);
 }
 
 int mount_create(struct dataset *dataset, const char *mountpoint,
@@ -97,13 +100,14 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
     AUTO(mount_free) struct mount *created = calloc(1, sizeof(*created));
     if (!created)
         return error_no_memory(error);
-    int result = dispatcher_create(dataset, options, &created->dispatcher);
+    int result = start_filesystem(&created->filesystem, dataset, options);
+    if (result == 0)
+        result = dispatcher_create(&created->filesystem, &created->dispatcher);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
 
     TRY(attach(created, dataset->submounts[0].source->name, mountpoint, error));
-    struct filesystem *filesystem = &created->dispatcher->filesystem;
-    result = refresher_start(filesystem, created->session, &filesystem->refresher);
+    result = refresher_start(&created->filesystem, &created->filesystem.refresher);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
     *mount = TAKE(created);
@@ -113,10 +117,10 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
 int mount_serve(struct mount *mount, struct error *error)
 {
     struct workers *workers;
-    if (workers_create(mount->session, &workers) < 0)
+    if (workers_create(mount->filesystem.session, &workers) < 0)
         return error_no_memory(error);
     int result = workers_run(workers);
-    interrupts_dismiss_all(mount->dispatcher->interrupts);
+    dispatcher_interrupt_all(mount->dispatcher);
     workers_free(workers);
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }
@@ -124,20 +128,28 @@ int mount_serve(struct mount *mount, struct error *error)
 struct dataset *mount_dataset(struct mount *mount)
 {
     AUTO(generation_unref)
-    struct generation *generation = generations_current(&mount->dispatcher->filesystem.generations);
+    struct generation *generation = generations_current(&mount->filesystem.generations);
     return dataset_ref(generation->dataset);
 }
 
 void mount_free(struct mount *mount)
 {
+    struct filesystem *filesystem = &mount->filesystem;
     if (mount->is_mounted) {
-        refresher_stop_notifications(mount->dispatcher->filesystem.refresher);
-        fuse_session_unmount(mount->session);
+        refresher_stop_notifications(filesystem->refresher);
+        fuse_session_unmount(filesystem->session);
     }
     if (mount->handles_signals)
-        fuse_remove_signal_handlers(mount->session);
+        fuse_remove_signal_handlers(filesystem->session);
+    refresher_stop(filesystem->refresher);
     cleanup_dispatcher_free(&mount->dispatcher);
-    if (mount->session)
-        fuse_session_destroy(mount->session);
+    named_batches_free(filesystem->named_batch);
+    prefetcher_stop(filesystem->prefetcher);
+    user_node_cache_free(filesystem->views);
+    quota_free(filesystem->budget);
+    error_log_free(filesystem->error_log);
+    generations_end(&filesystem->generations);
+    if (filesystem->session)
+        fuse_session_destroy(filesystem->session);
     free(mount);
 }

@@ -81,6 +81,7 @@ struct filesystem {
     struct error_log *error_log;
     struct named_batches *named_batch;
     struct prefetcher *prefetcher;
+    struct fuse_session *session;
     struct refresher *refresher; /* once there is a session */
     struct error_cache error_cache;
     struct timespec mounted_at;
@@ -116,20 +117,21 @@ struct directory_filler {
                 uint64_t next);
 };
 
-/* Only `getattr` is required. All return 0 or a count, or a negative errno. */
+/* Each is optional. All return 0 or a count, or a negative errno. */
 struct node_operations {
     bool is_constant; /* the kernel may keep its name and attributes */
     bool is_versioned;
     bool is_mostly_brief; /* it calls workers_may_block itself, when that is due */
     /* Its opens get the asker's rights. On a shared mount every other call has none at all. */
     bool takes_manifests;
+    mode_t mode; /* of a kind with no `getattr`, whose size is then 0 */
     int (*getattr)(const struct call *call, struct stat *status);
     const char *(*readlink)(const struct call *call);
 
     int (*lookup)(const struct call *call, const char *name, uint64_t *id);
     /* `.` and `..` are not its concern. It starts at offset 0. */
     int (*readdir)(const struct call *call, uint64_t offset, struct directory_filler *filler);
-    uint64_t (*parent)(const struct call *call);
+    uint64_t (*parent)(const struct call *call); /* NULL: the control directory */
     int (*create)(const struct call *call, const char *name, uint64_t *id);
     int (*unlink)(const struct call *call, const char *name);
     int (*rename)(const struct call *call, const char *name, const char *new_name,
@@ -183,3 +185,9 @@ int call_hold_view(const struct call *call, struct view **view);
 /* For a node whose open state is its view. */
 int view_node_open(const struct call *call, int flags, struct opened *opened);
 void view_node_release(const struct call *call);
+
+/* For control files whose content is fixed at open. The open state is a `struct buffer`, which
+ * takes the bytes out of `content`. */
+int static_file_open(const struct call *call, struct buffer *content, struct opened *opened);
+ssize_t static_file_read(const struct call *call, char *data, size_t size, uint64_t offset);
+void static_file_release(const struct call *call);

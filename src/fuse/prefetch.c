@@ -2,13 +2,6 @@
 #include "fuse/node.h"
 #include "session/prefetch_session.h"
 
-static int prefetch_getattr(const struct call *call, struct stat *status)
-{
-    *status = control_status(call, S_IFREG | 0666, 0);
-    status->st_ino = node_id(NODE_PREFETCH, 0);
-    return 0;
-}
-
 static int prefetch_open(const struct call *call, int flags, struct opened *opened)
 {
     (void)flags;
@@ -48,7 +41,7 @@ static void prefetch_release(const struct call *call)
 
 const struct node_operations prefetch_operations = {
     .takes_manifests = true,
-    .getattr = prefetch_getattr,
+    .mode = S_IFREG | 0666,
     .open = prefetch_open,
     .write = prefetch_write,
     .flush = prefetch_flush,

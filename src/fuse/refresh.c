@@ -17,9 +17,7 @@ enum {
 };
 
 struct refresher {
-    struct generations *generations;
-    struct user_node_cache *views;
-    struct fuse_session *session;
+    struct filesystem *filesystem;
     pthread_mutex_t mutex; /* one refresh at a time */
     struct invalidator invalidator;
     pthread_t checker;
@@ -31,7 +29,7 @@ static void *check_source(void *context)
 {
     struct refresher *refresher = context;
     AUTO(generation_unref)
-    struct generation *generation = generations_current(refresher->generations);
+    struct generation *generation = generations_current(&refresher->filesystem->generations);
     struct error error;
     int result = versions_is_behind(generation->dataset, &refresher->stopping, &error);
     if (result == 0 || refresher->stopping)
@@ -44,19 +42,16 @@ static void *check_source(void *context)
     return NULL;
 }
 
-int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
-                    struct refresher **refresher)
+int refresher_start(struct filesystem *filesystem, struct refresher **refresher)
 {
     struct refresher *started = *refresher = malloc(sizeof(*started));
     if (!started)
         return -ENOMEM;
-    *started = (struct refresher){
-        .generations = &filesystem->generations, .views = filesystem->views, .session = session};
-    pthread_mutex_init(&started->mutex, NULL);
-    TRY(invalidator_start(&started->invalidator, started->generations, session));
+    *started = (struct refresher){.filesystem = filesystem, .mutex = PTHREAD_MUTEX_INITIALIZER};
+    TRY(invalidator_start(&started->invalidator, &filesystem->generations, filesystem->session));
 
     AUTO(generation_unref)
-    struct generation *generation = generations_current(started->generations);
+    struct generation *generation = generations_current(&filesystem->generations);
     const struct dataset *dataset = generation->dataset;
     bool is_newest_published =
         dataset->version.is_published && !dataset->source_set->options.version;
@@ -126,7 +121,8 @@ static void tell_kernel(struct fuse_session *session, const struct index *old,
 static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *outcome,
                           struct error *error)
 {
-    AUTO(generation_unref) struct generation *old = generations_current(refresher->generations);
+    struct filesystem *filesystem = refresher->filesystem;
+    AUTO(generation_unref) struct generation *old = generations_current(&filesystem->generations);
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     TRY(versions_renew(old->dataset, &dataset, error));
     const struct version *version = dataset ? &dataset->version : &old->dataset->version;
@@ -137,11 +133,11 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
         old->is_behind = false;
         return 0;
     }
-    if (generations_advance(refresher->generations, dataset) < 0)
+    if (generations_advance(&filesystem->generations, dataset) < 0)
         return error_no_memory(error);
     invalidator_wake(&refresher->invalidator);
-    user_node_cache_retire(refresher->views);
-    tell_kernel(refresher->session, old->dataset->index, dataset->index);
+    user_node_cache_retire(filesystem->views);
+    tell_kernel(filesystem->session, old->dataset->index, dataset->index);
     old->dataset->reader->operations->retire(old->dataset->reader);
     return 0;
 }

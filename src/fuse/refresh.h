@@ -2,7 +2,6 @@
 #pragma once
 
 #include <batchfs/control.h>
-#include <fuse_lowlevel.h>
 
 #include "fuse/node.h"
 
@@ -10,8 +9,7 @@ struct refresher;
 
 /* Starts a check of the source in the background, unless the version has only just been made.
  * Even after a failure, `*refresher` has to be stopped. */
-int refresher_start(struct filesystem *filesystem, struct fuse_session *session,
-                    struct refresher **refresher);
+int refresher_start(struct filesystem *filesystem, struct refresher **refresher);
 
 /* Ends its notices to the kernel, which is due before the unmount. No refresh may be running. */
 void refresher_stop_notifications(struct refresher *refresher);

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "catalog/versions.h"
-#include "fuse/static_file.h"
+#include "fuse/node.h"
 #include "metrics/stats.h"
 
 static int write_version(const struct call *call, struct buffer *text)

@@ -1,7 +1,7 @@
 #include "fuse/user_node_cache.h"
 
 #include "base/lock.h"
-#include "fuse/node.h"
+#include "fuse/generation.h"
 
 enum {
     KEPT_FOR_EACH = 64,
