@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/cancel.h"
+#include "base/log.h"
 #include "catalog/indexer.h"
 #include "catalog/locate.h"
 
@@ -31,14 +32,21 @@ static int open_number(const struct version_dir *store, uint32_t number, bool ma
                      store->is_published ? " --publish" : "");
 }
 
-static bool has_id(const struct index *index, const char *wanted)
+/* Returns whether the version opens and has that id. */
+static bool open_if_id(const struct version_dir *store, uint32_t number, const char *id,
+                       bool may_cache, struct version *version, struct error *error)
 {
-    char id[ID_DIGITS + 1];
-    snprintf(id, sizeof(id), VERSION_ID_FORMAT, index_header(index)->id);
-    return strcasecmp(id, wanted) == 0;
+    if (open_number(store, number, may_cache, version, error) < 0)
+        return false;
+    char actual[ID_DIGITS + 1];
+    snprintf(actual, sizeof(actual), VERSION_ID_FORMAT, index_header(version->index)->id);
+    if (strcasecmp(actual, id) != 0)
+        index_close(TAKE(version->index));
+    return version->index != NULL;
 }
 
-/* Of several versions with one id, the newest has the best chance of matching the files. */
+/* Numbers differ between machines, so in "NUMBER ID" the id decides. Of several versions with one
+ * id, that number comes first, and then the newest, which is likeliest to match the files. */
 static int open_named(const struct source_set *source_set, bool may_cache, struct version *version,
                       struct error *error)
 {
@@ -48,17 +56,24 @@ static int open_named(const struct source_set *source_set, bool may_cache, struc
     TRY(locate_source_set(source_set, &store, error));
     TRY(version_dir_list(store, &list, error));
 
+    struct slice id = slice_of(wanted);
+    struct slice first = slice_split(&id, ' ');
     int64_t wanted_number = 0;
-    bool by_id = strlen(wanted) == ID_DIGITS || !slice_to_integer(slice_of(wanted), &wanted_number);
-    for (size_t i = list.size / sizeof(uint32_t); i-- > 0;) {
-        uint32_t number = ((const uint32_t *)list.data)[i];
-        if (!by_id && number == wanted_number)
-            return open_number(store, number, may_cache, version, error);
-        if (by_id && open_number(store, number, may_cache, version, error) == 0) {
-            if (has_id(version->index, wanted))
-                return 0;
-            index_close(TAKE(version->index));
-        }
+    if (first.size == ID_DIGITS || !slice_to_integer(first, &wanted_number))
+        id = first;
+    const uint32_t *numbers = (const uint32_t *)list.data;
+    size_t count = list.size / sizeof(*numbers);
+    for (size_t i = 0; i < count; i++) {
+        if (numbers[i] != wanted_number)
+            continue;
+        if (id.size == 0)
+            return open_number(store, numbers[i], may_cache, version, error);
+        if (open_if_id(store, numbers[i], id.data, may_cache, version, error))
+            return 0;
+    }
+    for (size_t i = count; id.size > 0 && i-- > 0;) {
+        if (open_if_id(store, numbers[i], id.data, may_cache, version, error))
+            return 0;
     }
     return error_set(error, -ENOENT, "%s: no version %s; `batchfs versions` lists them",
                      source_set->submounts[0].source->name, wanted);
@@ -120,13 +135,63 @@ static int open_newest(const struct source_set *source_set, enum scanning scanni
     return result;
 }
 
-int versions_open(const struct source_set *source_set, bool may_scan, struct version *version,
+static bool is_indexed(const struct source_set *source_set)
+{
+    AUTO(version_dir_close) struct version_dir *store = NULL;
+    struct error ignored;
+    uint32_t newest = 0;
+    return locate_source_set(source_set, &store, &ignored) == 0 &&
+           version_dir_newest(store, &newest, &ignored) == 0 && newest > 0;
+}
+
+int versions_adopt_archives(struct source_set *source_set, struct error *error)
+{
+    static const char *const names[ARCHIVE_MODE_COUNT] = {"dirs", "merge", "files"};
+    if (is_indexed(source_set))
+        return -ENOENT;
+    struct source_set_options *options = &source_set->options;
+    enum archive_mode asked = options->archives;
+    enum archive_mode found[ARCHIVE_MODE_COUNT];
+    size_t count = 0;
+    for (enum archive_mode mode = 0; mode < ARCHIVE_MODE_COUNT; mode++) {
+        options->archives = mode;
+        if (mode != asked && is_indexed(source_set))
+            found[count++] = mode;
+    }
+    options->archives = asked;
+    if (count == 0)
+        return -ENOENT;
+    const char *name = source_set->submounts[0].source->name;
+    if (count > 1)
+        return error_set(error, -ENOENT,
+                         "%s: is indexed with archives=%s and with archives=%s; choose one with -o",
+                         name, names[found[0]], names[found[1]]);
+    if (options->archives_given)
+        return error_set(error, -ENOENT, "%s: is indexed with archives=%s, not with archives=%s",
+                         name, names[found[0]], names[asked]);
+    log_line("%s: using its only index, which has archives=%s", name, names[found[0]]);
+    options->archives = found[0];
+    return 0;
+}
+
+static int open_existing(const struct source_set *source_set, bool may_cache,
+                         struct version *version, struct error *error)
+{
+    return source_set->options.version
+               ? open_named(source_set, may_cache, version, error)
+               : open_newest(source_set, SCAN_NEVER, (struct update){0}, version, error);
+}
+
+int versions_open(struct source_set *source_set, bool may_scan, struct version *version,
                   struct error *error)
 {
-    if (source_set->options.version)
-        return open_named(source_set, may_scan, version, error);
-    return open_newest(source_set, may_scan ? SCAN_IF_UNINDEXED : SCAN_NEVER, (struct update){0},
-                       version, error);
+    if (may_scan && !source_set->options.version)
+        return open_newest(source_set, SCAN_IF_UNINDEXED, (struct update){0}, version, error);
+    int result = open_existing(source_set, may_scan, version, error);
+    if (result != -ENOENT)
+        return result;
+    TRY(versions_adopt_archives(source_set, error));
+    return open_existing(source_set, may_scan, version, error);
 }
 
 int versions_update(const struct source_set *source_set, struct update update,

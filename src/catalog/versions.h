@@ -8,9 +8,15 @@
 #define VERSION_ID_FORMAT "%016" PRIx64
 
 /* The one that version= names, or else the newest. With `may_scan`, a source that has none is
- * indexed first; without, that fails with -ENOENT. */
-int versions_open(const struct source_set *source_set, bool may_scan, struct version *version,
+ * indexed first; without, that fails with -ENOENT. Where it may not index, it falls back on
+ * versions_adopt_archives. */
+int versions_open(struct source_set *source_set, bool may_scan, struct version *version,
                   struct error *error);
+
+/* For a source in which no version was found. If it has just one index, of another archive mode,
+ * and the user named no mode, this changes the options to that one. Otherwise it fails with
+ * -ENOENT, and replaces the message in `error` only if there are other modes to name. */
+int versions_adopt_archives(struct source_set *source_set, struct error *error);
 
 struct update {
     bool publish;

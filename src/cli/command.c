@@ -109,5 +109,5 @@ void command_print_help(const struct command *command)
     printf("Usage: batchfs %s %s\n\n%s\n%s", command->name, command->usage, command->summary,
            command->details);
     if (command->flags & FLAG_OPTIONS)
-        options_print_help(stdout);
+        options_print_help(command->option_use);
 }

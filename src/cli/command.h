@@ -39,6 +39,7 @@ struct command {
     int fewest_operands;
     int most_operands;
     unsigned flags;
+    enum option_use option_use; /* with FLAG_OPTIONS */
     /* Fails for wrong usage that the fields above do not cover. May be NULL. */
     int (*check)(const struct arguments *arguments, struct error *error);
     /* A failure that has already been reported leaves `error` empty. */

@@ -24,7 +24,7 @@ static int64_t trim_heap(void *unused)
     return 1000 * MIN(MAX(took_ms, SHORTEST_REST_SECONDS), LONGEST_REST_SECONDS);
 }
 
-int daemon_open_dataset(const struct source_set *source_set, struct dataset **dataset,
+int daemon_open_dataset(struct source_set *source_set, struct dataset **dataset,
                         struct error *error)
 {
     struct version version;

@@ -4,5 +4,5 @@
 #include "dataset/dataset.h"
 
 /* Indexes the collection first if it has no index, and tunes the allocator for a long life. */
-int daemon_open_dataset(const struct source_set *source_set, struct dataset **dataset,
+int daemon_open_dataset(struct source_set *source_set, struct dataset **dataset,
                         struct error *error);

@@ -47,6 +47,7 @@ const struct command index_command = {
     .fewest_operands = 1,
     .most_operands = 1,
     .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_CHECKSUM | FLAG_NO_CHECKSUM,
+    .option_use = FOR_INDEX,
     .check = check_index,
     .run = run_index,
 };

@@ -31,7 +31,7 @@ static int clear_way(const struct mount_request *request, struct error *error)
 }
 
 /* Leaves `*mount` NULL if another process has mounted the source meanwhile. */
-static int open_and_mount(const struct mount_request *request, const struct source_set *source_set,
+static int open_and_mount(const struct mount_request *request, struct source_set *source_set,
                           struct mount **mount, struct error *error)
 {
     AUTO(dataset_unref) struct dataset *dataset = NULL;
@@ -131,5 +131,6 @@ const struct command mount_command = {
     .fewest_operands = 2,
     .most_operands = 2,
     .flags = FLAG_OPTIONS | FLAG_FOREGROUND,
+    .option_use = FOR_MOUNT,
     .run = run_mount,
 };

@@ -87,7 +87,7 @@ int mount_helper_main(int count, char **words)
     }
     if (invocation.wants_help) {
         fputs(USAGE, stdout);
-        options_print_help(stdout);
+        options_print_help(FOR_MOUNT);
         return EXIT_SUCCESS;
     }
     struct mount_request request = {

@@ -12,6 +12,7 @@ struct option_value {
 struct option_spec {
     const char *name;
     const char *value; /* a placeholder in capitals, the choices in their enum's order, or NULL */
+    unsigned commands; /* enum option_use: whose help has this row */
     const char *help;
     /* Returns whether the value is acceptable. */
     bool (*set)(void *field, struct option_value value);

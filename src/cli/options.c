@@ -123,12 +123,14 @@ int options_parse(char *list, struct options *options, struct error *error)
     return 0;
 }
 
-void options_print_help(FILE *out)
+void options_print_help(enum option_use command)
 {
-    fputs("\nOptions for -o, separated by commas:\n", out);
+    puts("\nOptions for -o, separated by commas:");
     for (const struct option_spec *spec = option_specs; spec->name; spec++) {
+        if (!(spec->commands & command))
+            continue;
         const char *value = spec->value;
-        int used = fprintf(out, "  %s%s%s", spec->name, value ? "=" : "", value ? value : "");
-        fprintf(out, "%*s%s\n", 32 - used, "", spec->help);
+        int used = printf("  %s%s%s", spec->name, value ? "=" : "", value ? value : "");
+        printf("%*s%s\n", 32 - used, "", spec->help);
     }
 }

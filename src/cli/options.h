@@ -6,6 +6,19 @@
 #include "dataset/source_set.h"
 #include "fuse/mount.h"
 
+/* Every command that takes -o accepts every option, but lists only those that it uses. */
+enum option_use {
+    FOR_INDEX = 1 << 0,
+    FOR_VERSIONS = 1 << 1,
+    FOR_VERIFY = 1 << 2,
+    FOR_PACK = 1 << 3,
+    FOR_SERVE = 1 << 4,
+    FOR_MOUNT = 1 << 5,
+    FOR_DAEMONS = FOR_SERVE | FOR_MOUNT,
+    FOR_READERS = FOR_DAEMONS | FOR_PACK,
+    FOR_ALL = FOR_READERS | FOR_INDEX | FOR_VERSIONS | FOR_VERIFY,
+};
+
 /* A zeroed struct gives the defaults. */
 struct options {
     struct source_set_options source_set;
@@ -22,4 +35,4 @@ bool options_parse_size(const char *text, int64_t *size);
 
 bool options_parse_real(const char *text, double least, double most, double *number);
 
-void options_print_help(FILE *out);
+void options_print_help(enum option_use command);

@@ -34,5 +34,6 @@ const struct command pack_command = {
     .fewest_operands = 2,
     .most_operands = 2,
     .flags = FLAG_OPTIONS | FLAG_SHARD_SIZE | FLAG_SHUFFLE,
+    .option_use = FOR_PACK,
     .run = run_pack,
 };

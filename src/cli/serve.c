@@ -101,6 +101,7 @@ const struct command serve_command = {
     .fewest_operands = 1,
     .most_operands = 1,
     .flags = FLAG_OPTIONS,
+    .option_use = FOR_SERVE,
     .check = check_serve,
     .run = run_serve,
 };

@@ -54,5 +54,6 @@ const struct command verify_command = {
     .fewest_operands = 1,
     .most_operands = 1,
     .flags = FLAG_OPTIONS,
+    .option_use = FOR_VERIFY,
     .run = run_verify,
 };

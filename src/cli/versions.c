@@ -53,18 +53,30 @@ static int prune(struct version_dir *store, const struct arguments *arguments, s
     return 0;
 }
 
+static int locate_versions(const struct source_set *source_set, struct version_dir **store,
+                           struct error *error)
+{
+    AUTO(version_dir_close) struct version_dir *located = NULL;
+    uint32_t newest = 0;
+    TRY(locate_source_set(source_set, &located, error));
+    TRY(version_dir_newest(located, &newest, error));
+    if (newest == 0)
+        return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first",
+                         source_set->submounts[0].source->name);
+    *store = TAKE(located);
+    return 0;
+}
+
 static int run_versions(const struct arguments *arguments, struct error *error)
 {
     AUTO(source_set_close) struct source_set *source_set = NULL;
     AUTO(version_dir_close) struct version_dir *store = NULL;
-    uint32_t newest = 0;
     TRY(source_set_open(arguments->operands[0], &arguments->options.source_set, &source_set,
                         error));
-    TRY(locate_source_set(source_set, &store, error));
-    TRY(version_dir_newest(store, &newest, error));
-    if (newest == 0)
-        return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first",
-                         arguments->operands[0]);
+    int result = locate_versions(source_set, &store, error);
+    if (result == -ENOENT && versions_adopt_archives(source_set, error) == 0)
+        result = locate_versions(source_set, &store, error);
+    TRY(result);
     if (arguments->given & FLAG_KEEP)
         TRY(prune(store, arguments, error));
     return print_versions(store, error);
@@ -80,5 +92,6 @@ const struct command versions_command = {
     .fewest_operands = 1,
     .most_operands = 1,
     .flags = FLAG_OPTIONS | FLAG_KEEP | FLAG_PUBLISH,
+    .option_use = FOR_VERSIONS,
     .run = run_versions,
 };
