@@ -4,7 +4,7 @@
 #include "support.h"
 
 /* So that a part can be small. */
-#include "backend/s3_write.c" /* NOLINT(bugprone-suspicious-include) */
+#include "backend/s3.c" /* NOLINT(bugprone-suspicious-include) */
 
 enum {
     RANGE_OFFSET = 4,
