@@ -1,13 +1,171 @@
-/* Lists a local source. */
+/* Files on this machine, or on a file system that it has mounted. */
 #include <dirent.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
 
 #include "backend/braces.h"
-#include "backend/kinds.h"
+#include "backend/io_pool.h"
+#include "base/counters.h"
 #include "base/file.h"
+#include "base/number.h"
+#include "base/thread.h"
 #include "io/file_signature.h"
 
-struct walk {
+#define CHUNK MIB
+
+static int open_under(int directory_fd, const char *path, int flags)
+{
+    int fd = openat(directory_fd, path, flags | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+int source_open_path(const struct source *source, const char *path, int flags)
+{
+    const char *slash = strchr(path, '/');
+    if (!slash || strlen(path) < PATH_MAX)
+        return open_under(source->root_fd, path, flags);
+
+    /* Our longest path is one byte longer than the kernel's, so it takes two steps. */
+    AUTO(free) char *first = strndup(path, (size_t)(slash - path));
+    AUTO(close) int directory_fd = first ? open_under(source->root_fd, first, O_PATH) : -ENOMEM;
+    return directory_fd < 0 ? directory_fd : open_under(directory_fd, slash + 1, flags);
+}
+
+int source_open_object(const struct source *source, const char *path)
+{
+    return source_open_path(source, path, O_RDONLY | O_NOCTTY | O_NONBLOCK);
+}
+
+bool source_link_leads_out(const struct source *source, const char *path, struct stat *status)
+{
+    if (fstatat(source->root_fd, path, status, 0) < 0 || !S_ISREG(status->st_mode))
+        return false;
+    AUTO(free) char *link = file_join(source->root, path);
+    AUTO(free) char *target = link ? realpath(link, NULL) : NULL;
+    if (!target)
+        return false;
+    struct slice rest = slice_of(target);
+    return !path_skip_directory(&rest, slice_of(source->root));
+}
+
+int source_expect_mount(struct source *source, const char *mountpoint)
+{
+    if (source_is_remote(source))
+        return 0;
+    struct slice below = slice_of(mountpoint);
+    if (path_skip_directory(&below, slice_of(source->root)) && below.size > 0) {
+        source->covered = strdup(below.data);
+        if (!source->covered)
+            return -ENOMEM;
+        return stat(mountpoint, &source->covered_status) < 0 ? -errno : 0;
+    }
+    below = slice_of(source->root);
+    if (!path_skip_directory(&below, slice_of(mountpoint)))
+        return 0;
+    free(TAKE(source->reachable_root));
+    return asprintf(&source->reachable_root, "/proc/self/fd/%d", source->root_fd) < 0 ? -ENOMEM : 0;
+}
+
+static int identify(int fd, struct request *request)
+{
+    struct stat status;
+    if (fstat(fd, &status) < 0)
+        return -errno;
+    request->found = (struct validator){(uint64_t)status.st_size, signature_stamp(&status), ""};
+    if (!S_ISREG(status.st_mode) ||
+        (request->expected.stamp != 0 && request->found.stamp != request->expected.stamp))
+        return -ESTALE;
+    request->expected = request->found;
+    return 0;
+}
+
+/* The stamp is compared after the copy too, which is what makes a racing writer harmless. */
+static int serve(const struct source *source, struct request *request)
+{
+    AUTO(close) int fd = source_open_object(source, request->path);
+    if (fd < 0)
+        return fd == -ENOTDIR || fd == -ELOOP ? -ENOENT : fd;
+    TRY(identify(fd, request));
+    counters_add(COUNTER_SOURCE_REQUESTS, 1);
+    if (request->kind == REQUEST_PROBE) {
+        request->inode_id = signature_inode_id(fd);
+        return 0;
+    }
+    char *chunk = thread_scratch(MIN(request->size, CHUNK));
+    for (uint64_t done = 0, step; done < request->size; done += step) {
+        step = MIN(request->size - done, CHUNK);
+        ssize_t count = chunk ? file_read_at(fd, chunk, step, request->offset + done) : -ENOMEM;
+        if (count < (ssize_t)step)
+            return count < 0 ? (int)count : -ESTALE;
+        request->receive(request, done, chunk, step);
+        counters_add(COUNTER_SOURCE_BYTES, step);
+    }
+    return identify(fd, request);
+}
+
+static int classify(const char *location, enum source_kind *kind, size_t *root_size)
+{
+    struct stat status;
+    const char *end_of_root = location + strlen(location);
+    if (stat(location, &status) == 0) {
+        *kind = S_ISDIR(status.st_mode) ? SOURCE_DIRECTORY : SOURCE_FILE;
+        if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+            return -ESPIPE;
+    } else {
+        int failure = -errno;
+        *kind = SOURCE_PATTERN;
+        end_of_root = braces_find(location);
+        if (!end_of_root)
+            return failure;
+    }
+    while (*kind != SOURCE_DIRECTORY && end_of_root > location && end_of_root[-1] != '/')
+        end_of_root--;
+    *root_size = (size_t)(end_of_root - location);
+    return 0;
+}
+
+static int locate(const char *location, struct source *source)
+{
+    size_t root_size = 0;
+    TRY(classify(location, &source->kind, &root_size));
+    AUTO(free) char *root = root_size > 0 ? strndup(location, root_size) : strdup(".");
+    source->pattern = strdup(location + root_size);
+    if (!root || !source->pattern)
+        return -ENOMEM;
+    source->root = realpath(root, NULL);
+    if (!source->root)
+        return -errno;
+    source->identity = strdup(source->root);
+    source->reachable_root = strdup(source->root);
+    if (!source->identity || !source->reachable_root)
+        return -ENOMEM;
+    source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return source->root_fd < 0 ? -errno : io_pool_create(serve, source, &source->executor);
+}
+
+static int local_open(const char *location, struct source *source, struct error *error)
+{
+    int result = locate(location, source);
+    if (result == -ESPIPE)
+        return error_set(error, result, "%s: not a directory or a regular file", location);
+    return result < 0 ? error_system(error, result, "%s", location) : 0;
+}
+
+static void local_close(struct source *source)
+{
+    io_pool_free(source->executor);
+    cleanup_close(&source->root_fd);
+    free(source->reachable_root);
+    free(source->covered);
+}
+
+static bool local_exists(const struct source *source, const char *path)
+{
+    return faccessat(source->root_fd, path, F_OK, 0) == 0;
+}
+
+struct local_walk {
     const struct source *source;
     const struct source_visitor *visitor;
     struct error *error;
@@ -16,12 +174,12 @@ struct walk {
     char link[PATH_LIMIT];
 };
 
-static int fail(const struct walk *walk, int code)
+static int fail(const struct local_walk *walk, int code)
 {
     return error_system(walk->error, code, "%s/%s", walk->source->root, walk->path.data);
 }
 
-static bool is_excluded(const struct walk *walk, const char *name, const struct stat *status)
+static bool is_excluded(const struct local_walk *walk, const char *name, const struct stat *status)
 {
     if (walk->path.size == 0 || !S_ISDIR(status->st_mode))
         return false;
@@ -30,7 +188,7 @@ static bool is_excluded(const struct walk *walk, const char *name, const struct 
 }
 
 /* Visits `name`, whose path is already in `walk->path`. Returns 1 for a directory to enter. */
-static int visit_item(struct walk *walk, int parent_fd, const char *name, bool named_outright)
+static int visit_item(struct local_walk *walk, int parent_fd, const char *name, bool named_outright)
 {
     struct source_item item = {.path = path_slice(&walk->path), .named_outright = named_outright};
     if (walk->source->covered && slice_is(item.path, walk->source->covered)) {
@@ -52,7 +210,7 @@ static int visit_item(struct walk *walk, int parent_fd, const char *name, bool n
     return S_ISDIR(item.status.st_mode);
 }
 
-static int enter(struct walk *walk, struct slice name)
+static int enter(struct local_walk *walk, struct slice name)
 {
     if (path_append(&walk->path, name) == 0)
         return 0;
@@ -60,7 +218,7 @@ static int enter(struct walk *walk, struct slice name)
                      walk->path.data, SLICE_ARG(name), PATH_LIMIT);
 }
 
-static int visit_children(struct walk *walk, struct buffer *subdirectories)
+static int visit_children(struct local_walk *walk, struct buffer *subdirectories)
 {
     AUTO(close) int fd = source_open_object(walk->source, walk->path.size ? walk->path.data : ".");
     /* Only root may read the lost+found of a volume, and it holds no dataset. */
@@ -90,7 +248,7 @@ static int visit_children(struct walk *walk, struct buffer *subdirectories)
 }
 
 /* Subdirectories wait until their parent is closed, so any depth takes one descriptor. */
-static int walk_directory(struct walk *walk)
+static int walk_directory(struct local_walk *walk)
 {
     AUTO(buffer_release) struct buffer subdirectories = {0};
     TRY(visit_children(walk, &subdirectories));
@@ -105,7 +263,7 @@ static int walk_directory(struct walk *walk)
 
 static int walk_named(void *context, const char *name)
 {
-    struct walk *walk = context;
+    struct local_walk *walk = context;
     path_cut(&walk->path, 0);
     if (path_append_confined(&walk->path, slice_of(name)) < 0)
         return fail(walk, -ENAMETOOLONG);
@@ -113,10 +271,10 @@ static int walk_named(void *context, const char *name)
     return is_directory > 0 ? walk_directory(walk) : is_directory;
 }
 
-int walk_list(const struct source *source, const struct source_visitor *visitor,
-              struct error *error)
+static int local_walk(const struct source *source, const struct source_visitor *visitor,
+                      struct error *error)
 {
-    struct walk walk = {.source = source, .visitor = visitor, .error = error};
+    struct local_walk walk = {.source = source, .visitor = visitor, .error = error};
     /* A directory that does not exist needs no leaving out. */
     if (visitor->excluded)
         stat(visitor->excluded, &walk.excluded);
@@ -127,3 +285,10 @@ int walk_list(const struct source *source, const struct source_visitor *visitor,
         return braces_expand(source->pattern, walk_named, &walk, error);
     return walk_directory(&walk);
 }
+
+const struct backend local_backend = {
+    .open = local_open,
+    .close = local_close,
+    .exists = local_exists,
+    .walk = local_walk,
+};

@@ -18,5 +18,6 @@ core_sources += files(
   'source.c',
   'validate_local.c',
   'validate_remote.c',
+  'web.c',
   'xml.c',
 )

@@ -1,78 +1,48 @@
 #include "backend/remote_ctx.h"
 
-#include "backend/s3.h"
-#include "base/number.h"
-#include "httpc/url.h"
+#include "base/cleanup.h"
 
-int remote_ctx_start(struct remote_ctx *network, struct error *error)
+static bool texts_equal(const char *a, const char *b)
 {
-    return network->http ? 0 : http_client_start(&network->options, &network->http, error);
+    return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
-static const char *first_given(const char *const *choices, size_t count)
+static bool options_equal(const struct remote_options *a, const struct remote_options *b)
 {
-    for (size_t i = 0; i < count; i++) {
-        if (choices[i])
-            return choices[i];
+    return texts_equal(a->endpoint, b->endpoint) && texts_equal(a->region, b->region) &&
+           texts_equal(a->profile, b->profile) && texts_equal(a->ca_file, b->ca_file) &&
+           a->anonymous == b->anonymous && a->role == b->role && a->addressing == b->addressing &&
+           a->timeout_ms == b->timeout_ms && a->connections == b->connections &&
+           a->never_hedges == b->never_hedges;
+}
+
+int remote_ctx_get(struct remote_ctx **list, const struct remote_options *options,
+                   struct remote_ctx **remote_ctx, struct error *error)
+{
+    for (*remote_ctx = *list; *remote_ctx; *remote_ctx = (*remote_ctx)->next) {
+        if (options_equal(&(*remote_ctx)->options, options))
+            return 0;
     }
-    return NULL;
-}
-
-static int set_endpoint(struct remote_ctx *network, const char *endpoint, struct error *error)
-{
-    struct url_parts parts;
-    if (!url_split(endpoint, &parts) || parts.login.data || parts.query.data)
-        return error_set(
-            error, -EINVAL,
-            "the S3 endpoint must be an http:// or https:// URL, with no login or query");
-    struct slice text = slice_trim(slice_of(endpoint));
-    while (text.data[text.size - 1] == '/')
-        text.size--;
-    network->endpoint = strndup(text.data, text.size);
-    return network->endpoint ? 0 : error_no_memory(error);
-}
-
-static int find_service(struct remote_ctx *network, struct error *error)
-{
-    /* A file that cannot be read matters only if the keys are to come from it. */
-    AUTO(profile_release) struct profile profile = {0};
-    profile_read(&network->profile, &profile, error);
-    const char *endpoints[] = {network->options.endpoint, environment("AWS_ENDPOINT_URL_S3"),
-                               environment("AWS_ENDPOINT_URL"), profile.settings[SETTING_ENDPOINT]};
-    const char *regions[] = {network->options.region, environment("AWS_REGION"),
-                             environment("AWS_DEFAULT_REGION"), profile.settings[SETTING_REGION],
-                             "us-east-1"};
-    const char *region = first_given(regions, COUNT_OF(regions));
-    if (!s3_is_region(region))
-        return error_set(error, -EINVAL, "region %s: not a region's name", region);
-    if (!(network->region = strdup(region)))
+    AUTO(free) struct remote_ctx *added = malloc(sizeof(*added));
+    if (!added)
         return error_no_memory(error);
-    const char *endpoint = first_given(endpoints, COUNT_OF(endpoints));
-    return endpoint ? set_endpoint(network, endpoint, error) : 0;
+    *added = (struct remote_ctx){.options = *options, .next = *list};
+    TRY(http_client_start(options, &added->http, error));
+    *remote_ctx = *list = TAKE(added);
+    return 0;
 }
 
-int remote_ctx_open_account(struct remote_ctx *network, struct error *error)
+void remote_ctx_free_all(struct remote_ctx *list)
 {
-    if (network->has_account)
-        return 0;
-    network->has_account = true;
-    TRY(remote_ctx_start(network, error));
-    if (profile_locate(&network->options, &network->profile) < 0)
-        return error_no_memory(error);
-    TRY(find_service(network, error));
-    if (network->options.anonymous)
-        return 0;
-    return credentials_open(&network->options, &network->profile,
-                            http_client_executor(network->http), &network->credentials, error);
-}
-
-void remote_ctx_stop(struct remote_ctx *network)
-{
-    credentials_stop_renewing(network->credentials);
-    http_client_stop(network->http);
-    credentials_free(network->credentials);
-    profile_place_release(&network->profile);
-    free(network->endpoint);
-    free(network->region);
-    *network = (struct remote_ctx){0};
+    for (struct remote_ctx *next; list; list = next) {
+        next = list->next;
+        for (struct account *account = list->accounts; account; account = account->next)
+            account->stop(account);
+        http_client_stop(list->http);
+        for (struct account *account; (account = list->accounts);) {
+            list->accounts = account->next;
+            account->free(account);
+        }
+        free(list);
+    }
 }

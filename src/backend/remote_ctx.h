@@ -1,23 +1,28 @@
-/* What the sites of one process share: the thread that runs their requests, and the S3 account.
- * Each is made when it is first needed. */
+/* What remote sources with equal options share: the thread that runs their requests, and an account
+ * with each kind of store. Whoever opens sources keeps a list of these, which starts as NULL and is
+ * for one thread at a time. */
 #pragma once
 
-#include "backend/auth/credentials.h"
 #include "httpc/http_client.h"
+
+/* The start of a backend's own struct. */
+struct account {
+    const struct backend *backend;
+    void (*stop)(struct account *account); /* it makes no more requests, but still signs them */
+    void (*free)(struct account *account);
+    struct account *next;
+};
 
 struct remote_ctx {
     struct remote_options options;
     struct http_client *http;
-    bool has_account;
-    struct profile_place profile;
-    struct credentials *credentials; /* NULL when anonymous */
-    char *endpoint;                  /* with no last slash; NULL for Amazon */
-    char *region;
+    struct account *accounts;
+    struct remote_ctx *next;
 };
 
-/* These take a struct that has only its options. Neither is for several threads at once. */
-int remote_ctx_start(struct remote_ctx *network, struct error *error);
-int remote_ctx_open_account(struct remote_ctx *network, struct error *error);
+/* Finds the context that has these options, or adds one. Their strings must outlive it. */
+int remote_ctx_get(struct remote_ctx **list, const struct remote_options *options,
+                   struct remote_ctx **remote_ctx, struct error *error);
 
-/* Cancels every request. Free the sites afterwards. */
-void remote_ctx_stop(struct remote_ctx *network);
+/* Cancels every request too. Close the sources afterwards. */
+void remote_ctx_free_all(struct remote_ctx *list);

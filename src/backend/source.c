@@ -1,33 +1,61 @@
 #include "backend/source.h"
 
-#include <fcntl.h>
-#include <limits.h>
+#include <ctype.h>
 #include <stdio.h>
 
-#include "backend/braces.h"
-#include "backend/io_pool.h"
-#include "backend/kinds.h"
-#include "base/file.h"
+#include "base/number.h"
+#include "httpc/url.h"
 
-static int classify(const char *location, enum source_kind *kind, size_t *root_size)
+static const struct {
+    const char *scheme;
+    const struct backend *backend;
+} stores[] = {
+    {"s3://", &s3_backend},
+    {"http://", &web_backend},
+    {"https://", &web_backend},
+};
+
+/* A file's name may look like a URL. */
+static bool is_url(const char *location)
 {
-    struct stat status;
-    const char *end_of_root = location + strlen(location);
-    if (stat(location, &status) == 0) {
-        *kind = S_ISDIR(status.st_mode) ? SOURCE_DIRECTORY : SOURCE_FILE;
-        if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
-            return -ESPIPE;
-    } else {
-        int failure = -errno;
-        *kind = SOURCE_PATTERN;
-        end_of_root = braces_find(location);
-        if (!end_of_root)
-            return failure;
+    const char *end = location;
+    while (isalnum((unsigned char)*end) || *end == '+')
+        end++;
+    return end > location && strncmp(end, "://", 3) == 0 && access(location, F_OK) < 0;
+}
+
+const struct backend *backend_for(const char *location)
+{
+    if (!is_url(location))
+        return &local_backend;
+    struct url_parts url;
+    struct slice scheme = {location, strcspn(location, ":") + strlen("://")};
+    for (size_t i = 0; i < COUNT_OF(stores); i++) {
+        if (stores[i].backend->has_literal_urls
+                ? slice_is(scheme, stores[i].scheme)
+                : strncasecmp(location, stores[i].scheme, scheme.size) == 0 &&
+                      url_split(location, &url))
+            return stores[i].backend;
     }
-    while (*kind != SOURCE_DIRECTORY && end_of_root > location && end_of_root[-1] != '/')
-        end_of_root--;
-    *root_size = (size_t)(end_of_root - location);
-    return 0;
+    return NULL;
+}
+
+struct scheme_list backend_schemes(bool only_writable)
+{
+    const char *chosen[COUNT_OF(stores)];
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT_OF(stores); i++) {
+        if (!only_writable || stores[i].backend->put)
+            chosen[count++] = stores[i].scheme;
+    }
+    struct scheme_list list = {""};
+    for (size_t i = 0; i < count; i++) {
+        size_t used = strlen(list.text);
+        const char *separator = i + 1 == count ? " and " : ", ";
+        snprintf(list.text + used, sizeof(list.text) - used, "%s%s", i > 0 ? separator : "",
+                 chosen[i]);
+    }
+    return list;
 }
 
 static char *make_label(const char *location, const char *name)
@@ -41,124 +69,46 @@ static char *make_label(const char *location, const char *name)
     return strndup(label.data, label.size);
 }
 
-static int locate(const char *location, struct source *source)
+int source_open(const char *location, const struct remote_options *options,
+                struct remote_ctx **remote_contexts, struct source **source, struct error *error)
 {
-    size_t root_size = 0;
-    TRY(classify(location, &source->kind, &root_size));
-    AUTO(free) char *root = root_size > 0 ? strndup(location, root_size) : strdup(".");
-    source->pattern = strdup(location + root_size);
-    if (!root || !source->pattern)
-        return -ENOMEM;
-    source->root = realpath(root, NULL);
-    if (!source->root)
-        return -errno;
-    source->identity = source->root;
-    source->reachable_root = strdup(source->root);
-    if (!source->reachable_root)
-        return -ENOMEM;
-    source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return source->root_fd < 0 ? -errno : io_pool_create(source, &source->executor);
-}
-
-static int locate_local(const char *location, struct source *source, struct error *error)
-{
-    int result = locate(location, source);
-    if (result == -ESPIPE)
-        return error_set(error, result, "%s: not a directory or a regular file", location);
-    return result < 0 ? error_system(error, result, "%s", location) : 0;
-}
-
-int source_open(const char *location, struct remote_ctx *network, struct source **source,
-                struct error *error)
-{
-    AUTO(source_close) struct source *opened = calloc(1, sizeof(*opened));
+    const struct backend *backend = backend_for(location);
+    if (!backend)
+        return error_set(error, -ENOTSUP, "%.*s://...: only %s are supported, with a host",
+                         (int)strcspn(location, ":"), location, backend_schemes(false).text);
+    AUTO(source_close) struct source *opened = malloc(sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
-    opened->root_fd = -1;
-    TRY(remote_is_url(location) ? remote_locate(location, network, opened, error)
-                                : locate_local(location, opened, error));
+    *opened = (struct source){.backend = backend, .root_fd = -1};
+    if (backend->is_remote)
+        TRY(remote_ctx_get(remote_contexts, options, &opened->remote_ctx, error));
+    TRY(backend->open(location, opened, error));
     if (asprintf(&opened->name, "%s%s%s", opened->root, *opened->pattern ? "/" : "",
                  opened->pattern) < 0 ||
-        !(opened->label = make_label(opened->endpoint ? opened->name : location, opened->name)))
+        !(opened->label = make_label(backend->is_remote ? opened->name : location, opened->name)))
         return error_no_memory(error);
     *source = TAKE(opened);
     return 0;
-}
-
-int source_list(const struct source *source, const struct source_visitor *visitor,
-                struct error *error)
-{
-    return source->endpoint ? remote_list(source, visitor, error)
-                            : walk_list(source, visitor, error);
 }
 
 void source_close(struct source *source)
 {
     if (!source)
         return;
-    if (source->root_fd >= 0)
-        io_pool_free(source->executor);
-    cleanup_close(&source->root_fd);
-    endpoint_free(source->endpoint);
-    free(source->outage);
+    source->backend->close(source);
     free(source->root);
     free(source->pattern);
     free(source->name);
     free(source->label);
-    free(source->reachable_root);
-    free(source->covered);
+    free(source->identity);
     free(source);
 }
 
-static int open_under(int directory_fd, const char *path, int flags)
+int source_put(const struct source *source, const char *path, struct slice content,
+               const struct validator *replaced, struct error *error)
 {
-    int fd = openat(directory_fd, path, flags | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
-}
-
-int source_open_path(const struct source *source, const char *path, int flags)
-{
-    const char *slash = strchr(path, '/');
-    if (!slash || strlen(path) < PATH_MAX)
-        return open_under(source->root_fd, path, flags);
-
-    /* Our longest path is one byte longer than the kernel's, so it takes two steps. */
-    AUTO(free) char *first = strndup(path, (size_t)(slash - path));
-    AUTO(close) int directory_fd = first ? open_under(source->root_fd, first, O_PATH) : -ENOMEM;
-    return directory_fd < 0 ? directory_fd : open_under(directory_fd, slash + 1, flags);
-}
-
-int source_open_object(const struct source *source, const char *path)
-{
-    return source_open_path(source, path, O_RDONLY | O_NOCTTY | O_NONBLOCK);
-}
-
-bool source_link_leads_out(const struct source *source, const char *path, struct stat *status)
-{
-    if (fstatat(source->root_fd, path, status, 0) < 0 || !S_ISREG(status->st_mode))
-        return false;
-    AUTO(free) char *link = file_join(source->root, path);
-    AUTO(free) char *target = link ? realpath(link, NULL) : NULL;
-    if (!target)
-        return false;
-    struct slice rest = slice_of(target);
-    return !path_skip_directory(&rest, slice_of(source->root));
-}
-
-int source_expect_mount(struct source *source, const char *mountpoint)
-{
-    if (source->endpoint)
-        return 0;
-    struct slice below = slice_of(mountpoint);
-    if (path_skip_directory(&below, slice_of(source->root)) && below.size > 0) {
-        source->covered = strdup(below.data);
-        if (!source->covered)
-            return -ENOMEM;
-        return stat(mountpoint, &source->covered_status) < 0 ? -errno : 0;
-    }
-    below = slice_of(source->root);
-    if (!path_skip_directory(&below, slice_of(mountpoint)))
-        return 0;
-    free(TAKE(source->reachable_root));
-    return asprintf(&source->reachable_root, "/proc/self/fd/%d", source->root_fd) < 0 ? -ENOMEM : 0;
+    AUTO(upload_free) struct upload *upload = NULL;
+    TRY(source->backend->put(source, path, content.size, replaced, &upload, error));
+    TRY(upload->write(upload, content, 0, error));
+    return upload->finish(upload, error);
 }

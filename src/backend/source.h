@@ -3,9 +3,8 @@
 
 #include <sys/stat.h>
 
+#include "backend/backend.h"
 #include "backend/remote_ctx.h"
-#include "base/cleanup.h"
-#include "base/error.h"
 #include "base/path.h"
 
 /* In a source that `batchfs pack` wrote, this file says what was packed, and how. */
@@ -20,18 +19,24 @@ enum source_kind {
 };
 
 struct source {
+    const struct backend *backend;
     enum source_kind kind;
-    char *root;           /* an absolute path or a URL; objects' paths are relative to it */
-    char *pattern;        /* the file or the brace pattern under the root; empty for a directory */
-    char *name;           /* both together: the same however the user spelt it */
-    char *label;          /* the last component, as the user spelt it */
-    const char *identity; /* the root, with its server and a hash of its query */
+    char *root;     /* an absolute path or a URL; objects' paths are relative to it */
+    char *pattern;  /* the file or the brace pattern under the root; empty for a directory */
+    char *name;     /* both together: the same however the user spelt it */
+    char *label;    /* the last component, as the user spelt it */
+    char *identity; /* the root, with its server and a hash of its query */
     struct executor *executor; /* for requests of its objects */
 
-    struct endpoint *endpoint; /* NULL for a local source */
+    /* These are for a remote source. */
+    struct remote_ctx *remote_ctx;
+    struct endpoint *endpoint;
+    char *prefix;            /* the root's path on its host: empty, or with a slash at its end */
+    uint64_t query_identity; /* see query.h; 0 with no query */
     char *outage;
     int64_t outage_ms;
 
+    /* These are for a local one. */
     int root_fd;          /* keeps the data in reach even when the mount covers it */
     char *reachable_root; /* a path to the root, for which the same holds */
     char *covered;        /* the directory under the root that the mount hides, or NULL */
@@ -57,15 +62,33 @@ struct source_visitor {
     uint64_t (*prefetch)(void *context, const struct source_item *item);
 };
 
-/* `network` must be stopped before a remote source is closed. */
-int source_open(const char *location, struct remote_ctx *network, struct source **source,
-                struct error *error);
+/* Returns NULL for a URL that no backend takes. Whatever is not a URL is a local path. */
+const struct backend *backend_for(const char *location);
+
+struct scheme_list {
+    char text[128];
+};
+
+/* For messages: "s3://, http:// and https://". */
+struct scheme_list backend_schemes(bool only_writable);
+
+/* A remote source is reached with `options`, through a context from the list `remote_contexts`,
+ * which must be freed before the source is closed. A local one needs neither. */
+int source_open(const char *location, const struct remote_options *options,
+                struct remote_ctx **remote_contexts, struct source **source, struct error *error);
 void source_close(struct source *source);
 DEFINE_CLEANUP(struct source, source_close)
 
 /* Visits the root and everything under it, each directory before what it holds. */
-int source_list(const struct source *source, const struct source_visitor *visitor,
-                struct error *error);
+static inline int source_list(const struct source *source, const struct source_visitor *visitor,
+                              struct error *error)
+{
+    return source->backend->walk(source, visitor, error);
+}
+
+/* Writes a whole object. See the backend's `put`, which the source must have. */
+int source_put(const struct source *source, const char *path, struct slice content,
+               const struct validator *replaced, struct error *error);
 
 enum {
     /* A store that cannot be reached at the start is reported after this many tries. */
@@ -80,16 +103,16 @@ static inline struct request source_request(const struct source *source, enum re
 
 static inline bool source_is_remote(const struct source *source)
 {
-    return source->endpoint != NULL;
+    return source->backend->is_remote;
 }
 
 /* See backend/query.h. It is 0 for a source with no query. */
 static inline uint64_t source_query_identity(const struct source *source)
 {
-    return source->endpoint ? source->endpoint->query_identity : 0;
+    return source->query_identity;
 }
 
-/* signature_inode_id for a remote object. */
+/* What signature_inode_id is to a local file, for a remote object. */
 uint64_t source_inode_id(const struct source *source, const char *path, uint64_t stamp);
 
 /* Why the store could not be reached a moment ago, when the source was opened; or NULL. */

@@ -28,7 +28,7 @@ int locate_published(const struct source_set *source_set, const struct source *s
     AUTO(free) char *identity = identity_of(archives, source->pattern);
     if (!identity)
         return error_no_memory(error);
-    if (source->endpoint) {
+    if (source_is_remote(source)) {
         TRY(need_index_directory(source_set, error));
         return version_dir_open_remote(source, source_set->index_directory, label, identity, store,
                                        error);
@@ -51,8 +51,8 @@ static int open_private(const struct source_set *source_set, const struct source
                         enum archive_mode archives, struct version_dir **store, struct error *error)
 {
     AUTO(free)
-    char *name =
-        source->endpoint ? file_join(source->identity, source->pattern) : strdup(source->name);
+    char *name = source_is_remote(source) ? file_join(source->identity, source->pattern)
+                                          : strdup(source->name);
     return open_unpublished(source_set, path_base(slice_of(source->name)).data, archives, name,
                             store, error);
 }
@@ -82,7 +82,7 @@ static int open_candidates(const struct source_set *source_set, const struct sou
         candidates->mirrors[at] = candidates->stores[at]->remote_versions;
         candidates->modes[at] = mode;
     }
-    return source->endpoint
+    return source_is_remote(source)
                ? remote_versions_read_lists(candidates->mirrors, candidates->count, error)
                : 0;
 }
@@ -104,10 +104,7 @@ static int take_published(struct candidates *candidates, struct version_dir **st
 
 static int refuse_unfinished_pack(const struct source *source, struct error *error)
 {
-    AUTO(request_release)
-    struct request probe = source_request(source, REQUEST_PROBE, PACKING_MARKER);
-    if (source->endpoint ? request_run(source->executor, &probe) < 0 || probe.is_page
-                         : faccessat(source->root_fd, PACKING_MARKER, F_OK, 0) < 0)
+    if (!source->backend->exists(source, PACKING_MARKER))
         return 0;
     return error_set(error, -EBUSY, "%s: a pack into it has not finished; run `batchfs pack` again",
                      source->root);
@@ -155,20 +152,20 @@ int locate_submount(const struct source_set *source_set, size_t part, enum locat
     AUTO(close_candidates) struct candidates candidates = {0};
     *store = NULL;
     *archives = source_set->options.archives;
-    if (!source->endpoint)
+    if (!source_is_remote(source))
         TRY(refuse_unfinished_pack(source, error));
     int result = open_candidates(source_set, source, &candidates, error);
     if (result == -EHOSTDOWN && use == LOCATE_READ_EVEN_OFFLINE)
         return go_on_offline(source_set, source, &candidates, store, archives, error);
-    if (result == -EACCES && source->endpoint &&
-        (source->endpoint->is_s3 || source->kind != SOURCE_DIRECTORY))
+    if (result == -EACCES && source_is_remote(source) &&
+        (source->backend->list || source->kind != SOURCE_DIRECTORY))
         result = confirm_access(source, error);
     TRY(result);
     TRY(take_published(&candidates, store, archives, error));
     if (*store)
         return 0;
     /* A remote pack publishes only when it is whole, so a mount of one need not ask. */
-    if (source->endpoint)
+    if (source_is_remote(source))
         TRY(refuse_unfinished_pack(source, error));
     if (use == LOCATE_PUBLISH)
         return locate_published(source_set, source, *archives, store, error);
@@ -183,7 +180,7 @@ int locate_combined(const struct source_set *source_set, const enum archive_mode
         AUTO(free) char *line = NULL;
         const struct source *source = source_set->submounts[part].source;
         if (asprintf(&line, "%s/%d/%s%s\n", source_set->submounts[part].name, (int)modes[part],
-                     source->endpoint ? source->identity : "", source->name) < 0 ||
+                     source_is_remote(source) ? source->identity : "", source->name) < 0 ||
             buffer_append_string(&names, line) < 0)
             return error_no_memory(error);
     }

@@ -4,7 +4,6 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "backend/s3.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/number.h"
@@ -12,7 +11,6 @@
 
 #define SMALLEST_CHUNK MIB
 #define LARGEST_CHUNK (8 * MIB)
-#define ONLY_IF_NEW "If-None-Match: *"
 
 enum {
     CHUNKS_AT_ONCE = 64,
@@ -221,18 +219,19 @@ static int upload(const struct remote_versions *remote_versions, const char *pat
 {
     AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
     AUTO(free) char *chunk = malloc(MIB);
-    AUTO(s3_upload_free) struct s3_upload *object = NULL;
+    const struct source *source = remote_versions->source;
+    const struct validator nothing = {0};
+    AUTO(upload_free) struct upload *object = NULL;
     struct path published = published_path(remote_versions, entry->number);
-    TRY(s3_upload_create(remote_versions->source->executor, remote_versions->source->endpoint,
-                         published.data, entry->size, &object, error));
+    TRY(source->backend->put(source, published.data, entry->size, &nothing, &object, error));
     for (uint64_t offset = 0; offset < entry->size; offset += MIB) {
         log_progress("publishing: %" PRIu64 "%%", 100 * offset / entry->size);
         ssize_t count = chunk ? file_read_at(fd, chunk, MIB, offset) : -ENOMEM;
         if (count < 0)
             return error_system(error, (int)count, "%s", path);
-        TRY(s3_upload_write(object, (struct slice){chunk, (size_t)count}, offset, error));
+        TRY(object->write(object, (struct slice){chunk, (size_t)count}, offset, error));
     }
-    return s3_upload_finish(object, ONLY_IF_NEW, error);
+    return object->finish(object, error);
 }
 
 /* The condition keeps two publishers from losing each other's versions. */
@@ -242,19 +241,14 @@ static int write_version_list(struct remote_versions *remote_versions, struct er
     AUTO(buffer_release) struct buffer text = {0};
     if (version_list_format(&remote_versions->entries, &text) < 0)
         return error_no_memory(error);
-    char condition[TAG_CAPACITY + 16] = ONLY_IF_NEW;
-    if (remote_versions->version_list.stamp != 0)
-        snprintf(condition, sizeof(condition), "If-Match: \"%s\"",
-                 remote_versions->version_list.tag);
     struct path path = published_path(remote_versions, 0);
-    int result = s3_put(source->executor, source->endpoint, path.data, buffer_slice(&text),
-                        condition, error);
+    int result =
+        source_put(source, path.data, buffer_slice(&text), &remote_versions->version_list, error);
     if (result == -EEXIST)
         return error_set(error, result,
                          "%s: its index was published from elsewhere meanwhile; try again",
                          source->name);
-    if (result < 0)
-        return error_wrap(error, result, "%s", source->root);
+    TRY(result);
     remote_versions->entries.size = 0;
     return remote_versions_read_lists(&remote_versions, 1, error);
 }
@@ -275,8 +269,7 @@ int remote_versions_publish(struct remote_versions *remote_versions, const char 
         *version = ++entry.number;
         result = upload(remote_versions, path, &entry, error);
     }
-    if (result < 0)
-        return error_wrap(error, result, "%s", remote_versions->source->root);
+    TRY(result);
     if (buffer_append(&remote_versions->entries, &entry, sizeof(entry)) < 0)
         return error_no_memory(error);
     return write_version_list(remote_versions, error);
@@ -294,6 +287,5 @@ int remote_versions_remove(struct remote_versions *remote_versions, uint32_t ver
         TRY(write_version_list(remote_versions, error));
     }
     struct path path = published_path(remote_versions, version);
-    return s3_delete(remote_versions->source->executor, remote_versions->source->endpoint,
-                     path.data, error);
+    return remote_versions->source->backend->remove(remote_versions->source, path.data, error);
 }

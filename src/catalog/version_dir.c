@@ -274,7 +274,7 @@ static int write_version_list(const struct version_dir *store, struct error *err
  */
 int version_dir_lock(struct version_dir *store, struct error *error)
 {
-    if (store->remote_versions && !store->remote_versions->source->endpoint->is_s3)
+    if (store->remote_versions && !store->remote_versions->source->backend->put)
         return error_set(error, -EROFS, "%s: nothing can be published over plain HTTP",
                          store->remote_versions->source->name);
     TRY(take_lock(store, error));

@@ -12,7 +12,8 @@
 
 static bool is_url(const char *source)
 {
-    return strstr(source, "://") && source[0] != '/';
+    const struct backend *backend = backend_for(source);
+    return !backend || backend->is_remote;
 }
 
 /* The directory that holds a file or a pattern; `*rest` is what follows it. */
@@ -52,7 +53,8 @@ static struct query_mark mark_of(uint64_t query_identity)
 /* Everyone can read the table, so `user:password@` and the query stay out of it. */
 static int name_url(const char *source, char **name)
 {
-    if (strncasecmp(source, "s3:", 3) == 0)
+    const struct backend *backend = backend_for(source);
+    if (backend && backend->has_literal_urls)
         return asprintf(name, PREFIX "%s", source);
     const char *authority = strstr(source, "://") + 3;
     const char *at = memrchr(authority, '@', strcspn(authority, "/?"));

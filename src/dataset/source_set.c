@@ -63,14 +63,10 @@ int source_set_open(const char *location, const struct source_set_options *optio
         return error_no_memory(error);
     opened->options = *options;
     opened->submount_count = count;
-    opened->remote_ctx = malloc(sizeof(*opened->remote_ctx));
-    if (!opened->remote_ctx)
-        return error_no_memory(error);
-    *opened->remote_ctx = (struct remote_ctx){.options = options->remote};
     for (size_t i = 0; i < count; i++) {
         opened->submounts[i].name = i == 0 ? "" : options->extras[i - 1].name;
-        TRY(source_open(i == 0 ? location : options->extras[i - 1].location, opened->remote_ctx,
-                        &opened->submounts[i].source, error));
+        TRY(source_open(i == 0 ? location : options->extras[i - 1].location, &options->remote,
+                        &opened->remote_contexts, &opened->submounts[i].source, error));
     }
     opened->bucket = options->bucket ? options->bucket : opened->submounts[0].source->label;
     TRY(choose_directories(opened, error));
@@ -82,9 +78,7 @@ int source_set_open(const char *location, const struct source_set_options *optio
 void source_set_close(struct source_set *source_set)
 {
     peers_stop(source_set->peers);
-    if (source_set->remote_ctx)
-        remote_ctx_stop(source_set->remote_ctx);
-    free(source_set->remote_ctx);
+    remote_ctx_free_all(source_set->remote_contexts);
     for (size_t i = 0; i < source_set->submount_count; i++)
         source_close(source_set->submounts[i].source);
     for (size_t i = 0; i < COUNT_OF(source_set->mountpoints); i++)

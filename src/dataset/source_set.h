@@ -44,7 +44,7 @@ struct source_set {
     char *index_directory; /* absolute; NULL when the user has no cache directory */
     const char *bucket;
     char *mountpoints[2]; /* resolved, and as the user spelt it; NULL with no mount */
-    struct remote_ctx *remote_ctx;
+    struct remote_ctx *remote_contexts;
     struct peers *peers; /* or NULL */
     struct cache *cache;
     struct cache *no_tiers; /* for reads that must come from the source */

@@ -15,14 +15,14 @@ struct endpoint_operations {
      * to the status alone. May be NULL. */
     int (*judge)(struct endpoint *endpoint, struct request *request, const struct response *answer);
     void (*free)(struct endpoint *endpoint);
+    /* The server repeats the Content-Encoding that an object was stored with, and yet sends the
+     * stored bytes. */
+    bool repeats_encoding;
 };
 
 struct endpoint {
     const struct endpoint_operations *operations;
-    bool is_s3;
     bool is_direct; /* a peer or a service, so never through a proxy, nor counted as the source */
-    char *identity; /* tells it from every other site, and holds no secret */
-    uint64_t query_identity; /* the part of that which its query gives, or 0 */
 };
 
 static inline void endpoint_free(struct endpoint *endpoint)
@@ -40,8 +40,6 @@ int transfer_connect_to(struct transfer *transfer, const char *host);
 /* `url` has no login or query, and a path follows it after a slash. The others may be NULL. */
 struct http_address {
     const char *url;
-    const char *user;
-    const char *password;
     const char *query;
     const char *token; /* for the Authorization header */
     const char *host;  /* ADDRESS:PORT to connect to, in place of the URL's */

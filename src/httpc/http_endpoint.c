@@ -1,8 +1,3 @@
-#include <inttypes.h>
-#include <openssl/evp.h>
-#include <stdio.h>
-
-#include "backend/query.h"
 #include "base/number.h"
 #include "httpc/endpoint.h"
 #include "httpc/url.h"
@@ -15,7 +10,8 @@ struct http_endpoint {
     char *host;
 };
 
-static int web_address(struct endpoint *base, struct request *request, struct transfer *transfer)
+static int http_endpoint_address(struct endpoint *base, struct request *request,
+                                 struct transfer *transfer)
 {
     const struct http_endpoint *endpoint = (struct http_endpoint *)base;
     AUTO(buffer_release) struct buffer url = {0};
@@ -32,39 +28,20 @@ static int web_address(struct endpoint *base, struct request *request, struct tr
     return transfer_set_url(transfer, url.data);
 }
 
-static void web_free(struct endpoint *base)
+static void http_endpoint_free(struct endpoint *base)
 {
     struct http_endpoint *endpoint = (struct http_endpoint *)base;
     free(endpoint->url);
     free(endpoint->query);
     free(endpoint->authorization);
     free(endpoint->host);
-    free(base->identity);
     free(endpoint);
-}
-
-static char *basic_authorization(const char *user, const char *password)
-{
-    static const char scheme[] = "Basic ";
-    AUTO(free) char *login = NULL;
-    int size = asprintf(&login, "%s:%s", user, password ? password : "");
-    char *value = size < 0 ? NULL : malloc(sizeof(scheme) + ((size_t)size + 2) / 3 * 4);
-    if (value)
-        EVP_EncodeBlock((unsigned char *)stpcpy(value, scheme), (unsigned char *)login, size);
-    return value;
-}
-
-static char *identity_of(const char *url, uint64_t query)
-{
-    char *identity = NULL;
-    if (query == 0)
-        return strdup(url);
-    return asprintf(&identity, "%s?%016" PRIx64, url, query) < 0 ? NULL : identity;
 }
 
 int http_endpoint_create(const struct http_address *address, struct endpoint **endpoint)
 {
-    static const struct endpoint_operations operations = {.address = web_address, .free = web_free};
+    static const struct endpoint_operations operations = {.address = http_endpoint_address,
+                                                          .free = http_endpoint_free};
     struct http_endpoint *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
@@ -76,12 +53,6 @@ int http_endpoint_create(const struct http_address *address, struct endpoint **e
         if (given[i] && !(*kept[i] = strdup(given[i])))
             return -ENOMEM;
     }
-    if (address->user && !address->token &&
-        !(created->authorization = basic_authorization(address->user, address->password)))
-        return -ENOMEM;
-    owned->query_identity = address->query ? query_identity(slice_of(address->query)) : 0;
-    if (!(owned->identity = identity_of(address->url, owned->query_identity)))
-        return -ENOMEM;
     *endpoint = TAKE(owned);
     return 0;
 }

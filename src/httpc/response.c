@@ -59,7 +59,7 @@ static int find_extent(struct response *answer, struct request *request, int64_t
     return 0;
 }
 
-/* S3 repeats the encoding that an object was stored with, and sends the stored bytes. */
+/* Whether the body is something other than the stored bytes. */
 static bool is_encoded(const struct response *answer, const struct request *request)
 {
     int64_t length;
@@ -67,8 +67,8 @@ static bool is_encoded(const struct response *answer, const struct request *requ
         return false;
     uint64_t stored =
         answer->status == STATUS_PARTIAL ? answer->end - answer->position : request->expected.size;
-    return !request->endpoint->is_s3 || !slice_to_integer(slice_of(answer->length), &length) ||
-           (uint64_t)length != stored;
+    return !request->endpoint->operations->repeats_encoding ||
+           !slice_to_integer(slice_of(answer->length), &length) || (uint64_t)length != stored;
 }
 
 static int identify(const struct response *answer, struct request *request, int64_t size)

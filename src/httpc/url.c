@@ -51,6 +51,14 @@ bool url_decode(char *text, enum url_decoding decoding)
     return true;
 }
 
+char *url_decoded_copy(struct slice text)
+{
+    char *copy = strndup(text.size > 0 ? text.data : "", text.size);
+    if (copy && !url_decode(copy, URL_LENIENT))
+        *copy = '\0';
+    return copy;
+}
+
 bool url_split(const char *url, struct url_parts *parts)
 {
     *parts = (struct url_parts){0};

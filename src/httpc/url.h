@@ -17,6 +17,9 @@ enum url_decoding {
 /* Percent-decodes in place. Returns false for what is refused, which an encoded NUL always is. */
 bool url_decode(char *text, enum url_decoding decoding);
 
+/* Returns a string to free, decoded leniently, or NULL. It is empty if `text` encodes a NUL. */
+char *url_decoded_copy(struct slice text);
+
 /* An http(s) URL, cut up. Nothing is decoded, and what is absent has no data. */
 struct url_parts {
     struct slice scheme; /* with its "://" */

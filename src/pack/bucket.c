@@ -1,5 +1,4 @@
-/* A prefix in S3 as a destination. */
-#include "backend/s3.h"
+/* A prefix in a store as a destination. */
 #include "base/file.h"
 #include "pack/destination.h"
 
@@ -15,16 +14,14 @@ static const struct source *source_of(const struct destination *destination)
 static int put_note(const struct destination *destination, const char *name, const char *content,
                     struct error *error)
 {
-    const struct source *source = source_of(destination);
-    int result = s3_put(source->executor, source->endpoint, name, slice_of(content), NULL, error);
-    return result < 0 ? error_wrap(error, result, "%s", destination->path) : 0;
+    return source_put(source_of(destination), name, slice_of(content), NULL, error);
 }
 
 static int delete_object(const struct destination *destination, const char *name,
                          struct error *error)
 {
-    return s3_delete(source_of(destination)->executor, source_of(destination)->endpoint, name,
-                     error);
+    const struct source *source = source_of(destination);
+    return source->backend->remove(source, name, error);
 }
 
 struct visit {
@@ -34,11 +31,10 @@ struct visit {
 };
 
 static int for_each_object(struct visit *visit, const char *prefix,
-                           int (*act)(void *context, const struct s3_object *object))
+                           int (*act)(void *context, const struct listed_object *object))
 {
     const struct source *source = source_of(visit->destination);
-    int result =
-        s3_list(source->executor, source->endpoint, prefix, S3_PAGE_KEYS, act, visit, visit->error);
+    int result = source->backend->list(source, prefix, 0, act, visit, visit->error);
     return result < 0 ? error_wrap(visit->error, result, "%s", visit->destination->path) : result;
 }
 
@@ -50,7 +46,7 @@ static bool holds(struct destination *destination, const char *name, const char 
            slice_is(buffer_slice(&request.reply), content);
 }
 
-static int delete_unless_marker(void *context, const struct s3_object *object)
+static int delete_unless_marker(void *context, const struct listed_object *object)
 {
     const struct visit *visit = context;
     return strcmp(object->path, PACKING_MARKER) == 0
@@ -58,11 +54,11 @@ static int delete_unless_marker(void *context, const struct s3_object *object)
                : delete_object(visit->destination, object->path, visit->error);
 }
 
-static int delete_or_note_shard(void *context, const struct s3_object *object)
+static int delete_or_note_shard(void *context, const struct listed_object *object)
 {
     const struct visit *visit = context;
     struct buffer *sizes = &visit->destination->shard_sizes;
-    int64_t number = destination_shard_number(slice_of(object->path));
+    int64_t number = shard_number(slice_of(object->path));
     if (number < 0 || number > MOST_SHARDS)
         return 0;
     if (visit->deletes_shards)
@@ -92,9 +88,16 @@ static int finish(struct destination *destination, const char *recipe, struct er
 
 static bool has_shard(const struct destination *destination, const char *name, uint64_t size)
 {
-    size_t number = (size_t)destination_shard_number(slice_of(name));
+    size_t number = (size_t)shard_number(slice_of(name));
     const struct buffer *sizes = &destination->shard_sizes;
     return number < sizes->size / sizeof(size) && ((const uint64_t *)sizes->data)[number] == size;
+}
+
+static int open_shard(const struct destination *destination, const char *name,
+                      const struct shard *shard, struct upload **upload, struct error *error)
+{
+    const struct source *source = source_of(destination);
+    return source->backend->put(source, name, shard->size, NULL, upload, error);
 }
 
 enum {
@@ -103,14 +106,14 @@ enum {
 };
 
 /* The recipe's name sorts before the marker's, so a listing goes on past it. */
-static int stop_at_marker(void *context, const struct s3_object *object)
+static int stop_at_marker(void *context, const struct listed_object *object)
 {
     const struct visit *visit = context;
     visit->destination->is_finished = strcmp(object->path, PACK_RECIPE) == 0;
     return strcmp(object->path, PACKING_MARKER) == 0 ? SAW_MARKER : 0;
 }
 
-static int stop_at_any(void *context, const struct s3_object *object)
+static int stop_at_any(void *context, const struct listed_object *object)
 {
     (void)context;
     return *object->path ? SAW_OTHER : 0;
@@ -121,7 +124,7 @@ static int check_outside(const struct destination *destination, const struct sou
 {
     for (size_t i = 0; i < sources->submount_count; i++) {
         const struct source *source = sources->submounts[i].source;
-        if (source->endpoint && source->kind == SOURCE_DIRECTORY &&
+        if (source_is_remote(source) && source->kind == SOURCE_DIRECTORY &&
             slice_starts_with(slice_of(source_of(destination)->identity),
                               slice_of(source->identity)))
             return error_set(error, -EINVAL, "%s: is inside the source, which is never changed",
@@ -133,7 +136,8 @@ static int check_outside(const struct destination *destination, const struct sou
 int bucket_claim(const char *url, const struct source_set *sources, struct destination *destination,
                  struct error *error)
 {
-    static const struct destination_operations operations = {holds, clear, finish, has_shard};
+    static const struct destination_operations operations = {holds, clear, finish, has_shard,
+                                                             open_shard};
     destination->operations = &operations;
     destination->path =
         slice_ends_with_any_case(slice_of(url), "/") ? strdup(url) : file_join(url, "");

@@ -5,28 +5,19 @@
 
 #include "base/file.h"
 
-int64_t destination_shard_number(struct slice name)
-{
-    int64_t number;
-    bool is_shard = slice_skip(&name, SHARD_PREFIX) &&
-                    slice_to_integer(slice_split(&name, '.'), &number) &&
-                    slice_is(name, &SHARD_SUFFIX[1]);
-    return is_shard && number >= 0 ? number : -1;
-}
-
 int destination_open(const char *path, const struct source_set *sources,
                      struct destination **destination, struct error *error)
 {
-    bool is_bucket = slice_starts_with(slice_of(path), slice_of("s3://"));
-    if (!is_bucket && strstr(path, "://"))
-        return error_set(error, -ENOTSUP, "%.*s://...: a pack goes to a directory or to s3://",
-                         (int)strcspn(path, ":"), path);
+    const struct backend *backend = backend_for(path);
+    if (!backend || (backend->is_remote && !backend->put))
+        return error_set(error, -ENOTSUP, "%.*s://...: a pack goes to a directory or to %s",
+                         (int)strcspn(path, ":"), path, backend_schemes(true).text);
     AUTO(destination_close) struct destination *opened = malloc(sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
     *opened = (struct destination){.fd = -1, .lock_fd = -1};
-    int result = is_bucket ? bucket_claim(path, sources, opened, error)
-                           : directory_claim(path, sources, opened, error);
+    int result = backend->is_remote ? bucket_claim(path, sources, opened, error)
+                                    : directory_claim(path, sources, opened, error);
     if (result == -ENOTEMPTY)
         return error_set(error, result, "%s: is not empty, and no pack made it", path);
     TRY(result);

@@ -1,12 +1,8 @@
-/* The directory, or the prefix in S3, that a pack writes. From the first step to the last it holds
- * a marker, which keeps it from being mounted and says what is being packed. */
+/* The directory, or the prefix in a store, that a pack writes. From the first step to the last it
+ * holds a marker, which keeps it from being mounted and says what is being packed. */
 #pragma once
 
-#include "base/error.h"
-#include "dataset/source_set.h"
-
-#define SHARD_PREFIX "shard-"
-#define SHARD_SUFFIX ".tar"
+#include "pack/layout.h"
 
 struct destination;
 
@@ -19,6 +15,10 @@ struct destination_operations {
     int (*clear)(struct destination *destination, const char *marker, struct error *error);
     int (*finish)(struct destination *destination, const char *recipe, struct error *error);
     bool (*has_shard)(const struct destination *destination, const char *name, uint64_t size);
+    /* In a directory, several threads may each open a shard and write parts of it. In a bucket, one
+     * writes it all, in order. Free the upload even after a failure. */
+    int (*open_shard)(const struct destination *destination, const char *name,
+                      const struct shard *shard, struct upload **upload, struct error *error);
 };
 
 struct destination {
@@ -34,9 +34,6 @@ struct destination {
     struct source_set *bucket; /* NULL for a directory */
     struct buffer shard_sizes; /* uint64_t, by number, of those that are in the bucket */
 };
-
-/* The number in a shard's name, or -1 for any other name. */
-int64_t destination_shard_number(struct slice name);
 
 /* These two do destination_open's work for their kinds. */
 int directory_claim(const char *path, const struct source_set *sources,

@@ -159,7 +159,7 @@ static int remove_entry(const char *directory, const char *name)
 
 static int remove_if_shard(const char *directory, const char *name)
 {
-    return destination_shard_number(slice_of(name)) >= 0 ? remove_entry(directory, name) : 0;
+    return shard_number(slice_of(name)) >= 0 ? remove_entry(directory, name) : 0;
 }
 
 static int remove_unless_in_use(const char *directory, const char *name)
@@ -207,10 +207,69 @@ static bool has_shard(const struct destination *destination, const char *name, u
            S_ISREG(status.st_mode) && (uint64_t)status.st_size == size;
 }
 
+/* It lies in the reserved directory, without its suffix, until it is whole. */
+struct shard_file {
+    struct upload base;
+    const struct destination *destination;
+    struct shard_name name;
+    struct shard_name temporary_name;
+    uint64_t size;
+    int fd;
+};
+
+static int report(const struct shard_file *file, int code, struct error *error)
+{
+    return code < 0 ? error_system(error, code, "%s/%s", file->destination->path, file->name.text)
+                    : 0;
+}
+
+/* Write-back starts at once, so that the disk works alongside the reads and the sync is short. */
+static int write_shard(struct upload *base, struct slice data, uint64_t offset, struct error *error)
+{
+    const struct shard_file *file = (struct shard_file *)base;
+    TRY(report(file, file_write_at(file->fd, data.data, data.size, offset), error));
+    sync_file_range(file->fd, (off_t)offset, (off_t)data.size, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
+static int finish_shard(struct upload *base, struct error *error)
+{
+    const struct shard_file *file = (struct shard_file *)base;
+    if (ftruncate(file->fd, (off_t)file->size) < 0)
+        return report(file, -errno, error);
+    int result = file_commit(file->fd, file->destination->lock_fd, file->temporary_name.text,
+                             file->destination->fd, file->name.text);
+    return report(file, result, error);
+}
+
+static void close_shard(struct upload *base)
+{
+    cleanup_close(&((struct shard_file *)base)->fd);
+    free(base);
+}
+
+static int open_shard(const struct destination *destination, const char *name,
+                      const struct shard *shard, struct upload **upload, struct error *error)
+{
+    struct shard_file *file = malloc(sizeof(*file));
+    if (!file)
+        return error_no_memory(error);
+    *file = (struct shard_file){.base = {write_shard, finish_shard, close_shard},
+                                .destination = destination,
+                                .size = shard->size};
+    snprintf(file->name.text, sizeof(file->name.text), "%s", name);
+    memcpy(file->temporary_name.text, file->name.text, strcspn(file->name.text, "."));
+    file->fd =
+        file_open_plain(destination->lock_fd, file->temporary_name.text, O_WRONLY, shard->mode);
+    *upload = &file->base;
+    return report(file, file->fd, error);
+}
+
 int directory_claim(const char *path, const struct source_set *sources,
                     struct destination *destination, struct error *error)
 {
-    static const struct destination_operations operations = {holds, clear, finish, has_shard};
+    static const struct destination_operations operations = {holds, clear, finish, has_shard,
+                                                             open_shard};
     AUTO(free) char *absolute = file_absolute(path);
     destination->operations = &operations;
     destination->path = absolute ? resolve(absolute) : NULL;

@@ -164,3 +164,20 @@ int layout_digits(const struct layout *layout)
 {
     return MAX(FEWEST_DIGITS, snprintf(NULL, 0, "%" PRIu64, layout_shard_count(layout) - 1));
 }
+
+struct shard_name shard_name(const struct layout *layout, uint64_t shard)
+{
+    struct shard_name name;
+    snprintf(name.text, sizeof(name.text), SHARD_PREFIX "%0*" PRIu64 SHARD_SUFFIX,
+             layout_digits(layout), shard);
+    return name;
+}
+
+int64_t shard_number(struct slice name)
+{
+    int64_t number;
+    bool is_shard = slice_skip(&name, SHARD_PREFIX) &&
+                    slice_to_integer(slice_split(&name, '.'), &number) &&
+                    slice_is(name, &SHARD_SUFFIX[1]);
+    return is_shard && number >= 0 ? number : -1;
+}

@@ -7,6 +7,9 @@
 #include "index/index.h"
 #include "pack/pack.h"
 
+#define SHARD_PREFIX "shard-"
+#define SHARD_SUFFIX ".tar"
+
 enum {
     /* A chunk is at most this large, unless it is one member. */
     LAYOUT_CHUNK_BYTES = 2 << 20
@@ -60,3 +63,12 @@ static inline const struct shard *layout_shard(const struct layout *layout, uint
 
 /* Shards' numbers all have this many digits. */
 int layout_digits(const struct layout *layout);
+
+struct shard_name {
+    char text[64];
+};
+
+struct shard_name shard_name(const struct layout *layout, uint64_t shard);
+
+/* The number in a shard's name, or -1 for any other name. */
+int64_t shard_number(struct slice name);

@@ -4,7 +4,6 @@ core_sources += files(
   'directory.c',
   'layout.c',
   'pack.c',
-  'shard_file.c',
   'shard_modes.c',
   'virtual_shard.c',
   'writer.c',

@@ -5,7 +5,6 @@
 #include <sys/xattr.h>
 
 #include "base/log.h"
-#include "pack/shard_file.h"
 
 #define NO_GROUP ((gid_t)-1)
 

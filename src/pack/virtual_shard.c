@@ -1,7 +1,6 @@
 #include "pack/virtual_shard.h"
 
 #include "base/out_range.h"
-#include "pack/destination.h"
 
 /* Returns the offset after the member. */
 static int64_t put_member(const struct virtual_shard *virtual_shard, uint64_t position,
@@ -54,8 +53,7 @@ static ssize_t virtual_shard_read_at(struct input *base, void *data, size_t size
 static struct input *find_shard(void *context, struct slice path)
 {
     struct virtual_shard *virtual_shard = context;
-    const struct shard *shard =
-        layout_shard(virtual_shard->layout, (uint64_t)destination_shard_number(path));
+    const struct shard *shard = layout_shard(virtual_shard->layout, (uint64_t)shard_number(path));
     virtual_shard->base = (struct input){virtual_shard_read_at, shard->size};
     virtual_shard->member = virtual_shard->first_member = shard->first_member;
     virtual_shard->member_offset = 0;

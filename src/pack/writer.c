@@ -9,7 +9,6 @@
 #include "base/number.h"
 #include "base/thread.h"
 #include "dataset/readv.h"
-#include "pack/shard_file.h"
 
 enum {
     FEWEST_THREADS = 4,
@@ -32,14 +31,14 @@ struct job {
     struct writer *writer;
     const struct chunk *chunk;
     const uint32_t *members;
-    struct shard_file *file;
+    struct upload *upload;
     char *data; /* LAYOUT_CHUNK_BYTES */
     struct error *error;
 };
 
 static int write_out(const struct job *job, size_t size, uint64_t offset)
 {
-    return shard_file_write(job->file, (struct slice){job->data, size}, offset, job->error);
+    return job->upload->write(job->upload, (struct slice){job->data, size}, offset, job->error);
 }
 
 static int write_large_member(const struct job *job)
@@ -100,14 +99,17 @@ static int write_members(const struct job *job)
 static int write_chunks(struct writer *writer, const struct chunk *chunks, uint64_t count,
                         char *data, struct error *error)
 {
-    AUTO(shard_file_close) struct shard_file file;
-    TRY(shard_file_open(writer->destination, writer->layout, chunks[0].shard, &file, error));
+    const struct destination *destination = writer->destination;
+    struct shard_name name = shard_name(writer->layout, chunks[0].shard);
+    const struct shard *shard = layout_shard(writer->layout, chunks[0].shard);
+    AUTO(upload_free) struct upload *upload = NULL;
+    TRY(destination->operations->open_shard(destination, name.text, shard, &upload, error));
     for (const struct chunk *chunk = chunks; data && chunk < chunks + count; chunk++) {
         struct job job = {
             .writer = writer,
             .chunk = chunk,
             .members = (const uint32_t *)writer->layout->order.data + chunk->first,
-            .file = &file,
+            .upload = upload,
             .data = data,
             .error = error,
         };
@@ -116,7 +118,7 @@ static int write_chunks(struct writer *writer, const struct chunk *chunks, uint6
         TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&job) : write_members(&job));
     }
     return atomic_fetch_sub(&writer->chunks_left[chunks[0].shard], count) == count
-               ? shard_file_finish(&file, error)
+               ? upload->finish(upload, error)
                : 0;
 }
 

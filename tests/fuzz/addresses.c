@@ -31,22 +31,25 @@ static void prepare_location(void)
 static void run_location(struct slice input)
 {
     AUTO(free) char *location = terminated(input);
-    struct address address;
-    if (!remote_is_url(location) || !accepted(parse_address(location, &address, &failure)))
+    const struct backend *backend = backend_for(location);
+    if (!backend || !backend->is_remote)
         return;
-    touch(address.parts.host);
-    touch(address.parts.path);
-    if (address.is_s3)
+    struct url_parts url = split_location(backend, location);
+    touch(url.host);
+    touch(url.path);
+    if (backend->has_literal_urls)
         return;
-    AUTO(endpoint_free) struct endpoint *endpoint = NULL;
-    MUST(make_http_endpoint(&address.parts, location, &endpoint));
-    REQUIRE(!strpbrk(endpoint->identity, " \r\n"));
+    AUTO(source_close) struct source *source = calloc(1, sizeof(*source));
+    REQUIRE(source);
+    source->backend = backend;
+    MUST(set_root(&url, url.path.size, source, &failure));
+    REQUIRE(!strpbrk(source->identity, " \r\n"));
 
     /* Everyone can read this name, so it has neither the login nor the query. */
     AUTO(free) char *name = mount_name_of(location);
     const char *host = strstr(name, "://") + strlen("://");
     const char *mark = strchrnul(host, '?');
-    REQUIRE(strlen(mark) == (endpoint->query_identity != 0 ? strlen("?ffff") : 0));
+    REQUIRE(strlen(mark) == (source->query_identity != 0 ? strlen("?ffff") : 0));
     REQUIRE(!memchr(host, '@', strcspn(host, "/")));
 }
 

@@ -12,13 +12,17 @@ enum {
     BODY_STEP = 7,
 };
 
-static struct endpoint *endpoint;
+static struct source source = {.backend = &s3_backend, .prefix = "data/"};
 
 static void prepare_endpoint(void)
 {
-    /* Enough for a site that sends nothing, and so reads no settings of the user's. */
-    static struct remote_ctx network = {.has_account = true, .region = "here"};
-    MUST(s3_endpoint_create(&network, slice_of("bucket"), slice_of("data/"), &endpoint, &failure));
+    /* With an account there already, no settings of the user's are read. */
+    static const struct remote_options options;
+    static struct s3_account account = {
+        .base.backend = &s3_backend, .options = &options, .region = "here"};
+    static struct remote_ctx shared = {.accounts = &account.base};
+    source.remote_ctx = &shared;
+    MUST(s3_connect(&source, &(struct url_parts){.host = slice_of("bucket")}, &failure));
 }
 
 static void prepare_answer(void)
@@ -67,7 +71,7 @@ static void run_answer(struct slice input)
     for (enum request_kind kind = REQUEST_WHOLE; kind <= REQUEST_PROBE; kind++) {
         uint64_t received = 0;
         struct response answer = {0};
-        AUTO(request_release) struct request request = {.kind = kind, .endpoint = endpoint};
+        AUTO(request_release) struct request request = {.kind = kind, .endpoint = source.endpoint};
         if (kind == REQUEST_RANGE) {
             request.offset = RANGE_OFFSET;
             request.size = RANGE_SIZE;
@@ -96,7 +100,7 @@ static void answer_at_once(struct executor *executor, struct request *request)
     request->done(request);
 }
 
-static int check_object(void *context, const struct s3_object *object)
+static int check_object(void *context, const struct listed_object *object)
 {
     (void)context;
     touch(slice_of(object->path));
@@ -118,7 +122,8 @@ static void prepare_listing(void)
 static void run_listing(struct slice input)
 {
     struct pager pager = {{.start = answer_at_once}, input};
-    accepted(s3_list(&pager.base, endpoint, "", 1000, check_object, NULL, &failure));
+    source.executor = &pager.base;
+    accepted(s3_list(&source, "", 1000, check_object, NULL, &failure));
 }
 
 static void prepare_upload(void)
@@ -133,10 +138,12 @@ static void prepare_upload(void)
 static void run_upload(struct slice input)
 {
     struct pager pager = {{.start = answer_at_once}, input};
-    AUTO(s3_upload_free) struct s3_upload *upload = NULL;
-    MUST(s3_upload_create(&pager.base, endpoint, "shard.tar", 2, &upload, &failure));
+    source.executor = &pager.base;
+    AUTO(upload_free) struct upload *base = NULL;
+    MUST(s3_put(&source, "shard.tar", 2, NULL, &base, &failure));
+    struct s3_upload *upload = (struct s3_upload *)base;
     upload->part_size = 1;
-    if (accepted(s3_upload_finish(upload, NULL, &failure)))
+    if (accepted(s3_upload_finish(base, &failure)))
         REQUIRE(upload->part_count == 2 && slice_contains(input, '<'));
 }
 

@@ -31,7 +31,7 @@ static struct object_catalog make_shard(void)
     write_file("shard", shard, sizeof(shard));
     ck_assert_int_eq(stat("shard", &status), 0);
     only_object.stamp = signature_stamp(&status);
-    assert_ok(source_open(".", NULL, &source, &failure));
+    assert_ok(source_open(".", NULL, NULL, &source, &failure));
     only_object.source = source;
     return (struct object_catalog){find_object, NULL, 1, NULL};
 }

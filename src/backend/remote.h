@@ -1,0 +1,10 @@
+/* The operations that every store's backend shares. They are built on its `connect` and `list`. */
+#pragma once
+
+#include "backend/source.h"
+
+int remote_open(const char *location, struct source *source, struct error *error);
+void remote_close(struct source *source);
+bool remote_exists(const struct source *source, const char *path);
+int remote_walk(const struct source *source, const struct source_visitor *visitor,
+                struct error *error);
