@@ -3,22 +3,11 @@
 #include <inttypes.h>
 
 #include "base/number.h"
-
-enum {
-    MOST_LINKS = 40
-};
+#include "index/node.h"
 
 struct scope {
     const struct dataset *dataset;
     const struct cred *cred;
-};
-
-struct walk {
-    const struct dataset *dataset;
-    const struct cred *cred;
-    struct path path;
-    const struct index_node *node;
-    int links_left;
 };
 
 struct slice resolve_relative(const struct dataset *dataset, struct slice path)
@@ -33,90 +22,39 @@ struct slice resolve_relative(const struct dataset *dataset, struct slice path)
     return slice_after(path, 1);
 }
 
-static int find_node(struct walk *walk)
+static bool may_search(const void *context, const struct index_node *directory)
 {
-    uint32_t number = index_find(walk->dataset->index, path_slice(&walk->path));
-    if (number == INDEX_NONE)
-        return -ENOENT;
-    walk->node = index_node(walk->dataset->index, number);
-    return 0;
+    const struct scope *scope = context;
+    return perm_allows(scope->cred, scope->dataset, directory, X_OK);
 }
 
-static int walk_up(struct walk *walk)
+/* A link to a file inside one of the sources means that file's path in the mount. */
+static struct slice map_absolute(const void *context, struct slice *target)
 {
-    if (walk->path.size == 0)
-        return -ENOENT;
-    path_cut(&walk->path, path_parent(path_slice(&walk->path)).size);
-    return find_node(walk);
-}
-
-static void walk_to_root(struct walk *walk)
-{
-    path_cut(&walk->path, 0);
-    walk->node = index_node(walk->dataset->index, INDEX_ROOT);
-}
-
-static int walk_path(struct walk *walk, struct slice path);
-
-/* A target inside one of the sources means that file's place in the mount. */
-static int follow_absolute_link(struct walk *walk, struct slice target)
-{
-    const struct source_set *source_set = walk->dataset->source_set;
-    walk_to_root(walk);
-    for (size_t i = source_set->submount_count; i-- > 0;) {
-        if (path_skip_directory(&target, slice_of(source_set->submounts[i].source->root))) {
-            TRY(walk_path(walk, slice_of(source_set->submounts[i].name)));
-            return walk_path(walk, target);
-        }
+    const struct dataset *dataset = ((const struct scope *)context)->dataset;
+    for (size_t i = dataset->source_set->submount_count; i-- > 0;) {
+        const struct submount *submount = &dataset->source_set->submounts[i];
+        if (path_skip_directory(target, slice_of(submount->source->root)))
+            return slice_of(submount->name);
     }
-    return walk_path(walk, resolve_relative(walk->dataset, target));
+    *target = resolve_relative(dataset, *target);
+    return slice_of("");
 }
 
-static int follow_link(struct walk *walk)
+static int find_node(const struct scope *scope, struct slice path, uint32_t *number)
 {
-    if (walk->links_left-- == 0)
-        return -ELOOP;
-    struct slice target = slice_of(index_link_target(walk->dataset->index, walk->node));
-    if (slice_starts_with(target, slice_of("/")))
-        return follow_absolute_link(walk, target);
-    TRY(walk_up(walk));
-    return target.size > 0 ? walk_path(walk, target) : -ENOENT;
-}
-
-static int walk_path(struct walk *walk, struct slice path)
-{
-    while (path.size > 0) {
-        struct slice name = slice_split(&path, '/');
-        if (!S_ISDIR(walk->node->mode))
-            return -ENOENT;
-        if (name.size > 0 && !perm_allows(walk->cred, walk->dataset, walk->node, X_OK))
-            return -EACCES;
-        if (slice_is(name, "..")) {
-            TRY(walk_up(walk));
-        } else if (name.size > 0 && !slice_is(name, ".")) {
-            if (path_append(&walk->path, name) < 0 || find_node(walk) < 0)
-                return -ENOENT;
-            if (S_ISLNK(walk->node->mode))
-                TRY(follow_link(walk));
-        }
-    }
-    return 0;
+    struct index_resolver resolver = {may_search, map_absolute, scope};
+    return index_resolve(scope->dataset->index, &resolver, path, number);
 }
 
 static int find_file(const struct scope *scope, struct slice path, const struct index_node **file)
 {
-    struct walk walk;
-    walk.dataset = scope->dataset;
-    walk.cred = scope->cred;
-    walk.links_left = MOST_LINKS;
-    walk_to_root(&walk);
-    TRY(walk_path(&walk, path));
-    *file = walk.node;
-    if (S_ISDIR(walk.node->mode))
-        return -EISDIR;
-    if (!S_ISREG(walk.node->mode))
-        return -EINVAL;
-    return perm_allows(scope->cred, scope->dataset, walk.node, R_OK) ? 0 : -EACCES;
+    uint32_t number;
+    TRY(find_node(scope, path, &number));
+    *file = index_node(scope->dataset->index, number);
+    if (!S_ISREG((*file)->mode))
+        return S_ISDIR((*file)->mode) ? -EISDIR : -EINVAL;
+    return perm_allows(scope->cred, scope->dataset, *file, R_OK) ? 0 : -EACCES;
 }
 
 static int resolve_path(const struct scope *scope, struct slice path, struct path *name,
@@ -255,15 +193,12 @@ int resolve_entry(const struct dataset *dataset, const struct cred *cred,
 int resolve_directory(const struct dataset *dataset, const struct cred *cred, struct slice path,
                       uint32_t *number, struct error *error)
 {
-    const struct index_node *node = NULL;
-    int result = find_file(&(struct scope){dataset, cred}, resolve_relative(dataset, path), &node);
-    if (node && S_ISDIR(node->mode)) {
-        *number = index_find(dataset->index, index_path(dataset->index, node));
-        return 0;
-    }
-    if (node)
+    int result = find_node(&(struct scope){dataset, cred}, resolve_relative(dataset, path), number);
+    if (result < 0)
+        return error_set(error, result, "%.*s: %s", SLICE_ARG(path), describe(result));
+    if (!S_ISDIR(index_node(dataset->index, *number)->mode))
         return error_set(error, -ENOTDIR, "%.*s: not a directory", SLICE_ARG(path));
-    return error_set(error, result, "%.*s: %s", SLICE_ARG(path), describe(result));
+    return 0;
 }
 
 int resolve_length(const struct manifest_entry *entry, const struct index_node *file,

@@ -7,16 +7,10 @@
 #include "batch/extent_map.h"
 #include "fuse/node.h"
 #include "fuse/workers.h"
+#include "index/node.h"
 #include "metrics/stats.h"
 
 #define LARGEST_READ_AT_OPEN (128 * KIB)
-
-enum {
-    DISK_BLOCK = 4096,
-    STAT_BLOCK = 512,
-    /* ext4 keeps shorter link targets in the inode. */
-    INLINE_LINK_SIZE = 60,
-};
 
 static const struct index *index_of(const struct call *call)
 {
@@ -48,47 +42,16 @@ static uint64_t introduce(const struct call *call, uint32_t number)
     return tree_id(call->generation, number);
 }
 
-/* What the file would take on a disk, so that du says the same here as there. */
-static uint64_t disk_bytes(const struct index *index, const struct index_node *node)
-{
-    if (S_ISLNK(node->mode) && node->size < INLINE_LINK_SIZE)
-        return 0;
-    if (!S_ISREG(node->mode) || node->layout != INDEX_SPARSE)
-        return round_up(node->size, DISK_BLOCK);
-    uint64_t total = 0;
-    uint64_t counted_until = 0;
-    for (uint64_t i = 1; i <= index_extent(index, node->offset)->size; i++) {
-        const struct index_extent *extent = index_extent(index, node->offset + i);
-        if (extent->size == 0)
-            continue;
-        uint64_t start = MAX(counted_until, extent->file_offset / DISK_BLOCK * DISK_BLOCK);
-        counted_until = round_up(extent->file_offset + extent->size, DISK_BLOCK);
-        total += counted_until - start;
-    }
-    return total;
-}
-
 static int tree_getattr(const struct call *call, struct stat *status)
 {
     const struct index_node *node = node_of(call);
     if (!permissions_are_known(dataset_of(call)->permissions, node))
         workers_may_block();
     struct protection shown = ownership_apply(&call->filesystem->ownership, dataset_of(call), node);
-    struct timespec mtime = {node->mtime_seconds, node->mtime_nanoseconds};
-    *status = (struct stat){
-        .st_ino = (ino_t)node->inode + 1,
-        .st_mode = shown.mode,
-        .st_nlink = node->link_count,
-        .st_uid = shown.uid,
-        .st_gid = shown.gid,
-        .st_rdev = S_ISCHR(node->mode) || S_ISBLK(node->mode) ? node->offset : 0,
-        .st_size = (off_t)node->size,
-        .st_blksize = DISK_BLOCK,
-        .st_blocks = (blkcnt_t)(disk_bytes(index_of(call), node) / STAT_BLOCK),
-        .st_atim = mtime,
-        .st_mtim = mtime,
-        .st_ctim = mtime,
-    };
+    *status = index_stat(index_of(call), node);
+    status->st_mode = shown.mode;
+    status->st_uid = shown.uid;
+    status->st_gid = shown.gid;
     return 0;
 }
 

@@ -4,5 +4,6 @@ core_sources += files(
   'index.c',
   'index_file.c',
   'lmdb_pages.c',
+  'node.c',
   'validate.c',
 )

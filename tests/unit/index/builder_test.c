@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "index/node.h"
 
 static struct builder *builder;
 static struct index *built;
@@ -144,7 +145,32 @@ START_TEST(a_path_with_an_empty_name_is_refused)
     }
 }
 
-TEST_CASE(builder, nodes_lie_in_byte_order_with_directories_implied,
-          hard_links_keep_what_their_target_was, a_file_replaces_only_an_empty_directory,
-          one_name_in_two_archives_names_both, paths_are_found_on_both_sides_of_a_segment_boundary,
-          a_path_with_an_empty_name_is_refused)
+static int resolve(const char *path)
+{
+    uint32_t number;
+    TRY(index_resolve(built, &(struct index_resolver){0}, slice_of(path), &number));
+    return (int)index_stat(built, index_node(built, number)).st_size;
+}
+
+START_TEST(paths_resolve_through_links_and_dots_with_the_index_alone)
+{
+    start_archive("a.tar");
+    add_file("a/b/c", 7);
+    add_file("a/d", 8);
+    add("relative", S_IFLNK | 0777, 3, "a/b");
+    add("a/absolute", S_IFLNK | 0777, 9, "/relative");
+    add("loop", S_IFLNK | 0777, 4, "loop");
+    finish();
+    ck_assert_int_eq(resolve("./a//absolute/c"), 7);
+    ck_assert_int_eq(resolve("relative/../d"), 8);
+    ck_assert_int_eq(resolve("../a/d"), -ENOENT);
+    ck_assert_int_eq(resolve("a/d/../d"), -ENOENT);
+    ck_assert_int_eq(resolve("loop"), -ELOOP);
+    index_close(built);
+    builder_free(builder);
+}
+
+TEST_CASE(builder, paths_resolve_through_links_and_dots_with_the_index_alone,
+          nodes_lie_in_byte_order_with_directories_implied, hard_links_keep_what_their_target_was,
+          a_file_replaces_only_an_empty_directory, one_name_in_two_archives_names_both,
+          paths_are_found_on_both_sides_of_a_segment_boundary, a_path_with_an_empty_name_is_refused)
