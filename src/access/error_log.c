@@ -8,14 +8,14 @@
 #include "base/number.h"
 #include "metrics/stats.h"
 
-#define PAGE_BYTES MIB
+#define USER_BYTES MIB
 
 enum {
-    MOST_PAGES = 256
+    MOST_USERS = 256
 };
 
-struct page {
-    struct page *next;
+struct user_log {
+    struct user_log *next;
     uid_t uid;
     size_t oldest;
     size_t count;
@@ -25,7 +25,7 @@ struct page {
 
 struct error_log {
     pthread_mutex_t mutex;
-    struct page *pages;
+    struct user_log *users;
 };
 
 int error_log_create(struct error_log **error_log)
@@ -41,22 +41,22 @@ void error_log_free(struct error_log *error_log)
 {
     if (!error_log)
         return;
-    while (error_log->pages) {
-        struct page *page = error_log->pages;
-        error_log->pages = page->next;
+    while (error_log->users) {
+        struct user_log *user = error_log->users;
+        error_log->users = user->next;
         for (size_t i = 0; i < ERROR_LOG_LINES; i++)
-            free(page->lines[i]);
-        free(page);
+            free(user->lines[i]);
+        free(user);
     }
     free(error_log);
 }
 
-static struct page *find_page(const struct error_log *error_log, uid_t uid)
+static struct user_log *find_user(const struct error_log *error_log, uid_t uid)
 {
-    struct page *page = error_log->pages;
-    while (page && page->uid != uid)
-        page = page->next;
-    return page;
+    struct user_log *user = error_log->users;
+    while (user && user->uid != uid)
+        user = user->next;
+    return user;
 }
 
 static char *format_line(const char *context, const char *message)
@@ -71,30 +71,30 @@ static char *format_line(const char *context, const char *message)
     return strdup(escaped);
 }
 
-static void drop_oldest(struct page *page)
+static void drop_oldest(struct user_log *user)
 {
-    AUTO(free) char *line = TAKE(page->lines[page->oldest]);
-    page->bytes -= line ? strlen(line) : 0;
-    page->oldest = (page->oldest + 1) % ERROR_LOG_LINES;
-    page->count--;
+    AUTO(free) char *line = TAKE(user->lines[user->oldest]);
+    user->bytes -= line ? strlen(line) : 0;
+    user->oldest = (user->oldest + 1) % ERROR_LOG_LINES;
+    user->count--;
 }
 
-/* Puts the user's page first. When there are too many, the last changes hands. */
-static struct page *open_page(struct error_log *error_log, uid_t uid)
+/* Puts the user's log first. When there are too many, the least recently used is taken over. */
+static struct user_log *touch_user(struct error_log *error_log, uid_t uid)
 {
-    struct page **link = &error_log->pages;
-    for (size_t seen = 1; *link && (*link)->uid != uid && seen < MOST_PAGES; seen++)
+    struct user_log **link = &error_log->users;
+    for (size_t seen = 1; *link && (*link)->uid != uid && seen < MOST_USERS; seen++)
         link = &(*link)->next;
-    struct page *page = *link ? *link : calloc(1, sizeof(*page));
-    if (!page)
+    struct user_log *user = *link ? *link : calloc(1, sizeof(*user));
+    if (!user)
         return NULL;
-    while (page->uid != uid && page->count > 0)
-        drop_oldest(page);
-    *link = page->next;
-    page->uid = uid;
-    page->next = error_log->pages;
-    error_log->pages = page;
-    return page;
+    while (user->uid != uid && user->count > 0)
+        drop_oldest(user);
+    *link = user->next;
+    user->uid = uid;
+    user->next = error_log->users;
+    error_log->users = user;
+    return user;
 }
 
 void error_log_report(const struct request_ctx *ctx, const char *message)
@@ -102,13 +102,13 @@ void error_log_report(const struct request_ctx *ctx, const char *message)
     stats_add_error();
     AUTO(free) char *line = format_line(ctx->context, message);
     LOCKED(&ctx->error_log->mutex);
-    struct page *page = line ? open_page(ctx->error_log, ctx->uid) : NULL;
-    if (!page)
+    struct user_log *user = line ? touch_user(ctx->error_log, ctx->uid) : NULL;
+    if (!user)
         return;
-    page->bytes += strlen(line);
-    while (page->count == ERROR_LOG_LINES || page->bytes > PAGE_BYTES)
-        drop_oldest(page);
-    page->lines[(page->oldest + page->count++) % ERROR_LOG_LINES] = TAKE(line);
+    user->bytes += strlen(line);
+    while (user->count == ERROR_LOG_LINES || user->bytes > USER_BYTES)
+        drop_oldest(user);
+    user->lines[(user->oldest + user->count++) % ERROR_LOG_LINES] = TAKE(line);
 }
 
 int error_log_take(const struct request_ctx *ctx, enum resource resource, uint64_t amount)
@@ -138,9 +138,9 @@ int error_log_describe(const char *message, struct batchfs_failure *failure)
 int error_log_read(struct error_log *error_log, uid_t uid, struct buffer *lines)
 {
     LOCKED(&error_log->mutex);
-    const struct page *page = find_page(error_log, uid);
-    for (size_t i = 0; page && i < ERROR_LOG_LINES; i++) {
-        const char *line = page->lines[(page->oldest + i) % ERROR_LOG_LINES];
+    const struct user_log *user = find_user(error_log, uid);
+    for (size_t i = 0; user && i < ERROR_LOG_LINES; i++) {
+        const char *line = user->lines[(user->oldest + i) % ERROR_LOG_LINES];
         if (line) {
             TRY(buffer_append_string(lines, line));
             TRY(buffer_append(lines, "\n", 1));

@@ -20,7 +20,7 @@ void error_log_report(const struct request_ctx *ctx, const char *message);
  */
 int error_log_failure(const struct request_ctx *ctx, int code, const struct error *error);
 
-/* Takes `amount` from the asker's account, and reports a refusal. */
+/* Takes `amount` from the user's account, and reports a refusal. */
 int error_log_take(const struct request_ctx *ctx, enum resource resource, uint64_t amount);
 
 /* Puts `message`, which may be NULL, in an ioctl's answer. Returns the bytes used. */

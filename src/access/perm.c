@@ -24,14 +24,14 @@ struct protection ownership_apply(const struct ownership *ownership, const struc
                                   const struct index_node *node)
 {
     struct node_permissions permissions = permissions_of(dataset->permissions, node);
-    struct protection shown = override_owner(ownership, permissions.own);
-    if (S_ISLNK(shown.mode))
-        return shown;
+    struct protection effective = override_owner(ownership, permissions.own);
+    if (S_ISLNK(effective.mode))
+        return effective;
     if (!ownership->has_umask)
-        return protection_intersect(shown, override_owner(ownership, permissions.limit));
-    mode_t fullest = S_ISDIR(shown.mode) || shown.mode & 0111 ? 0777 : 0666;
-    shown.mode = (shown.mode & S_IFMT) | (fullest & ~ownership->umask);
-    return shown;
+        return protection_intersect(effective, override_owner(ownership, permissions.limit));
+    mode_t fullest = S_ISDIR(effective.mode) || effective.mode & 0111 ? 0777 : 0666;
+    effective.mode = (effective.mode & S_IFMT) | (fullest & ~ownership->umask);
+    return effective;
 }
 
 static int compare_groups(const void *left, const void *right)
@@ -67,7 +67,7 @@ void cred_unref(struct cred *cred)
         free(cred);
 }
 
-struct cred *cred_create_empty(void)
+struct cred *cred_none(void)
 {
     static struct cred nothing;
     return &nothing;
@@ -84,14 +84,15 @@ bool cred_equal(const struct cred *a, const struct cred *b)
            memcmp(a->groups, b->groups, a->identity.group_count * sizeof(gid_t)) == 0;
 }
 
-static mode_t granted(const struct identity *identity, struct protection shown)
+static mode_t granted(const struct identity *identity, struct protection effective)
 {
-    if (shown.uid == identity->uid)
-        return shown.mode >> OWNER_SHIFT;
-    if (shown.gid == identity->gid ||
-        bsearch(&shown.gid, identity->groups, identity->group_count, sizeof(gid_t), compare_groups))
-        return shown.mode >> GROUP_SHIFT;
-    return identity->knows_groups ? shown.mode : shown.mode & shown.mode >> GROUP_SHIFT;
+    if (effective.uid == identity->uid)
+        return effective.mode >> OWNER_SHIFT;
+    if (effective.gid == identity->gid ||
+        bsearch(&effective.gid, identity->groups, identity->group_count, sizeof(gid_t),
+                compare_groups))
+        return effective.mode >> GROUP_SHIFT;
+    return identity->knows_groups ? effective.mode : effective.mode & effective.mode >> GROUP_SHIFT;
 }
 
 bool perm_allows(const struct cred *cred, const struct dataset *dataset,
@@ -118,8 +119,8 @@ bool perm_walk(const struct cred *cred, const struct dataset *dataset, uint32_t 
                uint32_t *next)
 {
     const struct index_node *node = index_node(dataset->index, number);
-    bool is_shut = S_ISDIR(node->mode) && !perm_allows(cred, dataset, node, R_OK | X_OK);
-    *next = is_shut ? node->end : number + 1;
+    bool is_closed = S_ISDIR(node->mode) && !perm_allows(cred, dataset, node, R_OK | X_OK);
+    *next = is_closed ? node->end : number + 1;
     if (S_ISLNK(node->mode))
         return may_know_link(cred, dataset, node);
     return S_ISREG(node->mode) && perm_allows(cred, dataset, node, R_OK);

@@ -1,5 +1,5 @@
-/* What the tree's permissions give one user, by the kernel's rules. Rights never change, so any
- * thread may use them. NULL stands for all rights, in every function. */
+/* What the tree's permissions give one user, by the kernel's rules. A `struct cred` never changes,
+ * so any thread may use it. A NULL one is allowed everything, in every function. */
 #pragma once
 
 #include "base/bitset.h"
@@ -15,7 +15,7 @@ struct ownership {
     mode_t umask;
 };
 
-/* The owner and mode that the tree shows, and so what the kernel and these rights go by. */
+/* The owner and mode that the tree shows, and so what the kernel and these checks go by. */
 struct protection ownership_apply(const struct ownership *ownership, const struct dataset *dataset,
                                   const struct index_node *node);
 
@@ -29,15 +29,15 @@ struct identity {
 
 struct cred;
 
-/* `ownership` must outlive them. */
+/* `ownership` must outlive it. */
 int cred_create(const struct ownership *ownership, const struct identity *identity,
                 struct cred **cred);
 struct cred *cred_ref(struct cred *cred);
 void cred_unref(struct cred *cred);
 DEFINE_CLEANUP(struct cred, cred_unref)
 
-/* For a user who has yet to be identified. */
-struct cred *cred_create_empty(void);
+/* It is allowed nothing, and stands for a user who has yet to be identified. */
+struct cred *cred_none(void);
 
 bool cred_equal(const struct cred *a, const struct cred *b);
 

@@ -30,7 +30,7 @@ static const struct {
 
 struct account {
     struct account *next;
-    struct quota *budget;
+    struct quota *quota;
     uint64_t used[RESOURCE_COUNT];
 };
 
@@ -44,7 +44,7 @@ struct quota {
     struct account owner;  /* its use is counted only against the ceiling */
 };
 
-/* A mount that also serves HTTP has two budgets, and one memory. */
+/* A mount that also serves HTTP has two quotas, which share the process's memory. */
 static _Atomic uint64_t process_used[RESOURCE_COUNT];
 
 /* The rest is for the index, threads, requests to stores, and the allocator's slack. */
@@ -60,66 +60,66 @@ static bool has_ceiling(enum resource resource)
     return resource == RESOURCE_MEMORY || resource == RESOURCE_REPORTS;
 }
 
-int quota_create(uint64_t user_memory, struct quota **budget)
+int quota_create(uint64_t user_memory, struct quota **quota)
 {
     struct quota *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
     created->user_memory = user_memory > 0 ? MIN(user_memory, UINT64_MAX / MEMORY_SHARES)
                                            : MIN(USER_MEMORY, memory_limit() / 8);
-    created->common.budget = created->owner.budget = created;
+    created->common.quota = created->owner.quota = created;
     pthread_mutex_init(&created->mutex, NULL);
-    *budget = created;
+    *quota = created;
     return 0;
 }
 
-void quota_free(struct quota *budget)
+void quota_free(struct quota *quota)
 {
-    if (!budget)
+    if (!quota)
         return;
-    for (struct account *account = budget->accounts, *next; account; account = next) {
+    for (struct account *account = quota->accounts, *next; account; account = next) {
         next = account->next;
         free(account);
     }
-    u64_map_release(&budget->by_uid);
-    free(budget);
+    u64_map_release(&quota->by_uid);
+    free(quota);
 }
 
-struct account *quota_account(struct quota *budget, uid_t uid)
+struct account *quota_account(struct quota *quota, uid_t uid)
 {
-    LOCKED(&budget->mutex);
-    uintptr_t found = u64_map_find(&budget->by_uid, u64_map_key(uid));
+    LOCKED(&quota->mutex);
+    uintptr_t found = u64_map_find(&quota->by_uid, u64_map_key(uid));
     if (found)
         return (struct account *)found;
     AUTO(free) struct account *account = malloc(sizeof(*account));
-    if (!account || u64_map_set(&budget->by_uid, u64_map_key(uid), (uintptr_t)account) < 0)
-        return &budget->common;
-    *account = (struct account){.next = budget->accounts, .budget = budget};
-    return budget->accounts = TAKE(account);
+    if (!account || u64_map_set(&quota->by_uid, u64_map_key(uid), (uintptr_t)account) < 0)
+        return &quota->common;
+    *account = (struct account){.next = quota->accounts, .quota = quota};
+    return quota->accounts = TAKE(account);
 }
 
-struct account *quota_owner_account(struct quota *budget)
+struct account *quota_owner_account(struct quota *quota)
 {
-    return &budget->owner;
+    return &quota->owner;
 }
 
 static bool is_owner(const struct account *account)
 {
-    return account == &account->budget->owner;
+    return account == &account->quota->owner;
 }
 
 /* The users leave a quarter of the ceiling to root. */
-static uint64_t limit_for_all(const struct quota *budget, enum resource resource)
+static uint64_t limit_for_all(const struct quota *quota, enum resource resource)
 {
     uint64_t all =
-        resource == RESOURCE_MEMORY ? MEMORY_SHARES * budget->user_memory : limits[resource].all;
+        resource == RESOURCE_MEMORY ? MEMORY_SHARES * quota->user_memory : limits[resource].all;
     return MIN(all, ceiling(resource) / 4 * 3);
 }
 
-static uint64_t limit_for_each(const struct quota *budget, enum resource resource)
+static uint64_t limit_for_each(const struct quota *quota, enum resource resource)
 {
-    uint64_t each = resource == RESOURCE_MEMORY ? budget->user_memory : limits[resource].each;
-    return MIN(each, limit_for_all(budget, resource));
+    uint64_t each = resource == RESOURCE_MEMORY ? quota->user_memory : limits[resource].each;
+    return MIN(each, limit_for_all(quota, resource));
 }
 
 static int take_under_ceiling(enum resource resource, uint64_t amount)
@@ -140,14 +140,14 @@ int account_take(struct account *account, enum resource resource, uint64_t amoun
         return 0;
     if (is_owner(account))
         return take_under_ceiling(resource, amount);
-    struct quota *budget = account->budget;
-    LOCKED(&budget->mutex);
-    if (!range_fits(account->used[resource], amount, limit_for_each(budget, resource)) ||
-        !range_fits(budget->used[resource], amount, limit_for_all(budget, resource)))
+    struct quota *quota = account->quota;
+    LOCKED(&quota->mutex);
+    if (!range_fits(account->used[resource], amount, limit_for_each(quota, resource)) ||
+        !range_fits(quota->used[resource], amount, limit_for_all(quota, resource)))
         return -EDQUOT;
     TRY(take_under_ceiling(resource, amount));
     account->used[resource] += amount;
-    budget->used[resource] += amount;
+    quota->used[resource] += amount;
     return 0;
 }
 
@@ -157,9 +157,9 @@ void account_give(struct account *account, enum resource resource, uint64_t amou
         process_used[resource] -= amount;
     if (!account || is_owner(account))
         return;
-    LOCKED(&account->budget->mutex);
+    LOCKED(&account->quota->mutex);
     account->used[resource] -= amount;
-    account->budget->used[resource] -= amount;
+    account->quota->used[resource] -= amount;
 }
 
 int account_refuse(const struct account *account, enum resource resource, int code,
@@ -179,9 +179,9 @@ int account_refuse(const struct account *account, enum resource resource, int co
     return error_set(error, code,
                      "over budget: a user may have %" PRIu64 " %s%s, and all together %" PRIu64
                      "%s",
-                     limit_for_each(account->budget, resource), limits[resource].unit,
+                     limit_for_each(account->quota, resource), limits[resource].unit,
                      resource == RESOURCE_MEMORY ? " (user_memory=)" : "",
-                     limit_for_all(account->budget, resource), whole);
+                     limit_for_all(account->quota, resource), whole);
 }
 
 int charge_change(struct charge *charge, uint64_t bytes)

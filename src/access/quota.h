@@ -1,4 +1,4 @@
-/* What each user may make the daemon hold, and what all of them may together. Over all budgets,
+/* What each user may make the daemon hold, and what all of them may together. Over all quotas,
  * the process has a ceiling on bytes that follows its memory limit. Any thread may call these. A
  * NULL account has no limits. */
 #pragma once
@@ -22,14 +22,14 @@ struct quota;
 struct account;
 
 /* With a `user_memory` of 0 it takes the default. */
-int quota_create(uint64_t user_memory, struct quota **budget);
-void quota_free(struct quota *budget);
+int quota_create(uint64_t user_memory, struct quota **quota);
+void quota_free(struct quota *quota);
 
-/* An account lasts as long as the budget. */
-struct account *quota_account(struct quota *budget, uid_t uid);
+/* An account lasts as long as the quota. */
+struct account *quota_account(struct quota *quota, uid_t uid);
 
 /* For root, and the user of a private mount: only the ceiling holds for it. */
-struct account *quota_owner_account(struct quota *budget);
+struct account *quota_owner_account(struct quota *quota);
 
 /* Fails with -EDQUOT. */
 int account_take(struct account *account, enum resource resource, uint64_t amount);
@@ -39,7 +39,8 @@ void account_give(struct account *account, enum resource resource, uint64_t amou
 int account_refuse(const struct account *account, enum resource resource, int code,
                    struct error *error);
 
-/* The memory that one thing holds. One thread may use it at a time. */
+/* The memory that one thing holds, as it is charged to an account. One thread may use it at a time.
+ */
 struct charge {
     struct account *account;
     uint64_t bytes;

@@ -1,4 +1,5 @@
-/* On whose behalf something is done. Beyond the journal, zeroes mean a user with no limits. */
+/* On whose behalf something is done. In every field but the first, zero means a user with no
+ * limits. */
 #pragma once
 
 #include "access/perm.h"

@@ -52,7 +52,7 @@ bool extent_map_locate(const struct dataset *dataset, const struct index_node *f
            dataset->reader->operations->locate(dataset->reader, &range, place);
 }
 
-/* Returns false when the answer is full. What follows a part that has no place is passed over. */
+/* Returns false when the answer is full. It stops at the entry's first byte that has no place. */
 static bool place_entry(struct finder *finder, size_t position)
 {
     const struct plan *plan = finder->plan;
@@ -132,15 +132,15 @@ int extent_map_find(struct stream *stream, const struct request_ctx *ctx,
     return (int)((const char *)past - (const char *)places);
 }
 
-/* A hard link's object can have a path that the asker has no right to know. */
+/* A hard link's object can have a path that the user is not allowed to know. */
 static bool is_hidden(const struct dataset *dataset, const struct cred *cred,
-                      const struct submount *part, const char *object_path)
+                      const struct submount *submount, const char *object_path)
 {
     struct path path;
     struct error ignored;
     uint32_t number;
     return cred &&
-           (path_join(&path, slice_of(part->name), slice_of(object_path)) < 0 ||
+           (path_join(&path, slice_of(submount->name), slice_of(object_path)) < 0 ||
             resolve_directory(dataset, cred, path_slice(&path), &number, &ignored) == -EACCES);
 }
 
@@ -153,11 +153,12 @@ static int write_path(const struct plan *plan, const struct request_ctx *ctx, ui
     if (number >= plan->count || !plan->entries[number].file)
         return snprintf(path, capacity, "%s", number == CACHE_FILE && cache_path ? cache_path : "");
     uint32_t object = plan->entries[number].file->object;
-    const struct submount *part = &dataset->submounts[index_object(dataset->index, object)->root];
+    const struct submount *submount =
+        &dataset->submounts[index_object(dataset->index, object)->root];
     const char *object_path = index_object_path(dataset->index, object);
-    if (part->source->root[0] != '/' || is_hidden(dataset, ctx->cred, part, object_path))
+    if (submount->source->root[0] != '/' || is_hidden(dataset, ctx->cred, submount, object_path))
         return snprintf(path, capacity, "%s", "");
-    return snprintf(path, capacity, "%s/%s", part->source->root, object_path);
+    return snprintf(path, capacity, "%s/%s", submount->source->root, object_path);
 }
 
 int extent_map_name_files(const struct plan *plan, const struct request_ctx *ctx,

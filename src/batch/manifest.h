@@ -57,9 +57,9 @@ int manifest_parse_exact(struct slice input, struct manifest *manifest, struct e
 
 /* What a GetBatch request has besides its manifest. */
 struct manifest_request {
-    struct slice bucket;       /* the caller's: for entries that name none; may be empty */
-    bool streams;              /* the archive is wanted by itself */
-    struct buffer error_cache; /* each entry's provider and opaque, each terminated */
+    struct slice bucket;  /* the caller's: for entries that name none; may be empty */
+    bool streams;         /* the archive is wanted by itself */
+    struct buffer echoed; /* for the reply: each entry's provider and opaque, terminated */
 };
 
 /* The same for JSON alone. `request` may be NULL. The caller releases its buffer. */

@@ -67,14 +67,14 @@ static int parse_value(struct parser *parser, json_t **value)
 {
     json_error_t failure;
     size_t most = MIN(parser->rest.size, VALUE_LIMIT);
-    for (size_t shown = MIN(SMALL_VALUE, most);;) {
-        *value = json_loadb(parser->rest.data, shown, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK,
+    for (size_t visible = MIN(SMALL_VALUE, most);;) {
+        *value = json_loadb(parser->rest.data, visible, JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK,
                             &failure);
-        if (shown == most || (size_t)failure.position + LONGEST_CHARACTER < shown)
+        if (visible == most || (size_t)failure.position + LONGEST_CHARACTER < visible)
             break;
         json_decref(TAKE(*value));
-        shown = MIN(4 * shown, most);
-        TRY(charge_for_tree(parser, slice_first(parser->rest, shown)));
+        visible = MIN(4 * visible, most);
+        TRY(charge_for_tree(parser, slice_first(parser->rest, visible)));
     }
     if (!*value && (size_t)failure.position >= VALUE_LIMIT)
         return error_set(parser->error, -E2BIG, "one JSON value is larger than 4 MiB");
@@ -91,7 +91,7 @@ static const json_t *optional(const json_t *object, const char *key)
     return json_is_null(value) ? NULL : value;
 }
 
-static int store_name(struct parser *parser, const json_t *item, const char *key, uint16_t *size)
+static int append_name(struct parser *parser, const json_t *item, const char *key, uint16_t *size)
 {
     const json_t *value = optional(item, key);
     if (!value)
@@ -128,13 +128,13 @@ static int read_range(struct parser *parser, const json_t *item, struct manifest
     return 0;
 }
 
-static int cached_error(struct parser *parser, const json_t *item, const char *key)
+static int keep_echoed_field(struct parser *parser, const json_t *item, const char *key)
 {
     const json_t *value = optional(item, key);
     if (value && !json_is_string(value))
         return error_set(parser->error, -EINVAL, "\"%s\" must be a string", key);
     const char *text = value ? json_string_value(value) : "";
-    return buffer_append(&parser->request->error_cache, text, strlen(text) + 1) < 0
+    return buffer_append(&parser->request->echoed, text, strlen(text) + 1) < 0
                ? error_no_memory(parser->error)
                : 0;
 }
@@ -149,24 +149,24 @@ static int complete_from_request(struct parser *parser, const json_t *item,
         if (buffer_append(&parser->manifest->storage, bucket.data, bucket.size) < 0)
             return error_no_memory(parser->error);
     }
-    TRY(cached_error(parser, item, "provider"));
-    return cached_error(parser, item, "opaque");
+    TRY(keep_echoed_field(parser, item, "provider"));
+    return keep_echoed_field(parser, item, "opaque");
 }
 
 static int add_item(struct parser *parser, const json_t *item, uint32_t position)
 {
     struct manifest_entry entry = {.offset = (uint32_t)parser->manifest->storage.size,
                                    .line = position};
-    TRY(store_name(parser, item, "objname", &entry.path_size));
+    TRY(append_name(parser, item, "objname", &entry.path_size));
     if (entry.path_size == 0)
         return error_set(parser->error, -EINVAL, "must be an object with an \"objname\"");
     /* It would name another bucket, and the sample would silently come from this one. */
     if (json_string_length(optional(item, "uname")) > 0)
         return error_set(parser->error, -EINVAL, "\"uname\" is not supported; give \"bucket\"");
-    TRY(store_name(parser, item, "bucket", &entry.bucket_size));
+    TRY(append_name(parser, item, "bucket", &entry.bucket_size));
     if (parser->request)
         TRY(complete_from_request(parser, item, &entry));
-    TRY(store_name(parser, item, "archpath", &entry.member_size));
+    TRY(append_name(parser, item, "archpath", &entry.member_size));
     TRY(read_range(parser, item, &entry));
     return manifest_add(parser->manifest, &entry, parser->error);
 }

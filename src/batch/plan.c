@@ -81,8 +81,8 @@ static int charge_for(struct plan *plan, struct error *error)
     return result < 0 ? charge_refuse(&plan->charge, result, error) : 0;
 }
 
-static int place_entry(struct planner *planner, const struct manifest_entry *wanted,
-                       struct slice name, struct plan_entry *entry)
+static int lay_out_entry(struct planner *planner, const struct manifest_entry *wanted,
+                         struct slice name, struct plan_entry *entry)
 {
     struct plan *plan = planner->plan;
     uint64_t size = plan_payload_size(entry);
@@ -148,7 +148,7 @@ static int plan_entry(struct planner *planner, size_t position, struct slice nam
         TRY(resolve_skip_entry(manifest, wanted, result, planner->ctx, planner->error));
         *entry = failed_entry(planner->plan, result, planner->error->message);
     }
-    return place_entry(planner, wanted, name, entry);
+    return lay_out_entry(planner, wanted, name, entry);
 }
 
 static int plan_entries(struct planner *planner)
@@ -228,8 +228,8 @@ int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t c
     for (size_t i = 0; i < count; i++) {
         const struct index_node *file = index_node(dataset->index, files[i]);
         built->entries[i] = (struct plan_entry){.file = file, .length = (int64_t)file->size};
-        TRY(place_entry(&planner, &(struct manifest_entry){0}, index_path(dataset->index, file),
-                        &built->entries[i]));
+        TRY(lay_out_entry(&planner, &(struct manifest_entry){0}, index_path(dataset->index, file),
+                          &built->entries[i]));
     }
     *plan = end_plan(TAKE(built));
     return 0;

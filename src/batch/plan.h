@@ -10,7 +10,7 @@
 #include "format/tar_writer.h"
 
 enum {
-    PLAN_AHEAD_ENTRIES = 256 /* times the reader's reach */
+    PLAN_AHEAD_ENTRIES = 256 /* times the reader's readahead_factor */
 };
 
 struct plan_entry {
@@ -88,7 +88,7 @@ int plan_build(struct dataset *dataset, const struct manifest *manifest,
 int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
                         const struct request_ctx *ctx, struct plan **plan, struct error *error);
 
-/* A tar of whole files, given by node number. Neither rights nor sources are checked. */
+/* A tar of whole files, given by node number. Neither permissions nor sources are checked. */
 int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
                         const struct request_ctx *ctx, struct plan **plan, struct error *error);
 

@@ -1,4 +1,4 @@
-/* Produces any window of a plan's stream: framing is computed, and payloads are gathered. Nothing
+/* Produces any range of a plan's stream: framing is computed, and payloads are gathered. Nothing
  * is kept between reads, since what is fetched ahead waits in the reader's cache. */
 #include <batchfs/control.h>
 
@@ -8,48 +8,47 @@
 
 #define AHEAD_BYTES (4 * MIB)
 
-static void put_raw_header(const struct plan *plan, const struct out_range *window)
+static void put_raw_header(const struct plan *plan, const struct out_range *out)
 {
     struct batchfs_raw_header header = {.count = (uint32_t)plan->count};
     memcpy(header.magic, BATCHFS_RAW_MAGIC, sizeof(header.magic));
-    out_range_put(window, 0, &header, sizeof(header));
+    out_range_put(out, 0, &header, sizeof(header));
 
-    size_t first = (MAX(window->start, sizeof(header)) - sizeof(header)) / sizeof(int64_t);
+    size_t first = (MAX(out->start, sizeof(header)) - sizeof(header)) / sizeof(int64_t);
     for (size_t i = first; i < plan->count; i++) {
         uint64_t offset = sizeof(header) + i * sizeof(int64_t);
-        if (offset >= window->end)
+        if (offset >= out->end)
             break;
-        out_range_put(window, offset, &plan->entries[i].length, sizeof(int64_t));
+        out_range_put(out, offset, &plan->entries[i].length, sizeof(int64_t));
     }
 }
 
 static void put_tar_framing(const struct plan *plan, const struct plan_entry *entry,
-                            const struct out_range *window)
+                            const struct out_range *out)
 {
     struct tar_member member = plan_member(plan, entry);
-    struct overlap overlap = out_range_overlap(window, entry->stream_offset, entry->frame_size);
+    struct overlap overlap = out_range_overlap(out, entry->stream_offset, entry->frame_size);
     if (overlap.size == entry->frame_size && overlap.data) {
         tar_header_write(&member, overlap.data);
     } else if (overlap.size > 0) {
         char frame[TAR_HEADER_CAPACITY];
         tar_header_write(&member, frame);
-        out_range_put(window, entry->stream_offset, frame, entry->frame_size);
+        out_range_put(out, entry->stream_offset, frame, entry->frame_size);
     }
-    out_range_zero(window, entry->stream_offset + entry->frame_size + member.size,
+    out_range_zero(out, entry->stream_offset + entry->frame_size + member.size,
                    round_up(member.size, TAR_BLOCK) - member.size);
 }
 
-/* A window with no data is only fetched. */
-static int readv_window(const struct plan *plan, const struct out_range *window,
-                        struct readv *readv)
+/* If `out` has no data, its payloads are only fetched. */
+static int add_payloads(const struct plan *plan, const struct out_range *out, struct readv *readv)
 {
-    for (size_t i = plan_entry_at(plan, window->start); i < plan->count; i++) {
+    for (size_t i = plan_entry_at(plan, out->start); i < plan->count; i++) {
         const struct plan_entry *entry = &plan->entries[i];
-        if (entry->stream_offset >= window->end)
+        if (entry->stream_offset >= out->end)
             break;
-        if (plan->format == STREAM_TAR && window->data)
-            put_tar_framing(plan, entry, window);
-        struct overlap payload = out_range_overlap(window, entry->stream_offset + entry->frame_size,
+        if (plan->format == STREAM_TAR && out->data)
+            put_tar_framing(plan, entry, out);
+        struct overlap payload = out_range_overlap(out, entry->stream_offset + entry->frame_size,
                                                    plan_payload_size(entry));
         struct read_hint read_hint = {.start = entry->start,
                                       .end = entry->start + plan_payload_size(entry)};
@@ -61,8 +60,8 @@ static int readv_window(const struct plan *plan, const struct out_range *window,
 }
 
 /* Read-ahead is topped up once half of it is used, so that small reads too fetch in bulk. */
-static struct out_range window_ahead(const struct plan *plan, uint64_t position,
-                                     _Atomic uint64_t *fetched_until)
+static struct out_range range_ahead(const struct plan *plan, uint64_t position,
+                                    _Atomic uint64_t *fetched_until)
 {
     size_t readahead_factor = plan->dataset->reader->readahead_factor;
     uint64_t end = plan_entry_start(plan, plan_entry_at(plan, position) +
@@ -77,14 +76,14 @@ static struct out_range window_ahead(const struct plan *plan, uint64_t position,
     return (struct out_range){.start = start, .end = end};
 }
 
-static int readv_ahead(const struct plan *plan, uint64_t position, _Atomic uint64_t *fetched_until,
-                       struct readv *readv)
+static int add_readahead(const struct plan *plan, uint64_t position,
+                         _Atomic uint64_t *fetched_until, struct readv *readv)
 {
     struct reader *reader = plan->dataset->reader;
     if (!reader->operations->is_cold(reader))
         return 0;
-    struct out_range ahead = window_ahead(plan, position, fetched_until);
-    return readv_window(plan, &ahead, readv);
+    struct out_range ahead = range_ahead(plan, position, fetched_until);
+    return add_payloads(plan, &ahead, readv);
 }
 
 void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_until)
@@ -92,7 +91,7 @@ void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_unti
     struct error ignored;
     struct readv readv;
     readv_start(&readv, plan->dataset, &ignored);
-    if (readv_ahead(plan, 0, fetched_until, &readv) == 0)
+    if (add_readahead(plan, 0, fetched_until, &readv) == 0)
         readv_flush(&readv);
 }
 
@@ -101,16 +100,16 @@ ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t off
 {
     if (offset >= plan->stream_size)
         return 0;
-    struct out_range window = {data, offset, offset + MIN(size, plan->stream_size - offset)};
+    struct out_range out = {data, offset, offset + MIN(size, plan->stream_size - offset)};
     if (plan->format == STREAM_RAW)
-        put_raw_header(plan, &window);
+        put_raw_header(plan, &out);
     else if (plan->format == STREAM_TAR)
-        out_range_zero(&window, plan->body_end, TAR_END_SIZE);
+        out_range_zero(&out, plan->body_end, TAR_END_SIZE);
 
     struct readv readv;
     readv_start(&readv, plan->dataset, error);
-    TRY(readv_window(plan, &window, &readv));
-    TRY(readv_ahead(plan, window.end, fetched_until, &readv));
+    TRY(add_payloads(plan, &out, &readv));
+    TRY(add_readahead(plan, out.end, fetched_until, &readv));
     TRY(readv_flush(&readv));
-    return (ssize_t)(window.end - window.start);
+    return (ssize_t)(out.end - out.start);
 }

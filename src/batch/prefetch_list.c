@@ -5,22 +5,22 @@
 #include "dataset/readv.h"
 
 #define GROUP_BYTES (16 * MIB)
-#define LARGEST_PIECE (4 * MIB)
+#define LARGEST_RANGE (4 * MIB)
 
 enum {
-    GROUP_PIECES = 1024
+    GROUP_RANGES = 1024
 };
 
 /* Bytes [start, stop) of each of the nodes [first, end). */
-struct wish {
+struct prefetch_item {
     uint32_t first;
     uint32_t end;
     uint64_t start;
     uint64_t stop;
 };
 
-struct cursor {
-    size_t wish;
+struct prefetch_cursor {
+    size_t item;
     uint32_t nodes_done;
     uint64_t bytes_done;
 };
@@ -30,15 +30,15 @@ struct prefetch_list {
     struct cred *cred;
     struct charge charge;
     bool continues;
-    struct cursor next;
+    struct prefetch_cursor next;
     size_t count;
-    struct wish wishes[];
+    struct prefetch_item items[];
 };
 
 static int create(struct dataset *dataset, size_t capacity, const struct request_ctx *ctx,
                   struct prefetch_list **list)
 {
-    size_t size = sizeof(**list) + capacity * sizeof(struct wish);
+    size_t size = sizeof(**list) + capacity * sizeof(struct prefetch_item);
     *list = malloc(size);
     if (!*list)
         return -ENOMEM;
@@ -60,11 +60,11 @@ void prefetch_list_free(struct prefetch_list *list)
     free(list);
 }
 
-static void add_part(struct prefetch_list *list, const struct index_node *file, uint64_t start,
-                     int64_t length)
+static void add_range(struct prefetch_list *list, const struct index_node *file, uint64_t start,
+                      int64_t length)
 {
-    list->wishes[list->count++] =
-        (struct wish){file->inode, file->inode + 1, start, start + (uint64_t)length};
+    list->items[list->count++] =
+        (struct prefetch_item){file->inode, file->inode + 1, start, start + (uint64_t)length};
 }
 
 static int add_entry(struct prefetch_list *list, const struct manifest *manifest,
@@ -76,13 +76,13 @@ static int add_entry(struct prefetch_list *list, const struct manifest *manifest
     int result = resolve_entry(list->dataset, list->cred, manifest, wanted, &name, &node, error);
     if (result == -EISDIR && wanted->start == 0 && wanted->length == MANIFEST_TO_END) {
         uint32_t number = index_find(index, index_path(index, node));
-        list->wishes[list->count++] = (struct wish){number, node->end, 0, UINT64_MAX};
+        list->items[list->count++] = (struct prefetch_item){number, node->end, 0, UINT64_MAX};
         return 0;
     }
     TRY(result);
     int64_t length;
     TRY(resolve_length(wanted, node, &length, error));
-    add_part(list, node, (uint64_t)wanted->start, length);
+    add_range(list, node, (uint64_t)wanted->start, length);
     return 0;
 }
 
@@ -112,40 +112,41 @@ size_t prefetch_list_count(const struct prefetch_list *list)
 
 bool prefetch_list_is_done(const struct prefetch_list *list)
 {
-    return list->next.wish == list->count;
+    return list->next.item == list->count;
 }
 
-static void pass_node(const struct prefetch_list *list, struct cursor *cursor, uint32_t next)
+static void pass_node(const struct prefetch_list *list, struct prefetch_cursor *cursor,
+                      uint32_t next)
 {
-    const struct wish *wish = &list->wishes[cursor->wish];
+    const struct prefetch_item *item = &list->items[cursor->item];
     cursor->bytes_done = 0;
-    cursor->nodes_done = next - wish->first;
-    if (next == wish->end)
-        *cursor = (struct cursor){.wish = cursor->wish + 1};
+    cursor->nodes_done = next - item->first;
+    if (next == item->end)
+        *cursor = (struct prefetch_cursor){.item = cursor->item + 1};
 }
 
-/* Moves `cursor` past the group. When it is `wary`, objects that have changed are left out. */
-static int fetch_group(const struct prefetch_list *list, bool wary, struct cursor *cursor,
-                       struct error *error)
+/* Moves `cursor` past the group. With `skips_changed`, objects that have changed are left out. */
+static int fetch_group(const struct prefetch_list *list, bool skips_changed,
+                       struct prefetch_cursor *cursor, struct error *error)
 {
     struct readv readv;
     readv_start(&readv, list->dataset, error);
     readv.list.action = RANGES_PREFETCH;
     uint64_t bytes = 0;
-    while (cursor->wish < list->count && bytes < GROUP_BYTES && readv.list.count < GROUP_PIECES) {
-        const struct wish *wish = &list->wishes[cursor->wish];
-        uint32_t number = wish->first + cursor->nodes_done;
+    while (cursor->item < list->count && bytes < GROUP_BYTES && readv.list.count < GROUP_RANGES) {
+        const struct prefetch_item *item = &list->items[cursor->item];
+        uint32_t number = item->first + cursor->nodes_done;
         uint32_t next;
         bool may_read = perm_walk(list->cred, list->dataset, number, &next);
         const struct index_node *file = index_node(list->dataset->index, number);
-        struct read_hint read_hint = {.start = wish->start, .end = MIN(wish->stop, file->size)};
+        struct read_hint read_hint = {.start = item->start, .end = MIN(item->stop, file->size)};
         uint64_t offset = read_hint.start + cursor->bytes_done;
         if (!may_read || !S_ISREG(file->mode) || offset >= read_hint.end ||
-            (wary && dataset_check(list->dataset, file->object, error) == -ESTALE)) {
+            (skips_changed && dataset_check(list->dataset, file->object, error) == -ESTALE)) {
             pass_node(list, cursor, next);
             continue;
         }
-        size_t size = MIN(read_hint.end - offset, LARGEST_PIECE);
+        size_t size = MIN(read_hint.end - offset, LARGEST_RANGE);
         bytes += size;
         cursor->bytes_done += size;
         if (offset + size == read_hint.end)
@@ -155,20 +156,20 @@ static int fetch_group(const struct prefetch_list *list, bool wary, struct curso
     return readv_flush(&readv);
 }
 
-static bool is_lost_for_good(int result)
+static bool is_permanent(int result)
 {
     return result == -ESTALE || result == -EBADMSG;
 }
 
 int prefetch_list_fetch_next(struct prefetch_list *list, struct error *error)
 {
-    struct cursor cursor = list->next;
+    struct prefetch_cursor cursor = list->next;
     int result = fetch_group(list, false, &cursor, error);
-    if (is_lost_for_good(result)) {
+    if (is_permanent(result)) {
         struct error later;
         cursor = list->next;
         int second = fetch_group(list, true, &cursor, &later);
-        if (second < 0 && !is_lost_for_good(second))
+        if (second < 0 && !is_permanent(second))
             return error_set(error, second, "%s", later.message);
     } else if (result < 0) {
         return result;

@@ -14,7 +14,7 @@
 
 enum {
     MOST_JOBS = 4096,
-    NAP_MS = 20,
+    RETRY_MS = 20,
     LONGEST_STALL_MS = 30 * 1000,
 };
 
@@ -27,14 +27,14 @@ struct prefetch_ticket {
     char *cause;
 };
 
-struct job {
+struct prefetch_job {
     struct prefetch_list *list;
     struct prefetch_ticket *ticket;
-    struct request_ctx ctx; /* whose rights may be gone */
+    struct request_ctx ctx; /* its `cred` may have been freed */
     int64_t queued_ms;
     uint64_t stalled_in; /* the round in which it last found no room */
     bool has_failed;
-    TAILQ_ENTRY(job) link;
+    TAILQ_ENTRY(prefetch_job) link;
 };
 
 struct prefetcher {
@@ -43,9 +43,9 @@ struct prefetcher {
     pthread_cond_t has_work;
     pthread_cond_t job_ended;
     atomic_bool stopping;
-    TAILQ_HEAD(, job) jobs;
+    TAILQ_HEAD(, prefetch_job) jobs;
     size_t job_count;
-    size_t wish_count;
+    size_t item_count;
     uint64_t round;           /* ends when a stalled job moves on */
     int64_t stalled_since_ms; /* 0 until a job stalls in this round */
 };
@@ -58,11 +58,11 @@ static void free_ticket_if_unused(struct prefetch_ticket *ticket)
     free(ticket);
 }
 
-static void end_job(struct prefetcher *prefetcher, struct job *job)
+static void end_job(struct prefetcher *prefetcher, struct prefetch_job *job)
 {
     TAILQ_REMOVE(&prefetcher->jobs, job, link);
     prefetcher->job_count--;
-    prefetcher->wish_count -= prefetch_list_count(job->list);
+    prefetcher->item_count -= prefetch_list_count(job->list);
     job->ticket->job_count--;
     free_ticket_if_unused(job->ticket);
     account_give(job->ctx.account, RESOURCE_PREFETCHES, 1);
@@ -71,7 +71,7 @@ static void end_job(struct prefetcher *prefetcher, struct job *job)
     pthread_cond_broadcast(&prefetcher->job_ended);
 }
 
-static void note_failure(struct job *job, int result, const struct error *error)
+static void note_failure(struct prefetch_job *job, int result, const struct error *error)
 {
     if (job->has_failed)
         return;
@@ -83,7 +83,7 @@ static void note_failure(struct job *job, int result, const struct error *error)
     }
 }
 
-static void stall(struct prefetcher *prefetcher, struct job *job, struct error *error)
+static void stall(struct prefetcher *prefetcher, struct prefetch_job *job, struct error *error)
 {
     if (prefetcher->stalled_since_ms == 0)
         prefetcher->stalled_since_ms = clock_ms();
@@ -100,7 +100,7 @@ static void stall(struct prefetcher *prefetcher, struct job *job, struct error *
     end_job(prefetcher, job);
 }
 
-static void take_turn(struct prefetcher *prefetcher, struct job *job)
+static void take_turn(struct prefetcher *prefetcher, struct prefetch_job *job)
 {
     struct error error;
     pthread_mutex_unlock(&prefetcher->mutex);
@@ -128,9 +128,9 @@ static void take_turn(struct prefetcher *prefetcher, struct job *job)
 }
 
 /* Behind a stalled job, only one that is new or awaited gets a try. */
-static struct job *next_job(const struct prefetcher *prefetcher)
+static struct prefetch_job *next_job(const struct prefetcher *prefetcher)
 {
-    struct job *job = TAILQ_FIRST(&prefetcher->jobs);
+    struct prefetch_job *job = TAILQ_FIRST(&prefetcher->jobs);
     if (job && job->stalled_in != prefetcher->round)
         return job;
     while (job && job->stalled_in != 0 && job->ticket->waiter_count == 0)
@@ -144,13 +144,14 @@ static void *work(void *context)
     cancel_bind(&prefetcher->stopping);
     LOCKED(&prefetcher->mutex);
     while (!prefetcher->stopping) {
-        struct job *job = next_job(prefetcher);
+        struct prefetch_job *job = next_job(prefetcher);
         if (job) {
             take_turn(prefetcher, job);
         } else if (TAILQ_EMPTY(&prefetcher->jobs)) {
             pthread_cond_wait(&prefetcher->has_work, &prefetcher->mutex);
         } else {
-            cancel_cond_wait(&prefetcher->has_work, &prefetcher->mutex, clock_us() / 1000 + NAP_MS);
+            cancel_cond_wait(&prefetcher->has_work, &prefetcher->mutex,
+                             clock_us() / 1000 + RETRY_MS);
             TAILQ_FIRST(&prefetcher->jobs)->stalled_in = 0;
         }
     }
@@ -212,19 +213,19 @@ int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct prefetch_list *
     struct prefetcher *prefetcher = ticket->prefetcher;
     LOCKED(&prefetcher->mutex);
     if (prefetcher->job_count == MOST_JOBS ||
-        prefetcher->wish_count + prefetch_list_count(list) > MANIFEST_ENTRY_LIMIT)
+        prefetcher->item_count + prefetch_list_count(list) > MANIFEST_ENTRY_LIMIT)
         return error_set(error, -EAGAIN, "the queue is full: it takes %d manifests and %d entries",
                          MOST_JOBS, MANIFEST_ENTRY_LIMIT);
-    AUTO(free) struct job *created = malloc(sizeof(*created));
+    AUTO(free) struct prefetch_job *created = malloc(sizeof(*created));
     int result = created ? account_take(ctx->account, RESOURCE_PREFETCHES, 1) : -ENOMEM;
     if (result < 0)
         return account_refuse(ctx->account, RESOURCE_PREFETCHES, result, error);
-    struct job *job = TAKE(created);
-    *job = (struct job){
+    struct prefetch_job *job = TAKE(created);
+    *job = (struct prefetch_job){
         .list = TAKE(taken_list), .ticket = ticket, .ctx = *ctx, .queued_ms = clock_ms()};
     TAILQ_INSERT_TAIL(&prefetcher->jobs, job, link);
     prefetcher->job_count++;
-    prefetcher->wish_count += prefetch_list_count(list);
+    prefetcher->item_count += prefetch_list_count(list);
     ticket->job_count++;
     pthread_cond_signal(&prefetcher->has_work);
     return 0;

@@ -1,4 +1,4 @@
-/* A queue of wishlists, and the thread that fetches them. Any thread may call these. */
+/* A queue of prefetch lists, and the thread that fetches them. Any thread may call these. */
 #pragma once
 
 #include "batch/prefetch_list.h"
@@ -16,8 +16,8 @@ struct prefetch_ticket;
 int prefetch_ticket_create(struct prefetcher *prefetcher, struct prefetch_ticket **ticket);
 void prefetch_ticket_drop(struct prefetch_ticket *ticket);
 
-/* Takes `list`, even when it fails because the queue is full (-EAGAIN) or the asker's share of it
- * is (-EDQUOT). A failure to fetch goes to the asker's journal. */
+/* Takes `list`, even when it fails because the queue is full (-EAGAIN) or the user's share of it
+ * is (-EDQUOT). A failure to fetch goes to the user's error log. */
 int prefetch_ticket_queue(struct prefetch_ticket *ticket, struct prefetch_list *list,
                           const struct request_ctx *ctx, struct error *error);
 

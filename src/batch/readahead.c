@@ -22,13 +22,13 @@ enum {
     AHEAD_NODES = 256,
 };
 
-struct run {
+struct file_run {
     uint32_t node; /* the root is no file, so 0 is free */
     uint64_t end;
     uint64_t length;
 };
 
-struct scan {
+struct tree_scan {
     pid_t thread;
     uint32_t node;
     uint32_t steps;
@@ -39,8 +39,8 @@ struct scan {
 struct readahead {
     struct dataset *dataset;
     pthread_mutex_t mutex;
-    struct run runs[RUN_SETS][RUN_WAYS]; /* the latest first */
-    struct scan scans[SCAN_SLOTS];
+    struct file_run runs[RUN_SETS][RUN_WAYS]; /* the latest first */
+    struct tree_scan scans[SCAN_SLOTS];
 };
 
 int readahead_create(struct dataset *dataset, struct readahead **readahead)
@@ -59,7 +59,7 @@ void readahead_free(struct readahead *readahead)
 }
 
 /* The kernel's requests can overtake each other. */
-static bool continues(const struct run *run, const struct tree_read *read)
+static bool continues(const struct file_run *run, const struct tree_read *read)
 {
     return run->node == read->node && read->offset <= run->end + read->size &&
            run->end <= read->offset + 2 * read->size;
@@ -69,14 +69,14 @@ static bool continues(const struct run *run, const struct tree_read *read)
 static uint64_t follow_run(struct readahead *readahead, const struct tree_read *read)
 {
     LOCKED(&readahead->mutex);
-    struct run *set = readahead->runs[read->node % RUN_SETS];
+    struct file_run *set = readahead->runs[read->node % RUN_SETS];
     size_t way = 0;
     while (way < RUN_WAYS - 1 && !continues(&set[way], read))
         way++;
-    struct run before = continues(&set[way], read) ? set[way] : (struct run){0};
+    struct file_run before = continues(&set[way], read) ? set[way] : (struct file_run){0};
     memmove(set + 1, set, way * sizeof(*set));
-    set[0] = (struct run){read->node, MAX(before.end, read->offset + read->size),
-                          before.length + read->size};
+    set[0] = (struct file_run){read->node, MAX(before.end, read->offset + read->size),
+                               before.length + read->size};
     return before.length;
 }
 
@@ -99,7 +99,7 @@ static size_t hint_size(const struct index_node *node)
 }
 
 /* The window grows with the scan, and is topped up once half of it is used. */
-static uint32_t top_up(const struct dataset *dataset, const struct scan *scan)
+static uint32_t top_up(const struct dataset *dataset, const struct tree_scan *scan)
 {
     uint64_t readahead_factor = dataset->reader->readahead_factor;
     uint64_t window = MIN((uint64_t)scan->steps * FIRST_WINDOW / 2, readahead_factor * AHEAD_NODES);
@@ -119,9 +119,9 @@ static struct hints follow_scan(struct readahead *readahead, const struct tree_r
 {
     struct reader *reader = readahead->dataset->reader;
     LOCKED(&readahead->mutex);
-    struct scan *scan = &readahead->scans[(uint32_t)read->thread % SCAN_SLOTS];
+    struct tree_scan *scan = &readahead->scans[(uint32_t)read->thread % SCAN_SLOTS];
     if (scan->thread != read->thread || read->node - scan->node > LONGEST_STRIDE)
-        *scan = (struct scan){.thread = read->thread, .node = read->node};
+        *scan = (struct tree_scan){.thread = read->thread, .node = read->node};
     if (scan->node == read->node)
         return (struct hints){0};
     scan->node = read->node;

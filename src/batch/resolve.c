@@ -89,27 +89,27 @@ static int resolve_loosely(const struct scope *scope, struct slice path, struct 
     return resolve_loosely(scope, (struct slice){slashed, path.size}, name, file);
 }
 
-static int find_in_part(const struct scope *scope, const struct submount *part, struct slice path,
-                        const struct index_node **file)
+static int find_in_submount(const struct scope *scope, const struct submount *submount,
+                            struct slice path, const struct index_node **file)
 {
     struct path full;
-    TRY(path_join(&full, slice_of(part->name), path));
+    TRY(path_join(&full, slice_of(submount->name), path));
     return find_file(scope, path_slice(&full), file);
 }
 
 static bool came_from(const struct dataset *dataset, const struct index_node *file,
-                      const struct submount *part, struct slice archive)
+                      const struct submount *submount, struct slice archive)
 {
     const struct submount *own =
         &dataset->submounts[index_object(dataset->index, file->object)->root];
-    if (own != part && !path_skip_directory(&archive, slice_of(own->name)))
+    if (own != submount && !path_skip_directory(&archive, slice_of(own->name)))
         return false;
     return slice_is(archive, index_object_path(dataset->index, file->object));
 }
 
 /* Under archives=dirs a member lies below its archive. Otherwise it lies beside where the archive
  * would be, and counts only if it did come from there. */
-static int resolve_object(const struct scope *scope, const struct submount *part,
+static int resolve_object(const struct scope *scope, const struct submount *submount,
                           struct slice object, struct slice member, struct path *name,
                           const struct index_node **file)
 {
@@ -118,19 +118,19 @@ static int resolve_object(const struct scope *scope, const struct submount *part
     TRY(path_append_confined(name, object));
     struct slice archive = path_slice(name);
     TRY(path_append_confined(name, member));
-    if (!part)
+    if (!submount)
         return -ENOENT;
-    if (member.size == 0 && !*part->name)
+    if (member.size == 0 && !*submount->name)
         return find_file(scope, object, file);
-    int result = find_in_part(scope, part, path_slice(name), file);
+    int result = find_in_submount(scope, submount, path_slice(name), file);
     if (result != -ENOENT || member.size == 0)
         return result;
 
     struct path beside;
     TRY(path_set(&beside, path_parent(archive)));
     TRY(path_append_confined(&beside, member));
-    bool found = find_in_part(scope, part, path_slice(&beside), file) == 0 &&
-                 came_from(scope->dataset, *file, part, archive);
+    bool found = find_in_submount(scope, submount, path_slice(&beside), file) == 0 &&
+                 came_from(scope->dataset, *file, submount, archive);
     return found ? 0 : -ENOENT;
 }
 
@@ -172,17 +172,18 @@ int resolve_entry(const struct dataset *dataset, const struct cred *cred,
 {
     struct slice path = manifest_path(manifest, entry);
     struct slice bucket = manifest_bucket(manifest, entry);
-    const struct submount *part = find_bucket(dataset->source_set, bucket);
+    const struct submount *submount = find_bucket(dataset->source_set, bucket);
     struct scope scope = {dataset, cred};
     int result;
     if (manifest->syntax == MANIFEST_JSON)
-        result = resolve_object(&scope, part, path, manifest_member(manifest, entry), name, file);
+        result =
+            resolve_object(&scope, submount, path, manifest_member(manifest, entry), name, file);
     else if (manifest->syntax == MANIFEST_LINES)
         result = resolve_loosely(&scope, path, name, file);
     else
         result = resolve_path(&scope, path, name, file);
 
-    if (result == -ENOENT && !part)
+    if (result == -ENOENT && !submount)
         return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
                          SLICE_ARG(bucket), dataset->source_set->bucket);
     if (result < 0)

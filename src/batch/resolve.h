@@ -6,7 +6,7 @@
 #include "dataset/dataset.h"
 
 /* Takes a mount point, a slash or `./` off the front. What is left is usually a path as the index
- * spells it, and index_find then does all that resolve_entry would for someone with all rights. */
+ * spells it, and index_find then does all that resolve_entry would for a NULL `cred`. */
 struct slice resolve_relative(const struct dataset *dataset, struct slice path);
 
 /* Sets `name` to the tidied path whether or not there is such a file, except when it fails with

@@ -12,7 +12,7 @@ void stream_open(struct stream *stream, struct plan *plan)
 
 void stream_close(struct stream *stream)
 {
-    stream_encoder_free(TAKE(stream->encoded));
+    stream_encoder_free(TAKE(stream->encoder));
     plan_unref(TAKE(stream->plan));
 }
 
@@ -57,12 +57,12 @@ static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t 
         *given = (struct out_range){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
         return count;
     }
-    int result = stream->encoded ? 0 : stream_encoder_create(stream->plan, &stream->encoded);
+    int result = stream->encoder ? 0 : stream_encoder_create(stream->plan, &stream->encoder);
     if (result < 0)
         return charge_refuse(&stream->plan->charge, result, error);
-    given->start = stream_encoder_progress(stream->encoded);
-    ssize_t count = stream_encoder_read(stream->encoded, data, size, offset, error);
-    given->end = stream_encoder_progress(stream->encoded);
+    given->start = stream_encoder_progress(stream->encoder);
+    ssize_t count = stream_encoder_read(stream->encoder, data, size, offset, error);
+    given->end = stream_encoder_progress(stream->encoder);
     return count;
 }
 

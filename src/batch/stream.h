@@ -6,7 +6,7 @@
 
 struct stream {
     struct plan *plan;
-    struct stream_encoder *encoded; /* made at the first read, if the plan needs it */
+    struct stream_encoder *encoder; /* made at the first read, if the plan needs it */
     _Atomic uint64_t fetched_until;
     atomic_int failure;
     _Atomic int64_t waited_us;

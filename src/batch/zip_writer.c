@@ -5,7 +5,7 @@
 #include "base/number.h"
 #include "format/zip_format.h"
 
-#define PIECE MIB
+#define CHUNK_SIZE MIB
 
 enum {
     VERSION_PLAIN = 10,
@@ -77,60 +77,60 @@ static int write_local(struct zip_writer *writer, const struct plan *plan, uint3
     return buffer_append(&writer->crcs, &crc, sizeof(crc)) < 0 ? error_no_memory(error) : 0;
 }
 
-/* Replaces `piece` with the body from `start` towards `end`. Headers are left blank. */
+/* Replaces `chunk` with the body from `start` towards `end`. Headers are left blank. */
 static int read_body(struct zip_writer *writer, const struct plan *plan, uint64_t start,
-                     uint64_t end, struct buffer *piece, struct error *error)
+                     uint64_t end, struct buffer *chunk, struct error *error)
 {
-    piece->size = 0;
-    if (!buffer_extend(piece, MIN(end - start, PIECE)))
+    chunk->size = 0;
+    if (!buffer_extend(chunk, MIN(end - start, CHUNK_SIZE)))
         return error_no_memory(error);
-    ssize_t count = plan_read(plan, piece->data, piece->size, start, &writer->fetched_until, error);
+    ssize_t count = plan_read(plan, chunk->data, chunk->size, start, &writer->fetched_until, error);
     return count < 0 ? (int)count : 0;
 }
 
-/* A member larger than a piece is read twice: for its header's CRC now, and for its data later. */
+/* A member larger than a chunk is read twice: for its header's CRC now, and for its data later. */
 static int write_large_header(struct zip_writer *writer, const struct plan *plan,
-                              struct buffer *piece, struct error *error)
+                              struct buffer *chunk, struct error *error)
 {
     const struct plan_entry *entry = &plan->entries[writer->next_member];
     uint64_t end = plan_entry_start(plan, writer->next_member + 1);
     uint32_t crc = 0;
     for (uint64_t offset = entry->stream_offset + entry->frame_size; offset < end;
-         offset += piece->size) {
-        TRY(read_body(writer, plan, offset, end, piece, error));
-        crc = codec_crc32(crc, piece->data, piece->size);
+         offset += chunk->size) {
+        TRY(read_body(writer, plan, offset, end, chunk, error));
+        crc = codec_crc32(crc, chunk->data, chunk->size);
     }
-    if (buffer_resize(piece, entry->frame_size) < 0)
+    if (buffer_resize(chunk, entry->frame_size) < 0)
         return error_no_memory(error);
-    return write_local(writer, plan, crc, piece->data, error);
+    return write_local(writer, plan, crc, chunk->data, error);
 }
 
-static int write_body(struct zip_writer *writer, const struct plan *plan, struct buffer *piece,
+static int write_body(struct zip_writer *writer, const struct plan *plan, struct buffer *chunk,
                       struct error *error)
 {
     uint64_t start = writer->body_offset;
     if (start < plan_entry_start(plan, writer->next_member))
-        return read_body(writer, plan, start, plan_entry_start(plan, writer->next_member), piece,
+        return read_body(writer, plan, start, plan_entry_start(plan, writer->next_member), chunk,
                          error);
     size_t past = writer->next_member;
-    while (past < plan->count && plan_entry_start(plan, past + 1) - start <= PIECE)
+    while (past < plan->count && plan_entry_start(plan, past + 1) - start <= CHUNK_SIZE)
         past++;
     if (past == writer->next_member)
-        return write_large_header(writer, plan, piece, error);
+        return write_large_header(writer, plan, chunk, error);
 
-    TRY(read_body(writer, plan, start, plan_entry_start(plan, past), piece, error));
+    TRY(read_body(writer, plan, start, plan_entry_start(plan, past), chunk, error));
     while (writer->next_member < past) {
         const struct plan_entry *entry = &plan->entries[writer->next_member];
-        char *frame = piece->data + (entry->stream_offset - start);
+        char *frame = chunk->data + (entry->stream_offset - start);
         uint32_t crc = codec_crc32(0, frame + entry->frame_size, plan_payload_size(entry));
         TRY(write_local(writer, plan, crc, frame, error));
     }
     return 0;
 }
 
-static int write_listing(struct zip_writer *writer, const struct plan *plan, struct buffer *piece)
+static int write_directory(struct zip_writer *writer, const struct plan *plan, struct buffer *chunk)
 {
-    for (; writer->next_listed < plan->count && piece->size < PIECE; writer->next_listed++) {
+    for (; writer->next_listed < plan->count && chunk->size < CHUNK_SIZE; writer->next_listed++) {
         const struct plan_entry *entry = &plan->entries[writer->next_listed];
         struct tar_member member = plan_member(plan, entry);
         bool is_wide = MAX(member.size, entry->stream_offset) >= UINT32_MAX;
@@ -145,17 +145,17 @@ static int write_listing(struct zip_writer *writer, const struct plan *plan, str
             .local_offset = is_wide ? UINT32_MAX : (uint32_t)entry->stream_offset,
         };
         char *out =
-            buffer_extend(piece, sizeof(header) + member.name.size + header.member.extra_size);
+            buffer_extend(chunk, sizeof(header) + member.name.size + header.member.extra_size);
         if (!out)
             return -ENOMEM;
         write_name_and_extras(mempcpy(out, &header, sizeof(header)), &member, entry->stream_offset,
                               zip64_size);
     }
-    writer->directory_size += piece->size;
+    writer->directory_size += chunk->size;
     return 0;
 }
 
-static int write_end(const struct zip_writer *writer, const struct plan *plan, struct buffer *piece)
+static int write_end(const struct zip_writer *writer, const struct plan *plan, struct buffer *chunk)
 {
     uint64_t directory_end = plan->body_end + writer->directory_size;
     if (plan->count >= UINT16_MAX || directory_end >= UINT32_MAX) {
@@ -171,8 +171,8 @@ static int write_end(const struct zip_writer *writer, const struct plan *plan, s
         };
         struct zip64_locator locator = {
             .magic = ZIP64_LOCATOR_MAGIC, .end_offset = directory_end, .disk_count = 1};
-        TRY(buffer_append(piece, &wide, sizeof(wide)));
-        TRY(buffer_append(piece, &locator, sizeof(locator)));
+        TRY(buffer_append(chunk, &wide, sizeof(wide)));
+        TRY(buffer_append(chunk, &locator, sizeof(locator)));
     }
     struct zip_end end = {
         .magic = ZIP_END_MAGIC,
@@ -181,19 +181,19 @@ static int write_end(const struct zip_writer *writer, const struct plan *plan, s
         .directory_size = (uint32_t)MIN(writer->directory_size, UINT32_MAX),
         .directory_offset = (uint32_t)MIN(plan->body_end, UINT32_MAX),
     };
-    return buffer_append(piece, &end, sizeof(end));
+    return buffer_append(chunk, &end, sizeof(end));
 }
 
-int zip_writer_next(struct zip_writer *writer, const struct plan *plan, struct buffer *piece,
+int zip_writer_next(struct zip_writer *writer, const struct plan *plan, struct buffer *chunk,
                     bool *ended, struct error *error)
 {
     if (writer->body_offset < plan->body_end) {
-        TRY(write_body(writer, plan, piece, error));
-        writer->body_offset += piece->size;
+        TRY(write_body(writer, plan, chunk, error));
+        writer->body_offset += chunk->size;
         return 0;
     }
     *ended = writer->next_listed == plan->count;
-    int result = *ended ? write_end(writer, plan, piece) : write_listing(writer, plan, piece);
+    int result = *ended ? write_end(writer, plan, chunk) : write_directory(writer, plan, chunk);
     return result < 0 ? error_no_memory(error) : 0;
 }
 

@@ -1,4 +1,4 @@
-/* Writes a plan as a zip of stored members, a piece at a time. Each header has its member's CRC, so
+/* Writes a plan as a zip of stored members, a chunk at a time. Each header has its member's CRC, so
  * that programs which read zips as streams can read it. */
 #pragma once
 
@@ -17,7 +17,7 @@ struct zip_writer {
 /* The size of all that comes before a member's data. */
 size_t zip_frame_size(size_t name_size, uint64_t size);
 
-/* `piece` must be empty. */
-int zip_writer_next(struct zip_writer *writer, const struct plan *plan, struct buffer *piece,
+/* `chunk` must be empty. */
+int zip_writer_next(struct zip_writer *writer, const struct plan *plan, struct buffer *chunk,
                     bool *ended, struct error *error);
 void zip_writer_release(struct zip_writer *writer);

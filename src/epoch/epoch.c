@@ -7,24 +7,24 @@
 #define NO_SHARD UINT32_MAX
 
 enum {
-    PACE_SLOTS = 61
+    STRIDE_SLOTS = 61
 };
 
 /* Loaders deal shards out in turn, so each reader goes through them in steps of one size. */
-struct pace {
+struct reader_stride {
     pid_t reader;
     uint32_t shard;
     int64_t stride; /* 0 until its second shard */
 };
 
 struct epoch {
-    struct sample_set *split;
+    struct sample_set *samples;
     struct epoch_order order;
     struct shuffle shuffle;
     uint64_t sample_count; /* of this rank */
     pthread_mutex_t mutex;
     uint32_t after_latest;
-    struct pace paces[PACE_SLOTS];
+    struct reader_stride strides[STRIDE_SLOTS];
 };
 
 struct epoch_shard {
@@ -42,16 +42,16 @@ static uint64_t share_of(const struct epoch_order *order, uint64_t total)
     return share + (order->even == EVEN_PAD && left > 0);
 }
 
-int epoch_create(struct sample_set *split, const struct epoch_order *order, struct epoch **epoch)
+int epoch_create(struct sample_set *samples, const struct epoch_order *order, struct epoch **epoch)
 {
     *epoch = malloc(sizeof(**epoch));
     if (!*epoch)
         return -ENOMEM;
     **epoch = (struct epoch){
-        .split = sample_set_ref(split),
+        .samples = sample_set_ref(samples),
         .order = *order,
-        .shuffle = shuffle_of(order->seed, sample_set_sample_count(split)),
-        .sample_count = share_of(order, sample_set_sample_count(split)),
+        .shuffle = shuffle_of(order->seed, sample_set_sample_count(samples)),
+        .sample_count = share_of(order, sample_set_sample_count(samples)),
     };
     pthread_mutex_init(&(*epoch)->mutex, NULL);
     return 0;
@@ -60,13 +60,13 @@ int epoch_create(struct sample_set *split, const struct epoch_order *order, stru
 void epoch_free(struct epoch *epoch)
 {
     if (epoch)
-        sample_set_unref(epoch->split);
+        sample_set_unref(epoch->samples);
     free(epoch);
 }
 
-struct sample_set *epoch_split(const struct epoch *epoch)
+struct sample_set *epoch_samples(const struct epoch *epoch)
 {
-    return epoch->split;
+    return epoch->samples;
 }
 
 uint32_t epoch_shard_count(const struct epoch *epoch)
@@ -74,39 +74,39 @@ uint32_t epoch_shard_count(const struct epoch *epoch)
     return (uint32_t)(round_up(epoch->sample_count, epoch->order.size) / epoch->order.size);
 }
 
-struct walk {
+struct shard_walk {
     const struct epoch *epoch;
     uint64_t sample;
     uint64_t past;
     uint32_t file;
 };
 
-static struct walk walk_of(const struct epoch *epoch, uint32_t shard)
+static struct shard_walk walk_of(const struct epoch *epoch, uint32_t shard)
 {
     uint64_t first = shard * epoch->order.size;
-    return (struct walk){epoch, first, MIN(first + epoch->order.size, epoch->sample_count),
-                         INDEX_NONE};
+    return (struct shard_walk){epoch, first, MIN(first + epoch->order.size, epoch->sample_count),
+                               INDEX_NONE};
 }
 
 /* Moves to the shard's next file, if there is one. */
-static bool walk_on(struct walk *walk)
+static bool walk_on(struct shard_walk *walk)
 {
     const struct epoch *epoch = walk->epoch;
     if (walk->file != INDEX_NONE)
-        walk->file = sample_set_next_file(epoch->split, walk->file);
+        walk->file = sample_set_next_file(epoch->samples, walk->file);
     if (walk->file == INDEX_NONE && walk->sample < walk->past) {
         uint64_t position = walk->sample++ * epoch->order.world + epoch->order.rank;
         uint32_t sample = shuffle_at(&epoch->shuffle, (uint32_t)(position % epoch->shuffle.count));
-        walk->file = sample_set_first_file(epoch->split, sample);
+        walk->file = sample_set_first_file(epoch->samples, sample);
     }
     return walk->file != INDEX_NONE;
 }
 
 uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
 {
-    const struct index *index = sample_set_dataset(epoch->split)->index;
+    const struct index *index = sample_set_dataset(epoch->samples)->index;
     uint64_t size = TAR_END_SIZE;
-    for (struct walk walk = walk_of(epoch, shard); walk_on(&walk);) {
+    for (struct shard_walk walk = walk_of(epoch, shard); walk_on(&walk);) {
         const struct index_node *file = index_node(index, walk.file);
         struct tar_member member = plan_member_of(index_path(index, file), file, file->size);
         size += tar_header_size(&member) + round_up(file->size, TAR_BLOCK);
@@ -118,10 +118,10 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
 static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
                       const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
-    struct dataset *dataset = sample_set_dataset(epoch->split);
+    struct dataset *dataset = sample_set_dataset(epoch->samples);
     AUTO(buffer_release) struct buffer files = {0};
     size_t count = 0;
-    for (struct walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
+    for (struct shard_walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
         if (count == MANIFEST_ENTRY_LIMIT)
             return error_set(error, -E2BIG,
                              "the shard has more than %d files; lower size=", MANIFEST_ENTRY_LIMIT);
@@ -135,12 +135,12 @@ static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
 static uint32_t guess_next(struct epoch *epoch, uint32_t shard, pid_t reader)
 {
     LOCKED(&epoch->mutex);
-    struct pace *pace = &epoch->paces[(uint32_t)reader % PACE_SLOTS];
-    int64_t stride = pace->reader == reader ? (int64_t)shard - pace->shard : 0;
+    struct reader_stride *last = &epoch->strides[(uint32_t)reader % STRIDE_SLOTS];
+    int64_t stride = last->reader == reader ? (int64_t)shard - last->shard : 0;
     int64_t step = shard == epoch->after_latest;
-    if (stride > 0 && (pace->stride == 0 || pace->stride == stride))
+    if (stride > 0 && (last->stride == 0 || last->stride == stride))
         step = stride;
-    *pace = (struct pace){reader, shard, stride};
+    *last = (struct reader_stride){reader, shard, stride};
     epoch->after_latest = shard + 1;
     return step > 0 && shard + step < epoch_shard_count(epoch) ? (uint32_t)(shard + step)
                                                                : NO_SHARD;
@@ -166,7 +166,7 @@ void epoch_shard_close(struct epoch_shard *shard)
     free(shard);
 }
 
-static void start_on_next(struct epoch_shard *shard, const struct request_ctx *ctx)
+static void prefetch_next(struct epoch_shard *shard, const struct request_ctx *ctx)
 {
     struct reader *reader = shard->stream.plan->dataset->reader;
     if (!reader->operations->is_cold(reader))
@@ -187,6 +187,6 @@ ssize_t epoch_shard_read(struct epoch_shard *shard, char *data, size_t size, uin
     struct stream *stream = &shard->stream;
     ssize_t count = stream_read(stream, data, size, offset, ctx, &error);
     if (count > 0 && MAX(stream->fetched_until, offset + size) >= stream->plan->body_end)
-        start_on_next(shard, ctx);
+        prefetch_next(shard, ctx);
     return count;
 }

@@ -1,5 +1,5 @@
-/* One rank's share of a shuffled split, cut into shards. Nothing is kept of a shard until it is
- * opened. Any thread may call these. */
+/* One rank's share of a shuffled sample set, cut into shards. Nothing is kept of a shard until it
+ * is opened. Any thread may call these. */
 #pragma once
 
 #include "batch/stream.h"
@@ -8,10 +8,10 @@
 
 struct epoch;
 
-int epoch_create(struct sample_set *split, const struct epoch_order *order, struct epoch **epoch);
+int epoch_create(struct sample_set *samples, const struct epoch_order *order, struct epoch **epoch);
 void epoch_free(struct epoch *epoch);
 
-struct sample_set *epoch_split(const struct epoch *epoch);
+struct sample_set *epoch_samples(const struct epoch *epoch);
 uint32_t epoch_shard_count(const struct epoch *epoch);
 uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard);
 

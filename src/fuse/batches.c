@@ -4,15 +4,15 @@
 
 #include "fuse/node.h"
 
-static struct named_batches *named_batch_of(const struct call *call)
+static struct named_batches *batches_of(const struct call *call)
 {
-    return call->filesystem->named_batch;
+    return call->filesystem->named_batches;
 }
 
 static int directory_lookup(const struct call *call, const char *name, uint64_t *id)
 {
     uint64_t number;
-    TRY(named_batch_find(named_batch_of(call), call->ctx.uid, name, &number));
+    TRY(named_batch_find(batches_of(call), call->ctx.uid, name, &number));
     *id = node_id(NODE_NAMED_BATCH_FILE, number);
     return 0;
 }
@@ -21,7 +21,7 @@ static int directory_open(const struct call *call, int flags, struct opened *ope
 {
     (void)flags;
     AUTO(buffer_release) struct buffer items = {0};
-    TRY(named_batch_list(named_batch_of(call), call->ctx.uid, &items));
+    TRY(named_batch_list(batches_of(call), call->ctx.uid, &items));
     return static_file_open(call, &items, opened);
 }
 
@@ -52,24 +52,24 @@ static int explain_bad_name(const struct call *call, int result)
 static int directory_create(const struct call *call, const char *name, uint64_t *id)
 {
     uint64_t number;
-    TRY(explain_bad_name(call, named_batch_add(named_batch_of(call), &call->ctx, name, &number)));
+    TRY(explain_bad_name(call, named_batch_add(batches_of(call), &call->ctx, name, &number)));
     *id = node_id(NODE_NAMED_BATCH_FILE, number);
     return 0;
 }
 
 static int directory_unlink(const struct call *call, const char *name)
 {
-    return named_batch_remove(named_batch_of(call), call->ctx.uid, name);
+    return named_batch_remove(batches_of(call), call->ctx.uid, name);
 }
 
 static int directory_rename(const struct call *call, const char *name, const char *new_name,
                             bool may_replace)
 {
     return explain_bad_name(
-        call, named_batch_rename(named_batch_of(call), call->ctx.uid, name, new_name, may_replace));
+        call, named_batch_rename(batches_of(call), call->ctx.uid, name, new_name, may_replace));
 }
 
-const struct node_operations named_batch_operations = {
+const struct node_operations batches_operations = {
     .mode = S_IFDIR | 0777,
     .lookup = directory_lookup,
     .open = directory_open,
@@ -83,7 +83,7 @@ const struct node_operations named_batch_operations = {
 static int file_getattr(const struct call *call, struct stat *status)
 {
     struct named_batch_status file;
-    TRY(named_batch_status(named_batch_of(call), node_number(call->id), &file));
+    TRY(named_batch_status(batches_of(call), node_number(call->id), &file));
     *status = control_status(call, S_IFREG | (file.is_archive ? 0444 : 0644), file.size);
     status->st_uid = file.uid;
     status->st_nlink = file.has_name;
@@ -95,8 +95,8 @@ static int file_open(const struct call *call, int flags, struct opened *opened)
 {
     struct named_batch_status file;
     struct named_batch_handle *handle;
-    TRY(named_batch_status(named_batch_of(call), node_number(call->id), &file));
-    TRY(named_batch_open(named_batch_of(call), &call->ctx, node_number(call->id), flags, &handle));
+    TRY(named_batch_status(batches_of(call), node_number(call->id), &file));
+    TRY(named_batch_open(batches_of(call), &call->ctx, node_number(call->id), flags, &handle));
     /* An archive goes through the page cache, so that it can be mapped. Its pages are dropped at
      * each open, so that each open notices a changed source. */
     *opened = (struct opened){

@@ -57,15 +57,16 @@ enum caller_state caller_examine(pid_t thread, enum caller_wait wait)
 {
     AUTO(free) char *status = read_proc(thread, "status");
     if (!status)
-        return CALLER_IS_UNSEEN;
+        return CALLER_IS_HIDDEN;
     uint64_t pending = mask_in(status, "\nSigPnd:") | mask_in(status, "\nShdPnd:");
     /* The kernel turns any signal that kills into a pending SIGKILL. */
     if (pending & SIGNAL_BIT(SIGKILL))
-        return CALLER_IS_DYING;
+        return CALLER_IS_KILLED;
     pending &= mask_in(status, "\nSigCgt:") & ~mask_in(status, "\nSigBlk:");
     if (wait == CALLER_WAITS || !(pending & STOP_SIGNALS))
-        return CALLER_IS_PATIENT;
-    return wait == CALLER_READS || is_in_a_read(thread) ? CALLER_WANTS_OUT : CALLER_IS_PATIENT;
+        return CALLER_KEEPS_WAITING;
+    return wait == CALLER_READS || is_in_a_read(thread) ? CALLER_IS_SIGNALLED
+                                                        : CALLER_KEEPS_WAITING;
 }
 
 static int parse_ids(const char *status, const char *name, struct buffer *ids)

@@ -10,15 +10,16 @@ enum caller_wait {
 };
 
 enum caller_state {
-    CALLER_IS_PATIENT,
-    CALLER_IS_UNSEEN, /* it has gone, or is in a namespace out of sight */
-    CALLER_IS_DYING,
-    CALLER_WANTS_OUT, /* it is in a read, with a handled signal pending that asks it to stop */
+    CALLER_KEEPS_WAITING,
+    CALLER_IS_HIDDEN, /* it has gone, or is in a namespace out of sight */
+    CALLER_IS_KILLED,
+    CALLER_IS_SIGNALLED, /* it is in a read, with a handled signal pending that asks it to stop */
 };
 
 enum caller_state caller_examine(pid_t thread, enum caller_wait wait);
 
-/* Adds the thread's groups to `identity`. Root has all rights, unless it gave up that capability.
+/* Adds the thread's groups to `identity`. Root gets NULL, which is allowed everything, unless it
+ * has given up the capabilities that override permissions.
  */
 int caller_find_cred(pid_t thread, struct identity identity, const struct ownership *ownership,
                      struct cred **cred);

@@ -10,17 +10,17 @@ static const struct control_file {
     unsigned number;
     mode_t type;
 } control_files[] = {
-    {"batches", NODE_NAMED_BATCH, 0, S_IFDIR},
+    {"batches", NODE_BATCHES, 0, S_IFDIR},
     {"ctl", NODE_CTL, 0, S_IFREG},
     {"epochs", NODE_EPOCHS, 0, S_IFDIR},
-    {"errors", NODE_REPORT, REPORT_ERRORS, S_IFREG},
-    {"links0", NODE_LIST, LISTING_LINKS0, S_IFREG},
-    {"list", NODE_LIST, LISTING_FILES, S_IFREG},
-    {"list0", NODE_LIST, LISTING_FILES0, S_IFREG},
-    {"metrics", NODE_REPORT, REPORT_METRICS, S_IFREG},
+    {"errors", NODE_STATUS_FILE, STATUS_ERRORS, S_IFREG},
+    {"links0", NODE_LIST, FILE_LIST_LINKS, S_IFREG},
+    {"list", NODE_LIST, FILE_LIST_LINES, S_IFREG},
+    {"list0", NODE_LIST, FILE_LIST_NUL, S_IFREG},
+    {"metrics", NODE_STATUS_FILE, STATUS_METRICS, S_IFREG},
     {"prefetch", NODE_PREFETCH, 0, S_IFREG},
-    {"stats", NODE_REPORT, REPORT_STATS, S_IFREG},
-    {"version", NODE_REPORT, REPORT_VERSION, S_IFREG},
+    {"stats", NODE_STATUS_FILE, STATUS_STATS, S_IFREG},
+    {"version", NODE_STATUS_FILE, STATUS_VERSION, S_IFREG},
 };
 
 /* The kernel shares a node's pages among its readers, and lets in one writer at a time. So what is
@@ -32,7 +32,7 @@ static int identify(const struct call *call, const struct control_file *file, ui
     uint64_t number = file->number;
     if (file->kind == NODE_CTL || file->kind == NODE_PREFETCH)
         number = ++call->filesystem->private_lookups;
-    else if (file->kind == NODE_REPORT && file->number == REPORT_ERRORS)
+    else if (file->kind == NODE_STATUS_FILE && file->number == STATUS_ERRORS)
         number |= (uint64_t)call->ctx.uid << CHAR_BIT;
     *id = node_id(file->kind, number);
     return 0;

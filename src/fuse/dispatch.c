@@ -44,11 +44,11 @@ static const struct node_operations *operations_of(uint64_t id)
         [NODE_CONTROL_DIRECTORY] = &control_directory_operations,
         [NODE_CTL] = &ctl_operations,
         [NODE_LIST] = &list_operations,
-        [NODE_REPORT] = &report_operations,
-        [NODE_NAMED_BATCH] = &named_batch_operations,
+        [NODE_STATUS_FILE] = &status_file_operations,
+        [NODE_BATCHES] = &batches_operations,
         [NODE_NAMED_BATCH_FILE] = &named_batch_file_operations,
         [NODE_PREFETCH] = &prefetch_operations,
-        [NODE_OWN_LIST] = &own_list_operations,
+        [NODE_USER_LIST] = &user_list_operations,
         [NODE_EPOCHS] = &epochs_operations,
         [NODE_EPOCH] = &epoch_operations,
         [NODE_EPOCH_SHARD] = &epoch_shard_operations,
@@ -108,14 +108,14 @@ static bool node_is_current(const struct call *parent, uint64_t id)
     return !has_own_generation(id) || node_serial(id) == parent->generation->serial;
 }
 
-static struct request_ctx asker_of(const struct filesystem *filesystem, uid_t uid)
+static struct request_ctx request_ctx_of(const struct filesystem *filesystem, uid_t uid)
 {
     struct request_ctx ctx = {.error_log = filesystem->error_log, .uid = uid};
     bool is_shared = filesystem->options.allow_other;
     if (is_shared)
-        ctx.cred = cred_create_empty();
-    ctx.account = is_shared && uid != 0 ? quota_account(filesystem->budget, uid)
-                                        : quota_owner_account(filesystem->budget);
+        ctx.cred = cred_none();
+    ctx.account = is_shared && uid != 0 ? quota_account(filesystem->quota, uid)
+                                        : quota_owner_account(filesystem->quota);
     return ctx;
 }
 
@@ -131,7 +131,7 @@ static struct call call_from(fuse_req_t request, uint64_t id, const struct fuse_
     struct generation *generation = generation_of(filesystem, id);
     if (generation->is_old)
         generation->was_used = true;
-    struct request_ctx ctx = handle ? handle->call.ctx : asker_of(filesystem, caller->uid);
+    struct request_ctx ctx = handle ? handle->call.ctx : request_ctx_of(filesystem, caller->uid);
     ctx.process = (struct process_id){caller->pid, file ? file->lock_owner : 0};
     return (struct call){
         .filesystem = filesystem,
@@ -438,7 +438,7 @@ static void on_symlink(fuse_req_t request, const char *target, fuse_ino_t parent
 }
 #pragma GCC diagnostic pop
 
-/* A call that may wait on a source, and so runs under the watchdog. */
+/* A call that may wait on a source, and so can be interrupted (interrupt.h). */
 struct slow_call {
     struct dispatcher *dispatcher;
     struct handle *handle;
@@ -667,7 +667,7 @@ int dispatcher_create(struct filesystem *filesystem, struct dispatcher **dispatc
 
 void dispatcher_interrupt_all(struct dispatcher *dispatcher)
 {
-    interrupts_dismiss_all(dispatcher->interrupts);
+    interrupts_answer_all(dispatcher->interrupts);
 }
 
 void dispatcher_free(struct dispatcher *dispatcher)

@@ -11,38 +11,37 @@ enum {
     LIFE_MS = 500,
 };
 
-void error_cache_add(struct error_cache *error_cache, struct cached_error cached_error,
-                     int64_t began_us)
+void error_cache_add(struct error_cache *cache, struct cached_error entry, int64_t began_us)
 {
-    if (cached_error.failure != -EIO || clock_us() - began_us < SLOW_US)
+    if (entry.failure != -EIO || clock_us() - began_us < SLOW_US)
         return;
-    LOCKED(&error_cache->mutex);
-    error_cache->until_ms = cached_error.until_ms = clock_ms() + LIFE_MS;
-    error_cache->latest[error_cache->count++ % COUNT_OF(error_cache->latest)] = cached_error;
+    LOCKED(&cache->mutex);
+    cache->until_ms = entry.until_ms = clock_ms() + LIFE_MS;
+    cache->latest[cache->count++ % COUNT_OF(cache->latest)] = entry;
 }
 
-int error_cache_find(struct error_cache *error_cache, uint64_t id, uint64_t offset)
+int error_cache_find(struct error_cache *cache, uint64_t id, uint64_t offset)
 {
     int64_t now = clock_ms();
-    if (now >= error_cache->until_ms)
+    if (now >= cache->until_ms)
         return 0;
-    LOCKED(&error_cache->mutex);
-    for (size_t i = 0; i < COUNT_OF(error_cache->latest); i++) {
-        const struct cached_error *cached_error = &error_cache->latest[i];
-        if (cached_error->id == id && now < cached_error->until_ms &&
-            offset >= cached_error->start && offset < cached_error->end)
-            return cached_error->failure;
+    LOCKED(&cache->mutex);
+    for (size_t i = 0; i < COUNT_OF(cache->latest); i++) {
+        const struct cached_error *entry = &cache->latest[i];
+        if (entry->id == id && now < entry->until_ms && offset >= entry->start &&
+            offset < entry->end)
+            return entry->failure;
     }
     return 0;
 }
 
-void error_cache_drop(struct error_cache *error_cache, uint64_t id)
+void error_cache_drop(struct error_cache *cache, uint64_t id)
 {
-    if (clock_ms() >= error_cache->until_ms)
+    if (clock_ms() >= cache->until_ms)
         return;
-    LOCKED(&error_cache->mutex);
-    for (size_t i = 0; i < COUNT_OF(error_cache->latest); i++) {
-        if (error_cache->latest[i].id == id)
-            error_cache->latest[i].until_ms = 0;
+    LOCKED(&cache->mutex);
+    for (size_t i = 0; i < COUNT_OF(cache->latest); i++) {
+        if (cache->latest[i].id == id)
+            cache->latest[i].until_ms = 0;
     }
 }

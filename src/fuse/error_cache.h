@@ -24,11 +24,10 @@ struct error_cache {
 };
 
 /* Keeps a failure that took long, since `began_us` on clock_us. */
-void error_cache_add(struct error_cache *error_cache, struct cached_error cached_error,
-                     int64_t began_us);
+void error_cache_add(struct error_cache *cache, struct cached_error entry, int64_t began_us);
 
 /* The failure to repeat, or 0. */
-int error_cache_find(struct error_cache *error_cache, uint64_t id, uint64_t offset);
+int error_cache_find(struct error_cache *cache, uint64_t id, uint64_t offset);
 
-/* Whoever opens the node afresh deserves a fresh try. */
-void error_cache_drop(struct error_cache *error_cache, uint64_t id);
+/* Forgets the node's failures, so that a new open tries the source again. */
+void error_cache_drop(struct error_cache *cache, uint64_t id);

@@ -7,9 +7,9 @@
 
 static void free_generation(struct generation *generation)
 {
-    for (size_t i = 0; i < COUNT_OF(generation->listings); i++)
-        file_list_free(generation->listings[i]);
-    bitset_release(&generation->stored);
+    for (size_t i = 0; i < COUNT_OF(generation->file_lists); i++)
+        file_list_free(generation->file_lists[i]);
+    bitset_release(&generation->preloaded);
     bitset_release(&generation->named);
     buffer_release(&generation->missing);
     readahead_free(generation->readahead);
@@ -52,10 +52,10 @@ int generations_advance(struct generations *generations, struct dataset *dataset
         return -ENOMEM;
     *next =
         (struct generation){.owner = generations, .dataset = dataset_ref(dataset), .references = 1};
-    pthread_mutex_init(&next->listings_mutex, NULL);
+    pthread_mutex_init(&next->file_lists_mutex, NULL);
     pthread_mutex_init(&next->missing_mutex, NULL);
     TRY(readahead_create(dataset, &next->readahead));
-    TRY(bitset_start(&next->stored, index_node_count(dataset->index)));
+    TRY(bitset_start(&next->preloaded, index_node_count(dataset->index)));
     TRY(bitset_start(&next->named, index_node_count(dataset->index)));
 
     struct generation *previous = make_current(generations, TAKE(next));
@@ -81,9 +81,9 @@ struct generation *generations_find(struct generations *generations, uint32_t se
 
 struct generation *generation_next_older(struct generation *generation)
 {
-    AUTO(generation_unref) struct generation *traded = generation;
-    LOCKED(&traded->owner->mutex);
-    struct generation *older = LIST_NEXT(traded, link);
+    AUTO(generation_unref) struct generation *newer = generation;
+    LOCKED(&newer->owner->mutex);
+    struct generation *older = LIST_NEXT(newer, link);
     return older ? generation_ref(older) : NULL;
 }
 
@@ -118,7 +118,8 @@ struct generation *generation_ref(struct generation *generation)
     return generation;
 }
 
-/* The count reaches 0 only under the mutex, so generations_find never revives the dead. */
+/* The count reaches 0 only under the mutex, so generations_find never returns one that is being
+ * freed. */
 static bool drop_to_zero(struct generation *generation, uint64_t count)
 {
     LOCKED(&generation->owner->mutex);

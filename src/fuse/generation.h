@@ -20,20 +20,20 @@ struct generation {
     uint32_t serial;
     struct dataset *dataset;
     struct readahead *readahead;
-    struct bitset stored;  /* files whose content the kernel was given at an open */
-    atomic_bool is_behind; /* the source has changed since */
+    struct bitset preloaded; /* files whose content the kernel was given at an open */
+    atomic_bool is_behind;   /* the source has changed since */
     _Atomic uint64_t references;
-    pthread_mutex_t listings_mutex;
-    struct file_list *listings[LISTING_KIND_COUNT]; /* made when first wanted */
+    pthread_mutex_t file_lists_mutex;
+    struct file_list *file_lists[FILE_LIST_KIND_COUNT]; /* made when first wanted */
     LIST_ENTRY(generation) link;
 
-    /* What the sweeper needs. */
+    /* These are for the invalidator. */
     atomic_bool is_old;
-    atomic_bool was_used; /* while old, since the sweeper last looked */
-    bool is_swept;
+    atomic_bool was_used; /* while old, since the invalidator last looked */
+    bool is_invalidated;
     struct bitset named; /* nodes whose names the kernel may hold */
     pthread_mutex_t missing_mutex;
-    struct buffer missing; /* paths that were sought in vain while old, each after a NUL */
+    struct buffer missing; /* paths that were looked up and missing while old, each after a NUL */
 };
 
 struct generations {
@@ -45,7 +45,7 @@ struct generations {
 
 void generations_start(struct generations *generations);
 
-/* Frees them all, since the kernel says no farewells at unmount. */
+/* Frees them all, since the kernel forgets no nodes at an unmount. */
 void generations_end(struct generations *generations);
 
 /* Makes `dataset` the current generation's, in one step. */

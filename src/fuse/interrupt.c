@@ -11,7 +11,7 @@
 
 enum {
     TICK_MS = 100,
-    /* A worker that waits on a disk cannot be called off, and a reader with a timer would use up
+    /* A worker that waits on a disk cannot be cancelled, and a reader with a timer would use up
      * the threads by asking again and again. */
     MOST_ABANDONED = 128,
 };
@@ -19,12 +19,12 @@ enum {
 struct interrupts {
     struct timer timer;
     pthread_mutex_t mutex;
-    atomic_bool dismisses_all;
+    atomic_bool answers_all;
     LIST_HEAD(, watch) watches;
     unsigned abandoned_count;
 };
 
-struct suspect {
+struct candidate {
     const struct watch *watch; /* only compared, since it may have ended */
     pid_t caller;
     enum caller_wait wait;
@@ -34,26 +34,26 @@ struct suspect {
 static bool must_answer(const struct interrupts *interrupts, const struct watch *watch,
                         enum caller_state state)
 {
-    if (interrupts->dismisses_all)
+    if (interrupts->answers_all)
         return true;
-    if (state == CALLER_IS_UNSEEN)
+    if (state == CALLER_IS_HIDDEN)
         return fuse_req_interrupted(watch->request);
-    return state == CALLER_IS_DYING ||
-           (state == CALLER_WANTS_OUT && interrupts->abandoned_count < MOST_ABANDONED);
+    return state == CALLER_IS_KILLED ||
+           (state == CALLER_IS_SIGNALLED && interrupts->abandoned_count < MOST_ABANDONED);
 }
 
-/* The suspects are in the list's order, and a watch that began since has an age of 0. */
-static void answer_suspects(struct interrupts *interrupts, const struct suspect *suspect,
-                            const struct suspect *past)
+/* The candidates are in the list's order, and a watch that began since has an age of 0. */
+static void answer_candidates(struct interrupts *interrupts, const struct candidate *candidate,
+                              const struct candidate *past)
 {
     LOCKED(&interrupts->mutex);
     for (struct watch *watch = LIST_FIRST(&interrupts->watches), *next; watch; watch = next) {
         next = LIST_NEXT(watch, link);
         if (watch->age <= 1)
             continue;
-        while (suspect < past && suspect->watch != watch)
-            suspect++;
-        if (suspect < past && must_answer(interrupts, watch, suspect->state)) {
+        while (candidate < past && candidate->watch != watch)
+            candidate++;
+        if (candidate < past && must_answer(interrupts, watch, candidate->state)) {
             LIST_REMOVE(watch, link);
             watch->is_answered = true;
             interrupts->abandoned_count++;
@@ -62,31 +62,31 @@ static void answer_suspects(struct interrupts *interrupts, const struct suspect 
     }
 }
 
-static void find_suspects(struct interrupts *interrupts, struct buffer *suspects)
+static void find_candidates(struct interrupts *interrupts, struct buffer *candidates)
 {
     LOCKED(&interrupts->mutex);
     for (struct watch *watch = LIST_FIRST(&interrupts->watches); watch;
          watch = LIST_NEXT(watch, link)) {
-        struct suspect suspect = {.watch = watch, .caller = watch->caller, .wait = watch->wait};
+        struct candidate candidate = {.watch = watch, .caller = watch->caller, .wait = watch->wait};
         if (watch->age++ > 0)
-            buffer_append(suspects, &suspect, sizeof(suspect));
+            buffer_append(candidates, &candidate, sizeof(candidate));
     }
 }
 
 static int64_t answer_signalled(void *interrupts)
 {
-    AUTO(buffer_release) struct buffer suspects = {0};
-    find_suspects(interrupts, &suspects);
-    if (suspects.size == 0)
+    AUTO(buffer_release) struct buffer candidates = {0};
+    find_candidates(interrupts, &candidates);
+    if (candidates.size == 0)
         return TICK_MS;
     /* Reading /proc can wait for a caller's locks. With no thread to spare it goes on all the same,
      * since answering is what frees threads. */
     timer_may_block();
-    struct suspect *first = (struct suspect *)suspects.data;
-    struct suspect *past = first + suspects.size / sizeof(*first);
-    for (struct suspect *suspect = first; suspect < past; suspect++)
-        suspect->state = caller_examine(suspect->caller, suspect->wait);
-    answer_suspects(interrupts, first, past);
+    struct candidate *first = (struct candidate *)candidates.data;
+    struct candidate *past = first + candidates.size / sizeof(*first);
+    for (struct candidate *candidate = first; candidate < past; candidate++)
+        candidate->state = caller_examine(candidate->caller, candidate->wait);
+    answer_candidates(interrupts, first, past);
     return TICK_MS;
 }
 
@@ -108,9 +108,9 @@ void interrupts_stop(struct interrupts *interrupts)
     free(interrupts);
 }
 
-void interrupts_dismiss_all(struct interrupts *interrupts)
+void interrupts_answer_all(struct interrupts *interrupts)
 {
-    interrupts->dismisses_all = true;
+    interrupts->answers_all = true;
 }
 
 void interrupts_begin(struct interrupts *interrupts, struct watch *watch, fuse_req_t request,

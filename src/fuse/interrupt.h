@@ -1,6 +1,6 @@
-/* A process that waits for a reply outlives even SIGKILL. So the watchdog answers EINTR for a slow
+/* A process that waits for a reply outlives even SIGKILL. So a timer answers EINTR for a slow
  * worker whose caller has been killed, or is reading and has a signal to handle that asks it to
- * stop. The worker then loses its patience (base/cancel.h). A caller with any other signal goes
+ * stop. The worker is then cancelled (base/cancel.h). A caller with any other signal goes
  * on waiting, as it would on a disk. */
 #pragma once
 
@@ -26,7 +26,7 @@ int interrupts_start(struct interrupts **interrupts);
 void interrupts_stop(struct interrupts *interrupts);
 
 /* From now on every slow call is answered, so that no store can hold up the end. */
-void interrupts_dismiss_all(struct interrupts *interrupts);
+void interrupts_answer_all(struct interrupts *interrupts);
 
 /* Between these two the worker must not touch the request. It replies only if interrupts_end
  * returns true. */

@@ -1,6 +1,6 @@
-/* It sweeps a generation only while nobody uses it. A job that runs on in an old version so keeps
- * what the kernel has cached, and a notice, which locks its directory, does not wait for lookups
- * that a daemon on its way out would never answer. */
+/* It drops a generation's names only while nobody uses it. A job that runs on in an old version so
+ * keeps what the kernel has cached, and a notification, which locks its directory, does not wait
+ * for lookups that a daemon on its way out would never answer. */
 #include "fuse/invalidator.h"
 
 #include "fuse/node.h"
@@ -27,7 +27,7 @@ static void drop_name(const struct invalidator *invalidator, const struct genera
                                          name.data, name.size);
 }
 
-static void sweep(const struct invalidator *invalidator, struct generation *generation)
+static void drop_names(const struct invalidator *invalidator, struct generation *generation)
 {
     const struct index *index = generation->dataset->index;
     struct path missing;
@@ -46,10 +46,10 @@ static void sweep(const struct invalidator *invalidator, struct generation *gene
 static void visit(const struct invalidator *invalidator, struct generation *generation)
 {
     if (atomic_exchange(&generation->was_used, false)) {
-        generation->is_swept = false;
-    } else if (!generation->is_swept) {
-        sweep(invalidator, generation);
-        generation->is_swept = true;
+        generation->is_invalidated = false;
+    } else if (!generation->is_invalidated) {
+        drop_names(invalidator, generation);
+        generation->is_invalidated = true;
     }
 }
 

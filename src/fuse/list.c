@@ -1,23 +1,23 @@
-/* `list`, `list0` and `links0`: a generation's, or on a shared mount a view of each user's own. */
+/* `list`, `list0` and `links0`: a generation has one of each. On a shared mount, each user has. */
 #include "base/lock.h"
 #include "fuse/node.h"
 
-static int find_listing(const struct call *call, const struct file_list **listing)
+static int find_list(const struct call *call, const struct file_list **list)
 {
     struct generation *generation = call->generation;
     enum file_list_kind which = (uint32_t)call->id;
-    LOCKED(&generation->listings_mutex);
-    if (!generation->listings[which])
-        TRY(file_list_create(generation->dataset, which, NULL, &generation->listings[which]));
-    *listing = generation->listings[which];
+    LOCKED(&generation->file_lists_mutex);
+    if (!generation->file_lists[which])
+        TRY(file_list_create(generation->dataset, which, NULL, &generation->file_lists[which]));
+    *list = generation->file_lists[which];
     return 0;
 }
 
 static int list_getattr(const struct call *call, struct stat *status)
 {
-    const struct file_list *listing;
-    TRY(find_listing(call, &listing));
-    *status = control_status(call, S_IFREG | 0444, file_list_size(listing));
+    const struct file_list *list;
+    TRY(find_list(call, &list));
+    *status = control_status(call, S_IFREG | 0444, file_list_size(list));
     return 0;
 }
 
@@ -31,9 +31,9 @@ static int list_open(const struct call *call, int flags, struct opened *opened)
 
 static ssize_t list_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    const struct file_list *listing;
-    TRY(find_listing(call, &listing));
-    return (ssize_t)file_list_read(listing, data, size, offset);
+    const struct file_list *list;
+    TRY(find_list(call, &list));
+    return (ssize_t)file_list_read(list, data, size, offset);
 }
 
 const struct node_operations list_operations = {
@@ -44,11 +44,11 @@ const struct node_operations list_operations = {
     .read = list_read,
 };
 
-static int make_listing(struct view *view, struct sample_set *split, const void *kind)
+static int make_list(struct user_node *node, struct sample_set *samples, const void *kind)
 {
-    (void)split;
-    return file_list_create(view->key.dataset, *(const enum file_list_kind *)kind, view->key.cred,
-                            &view->listing);
+    (void)samples;
+    return file_list_create(node->key.dataset, *(const enum file_list_kind *)kind, node->key.cred,
+                            &node->list);
 }
 
 int list_identify(const struct call *call, const char *name, enum file_list_kind kind, uint64_t *id)
@@ -59,33 +59,33 @@ int list_identify(const struct call *call, const char *name, enum file_list_kind
     }
     AUTO(cred_unref) struct cred *cred = NULL;
     TRY(call_find_cred(call, &cred));
-    struct view_key key = {
+    struct user_node_key key = {
         .name = name, .uid = call->ctx.uid, .dataset = dataset_of(call), .cred = cred};
-    struct view_maker maker = {make_listing, &kind};
+    struct user_node_maker maker = {make_list, &kind};
     uint32_t serial;
-    TRY(user_node_cache_find_or_make(call->filesystem->views, &key, maker, &serial));
-    *id = node_view_id(NODE_OWN_LIST, serial, 0);
+    TRY(user_node_cache_find_or_make(call->filesystem->user_nodes, &key, maker, &serial));
+    *id = node_serial_id(NODE_USER_LIST, serial, 0);
     return 0;
 }
 
-static int own_list_getattr(const struct call *call, struct stat *status)
+static int user_list_getattr(const struct call *call, struct stat *status)
 {
-    AUTO(view_put) struct view *view = NULL;
-    TRY(call_hold_view(call, &view));
-    *status = control_status(call, S_IFREG | 0400, file_list_size(view->listing));
-    status->st_uid = view->key.uid;
+    AUTO(user_node_put) struct user_node *node = NULL;
+    TRY(call_hold_user_node(call, &node));
+    *status = control_status(call, S_IFREG | 0400, file_list_size(node->list));
+    status->st_uid = node->key.uid;
     return 0;
 }
 
-static ssize_t own_list_read(const struct call *call, char *data, size_t size, uint64_t offset)
+static ssize_t user_list_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    const struct view *view = call->state;
-    return (ssize_t)file_list_read(view->listing, data, size, offset);
+    const struct user_node *node = call->state;
+    return (ssize_t)file_list_read(node->list, data, size, offset);
 }
 
-const struct node_operations own_list_operations = {
-    .getattr = own_list_getattr,
-    .open = view_node_open,
-    .read = own_list_read,
-    .release = view_node_release,
+const struct node_operations user_list_operations = {
+    .getattr = user_list_getattr,
+    .open = user_node_open,
+    .read = user_list_read,
+    .release = user_node_release,
 };

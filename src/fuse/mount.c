@@ -87,10 +87,10 @@ static int start_filesystem(struct filesystem *filesystem, struct dataset *datas
     generations_start(&filesystem->generations);
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
     TRY(generations_advance(&filesystem->generations, dataset));
-    TRY(quota_create((uint64_t)options->user_memory, &filesystem->budget));
-    TRY(user_node_cache_create(&filesystem->views));
+    TRY(quota_create((uint64_t)options->user_memory, &filesystem->quota));
+    TRY(user_node_cache_create(&filesystem->user_nodes));
     TRY(error_log_create(&filesystem->error_log));
-    TRY(named_batches_create(&filesystem->named_batch));
+    TRY(named_batches_create(&filesystem->named_batches));
     return prefetcher_start(&filesystem->prefetcher);
 }
 
@@ -143,10 +143,10 @@ void mount_free(struct mount *mount)
         fuse_remove_signal_handlers(filesystem->session);
     refresher_stop(filesystem->refresher);
     cleanup_dispatcher_free(&mount->dispatcher);
-    named_batches_free(filesystem->named_batch);
+    named_batches_free(filesystem->named_batches);
     prefetcher_stop(filesystem->prefetcher);
-    user_node_cache_free(filesystem->views);
-    quota_free(filesystem->budget);
+    user_node_cache_free(filesystem->user_nodes);
+    quota_free(filesystem->quota);
     error_log_free(filesystem->error_log);
     generations_end(&filesystem->generations);
     if (filesystem->session)

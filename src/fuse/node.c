@@ -39,24 +39,24 @@ int call_find_cred(const struct call *call, struct cred **cred)
     return caller_find_cred(call->thread, identity, &call->filesystem->ownership, cred);
 }
 
-int call_hold_view(const struct call *call, struct view **view)
+int call_hold_user_node(const struct call *call, struct user_node **node)
 {
-    *view = user_node_cache_hold(call->filesystem->views, node_serial(call->id));
-    return *view ? 0 : -ESTALE;
+    *node = user_node_cache_hold(call->filesystem->user_nodes, node_serial(call->id));
+    return *node ? 0 : -ESTALE;
 }
 
-int view_node_open(const struct call *call, int flags, struct opened *opened)
+int user_node_open(const struct call *call, int flags, struct opened *opened)
 {
     (void)flags;
-    struct view *view;
-    TRY(call_hold_view(call, &view));
-    *opened = (struct opened){.state = view, .keeps_cache = true};
+    struct user_node *node;
+    TRY(call_hold_user_node(call, &node));
+    *opened = (struct opened){.state = node, .keeps_cache = true};
     return 0;
 }
 
-void view_node_release(const struct call *call)
+void user_node_release(const struct call *call)
 {
-    view_put(call->state);
+    user_node_put(call->state);
 }
 
 int static_file_open(const struct call *call, struct buffer *content, struct opened *opened)

@@ -17,27 +17,28 @@ enum node_kind {
     NODE_CONTROL_DIRECTORY,
     NODE_CTL,
     NODE_LIST,
-    NODE_REPORT,
-    NODE_NAMED_BATCH,
+    NODE_STATUS_FILE,
+    NODE_BATCHES,
     NODE_NAMED_BATCH_FILE,
     NODE_PREFETCH,
-    NODE_OWN_LIST,
+    NODE_USER_LIST,
     NODE_EPOCHS,
     NODE_EPOCH,
     NODE_EPOCH_SHARD,
     NODE_KIND_COUNT,
 };
 
-enum report {
-    REPORT_ERRORS,
-    REPORT_METRICS,
-    REPORT_STATS,
-    REPORT_VERSION,
+enum status_file {
+    STATUS_ERRORS,
+    STATUS_METRICS,
+    STATUS_STATS,
+    STATUS_VERSION,
 };
 
 /* A node id is its kind above a number that the kind chooses. A versioned kind has a generation's
  * serial number above 32 bits of its own. A tree node's are its index number plus one, except that
- * the root is 1, as FUSE wants, in every generation. A view's nodes have the view's serial number.
+ * the root is 1, as FUSE wants, in every generation. What a user node holds has that node's serial
+ * number in place of a generation's.
  */
 enum {
     NODE_SERIAL_SHIFT = 32,
@@ -60,7 +61,7 @@ static inline uint32_t node_serial(uint64_t id)
     return (uint32_t)(node_number(id) >> NODE_SERIAL_SHIFT);
 }
 
-static inline uint64_t node_view_id(enum node_kind kind, uint32_t serial, uint32_t number)
+static inline uint64_t node_serial_id(enum node_kind kind, uint32_t serial, uint32_t number)
 {
     return node_id(kind, (uint64_t)serial << NODE_SERIAL_SHIFT | number);
 }
@@ -68,18 +69,18 @@ static inline uint64_t node_view_id(enum node_kind kind, uint32_t serial, uint32
 static inline uint64_t node_versioned_id(enum node_kind kind, const struct generation *generation,
                                          uint32_t number)
 {
-    return node_view_id(kind, generation->serial, number);
+    return node_serial_id(kind, generation->serial, number);
 }
 
-/* What the kinds share. */
+/* What the kinds of node share. The mount owns it. */
 struct filesystem {
     struct mount_options options;
     struct ownership ownership;
-    struct quota *budget;
+    struct quota *quota;
     struct generations generations;
-    struct user_node_cache *views;
+    struct user_node_cache *user_nodes;
     struct error_log *error_log;
-    struct named_batches *named_batch;
+    struct named_batches *named_batches;
     struct prefetcher *prefetcher;
     struct fuse_session *session;
     struct refresher *refresher; /* once there is a session */
@@ -122,7 +123,7 @@ struct node_operations {
     bool is_constant; /* the kernel may keep its name and attributes */
     bool is_versioned;
     bool is_mostly_brief; /* it calls workers_may_block itself, when that is due */
-    /* Its opens get the asker's rights. On a shared mount every other call has none at all. */
+    /* Its opens get the caller's credentials. On a shared mount, other calls get cred_none. */
     bool takes_manifests;
     mode_t mode; /* of a kind with no `getattr`, whose size is then 0 */
     int (*getattr)(const struct call *call, struct stat *status);
@@ -156,11 +157,11 @@ extern const struct node_operations ctl_operations;
 extern const struct node_operations epochs_operations;
 extern const struct node_operations epoch_operations;
 extern const struct node_operations epoch_shard_operations;
-extern const struct node_operations own_list_operations;
+extern const struct node_operations user_list_operations;
 extern const struct node_operations list_operations;
 extern const struct node_operations prefetch_operations;
-extern const struct node_operations report_operations;
-extern const struct node_operations named_batch_operations;
+extern const struct node_operations status_file_operations;
+extern const struct node_operations batches_operations;
 extern const struct node_operations named_batch_file_operations;
 
 /* The id of a node of the index. */
@@ -176,15 +177,15 @@ void call_may_block(const struct call *call);
 int list_identify(const struct call *call, const char *name, enum file_list_kind kind,
                   uint64_t *id);
 
-/* Gives a reference to the caller's rights as they are now. */
+/* Gives a reference to the caller's credentials as they are now. */
 int call_find_cred(const struct call *call, struct cred **cred);
 
-/* Holds the view that the node belongs to, or fails with -ESTALE. */
-int call_hold_view(const struct call *call, struct view **view);
+/* Holds the user node whose serial number is in the call's id, or fails with -ESTALE. */
+int call_hold_user_node(const struct call *call, struct user_node **node);
 
-/* For a node whose open state is its view. */
-int view_node_open(const struct call *call, int flags, struct opened *opened);
-void view_node_release(const struct call *call);
+/* For a node whose open state is its user node. */
+int user_node_open(const struct call *call, int flags, struct opened *opened);
+void user_node_release(const struct call *call);
 
 /* For control files whose content is fixed at open. The open state is a `struct buffer`, which
  * takes the bytes out of `content`. */

@@ -10,7 +10,7 @@ struct mount_options {
     bool allow_other; /* every user may enter, and is held to the tree's permissions */
     bool allow_root;
     bool noexec;
-    int64_t user_memory; /* each user's budget under allow_other; 0: the default */
+    int64_t user_memory; /* each user's quota under allow_other; 0: the default */
     /* These override what the tree shows, and so what is enforced. */
     bool has_uid;
     bool has_gid;

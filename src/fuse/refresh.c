@@ -104,8 +104,8 @@ static void drop_root_names(struct fuse_session *session, const struct index *in
 
 /* The old names are dropped even where they have all expired, so that the kernel lets the old
  * generation go. The root goes last as well, in case it was listed in between. */
-static void tell_kernel(struct fuse_session *session, const struct index *old,
-                        const struct index *new)
+static void invalidate_root(struct fuse_session *session, const struct index *old,
+                            const struct index *new)
 {
     expire_every_name(session);
     fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, 0, 0);
@@ -136,8 +136,8 @@ static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *o
     if (generations_advance(&filesystem->generations, dataset) < 0)
         return error_no_memory(error);
     invalidator_wake(&refresher->invalidator);
-    user_node_cache_retire(filesystem->views);
-    tell_kernel(filesystem->session, old->dataset->index, dataset->index);
+    user_node_cache_retire(filesystem->user_nodes);
+    invalidate_root(filesystem->session, old->dataset->index, dataset->index);
     old->dataset->reader->operations->retire(old->dataset->reader);
     return 0;
 }

@@ -11,7 +11,7 @@ struct refresher;
  * Even after a failure, `*refresher` has to be stopped. */
 int refresher_start(struct filesystem *filesystem, struct refresher **refresher);
 
-/* Ends its notices to the kernel, which is due before the unmount. No refresh may be running. */
+/* Call it before the unmount. No refresh may be running. */
 void refresher_stop_notifications(struct refresher *refresher);
 void refresher_stop(struct refresher *refresher);
 

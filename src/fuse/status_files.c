@@ -17,39 +17,39 @@ static int write_version(const struct call *call, struct buffer *text)
     return buffer_append_string(text, lines);
 }
 
-static int write_report(const struct call *call, struct buffer *text)
+static int write_content(const struct call *call, struct buffer *text)
 {
     switch ((uint8_t)call->id) {
-    case REPORT_METRICS:
+    case STATUS_METRICS:
         return stats_write_metrics(dataset_of(call), text);
-    case REPORT_STATS:
+    case STATUS_STATS:
         return stats_write_json(dataset_of(call), text);
-    case REPORT_VERSION:
+    case STATUS_VERSION:
         return write_version(call, text);
     default:
         return error_log_read(call->filesystem->error_log, call->ctx.uid, text);
     }
 }
 
-static int report_getattr(const struct call *call, struct stat *status)
+static int status_file_getattr(const struct call *call, struct stat *status)
 {
     AUTO(buffer_release) struct buffer text = {0};
-    TRY(write_report(call, &text));
+    TRY(write_content(call, &text));
     *status = control_status(call, S_IFREG | 0444, text.size);
     return 0;
 }
 
-static int report_open(const struct call *call, int flags, struct opened *opened)
+static int status_file_open(const struct call *call, int flags, struct opened *opened)
 {
     (void)flags;
     AUTO(buffer_release) struct buffer text = {0};
-    TRY(write_report(call, &text));
+    TRY(write_content(call, &text));
     return static_file_open(call, &text, opened);
 }
 
-const struct node_operations report_operations = {
-    .getattr = report_getattr,
-    .open = report_open,
+const struct node_operations status_file_operations = {
+    .getattr = status_file_getattr,
+    .open = status_file_open,
     .read = static_file_read,
     .release = static_file_release,
 };

@@ -36,7 +36,7 @@ uint64_t tree_id(const struct generation *generation, uint32_t number)
 }
 
 /* The id of a node whose name the kernel is about to learn. */
-static uint64_t introduce(const struct call *call, uint32_t number)
+static uint64_t give_to_kernel(const struct call *call, uint32_t number)
 {
     bitset_add(&call->generation->named, number);
     return tree_id(call->generation, number);
@@ -47,11 +47,12 @@ static int tree_getattr(const struct call *call, struct stat *status)
     const struct index_node *node = node_of(call);
     if (!permissions_are_known(dataset_of(call)->permissions, node))
         workers_may_block();
-    struct protection shown = ownership_apply(&call->filesystem->ownership, dataset_of(call), node);
+    struct protection effective =
+        ownership_apply(&call->filesystem->ownership, dataset_of(call), node);
     *status = index_stat(index_of(call), node);
-    status->st_mode = shown.mode;
-    status->st_uid = shown.uid;
-    status->st_gid = shown.gid;
+    status->st_mode = effective.mode;
+    status->st_uid = effective.uid;
+    status->st_gid = effective.gid;
     return 0;
 }
 
@@ -73,7 +74,7 @@ static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
         generation_add_missing(call->generation, path_slice(&path));
         return -ENOENT;
     }
-    *id = introduce(call, number);
+    *id = give_to_kernel(call, number);
     return 0;
 }
 
@@ -91,7 +92,7 @@ static void list_children(const struct call *call, uint64_t offset, uint64_t mar
         /* seekdir can land anywhere, even on a grandchild. */
         if (node->mode == 0 || path_parent(path).size != own_path.size)
             continue;
-        if (!filler->add(filler, path_base(path), introduce(call, (uint32_t)child), node->mode,
+        if (!filler->add(filler, path_base(path), give_to_kernel(call, (uint32_t)child), node->mode,
                          mark + next - first))
             break;
     }
@@ -137,7 +138,7 @@ static bool read_at_open(const struct call *call, struct slice *content)
     size_t size = node_of(call)->size;
     struct place place;
     if (size == 0 || size > LARGEST_READ_AT_OPEN || !reader_is_local(dataset->reader) ||
-        bitset_has(&call->generation->stored, number_of(call)) ||
+        bitset_has(&call->generation->preloaded, number_of(call)) ||
         !extent_map_locate(dataset, node_of(call), (struct read_hint){.end = size}, 0, &place) ||
         place.size < size)
         return false;
@@ -149,14 +150,14 @@ static bool read_at_open(const struct call *call, struct slice *content)
         return false;
     stats_add_wait(clock_us() - began_us);
     stats_add_files(0, size);
-    bitset_add(&call->generation->stored, number_of(call));
+    bitset_add(&call->generation->preloaded, number_of(call));
     *content = (struct slice){read.data, size};
     return true;
 }
 
 static void tree_forget(struct generation *generation, uint64_t id)
 {
-    bitset_remove(&generation->stored, (uint32_t)id - 1);
+    bitset_remove(&generation->preloaded, (uint32_t)id - 1);
 }
 
 static int tree_open(const struct call *call, int flags, struct opened *opened)

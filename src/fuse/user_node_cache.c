@@ -9,149 +9,150 @@ enum {
 };
 
 struct user_node_cache {
-    pthread_mutex_t making; /* taken first; readers that start together then make a view once */
+    pthread_mutex_t making; /* taken first; readers that start together then make a node once */
     pthread_mutex_t mutex;
-    TAILQ_HEAD(, view) all; /* the latest first */
+    TAILQ_HEAD(, user_node) all; /* the latest first */
     uint32_t next_serial;
 };
 
-int user_node_cache_create(struct user_node_cache **views)
+int user_node_cache_create(struct user_node_cache **cache)
 {
-    *views = calloc(1, sizeof(**views));
-    if (!*views)
+    *cache = calloc(1, sizeof(**cache));
+    if (!*cache)
         return -ENOMEM;
-    pthread_mutex_init(&(*views)->making, NULL);
-    pthread_mutex_init(&(*views)->mutex, NULL);
-    TAILQ_INIT(&(*views)->all);
+    pthread_mutex_init(&(*cache)->making, NULL);
+    pthread_mutex_init(&(*cache)->mutex, NULL);
+    TAILQ_INIT(&(*cache)->all);
     return 0;
 }
 
-static void free_view(struct view *view)
+static void free_node(struct user_node *node)
 {
-    epoch_free(view->epoch);
-    file_list_free(view->listing);
-    cred_unref(view->key.cred);
-    dataset_unref(view->key.dataset);
-    free(view);
+    epoch_free(node->epoch);
+    file_list_free(node->list);
+    cred_unref(node->key.cred);
+    dataset_unref(node->key.dataset);
+    free(node);
 }
-DEFINE_CLEANUP(struct view, free_view)
+DEFINE_CLEANUP(struct user_node, free_node)
 
-static void drop_unless_held(struct user_node_cache *views, struct view *view)
+static void drop_unless_held(struct user_node_cache *cache, struct user_node *node)
 {
-    if (view->holders > 0)
+    if (node->holders > 0)
         return;
-    TAILQ_REMOVE(&views->all, view, link);
-    free_view(view);
+    TAILQ_REMOVE(&cache->all, node, link);
+    free_node(node);
 }
 
-void user_node_cache_retire(struct user_node_cache *views)
+void user_node_cache_retire(struct user_node_cache *cache)
 {
-    LOCKED(&views->mutex);
-    for (struct view *view = TAILQ_FIRST(&views->all), *next; view; view = next) {
-        next = TAILQ_NEXT(view, link);
-        view->is_retired = true;
-        drop_unless_held(views, view);
+    LOCKED(&cache->mutex);
+    for (struct user_node *node = TAILQ_FIRST(&cache->all), *next; node; node = next) {
+        next = TAILQ_NEXT(node, link);
+        node->is_retired = true;
+        drop_unless_held(cache, node);
     }
 }
 
-void user_node_cache_free(struct user_node_cache *views)
+void user_node_cache_free(struct user_node_cache *cache)
 {
-    if (views)
-        user_node_cache_retire(views);
-    free(views);
+    if (cache)
+        user_node_cache_retire(cache);
+    free(cache);
 }
 
-static bool is_akin(const struct view *view, const struct view_key *key)
+static bool has_same_samples(const struct user_node *node, const struct user_node_key *key)
 {
-    return view->key.dataset == key->dataset && view->key.directory == key->directory &&
-           view->key.from == key->from && cred_equal(view->key.cred, key->cred);
+    return node->key.dataset == key->dataset && node->key.directory == key->directory &&
+           node->key.from == key->from && cred_equal(node->key.cred, key->cred);
 }
 
-static bool find(struct user_node_cache *views, const struct view_key *key, uint32_t *serial)
+static bool find(struct user_node_cache *cache, const struct user_node_key *key, uint32_t *serial)
 {
-    LOCKED(&views->mutex);
-    struct view *view = TAILQ_FIRST(&views->all);
-    while (view && (view->is_retired || view->key.uid != key->uid ||
-                    strcmp(view->name, key->name) != 0 || !is_akin(view, key)))
-        view = TAILQ_NEXT(view, link);
-    if (!view)
+    LOCKED(&cache->mutex);
+    struct user_node *node = TAILQ_FIRST(&cache->all);
+    while (node && (node->is_retired || node->key.uid != key->uid ||
+                    strcmp(node->name, key->name) != 0 || !has_same_samples(node, key)))
+        node = TAILQ_NEXT(node, link);
+    if (!node)
         return false;
-    TAILQ_REMOVE(&views->all, view, link);
-    TAILQ_INSERT_HEAD(&views->all, view, link);
-    *serial = view->serial;
+    TAILQ_REMOVE(&cache->all, node, link);
+    TAILQ_INSERT_HEAD(&cache->all, node, link);
+    *serial = node->serial;
     return true;
 }
 
-static struct sample_set *find_split(struct user_node_cache *views, const struct view_key *key)
+static struct sample_set *find_samples(struct user_node_cache *cache,
+                                       const struct user_node_key *key)
 {
-    LOCKED(&views->mutex);
-    struct view *view = TAILQ_FIRST(&views->all);
-    while (view && !(view->epoch && is_akin(view, key)))
-        view = TAILQ_NEXT(view, link);
-    return view ? sample_set_ref(epoch_split(view->epoch)) : NULL;
+    LOCKED(&cache->mutex);
+    struct user_node *node = TAILQ_FIRST(&cache->all);
+    while (node && !(node->epoch && has_same_samples(node, key)))
+        node = TAILQ_NEXT(node, link);
+    return node ? sample_set_ref(epoch_samples(node->epoch)) : NULL;
 }
 
-static struct view *by_serial(const struct user_node_cache *views, uint32_t serial)
+static struct user_node *by_serial(const struct user_node_cache *cache, uint32_t serial)
 {
-    struct view *view = TAILQ_FIRST(&views->all);
-    while (view && view->serial != serial)
-        view = TAILQ_NEXT(view, link);
-    return view;
+    struct user_node *node = TAILQ_FIRST(&cache->all);
+    while (node && node->serial != serial)
+        node = TAILQ_NEXT(node, link);
+    return node;
 }
 
-static uint32_t add(struct user_node_cache *views, struct view *added)
+static uint32_t add(struct user_node_cache *cache, struct user_node *added)
 {
-    LOCKED(&views->mutex);
+    LOCKED(&cache->mutex);
     size_t own = 0;
     size_t all = 0;
-    for (struct view *view = TAILQ_FIRST(&views->all), *next; view; view = next) {
-        next = TAILQ_NEXT(view, link);
-        if ((view->key.uid == added->key.uid && ++own >= KEPT_FOR_EACH) || ++all >= KEPT_FOR_ALL)
-            drop_unless_held(views, view);
+    for (struct user_node *node = TAILQ_FIRST(&cache->all), *next; node; node = next) {
+        next = TAILQ_NEXT(node, link);
+        if ((node->key.uid == added->key.uid && ++own >= KEPT_FOR_EACH) || ++all >= KEPT_FOR_ALL)
+            drop_unless_held(cache, node);
     }
     do
-        added->serial = views->next_serial++ % (1U << GENERATION_SERIAL_BITS);
-    while (by_serial(views, added->serial));
-    TAILQ_INSERT_HEAD(&views->all, added, link);
+        added->serial = cache->next_serial++ % (1U << GENERATION_SERIAL_BITS);
+    while (by_serial(cache, added->serial));
+    TAILQ_INSERT_HEAD(&cache->all, added, link);
     return added->serial;
 }
 
-int user_node_cache_find_or_make(struct user_node_cache *views, const struct view_key *key,
-                                 struct view_maker maker, uint32_t *serial)
+int user_node_cache_find_or_make(struct user_node_cache *cache, const struct user_node_key *key,
+                                 struct user_node_maker maker, uint32_t *serial)
 {
-    if (find(views, key, serial))
+    if (find(cache, key, serial))
         return 0;
-    LOCKED(&views->making);
-    if (find(views, key, serial))
+    LOCKED(&cache->making);
+    if (find(cache, key, serial))
         return 0;
     size_t name_size = strlen(key->name) + 1;
-    AUTO(free_view) struct view *view = malloc(sizeof(*view) + name_size);
-    if (!view)
+    AUTO(free_node) struct user_node *node = malloc(sizeof(*node) + name_size);
+    if (!node)
         return -ENOMEM;
-    *view = (struct view){.owner = views, .key = *key};
-    view->key.name = memcpy(view->name, key->name, name_size);
+    *node = (struct user_node){.owner = cache, .key = *key};
+    node->key.name = memcpy(node->name, key->name, name_size);
     dataset_ref(key->dataset);
     cred_ref(key->cred);
-    AUTO(sample_set_unref) struct sample_set *split = find_split(views, key);
-    TRY(maker.make(view, split, maker.context));
-    *serial = add(views, TAKE(view));
+    AUTO(sample_set_unref) struct sample_set *samples = find_samples(cache, key);
+    TRY(maker.make(node, samples, maker.context));
+    *serial = add(cache, TAKE(node));
     return 0;
 }
 
-struct view *user_node_cache_hold(struct user_node_cache *views, uint32_t serial)
+struct user_node *user_node_cache_hold(struct user_node_cache *cache, uint32_t serial)
 {
-    LOCKED(&views->mutex);
-    struct view *view = by_serial(views, serial);
-    if (view)
-        view->holders++;
-    return view;
+    LOCKED(&cache->mutex);
+    struct user_node *node = by_serial(cache, serial);
+    if (node)
+        node->holders++;
+    return node;
 }
 
-void view_put(struct view *view)
+void user_node_put(struct user_node *node)
 {
-    struct user_node_cache *views = view->owner;
-    LOCKED(&views->mutex);
-    view->holders--;
-    if (view->is_retired)
-        drop_unless_held(views, view);
+    struct user_node_cache *cache = node->owner;
+    LOCKED(&cache->mutex);
+    node->holders--;
+    if (node->is_retired)
+        drop_unless_held(cache, node);
 }

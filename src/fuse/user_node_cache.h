@@ -1,7 +1,7 @@
-/* A view is something made for one user's rights: an epoch, or a list on a shared mount. Its serial
- * number is part of its nodes' ids. The kernel looks its name up at every use, so only the latest
- * need be kept: an id that has gone gives ESTALE, and the kernel then looks again. Any thread may
- * call these. */
+/* A user node is made for one user's credentials: an epoch, or a list on a shared mount. Its serial
+ * number is part of its id, and of its children's. The kernel looks its name up at every use, so
+ * only the latest need be kept: an id that has gone gives ESTALE, and the kernel then looks again.
+ * Any thread may call these. */
 #pragma once
 
 #include <sys/queue.h>
@@ -9,46 +9,46 @@
 #include "epoch/epoch.h"
 #include "session/file_list.h"
 
-struct view_key {
+struct user_node_key {
     const char *name;
     uid_t uid;
-    /* Epochs that agree in these have the same split. */
+    /* Epochs that agree in these have the same samples. */
     struct dataset *dataset;
     struct cred *cred;
     uint32_t directory;
     uint64_t from; /* the number of a named batch's archive, or 0 */
 };
 
-struct view {
+struct user_node {
     struct user_node_cache *owner;
-    struct view_key key;
+    struct user_node_key key;
     uint32_t serial;
     struct epoch *epoch;
-    struct file_list *listing;
+    struct file_list *list;
     unsigned holders;
     bool is_retired;
-    TAILQ_ENTRY(view) link;
+    TAILQ_ENTRY(user_node) link;
     char name[];
 };
 
-int user_node_cache_create(struct user_node_cache **views);
+int user_node_cache_create(struct user_node_cache **cache);
 
 /* None may be held. */
-void user_node_cache_free(struct user_node_cache *views);
+void user_node_cache_free(struct user_node_cache *cache);
 
-/* Gives a new view its epoch or listing. `split` is one to share, or NULL. */
-struct view_maker {
-    int (*make)(struct view *view, struct sample_set *split, const void *context);
+/* Gives a new node its epoch or list. `samples` is a set to share, or NULL. */
+struct user_node_maker {
+    int (*make)(struct user_node *node, struct sample_set *samples, const void *context);
     const void *context;
 };
 
-int user_node_cache_find_or_make(struct user_node_cache *views, const struct view_key *key,
-                                 struct view_maker maker, uint32_t *serial);
+int user_node_cache_find_or_make(struct user_node_cache *cache, const struct user_node_key *key,
+                                 struct user_node_maker maker, uint32_t *serial);
 
-/* A view stays while it is held. NULL if it has gone. */
-struct view *user_node_cache_hold(struct user_node_cache *views, uint32_t serial);
-void view_put(struct view *view);
-DEFINE_CLEANUP(struct view, view_put)
+/* A node stays while it is held. NULL if it has gone. */
+struct user_node *user_node_cache_hold(struct user_node_cache *cache, uint32_t serial);
+void user_node_put(struct user_node *node);
+DEFINE_CLEANUP(struct user_node, user_node_put)
 
-/* Drops every view once it is not held, so that none keeps an old version alive. */
-void user_node_cache_retire(struct user_node_cache *views);
+/* Drops every node once it is not held, so that none keeps an old version alive. */
+void user_node_cache_retire(struct user_node_cache *cache);

@@ -1,9 +1,9 @@
 /* Waking a thread takes longer than a lookup or an open does, and the kernel wakes one for every
  * request if any is asleep in a read. So brief requests are served by a lone listener, which polls
- * for the next before it sleeps, while the other workers rest out of the kernel's sight.
+ * for the next before it sleeps, while the other workers sleep where the kernel does not wake them.
  *
- * Another listener is called when a request is not brief. It is called for every request while the
- * mount is crowded: when callers queue up, or the monitor finds that a brief one has stalled.
+ * Another listener is woken when a request may block. One is woken for every request while the
+ * mount is contended: when callers queue up, or the monitor finds that a brief one has stalled.
  */
 #include "fuse/workers.h"
 
@@ -27,26 +27,26 @@
 
 enum {
     POLL_US = 50,
-    /* Polling that pays earns a credit, and polling in vain costs two. */
+    /* Polling that finds a request earns a credit, and polling in vain costs two. */
     MOST_CREDIT = 16,
     FIRST_CREDIT_AFTER = 32,
     LONGEST_QUEUE = 4,
-    CROWD_MS = 20,
-    PATROL_MS = 50,
-    LONGEST_REST_MS = 2000,
+    CONTENTION_MS = 20,
+    MONITOR_MS = 50,
+    LONGEST_IDLE_MS = 2000,
 };
 
 struct worker {
     struct workers *owner;
     pthread_t thread;
     struct fuse_buf request;
-    pthread_cond_t called;
+    pthread_cond_t woken;
     atomic_bool is_reading;
-    bool is_resting;
+    bool is_idle;
     bool was_brief;
     int credit; /* below 1 it counts requests until polling is tried again */
     LIST_ENTRY(worker) link;
-    LIST_ENTRY(worker) resting_link;
+    LIST_ENTRY(worker) idle_link;
 };
 
 struct workers {
@@ -55,15 +55,15 @@ struct workers {
     sem_t changed; /* tells the main thread that a worker has retired, or that it is to stop */
     pthread_mutex_t mutex;
     LIST_HEAD(, worker) running;
-    LIST_HEAD(, worker) resting; /* the latest first, whose buffers are warm */
+    LIST_HEAD(, worker) idle; /* the latest first, whose buffers are warm */
     LIST_HEAD(, worker) retired;
     unsigned count;
-    unsigned listening; /* with those who have been called */
+    unsigned listening; /* with those that have been woken to listen */
     uint64_t taken;
     uint64_t taken_at_last_tick;
     uint32_t last_caller;
     unsigned queued_callers; /* since a request was last waited for */
-    _Atomic int64_t crowded_until_ms;
+    _Atomic int64_t contended_until_ms;
     bool stopping;
     int failure;
 };
@@ -78,10 +78,10 @@ static int spawn_worker(struct workers *workers)
     if (!worker)
         return -ENOMEM;
     *worker = (struct worker){.owner = workers, .credit = MOST_CREDIT};
-    pthread_cond_init(&worker->called, NULL);
+    pthread_cond_init(&worker->woken, NULL);
     TRY(thread_start(&worker->thread, work, worker));
-    struct worker *hired = TAKE(worker);
-    LIST_INSERT_HEAD(&workers->running, hired, link);
+    struct worker *started = TAKE(worker);
+    LIST_INSERT_HEAD(&workers->running, started, link);
     workers->count++;
     return 0;
 }
@@ -95,14 +95,14 @@ static uint64_t most_workers(void)
 /* The mutex must be held. If no thread can be had, requests wait for a busy one. */
 static int need_listener(struct workers *workers)
 {
-    struct worker *worker = LIST_FIRST(&workers->resting);
+    struct worker *worker = LIST_FIRST(&workers->idle);
     if (workers->listening > 0 || workers->stopping ||
         (!worker && workers->count >= most_workers()))
         return 0;
     if (worker) {
-        LIST_REMOVE(worker, resting_link);
-        worker->is_resting = false;
-        pthread_cond_signal(&worker->called);
+        LIST_REMOVE(worker, idle_link);
+        worker->is_idle = false;
+        pthread_cond_signal(&worker->woken);
     } else {
         TRY(spawn_worker(workers));
     }
@@ -119,9 +119,9 @@ void workers_may_block(void)
     need_listener(self->owner);
 }
 
-static bool is_crowded(const struct workers *workers)
+static bool is_contended(const struct workers *workers)
 {
-    return clock_ms() < workers->crowded_until_ms;
+    return clock_ms() < workers->contended_until_ms;
 }
 
 static bool has_request(const struct workers *workers)
@@ -132,28 +132,28 @@ static bool has_request(const struct workers *workers)
 static void poll_briefly(struct worker *worker)
 {
     struct workers *workers = worker->owner;
-    if (workers->processors == 1 || is_crowded(workers))
+    if (workers->processors == 1 || is_contended(workers))
         return;
     if (worker->credit < 1) {
         worker->credit = worker->credit <= -FIRST_CREDIT_AFTER ? 1 : worker->credit - 1;
         return;
     }
-    bool has_paid = false;
-    for (int64_t until = clock_us() + POLL_US; !has_paid && clock_us() < until;)
-        has_paid = has_request(workers);
-    worker->credit = has_paid ? MIN(worker->credit + 1, MOST_CREDIT) : worker->credit - 2;
+    bool found_one = false;
+    for (int64_t until = clock_us() + POLL_US; !found_one && clock_us() < until;)
+        found_one = has_request(workers);
+    worker->credit = found_one ? MIN(worker->credit + 1, MOST_CREDIT) : worker->credit - 2;
 }
 
-/* A crowd is several callers who wait for each other, and lasts while they keep taking turns. A
- * lone caller often has requests queued too. */
-static bool is_contended(struct workers *workers, const struct fuse_in_header *request,
-                         bool was_queued)
+/* Contention is several callers waiting for each other, and it lasts while they keep taking turns.
+ * A lone caller often has requests queued too. */
+static bool detect_contention(struct workers *workers, const struct fuse_in_header *request,
+                              bool was_queued)
 {
     bool is_another = request->pid != 0 && request->pid != workers->last_caller;
     if (is_another)
         workers->last_caller = request->pid;
     workers->queued_callers = was_queued ? workers->queued_callers + is_another : 0;
-    return workers->queued_callers >= LONGEST_QUEUE || (is_another && is_crowded(workers));
+    return workers->queued_callers >= LONGEST_QUEUE || (is_another && is_contended(workers));
 }
 
 /* Returns false once the session has ended. */
@@ -180,9 +180,9 @@ static bool take_request(struct worker *worker)
         sem_post(&workers->changed);
         return false;
     }
-    if (is_contended(workers, worker->request.mem, was_queued))
-        workers->crowded_until_ms = clock_ms() + CROWD_MS;
-    if (is_crowded(workers))
+    if (detect_contention(workers, worker->request.mem, was_queued))
+        workers->contended_until_ms = clock_ms() + CONTENTION_MS;
+    if (is_contended(workers))
         need_listener(workers);
     return true;
 }
@@ -195,24 +195,24 @@ static bool find_work(struct worker *worker)
     if (workers->stopping)
         return false;
     if (workers->listening <
-        (worker->was_brief && !is_crowded(workers) ? 1 : workers->processors + 1)) {
+        (worker->was_brief && !is_contended(workers) ? 1 : workers->processors + 1)) {
         workers->listening++;
         return true;
     }
     worker->was_brief = false;
-    worker->is_resting = true;
-    LIST_INSERT_HEAD(&workers->resting, worker, resting_link);
-    struct timespec until = clock_after_ms(LONGEST_REST_MS);
-    for (int result = 0; result == 0 && worker->is_resting && !workers->stopping;)
-        result = pthread_cond_clockwait(&worker->called, &workers->mutex, CLOCK_MONOTONIC, &until);
-    if (worker->is_resting && !workers->stopping) {
-        LIST_REMOVE(worker, resting_link);
+    worker->is_idle = true;
+    LIST_INSERT_HEAD(&workers->idle, worker, idle_link);
+    struct timespec until = clock_after_ms(LONGEST_IDLE_MS);
+    for (int result = 0; result == 0 && worker->is_idle && !workers->stopping;)
+        result = pthread_cond_clockwait(&worker->woken, &workers->mutex, CLOCK_MONOTONIC, &until);
+    if (worker->is_idle && !workers->stopping) {
+        LIST_REMOVE(worker, idle_link);
         LIST_REMOVE(worker, link);
         LIST_INSERT_HEAD(&workers->retired, worker, link);
         workers->count--;
         sem_post(&workers->changed);
     }
-    return !worker->is_resting;
+    return !worker->is_idle;
 }
 
 static void *work(void *context)
@@ -259,21 +259,21 @@ static void join_all(struct worker *worker)
     }
 }
 
-/* Calls a listener if there is none and no request has been taken since the last tick. */
+/* Wakes a listener if there is none and no request has been taken since the last tick. */
 static int64_t monitor(void *context)
 {
     struct workers *workers = context;
     LOCKED(&workers->mutex);
     bool is_stalled = workers->taken == workers->taken_at_last_tick && workers->listening == 0;
     if (is_stalled && workers->count > 0)
-        workers->crowded_until_ms = clock_ms() + 4 * (int64_t)PATROL_MS;
+        workers->contended_until_ms = clock_ms() + 4 * (int64_t)MONITOR_MS;
     int result = is_stalled ? need_listener(workers) : 0;
     if (result < 0 && workers->count == 0)
         workers->failure = result;
     workers->taken_at_last_tick = workers->taken;
     if (fuse_session_exited(workers->session) || workers->failure < 0)
         sem_post(&workers->changed);
-    return PATROL_MS;
+    return MONITOR_MS;
 }
 
 /* Returns whether to go on. */
@@ -302,7 +302,7 @@ static bool wake_all(struct workers *workers)
     LOCKED(&workers->mutex);
     for (struct worker *worker = LIST_FIRST(&workers->running); worker;
          worker = LIST_NEXT(worker, link)) {
-        pthread_cond_signal(&worker->called);
+        pthread_cond_signal(&worker->woken);
         if (worker->is_reading)
             pthread_kill(worker->thread, WAKE_SIGNAL);
     }

@@ -68,12 +68,12 @@ static int set_unless_empty(json_t *object, const char *key, struct slice value)
 }
 
 static int describe_entry(const struct plan *plan, const struct manifest *manifest, size_t position,
-                          struct slice *error_cache, struct buffer *text)
+                          struct slice *echoed, struct buffer *text)
 {
     const struct manifest_entry *wanted = manifest_entry(manifest, position);
     const struct plan_entry *entry = &plan->entries[position];
     struct slice bucket = manifest_bucket(manifest, wanted);
-    struct slice provider = slice_split(error_cache, '\0');
+    struct slice provider = slice_split(echoed, '\0');
     AUTO(json_decref)
     json_t *out = json_pack(
         "{s:o,s:o,s:o,s:I}", "objname", json_of_bytes(manifest_path(manifest, wanted)), "bucket",
@@ -81,7 +81,7 @@ static int describe_entry(const struct plan *plan, const struct manifest *manife
         "provider", json_of_bytes(provider.size > 0 ? provider : slice_of("ais")), "size",
         (json_int_t)plan_payload_size(entry));
     TRY(set_unless_empty(out, "archpath", manifest_member(manifest, wanted)));
-    TRY(set_unless_empty(out, "opaque", slice_split(error_cache, '\0')));
+    TRY(set_unless_empty(out, "opaque", slice_split(echoed, '\0')));
     const char *failure = plan_entry_failure(plan, position);
     if (!entry->file)
         TRY(set_unless_empty(out, "err_msg",
@@ -90,16 +90,17 @@ static int describe_entry(const struct plan *plan, const struct manifest *manife
 }
 
 /* The boundary is random, so that no sample can hold it. */
-static int write_metadata(struct batch *batch, const struct manifest *manifest,
-                          struct slice error_cache, struct reply *reply)
+static int write_metadata(struct batch *batch, const struct manifest *manifest, struct slice echoed,
+                          struct reply *reply)
 {
     const struct plan *plan = batch->stream.plan;
-    uint64_t chance[2];
-    if (getrandom(chance, sizeof(chance), 0) != sizeof(chance))
+    uint64_t random_bits[2];
+    if (getrandom(random_bits, sizeof(random_bits), 0) != sizeof(random_bits))
         return -ENOMEM;
-    char boundary[2 * sizeof(chance) + 1];
+    char boundary[2 * sizeof(random_bits) + 1];
     char lines[256];
-    snprintf(boundary, sizeof(boundary), "%016" PRIx64 "%016" PRIx64, chance[0], chance[1]);
+    snprintf(boundary, sizeof(boundary), "%016" PRIx64 "%016" PRIx64, random_bits[0],
+             random_bits[1]);
     snprintf(reply->type, sizeof(reply->type), "multipart/mixed; boundary=%s", boundary);
     snprintf(batch->tail, sizeof(batch->tail), "\r\n--%s--\r\n", boundary);
     snprintf(lines, sizeof(lines),
@@ -109,7 +110,7 @@ static int write_metadata(struct batch *batch, const struct manifest *manifest,
     TRY(buffer_append_string(&batch->head, lines));
     for (size_t i = 0; i < plan->count; i++) {
         TRY(buffer_append_string(&batch->head, i > 0 ? "," : ""));
-        TRY(describe_entry(plan, manifest, i, &error_cache, &batch->head));
+        TRY(describe_entry(plan, manifest, i, &echoed, &batch->head));
         TRY(charge_set(&batch->charge, REPLY_BUFFER + batch->head.size));
     }
     snprintf(
@@ -120,23 +121,23 @@ static int write_metadata(struct batch *batch, const struct manifest *manifest,
     return buffer_append_string(&batch->head, lines);
 }
 
-static int start_batch(struct http_request *exchange, const struct manifest *manifest,
-                       const struct manifest_request *request, struct error *error)
+static int start_batch(struct http_request *request, const struct manifest *manifest,
+                       const struct manifest_request *extras, struct error *error)
 {
-    struct reply *reply = &exchange->reply;
+    struct reply *reply = &request->reply;
     AUTO(batch_free) struct batch *batch = calloc(1, sizeof(*batch));
     if (!batch)
         return error_no_memory(error);
-    batch->ctx = &exchange->ctx;
-    batch->charge.account = exchange->ctx.account;
+    batch->ctx = &request->ctx;
+    batch->charge.account = request->ctx.account;
     struct plan *plan;
-    TRY(plan_build(exchange->dataset, manifest, batch->ctx, &plan, error));
+    TRY(plan_build(request->dataset, manifest, batch->ctx, &plan, error));
     stream_open(&batch->stream, plan);
 
     snprintf(reply->type, sizeof(reply->type), "%s", archive_type(plan));
     int result = charge_set(&batch->charge, REPLY_BUFFER);
-    if (result == 0 && !request->streams)
-        result = write_metadata(batch, manifest, buffer_slice(&request->error_cache), reply);
+    if (result == 0 && !extras->streams)
+        result = write_metadata(batch, manifest, buffer_slice(&extras->echoed), reply);
     batch->archive_start = batch->head.size;
     char *first = result < 0 ? NULL : buffer_extend(&batch->head, FIRST_BYTES);
     if (!first)
@@ -154,25 +155,25 @@ static int start_batch(struct http_request *exchange, const struct manifest *man
     return 0;
 }
 
-int getbatch_answer(struct http_request *exchange, struct error *error)
+int getbatch_answer(struct http_request *request, struct error *error)
 {
-    const struct source_set *source_set = exchange->dataset->source_set;
-    struct slice bucket = exchange->rest;
+    const struct source_set *source_set = request->dataset->source_set;
+    struct slice bucket = request->rest;
     bucket.size -= slice_ends_with_any_case(bucket, "/");
     if (bucket.size > 0 && !resolve_has_bucket(source_set, bucket))
         return error_set(error, -ENOENT, "no bucket %.*s here; the source's own is %s",
                          SLICE_ARG(bucket), source_set->bucket);
 
     /* Entries with no bucket are the source's own already, and are found sooner that way. */
-    struct manifest_request request = {.bucket = slice_is(bucket, source_set->bucket) ? slice_of("")
-                                                                                      : bucket};
-    AUTO(manifest_release) struct manifest manifest = {.charge.account = exchange->ctx.account};
-    int result = manifest_parse_request(exchange->body, &request, &manifest, error);
+    struct manifest_request extras = {.bucket = slice_is(bucket, source_set->bucket) ? slice_of("")
+                                                                                     : bucket};
+    AUTO(manifest_release) struct manifest manifest = {.charge.account = request->ctx.account};
+    int result = manifest_parse_request(request->body, &extras, &manifest, error);
     if (result == 0)
-        result = start_batch(exchange, &manifest, &request, error);
+        result = start_batch(request, &manifest, &extras, error);
     /* What the first bytes found changed is known by now, and can be passed over. */
     if (result == -ESTALE && manifest.continue_on_error)
-        result = start_batch(exchange, &manifest, &request, error);
-    buffer_release(&request.error_cache);
+        result = start_batch(request, &manifest, &extras, error);
+    buffer_release(&extras.echoed);
     return result;
 }

@@ -30,4 +30,4 @@ struct http_request {
 };
 
 /* A route's failure becomes a status, with `error` as its message. */
-int getbatch_answer(struct http_request *exchange, struct error *error);
+int getbatch_answer(struct http_request *request, struct error *error);

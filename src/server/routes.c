@@ -14,37 +14,36 @@ static void set_type(struct reply *reply, const char *type)
     snprintf(reply->type, sizeof(reply->type), "%s", type);
 }
 
-static int answer_peer(struct http_request *exchange, struct error *error)
+static int answer_peer(struct http_request *request, struct error *error)
 {
-    set_type(&exchange->reply, "application/octet-stream");
-    return peer_service_answer(exchange->dataset->cached, exchange->body, &exchange->reply.text,
+    set_type(&request->reply, "application/octet-stream");
+    return peer_service_answer(request->dataset->cached, request->body, &request->reply.text,
                                error);
 }
 
-static int answer_health(struct http_request *exchange, struct error *error)
+static int answer_health(struct http_request *request, struct error *error)
 {
-    const struct dataset *dataset = exchange->dataset;
+    const struct dataset *dataset = request->dataset;
     char text[96];
     snprintf(text, sizeof(text),
              "{\"status\": \"ok\", \"version\": %" PRIu32 ", \"id\": \"" VERSION_ID_FORMAT "\"}\n",
              dataset->version.number, index_header(dataset->index)->id);
-    set_type(&exchange->reply, "application/json");
-    return buffer_append_string(&exchange->reply.text, text) < 0 ? error_no_memory(error) : 0;
+    set_type(&request->reply, "application/json");
+    return buffer_append_string(&request->reply.text, text) < 0 ? error_no_memory(error) : 0;
 }
 
-static int answer_metrics(struct http_request *exchange, struct error *error)
+static int answer_metrics(struct http_request *request, struct error *error)
 {
-    set_type(&exchange->reply, "text/plain; version=0.0.4; charset=utf-8");
-    return stats_write_metrics(exchange->dataset, &exchange->reply.text) < 0
-               ? error_no_memory(error)
-               : 0;
+    set_type(&request->reply, "text/plain; version=0.0.4; charset=utf-8");
+    return stats_write_metrics(request->dataset, &request->reply.text) < 0 ? error_no_memory(error)
+                                                                           : 0;
 }
 
-static int answer_stats(struct http_request *exchange, struct error *error)
+static int answer_stats(struct http_request *request, struct error *error)
 {
-    set_type(&exchange->reply, "application/json");
-    return stats_write_json(exchange->dataset, &exchange->reply.text) < 0 ? error_no_memory(error)
-                                                                          : 0;
+    set_type(&request->reply, "application/json");
+    return stats_write_json(request->dataset, &request->reply.text) < 0 ? error_no_memory(error)
+                                                                        : 0;
 }
 
 static const struct route routes[] = {

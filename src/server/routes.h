@@ -8,7 +8,7 @@ struct route {
     bool takes_more;     /* after a slash */
     bool is_batch;       /* so it counts against http_batches= */
     size_t body_limit;
-    int (*answer)(struct http_request *exchange, struct error *error);
+    int (*answer)(struct http_request *request, struct error *error);
 };
 
 /* NULL when there is none. It takes the route's own path off `path`. */

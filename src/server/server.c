@@ -16,10 +16,10 @@
 #include "server/routes.h"
 
 enum {
-    USUAL_MOST_BATCHES = 512,
+    DEFAULT_MOST_BATCHES = 512,
     MOST_CONNECTIONS = 8192,
     IDLE_SECONDS = 60,
-    COMPLAINT_EVERY_MS = 60 * 1000,
+    LOG_EVERY_MS = 60 * 1000,
     /* It holds the headers, and a compressed stream's next chunk. */
     CONNECTION_MEMORY = 128 * 1024,
     /* Each client address has an account in the quota, as each user of a mount does. */
@@ -37,21 +37,21 @@ struct server {
     struct dataset *(*current)(void *context);
     void *context;
     struct error_log *error_log;
-    struct quota *budget;
+    struct quota *quota;
     atomic_uint batch_count;
     _Atomic int64_t quiet_until_ms; /* about connections that are turned away */
     atomic_bool stopping;
     struct MHD_Daemon *daemon;
 };
 
-struct call {
+struct pending_request {
     const struct route *route;
     bool is_counted;
     struct buffer body;
     uint64_t received;
     int failure; /* in keeping the body */
     struct charge charge;
-    struct http_request exchange;
+    struct http_request request;
 };
 
 static ssize_t read_reply(void *context, uint64_t offset, char *data, size_t size)
@@ -63,10 +63,10 @@ static ssize_t read_reply(void *context, uint64_t offset, char *data, size_t siz
     return count == 0 ? MHD_CONTENT_READER_END_OF_STREAM : MHD_CONTENT_READER_END_WITH_ERROR;
 }
 
-static enum MHD_Result send_reply(struct MHD_Connection *connection, struct call *call,
-                                  unsigned status)
+static enum MHD_Result send_reply(struct MHD_Connection *connection,
+                                  struct pending_request *pending, unsigned status)
 {
-    struct reply *reply = &call->exchange.reply;
+    struct reply *reply = &pending->request.reply;
     uint64_t size = reply->size == REPLY_SIZE_UNKNOWN ? MHD_SIZE_UNKNOWN : (uint64_t)reply->size;
     struct MHD_Response *response =
         reply->read ? MHD_create_response_from_callback(size, MIN(size, (uint64_t)REPLY_BUFFER),
@@ -81,27 +81,29 @@ static enum MHD_Result send_reply(struct MHD_Connection *connection, struct call
     if (status == MHD_HTTP_UNAUTHORIZED)
         MHD_add_response_header(response, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Bearer");
     if (status == MHD_HTTP_METHOD_NOT_ALLOWED)
-        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, call->route->methods);
+        MHD_add_response_header(response, MHD_HTTP_HEADER_ALLOW, pending->route->methods);
     enum MHD_Result result = MHD_queue_response(connection, status, response);
     MHD_destroy_response(response);
     return result;
 }
 
-static enum MHD_Result refuse(struct MHD_Connection *connection, struct call *call, unsigned status,
-                              const char *message)
+static enum MHD_Result refuse(struct MHD_Connection *connection, struct pending_request *pending,
+                              unsigned status, const char *message)
 {
-    routes_describe_failure(status, message, &call->exchange.reply);
-    return send_reply(connection, call, status);
+    routes_describe_failure(status, message, &pending->request.reply);
+    return send_reply(connection, pending, status);
 }
 
-static enum MHD_Result refuse_size(struct MHD_Connection *connection, struct call *call)
+static enum MHD_Result refuse_size(struct MHD_Connection *connection,
+                                   struct pending_request *pending)
 {
     struct error error;
-    error_write(&error, "the request's body is larger than %zu bytes", call->route->body_limit);
-    return refuse(connection, call, routes_status_for(-E2BIG), error.message);
+    error_write(&error, "the request's body is larger than %zu bytes", pending->route->body_limit);
+    return refuse(connection, pending, routes_status_for(-E2BIG), error.message);
 }
 
-static struct request_ctx asker_for(const struct server *server, struct MHD_Connection *connection)
+static struct request_ctx request_ctx_of(const struct server *server,
+                                         struct MHD_Connection *connection)
 {
     const union socket_address *client =
         (const void *)MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CLIENT_ADDRESS)
@@ -110,7 +112,7 @@ static struct request_ctx asker_for(const struct server *server, struct MHD_Conn
                         ? hash_bytes(&client->v4.sin_addr, sizeof(struct in_addr))
                         : hash_bytes(&client->v6.sin6_addr, sizeof(struct in6_addr));
     return (struct request_ctx){.error_log = server->error_log,
-                                .account = quota_account(server->budget, hash % CLIENT_ACCOUNTS)};
+                                .account = quota_account(server->quota, hash % CLIENT_ACCOUNTS)};
 }
 
 static const char *header_of(struct MHD_Connection *connection, const char *name)
@@ -119,105 +121,105 @@ static const char *header_of(struct MHD_Connection *connection, const char *name
 }
 
 static enum MHD_Result begin(struct server *server, struct MHD_Connection *connection,
-                             const char *path, const char *method, struct call *call)
+                             const char *path, const char *method, struct pending_request *pending)
 {
     if (server->token &&
         !token_matches(server->token, header_of(connection, MHD_HTTP_HEADER_AUTHORIZATION)))
-        return refuse(connection, call, MHD_HTTP_UNAUTHORIZED,
+        return refuse(connection, pending, MHD_HTTP_UNAUTHORIZED,
                       "this needs the header Authorization: Bearer TOKEN");
-    call->exchange.rest = slice_of(path);
-    const struct route *route = call->route = routes_find(&call->exchange.rest);
+    pending->request.rest = slice_of(path);
+    const struct route *route = pending->route = routes_find(&pending->request.rest);
     if (!route)
-        return refuse(connection, call, MHD_HTTP_NOT_FOUND,
+        return refuse(connection, pending, MHD_HTTP_NOT_FOUND,
                       "no such route; batches are at /v1/ml/moss/BUCKET");
     if (!routes_allow(route, method))
-        return refuse(connection, call, MHD_HTTP_METHOD_NOT_ALLOWED,
+        return refuse(connection, pending, MHD_HTTP_METHOD_NOT_ALLOWED,
                       "the header Allow has this route's methods");
 
     const char *length = header_of(connection, MHD_HTTP_HEADER_CONTENT_LENGTH);
     if (length && strtoull(length, NULL, 10) > route->body_limit)
-        return refuse_size(connection, call);
-    call->exchange.ctx = asker_for(server, connection);
-    call->charge.account = call->exchange.ctx.account;
+        return refuse_size(connection, pending);
+    pending->request.ctx = request_ctx_of(server, connection);
+    pending->charge.account = pending->request.ctx.account;
     return MHD_YES;
 }
 
 /* A body that cannot be kept is swallowed, so that its refusal can be read; but not for ever. */
-static enum MHD_Result take_body(struct call *call, struct slice data)
+static enum MHD_Result take_body(struct pending_request *pending, struct slice data)
 {
-    call->received += data.size;
-    if (call->received > call->route->body_limit)
-        call->failure = -E2BIG;
-    if (call->failure == 0)
-        call->failure = charge_set(&call->charge, call->received);
-    if (call->failure == 0)
-        call->failure = buffer_append(&call->body, data.data, data.size);
-    if (call->failure < 0)
-        buffer_release(&call->body);
-    return call->received / 2 > call->route->body_limit + MIB ? MHD_NO : MHD_YES;
+    pending->received += data.size;
+    if (pending->received > pending->route->body_limit)
+        pending->failure = -E2BIG;
+    if (pending->failure == 0)
+        pending->failure = charge_set(&pending->charge, pending->received);
+    if (pending->failure == 0)
+        pending->failure = buffer_append(&pending->body, data.data, data.size);
+    if (pending->failure < 0)
+        buffer_release(&pending->body);
+    return pending->received / 2 > pending->route->body_limit + MIB ? MHD_NO : MHD_YES;
 }
 
-static int answer(struct server *server, struct call *call, struct error *error)
+static int answer(struct server *server, struct pending_request *pending, struct error *error)
 {
-    if (call->failure < 0)
-        return charge_refuse(&call->charge, call->failure, error);
-    call->is_counted = call->route->is_batch;
-    if (call->is_counted && ++server->batch_count > server->most_batches)
+    if (pending->failure < 0)
+        return charge_refuse(&pending->charge, pending->failure, error);
+    pending->is_counted = pending->route->is_batch;
+    if (pending->is_counted && ++server->batch_count > server->most_batches)
         return error_set(error, -EDQUOT,
                          "%u batches are under way already (http_batches=); try again",
                          server->most_batches);
     AUTO(dataset_unref) struct dataset *dataset = server->current(server->context);
-    call->exchange.dataset = dataset;
-    call->exchange.body = buffer_slice(&call->body);
-    TRY(call->route->answer(&call->exchange, error));
-    buffer_release(&call->body);
-    int result = charge_set(&call->charge, call->exchange.reply.text.size);
-    return result < 0 ? charge_refuse(&call->charge, result, error) : 0;
+    pending->request.dataset = dataset;
+    pending->request.body = buffer_slice(&pending->body);
+    TRY(pending->route->answer(&pending->request, error));
+    buffer_release(&pending->body);
+    int result = charge_set(&pending->charge, pending->request.reply.text.size);
+    return result < 0 ? charge_refuse(&pending->charge, result, error) : 0;
 }
 
 /* libmicrohttpd calls this once with a request's headers, then with each chunk of its body, then
  * with none. A refusal can be sent only at the first call or the last. */
-static enum MHD_Result connection_handle(void *context, struct MHD_Connection *connection,
-                                         const char *path, const char *method, const char *version,
-                                         const char *data, size_t *size, void **state)
+static enum MHD_Result on_request(void *context, struct MHD_Connection *connection,
+                                  const char *path, const char *method, const char *version,
+                                  const char *data, size_t *size, void **state)
 {
     (void)version;
     struct server *server = context;
-    struct call *call = *state;
-    if (!call) {
+    struct pending_request *pending = *state;
+    if (!pending) {
         cancel_bind(&server->stopping);
-        *state = call = calloc(1, sizeof(*call));
-        return call ? begin(server, connection, path, method, call) : MHD_NO;
+        *state = pending = calloc(1, sizeof(*pending));
+        return pending ? begin(server, connection, path, method, pending) : MHD_NO;
     }
     if (*size > 0) {
-        struct slice piece = {data, *size};
+        struct slice chunk = {data, *size};
         *size = 0;
-        return take_body(call, piece);
+        return take_body(pending, chunk);
     }
-    if (call->failure == -E2BIG)
-        return refuse_size(connection, call);
+    if (pending->failure == -E2BIG)
+        return refuse_size(connection, pending);
     struct error error = {"interrupted"};
-    int result = answer(server, call, &error);
+    int result = answer(server, pending, &error);
     if (result < 0)
-        return refuse(connection, call, routes_status_for(result), error.message);
-    return send_reply(connection, call, MHD_HTTP_OK);
+        return refuse(connection, pending, routes_status_for(result), error.message);
+    return send_reply(connection, pending, MHD_HTTP_OK);
 }
 
-static void connection_finish(void *context, struct MHD_Connection *connection, void **state,
-                              enum MHD_RequestTerminationCode how)
+static void on_request_end(void *context, struct MHD_Connection *connection, void **state,
+                           enum MHD_RequestTerminationCode how)
 {
     (void)connection;
     (void)how;
-    AUTO(free) struct call *call = TAKE(*state);
-    if (!call)
+    AUTO(free) struct pending_request *pending = TAKE(*state);
+    if (!pending)
         return;
-    struct reply *reply = &call->exchange.reply;
+    struct reply *reply = &pending->request.reply;
     if (reply->free)
         reply->free(reply->state);
     buffer_release(&reply->text);
-    buffer_release(&call->body);
-    charge_set(&call->charge, 0);
-    ((struct server *)context)->batch_count -= call->is_counted;
+    buffer_release(&pending->body);
+    charge_set(&pending->charge, 0);
+    ((struct server *)context)->batch_count -= pending->is_counted;
 }
 
 static int read_tls(const struct cluster_options *options, struct server *server,
@@ -235,21 +237,21 @@ static int read_tls(const struct cluster_options *options, struct server *server
     return 0;
 }
 
-static int take_address(const char *spelt, struct server *server, struct error *error)
+static int bind_address(const char *spec, struct server *server, struct error *error)
 {
     AUTO(buffer_release) struct buffer addresses = {0};
-    TRY(address_resolve(slice_of(spelt), &addresses, error));
+    TRY(address_resolve(slice_of(spec), &addresses, error));
     union socket_address *address = (union socket_address *)addresses.data;
     if (!address_is_loopback(address) && !server->token)
         return error_set(error, -EINVAL,
-                         "%s: an address other than loopback needs token_file=", spelt);
+                         "%s: an address other than loopback needs token_file=", spec);
     socklen_t size = address_size(address);
     server->fd = socket(address->any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (server->fd < 0 ||
         setsockopt(server->fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(server->fd, &address->any, size) < 0 ||
         getsockname(server->fd, &address->any, &size) < 0)
-        return error_system(error, -errno, "%s", spelt);
+        return error_system(error, -errno, "%s", spec);
     server->address = address_format(address);
     return 0;
 }
@@ -261,14 +263,13 @@ int server_open(const struct cluster_options *options, uint64_t client_memory,
     if (!opened)
         return error_no_memory(error);
     opened->fd = -1;
-    opened->most_batches = options->http_batches > 0 ? options->http_batches : USUAL_MOST_BATCHES;
-    if (error_log_create(&opened->error_log) < 0 ||
-        quota_create(client_memory, &opened->budget) < 0)
+    opened->most_batches = options->http_batches > 0 ? options->http_batches : DEFAULT_MOST_BATCHES;
+    if (error_log_create(&opened->error_log) < 0 || quota_create(client_memory, &opened->quota) < 0)
         return error_no_memory(error);
     if (options->token_file)
         TRY(token_read(options->token_file, &opened->token, error));
     TRY(read_tls(options, opened, error));
-    int result = take_address(options->listen, opened, error);
+    int result = bind_address(options->listen, opened, error);
     if (result < 0)
         return error_wrap(error, result, "listen");
     *server = TAKE(opened);
@@ -276,7 +277,7 @@ int server_open(const struct cluster_options *options, uint64_t client_memory,
 }
 
 /* Open objects may take half of the descriptors, and a store's connections need some too. */
-static unsigned connection_allowance(void)
+static unsigned connection_limit(void)
 {
     struct rlimit limit;
     return getrlimit(RLIMIT_NOFILE, &limit) < 0
@@ -285,21 +286,21 @@ static unsigned connection_allowance(void)
 }
 
 /* The library has no other way to tell that it has turned a connection away. */
-static void take_message(void *context, const char *format, va_list arguments)
+static void log_refusals(void *context, const char *format, va_list arguments)
 {
     (void)arguments;
     struct server *server = context;
     if (!strstr(format, "connection limit") || clock_ms() < server->quiet_until_ms)
         return;
-    server->quiet_until_ms = clock_ms() + COMPLAINT_EVERY_MS;
-    unsigned connections = connection_allowance();
+    server->quiet_until_ms = clock_ms() + LOG_EVERY_MS;
+    unsigned connections = connection_limit();
     log_line("listen: closing new connections: the most is %u connections, and %u from one address",
              connections, connections / 2);
 }
 
 static struct MHD_Daemon *start_daemon(struct server *server)
 {
-    unsigned connections = connection_allowance();
+    unsigned connections = connection_limit();
     struct MHD_OptionItem items[] = {
         {MHD_OPTION_LISTEN_SOCKET, server->fd, NULL},
         {MHD_OPTION_CONNECTION_LIMIT, connections, NULL},
@@ -313,10 +314,9 @@ static struct MHD_Daemon *start_daemon(struct server *server)
     };
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
                      MHD_USE_ERROR_LOG | (server->key ? MHD_USE_TLS : 0);
-    return MHD_start_daemon(flags, 0, NULL, NULL, connection_handle, server,
-                            MHD_OPTION_EXTERNAL_LOGGER, take_message, server,
-                            MHD_OPTION_NOTIFY_COMPLETED, connection_finish, server,
-                            MHD_OPTION_ARRAY, items, MHD_OPTION_END);
+    return MHD_start_daemon(flags, 0, NULL, NULL, on_request, server, MHD_OPTION_EXTERNAL_LOGGER,
+                            log_refusals, server, MHD_OPTION_NOTIFY_COMPLETED, on_request_end,
+                            server, MHD_OPTION_ARRAY, items, MHD_OPTION_END);
 }
 
 int server_start(struct server *server, struct dataset *(*current)(void *context), void *context,
@@ -347,7 +347,7 @@ void server_free(struct server *server)
         MHD_stop_daemon(server->daemon);
     cleanup_close(&server->fd);
     error_log_free(server->error_log);
-    quota_free(server->budget);
+    quota_free(server->quota);
     free(server->token);
     free(server->certificate);
     free(server->key);

@@ -7,7 +7,7 @@
 struct server;
 
 /* Checks the options, reads their files and takes the address. Connections are refused until it
- * starts. `client_memory` is the budget of each client's address, or 0 for the usual. */
+ * starts. `client_memory` is the quota of each client address, or 0 for the default. */
 int server_open(const struct cluster_options *options, uint64_t client_memory,
                 struct server **server, struct error *error);
 

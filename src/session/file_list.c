@@ -12,7 +12,7 @@ struct file_list {
     const struct index *index;
     mode_t type;
     char terminator;
-    struct bitset shown; /* with no words, everything is */
+    struct bitset visible; /* with no words, everything is */
     uint64_t size;
     size_t mark_count;
     uint64_t marks[];
@@ -34,27 +34,26 @@ static bool fits_on_a_line(struct slice path)
 }
 
 /* Returns the offset after the node's line. */
-static uint64_t put_line(const struct file_list *listing, uint32_t number,
-                         const struct out_range *window, uint64_t offset)
+static uint64_t put_line(const struct file_list *list, uint32_t number, const struct out_range *out,
+                         uint64_t offset)
 {
-    const struct index_node *node = index_node(listing->index, number);
-    struct slice path = index_path(listing->index, node);
-    if ((node->mode & S_IFMT) != listing->type ||
-        (listing->terminator == '\n' && !fits_on_a_line(path)))
+    const struct index_node *node = index_node(list->index, number);
+    struct slice path = index_path(list->index, node);
+    if ((node->mode & S_IFMT) != list->type || (list->terminator == '\n' && !fits_on_a_line(path)))
         return offset;
-    if (listing->shown.words && !bitset_has(&listing->shown, number))
+    if (list->visible.words && !bitset_has(&list->visible, number))
         return offset;
     if (needs_dot_slash(path)) {
-        out_range_put(window, offset, "./", 2);
+        out_range_put(out, offset, "./", 2);
         offset += 2;
     }
-    out_range_put(window, offset, path.data, path.size);
-    out_range_put(window, offset + path.size, &listing->terminator, 1);
+    out_range_put(out, offset, path.data, path.size);
+    out_range_put(out, offset + path.size, &list->terminator, 1);
     return offset + path.size + 1;
 }
 
 int file_list_create(const struct dataset *dataset, enum file_list_kind kind,
-                     const struct cred *cred, struct file_list **listing)
+                     const struct cred *cred, struct file_list **list)
 {
     const struct index *index = dataset->index;
     size_t mark_count = round_up(index_node_count(index), NODES_PER_MARK) / NODES_PER_MARK;
@@ -63,13 +62,13 @@ int file_list_create(const struct dataset *dataset, enum file_list_kind kind,
         return -ENOMEM;
     *created = (struct file_list){
         .index = index,
-        .type = kind == LISTING_LINKS0 ? S_IFLNK : S_IFREG,
-        .terminator = kind == LISTING_FILES ? '\n' : '\0',
+        .type = kind == FILE_LIST_LINKS ? S_IFLNK : S_IFREG,
+        .terminator = kind == FILE_LIST_LINES ? '\n' : '\0',
         .mark_count = mark_count,
     };
     if (cred) {
-        TRY(bitset_start(&created->shown, index_node_count(index)));
-        perm_walk_all(cred, dataset, INDEX_ROOT, &created->shown);
+        TRY(bitset_start(&created->visible, index_node_count(index)));
+        perm_walk_all(cred, dataset, INDEX_ROOT, &created->visible);
     }
     const struct out_range nowhere = {0};
     for (uint32_t number = 0; number < index_node_count(index); number++) {
@@ -77,30 +76,30 @@ int file_list_create(const struct dataset *dataset, enum file_list_kind kind,
             created->marks[number / NODES_PER_MARK] = created->size;
         created->size = put_line(created, number, &nowhere, created->size);
     }
-    *listing = TAKE(created);
+    *list = TAKE(created);
     return 0;
 }
 
-void file_list_free(struct file_list *listing)
+void file_list_free(struct file_list *list)
 {
-    if (listing)
-        bitset_release(&listing->shown);
-    free(listing);
+    if (list)
+        bitset_release(&list->visible);
+    free(list);
 }
 
-uint64_t file_list_size(const struct file_list *listing)
+uint64_t file_list_size(const struct file_list *list)
 {
-    return listing->size;
+    return list->size;
 }
 
-size_t file_list_read(const struct file_list *listing, char *data, size_t size, uint64_t offset)
+size_t file_list_read(const struct file_list *list, char *data, size_t size, uint64_t offset)
 {
-    if (offset >= listing->size)
+    if (offset >= list->size)
         return 0;
-    size_t mark = last_at_most(listing->marks, sizeof(uint64_t), listing->mark_count, offset);
-    struct out_range window = {data, offset, offset + MIN(size, listing->size - offset)};
+    size_t mark = last_at_most(list->marks, sizeof(uint64_t), list->mark_count, offset);
+    struct out_range out = {data, offset, offset + MIN(size, list->size - offset)};
     uint32_t number = (uint32_t)(mark * NODES_PER_MARK);
-    for (uint64_t position = listing->marks[mark]; position < window.end; number++)
-        position = put_line(listing, number, &window, position);
-    return window.end - window.start;
+    for (uint64_t position = list->marks[mark]; position < out.end; number++)
+        position = put_line(list, number, &out, position);
+    return out.end - out.start;
 }

@@ -7,17 +7,17 @@
 struct file_list;
 
 enum file_list_kind {
-    LISTING_FILES, /* in lines, so without the names that a line cannot carry */
-    LISTING_FILES0,
-    LISTING_LINKS0,
-    LISTING_KIND_COUNT,
+    FILE_LIST_LINES, /* in lines, so without the names that a line cannot carry */
+    FILE_LIST_NUL,
+    FILE_LIST_LINKS,
+    FILE_LIST_KIND_COUNT,
 };
 
-/* It has what `cred` can find and read. `dataset` must outlive the listing. Any number of threads
+/* It has what `cred` can find and read. `dataset` must outlive the list. Any number of threads
  * may then use it. */
 int file_list_create(const struct dataset *dataset, enum file_list_kind kind,
-                     const struct cred *cred, struct file_list **listing);
-void file_list_free(struct file_list *listing);
+                     const struct cred *cred, struct file_list **list);
+void file_list_free(struct file_list *list);
 
-uint64_t file_list_size(const struct file_list *listing);
-size_t file_list_read(const struct file_list *listing, char *data, size_t size, uint64_t offset);
+uint64_t file_list_size(const struct file_list *list);
+size_t file_list_read(const struct file_list *list, char *data, size_t size, uint64_t offset);

@@ -7,8 +7,8 @@
 #include "base/cancel.h"
 #include "base/lock.h"
 
-/* As LOCKED, but returns -EINTR from the calling function once patience is lost. A call that was
- * given up never gets its turn, which by then could come after its caller's next call. */
+/* As LOCKED, but returns -EINTR from the calling function once the thread is cancelled. A cancelled
+ * call never gets the mutex, since it could then run after its caller's next call. */
 #define LOCKED_INTERRUPTIBLY(mutex)                                                                \
     TRY(lock_interruptible(mutex));                                                                \
     AUTO(unlock) __attribute__((unused)) pthread_mutex_t *held = (mutex)

@@ -5,63 +5,62 @@
 
 #define LARGEST_KEPT_BUFFER (64 * KIB)
 
-int manifest_buffer_add(struct manifest_buffer *manifest_buffer, struct slice data)
+int manifest_buffer_add(struct manifest_buffer *pending, struct slice data)
 {
-    manifest_buffer->written += data.size;
-    if (manifest_buffer->written > MANIFEST_BYTE_LIMIT)
-        manifest_buffer->failure = -E2BIG;
-    if (manifest_buffer->failure == 0)
-        manifest_buffer->failure = charge_set(&manifest_buffer->charge, manifest_buffer->written);
-    if (manifest_buffer->failure == 0)
-        manifest_buffer->failure = buffer_append(&manifest_buffer->text, data.data, data.size);
-    if (manifest_buffer->failure < 0)
-        manifest_buffer_release(manifest_buffer);
-    return manifest_buffer->written > 2 * (uint64_t)MANIFEST_BYTE_LIMIT ? -E2BIG : 0;
+    pending->written += data.size;
+    if (pending->written > MANIFEST_BYTE_LIMIT)
+        pending->failure = -E2BIG;
+    if (pending->failure == 0)
+        pending->failure = charge_set(&pending->charge, pending->written);
+    if (pending->failure == 0)
+        pending->failure = buffer_append(&pending->text, data.data, data.size);
+    if (pending->failure < 0)
+        manifest_buffer_release(pending);
+    return pending->written > 2 * (uint64_t)MANIFEST_BYTE_LIMIT ? -E2BIG : 0;
 }
 
-int manifest_buffer_check_piece(const struct batchfs_send *piece)
+int manifest_buffer_check_chunk(const struct batchfs_send *chunk)
 {
     const uint32_t known = BATCHFS_SEND_END | BATCHFS_SEND_START | BATCHFS_SEND_EXACT |
                            BATCHFS_SEND_CONTINUE | BATCHFS_SEND_AHEAD | BATCHFS_SEND_PLACES;
-    return piece->flags & ~known || piece->size > sizeof(piece->data) ? -EINVAL : 0;
+    return chunk->flags & ~known || chunk->size > sizeof(chunk->data) ? -EINVAL : 0;
 }
 
-int manifest_buffer_add_piece(struct manifest_buffer *manifest_buffer,
-                              const struct batchfs_send *piece)
+int manifest_buffer_add_chunk(struct manifest_buffer *pending, const struct batchfs_send *chunk)
 {
-    if (piece->flags & BATCHFS_SEND_START)
-        manifest_buffer_clear(manifest_buffer);
-    int result = manifest_buffer_add(manifest_buffer, (struct slice){piece->data, piece->size});
-    if (!(piece->flags & BATCHFS_SEND_END))
+    if (chunk->flags & BATCHFS_SEND_START)
+        manifest_buffer_clear(pending);
+    int result = manifest_buffer_add(pending, (struct slice){chunk->data, chunk->size});
+    if (!(chunk->flags & BATCHFS_SEND_END))
         return result;
-    manifest_buffer->flags = piece->flags;
+    pending->flags = chunk->flags;
     return 0;
 }
 
-int manifest_buffer_parse(const struct manifest_buffer *manifest_buffer, struct manifest *manifest,
+int manifest_buffer_parse(const struct manifest_buffer *pending, struct manifest *manifest,
                           struct error *error)
 {
-    if (manifest_buffer->failure < 0)
-        return manifest_refuse(&manifest_buffer->charge, manifest_buffer->failure, error);
-    manifest->charge.account = manifest_buffer->charge.account;
-    struct slice text = buffer_slice(&manifest_buffer->text);
-    TRY(manifest_buffer->flags & BATCHFS_SEND_EXACT ? manifest_parse_exact(text, manifest, error)
-                                                    : manifest_parse(text, manifest, error));
-    if (manifest_buffer->flags & BATCHFS_SEND_CONTINUE)
+    if (pending->failure < 0)
+        return manifest_refuse(&pending->charge, pending->failure, error);
+    manifest->charge.account = pending->charge.account;
+    struct slice text = buffer_slice(&pending->text);
+    TRY(pending->flags & BATCHFS_SEND_EXACT ? manifest_parse_exact(text, manifest, error)
+                                            : manifest_parse(text, manifest, error));
+    if (pending->flags & BATCHFS_SEND_CONTINUE)
         manifest->continue_on_error = true;
     return 0;
 }
 
-void manifest_buffer_clear(struct manifest_buffer *manifest_buffer)
+void manifest_buffer_clear(struct manifest_buffer *pending)
 {
-    if (manifest_buffer->text.capacity > LARGEST_KEPT_BUFFER)
-        manifest_buffer_release(manifest_buffer);
-    manifest_buffer->text.size = manifest_buffer->written = manifest_buffer->flags = 0;
-    manifest_buffer->failure = 0;
+    if (pending->text.capacity > LARGEST_KEPT_BUFFER)
+        manifest_buffer_release(pending);
+    pending->text.size = pending->written = pending->flags = 0;
+    pending->failure = 0;
 }
 
-void manifest_buffer_release(struct manifest_buffer *manifest_buffer)
+void manifest_buffer_release(struct manifest_buffer *pending)
 {
-    buffer_release(&manifest_buffer->text);
-    charge_set(&manifest_buffer->charge, 0);
+    buffer_release(&pending->text);
+    charge_set(&pending->charge, 0);
 }

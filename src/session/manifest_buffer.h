@@ -1,4 +1,4 @@
-/* A manifest that arrives in pieces. It starts zeroed, but for its charge's account. */
+/* A manifest that arrives in chunks. It starts zeroed, but for its charge's account. */
 #pragma once
 
 #include <batchfs/control.h>
@@ -16,17 +16,16 @@ struct manifest_buffer {
 /* A write that failed would make the rest of the manifest pass for a new one. So a manifest that
  * cannot be kept is swallowed, and fails when it is parsed; only a writer that never stops is
  * refused. */
-int manifest_buffer_add(struct manifest_buffer *manifest_buffer, struct slice data);
+int manifest_buffer_add(struct manifest_buffer *pending, struct slice data);
 
 /* Fails with -EINVAL for a BATCHFS_SEND that breaks the protocol. */
-int manifest_buffer_check_piece(const struct batchfs_send *piece);
-int manifest_buffer_add_piece(struct manifest_buffer *manifest_buffer,
-                              const struct batchfs_send *piece);
+int manifest_buffer_check_chunk(const struct batchfs_send *chunk);
+int manifest_buffer_add_chunk(struct manifest_buffer *pending, const struct batchfs_send *chunk);
 
-/* As manifest_parse. `manifest` borrows from the intake. */
-int manifest_buffer_parse(const struct manifest_buffer *manifest_buffer, struct manifest *manifest,
+/* As manifest_parse. `manifest` borrows from `pending`. */
+int manifest_buffer_parse(const struct manifest_buffer *pending, struct manifest *manifest,
                           struct error *error);
 
 /* Empties it, but keeps a small buffer for the next manifest. */
-void manifest_buffer_clear(struct manifest_buffer *manifest_buffer);
-void manifest_buffer_release(struct manifest_buffer *manifest_buffer);
+void manifest_buffer_clear(struct manifest_buffer *pending);
+void manifest_buffer_release(struct manifest_buffer *pending);

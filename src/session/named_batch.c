@@ -54,7 +54,7 @@ struct named_batches {
 };
 
 struct named_batch_handle {
-    struct named_batches *named_batch;
+    struct named_batches *batches;
     struct named_batch_file *file;
     int flags;
     char label[NAME_MAX + sizeof("batches/")];
@@ -104,135 +104,132 @@ static void free_file(void *pointer)
     free(file);
 }
 
-int named_batches_create(struct named_batches **named_batch)
+int named_batches_create(struct named_batches **batches)
 {
-    *named_batch = calloc(1, sizeof(**named_batch));
-    if (!*named_batch)
+    *batches = calloc(1, sizeof(**batches));
+    if (!*batches)
         return -ENOMEM;
-    pthread_mutex_init(&(*named_batch)->mutex, NULL);
+    pthread_mutex_init(&(*batches)->mutex, NULL);
     return 0;
 }
 
-void named_batches_free(struct named_batches *named_batch)
+void named_batches_free(struct named_batches *batches)
 {
-    if (!named_batch)
+    if (!batches)
         return;
-    tdestroy(named_batch->by_name, free_file);
-    for (struct named_batch_file *file = LIST_FIRST(&named_batch->nameless), *next; file;
-         file = next) {
+    tdestroy(batches->by_name, free_file);
+    for (struct named_batch_file *file = LIST_FIRST(&batches->nameless), *next; file; file = next) {
         next = LIST_NEXT(file, nameless_link);
         free_file(file);
     }
-    u64_map_release(&named_batch->by_number);
-    free(named_batch);
+    u64_map_release(&batches->by_number);
+    free(batches);
 }
 
-static struct named_batch_file *file_by_number(struct named_batches *named_batch, uint64_t number)
+static struct named_batch_file *file_by_number(struct named_batches *batches, uint64_t number)
 {
-    return (void *)(uintptr_t)u64_map_find(&named_batch->by_number, u64_map_key(number));
+    return (void *)(uintptr_t)u64_map_find(&batches->by_number, u64_map_key(number));
 }
 
-static struct named_batch_file *file_by_name(struct named_batches *named_batch, uid_t uid,
+static struct named_batch_file *file_by_name(struct named_batches *batches, uid_t uid,
                                              const char *name, const char *suffix)
 {
     struct named_batch_file key = {.uid = uid};
     if ((size_t)snprintf(key.name, sizeof(key.name), "%s%s", name, suffix) >= sizeof(key.name))
         return NULL;
-    struct named_batch_file **found = tfind(&key, &named_batch->by_name, compare_names);
+    struct named_batch_file **found = tfind(&key, &batches->by_name, compare_names);
     return found ? *found : NULL;
 }
 
 /* Frees the files that have no name and that nobody can still want. */
-static void free_unwanted(struct named_batches *named_batch)
+static void free_unwanted(struct named_batches *batches)
 {
     int64_t now = clock_ms();
-    for (struct named_batch_file *file = LIST_FIRST(&named_batch->nameless), *next; file;
-         file = next) {
+    for (struct named_batch_file *file = LIST_FIRST(&batches->nameless), *next; file; file = next) {
         next = LIST_NEXT(file, nameless_link);
         if (file->open_count == 0 && now >= file->keep_until_ms) {
             LIST_REMOVE(file, nameless_link);
-            u64_map_remove(&named_batch->by_number, u64_map_key(file->number));
+            u64_map_remove(&batches->by_number, u64_map_key(file->number));
             free_file(file);
         }
     }
 }
 
-static void take_name(struct named_batches *named_batch, struct named_batch_file *file)
+static void remove_name(struct named_batches *batches, struct named_batch_file *file)
 {
     if (!file)
         return;
-    tdelete(file, &named_batch->by_name, compare_names);
+    tdelete(file, &batches->by_name, compare_names);
     file->has_name = false;
-    LIST_INSERT_HEAD(&named_batch->nameless, file, nameless_link);
+    LIST_INSERT_HEAD(&batches->nameless, file, nameless_link);
 }
 
 /* The file must have no name, and the name must be free and short enough. */
-static int give_name(struct named_batches *named_batch, struct named_batch_file *file,
-                     const char *name, const char *suffix)
+static int give_name(struct named_batches *batches, struct named_batch_file *file, const char *name,
+                     const char *suffix)
 {
     if (!file)
         return 0;
     stpcpy(stpcpy(file->name, name), suffix);
-    if (!tsearch(file, &named_batch->by_name, compare_names))
+    if (!tsearch(file, &batches->by_name, compare_names))
         return -ENOMEM;
     file->has_name = true;
     LIST_REMOVE(file, nameless_link);
     return 0;
 }
 
-static struct named_batch_file *create_file(struct named_batches *named_batch, uid_t uid)
+static struct named_batch_file *create_file(struct named_batches *batches, uid_t uid)
 {
     AUTO(free) struct named_batch_file *file = malloc(sizeof(*file));
     if (!file)
         return NULL;
-    *file = (struct named_batch_file){.number = ++named_batch->last_number, .uid = uid};
+    *file = (struct named_batch_file){.number = ++batches->last_number, .uid = uid};
     clock_gettime(CLOCK_REALTIME, &file->mtime);
-    if (u64_map_set(&named_batch->by_number, u64_map_key(file->number), (uintptr_t)file) < 0)
+    if (u64_map_set(&batches->by_number, u64_map_key(file->number), (uintptr_t)file) < 0)
         return NULL;
-    LIST_INSERT_HEAD(&named_batch->nameless, file, nameless_link);
+    LIST_INSERT_HEAD(&batches->nameless, file, nameless_link);
     return TAKE(file);
 }
 
 /* Gives `manifest` an archive of `plan`, or with NULL takes its archive away. */
-static int set_archive(struct named_batches *named_batch, const struct named_batch_file *manifest,
+static int set_archive(struct named_batches *batches, const struct named_batch_file *manifest,
                        struct plan *plan)
 {
-    take_name(named_batch,
-              file_by_name(named_batch, manifest->uid, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX));
-    free_unwanted(named_batch);
+    remove_name(batches,
+                file_by_name(batches, manifest->uid, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX));
+    free_unwanted(batches);
     if (!plan)
         return 0;
-    struct named_batch_file *archive = create_file(named_batch, manifest->uid);
+    struct named_batch_file *archive = create_file(batches, manifest->uid);
     if (!archive)
         return -ENOMEM;
     archive->plan = plan_ref(plan);
-    return give_name(named_batch, archive, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX);
+    return give_name(batches, archive, manifest->name, NAMED_BATCH_ARCHIVE_SUFFIX);
 }
 
-static uint64_t hand_out(struct named_batch_file *file)
+static uint64_t keep_for_open(struct named_batch_file *file)
 {
     file->keep_until_ms = clock_ms() + KEEP_AFTER_LOOKUP_MS;
     return file->number;
 }
 
-int named_batch_find(struct named_batches *named_batch, uid_t uid, const char *name,
-                     uint64_t *number)
+int named_batch_find(struct named_batches *batches, uid_t uid, const char *name, uint64_t *number)
 {
-    LOCKED(&named_batch->mutex);
-    free_unwanted(named_batch);
-    struct named_batch_file *file = file_by_name(named_batch, uid, name, "");
+    LOCKED(&batches->mutex);
+    free_unwanted(batches);
+    struct named_batch_file *file = file_by_name(batches, uid, name, "");
     if (!file)
         return -ENOENT;
-    *number = hand_out(file);
+    *number = keep_for_open(file);
     return 0;
 }
 
-int named_batch_find_plan(struct named_batches *named_batch, uid_t uid, const char *name,
+int named_batch_find_plan(struct named_batches *batches, uid_t uid, const char *name,
                           struct plan **plan, uint64_t *number)
 {
-    LOCKED(&named_batch->mutex);
+    LOCKED(&batches->mutex);
     const struct named_batch_file *archive =
-        file_by_name(named_batch, uid, name, NAMED_BATCH_ARCHIVE_SUFFIX);
+        file_by_name(batches, uid, name, NAMED_BATCH_ARCHIVE_SUFFIX);
     if (!archive)
         return -ENOENT;
     *plan = plan_ref(archive->plan);
@@ -240,7 +237,7 @@ int named_batch_find_plan(struct named_batches *named_batch, uid_t uid, const ch
     return 0;
 }
 
-struct lister {
+struct batch_lister {
     uid_t uid;
     struct buffer *items;
     int result;
@@ -249,7 +246,7 @@ struct lister {
 static void list_file(const void *node, VISIT order, void *context)
 {
     const struct named_batch_file *file = *(struct named_batch_file *const *)node;
-    struct lister *lister = context;
+    struct batch_lister *lister = context;
     if ((order != postorder && order != leaf) || file->uid != lister->uid)
         return;
     size_t name_size = strlen(file->name) + 1;
@@ -263,19 +260,19 @@ static void list_file(const void *node, VISIT order, void *context)
     memcpy(item->name, file->name, name_size);
 }
 
-int named_batch_list(struct named_batches *named_batch, uid_t uid, struct buffer *items)
+int named_batch_list(struct named_batches *batches, uid_t uid, struct buffer *items)
 {
-    LOCKED(&named_batch->mutex);
-    struct lister lister = {.uid = uid, .items = items};
-    twalk_r(named_batch->by_name, list_file, &lister);
+    LOCKED(&batches->mutex);
+    struct batch_lister lister = {.uid = uid, .items = items};
+    twalk_r(batches->by_name, list_file, &lister);
     return lister.result;
 }
 
-int named_batch_status(struct named_batches *named_batch, uint64_t number,
+int named_batch_status(struct named_batches *batches, uint64_t number,
                        struct named_batch_status *status)
 {
-    LOCKED(&named_batch->mutex);
-    const struct named_batch_file *file = file_by_number(named_batch, number);
+    LOCKED(&batches->mutex);
+    const struct named_batch_file *file = file_by_number(batches, number);
     if (!file)
         return -ESTALE;
     *status = (struct named_batch_status){
@@ -299,69 +296,69 @@ static int check_manifest_name(const char *name)
                : 0;
 }
 
-int named_batch_add(struct named_batches *named_batch, const struct request_ctx *ctx,
-                    const char *name, uint64_t *number)
+int named_batch_add(struct named_batches *batches, const struct request_ctx *ctx, const char *name,
+                    uint64_t *number)
 {
     TRY(check_manifest_name(name));
-    LOCKED(&named_batch->mutex);
-    struct named_batch_file *file = file_by_name(named_batch, ctx->uid, name, "");
+    LOCKED(&batches->mutex);
+    struct named_batch_file *file = file_by_name(batches, ctx->uid, name, "");
     if (!file) {
-        file = create_file(named_batch, ctx->uid);
+        file = create_file(batches, ctx->uid);
         if (!file || !(file->draft = draft_text_create(ctx->account)))
             return -ENOMEM;
         TRY(error_log_take(ctx, RESOURCE_NAMES, 1));
         file->account = ctx->account;
-        TRY(give_name(named_batch, file, name, ""));
+        TRY(give_name(batches, file, name, ""));
     }
-    *number = hand_out(file);
+    *number = keep_for_open(file);
     return 0;
 }
 
-struct pair {
+struct file_pair {
     struct named_batch_file *manifest;
     struct named_batch_file *archive;
 };
 
-static int take_names(struct named_batches *named_batch, uid_t uid, const char *name,
-                      struct pair *pair)
+static int remove_names(struct named_batches *batches, uid_t uid, const char *name,
+                        struct file_pair *pair)
 {
-    pair->manifest = file_by_name(named_batch, uid, name, "");
-    pair->archive = file_by_name(named_batch, uid, name, NAMED_BATCH_ARCHIVE_SUFFIX);
+    pair->manifest = file_by_name(batches, uid, name, "");
+    pair->archive = file_by_name(batches, uid, name, NAMED_BATCH_ARCHIVE_SUFFIX);
     if (!pair->manifest)
         return -ENOENT;
     if (pair->manifest->plan)
         return -EPERM;
-    take_name(named_batch, pair->manifest);
-    take_name(named_batch, pair->archive);
+    remove_name(batches, pair->manifest);
+    remove_name(batches, pair->archive);
     return 0;
 }
 
-int named_batch_remove(struct named_batches *named_batch, uid_t uid, const char *name)
+int named_batch_remove(struct named_batches *batches, uid_t uid, const char *name)
 {
-    LOCKED(&named_batch->mutex);
-    struct pair removed;
-    TRY(take_names(named_batch, uid, name, &removed));
+    LOCKED(&batches->mutex);
+    struct file_pair removed;
+    TRY(remove_names(batches, uid, name, &removed));
     removed.manifest->keep_until_ms = 0;
     if (removed.archive)
         removed.archive->keep_until_ms = 0;
-    free_unwanted(named_batch);
+    free_unwanted(batches);
     return 0;
 }
 
-int named_batch_rename(struct named_batches *named_batch, uid_t uid, const char *name,
+int named_batch_rename(struct named_batches *batches, uid_t uid, const char *name,
                        const char *new_name, bool may_replace)
 {
     TRY(check_manifest_name(new_name));
-    LOCKED(&named_batch->mutex);
-    if (!may_replace && file_by_name(named_batch, uid, new_name, ""))
+    LOCKED(&batches->mutex);
+    if (!may_replace && file_by_name(batches, uid, new_name, ""))
         return -EEXIST;
-    struct pair moved;
-    struct pair replaced;
-    TRY(take_names(named_batch, uid, name, &moved));
-    take_names(named_batch, uid, new_name, &replaced);
-    TRY(give_name(named_batch, moved.manifest, new_name, ""));
-    TRY(give_name(named_batch, moved.archive, new_name, NAMED_BATCH_ARCHIVE_SUFFIX));
-    free_unwanted(named_batch);
+    struct file_pair moved;
+    struct file_pair replaced;
+    TRY(remove_names(batches, uid, name, &moved));
+    remove_names(batches, uid, new_name, &replaced);
+    TRY(give_name(batches, moved.manifest, new_name, ""));
+    TRY(give_name(batches, moved.archive, new_name, NAMED_BATCH_ARCHIVE_SUFFIX));
+    free_unwanted(batches);
     return 0;
 }
 
@@ -377,11 +374,11 @@ static void make_current(struct named_batch_file *file, struct draft_text *draft
     draft_text_unref(previous);
 }
 
-int named_batch_open(struct named_batches *named_batch, const struct request_ctx *ctx,
-                     uint64_t number, int flags, struct named_batch_handle **handle)
+int named_batch_open(struct named_batches *batches, const struct request_ctx *ctx, uint64_t number,
+                     int flags, struct named_batch_handle **handle)
 {
-    LOCKED(&named_batch->mutex);
-    struct named_batch_file *file = file_by_number(named_batch, number);
+    LOCKED(&batches->mutex);
+    struct named_batch_file *file = file_by_number(batches, number);
     /* The kernel answers ESTALE by looking the name up again. */
     if (!file || file->uid != ctx->uid)
         return -ESTALE;
@@ -390,7 +387,7 @@ int named_batch_open(struct named_batches *named_batch, const struct request_ctx
     AUTO(free) struct named_batch_handle *opened = malloc(sizeof(*opened));
     if (!opened)
         return -ENOMEM;
-    *opened = (struct named_batch_handle){.named_batch = named_batch, .file = file, .flags = flags};
+    *opened = (struct named_batch_handle){.batches = batches, .file = file, .flags = flags};
     snprintf(opened->label, sizeof(opened->label), "batches/%s", file->name);
 
     if (file->plan) {
@@ -409,14 +406,14 @@ int named_batch_open(struct named_batches *named_batch, const struct request_ctx
 
 void named_batch_close(struct named_batch_handle *handle)
 {
-    struct named_batches *named_batch = handle->named_batch;
+    struct named_batches *batches = handle->batches;
     struct named_batch_file *file = handle->file;
     stream_close(&handle->stream);
     draft_text_unref(handle->draft);
     free(handle);
-    LOCKED(&named_batch->mutex);
+    LOCKED(&batches->mutex);
     file->open_count--;
-    free_unwanted(named_batch);
+    free_unwanted(batches);
 }
 
 static struct request_ctx labelled(const struct named_batch_handle *handle,
@@ -495,14 +492,14 @@ static int plan_draft(const struct draft_text *draft, struct dataset *dataset,
 
 static int install(struct named_batch_handle *handle, struct plan *plan, bool is_last)
 {
-    LOCKED(&handle->named_batch->mutex);
+    LOCKED(&handle->batches->mutex);
     struct named_batch_file *file = handle->file;
     /* The last call comes some time after close returns, when a newer draft may be in place. */
     if (!file->has_name || (is_last && file->draft != handle->draft))
         return 0;
     make_current(file, handle->draft);
     clock_gettime(CLOCK_REALTIME, &file->mtime);
-    return set_archive(handle->named_batch, file, plan);
+    return set_archive(handle->batches, file, plan);
 }
 
 int named_batch_publish(struct named_batch_handle *handle, struct dataset *dataset, bool is_last,

@@ -27,33 +27,32 @@ struct named_batch_item {
     char name[];
 };
 
-int named_batches_create(struct named_batches **named_batch);
+int named_batches_create(struct named_batches **batches);
 
 /* Every handle must be closed first. */
-void named_batches_free(struct named_batches *named_batch);
+void named_batches_free(struct named_batches *batches);
 
-int named_batch_find(struct named_batches *named_batch, uid_t uid, const char *name,
-                     uint64_t *number);
-int named_batch_list(struct named_batches *named_batch, uid_t uid, struct buffer *items);
-int named_batch_status(struct named_batches *named_batch, uint64_t number,
+int named_batch_find(struct named_batches *batches, uid_t uid, const char *name, uint64_t *number);
+int named_batch_list(struct named_batches *batches, uid_t uid, struct buffer *items);
+int named_batch_status(struct named_batches *batches, uint64_t number,
                        struct named_batch_status *status);
 
 /* Gives a reference to the plan of NAME.tar, and that archive's number. */
-int named_batch_find_plan(struct named_batches *named_batch, uid_t uid, const char *name,
+int named_batch_find_plan(struct named_batches *batches, uid_t uid, const char *name,
                           struct plan **plan, uint64_t *number);
 
 /* Makes an empty manifest, or finds the one that is there. An archive's name gives -EINVAL. */
-int named_batch_add(struct named_batches *named_batch, const struct request_ctx *ctx,
-                    const char *name, uint64_t *number);
+int named_batch_add(struct named_batches *batches, const struct request_ctx *ctx, const char *name,
+                    uint64_t *number);
 
 /* These act on a manifest together with its archive. An archive alone gives -EPERM. */
-int named_batch_remove(struct named_batches *named_batch, uid_t uid, const char *name);
-int named_batch_rename(struct named_batches *named_batch, uid_t uid, const char *name,
+int named_batch_remove(struct named_batches *batches, uid_t uid, const char *name);
+int named_batch_rename(struct named_batches *batches, uid_t uid, const char *name,
                        const char *new_name, bool may_replace);
 
 /* `flags` are those of open(2). */
-int named_batch_open(struct named_batches *named_batch, const struct request_ctx *ctx,
-                     uint64_t number, int flags, struct named_batch_handle **handle);
+int named_batch_open(struct named_batches *batches, const struct request_ctx *ctx, uint64_t number,
+                     int flags, struct named_batch_handle **handle);
 void named_batch_close(struct named_batch_handle *handle);
 
 ssize_t named_batch_read(struct named_batch_handle *handle, char *data, size_t size,

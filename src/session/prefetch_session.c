@@ -8,7 +8,7 @@ struct prefetch_session {
     pthread_mutex_t mutex;
     struct prefetch_ticket *ticket;
     struct sharers sharers;
-    struct manifest_buffer manifest_buffer;
+    struct manifest_buffer pending;
     bool was_written; /* a close must not end a manifest that comes by ioctl alone */
     char *cause;
 };
@@ -19,7 +19,7 @@ int prefetch_session_create(struct prefetcher *prefetcher, const struct request_
     AUTO(free) struct prefetch_session *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
-    created->manifest_buffer.charge.account = ctx->account;
+    created->pending.charge.account = ctx->account;
     pthread_mutex_init(&created->mutex, NULL);
     sharers_start(&created->sharers);
     TRY(prefetch_ticket_create(prefetcher, &created->ticket));
@@ -30,7 +30,7 @@ int prefetch_session_create(struct prefetcher *prefetcher, const struct request_
 void prefetch_session_free(struct prefetch_session *session)
 {
     prefetch_ticket_drop(session->ticket);
-    manifest_buffer_release(&session->manifest_buffer);
+    manifest_buffer_release(&session->pending);
     sharers_end(&session->sharers);
     free(session->cause);
     free(session);
@@ -39,8 +39,7 @@ void prefetch_session_free(struct prefetch_session *session)
 static int note_writer(struct prefetch_session *session, bool is_start,
                        const struct request_ctx *ctx)
 {
-    return sharers_write(&session->sharers, ctx->process, is_start,
-                         session->manifest_buffer.written > 0);
+    return sharers_write(&session->sharers, ctx->process, is_start, session->pending.written > 0);
 }
 
 int prefetch_session_write(struct prefetch_session *session, struct slice data,
@@ -49,7 +48,7 @@ int prefetch_session_write(struct prefetch_session *session, struct slice data,
     LOCKED_INTERRUPTIBLY(&session->mutex);
     TRY(note_writer(session, false, ctx));
     session->was_written = true;
-    return manifest_buffer_add(&session->manifest_buffer, data);
+    return manifest_buffer_add(&session->pending, data);
 }
 
 static int queue_manifest(struct prefetch_session *session, struct dataset *dataset,
@@ -58,7 +57,7 @@ static int queue_manifest(struct prefetch_session *session, struct dataset *data
     AUTO(manifest_release) struct manifest manifest = {0};
     struct prefetch_list *list = NULL;
     TRY(sharers_check_writes(&session->sharers, ctx->process, error));
-    TRY(manifest_buffer_parse(&session->manifest_buffer, &manifest, error));
+    TRY(manifest_buffer_parse(&session->pending, &manifest, error));
     TRY(prefetch_list_from_manifest(dataset, &manifest, ctx, &list, error));
     return prefetch_ticket_queue(session->ticket, list, ctx, error);
 }
@@ -76,7 +75,7 @@ static int end_manifest(struct prefetch_session *session, struct dataset *datase
     own.context = "prefetch";
     struct error error;
     int result = queue_manifest(session, dataset, &own, &error);
-    manifest_buffer_clear(&session->manifest_buffer);
+    manifest_buffer_clear(&session->pending);
     session->was_written = false;
     set_cause(session, result, &error);
     return result < 0 ? error_log_failure(&own, result, &error) : 0;
@@ -116,13 +115,13 @@ int prefetch_session_end(struct prefetch_session *session, struct dataset *datas
 }
 
 int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *piece, const struct request_ctx *ctx)
+                          const struct batchfs_send *chunk, const struct request_ctx *ctx)
 {
-    TRY(manifest_buffer_check_piece(piece));
+    TRY(manifest_buffer_check_chunk(chunk));
     LOCKED_INTERRUPTIBLY(&session->mutex);
-    TRY(note_writer(session, piece->flags & BATCHFS_SEND_START, ctx));
-    TRY(manifest_buffer_add_piece(&session->manifest_buffer, piece));
-    return piece->flags & BATCHFS_SEND_END ? end_manifest(session, dataset, ctx) : 0;
+    TRY(note_writer(session, chunk->flags & BATCHFS_SEND_START, ctx));
+    TRY(manifest_buffer_add_chunk(&session->pending, chunk));
+    return chunk->flags & BATCHFS_SEND_END ? end_manifest(session, dataset, ctx) : 0;
 }
 
 int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure)

@@ -21,5 +21,5 @@ int prefetch_session_end(struct prefetch_session *session, struct dataset *datas
 
 /* As their namesakes in session.h. */
 int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *piece, const struct request_ctx *ctx);
+                          const struct batchfs_send *chunk, const struct request_ctx *ctx);
 int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure);

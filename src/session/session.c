@@ -20,7 +20,7 @@ struct session {
     pthread_mutex_t mutex;
     enum session_state state;
     struct sharers sharers;
-    struct manifest_buffer manifest_buffer;
+    struct manifest_buffer pending;
     struct stream stream;
     uint64_t stream_start;
     int failure;
@@ -32,7 +32,7 @@ int session_create(const struct request_ctx *ctx, struct session **session)
     *session = calloc(1, sizeof(**session));
     if (!*session)
         return -ENOMEM;
-    (*session)->manifest_buffer.charge.account = ctx->account;
+    (*session)->pending.charge.account = ctx->account;
     pthread_mutex_init(&(*session)->mutex, NULL);
     sharers_start(&(*session)->sharers);
     return 0;
@@ -41,7 +41,7 @@ int session_create(const struct request_ctx *ctx, struct session **session)
 void session_free(struct session *session)
 {
     stream_close(&session->stream);
-    manifest_buffer_release(&session->manifest_buffer);
+    manifest_buffer_release(&session->pending);
     sharers_end(&session->sharers);
     free(session->cause);
     free(session);
@@ -56,7 +56,7 @@ static int start_writing(struct session *session, bool is_start, const struct re
     if (is_unfinished && !is_start)
         return 0;
     stream_close(&session->stream);
-    manifest_buffer_clear(&session->manifest_buffer);
+    manifest_buffer_clear(&session->pending);
     free(TAKE(session->cause));
     session->state = SESSION_WRITING;
     return 0;
@@ -66,7 +66,7 @@ int session_write(struct session *session, struct slice data, const struct reque
 {
     LOCKED_INTERRUPTIBLY(&session->mutex);
     TRY(start_writing(session, false, ctx));
-    return manifest_buffer_add(&session->manifest_buffer, data);
+    return manifest_buffer_add(&session->pending, data);
 }
 
 void session_note_close(struct session *session, const struct request_ctx *ctx)
@@ -79,30 +79,29 @@ static int fail(struct session *session, int code, const struct error *error)
     if (code == -EINTR)
         return code;
     stream_close(&session->stream);
-    manifest_buffer_clear(&session->manifest_buffer);
+    manifest_buffer_clear(&session->pending);
     session->state = SESSION_FAILED;
     session->failure = code;
     session->cause = strdup(error->message);
     return code;
 }
 
-/* Whether the batch is the asker's to read. A refusal leaves another's batch as it is. */
+/* Whether the batch is the caller's to read. A refusal leaves another's batch as it is. */
 static int admit(struct session *session, const struct request_ctx *ctx)
 {
     if (session->state == SESSION_NEW)
         return 0;
     bool was_refused = sharers_refusal(&session->sharers, ctx->process);
-    bool is_spoilt;
+    bool is_broken;
     struct error error;
-    int result = sharers_read(&session->sharers, ctx->process, &is_spoilt, &error);
-    if (is_spoilt && session->state == SESSION_WRITING)
+    int result = sharers_read(&session->sharers, ctx->process, &is_broken, &error);
+    if (is_broken && session->state == SESSION_WRITING)
         fail(session, result, &error);
     return result < 0 && !was_refused ? error_log_failure(ctx, result, &error) : result;
 }
 
-static int plan_manifest_buffer(struct session *session, struct dataset *dataset, size_t first_read,
-                                const struct request_ctx *ctx, struct plan **plan,
-                                struct error *error)
+static int plan_pending(struct session *session, struct dataset *dataset, size_t first_read,
+                        const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
     if (session->state == SESSION_NEW)
         return error_set(error, -ENODATA,
@@ -110,7 +109,7 @@ static int plan_manifest_buffer(struct session *session, struct dataset *dataset
                          "or use " RESERVED_NAME "/batches/");
     session->state = SESSION_WRITTEN;
     AUTO(manifest_release) struct manifest manifest = {0};
-    TRY(manifest_buffer_parse(&session->manifest_buffer, &manifest, error));
+    TRY(manifest_buffer_parse(&session->pending, &manifest, error));
     return plan_build_for_read(dataset, &manifest, first_read, ctx, plan, error);
 }
 
@@ -121,11 +120,11 @@ static int start_stream(struct session *session, struct dataset *dataset, uint64
     int64_t began_us = clock_us();
     struct error error;
     struct plan *plan = NULL;
-    int result = plan_manifest_buffer(session, dataset, first_read, ctx, &plan, &error);
+    int result = plan_pending(session, dataset, first_read, ctx, &plan, &error);
     if (result < 0)
         return fail(session, error_log_failure(ctx, result, &error), &error);
     if (!plan->is_provisional)
-        manifest_buffer_clear(&session->manifest_buffer);
+        manifest_buffer_clear(&session->pending);
     stream_open(&session->stream, plan);
     stream_count_wait(&session->stream, began_us);
     session->state = SESSION_READING;
@@ -144,7 +143,7 @@ static ssize_t read_stream(struct session *session, struct dataset *dataset, cha
         if (session->stream.plan->is_provisional) {
             ssize_t count = stream_try_read(&session->stream, data, size, 0, &error);
             if (count >= 0) {
-                manifest_buffer_clear(&session->manifest_buffer);
+                manifest_buffer_clear(&session->pending);
                 return count;
             }
             stream_close(&session->stream);
@@ -184,38 +183,38 @@ ssize_t session_read(struct session *session, struct dataset *dataset, char *dat
     return count;
 }
 
-/* Returns how much of `piece` it used. */
+/* Returns how much of `chunk` it used. */
 static int describe_stream(struct stream *stream, const struct request_ctx *ctx,
-                           struct batchfs_send *piece)
+                           struct batchfs_send *chunk)
 {
     const struct plan *plan = stream->plan;
     const struct dataset *dataset = plan->dataset;
-    piece->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
-    piece->count = (uint32_t)plan->count;
-    piece->local_files = reader_is_local(dataset->reader) ? index_object_count(dataset->index) : 0;
-    if (!(piece->flags & BATCHFS_SEND_PLACES))
+    chunk->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
+    chunk->count = (uint32_t)plan->count;
+    chunk->local_files = reader_is_local(dataset->reader) ? index_object_count(dataset->index) : 0;
+    if (!(chunk->flags & BATCHFS_SEND_PLACES))
         return offsetof(struct batchfs_send, reserved);
 
-    _Static_assert(sizeof(struct batchfs_places) <= sizeof(piece->data), "an answer fits");
-    struct batchfs_places *places = (struct batchfs_places *)piece->data;
+    _Static_assert(sizeof(struct batchfs_places) <= sizeof(chunk->data), "an answer fits");
+    struct batchfs_places *places = (struct batchfs_places *)chunk->data;
     memset(places, 0, offsetof(struct batchfs_places, places));
     return (int)offsetof(struct batchfs_send, data) + extent_map_find(stream, ctx, places);
 }
 
-int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
+int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *chunk,
                  const struct request_ctx *ctx)
 {
-    TRY(manifest_buffer_check_piece(piece));
+    TRY(manifest_buffer_check_chunk(chunk));
     LOCKED_INTERRUPTIBLY(&session->mutex);
-    TRY(start_writing(session, piece->flags & BATCHFS_SEND_START, ctx));
-    TRY(manifest_buffer_add_piece(&session->manifest_buffer, piece));
-    if (!(piece->flags & BATCHFS_SEND_END))
+    TRY(start_writing(session, chunk->flags & BATCHFS_SEND_START, ctx));
+    TRY(manifest_buffer_add_chunk(&session->pending, chunk));
+    if (!(chunk->flags & BATCHFS_SEND_END))
         return 0;
     TRY(admit(session, ctx));
     TRY(start_stream(session, dataset, 0, 0, ctx));
-    if (piece->flags & BATCHFS_SEND_AHEAD)
+    if (chunk->flags & BATCHFS_SEND_AHEAD)
         plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
-    return describe_stream(&session->stream, ctx, piece);
+    return describe_stream(&session->stream, ctx, chunk);
 }
 
 int session_failure(struct session *session, const struct request_ctx *ctx,

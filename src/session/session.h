@@ -16,7 +16,7 @@ void session_free(struct session *session);
 /* Adds to the manifest. After a read it starts a new one, and drops what was unread. */
 int session_write(struct session *session, struct slice data, const struct request_ctx *ctx);
 
-/* It never waits for its turn. */
+/* It never waits for another call. */
 void session_note_close(struct session *session, const struct request_ctx *ctx);
 
 /* The first read ends the manifest, plans it against `dataset`, and fixes the stream's start at its
@@ -26,7 +26,7 @@ ssize_t session_read(struct session *session, struct dataset *dataset, char *dat
 
 /* These do what <batchfs/control.h> says of their ioctls. They return how much of the structure
  * holds the answer. */
-int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *piece,
+int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *chunk,
                  const struct request_ctx *ctx);
 int session_failure(struct session *session, const struct request_ctx *ctx,
                     struct batchfs_failure *failure);

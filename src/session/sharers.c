@@ -17,7 +17,7 @@ struct sharer {
     bool has_written;
     bool is_admitted; /* to the stream */
     bool has_read;
-    bool is_cut; /* what it goes on to write is not all of its manifest, or not its alone */
+    bool is_incomplete; /* what it goes on to write is not all of its manifest, or not its alone */
     enum read_progress progress;
     const char *refusal;
 };
@@ -114,7 +114,7 @@ static void start_batch(struct sharers *sharers, bool drops_manifest)
         struct sharer *each = first_of(sharers) + i;
         if (!is_writer(sharers, each) || each->has_read)
             continue;
-        each->is_cut = drops_manifest;
+        each->is_incomplete = drops_manifest;
         if (sharers->is_delivered)
             each->progress = PROGRESS_END_OF_FILE;
     }
@@ -137,9 +137,10 @@ int sharers_write(struct sharers *sharers, struct process_id caller, bool is_sta
     if (is_writer(sharers, sharer))
         return 0;
     if (is_start)
-        sharer->is_cut = false;
+        sharer->is_incomplete = false;
     else if (is_unfinished && sharer->is_admitted && !has_finished(sharer))
-        sharer->is_cut = true; /* it cannot know that another's manifest has come in between */
+        sharer->is_incomplete =
+            true; /* it cannot know that another's manifest has come in between */
     join(sharers, sharer);
     sharer->has_written = true;
     return 0;
@@ -149,7 +150,7 @@ static int refuse(struct sharer *sharer, const char *cause, struct error *error)
 {
     sharer->batch = NO_BATCH;
     sharer->progress = PROGRESS_MIDWAY;
-    sharer->is_cut = false;
+    sharer->is_incomplete = false;
     sharer->refusal = cause;
     return error_set(error, -ECANCELED, "%s", cause);
 }
@@ -178,16 +179,16 @@ static void disown_manifest(struct sharers *sharers)
         struct sharer *each = first_of(sharers) + i;
         if (is_writer(sharers, each)) {
             each->batch = NO_BATCH;
-            each->is_cut = true;
+            each->is_incomplete = true;
         }
     }
 }
 
-int sharers_read(struct sharers *sharers, struct process_id caller, bool *is_spoilt,
+int sharers_read(struct sharers *sharers, struct process_id caller, bool *is_broken,
                  struct error *error)
 {
     LOCKED(&sharers->mutex);
-    *is_spoilt = false;
+    *is_broken = false;
     struct sharer *sharer;
     if (enter(sharers, caller, &sharer) < 0)
         return error_no_memory(error);
@@ -199,13 +200,13 @@ int sharers_read(struct sharers *sharers, struct process_id caller, bool *is_spo
         if (!is_sender && !may_join(sharers, sharer))
             return refuse(sharer, sharer->refusal ? sharer->refusal : DISPLACED, error);
         join(sharers, sharer);
-        sharer->is_cut = false;
+        sharer->is_incomplete = false;
         sharer->has_written = is_sender;
         sharers->has_unknown_writer &= !is_sender;
     } else if (sharer->has_written && !sharer->is_admitted &&
-               (sharer->is_cut || has_other_writer(sharers, sharer, false))) {
-        const char *cause = sharer->is_cut ? DISPLACED : MIXED;
-        *is_spoilt = true;
+               (sharer->is_incomplete || has_other_writer(sharers, sharer, false))) {
+        const char *cause = sharer->is_incomplete ? DISPLACED : MIXED;
+        *is_broken = true;
         disown_manifest(sharers);
         return refuse(sharer, cause, error);
     }
@@ -229,7 +230,7 @@ int sharers_check_writes(struct sharers *sharers, struct process_id caller, stru
 {
     LOCKED(&sharers->mutex);
     struct sharer *sharer = find(sharers, caller);
-    return sharer && sharer->is_cut ? refuse(sharer, DISPLACED, error) : 0;
+    return sharer && sharer->is_incomplete ? refuse(sharer, DISPLACED, error) : 0;
 }
 
 bool sharers_is_writer(struct sharers *sharers, struct process_id caller)

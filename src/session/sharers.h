@@ -31,9 +31,9 @@ void sharers_end(struct sharers *sharers);
 int sharers_write(struct sharers *sharers, struct process_id caller, bool is_start,
                   bool is_unfinished);
 
-/* Fails with -ECANCELED if the batch is not the caller's to read. `is_spoilt` then tells that the
+/* Fails with -ECANCELED if the batch is not the caller's to read. `is_broken` then tells that the
  * current manifest is no one's whole manifest. */
-int sharers_read(struct sharers *sharers, struct process_id caller, bool *is_spoilt,
+int sharers_read(struct sharers *sharers, struct process_id caller, bool *is_broken,
                  struct error *error);
 
 void sharers_note_progress(struct sharers *sharers, struct process_id caller,

@@ -73,7 +73,7 @@ static void run_json(struct slice input)
     struct manifest_request request = {.bucket = slice_of(SAMPLE)};
     if (accepted(manifest_parse_request(input, &request, &manifest, &failure)))
         use_manifest(&manifest);
-    buffer_release(&request.error_cache);
+    buffer_release(&request.echoed);
 }
 
 static void run_exact(struct slice input)
