@@ -13,18 +13,3 @@ struct input {
     /* Known at the latest once a read has come back short. */
     uint64_t size;
 };
-
-/* A local file. It reads just what is asked while the reader skips far, as between the headers of
- * large members, and a window at a time while it does not. */
-struct file_input {
-    struct input base;
-    int fd;
-    uint64_t last_end;
-    uint64_t run_start; /* where the reader last made a long skip */
-    uint64_t fetched_until;
-    uint64_t window_offset;
-    size_t window_size;
-    char window[64 * 1024];
-};
-
-void file_input_start(struct file_input *input, int fd, uint64_t size);

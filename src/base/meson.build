@@ -6,7 +6,6 @@ core_sources += files(
   'extsort.c',
   'file.c',
   'hash.c',
-  'input.c',
   'json.c',
   'log.c',
   'memory_limit.c',

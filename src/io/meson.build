@@ -1,5 +1,6 @@
 core_sources += files(
   'fd_cache.c',
+  'file_input.c',
   'file_signature.c',
   'mapping.c',
   'multicopy.c',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/object_input.h"
+#include "io/file_input.h"
 #include "scan/scan.h"
 
 struct scan_input {

@@ -1,4 +1,4 @@
-#include "base/input.h"
+#include "io/file_input.h"
 
 #include <fcntl.h>
 
@@ -12,7 +12,7 @@ enum {
     LONG_SKIP = 32 * 1024,
     FETCH_STEP = 512 * 1024,
     FETCH_DISTANCE = 8 * FETCH_STEP,
-    SMALLEST_WINDOW = 1536, /* a pax header, its records and the member's own header */
+    SMALLEST_READ = 1536, /* a pax header, its records and the member's own header */
 };
 
 /* The kernel takes hops from header to header for random reads, and would wait for each. */
@@ -29,25 +29,25 @@ static void fetch_ahead(struct file_input *input, uint64_t offset)
         posix_fadvise(input->fd, (off_t)input->fetched_until, FETCH_STEP, POSIX_FADV_WILLNEED);
 }
 
-static ssize_t read_through_window(struct file_input *input, void *data, size_t size,
+static ssize_t read_through_buffer(struct file_input *input, void *data, size_t size,
                                    uint64_t offset)
 {
-    if (size > sizeof(input->window))
+    if (size > sizeof(input->buffer))
         return file_read_at(input->fd, data, size, offset);
-    if (!range_fits(offset - input->window_offset, size, input->window_size)) {
+    if (!range_fits(offset - input->buffer_offset, size, input->buffer_size)) {
         bool dense = offset - input->last_end <= SHORT_SKIP;
-        size_t wanted = dense ? MIN(2 * input->window_size, sizeof(input->window)) : 0;
-        wanted = MAX(MAX(wanted, size), (size_t)SMALLEST_WINDOW);
+        size_t wanted = dense ? MIN(2 * input->buffer_size, sizeof(input->buffer)) : 0;
+        wanted = MAX(MAX(wanted, size), (size_t)SMALLEST_READ);
         if (!dense)
             fetch_ahead(input, offset);
-        ssize_t count = file_read_at(input->fd, input->window, wanted, offset);
+        ssize_t count = file_read_at(input->fd, input->buffer, wanted, offset);
         if (count < 0)
             return count;
-        input->window_offset = offset;
-        input->window_size = (size_t)count;
+        input->buffer_offset = offset;
+        input->buffer_size = (size_t)count;
         size = MIN(size, (size_t)count);
     }
-    memcpy(data, input->window + (offset - input->window_offset), size);
+    memcpy(data, input->buffer + (offset - input->buffer_offset), size);
     return (ssize_t)size;
 }
 
@@ -57,7 +57,7 @@ static ssize_t file_input_read_at(struct input *base, void *data, size_t size, u
     struct file_input *input = (struct file_input *)base;
     if (offset >= base->size)
         return 0;
-    ssize_t count = read_through_window(input, data, size, offset);
+    ssize_t count = read_through_buffer(input, data, size, offset);
     if (count < 0)
         return error_system(error, (int)count, "reading byte %ju", (uintmax_t)offset);
     input->last_end = offset + (uint64_t)count;
@@ -69,5 +69,5 @@ void file_input_start(struct file_input *input, int fd, uint64_t size)
     input->base = (struct input){.read_at = file_input_read_at, .size = size};
     input->fd = fd;
     input->run_start = input->fetched_until = 0;
-    input->last_end = input->window_offset = input->window_size = 0;
+    input->last_end = input->buffer_offset = input->buffer_size = 0;
 }
