@@ -1,19 +1,39 @@
+/* Lists a source once, and adds each item to the builder: a loose file as itself, and an archive as
+ * its members. What an earlier index has of an unchanged item is carried over unread. */
+#include "scan/scan.h"
+
 #include <inttypes.h>
 
+#include "base/extsort.h"
+#include "base/hash.h"
 #include "base/log.h"
-#include "base/number.h"
+#include "index/incremental.h"
 #include "io/file_signature.h"
-#include "scan/detect.h"
-#include "scan/scanner.h"
+#include "scan/formats.h"
+#include "scan/scan_input.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
-#define PREFETCHED_OF_TAR (4 * MIB)
+#define PREFETCHED_OF_STREAM (4 * MIB)
 
 enum {
     PROGRESS_STEP = 256
 };
 
-int scan_add_entry(struct scan *scan, const struct index_entry *entry)
+struct scan {
+    const struct source *source;
+    const struct scan_options *options;
+    struct builder *builder;
+    struct error *error;
+    struct incremental *incremental; /* NULL with no earlier index */
+    struct extsort *linked_files;    /* loose files with several names, by device and inode */
+    uint64_t state;
+    uint64_t entry_count;
+    uint64_t damaged_count;
+    struct error last_damage;
+    struct scan_input opened; /* one object at a time */
+};
+
+static int add_entry(struct scan *scan, const struct index_entry *entry)
 {
     if (scan->entry_count++ % PROGRESS_STEP == 0)
         log_progress("indexing: %" PRIu64 " entries", scan->entry_count);
@@ -25,7 +45,7 @@ int scan_add_entry(struct scan *scan, const struct index_entry *entry)
     return builder_add(scan->builder, entry, scan->error);
 }
 
-struct index_entry scan_entry_from_status(struct slice path, const struct stat *status)
+static struct index_entry entry_from_status(struct slice path, const struct stat *status)
 {
     return (struct index_entry){
         .path = path,
@@ -40,23 +60,181 @@ struct index_entry scan_entry_from_status(struct slice path, const struct stat *
     };
 }
 
-struct index_object scan_describe_object(const struct scan *scan, const struct source_item *item,
-                                         const struct scan_input *opening)
+/* `opened` may be NULL unless the scan is portable. The object gets no fingerprint. */
+static struct index_object describe_object(const struct scan *scan, const struct source_item *item,
+                                           const struct scan_input *opened)
 {
     const struct scan_options *options = scan->options;
     const struct source *source = scan->source;
     struct index_object object = {
-        .size = opening ? opening->input->size : (uint64_t)item->status.st_size,
+        .size = opened ? opened->input->size : (uint64_t)item->status.st_size,
         .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
     };
     if (options->anonymous_root && !source_is_remote(source))
         return object;
-    object.file.stamp = opening ? opening->stamp : item->stamp;
-    if (options->portable && opening)
+    object.file.stamp = opened ? opened->stamp : item->stamp;
+    if (options->portable && opened)
         object.file.inode_id = source_is_remote(source)
                                    ? source_inode_id(source, item->path.data, item->stamp)
-                                   : signature_inode_id(opening->fd);
+                                   : signature_inode_id(opened->fd);
     return object;
+}
+
+struct archive {
+    struct scan *scan;
+    struct slice path;
+    struct slice prefix; /* where its root is in the tree */
+    uint32_t object;
+    uint32_t content; /* the object that the members' offsets count in */
+};
+
+/* Turns a name in the archive into a path in the tree, which lies in `confined`. */
+static int confine(const struct archive *archive, struct slice *name, struct path *confined)
+{
+    if (path_set(confined, archive->prefix) < 0 || path_append_confined(confined, *name) < 0)
+        return error_set(archive->scan->error, -EBADMSG, "%.*s...: path is longer than %d bytes",
+                         SLICE_ARG(slice_at_most(*name, 200)), PATH_LIMIT);
+    *name = path_slice(confined);
+    return 0;
+}
+
+static bool has_own_directory(const struct scan *scan)
+{
+    return scan->options->archives == ARCHIVES_DIRS && scan->source->kind != SOURCE_FILE;
+}
+
+static int add_compressed(const struct archive *archive, struct index_object compressed,
+                          uint32_t *number)
+{
+    compressed.compressed.container = archive->object;
+    return builder_add_object(archive->scan->builder, slice_of(""), NULL, compressed, number,
+                              archive->scan->error);
+}
+
+static int add_member(void *context, struct index_entry *member,
+                      const struct index_object *compressed)
+{
+    struct archive *archive = context;
+    struct scan *scan = archive->scan;
+    struct path path;
+    struct path link;
+    TRY(confine(archive, &member->path, &path));
+    if (member->mode == 0)
+        TRY(confine(archive, &member->link, &link));
+    if (S_ISDIR(member->mode))
+        member->size = DIRECTORY_SIZE;
+
+    if (path.size == archive->prefix.size) {
+        if (!S_ISDIR(member->mode))
+            log_line("%s: a member with no name is left out", archive->path.data);
+        /* A merged archive's `./` must not change the owner or mode of the directory that holds the
+         * archive. */
+        if (!S_ISDIR(member->mode) ||
+            (!has_own_directory(scan) && scan->source->kind != SOURCE_FILE))
+            return 0;
+    }
+    member->origin = archive->object;
+    member->object = S_ISREG(member->mode) ? archive->content : archive->object;
+    if (compressed)
+        TRY(add_compressed(archive, *compressed, &member->object));
+    return add_entry(scan, member);
+}
+
+static int add_own_directory(struct scan *scan, struct slice path, const struct stat *status)
+{
+    struct index_entry directory = entry_from_status(path, status);
+    mode_t readers = status->st_mode & 0444;
+    directory.mode = S_IFDIR | S_IWUSR | readers | readers >> 2;
+    directory.size = DIRECTORY_SIZE;
+    return add_entry(scan, &directory);
+}
+
+static int read_compressed(struct archive *archive, const struct archive_format *format,
+                           enum codec codec, struct input *file,
+                           const struct member_visitor *visitor)
+{
+    struct scan *scan = archive->scan;
+    AUTO(decoder_free) struct decoder *decoder = NULL;
+    struct index_object compressed = {
+        .compressed = {.size = file->size, .container = archive->object},
+        .codec = (uint8_t)codec,
+    };
+    TRY(add_compressed(archive, compressed, &archive->content));
+    TRY(decoder_create(codec, file, 0, file->size, &decoder, scan->error));
+    TRY(format->scan(decoder_input(decoder), NULL, visitor, scan->error));
+    compressed.size = decoder_position(decoder);
+    return builder_replace_object(scan->builder, archive->content, &compressed, scan->error);
+}
+
+static int read_members(struct archive *archive, struct scan_input *opened,
+                        const struct stat *status)
+{
+    struct scan *scan = archive->scan;
+    struct member_visitor visitor = {
+        .visit = add_member,
+        .context = archive,
+        .archive_name = archive->path.data,
+        .uid = status->st_uid,
+        .gid = status->st_gid,
+        .avoids_seeks = source_is_remote(scan->source),
+    };
+    const struct archive_format *format;
+    enum codec codec;
+    opened->remote.no_readahead = !format_by_name(archive->path)->is_sequential;
+    TRY(format_by_content(archive->path, opened->input, &format, &codec, scan->error));
+    opened->remote.no_readahead = false;
+    if (codec != CODEC_NONE)
+        return read_compressed(archive, format, codec, opened->input, &visitor);
+    if (!format->is_sequential)
+        opened->remote.run_start = opened->input->size;
+    return format->scan(opened->input, opened->second, &visitor, scan->error);
+}
+
+/* The fingerprint comes last, when what it samples is in the cache. */
+static int read_archive(struct scan *scan, const struct source_item *item)
+{
+    AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
+    TRY(scan_input_open(opened, scan->source, scan->options, item, scan->error));
+    struct index_object object = describe_object(scan, item, opened);
+    object.flags |= INDEX_OBJECT_ARCHIVE;
+
+    struct slice path = item->path;
+    struct archive archive = {scan, path, has_own_directory(scan) ? path : path_parent(path), 0, 0};
+    TRY(builder_add_object(scan->builder, path, item->tag, object, &archive.object, scan->error));
+    archive.content = archive.object;
+    int result = read_members(&archive, opened, &item->status);
+    if (result == 0)
+        result = scan_input_fingerprint(opened, &object.file.fingerprint, scan->error);
+    if (result == -EBADMSG)
+        object_input_evict(&opened->remote);
+    if (result == -ESTALE || scan_input_has_changed(opened))
+        return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
+    TRY(result);
+    return builder_set_fingerprint(scan->builder, archive.object, object.file.fingerprint,
+                                   scan->error);
+}
+
+/* A damaged archive is counted, and does not fail the call. */
+static int add_archive(struct scan *scan, const struct source_item *item)
+{
+    if (has_own_directory(scan))
+        TRY(add_own_directory(scan, item->path, &item->status));
+    int result = scan->incremental ? incremental_take_archive(scan->incremental, item->path,
+                                                              item->stamp, scan->error)
+                                   : 0;
+    if (result != 0)
+        return MIN(result, 0);
+
+    result = read_archive(scan, item);
+    /* A reader's failure has the path already. */
+    if (result < 0 && (result == -EBADMSG || scan->opened.remote.failure == 0))
+        error_prepend(scan->error, "%s", item->path.data);
+    if (result != -EBADMSG)
+        return result;
+    if (scan->damaged_count++ > 0)
+        log_line("%s", scan->last_damage.message);
+    scan->last_damage = *scan->error;
+    return 0;
 }
 
 /* The earlier index's record of a loose file, if the file has not changed since. */
@@ -76,13 +254,13 @@ static int describe_loose_file(struct scan *scan, const struct source_item *item
 {
     const struct index_object *known =
         scan->options->portable ? known_loose_file(scan, item) : NULL;
-    *object = known ? *known : scan_describe_object(scan, item, NULL);
+    *object = known ? *known : describe_object(scan, item, NULL);
     if (known || !scan->options->portable)
         return 0;
-    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
-    TRY(scan_input_open(opening, scan->source, scan->options, item, scan->error));
-    *object = scan_describe_object(scan, item, opening);
-    return scan_input_fingerprint(opening, &object->file.fingerprint, scan->error);
+    AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
+    TRY(scan_input_open(opened, scan->source, scan->options, item, scan->error));
+    *object = describe_object(scan, item, opened);
+    return scan_input_fingerprint(opened, &object->file.fingerprint, scan->error);
 }
 
 static int add_loose_file(struct scan *scan, const struct source_item *item)
@@ -91,27 +269,27 @@ static int add_loose_file(struct scan *scan, const struct source_item *item)
     int result = describe_loose_file(scan, item, &object);
     if (result < 0)
         return result == -EBADMSG ? error_wrap(scan->error, -EIO, "%s", item->path.data) : result;
-    struct index_entry entry = scan_entry_from_status(item->path, &item->status);
+    struct index_entry entry = entry_from_status(item->path, &item->status);
     entry.size = object.size;
     TRY(builder_add_object(scan->builder, item->path, item->tag, object, &entry.object,
                            scan->error));
     entry.origin = entry.object;
-    return scan_add_entry(scan, &entry);
+    return add_entry(scan, &entry);
 }
 
-struct file_identity {
+struct inode_key {
     uint64_t device;
     uint64_t inode;
 };
 
 static int defer_linked_file(struct scan *scan, const struct source_item *item)
 {
-    char key[sizeof(struct file_identity) + PATH_LIMIT];
-    struct file_identity identity = {item->status.st_dev, item->status.st_ino};
-    memcpy(key, &identity, sizeof(identity));
-    memcpy(key + sizeof(identity), item->path.data, item->path.size);
+    char key[sizeof(struct inode_key) + PATH_LIMIT];
+    struct inode_key inode_key = {item->status.st_dev, item->status.st_ino};
+    memcpy(key, &inode_key, sizeof(inode_key));
+    memcpy(key + sizeof(inode_key), item->path.data, item->path.size);
     int result =
-        extsort_add(scan->linked_files, (struct slice){key, sizeof(identity) + item->path.size},
+        extsort_add(scan->linked_files, (struct slice){key, sizeof(inode_key) + item->path.size},
                     (struct slice){(const char *)&item->status, sizeof(item->status)});
     return result < 0 ? error_system(scan->error, result, "%s", scan->options->scratch_directory)
                       : 0;
@@ -125,15 +303,15 @@ static int add_linked_files(struct scan *scan)
         return error_system(scan->error, result, "%s", scan->options->scratch_directory);
     struct slice first = slice_of("");
     for (struct extsort_record record; extsort_next(scan->linked_files, &record);) {
-        struct slice path = slice_after(record.key, sizeof(struct file_identity));
-        if (slice_starts_with(first, slice_first(record.key, sizeof(struct file_identity)))) {
+        struct slice path = slice_after(record.key, sizeof(struct inode_key));
+        if (slice_starts_with(first, slice_first(record.key, sizeof(struct inode_key)))) {
             struct index_entry link = {
                 .path = path,
-                .link = slice_after(first, sizeof(struct file_identity)),
+                .link = slice_after(first, sizeof(struct inode_key)),
                 .origin = INDEX_NONE,
                 .object = INDEX_NONE,
             };
-            TRY(scan_add_entry(scan, &link));
+            TRY(add_entry(scan, &link));
         } else {
             struct path terminated;
             TRY(path_set(&terminated, path));
@@ -148,19 +326,19 @@ static int add_linked_files(struct scan *scan)
 }
 
 /* A local file that cannot be read stays a file. A store that fails must not decide that. */
-static int holds_tar(struct scan *scan, const struct source_item *item)
+static int holds_archive(struct scan *scan, const struct source_item *item)
 {
     if (known_loose_file(scan, item))
         return 0;
-    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
-    if (scan_input_open(opening, scan->source, scan->options, item, scan->error) < 0)
+    AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
+    if (scan_input_open(opened, scan->source, scan->options, item, scan->error) < 0)
         return source_is_remote(scan->source) ? -ENOMEM : 0;
-    opening->remote.no_readahead = true;
-    bool is_tar = detect_compressed_tar(opening->input);
-    if (opening->remote.failure < 0)
-        return error_set(scan->error, opening->remote.failure, "%s: cannot be read",
+    opened->remote.no_readahead = true;
+    bool is_archive = format_is_compressed_archive(item->path, opened->input);
+    if (opened->remote.failure < 0)
+        return error_set(scan->error, opened->remote.failure, "%s: cannot be read",
                          item->path.data);
-    return is_tar;
+    return is_archive;
 }
 
 static enum archive_likelihood likelihood_of(const struct scan *scan,
@@ -168,7 +346,7 @@ static enum archive_likelihood likelihood_of(const struct scan *scan,
 {
     if (scan->options->archives == ARCHIVES_FILES)
         return ARCHIVE_NEVER;
-    return item->named_outright ? ARCHIVE_ALWAYS : detect_name(item->path);
+    return item->named_outright ? ARCHIVE_ALWAYS : format_likelihood(item->path);
 }
 
 /* Returns 1 for an archive. A link to a shard elsewhere counts, since download caches lay datasets
@@ -185,28 +363,42 @@ static int is_archive(struct scan *scan, struct source_item *item)
     }
     if (!S_ISREG(item->status.st_mode))
         return 0;
-    return likelihood == ARCHIVE_ALWAYS ? 1 : holds_tar(scan, item);
+    return likelihood == ARCHIVE_ALWAYS ? 1 : holds_archive(scan, item);
 }
 
-/* Starts on what the visit will read first, unless an earlier scan spares it that. */
+/* Starts on what the visit will read first, unless the earlier index has the item. */
 static uint64_t prefetch_item(void *context, const struct source_item *item)
 {
     struct scan *scan = context;
     enum archive_likelihood likelihood = likelihood_of(scan, item);
-    bool is_tar = likelihood == ARCHIVE_ALWAYS && !slice_ends_with_any_case(item->path, ".zip");
+    bool is_streamed = likelihood == ARCHIVE_ALWAYS && format_by_name(item->path)->is_sequential;
     uint64_t size = (uint64_t)item->status.st_size;
     bool is_read_whole =
         size <= CACHE_BLOCK && (scan->options->portable || likelihood != ARCHIVE_NEVER);
     if (size == 0 || scan->options->input_override.find ||
-        (!is_tar && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
+        (!is_streamed && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
         known_loose_file(scan, item) ||
         (scan->incremental && incremental_has_archive(scan->incremental, item->path, item->stamp)))
         return 0;
-    AUTO(scan_input_close) struct scan_input *opening = &scan->opening;
-    size = MIN(size, is_tar ? PREFETCHED_OF_TAR : CACHE_BLOCK);
-    if (scan_input_open(opening, scan->source, scan->options, item, scan->error) == 0)
-        object_input_hint(&opening->remote, 0, (uint32_t)size);
+    AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
+    size = MIN(size, is_streamed ? PREFETCHED_OF_STREAM : CACHE_BLOCK);
+    if (scan_input_open(opened, scan->source, scan->options, item, scan->error) == 0)
+        object_input_hint(&opened->remote, 0, (uint32_t)size);
     return size;
+}
+
+/* What one item adds to the source's state. The sum does not depend on the order of the listing. A
+ * directory's times are left out, since its items are counted too. */
+static uint64_t item_state(const struct source *source, const struct source_item *item)
+{
+    const struct stat *status = &item->status;
+    uint64_t fields[] = {status->st_mode, status->st_uid, status->st_gid,
+                         S_ISDIR(status->st_mode) ? 0 : item->stamp, 0};
+    struct stat target;
+    if (S_ISLNK(status->st_mode) && format_likelihood(item->path) != ARCHIVE_NEVER &&
+        source_link_leads_out(source, item->path.data, &target))
+        fields[4] = signature_stamp(&target);
+    return hash_chain(hash_bytes(item->path.data, item->path.size), fields, sizeof(fields));
 }
 
 static int add_item(void *context, const struct source_item *item)
@@ -214,20 +406,20 @@ static int add_item(void *context, const struct source_item *item)
     struct scan *scan = context;
     const struct stat *anonymous_root = scan->options->anonymous_root;
     if (!anonymous_root)
-        scan->state += scan_item_state(scan->source, item);
+        scan->state += item_state(scan->source, item);
     struct source_item archive = *item;
     int found = is_archive(scan, &archive);
     if (found != 0)
-        return found < 0 ? found : scan_add_archive(scan, &archive);
+        return found < 0 ? found : add_archive(scan, &archive);
     if (S_ISREG(item->status.st_mode) && item->status.st_nlink > 1 && !item->named_outright)
         return defer_linked_file(scan, item);
     if (S_ISREG(item->status.st_mode))
         return add_loose_file(scan, item);
-    bool stands_in = anonymous_root && item->path.size == 0;
+    bool is_replaced = anonymous_root && item->path.size == 0;
     struct index_entry entry =
-        scan_entry_from_status(item->path, stands_in ? anonymous_root : &item->status);
+        entry_from_status(item->path, is_replaced ? anonymous_root : &item->status);
     entry.link = item->link;
-    return scan_add_entry(scan, &entry);
+    return add_entry(scan, &entry);
 }
 
 static int report_damage(const struct scan *scan)
@@ -267,4 +459,28 @@ int scan_source(const struct source *source, const struct scan_options *options,
         return SCAN_UNCHANGED;
     TRY(add_linked_files(&scan));
     return incremental ? incremental_add_members(incremental, error) : 0;
+}
+
+struct state_scan {
+    const struct source *source;
+    const atomic_bool *cancelled;
+    uint64_t state;
+    struct error *error;
+};
+
+static int add_to_state(void *context, const struct source_item *item)
+{
+    struct state_scan *listing = context;
+    listing->state += item_state(listing->source, item);
+    return *listing->cancelled ? error_set(listing->error, -ECANCELED, "cancelled") : 0;
+}
+
+int scan_state(const struct source *source, const char *excluded_directory,
+               const atomic_bool *cancelled, uint64_t *state, struct error *error)
+{
+    struct state_scan listing = {.source = source, .cancelled = cancelled, .error = error};
+    struct source_visitor visitor = {add_to_state, &listing, excluded_directory, NULL};
+    TRY(source_list(source, &visitor, error));
+    *state = listing.state;
+    return 0;
 }

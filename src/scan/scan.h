@@ -30,7 +30,8 @@ struct scan_options {
     const struct index *previous;
     bool needs_entries; /* even if nothing has changed */
     bool portable;      /* record what another machine needs to recognise the objects */
-    /* If set, it stands in for the root, and nothing that depends on this machine is recorded. */
+    /* If set, it replaces the root's status, and nothing that depends on this machine is recorded.
+     */
     const struct stat *anonymous_root;
     struct caching caching;               /* for a remote source */
     struct input_override input_override; /* or zeroes */

@@ -2,35 +2,35 @@
 
 #include "io/file_signature.h"
 
-static int open_local(struct scan_input *opening, const struct source *source,
+static int open_local(struct scan_input *opened, const struct source *source,
                       const struct source_item *item, struct error *error)
 {
     struct stat status;
-    opening->fd = source_open_object(source, item->path.data);
-    if (opening->fd < 0 || fstat(opening->fd, &status) < 0)
-        return error_set(error, -EBADMSG, "%s", strerror(opening->fd < 0 ? -opening->fd : errno));
-    for (size_t i = 0; i < COUNT_OF(opening->files); i++)
-        file_input_start(&opening->files[i], opening->fd, (uint64_t)status.st_size);
-    opening->input = &opening->files[0].base;
-    opening->second = &opening->files[1].base;
-    opening->stamp = signature_stamp(&status);
+    opened->fd = source_open_object(source, item->path.data);
+    if (opened->fd < 0 || fstat(opened->fd, &status) < 0)
+        return error_set(error, -EBADMSG, "%s", strerror(opened->fd < 0 ? -opened->fd : errno));
+    for (size_t i = 0; i < COUNT_OF(opened->local); i++)
+        file_input_start(&opened->local[i], opened->fd, (uint64_t)status.st_size);
+    opened->input = &opened->local[0].base;
+    opened->second = &opened->local[1].base;
+    opened->stamp = signature_stamp(&status);
     return 0;
 }
 
-int scan_input_open(struct scan_input *opening, const struct source *source,
+int scan_input_open(struct scan_input *opened, const struct source *source,
                     const struct scan_options *options, const struct source_item *item,
                     struct error *error)
 {
-    opening->fd = -1;
-    opening->stamp = item->stamp;
-    opening->remote = (struct object_input){0};
+    opened->fd = -1;
+    opened->stamp = item->stamp;
+    opened->remote = (struct object_input){0};
     if (options->input_override.find) {
-        opening->input = opening->second =
+        opened->input = opened->second =
             options->input_override.find(options->input_override.context, item->path);
         return 0;
     }
     if (!source_is_remote(source))
-        return open_local(opening, source, item, error);
+        return open_local(opened, source, item, error);
     struct object object = {
         .source = source,
         .path = item->path.data,
@@ -38,43 +38,43 @@ int scan_input_open(struct scan_input *opening, const struct source *source,
         .size = (uint64_t)item->status.st_size,
         .stamp = item->stamp,
     };
-    opening->input = opening->second = &opening->remote.base;
-    return object_input_open(&opening->remote, &object, &options->caching) < 0
+    opened->input = opened->second = &opened->remote.base;
+    return object_input_open(&opened->remote, &object, &options->caching) < 0
                ? error_no_memory(error)
                : 0;
 }
 
-void scan_input_close(struct scan_input *opening)
+void scan_input_close(struct scan_input *opened)
 {
-    cleanup_close(&opening->fd);
-    object_input_close(&opening->remote);
+    cleanup_close(&opened->fd);
+    object_input_close(&opened->remote);
 }
 
-int scan_input_fingerprint(struct scan_input *opening, uint64_t *fingerprint, struct error *error)
+int scan_input_fingerprint(struct scan_input *opened, uint64_t *fingerprint, struct error *error)
 {
-    struct input *input = opening->input;
-    if (opening->fd >= 0) {
-        int result = signature_fingerprint(opening->fd, input->size, fingerprint);
+    struct input *input = opened->input;
+    if (opened->fd >= 0) {
+        int result = signature_fingerprint(opened->fd, input->size, fingerprint);
         return result < 0 ? error_set(error, -EBADMSG, "%s", strerror(-result)) : 0;
     }
     struct sampling sampling = signature_sampling(input->size);
-    AUTO(free) char *samples = calloc(sampling.count * sampling.piece_size + 1, 1);
-    if (!samples)
+    AUTO(free) char *pieces = calloc(sampling.count * sampling.piece_size + 1, 1);
+    if (!pieces)
         return error_no_memory(error);
-    opening->remote.no_readahead = true;
-    for (size_t i = 1; i < sampling.count && opening->remote.reader; i++)
-        object_input_hint(&opening->remote, i * sampling.stride, (uint32_t)sampling.piece_size);
+    opened->remote.no_readahead = true;
+    for (size_t i = 1; i < sampling.count && opened->remote.reader; i++)
+        object_input_hint(&opened->remote, i * sampling.stride, (uint32_t)sampling.piece_size);
     for (size_t i = 0; i < sampling.count; i++)
-        TRY((int)input->read_at(input, samples + i * sampling.piece_size, sampling.piece_size,
+        TRY((int)input->read_at(input, pieces + i * sampling.piece_size, sampling.piece_size,
                                 i * sampling.stride, error));
-    *fingerprint = signature_fingerprint_of(input->size, samples);
+    *fingerprint = signature_fingerprint_of(input->size, pieces);
     return 0;
 }
 
 /* Every read of a remote object is pinned to its stamp. */
-bool scan_input_has_changed(const struct scan_input *opening)
+bool scan_input_has_changed(const struct scan_input *opened)
 {
     struct stat status;
-    return opening->fd >= 0 &&
-           (fstat(opening->fd, &status) < 0 || signature_stamp(&status) != opening->stamp);
+    return opened->fd >= 0 &&
+           (fstat(opened->fd, &status) < 0 || signature_stamp(&status) != opened->stamp);
 }

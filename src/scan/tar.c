@@ -4,11 +4,28 @@
 
 #include "base/log.h"
 #include "base/number.h"
-#include "scan/tar_state.h"
+#include "scan/formats.h"
+#include "scan/tar_fields.h"
 
 #define EXTENSION_LIMIT (16 * MIB)
 
-int tar_damaged(const struct tar *tar, const char *what)
+struct tar {
+    struct input *input;
+    const struct member_visitor *visitor;
+    struct error *error;
+    uint64_t offset; /* of the next block */
+    uint64_t header_offset;
+    struct tar_header header;
+    struct tar_overrides overrides;
+    struct tar_overrides global;
+    bool awaits_member;    /* an extension was read, and its member was not */
+    uint64_t zero_blocks;  /* since the last header */
+    struct buffer name;    /* of the last member */
+    struct buffer payload; /* of the last extension */
+};
+
+/* Fails with -EBADMSG, and says where the last header was. */
+static int damaged(const struct tar *tar, const char *what)
 {
     if (tar->name.size == 0)
         return error_set(tar->error, -EBADMSG, "damaged at byte %" PRIu64 ": %s",
@@ -26,12 +43,14 @@ static int cut_off(const struct tar *tar)
     return error_set(tar->error, -EBADMSG, "cut off at byte %" PRIu64 ", inside a header", size);
 }
 
-int tar_malformed(const struct tar *tar, int code, const char *what)
+/* `code` comes from tar_fields.h. */
+static int malformed(const struct tar *tar, int code, const char *what)
 {
-    return tar_damaged(tar, code == -E2BIG ? "a file has more than a million extents" : what);
+    return damaged(tar, code == -E2BIG ? "a file has more than a million extents" : what);
 }
 
-int tar_read_blocks(struct tar *tar, void *data, size_t size)
+/* Reads `size` bytes, and moves on to the next whole block. */
+static int read_blocks(struct tar *tar, void *data, size_t size)
 {
     ssize_t count = tar->input->read_at(tar->input, data, size, tar->offset, tar->error);
     if (count < 0)
@@ -43,11 +62,11 @@ int tar_read_blocks(struct tar *tar, void *data, size_t size)
 static int read_extension(struct tar *tar, uint64_t size)
 {
     if (size > EXTENSION_LIMIT)
-        return tar_damaged(tar, "an extended header is larger than 16 MiB");
+        return damaged(tar, "an extended header is larger than 16 MiB");
     tar->payload.size = 0;
     if (!buffer_extend(&tar->payload, size))
         return error_no_memory(tar->error);
-    TRY(tar_read_blocks(tar, tar->payload.data, size));
+    TRY(read_blocks(tar, tar->payload.data, size));
 
     char type = tar->header.type;
     tar->awaits_member |= type != TAR_PAX_GLOBAL;
@@ -60,7 +79,7 @@ static int read_extension(struct tar *tar, uint64_t size)
         result = tar_apply_pax(type == TAR_PAX_GLOBAL ? &tar->global : &tar->overrides,
                                buffer_slice(&tar->payload));
     }
-    return result < 0 ? tar_malformed(tar, result, "malformed extended header") : 0;
+    return result < 0 ? malformed(tar, result, "malformed extended header") : 0;
 }
 
 static int read_name(struct tar *tar)
@@ -122,7 +141,7 @@ static int read_attributes(struct tar *tar, struct index_entry *member)
     int64_t mtime;
     if (!TAR_NUMBER(header->mode, &mode) || !TAR_NUMBER(header->uid, &uid) ||
         !TAR_NUMBER(header->gid, &gid) || !TAR_NUMBER(header->mtime, &mtime))
-        return tar_damaged(tar, "a header field is not a number");
+        return damaged(tar, "a header field is not a number");
 
     mode_t type = file_type(tar);
     member->mode = type == 0 ? 0 : type | (type == S_IFLNK ? 0777 : (mode_t)mode & 07777);
@@ -141,22 +160,117 @@ static int read_attributes(struct tar *tar, struct index_entry *member)
     return 0;
 }
 
+static int add_extent(struct tar *tar, int64_t offset, int64_t size)
+{
+    int result = tar_add_extent(&tar->overrides, offset, size);
+    return result < 0 ? malformed(tar, result, "malformed sparse map") : 0;
+}
+
+static int add_sparse_fields(struct tar *tar, const struct tar_sparse_field *fields, size_t count)
+{
+    for (size_t i = 0; i < count && fields[i].size[0] != '\0'; i++) {
+        int64_t offset;
+        int64_t size;
+        if (!TAR_NUMBER(fields[i].offset, &offset) || !TAR_NUMBER(fields[i].size, &size))
+            return damaged(tar, "malformed sparse map");
+        TRY(add_extent(tar, offset, size));
+    }
+    return 0;
+}
+
+/* Adds the map in and after the current header to the overrides. */
+static int read_gnu_sparse_map(struct tar *tar)
+{
+    struct tar_override *real_size = &tar->overrides.real_size;
+    real_size->given = TAR_NUMBER(tar->header.gnu.real_size, &real_size->value);
+    if (!real_size->given || real_size->value < 0)
+        return damaged(tar, "malformed sparse size");
+    TRY(add_sparse_fields(tar, tar->header.gnu.map, COUNT_OF(tar->header.gnu.map)));
+    struct tar_sparse_block block = {.map_continues = tar->header.gnu.map_continues};
+    while (block.map_continues) {
+        TRY(read_blocks(tar, &block, sizeof(block)));
+        TRY(add_sparse_fields(tar, block.map, COUNT_OF(block.map)));
+    }
+    return 0;
+}
+
+struct decimal_lines {
+    char block[TAR_BLOCK];
+    size_t used;
+};
+
+static int read_decimal_line(struct tar *tar, struct decimal_lines *lines, int64_t *value)
+{
+    char digits[20];
+    for (size_t count = 0; count < sizeof(digits); count++) {
+        if (lines->used == TAR_BLOCK) {
+            TRY(read_blocks(tar, lines->block, TAR_BLOCK));
+            lines->used = 0;
+        }
+        digits[count] = lines->block[lines->used++];
+        if (digits[count] == '\n' && slice_to_integer((struct slice){digits, count}, value))
+            return 0;
+    }
+    return damaged(tar, "malformed sparse map");
+}
+
+/* Pax sparse format 1.0 starts the member's data with its map, a number to a line. */
+static int read_leading_sparse_map(struct tar *tar)
+{
+    struct decimal_lines lines = {.used = TAR_BLOCK};
+    int64_t count = 0;
+    TRY(read_decimal_line(tar, &lines, &count));
+    for (int64_t i = 0; i < count; i++) {
+        int64_t offset = 0;
+        int64_t size = 0;
+        TRY(read_decimal_line(tar, &lines, &offset));
+        TRY(read_decimal_line(tar, &lines, &size));
+        TRY(add_extent(tar, offset, size));
+    }
+    return 0;
+}
+
+/* Makes the member sparse. Its extents' bytes lie one after another, up to `data_end`. */
+static int locate_extents(struct tar *tar, uint64_t data_end, struct index_entry *member)
+{
+    if (tar->overrides.sparse_major.value > 0)
+        TRY(read_leading_sparse_map(tar));
+    struct index_extent *extents = (struct index_extent *)tar->overrides.extents.data;
+    member->layout = INDEX_SPARSE;
+    member->size = (uint64_t)tar->overrides.real_size.value;
+    member->extents = extents;
+    member->extent_count = tar->overrides.extents.size / sizeof(*extents);
+
+    uint64_t stored = tar->offset;
+    uint64_t covered = 0;
+    for (size_t i = 0; i < member->extent_count; i++) {
+        if (extents[i].file_offset < covered ||
+            !range_fits(extents[i].file_offset, extents[i].size, member->size) ||
+            !range_fits(stored, extents[i].size, data_end))
+            return damaged(tar, "the sparse map does not fit the member");
+        extents[i].object_offset = stored;
+        stored += extents[i].size;
+        covered = extents[i].file_offset + extents[i].size;
+    }
+    return stored == data_end ? 0 : damaged(tar, "the sparse map does not fit the member");
+}
+
 static int read_member(struct tar *tar, uint64_t size)
 {
     char type = tar->header.type;
     if (read_name(tar) < 0)
         return error_no_memory(tar->error);
     if (type == TAR_GNU_CONTINUATION)
-        return tar_damaged(tar, "multi-volume archives are not supported");
+        return damaged(tar, "multi-volume archives are not supported");
     if (type == TAR_GNU_SPARSE)
-        TRY(tar_read_gnu_sparse_map(tar));
+        TRY(read_gnu_sparse_map(tar));
     if (tar->overrides.size.given)
         size = (uint64_t)tar->overrides.size.value;
     /* No data follows these, whatever their headers say. */
     if (type >= TAR_HARD_LINK && type <= TAR_FIFO)
         size = 0;
     if (!range_fits(tar->offset, size, INT64_MAX - TAR_BLOCK))
-        return tar_damaged(tar, "the member's size is impossible");
+        return damaged(tar, "the member's size is impossible");
 
     uint64_t data_end = tar->offset + size;
     struct index_entry member = {.path = buffer_slice(&tar->name)};
@@ -166,7 +280,7 @@ static int read_member(struct tar *tar, uint64_t size)
             member.size = size;
             member.offset = tar->offset;
             if (tar->overrides.real_size.given)
-                TRY(tar_place_extents(tar, data_end, &member));
+                TRY(locate_extents(tar, data_end, &member));
         }
         TRY(tar->visitor->visit(tar->visitor->context, &member, NULL));
     }
@@ -180,14 +294,13 @@ static int read_header(struct tar *tar)
 {
     if (tar_block_is_zero(&tar->header)) {
         tar->zero_blocks++;
-        return tar->awaits_member ? tar_damaged(tar, "a header is all zeroes") : 0;
+        return tar->awaits_member ? damaged(tar, "a header is all zeroes") : 0;
     }
     int64_t size;
     if (!tar_checksum_is_right(&tar->header))
-        return tar_damaged(tar,
-                           tar->header_offset == 0 ? "not a tar header" : "bad header checksum");
+        return damaged(tar, tar->header_offset == 0 ? "not a tar header" : "bad header checksum");
     if (!TAR_NUMBER(tar->header.size, &size) || size < 0)
-        return tar_damaged(tar, "the member's size is not a number");
+        return damaged(tar, "the member's size is not a number");
     if (tar->zero_blocks == 1)
         log_line("%s: a lone zero block at byte %" PRIu64 " may be a lost member",
                  tar->visitor->archive_name, tar->header_offset - TAR_BLOCK);
@@ -238,8 +351,11 @@ static int read_headers(struct tar *tar)
     }
 }
 
-int tar_scan(struct input *input, const struct member_visitor *visitor, struct error *error)
+/* It passes over end markers, as `tar -i` does. */
+static int scan(struct input *input, struct input *second, const struct member_visitor *visitor,
+                struct error *error)
 {
+    (void)second;
     struct tar tar = {.input = input, .visitor = visitor, .error = error};
     int result = read_headers(&tar);
     tar_overrides_release(&tar.overrides);
@@ -248,3 +364,27 @@ int tar_scan(struct input *input, const struct member_visitor *visitor, struct e
     buffer_release(&tar.payload);
     return result;
 }
+
+static bool has_signature(struct slice head)
+{
+    return head.size >= TAR_BLOCK && tar_checksum_is_right((const struct tar_header *)head.data);
+}
+
+/* A first header that is damaged usually keeps its magic. */
+static int probe(struct input *input, struct slice head, struct error *error)
+{
+    (void)input;
+    (void)error;
+    size_t offset = MIN(offsetof(struct tar_header, magic), head.size);
+    return slice_starts_with(slice_after(head, offset), slice_of(TAR_POSIX_MAGIC));
+}
+
+const struct archive_format tar_format = {
+    .name = "tar",
+    .suffixes =
+        (const char *const[]){".tar", ".tgz", ".tbz", ".tbz2", ".txz", ".tzst", ".tlz4", NULL},
+    .is_sequential = true,
+    .has_signature = has_signature,
+    .probe = probe,
+    .scan = scan,
+};

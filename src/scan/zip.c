@@ -1,13 +1,28 @@
 /* Reads a zip by its central directory, so data descriptors need no handling. */
 #include <inttypes.h>
 
+#include "base/endian.h"
 #include "base/number.h"
-#include "scan/archive.h"
-#include "scan/zip_fields.h"
+#include "format/zip_format.h"
+#include "scan/formats.h"
 
 enum {
     /* How much longer than its central one a member's local header usually is, at most. */
-    LOCAL_EXTRA_ALLOWANCE = 64
+    LOCAL_EXTRA_ALLOWANCE = 64,
+    DOS_READ_ONLY = 0x01,
+    DOS_DIRECTORY = 0x10,
+};
+
+struct zip_header {
+    struct zip_central fixed;
+    struct slice name;
+    struct slice extra;
+};
+
+struct zip_extent {
+    uint64_t size;
+    uint64_t compressed_size;
+    uint64_t local_offset;
 };
 
 struct zip {
@@ -34,6 +49,116 @@ static const struct method {
     {6, CODEC_NONE, "implode"}, {9, CODEC_NONE, "deflate64"}, {14, CODEC_NONE, "LZMA"},
     {98, CODEC_NONE, "PPMd"},
 };
+
+static struct slice find_extra(const struct zip_header *header, uint16_t tag)
+{
+    for (struct slice rest = header->extra; rest.size >= 4;) {
+        struct slice field = slice_first(slice_after(rest, 4), load_le16(rest.data + 2));
+        if (field.size > rest.size - 4)
+            break;
+        if (load_le16(rest.data) == tag)
+            return field;
+        rest = slice_after(rest, 4 + field.size);
+    }
+    return slice_of("");
+}
+
+static bool widen(uint32_t narrow, struct slice *wide_values, uint64_t *value)
+{
+    *value = narrow;
+    if (narrow != UINT32_MAX)
+        return true;
+    if (wide_values->size < sizeof(*value))
+        return false;
+    *value = load_le64(wide_values->data);
+    *wide_values = slice_after(*wide_values, sizeof(*value));
+    return *value <= INT64_MAX;
+}
+
+/* Fails with -EBADMSG when a zip64 field is wanted and missing. */
+static int read_extent(const struct zip_header *header, struct zip_extent *extent)
+{
+    struct slice wide = find_extra(header, ZIP_EXTRA_ZIP64);
+    bool complete = widen(header->fixed.member.size, &wide, &extent->size) &&
+                    widen(header->fixed.member.compressed_size, &wide, &extent->compressed_size) &&
+                    widen(header->fixed.local_offset, &wide, &extent->local_offset);
+    return complete ? 0 : -EBADMSG;
+}
+
+static bool made_on_unix(const struct zip_header *header)
+{
+    return header->fixed.host == ZIP_HOST_UNIX || header->fixed.host == ZIP_HOST_MACOS;
+}
+
+/* Info-ZIP's second name counts only while its CRC shows that the first was not changed. */
+static bool find_unicode_path(const struct zip_header *header, struct slice *name)
+{
+    struct slice field = find_extra(header, ZIP_EXTRA_UNICODE_PATH);
+    if (field.size <= 5 || field.data[0] != 1 ||
+        load_le32(field.data + 1) != codec_crc32(0, header->name.data, header->name.size))
+        return false;
+    *name = slice_after(field, 5);
+    return true;
+}
+
+/* Recandidates `name` with the member's name as unzip would write it. */
+static int read_name(const struct zip_header *header, struct buffer *name)
+{
+    struct slice stored = header->name;
+    name->size = 0;
+    /* Unix tools store names as they are. Others may write UTF-8 without saying so, and CP437 text
+     * is hardly ever valid UTF-8. */
+    if (find_unicode_path(header, &stored) || header->fixed.member.flags & ZIP_FLAG_UTF8 ||
+        made_on_unix(header) || slice_is_utf8(stored))
+        TRY(buffer_append(name, stored.data, stored.size));
+    else
+        TRY(buffer_append_as_utf8(name, stored, "CP437"));
+
+    name->size = strnlen(buffer_slice(name).data, name->size);
+    for (size_t i = 0; i < name->size && !made_on_unix(header); i++) {
+        if (name->data[i] == '\\')
+            name->data[i] = '/';
+    }
+    return 0;
+}
+
+static mode_t mode_of(const struct zip_header *header, struct slice name)
+{
+    uint32_t attributes = header->fixed.attributes;
+    mode_t unix_mode = made_on_unix(header) ? attributes >> 16 : 0;
+    mode_t permissions = unix_mode & 0777;
+    bool marked_directory = unix_mode != 0 ? S_ISDIR(unix_mode) : attributes & DOS_DIRECTORY;
+    if (slice_ends_with_any_case(name, "/") || (marked_directory && header->fixed.member.size == 0))
+        return S_IFDIR | (unix_mode != 0 ? permissions : 0755);
+    if (S_ISLNK(unix_mode))
+        return S_IFLNK | 0777;
+    if (unix_mode != 0)
+        return S_IFREG | permissions;
+    return S_IFREG | (attributes & DOS_READ_ONLY ? 0444 : 0644);
+}
+
+/* A DOS time has no zone. It is taken as UTC, so that it is the same on every machine. */
+static time_t mtime_of(const struct zip_header *header)
+{
+    struct slice field = find_extra(header, ZIP_EXTRA_TIME);
+    if (field.size >= 5 && field.data[0] & 1)
+        return load_le32(field.data + 1);
+    field = find_extra(header, ZIP_EXTRA_OLD_UNIX);
+    if (field.size >= 8)
+        return load_le32(field.data + 4);
+
+    int date = header->fixed.member.date;
+    int time = header->fixed.member.time;
+    struct tm fields = {
+        .tm_year = 80 + (date >> 9),
+        .tm_mon = MAX(date >> 5 & 15, 1) - 1,
+        .tm_mday = MAX(date & 31, 1),
+        .tm_hour = time >> 11,
+        .tm_min = time >> 5 & 63,
+        .tm_sec = (time & 31) * 2,
+    };
+    return timegm(&fields);
+}
 
 static int damaged(const struct zip *zip, uint64_t offset, const char *what)
 {
@@ -65,14 +190,7 @@ static int find_end(struct input *input, struct zip_end *end, uint64_t *offset, 
     return 0;
 }
 
-int zip_has_end_record(struct input *input, struct error *error)
-{
-    struct zip_end end;
-    uint64_t offset;
-    return find_end(input, &end, &offset, error);
-}
-
-/* Replaces `end`, and moves `*offset` to it, if the archive has a zip64 end record. */
+/* Recandidates `end`, and moves `*offset` to it, if the archive has a zip64 end record. */
 static int find_zip64_end(struct zip *zip, struct zip64_end *end, uint64_t *offset)
 {
     struct zip64_locator locator;
@@ -82,13 +200,13 @@ static int find_zip64_end(struct zip *zip, struct zip64_end *end, uint64_t *offs
                      zip->error));
     if (locator.magic != ZIP64_LOCATOR_MAGIC)
         return 0;
-    /* A prefix makes the locator's offset wrong, so its usual place is tried first. */
-    const uint64_t places[] = {*offset - sizeof(locator) - sizeof(*end),
-                               MIN(locator.end_offset, *offset)};
-    for (size_t i = 0; i < COUNT_OF(places); i++) {
-        TRY(read_exactly(zip->directory, end, sizeof(*end), places[i], zip->error));
+    /* A prefix makes the locator's offset wrong, so its usual position is tried first. */
+    const uint64_t candidates[] = {*offset - sizeof(locator) - sizeof(*end),
+                                   MIN(locator.end_offset, *offset)};
+    for (size_t i = 0; i < COUNT_OF(candidates); i++) {
+        TRY(read_exactly(zip->directory, end, sizeof(*end), candidates[i], zip->error));
         if (end->magic == ZIP64_END_MAGIC) {
-            *offset = places[i];
+            *offset = candidates[i];
             return 0;
         }
     }
@@ -183,7 +301,7 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
     struct zip_extent extent;
     enum codec codec = CODEC_NONE;
     uint64_t offset = 0;
-    if (zip_extent(header, &extent) < 0)
+    if (read_extent(header, &extent) < 0)
         return damaged(zip, header_offset, "its zip64 sizes are missing");
     TRY(find_codec(zip, &header->fixed.member, &codec));
     TRY(find_data(zip, &extent, is_deferred, &offset));
@@ -210,23 +328,22 @@ static int locate_content(struct zip *zip, const struct zip_header *header, uint
 
 static int visit_member(struct zip *zip, const struct zip_header *header, uint64_t header_offset)
 {
-    int result = zip_name(header, &zip->name);
+    int result = read_name(header, &zip->name);
     if (result < 0)
         return error_system(zip->error, result, "decoding the name at byte %" PRIu64,
                             header_offset);
     struct slice name = buffer_slice(&zip->name);
     struct index_entry member = {
         .path = name,
-        .mode = zip_mode(header, name),
+        .mode = mode_of(header, name),
         .uid = zip->visitor->uid,
         .gid = zip->visitor->gid,
-        .mtime.tv_sec = zip_mtime(header),
+        .mtime.tv_sec = mtime_of(header),
     };
     struct index_object content = {0};
     if (!S_ISDIR(member.mode))
-        result =
-            locate_content(zip, header, header_offset,
-                           zip->visitor->reads_only_directory && !S_ISLNK(member.mode), &content);
+        result = locate_content(zip, header, header_offset,
+                                zip->visitor->avoids_seeks && !S_ISLNK(member.mode), &content);
     if (result == 0 && S_ISLNK(member.mode))
         result = read_link(zip, &content, &member.link);
     if (result < 0)
@@ -276,8 +393,8 @@ static int read_directory(struct zip *zip)
     return 0;
 }
 
-int zip_scan(struct input *directory, struct input *members, const struct member_visitor *visitor,
-             struct error *error)
+static int scan(struct input *directory, struct input *members,
+                const struct member_visitor *visitor, struct error *error)
 {
     struct zip zip = {
         .directory = directory, .members = members, .visitor = visitor, .error = error};
@@ -286,3 +403,25 @@ int zip_scan(struct input *directory, struct input *members, const struct member
     buffer_release(&zip.name);
     return result;
 }
+
+static bool has_signature(struct slice head)
+{
+    return head.size >= sizeof(uint32_t) && load_le32(head.data) == ZIP_LOCAL_MAGIC;
+}
+
+/* An empty zip, or one behind a prefix, is known only by its end. */
+static int probe(struct input *input, struct slice head, struct error *error)
+{
+    (void)head;
+    struct zip_end end;
+    uint64_t offset;
+    return find_end(input, &end, &offset, error);
+}
+
+const struct archive_format zip_format = {
+    .name = "zip",
+    .suffixes = (const char *const[]){".zip", NULL},
+    .has_signature = has_signature,
+    .probe = probe,
+    .scan = scan,
+};

@@ -5,7 +5,7 @@
 
 #include "base/file.h"
 #include "catalog/versions.h"
-#include "scan/archive.h"
+#include "scan/formats.h"
 #include "support.h"
 
 enum {
@@ -61,10 +61,10 @@ static ssize_t read_memory(struct input *input, void *data, size_t size, uint64_
 }
 
 static int touch_member(void *context, struct index_entry *member,
-                        const struct index_object *packing)
+                        const struct index_object *compressed)
 {
     (void)context;
-    (void)packing;
+    (void)compressed;
     touch(member->path);
     touch(member->link);
     touch((struct slice){(const char *)member->extents,
@@ -82,7 +82,7 @@ static void run_tar(struct slice input)
     AUTO(buffer_release) struct buffer tar = with_checksums(input);
     struct memory_input file = {{read_memory, tar.size}, buffer_slice(&tar)};
     struct member_visitor visitor = {.visit = touch_member, .archive_name = "input"};
-    int result = tar_scan(&file.base, &visitor, &failure);
+    int result = format_by_name(slice_of(".tar"))->scan(&file.base, NULL, &visitor, &failure);
     REQUIRE(accepted(result) || result == -EBADMSG);
 }
 
@@ -94,11 +94,12 @@ static void prepare_zip(void)
 static void run_zip(struct slice input)
 {
     struct memory_input file = {{read_memory, input.size}, input};
-    MUST(zip_has_end_record(&file.base, &failure));
+    const struct archive_format *zip = format_by_name(slice_of(".zip"));
+    MUST(zip->probe(&file.base, slice_at_most(input, FORMAT_HEAD_SIZE), &failure));
     for (int is_remote = 0; is_remote <= 1; is_remote++) {
         struct member_visitor visitor = {
-            .visit = touch_member, .archive_name = "input", .reads_only_directory = is_remote};
-        int result = zip_scan(&file.base, &file.base, &visitor, &failure);
+            .visit = touch_member, .archive_name = "input", .avoids_seeks = is_remote};
+        int result = zip->scan(&file.base, &file.base, &visitor, &failure);
         REQUIRE(accepted(result) || result == -EBADMSG);
     }
 }

@@ -1,0 +1,96 @@
+#include "scan/formats.h"
+
+#include "base/number.h"
+
+extern const struct archive_format tar_format, zip_format;
+
+/* They are tried in this order, so a tar with a damaged first header does not pass for a zip that
+ * it holds. */
+static const struct archive_format *const formats[] = {
+    &tar_format,
+    &zip_format,
+    NULL,
+};
+
+static const char *const codec_suffixes[] = {".gz",   ".bz2",   ".xz",  ".zst",
+                                             ".zstd", ".pzstd", ".lz4", NULL};
+
+/* If the name ends in one of `suffixes`, takes that off. */
+static bool skip_suffix(struct slice *name, const char *const *suffixes)
+{
+    while (*suffixes && !slice_ends_with_any_case(*name, *suffixes))
+        suffixes++;
+    name->size -= *suffixes ? strlen(*suffixes) : 0;
+    return *suffixes != NULL;
+}
+
+static const struct archive_format *find_by_name(struct slice name)
+{
+    bool is_compressed = skip_suffix(&name, codec_suffixes);
+    for (const struct archive_format *const *row = formats; *row; row++) {
+        if (is_compressed
+                ? (*row)->is_sequential && slice_ends_with_any_case(name, *(*row)->suffixes)
+                : skip_suffix(&name, (*row)->suffixes))
+            return *row;
+    }
+    return NULL;
+}
+
+enum archive_likelihood format_likelihood(struct slice path)
+{
+    /* macOS writes `._x.tar` beside `x.tar`, and it is no archive. */
+    if (slice_starts_with(path_base(path), slice_of("._")))
+        return ARCHIVE_NEVER;
+    if (find_by_name(path))
+        return ARCHIVE_ALWAYS;
+    return skip_suffix(&path, codec_suffixes) ? ARCHIVE_PERHAPS : ARCHIVE_NEVER;
+}
+
+const struct archive_format *format_by_name(struct slice path)
+{
+    const struct archive_format *format = find_by_name(path);
+    return format ? format : formats[0];
+}
+
+/* A decoder cannot go back, so only the name can say what a compressed file holds. */
+static const struct archive_format *format_inside(struct slice path)
+{
+    const struct archive_format *format = format_by_name(path);
+    return format->is_sequential ? format : formats[0];
+}
+
+int format_by_content(struct slice path, struct input *input, const struct archive_format **format,
+                      enum codec *codec, struct error *error)
+{
+    char bytes[FORMAT_HEAD_SIZE];
+    ssize_t count = input->read_at(input, bytes, sizeof(bytes), 0, error);
+    TRY((int)count);
+    struct slice head = {bytes, (size_t)count};
+    *codec = CODEC_NONE;
+    for (size_t row = 0; (*format = formats[row]); row++) {
+        if ((*format)->has_signature(head))
+            return 0;
+    }
+    TRY(codec_detect(input, codec, error));
+    for (size_t row = 0; *codec == CODEC_NONE && (*format = formats[row]); row++) {
+        int result = (*format)->probe(input, head, error);
+        if (result != 0)
+            return MIN(result, 0);
+    }
+    *format = *codec == CODEC_NONE ? formats[0] : format_inside(path);
+    return 0;
+}
+
+bool format_is_compressed_archive(struct slice path, struct input *input)
+{
+    struct error ignored;
+    enum codec codec;
+    AUTO(decoder_free) struct decoder *decoder = NULL;
+    if (codec_detect(input, &codec, &ignored) < 0 || codec == CODEC_NONE ||
+        decoder_create(codec, input, 0, input->size, &decoder, &ignored) < 0)
+        return false;
+    char head[FORMAT_HEAD_SIZE];
+    struct input *content = decoder_input(decoder);
+    ssize_t count = content->read_at(content, head, sizeof(head), 0, &ignored);
+    return count > 0 && format_inside(path)->has_signature((struct slice){head, (size_t)count});
+}

@@ -1,0 +1,62 @@
+/* The formats of archive that the scanner reads. A file's name says whether it may be an archive,
+ * and its content says of which format. A new format is one file that defines a struct
+ * archive_format, and one row in the table in formats.c. */
+#pragma once
+
+#include "base/input.h"
+#include "index/builder.h"
+
+enum {
+    FORMAT_HEAD_SIZE = 512
+};
+
+struct member_visitor {
+    /* `member`'s path and link are as the archive spells them, and last for the call. `compressed`
+     * describes a member that is compressed by itself, and is otherwise NULL. */
+    int (*visit)(void *context, struct index_entry *member, const struct index_object *compressed);
+    void *context;
+    const char *archive_name; /* for warnings */
+    uint32_t uid;             /* the owner, where the archive names none */
+    uint32_t gid;
+    bool avoids_seeks; /* what lies beside each member is best left until the member is read */
+};
+
+struct archive_format {
+    const char *name;
+    /* NULL ends them. The first may be followed by a codec's, if the format is sequential. */
+    const char *const *suffixes;
+    /* It is read from front to back, so the file may be compressed as a whole. If not, it is read
+     * from an index at its end. */
+    bool is_sequential;
+
+    /* Whether a file's first FORMAT_HEAD_SIZE bytes, or all of a shorter one's, prove the format.
+     */
+    bool (*has_signature)(struct slice head);
+    /* Asked of a file that has no format's signature and no codec's. Returns 1 if it is probably of
+     * this format all the same. */
+    int (*probe)(struct input *input, struct slice head, struct error *error);
+
+    /* Visits the members in order. `second` is another view of the file, for reads far from those
+     * of the first; a sequential format must not use it. An archive that is cut off, damaged or
+     * uses something unsupported fails with -EBADMSG, and `error` says what and where. */
+    int (*scan)(struct input *input, struct input *second, const struct member_visitor *visitor,
+                struct error *error);
+};
+
+enum archive_likelihood {
+    ARCHIVE_NEVER,   /* samples that are archives inside, such as .npz, are among these */
+    ARCHIVE_PERHAPS, /* it is compressed: format_is_compressed_archive decides */
+    ARCHIVE_ALWAYS,  /* if it is not one, it is damaged */
+};
+
+enum archive_likelihood format_likelihood(struct slice path);
+
+/* What the name suggests. In these two, a file that fits no format gets the table's first, whose
+ * scan then says what is wrong with it. */
+const struct archive_format *format_by_name(struct slice path);
+
+/* `*codec` is what the whole file is compressed with, or CODEC_NONE. */
+int format_by_content(struct slice path, struct input *input, const struct archive_format **format,
+                      enum codec *codec, struct error *error);
+
+bool format_is_compressed_archive(struct slice path, struct input *input);
