@@ -1,7 +1,7 @@
 /* Reads local objects in groups: pin their files, move the bytes, then compare each file's stamp
  * with the index. Comparing after the copy is what makes a racing writer harmless, since a write
  * moves the file's times before it moves any data. */
-#include "backend/validate_local.h"
+#include "backend/validate.h"
 #include "base/counters.h"
 #include "base/number.h"
 #include "io/file_read.h"
@@ -23,7 +23,7 @@ struct local_reader {
     struct fd_cache *files;
     enum io_engine engine;
     bool ignores_changes;
-    struct local_validator vetting;
+    struct local_validator validator;
     _Atomic int64_t async_countdown_left;
 };
 
@@ -59,7 +59,7 @@ static int check_file(struct local_reader *reader, uint32_t object)
 {
     struct open_file *file;
     TRY(fd_cache_acquire(reader->files, object, true, &file));
-    int result = local_validator_check(&reader->vetting, file);
+    int result = local_validator_check(&reader->validator, file->number, &file->object, file->fd);
     fd_cache_release(reader->files, file, result < 0);
     return result;
 }
@@ -136,7 +136,9 @@ static int finish_group(struct local_reader *reader, struct group *group, struct
     for (size_t i = 0; i < group->pin_count; i++) {
         struct open_file *file = group->pins[i].file;
         bool matters = group->pins[i].was_read && !reader->ignores_changes;
-        int comparison = matters ? local_validator_check(&reader->vetting, file) : 0;
+        int comparison = matters ? local_validator_check(&reader->validator, file->number,
+                                                         &file->object, file->fd)
+                                 : 0;
         if (comparison < 0)
             result = describe_failure(reader, file->number, comparison, error);
         group->may_be_replaced |= comparison < 0 && file->object.is_checked;
@@ -212,14 +214,15 @@ static bool local_locate(struct reader *base, const struct read_range *range, st
     struct local_reader *reader = (struct local_reader *)base;
     struct object object = reader->catalog.find(reader->catalog.context, range->object);
     *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
-    return local_validator_accepted_stamp(&reader->vetting, range->object, &object, &place->proof);
+    return local_validator_accepted_stamp(&reader->validator, range->object, &object,
+                                          &place->proof);
 }
 
 static void local_forget(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
     fd_cache_drop_portable(reader->files);
-    local_validator_forget(&reader->vetting);
+    local_validator_forget(&reader->validator);
 }
 
 static void local_retire(struct reader *base)
@@ -231,7 +234,7 @@ static void local_free(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
     fd_cache_free(reader->files);
-    local_validator_end(&reader->vetting);
+    local_validator_end(&reader->validator);
     free(reader);
 }
 
@@ -257,7 +260,7 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     /* Asking now puts a refusal in front of whoever mounts. */
     created->engine = engine == IO_ENGINE_AUTO && uring_is_available() ? engine : IO_ENGINE_PREAD;
     created->ignores_changes = ignores_changes;
-    if (local_validator_start(&created->vetting, catalog) < 0 ||
+    if (local_validator_start(&created->validator, catalog) < 0 ||
         fd_cache_create(catalog, &created->files) < 0) {
         local_free(&created->base);
         return -ENOMEM;

@@ -16,8 +16,7 @@ core_sources += files(
   'remote_ctx.c',
   's3.c',
   'source.c',
-  'validate_local.c',
-  'validate_remote.c',
+  'validate.c',
   'web.c',
   'xml.c',
 )

@@ -1,4 +1,4 @@
-#include "backend/validate_remote.h"
+#include "backend/validate.h"
 #include "base/clock.h"
 #include "cache/cache_read.h"
 

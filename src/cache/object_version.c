@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "backend/validate_remote.h"
+#include "backend/validate.h"
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
