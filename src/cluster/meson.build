@@ -1,5 +1,4 @@
 core_sources += files(
-  'membership.c',
   'peer_client.c',
   'peer_service.c',
   'peers.c',

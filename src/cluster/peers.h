@@ -1,6 +1,6 @@
-/* The processes that share their caches: who they are, who is answering, and who owns what. A
- * thread of its own resolves their names again, and watches for those that have failed, so that no
- * read waits to find out. Any thread may call these. */
+/* The processes that share their caches: who they are, who is answering, and who owns what. In the
+ * background it resolves their names again, and probes those that have failed, so that no read
+ * waits to find out. Any thread may call these. */
 #pragma once
 
 #include "cluster/cluster_options.h"

@@ -6,7 +6,9 @@
 
 #include "../support.h"
 #include "cluster/peer_service.h"
-#include "cluster/peers_state.h"
+
+/* The table of peers is private, and the public way to make one also starts a client. */
+#include "cluster/peers.c" /* NOLINT(bugprone-suspicious-include) */
 
 static const struct source source = {.root = "s3://bucket/data"};
 static const struct object object = {
@@ -25,14 +27,13 @@ START_TEST(blocks_have_the_owners_of_format_1)
 {
     static struct peers peers = {.list = "127.0.0.1:7001+127.0.0.2:7002+[::1]:7003",
                                  .mutex = PTHREAD_MUTEX_INITIALIZER};
-    assert_ok(peers_resolve(&peers, true, &failure));
+    assert_ok(resolve_names(&peers, true, &failure));
     char owners[49] = "";
     for (uint64_t i = 0; i < sizeof(owners) - 1; i++) {
         const struct peer *owner = peers_owner(&peers, peer_placement(&object, i * 262144 + i));
         owners[i] = owner->address.text[strlen(owner->address.text) - 1];
     }
     ck_assert_str_eq(owners, "111211132232111222121222332213223122322132131123");
-    peers_forget_all(&peers);
 }
 
 START_TEST(messages_have_the_bytes_of_format_1)
