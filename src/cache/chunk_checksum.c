@@ -19,7 +19,7 @@ static uint64_t chunk_hash(uint64_t key, uint32_t chunk, const char *content, si
     return hash_bytes(content, size) ^ (key + chunk * odd);
 }
 
-void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored)
+void chunks_encode(uint64_t key, const char *content, uint32_t size, char *stored)
 {
     for (uint32_t chunk = 0, done = 0; done < size; chunk++, done += CHUNK_CONTENT_SIZE) {
         size_t length = MIN(size - done, (uint32_t)CHUNK_CONTENT_SIZE);
@@ -29,7 +29,7 @@ void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored)
     }
 }
 
-bool chunks_unpack(const struct chunk_range *range, const char *chunks, char *destination)
+bool chunks_decode(const struct chunk_range *range, const char *chunks, char *destination)
 {
     uint32_t end = range->skipped + range->size;
     for (uint32_t chunk = range->skipped / CHUNK_CONTENT_SIZE; chunk * CHUNK_CONTENT_SIZE < end;

@@ -42,8 +42,8 @@ static inline uint32_t chunks_span(const struct chunk_range *range)
 }
 
 /* Writes chunks_stored_size(size) bytes. */
-void chunks_pack(uint64_t key, const char *content, uint32_t size, char *stored);
+void chunks_encode(uint64_t key, const char *content, uint32_t size, char *stored);
 
 /* Copies `range` out of `chunks`, which starts at chunks_start, and returns whether its checksums
  * held. It checks its own copy, so `chunks` may be a mapping that changes meanwhile. */
-bool chunks_unpack(const struct chunk_range *range, const char *chunks, char *destination);
+bool chunks_decode(const struct chunk_range *range, const char *chunks, char *destination);

@@ -43,7 +43,7 @@ static size_t read_step(const struct mapped_reads *mapped, struct disk_read *rea
     multicopy_flush(&multicopy);
     for (size_t i = 0; i < MAX(taken, 1); i++)
         reads[i].is_valid =
-            chunks_unpack(&reads[i].range, taken > 0 ? near[i] : chunks_of(mapped, &reads[i]),
+            chunks_decode(&reads[i].range, taken > 0 ? near[i] : chunks_of(mapped, &reads[i]),
                           reads[i].destination);
     return MAX(taken, 1);
 }
@@ -86,7 +86,7 @@ static size_t read_cold(struct disk *disk, struct disk_read *reads, size_t count
     read_uring(file_reads, taken, disk->engine);
     for (size_t i = 0; i < taken && reads[i].destination; i++) {
         reads[i].is_valid =
-            chunks_unpack(&reads[i].range, scratch + starts[i], reads[i].destination);
+            chunks_decode(&reads[i].range, scratch + starts[i], reads[i].destination);
         disk->async_countdown_left--;
     }
     return taken;

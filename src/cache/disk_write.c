@@ -126,7 +126,8 @@ static size_t append(struct disk *disk, struct disk_record *records, size_t coun
         struct dir_entry *entry = &entries[COUNT_OF(entries) - 1 - taken];
         *entry = (struct dir_entry){.slot = record->key.slot, .size = record->size};
         entry->check = entry_check(&grown, entry);
-        chunks_pack(record->key.tag, record->content, record->size, disk->write_buffer + buffered);
+        chunks_encode(record->key.tag, record->content, record->size,
+                      disk->write_buffer + buffered);
         buffered += chunks_stored_size(record->size);
         grown.filled += chunks_stored_size(record->size);
         grown.entry_count++;

@@ -87,7 +87,7 @@ static enum direct_io_outcome read_leaves(const struct direct_io_piece *piece, b
                       piece->place->offset + chunks_start(&range));
         if (outcome != DIRECT_IO_READ)
             return outcome;
-        if (!chunks_unpack(&range, *leaves, piece->data + done))
+        if (!chunks_decode(&range, *leaves, piece->data + done))
             return DIRECT_IO_FAILED;
     }
     return DIRECT_IO_READ;

@@ -11,9 +11,9 @@ static char content[SIZE];
 static char stored[4 * CHUNK_STORED_SIZE];
 static char received[SIZE];
 
-static bool unpack(struct chunk_range range)
+static bool decode(struct chunk_range range)
 {
-    return chunks_unpack(&range, stored + chunks_start(&range), received);
+    return chunks_decode(&range, stored + chunks_start(&range), received);
 }
 
 START_TEST(any_range_comes_back)
@@ -24,8 +24,8 @@ START_TEST(any_range_comes_back)
             i < 4 ? (uint32_t)i * CHUNK_CONTENT_SIZE + (i == 0) : 1 + random_below(SIZE);
         uint32_t skipped = random_below(size);
         struct chunk_range range = {KEY, size, skipped, 1 + random_below(size - skipped)};
-        chunks_pack(KEY, content, size, stored);
-        ck_assert(unpack(range));
+        chunks_encode(KEY, content, size, stored);
+        ck_assert(decode(range));
         ck_assert_mem_eq(received, content + skipped, range.size);
         ck_assert_uint_le(chunks_start(&range) + chunks_span(&range), chunks_stored_size(size));
     }
@@ -34,10 +34,10 @@ START_TEST(any_range_comes_back)
 START_TEST(every_flipped_byte_is_caught)
 {
     fill_randomly(content, SIZE);
-    chunks_pack(KEY, content, SIZE, stored);
+    chunks_encode(KEY, content, SIZE, stored);
     for (uint32_t i = 0; i < chunks_stored_size(SIZE); i++) {
         stored[i] ^= 1;
-        ck_assert(!unpack((struct chunk_range){KEY, SIZE, 0, SIZE}));
+        ck_assert(!decode((struct chunk_range){KEY, SIZE, 0, SIZE}));
         stored[i] ^= 1;
     }
 }
@@ -45,10 +45,10 @@ START_TEST(every_flipped_byte_is_caught)
 START_TEST(valid_chunks_of_another_record_or_position_are_refused)
 {
     fill_randomly(content, SIZE);
-    chunks_pack(KEY, content, SIZE, stored);
-    ck_assert(!unpack((struct chunk_range){KEY + 1, SIZE, 0, 1}));
+    chunks_encode(KEY, content, SIZE, stored);
+    ck_assert(!decode((struct chunk_range){KEY + 1, SIZE, 0, 1}));
     memcpy(stored, stored + CHUNK_STORED_SIZE, CHUNK_STORED_SIZE);
-    ck_assert(!unpack((struct chunk_range){KEY, SIZE, 0, 1}));
+    ck_assert(!decode((struct chunk_range){KEY, SIZE, 0, 1}));
 }
 
 TEST_CASE(leaves, any_range_comes_back, every_flipped_byte_is_caught,
