@@ -6,7 +6,7 @@
 #include "base/cleanup.h"
 #include "base/number.h"
 
-struct group {
+struct brace_group {
     const char *open;
     const char *after;
     struct slice list; /* empty for a range */
@@ -22,7 +22,7 @@ struct expansion {
     char name[PATH_LIMIT + 1];
 };
 
-static bool parse_range(struct slice body, struct group *group)
+static bool parse_range(struct slice body, struct brace_group *group)
 {
     struct slice first = slice_split(&body, '.');
     if (!slice_skip(&body, ".") || !slice_to_integer(first, &group->first) ||
@@ -35,7 +35,7 @@ static bool parse_range(struct slice body, struct group *group)
     return true;
 }
 
-static bool parse_list(struct slice body, struct group *group)
+static bool parse_list(struct slice body, struct brace_group *group)
 {
     group->list = body;
     group->count = 1;
@@ -44,13 +44,13 @@ static bool parse_list(struct slice body, struct group *group)
     return group->count > 1;
 }
 
-static bool find_group(const char *pattern, struct group *group)
+static bool find_group(const char *pattern, struct brace_group *group)
 {
     for (const char *open = strchr(pattern, '{'); open; open = strchr(open + 1, '{')) {
         struct slice body = {open + 1, strcspn(open + 1, "{}")};
         if (body.data[body.size] != '}')
             continue;
-        *group = (struct group){.open = open, .after = body.data + body.size + 1};
+        *group = (struct brace_group){.open = open, .after = body.data + body.size + 1};
         if (parse_range(body, group) || parse_list(body, group))
             return true;
     }
@@ -60,7 +60,7 @@ static bool find_group(const char *pattern, struct group *group)
 /* No name is longer than its pattern, so the name always fits. */
 static int expand_from(struct expansion *expansion, size_t used, const char *pattern)
 {
-    struct group group;
+    struct brace_group group;
     if (!find_group(pattern, &group)) {
         memcpy(expansion->name + used, pattern, strlen(pattern) + 1);
         return expansion->visit(expansion->context, expansion->name);
@@ -87,7 +87,7 @@ static int expand_from(struct expansion *expansion, size_t used, const char *pat
 
 const char *braces_find(const char *pattern)
 {
-    struct group group;
+    struct brace_group group;
     return find_group(pattern, &group) ? group.open : NULL;
 }
 
@@ -97,7 +97,7 @@ int braces_expand(const char *pattern, int (*visit)(void *context, const char *n
     if (strlen(pattern) > PATH_LIMIT)
         return error_system(error, -ENAMETOOLONG, "%.100s...", pattern);
     uint64_t count = 1;
-    struct group group;
+    struct brace_group group;
     for (const char *rest = pattern; find_group(rest, &group); rest = group.after) {
         if (__builtin_mul_overflow(count, group.count, &count) || count > BRACES_NAME_LIMIT)
             return error_set(error, -E2BIG, "%s: names more than %d files", pattern,

@@ -31,7 +31,7 @@ mode_t protection_bits_for(struct protection protection, uid_t uid, gid_t gid)
 }
 
 /* Others count for more than a group, and a group for more than one user. Nobody can write. */
-static unsigned reach_of(mode_t mode, uid_t uid)
+static unsigned openness_of(mode_t mode, uid_t uid)
 {
     mode &= 0555;
     return (mode & ALL) << OWNER_SHIFT | (mode & S_IRWXG) |
@@ -47,7 +47,7 @@ struct protection protection_intersect(struct protection own, struct protection 
         uid_t uid = choice & 1 ? own.uid : limit.uid;
         gid_t gid = choice & 2 ? own.gid : limit.gid;
         mode_t bits = protection_bits_for(own, uid, gid) & protection_bits_for(limit, uid, gid);
-        if (choice == 0 || reach_of(bits, uid) > reach_of(best.mode, best.uid))
+        if (choice == 0 || openness_of(bits, uid) > openness_of(best.mode, best.uid))
             best = (struct protection){uid, gid, (own.mode & ~(mode_t)ACCESSPERMS) | bits};
     }
     return best;
@@ -66,7 +66,7 @@ static struct descriptor_path path_of(int fd)
 }
 
 /* With an ACL, the mode's group bits are only a mask. A named user may be in the group or not, and
- * a named group's members may be among the others. Returns whether anyone loses a right to read. */
+ * a named group's users may be among the others. Returns whether anyone loses a right to read. */
 static bool apply_acl(const struct posix_acl_xattr_entry *entries, size_t count, mode_t *mode)
 {
     mode_t mask = *mode >> GROUP_SHIFT & ALL;
@@ -129,10 +129,10 @@ static int add_directory(const struct source *source, struct slice directory,
     TRY(path_set(&path, directory));
     AUTO(close) int fd = source_open_path(source, path.data, O_PATH);
     TRY(fd);
-    struct protection gate;
-    int is_narrowed = describe(fd, &gate);
+    struct protection own;
+    int is_narrowed = describe(fd, &own);
     TRY(is_narrowed);
-    *protection = protection_intersect(*protection, protection_requiring(gate, X_OK));
+    *protection = protection_intersect(*protection, protection_requiring(own, X_OK));
     return is_narrowed;
 }
 

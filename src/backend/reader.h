@@ -17,7 +17,7 @@ struct object {
     uint64_t stamp; /* see file_signature.h for these three */
     uint64_t fingerprint;
     uint64_t inode_id;
-    bool is_file;     /* and not what a part of one expands to */
+    bool is_file;     /* and not what some of one decompresses to */
     bool allows_copy; /* a copy will do */
     bool is_checked;  /* checksums are compared for all that is read of it */
     bool is_archive;
@@ -52,7 +52,7 @@ static inline struct context_range context_range_within(uint64_t start, uint64_t
                                   (uint32_t)MIN(end - offset - size, UINT32_MAX)};
 }
 
-/* The margins and `ahead` only guide what a cache fetches and keeps, and may all be 0. */
+/* `file`, `wanted` and `ahead` only guide what a cache fetches and keeps, and may all be 0. */
 struct read_range {
     uint32_t object;
     uint32_t size;

@@ -36,10 +36,10 @@ void remote_ctx_free_all(struct remote_ctx *list)
 {
     for (struct remote_ctx *next; list; list = next) {
         next = list->next;
-        for (struct account *account = list->accounts; account; account = account->next)
+        for (struct store_account *account = list->accounts; account; account = account->next)
             account->stop(account);
         http_client_stop(list->http);
-        for (struct account *account; (account = list->accounts);) {
+        for (struct store_account *account; (account = list->accounts);) {
             list->accounts = account->next;
             account->free(account);
         }

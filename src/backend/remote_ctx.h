@@ -6,17 +6,18 @@
 #include "httpc/http_client.h"
 
 /* The start of a backend's own struct. */
-struct account {
+struct store_account {
     const struct backend *backend;
-    void (*stop)(struct account *account); /* it makes no more requests, but still signs them */
-    void (*free)(struct account *account);
-    struct account *next;
+    void (*stop)(
+        struct store_account *account); /* it makes no more requests, but still signs them */
+    void (*free)(struct store_account *account);
+    struct store_account *next;
 };
 
 struct remote_ctx {
     struct remote_options options;
     struct http_client *http;
-    struct account *accounts;
+    struct store_account *accounts;
     struct remote_ctx *next;
 };
 

@@ -21,9 +21,9 @@ enum {
 };
 
 struct s3_account {
-    struct account base;
+    struct store_account base;
     const struct remote_options *options;
-    struct profile_place profile;
+    struct profile_files profile;
     struct credentials *credentials; /* NULL when anonymous */
     char *service;                   /* its URL, with no last slash; NULL for Amazon */
     char *region;
@@ -86,16 +86,16 @@ static int find_service(struct s3_account *account, struct error *error)
     return endpoint ? set_service(account, endpoint, error) : 0;
 }
 
-static void stop_account(struct account *base)
+static void stop_account(struct store_account *base)
 {
     credentials_stop_renewing(((struct s3_account *)base)->credentials);
 }
 
-static void free_account(struct account *base)
+static void free_account(struct store_account *base)
 {
     struct s3_account *account = (struct s3_account *)base;
     credentials_free(account->credentials);
-    profile_place_release(&account->profile);
+    profile_files_release(&account->profile);
     free(account->service);
     free(account->region);
     free(account);
@@ -117,7 +117,7 @@ static int get_account(const struct source *source, const struct s3_account **ac
                        struct error *error)
 {
     struct remote_ctx *shared = source->remote_ctx;
-    for (const struct account *each = shared->accounts; each; each = each->next) {
+    for (const struct store_account *each = shared->accounts; each; each = each->next) {
         *account = (const struct s3_account *)each;
         if (each->backend == source->backend)
             return 0;
@@ -125,7 +125,8 @@ static int get_account(const struct source *source, const struct s3_account **ac
     struct s3_account *added = calloc(1, sizeof(*added));
     if (!added)
         return error_no_memory(error);
-    added->base = (struct account){source->backend, stop_account, free_account, shared->accounts};
+    added->base =
+        (struct store_account){source->backend, stop_account, free_account, shared->accounts};
     added->options = &shared->options;
     int result = open_account(added, source->executor, error);
     if (result < 0) {

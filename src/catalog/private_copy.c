@@ -1,6 +1,7 @@
-/* A kept copy is `copies/STORE-STAMP` in the index directory: a hash of the original's directory,
- * and one of the original's stamp and digest. It gets its name only once it has been checked, and
- * is checked again at each use. Removing the name takes nothing from those who have it open. */
+/* A kept copy is `copies/DIRECTORY-STAMP` in the index directory: a hash of the original's
+ * directory, and one of the original's stamp and digest. It gets its name only once it has been
+ * checked, and is checked again at each use. Removing the name takes nothing from those who have it
+ * open. */
 #include "catalog/private_copy.h"
 
 #include <fcntl.h>
@@ -21,11 +22,11 @@ enum {
     NAME_SIZE = 2 * HASH_DIGITS + 1,
 };
 
-enum place {
+enum copy_location {
     IN_INDEX_DIRECTORY,
     IN_TEMPORARY_DIRECTORY,
     IN_MEMORY,
-    PLACE_COUNT,
+    LOCATION_COUNT,
 };
 
 struct copy_name {
@@ -45,11 +46,11 @@ bool private_copy_is_needless(int fd)
 }
 
 /* NFS has no O_TMPFILE, and so gets no copy, which another machine could remove from under us. */
-static int create_in(enum place place, const char *directory)
+static int create_in(enum copy_location location, const char *directory)
 {
-    if (place == IN_TEMPORARY_DIRECTORY)
+    if (location == IN_TEMPORARY_DIRECTORY)
         return file_open_scratch(file_temporary_directory());
-    if (place == IN_MEMORY)
+    if (location == IN_MEMORY)
         return memfd_create("batchfs index", MFD_CLOEXEC);
     return directory ? open(directory, O_TMPFILE | O_RDWR | O_CLOEXEC, 0600) : -1;
 }
@@ -72,8 +73,8 @@ static int fill(int copy_fd, int fd, uint64_t size)
 static int copy_and_open(int fd, const struct index_trailer *trailer, const char *path,
                          const char *directory, struct index **index, struct error *error)
 {
-    for (enum place place = 0; place < PLACE_COUNT; place++) {
-        AUTO(close) int copy_fd = create_in(place, directory);
+    for (enum copy_location location = 0; location < LOCATION_COUNT; location++) {
+        AUTO(close) int copy_fd = create_in(location, directory);
         int result = copy_fd < 0 ? 1 : fill(copy_fd, fd, trailer->database_size + sizeof(*trailer));
         if (result < 0)
             return error_system(error, result, "%s", path);
@@ -126,7 +127,7 @@ static int compare_latest_first(const void *left, const void *right)
     return a->tv_sec != b->tv_sec ? COMPARE(b->tv_sec, a->tv_sec) : COMPARE(b->tv_nsec, a->tv_nsec);
 }
 
-/* Removes the copies from the same store as `name`, and those that were used longest ago. */
+/* Removes the copies from the same directory as `name`, and those that were used longest ago. */
 static void make_room(DIR *copies, struct copy_name name)
 {
     struct kept_copy kept[MOST_KEPT_COPIES];

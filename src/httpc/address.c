@@ -8,13 +8,13 @@
 
 DEFINE_CLEANUP(struct addrinfo, freeaddrinfo)
 
-static bool split(struct slice spelt, struct slice *host, int64_t *port)
+static bool split(struct slice text, struct slice *host, int64_t *port)
 {
-    const char *colon = spelt.size > 0 ? memrchr(spelt.data, ':', spelt.size) : NULL;
+    const char *colon = text.size > 0 ? memrchr(text.data, ':', text.size) : NULL;
     if (!colon)
         return false;
-    *host = slice_first(spelt, (size_t)(colon - spelt.data));
-    if (!slice_to_integer(slice_after(spelt, host->size + 1), port) || *port < 0 ||
+    *host = slice_first(text, (size_t)(colon - text.data));
+    if (!slice_to_integer(slice_after(text, host->size + 1), port) || *port < 0 ||
         *port > UINT16_MAX)
         return false;
     if (slice_ends_with_any_case(*host, "]") && slice_skip(host, "["))
@@ -25,14 +25,14 @@ static bool split(struct slice spelt, struct slice *host, int64_t *port)
            !slice_contains(*host, '@');
 }
 
-int address_resolve(struct slice spelt, struct buffer *addresses, struct error *error)
+int address_resolve(struct slice text, struct buffer *addresses, struct error *error)
 {
     struct slice host;
     int64_t port;
-    if (!split(spelt, &host, &port))
+    if (!split(text, &host, &port))
         return error_set(error, -EINVAL,
                          "%.*s: expected HOST:PORT, with an IPv6 address in brackets",
-                         SLICE_ARG(spelt));
+                         SLICE_ARG(text));
     char name[NI_MAXHOST];
     char service[8];
     snprintf(name, sizeof(name), "%.*s", SLICE_ARG(host));

@@ -19,7 +19,7 @@ struct address_text {
 /* Gives a union socket_address for each, and only the IPv4 ones if there are any, so that a host
  * counts once. Fails with -EINVAL if it is malformed, and -EHOSTUNREACH if the name does not
  * resolve. */
-int address_resolve(struct slice spelt, struct buffer *addresses, struct error *error);
+int address_resolve(struct slice text, struct buffer *addresses, struct error *error);
 
 struct address_text address_format(const union socket_address *address);
 in_port_t address_port(const union socket_address *address);

@@ -85,7 +85,7 @@ void curl_loop_free(struct curl_loop *loop)
     free(loop);
 }
 
-static void put_by(struct curl_loop *loop, struct transfer *transfer)
+static void recycle(struct curl_loop *loop, struct transfer *transfer)
 {
     transfer_clear(transfer);
     LIST_INSERT_HEAD(&loop->spare, transfer, link);
@@ -102,7 +102,7 @@ int curl_loop_begin(struct curl_loop *loop, struct request *request, const char 
     if (result == 0 && curl_multi_add_handle(loop->multi, transfer->curl) != CURLM_OK)
         result = -ENOMEM;
     if (result < 0) {
-        put_by(loop, transfer);
+        recycle(loop, transfer);
         return result;
     }
     LIST_INSERT_HEAD(&request->progress.transfers, transfer, link);
@@ -115,7 +115,7 @@ void curl_loop_drop(struct curl_loop *loop, struct transfer *transfer)
     curl_multi_remove_handle(loop->multi, transfer->curl);
     LIST_REMOVE(transfer, link);
     transfer->request->progress.transfer_count--;
-    put_by(loop, transfer);
+    recycle(loop, transfer);
 }
 
 void curl_loop_run(struct curl_loop *loop, int longest_ms)

@@ -9,7 +9,7 @@ struct curl_loop;
 int curl_loop_create(unsigned kept_connections, struct curl_loop **loop);
 void curl_loop_free(struct curl_loop *loop);
 
-/* Adds an attempt to the request's list. Fails as transfer_prepare does. */
+/* Adds a transfer to the request's list. Fails as transfer_prepare does. */
 int curl_loop_begin(struct curl_loop *loop, struct request *request, const char *ca_file);
 
 /* Takes it off again, whether it has ended or not. */
@@ -19,5 +19,5 @@ void curl_loop_drop(struct curl_loop *loop, struct transfer *transfer);
 void curl_loop_run(struct curl_loop *loop, int longest_ms);
 void curl_loop_wake(struct curl_loop *loop);
 
-/* An attempt that has ended, or NULL. */
+/* A transfer that has ended, or NULL. */
 struct transfer *curl_loop_next_ended(struct curl_loop *loop, CURLcode *code);

@@ -1,4 +1,4 @@
-/* A place that requests go to: a prefix in a bucket, or a directory on a web server. Its operations
+/* Where requests go: a prefix in a bucket, or a directory on a web server. Its operations
  * run on the thread that drives the requests, so they must not wait. */
 #pragma once
 
@@ -7,13 +7,14 @@
 struct transfer;
 
 struct endpoint_operations {
-    /* Gives the attempt its URL and credentials, once it has its other headers. Credentials go in
+    /* Gives the transfer its URL and credentials, once it has its other headers. Credentials go in
      * headers, since libcurl copies a login into the target of a relative redirect. -EAGAIN asks
      * for another call soon. */
     int (*address)(struct endpoint *endpoint, struct request *request, struct transfer *transfer);
-    /* Judges an answer that is no success, setting the cause: -EAGAIN is worth a retry. 0 leaves it
-     * to the status alone. May be NULL. */
-    int (*judge)(struct endpoint *endpoint, struct request *request, const struct response *answer);
+    /* Judges a response that is no success, setting the cause: -EAGAIN is worth a retry. 0 leaves
+     * it to the status alone. May be NULL. */
+    int (*judge)(struct endpoint *endpoint, struct request *request,
+                 const struct response *response);
     void (*free)(struct endpoint *endpoint);
     /* The server repeats the Content-Encoding that an object was stored with, and yet sends the
      * stored bytes. */

@@ -1,6 +1,6 @@
 /* A request is in one list at a time: a queue, `running`, `paused` or `over`. The thread holds the
  * mutex except while it moves bytes and while it calls `done`, so those callbacks may take locks
- * that are held around the runner's operations. */
+ * that are held around the executor's operations. */
 #include "httpc/http_client.h"
 
 #include <signal.h>
@@ -50,13 +50,13 @@ static struct request_list *list_of(struct http_client *http, const struct reque
     return lists[request->progress.stage];
 }
 
-static void take_out(struct http_client *http, struct request *request)
+static void unlink_request(struct http_client *http, struct request *request)
 {
     TAILQ_REMOVE(list_of(http, request), request, progress.link);
     http->running_counts[request->priority] -= request->progress.stage == RUNNING;
 }
 
-static void put_in(struct http_client *http, struct request *request)
+static void link_request(struct http_client *http, struct request *request)
 {
     TAILQ_INSERT_TAIL(list_of(http, request), request, progress.link);
     http->running_counts[request->priority] += request->progress.stage == RUNNING;
@@ -66,9 +66,9 @@ static void move(struct http_client *http, struct request *request, int stage)
 {
     while (stage != RUNNING && request->progress.transfer_count > 0)
         curl_loop_drop(http->loop, LIST_FIRST(&request->progress.transfers));
-    take_out(http, request);
+    unlink_request(http, request);
     request->progress.stage = stage;
-    put_in(http, request);
+    link_request(http, request);
 }
 
 static void finish(struct http_client *http, struct request *request, int result)
@@ -88,7 +88,7 @@ static void pause_for(struct http_client *http, struct request *request, int64_t
     move(http, request, PAUSED);
 }
 
-/* A redirect may have been to a URL that has expired, so a retry starts at the site again. */
+/* A redirect may have been to a URL that has expired, so a retry starts at the endpoint again. */
 static void retry(struct http_client *http, struct request *request)
 {
     counters_add(COUNTER_RETRIES, !request->endpoint->is_direct);
@@ -166,7 +166,7 @@ static void conclude_transfers(struct http_client *http)
     }
 }
 
-/* Once one attempt brings new bytes, the others could only bring them again. */
+/* Once one transfer brings new bytes, the others could only bring them again. */
 static void drop_losing_transfers(struct http_client *http, struct progress *progress)
 {
     if (progress->transfer_count < 2 || progress->moved_at_us <= progress->due_us)
@@ -182,7 +182,7 @@ static void drop_losing_transfers(struct http_client *http, struct progress *pro
     }
 }
 
-static void tend_running(struct http_client *http, struct request *request, int64_t now_us)
+static void check_running(struct http_client *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
     drop_losing_transfers(http, progress);
@@ -206,7 +206,7 @@ static void tend_running(struct http_client *http, struct request *request, int6
     }
 }
 
-static void tend(struct http_client *http, struct request *request, int64_t now_us)
+static void check_request(struct http_client *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
     int64_t since_us =
@@ -219,7 +219,7 @@ static void tend(struct http_client *http, struct request *request, int64_t now_
                           request->cause ? request->cause : "the server does not answer");
         finish(http, request, -EHOSTDOWN);
     } else if (progress->stage == RUNNING) {
-        tend_running(http, request, now_us);
+        check_running(http, request, now_us);
     } else if (progress->stage == PAUSED && now_us >= progress->due_us &&
                has_room(http, request->priority)) {
         run(http, request);
@@ -239,7 +239,7 @@ static void note_traffic(struct http_client *http)
 }
 
 /* A queue is in order of age, so only its front can have timed out. */
-static void tend_all(struct http_client *http)
+static void check_all(struct http_client *http)
 {
     int64_t now_us = clock_us();
     if (now_us < http->next_tick_us && !http->stopping && TAILQ_EMPTY(&http->paused))
@@ -251,7 +251,7 @@ static void tend_all(struct http_client *http)
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (struct request *request = TAILQ_FIRST(lists[i]), *next; request; request = next) {
             next = TAILQ_NEXT(request, progress.link);
-            tend(http, request, now_us);
+            check_request(http, request, now_us);
             if (request->progress.stage == QUEUED)
                 break;
         }
@@ -263,7 +263,7 @@ static int advance(struct http_client *http, struct request_list *over)
 {
     LOCKED(&http->mutex);
     conclude_transfers(http);
-    tend_all(http);
+    check_all(http);
     run_queued(http);
     TAILQ_CONCAT(over, &http->over, progress.link);
     http->is_awake = false;
@@ -304,7 +304,7 @@ static void start_request(struct executor *base, struct request *request)
     struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
     request->progress = (struct progress){.stage = QUEUED, .moved_at_us = clock_us()};
-    put_in(http, request);
+    link_request(http, request);
     wake(http);
 }
 
@@ -314,9 +314,9 @@ static void promote_request(struct executor *base, struct request *request)
     LOCKED(&http->mutex);
     if (request->progress.stage == OVER || request->priority == PRIORITY_DEMAND)
         return;
-    take_out(http, request);
+    unlink_request(http, request);
     request->priority = PRIORITY_DEMAND;
-    put_in(http, request);
+    link_request(http, request);
     if (request->progress.stage == QUEUED) {
         request->progress.moved_at_us = clock_us();
         wake(http);

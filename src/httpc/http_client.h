@@ -1,5 +1,5 @@
-/* Runs requests to sites on one thread of its own: the most urgent first, so many at a time, with
- * retries, hedges and redirects. A request fails once it has got nowhere for its timeout. */
+/* Runs requests to endpoints on one thread of its own: the most urgent first, so many at a time,
+ * with retries, hedges and redirects. A request fails once it has got nowhere for its timeout. */
 #pragma once
 
 #include "httpc/options.h"

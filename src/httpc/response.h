@@ -1,4 +1,4 @@
-/* What a server said to one attempt, and whether its bytes are the ones that were asked for. */
+/* What a server said to one transfer, and whether its bytes are the ones that were asked for. */
 #pragma once
 
 #include "base/cleanup.h"
@@ -24,16 +24,16 @@ struct response {
     uint64_t end;
 };
 
-static inline bool response_is_success(const struct response *answer)
+static inline bool response_is_success(const struct response *response)
 {
-    return answer->status >= 200 && answer->status < 300;
+    return response->status >= 200 && response->status < 300;
 }
 
-/* These two take what arrives, for an attempt that asked from byte `start` on. They return 0,
+/* These two take what arrives, for a transfer that asked from byte `start` on. They return 0,
  * RESPONSE_IS_ENOUGH, or a failure of the whole request, with its cause. */
-int response_take_header(struct response *answer, struct request *request, uint64_t start,
+int response_take_header(struct response *response, struct request *request, uint64_t start,
                          struct slice line);
-int response_take_body(struct response *answer, struct request *request, struct slice data);
+int response_take_body(struct response *response, struct request *request, struct slice data);
 
-/* Judges an answer that arrived whole. -EAGAIN is worth a retry. */
-int response_conclude(struct response *answer, struct request *request);
+/* Judges a response that arrived whole. -EAGAIN is worth a retry. */
+int response_conclude(struct response *response, struct request *request);

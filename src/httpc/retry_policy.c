@@ -18,7 +18,7 @@ enum {
     REQUESTS_FOR_EACH_HEDGE = 10,
     BYTES_FOR_EACH_IN_SMALL_HEDGES = 16,
     BYTES_FOR_EACH_IN_LARGE_HEDGES = 32,
-    PATIENT_BYTES_PER_US = 32,
+    SLOWEST_BYTES_PER_US = 32,
     USUAL_HEDGE_BURST = 8,
     LARGEST_HEDGE_BURST = 128,
     UNEARNED_HEDGES = 4,
@@ -31,20 +31,19 @@ static bool is_large(uint64_t size)
     return size > LARGEST_SMALL_REQUEST;
 }
 
-void retry_policy_note_request(struct retry_policy *retry_policy, uint64_t size)
+void retry_policy_note_request(struct retry_policy *policy, uint64_t size)
 {
-    int64_t *bytes = &retry_policy->byte_credits[is_large(size)];
+    int64_t *bytes = &policy->byte_credits[is_large(size)];
     uint64_t earned =
         size / (is_large(size) ? BYTES_FOR_EACH_IN_LARGE_HEDGES : BYTES_FOR_EACH_IN_SMALL_HEDGES);
     *bytes = MIN(*bytes + (int64_t)earned, LARGEST_BYTE_CREDIT);
-    retry_policy->hedge_debt -= retry_policy->hedge_debt > 0;
-    retry_policy->hedge_credit +=
-        retry_policy->hedge_credit < LARGEST_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE;
+    policy->hedge_debt -= policy->hedge_debt > 0;
+    policy->hedge_credit += policy->hedge_credit < LARGEST_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE;
 }
 
-void retry_policy_note_progress(struct retry_policy *retry_policy, int64_t at_us)
+void retry_policy_note_progress(struct retry_policy *policy, int64_t at_us)
 {
-    retry_policy->heard_us = MAX(retry_policy->heard_us, at_us);
+    policy->heard_us = MAX(policy->heard_us, at_us);
 }
 
 static int compare_latencies(const void *a, const void *b)
@@ -53,57 +52,54 @@ static int compare_latencies(const void *a, const void *b)
 }
 
 /* The 90th percentile is still an ordinary answer when several in a hundred stall. */
-void retry_policy_note_answer(struct retry_policy *retry_policy, int64_t started_us,
-                              int64_t answered_us)
+void retry_policy_note_answer(struct retry_policy *policy, int64_t started_us, int64_t answered_us)
 {
     int64_t latency_us = answered_us - started_us;
-    retry_policy->overtaking_us = MAX(retry_policy->overtaking_us, started_us);
-    size_t capacity = COUNT_OF(retry_policy->latencies_us);
-    retry_policy->latencies_us[retry_policy->answer_count++ % capacity] =
-        (uint32_t)MIN(latency_us, UINT32_MAX);
-    size_t count = MIN(retry_policy->answer_count, capacity);
-    if (retry_policy->answer_count % MAX(count / 4, ANSWERS_BETWEEN_ESTIMATES) != 0)
+    policy->latest_answered_start_us = MAX(policy->latest_answered_start_us, started_us);
+    size_t capacity = COUNT_OF(policy->latencies_us);
+    policy->latencies_us[policy->answer_count++ % capacity] = (uint32_t)MIN(latency_us, UINT32_MAX);
+    size_t count = MIN(policy->answer_count, capacity);
+    if (policy->answer_count % MAX(count / 4, ANSWERS_BETWEEN_ESTIMATES) != 0)
         return;
-    uint32_t sorted[COUNT_OF(retry_policy->latencies_us)];
-    memcpy(sorted, retry_policy->latencies_us, sizeof(sorted));
+    uint32_t sorted[COUNT_OF(policy->latencies_us)];
+    memcpy(sorted, policy->latencies_us, sizeof(sorted));
     qsort(sorted, count, sizeof(*sorted), compare_latencies);
-    retry_policy->hedge_after_us = MAX((int64_t)sorted[count * 9 / 10] * 3 / 2, SOONEST_HEDGE_US);
+    policy->hedge_after_us = MAX((int64_t)sorted[count * 9 / 10] * 3 / 2, SOONEST_HEDGE_US);
 }
 
-/* A large range is dear to fetch twice, so it is waited for longer. */
-static int64_t patience_us(uint64_t size)
+/* A large range is costly to fetch twice, so it is waited for longer. */
+static int64_t size_allowance_us(uint64_t size)
 {
-    return (int64_t)(size / PATIENT_BYTES_PER_US);
+    return (int64_t)(size / SLOWEST_BYTES_PER_US);
 }
 
 /* While other answers fill the link, a silent request may only be waiting for its turn, and a hedge
  * would wait behind it. It is stalled if a later one has come whole, or if the link is idle. */
-static bool is_stalled(const struct retry_policy *retry_policy, uint64_t size, int64_t heard_us,
+static bool is_stalled(const struct retry_policy *policy, uint64_t size, int64_t heard_us,
                        int64_t now_us)
 {
-    return retry_policy->overtaking_us > heard_us ||
-           now_us - retry_policy->heard_us >= SOONEST_HEDGE_US + patience_us(size);
+    return policy->latest_answered_start_us > heard_us ||
+           now_us - policy->heard_us >= SOONEST_HEDGE_US + size_allowance_us(size);
 }
 
 /* A pause of the whole server spends a burst on requests that were about to be answered. So only
  * those that stay silent much longer may spend all of the credit. */
-bool retry_policy_grants_hedge(struct retry_policy *retry_policy, uint64_t size, int64_t heard_us,
+bool retry_policy_grants_hedge(struct retry_policy *policy, uint64_t size, int64_t heard_us,
                                int64_t now_us)
 {
     int64_t silence_us = now_us - heard_us;
-    int64_t *bytes = &retry_policy->byte_credits[is_large(size)];
-    int64_t after_us =
-        retry_policy->hedge_after_us > 0 ? retry_policy->hedge_after_us : FIRST_HEDGE_AFTER_US;
-    after_us += patience_us(size);
+    int64_t *bytes = &policy->byte_credits[is_large(size)];
+    int64_t after_us = policy->hedge_after_us > 0 ? policy->hedge_after_us : FIRST_HEDGE_AFTER_US;
+    after_us += size_allowance_us(size);
     bool is_overdue = silence_us >= after_us * 3 / 2;
-    if (silence_us < after_us || !is_stalled(retry_policy, size, heard_us, now_us) ||
+    if (silence_us < after_us || !is_stalled(policy, size, heard_us, now_us) ||
         *bytes <= -UNEARNED_HEDGE_BYTES ||
-        retry_policy->hedge_credit <= -UNEARNED_HEDGES * REQUESTS_FOR_EACH_HEDGE ||
-        (!is_overdue && retry_policy->hedge_debt >= USUAL_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE))
+        policy->hedge_credit <= -UNEARNED_HEDGES * REQUESTS_FOR_EACH_HEDGE ||
+        (!is_overdue && policy->hedge_debt >= USUAL_HEDGE_BURST * REQUESTS_FOR_EACH_HEDGE))
         return false;
     *bytes -= (int64_t)size;
-    retry_policy->hedge_credit -= REQUESTS_FOR_EACH_HEDGE;
-    retry_policy->hedge_debt += is_overdue ? 0 : REQUESTS_FOR_EACH_HEDGE;
+    policy->hedge_credit -= REQUESTS_FOR_EACH_HEDGE;
+    policy->hedge_debt += is_overdue ? 0 : REQUESTS_FOR_EACH_HEDGE;
     return true;
 }
 

@@ -8,8 +8,9 @@ struct retry_policy {
     uint32_t latencies_us[256]; /* to the first byte, of the latest answers */
     uint64_t answer_count;
     int64_t hedge_after_us;
-    int64_t heard_us;      /* when any request last got somewhere */
-    int64_t overtaking_us; /* the latest start among the requests that have been answered */
+    int64_t heard_us; /* when any request last got somewhere */
+    int64_t
+        latest_answered_start_us; /* the latest start among the requests that have been answered */
     /* In requests: each earns one, and pays one off. */
     int hedge_credit;
     int hedge_debt;
@@ -18,15 +19,14 @@ struct retry_policy {
 };
 
 /* `size` is that of the range, or 0. */
-void retry_policy_note_request(struct retry_policy *retry_policy, uint64_t size);
-void retry_policy_note_progress(struct retry_policy *retry_policy, int64_t at_us);
+void retry_policy_note_request(struct retry_policy *policy, uint64_t size);
+void retry_policy_note_progress(struct retry_policy *policy, int64_t at_us);
 
 /* For an answer that has come whole. `answered_us` is when its first byte came. */
-void retry_policy_note_answer(struct retry_policy *retry_policy, int64_t started_us,
-                              int64_t answered_us);
+void retry_policy_note_answer(struct retry_policy *policy, int64_t started_us, int64_t answered_us);
 
 /* Whether a request that has been silent since `heard_us` gets a hedge, which is then counted. */
-bool retry_policy_grants_hedge(struct retry_policy *retry_policy, uint64_t size, int64_t heard_us,
+bool retry_policy_grants_hedge(struct retry_policy *policy, uint64_t size, int64_t heard_us,
                                int64_t now_us);
 
 /* A random pause, which grows with the failures so far. */

@@ -52,8 +52,8 @@ static size_t on_header(char *line, size_t unit, size_t count, void *context)
     struct transfer *transfer = context;
     if (transfer->answered_us == 0)
         transfer->answered_us = transfer->moved_at_us = clock_us();
-    transfer->verdict = response_take_header(&transfer->answer, transfer->request, transfer->start,
-                                             (struct slice){line, unit * count});
+    transfer->verdict = response_take_header(&transfer->response, transfer->request,
+                                             transfer->start, (struct slice){line, unit * count});
     return transfer->verdict == 0 ? unit * count : 0;
 }
 
@@ -63,7 +63,7 @@ static size_t on_body(char *data, size_t unit, size_t count, void *context)
     struct request *request = transfer->request;
     uint64_t received = request->progress.received;
     transfer->verdict =
-        response_take_body(&transfer->answer, request, (struct slice){data, unit * count});
+        response_take_body(&transfer->response, request, (struct slice){data, unit * count});
     transfer->bytes_since_moved += unit * count;
     if (transfer->bytes_since_moved >= SMALLEST_MOVE) {
         transfer->bytes_since_moved = 0;
@@ -86,7 +86,7 @@ static long receive_buffer_for(const struct request *request)
 static int set_common_options(struct transfer *transfer, const char *ca_file)
 {
     TRY(SET(transfer, CURLOPT_PRIVATE, transfer));
-    TRY(SET(transfer, CURLOPT_ERRORBUFFER, transfer->complaint));
+    TRY(SET(transfer, CURLOPT_ERRORBUFFER, transfer->error_text));
     TRY(SET(transfer, CURLOPT_HEADERFUNCTION, on_header));
     TRY(SET(transfer, CURLOPT_HEADERDATA, transfer));
     TRY(SET(transfer, CURLOPT_WRITEFUNCTION, on_body));
@@ -112,7 +112,7 @@ static int ask_for_range(struct transfer *transfer, const struct request *reques
     char text[TAG_CAPACITY + 2];
     if (request->kind == REQUEST_PROBE)
         return request->progress.is_empty_object ? 0 : SET(transfer, CURLOPT_RANGE, "0-0");
-    /* Every byte may be here already, from an attempt that has not ended. */
+    /* Every byte may be here already, from a transfer that has not ended. */
     transfer->start = request->offset + MIN(request->progress.received, request->size - 1);
     snprintf(text, sizeof(text), "%" PRIu64 "-%" PRIu64, transfer->start,
              request->offset + request->size - 1);
@@ -179,7 +179,7 @@ static int judge_broken_transfer(struct transfer *transfer, CURLcode code)
 {
     struct request *request = transfer->request;
     request_set_cause(request, "%s",
-                      *transfer->complaint ? transfer->complaint : curl_easy_strerror(code));
+                      *transfer->error_text ? transfer->error_text : curl_easy_strerror(code));
     switch (code) {
     case CURLE_COULDNT_RESOLVE_PROXY:
     case CURLE_COULDNT_RESOLVE_HOST:
@@ -207,7 +207,7 @@ int transfer_conclude(struct transfer *transfer, CURLcode code)
         return judge_broken_transfer(transfer, code);
     const char *target = NULL;
     curl_easy_getinfo(transfer->curl, CURLINFO_REDIRECT_URL, &target);
-    int result = response_conclude(&transfer->answer, transfer->request);
+    int result = response_conclude(&transfer->response, transfer->request);
     return result == -EIO && target && !transfer->request->method ? follow(transfer, target)
                                                                   : result;
 }
@@ -234,7 +234,7 @@ void transfer_clear(struct transfer *transfer)
         curl_easy_reset(transfer->curl);
     curl_slist_free_all(transfer->headers);
     curl_slist_free_all(transfer->route);
-    buffer_release(&transfer->answer.body);
+    buffer_release(&transfer->response.body);
     *transfer = (struct transfer){.curl = transfer->curl};
 }
 

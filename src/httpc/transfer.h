@@ -11,7 +11,7 @@ struct transfer {
     CURL *curl;
     struct curl_slist *headers;
     struct curl_slist *route;
-    struct response answer;
+    struct response response;
     uint64_t start;
     int verdict; /* why a callback ended the transfer */
     int64_t started_us;
@@ -19,7 +19,7 @@ struct transfer {
     int64_t moved_at_us;
     size_t bytes_since_moved;
     curl_off_t uploaded;
-    char complaint[CURL_ERROR_SIZE];
+    char error_text[CURL_ERROR_SIZE];
     LIST_ENTRY(transfer) link;
 };
 
@@ -27,7 +27,7 @@ enum {
     TRANSFER_REDIRECTED = 1
 };
 
-/* Readies a new or cleared attempt. Fails with -EAGAIN if the site cannot address it yet. */
+/* Readies a new or cleared transfer. Fails with -EAGAIN if the endpoint cannot address it yet. */
 int transfer_prepare(struct transfer *transfer, struct request *request, const char *ca_file);
 
 /* What a transfer's end means for its request: 0, TRANSFER_REDIRECTED, -EAGAIN for a retry, or a

@@ -11,7 +11,7 @@ static const struct source *source_of(const struct destination *destination)
     return destination->bucket->submounts[0].source;
 }
 
-static int put_note(const struct destination *destination, const char *name, const char *content,
+static int put_file(const struct destination *destination, const char *name, const char *content,
                     struct error *error)
 {
     return source_put(source_of(destination), name, slice_of(content), NULL, error);
@@ -74,15 +74,15 @@ static int clear(struct destination *destination, const char *marker, struct err
 {
     struct visit visit = {destination, error, marker != NULL};
     if (marker)
-        TRY(put_note(destination, PACKING_MARKER, "\n", error));
+        TRY(put_file(destination, PACKING_MARKER, "\n", error));
     TRY(for_each_object(&visit, RESERVED_NAME "/", delete_unless_marker));
     TRY(for_each_object(&visit, SHARD_PREFIX, delete_or_note_shard));
-    return marker ? put_note(destination, PACKING_MARKER, marker, error) : 0;
+    return marker ? put_file(destination, PACKING_MARKER, marker, error) : 0;
 }
 
 static int finish(struct destination *destination, const char *recipe, struct error *error)
 {
-    TRY(put_note(destination, PACK_RECIPE, recipe, error));
+    TRY(put_file(destination, PACK_RECIPE, recipe, error));
     return delete_object(destination, PACKING_MARKER, error);
 }
 

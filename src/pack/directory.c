@@ -34,7 +34,7 @@ static bool holds(struct destination *destination, const char *name, const char 
            slice_is(buffer_slice(&content), expected);
 }
 
-static int write_note(int reserved_fd, const char *name, const char *content)
+static int write_file_at(int reserved_fd, const char *name, const char *content)
 {
     AUTO(close) int fd = file_open_plain(reserved_fd, own_name(name), O_WRONLY, 0666);
     TRY(fd);
@@ -47,11 +47,11 @@ static int write_note(int reserved_fd, const char *name, const char *content)
 static int mark(int directory_fd)
 {
     AUTO(close) int reserved_fd = file_open_subdirectory(directory_fd, RESERVED_NAME, 0777);
-    return reserved_fd < 0 ? reserved_fd : write_note(reserved_fd, PACKING_MARKER, "");
+    return reserved_fd < 0 ? reserved_fd : write_file_at(reserved_fd, PACKING_MARKER, "");
 }
 
 /* What a killed pack left is used again, but not another user's, who would own the pack. */
-static int open_nursery(const char *path)
+static int open_staging(const char *path)
 {
     struct slice parent = path_parent(slice_of(path));
     AUTO(free) char *above = strndup(path, MAX(parent.size, 1));
@@ -69,16 +69,16 @@ static int open_nursery(const char *path)
 static int create_marked(const char *path, struct error *error)
 {
     struct slice name = path_base(slice_of(path));
-    AUTO(free) char *nursery = NULL;
-    if (asprintf(&nursery, "%.*s.%s.packing", (int)(name.data - path), path, name.data) < 0)
+    AUTO(free) char *staging = NULL;
+    if (asprintf(&staging, "%.*s.%s.packing", (int)(name.data - path), path, name.data) < 0)
         return error_no_memory(error);
-    AUTO(close) int fd = open_nursery(nursery);
+    AUTO(close) int fd = open_staging(staging);
     if (fd == -EEXIST)
-        return error_set(error, fd, "%s: is in the way, and belongs to another user", nursery);
+        return error_set(error, fd, "%s: is in the way, and belongs to another user", staging);
     int result = fd < 0 ? fd : mark(fd);
-    if (result == 0 && rename(nursery, path) < 0)
+    if (result == 0 && rename(staging, path) < 0)
         result = -errno;
-    return result < 0 ? file_report(error, result, result == -ELOOP ? nursery : path) : 0;
+    return result < 0 ? file_report(error, result, result == -ELOOP ? staging : path) : 0;
 }
 
 /* Calls `visit` on each entry of a directory, until it returns other than 0. */
@@ -175,11 +175,11 @@ static int clear_earlier_work(const struct destination *destination, const char 
     if (!marker)
         return 0;
     /* Half-deleted shards must not pass for the old recipe's, nor old ones for the new. */
-    TRY(write_note(destination->lock_fd, PACKING_MARKER, ""));
+    TRY(write_file_at(destination->lock_fd, PACKING_MARKER, ""));
     TRY(for_each_entry(file_fd_path(destination->fd).text, remove_if_shard));
     if (fsync(destination->fd) < 0)
         return -errno;
-    return write_note(destination->lock_fd, PACKING_MARKER, marker);
+    return write_file_at(destination->lock_fd, PACKING_MARKER, marker);
 }
 
 static int clear(struct destination *destination, const char *marker, struct error *error)
@@ -192,7 +192,7 @@ static int finish(struct destination *destination, const char *recipe, struct er
 {
     int result = file_remove_tree(destination->scratch);
     if (result == 0)
-        result = write_note(destination->lock_fd, PACK_RECIPE, recipe);
+        result = write_file_at(destination->lock_fd, PACK_RECIPE, recipe);
     if (result == 0 && (fsync(destination->lock_fd) < 0 ||
                         unlinkat(destination->lock_fd, own_name(PACKING_MARKER), 0) < 0 ||
                         fsync(destination->lock_fd) < 0))

@@ -48,8 +48,8 @@ static bool is_packed(const struct index *index, uint32_t number)
 }
 
 /* Directories go last, so that tar fills a read-only one before it closes it. */
-static int add_to_order(struct extsort *extsort, const struct index *index, uint32_t number,
-                        const struct pack_options *options)
+static int add_to_sort(struct extsort *extsort, const struct index *index, uint32_t number,
+                       const struct pack_options *options)
 {
     const struct index_node *node = index_node(index, number);
     struct slice path = index_path(index, node);
@@ -78,8 +78,9 @@ static struct shard *last_shard(const struct layout *layout)
 
 static int start_shard(struct layout *layout)
 {
-    struct shard shard = {
-        .size = TAR_END_SIZE, .first_member = layout->order.size / sizeof(uint32_t), .mode = 0666};
+    struct shard shard = {.size = TAR_END_SIZE,
+                          .first_member = layout->members.size / sizeof(uint32_t),
+                          .mode = 0666};
     return buffer_append(&layout->shards, &shard, sizeof(shard));
 }
 
@@ -92,7 +93,7 @@ static int place_member(struct layout *layout, uint32_t number, uint64_t size)
         struct chunk fresh = {
             .shard = layout_shard_count(layout) - 1,
             .offset = shard->size - TAR_END_SIZE,
-            .first = layout->order.size / sizeof(number),
+            .first = layout->members.size / sizeof(number),
         };
         TRY(buffer_append(&layout->chunks, &fresh, sizeof(fresh)));
         shard->chunk_count++;
@@ -101,7 +102,7 @@ static int place_member(struct layout *layout, uint32_t number, uint64_t size)
     chunk->size += size;
     chunk->count++;
     shard->size += size;
-    return tmp_array_append(&layout->order, &number, sizeof(number));
+    return tmp_array_append(&layout->members, &number, sizeof(number));
 }
 
 static int place_sample(struct layout *layout, const struct index *index,
@@ -129,10 +130,10 @@ static int place_all(const struct index *index, const struct pack_options *optio
         if (S_ISREG(node->mode))
             layout->latest_mtime = MAX(layout->latest_mtime, node->mtime_seconds);
         if (is_packed(index, number))
-            TRY(add_to_order(extsort, index, number, options));
+            TRY(add_to_sort(extsort, index, number, options));
     }
     TRY(extsort_finish(extsort));
-    TRY(tmp_array_open(&layout->order, scratch_directory));
+    TRY(tmp_array_open(&layout->members, scratch_directory));
     TRY(start_shard(layout));
 
     AUTO(buffer_release) struct buffer sample = {0};
@@ -143,7 +144,7 @@ static int place_all(const struct index *index, const struct pack_options *optio
             TRY(buffer_append(&sample, record.value.data, record.value.size));
         TRY(place_sample(layout, index, &sample, options->shard_size));
     }
-    return tmp_array_map(&layout->order);
+    return tmp_array_map(&layout->members);
 }
 
 int layout_build(const struct index *index, const struct pack_options *options,
@@ -155,7 +156,7 @@ int layout_build(const struct index *index, const struct pack_options *options,
 
 void layout_release(struct layout *layout)
 {
-    tmp_array_close(&layout->order);
+    tmp_array_close(&layout->members);
     buffer_release(&layout->chunks);
     buffer_release(&layout->shards);
 }

@@ -1,5 +1,5 @@
-/* Every member's place, worked out from the index before any data is read. So threads can write in
- * any order, and a second run can tell what the first has finished. */
+/* Every member's position, worked out from the index before any data is read. So threads can write
+ * in any order, and a second run can tell what the first has finished. */
 #pragma once
 
 #include "base/tmp_array.h"
@@ -20,21 +20,21 @@ struct chunk {
     uint64_t shard;
     uint64_t offset;
     uint64_t size;
-    uint64_t first; /* in `order` */
+    uint64_t first; /* in `members` */
     uint64_t count;
 };
 
 struct shard {
     uint64_t size;
     uint64_t chunk_count;
-    uint64_t first_member; /* in `order` */
+    uint64_t first_member; /* in `members` */
     mode_t mode;           /* before the umask */
 };
 
 struct layout {
-    struct tmp_array order; /* node numbers, as uint32_t */
-    struct buffer chunks;   /* struct chunk */
-    struct buffer shards;   /* struct shard; at least one */
+    struct tmp_array members; /* node numbers, as uint32_t */
+    struct buffer chunks;     /* struct chunk */
+    struct buffer shards;     /* struct shard; at least one */
     int64_t latest_mtime;
 };
 

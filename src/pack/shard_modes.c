@@ -76,18 +76,18 @@ int shard_modes_restrict(const struct dataset *dataset, const struct destination
         return error_no_memory(error);
     find_readers(dataset, group_of_shards(destination), readers);
 
-    const uint32_t *order = (const uint32_t *)layout->order.data;
+    const uint32_t *members = (const uint32_t *)layout->members.data;
     struct shard *shards = (struct shard *)layout->shards.data;
-    uint64_t end = layout->order.size / sizeof(*order);
+    uint64_t end = layout->members.size / sizeof(*members);
     uint64_t closed_count = 0;
     uint32_t example = INDEX_NONE;
     for (uint64_t shard = layout_shard_count(layout); shard-- > 0;
          end = shards[shard].first_member) {
         mode_t common = EVERYONE;
         for (uint64_t i = shards[shard].first_member; i < end; i++) {
-            common &= readers[order[i]];
-            if (readers[order[i]] != EVERYONE && order[i] < example)
-                example = order[i];
+            common &= readers[members[i]];
+            if (readers[members[i]] != EVERYONE && members[i] < example)
+                example = members[i];
         }
         if (common == EVERYONE)
             continue;

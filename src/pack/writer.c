@@ -1,5 +1,5 @@
 /* Threads take chunks in order, or for a bucket whole shards. Each reads all of a chunk's files
- * together, and writes the chunk at its place. Whoever writes a shard's last chunk finishes it. */
+ * together, and writes the chunk at its offset. Whoever writes a shard's last chunk finishes it. */
 #include "pack/writer.h"
 
 #include <inttypes.h>
@@ -27,7 +27,7 @@ struct writer {
 };
 
 /* One thread's work on one chunk. */
-struct job {
+struct chunk_task {
     struct writer *writer;
     const struct chunk *chunk;
     const uint32_t *members;
@@ -36,63 +36,63 @@ struct job {
     struct error *error;
 };
 
-static int write_out(const struct job *job, size_t size, uint64_t offset)
+static int write_out(const struct chunk_task *task, size_t size, uint64_t offset)
 {
-    return job->upload->write(job->upload, (struct slice){job->data, size}, offset, job->error);
+    return task->upload->write(task->upload, (struct slice){task->data, size}, offset, task->error);
 }
 
-static int write_large_member(const struct job *job)
+static int write_large_member(const struct chunk_task *task)
 {
-    struct dataset *dataset = job->writer->dataset;
-    const struct index_node *file = index_node(dataset->index, job->members[0]);
+    struct dataset *dataset = task->writer->dataset;
+    const struct index_node *file = index_node(dataset->index, task->members[0]);
     struct path name;
-    struct tar_member member = layout_member(dataset->index, job->members[0], &name);
-    size_t frame_size = tar_header_size(&member);
-    tar_header_write(&member, job->data);
-    TRY(write_out(job, frame_size, job->chunk->offset));
+    struct tar_member member = layout_member(dataset->index, task->members[0], &name);
+    size_t header_size = tar_header_size(&member);
+    tar_header_write(&member, task->data);
+    TRY(write_out(task, header_size, task->chunk->offset));
 
     AUTO(hash_stream_free) struct hash_stream *hash = hash_stream_create();
     if (!hash)
-        return error_no_memory(job->error);
+        return error_no_memory(task->error);
     for (uint64_t done = 0; done < file->size; done += LAYOUT_CHUNK_BYTES) {
         ssize_t count =
-            dataset_read_file(dataset, file, job->data, LAYOUT_CHUNK_BYTES, done, job->error);
+            dataset_read_file(dataset, file, task->data, LAYOUT_CHUNK_BYTES, done, task->error);
         if (count < 0)
             return (int)count;
-        hash_stream_add(hash, job->data, (size_t)count);
-        TRY(write_out(job, (size_t)count, job->chunk->offset + frame_size + done));
+        hash_stream_add(hash, task->data, (size_t)count);
+        TRY(write_out(task, (size_t)count, task->chunk->offset + header_size + done));
     }
-    job->writer->checksums[job->members[0]] = hash_stream_value(hash);
+    task->writer->checksums[task->members[0]] = hash_stream_value(hash);
     return 0;
 }
 
-static int write_members(const struct job *job)
+static int write_members(const struct chunk_task *task)
 {
-    const struct index *index = job->writer->dataset->index;
+    const struct index *index = task->writer->dataset->index;
     uint32_t payloads[LAYOUT_CHUNK_BYTES / TAR_BLOCK];
     struct readv readv;
-    readv_start(&readv, job->writer->dataset, job->error);
+    readv_start(&readv, task->writer->dataset, task->error);
     size_t used = 0;
-    for (size_t i = 0; i < job->chunk->count; i++) {
+    for (size_t i = 0; i < task->chunk->count; i++) {
         struct path name;
-        struct tar_member member = layout_member(index, job->members[i], &name);
-        tar_header_write(&member, job->data + used);
+        struct tar_member member = layout_member(index, task->members[i], &name);
+        tar_header_write(&member, task->data + used);
         used += tar_header_size(&member);
         payloads[i] = (uint32_t)used;
         if (member.size > 0)
-            TRY(readv_add(&readv, index_node(index, job->members[i]), 0, member.size,
-                          job->data + used));
-        memset(job->data + used + member.size, 0, round_up(member.size, TAR_BLOCK) - member.size);
+            TRY(readv_add(&readv, index_node(index, task->members[i]), 0, member.size,
+                          task->data + used));
+        memset(task->data + used + member.size, 0, round_up(member.size, TAR_BLOCK) - member.size);
         used += round_up(member.size, TAR_BLOCK);
     }
     TRY(readv_flush(&readv));
-    for (size_t i = 0; i < job->chunk->count; i++) {
-        const struct index_node *node = index_node(index, job->members[i]);
+    for (size_t i = 0; i < task->chunk->count; i++) {
+        const struct index_node *node = index_node(index, task->members[i]);
         if (S_ISREG(node->mode))
-            job->writer->checksums[job->members[i]] =
-                hash_bytes(job->data + payloads[i], node->size);
+            task->writer->checksums[task->members[i]] =
+                hash_bytes(task->data + payloads[i], node->size);
     }
-    return write_out(job, used, job->chunk->offset);
+    return write_out(task, used, task->chunk->offset);
 }
 
 /* The chunks are of one shard. The one shard of an empty tree has an empty chunk, and no `data`. */
@@ -105,17 +105,17 @@ static int write_chunks(struct writer *writer, const struct chunk *chunks, uint6
     AUTO(upload_free) struct upload *upload = NULL;
     TRY(destination->operations->open_shard(destination, name.text, shard, &upload, error));
     for (const struct chunk *chunk = chunks; data && chunk < chunks + count; chunk++) {
-        struct job job = {
+        struct chunk_task task = {
             .writer = writer,
             .chunk = chunk,
-            .members = (const uint32_t *)writer->layout->order.data + chunk->first,
+            .members = (const uint32_t *)writer->layout->members.data + chunk->first,
             .upload = upload,
             .data = data,
             .error = error,
         };
         if (writer->failure != 0)
             return 0;
-        TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&job) : write_members(&job));
+        TRY(chunk->size > LAYOUT_CHUNK_BYTES ? write_large_member(&task) : write_members(&task));
     }
     return atomic_fetch_sub(&writer->chunks_left[chunks[0].shard], count) == count
                ? upload->finish(upload, error)

@@ -43,12 +43,12 @@ static void prepare_profile(void)
 
 static void run_profile(struct slice input)
 {
-    struct profile_place place = {.name = "mine", .config_path = "config"};
+    struct profile_files files = {.name = "mine", .config_path = "config"};
     AUTO(profile_release) struct profile profile = {0};
     write_file(place.config_path, input);
-    if (!accepted(profile_read(&place, &profile, &failure)))
+    if (!accepted(profile_read(&files, &profile, &failure)))
         return;
-    for (enum setting setting = 0; setting < SETTING_COUNT; setting++) {
+    for (enum profile_setting setting = 0; setting < SETTING_COUNT; setting++) {
         const char *value = profile.settings[setting];
         REQUIRE(!value || (profile.exists && !strpbrk(value, "\r\n")));
     }

@@ -19,14 +19,14 @@ enum {
     SERVICE_TRIES = 3,
 };
 
-struct line {
+struct metadata_client {
     struct executor *executor;
     int64_t timeout_ms;
 };
 
 /* Gives the answer trimmed and terminated, as a string to free. */
-static int ask(const struct line *line, const struct http_address *address, struct request asked,
-               char **answer, struct error *error)
+static int ask(const struct metadata_client *client, const struct http_address *address,
+               struct request asked, char **answer, struct error *error)
 {
     AUTO(endpoint_free) struct endpoint *endpoint = NULL;
     if (http_endpoint_create(address, &endpoint) < 0)
@@ -34,9 +34,9 @@ static int ask(const struct line *line, const struct http_address *address, stru
     AUTO(request_release) struct request request = asked;
     endpoint->is_direct = true;
     request.endpoint = endpoint;
-    request.timeout_ms = line->timeout_ms;
+    request.timeout_ms = client->timeout_ms;
     request.most_tries = SERVICE_TRIES;
-    if (request_run(line->executor, &request) < 0)
+    if (request_run(client->executor, &request) < 0)
         return error_set(error, -EACCES, "%s", request_cause(&request));
     struct slice text = slice_trim(buffer_slice(&request.reply));
     *answer = strndup(text.data, text.size);
@@ -79,7 +79,7 @@ bool keys_container_url_is_safe(const char *url)
            is_local_host(host);
 }
 
-static int ask_container(const struct line *line, char **document, struct error *error)
+static int ask_container(const struct metadata_client *client, char **document, struct error *error)
 {
     const char *relative = environment("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI");
     const char *full = environment("AWS_CONTAINER_CREDENTIALS_FULL_URI");
@@ -107,10 +107,10 @@ static int ask_container(const struct line *line, char **document, struct error 
             return error_system(error, result, "%s", token_path);
         address.token = token;
     }
-    return ask(line, &address, (struct request){0}, document, error);
+    return ask(client, &address, (struct request){0}, document, error);
 }
 
-static int ask_instance(const struct line *line, char **document, struct error *error)
+static int ask_instance(const struct metadata_client *client, char **document, struct error *error)
 {
     const char *service = environment("AWS_EC2_METADATA_SERVICE_ENDPOINT");
     const char *disabled = environment("AWS_EC2_METADATA_DISABLED");
@@ -126,27 +126,28 @@ static int ask_instance(const struct line *line, char **document, struct error *
     AUTO(free) char *header = NULL;
     AUTO(free) char *role = NULL;
     AUTO(free) char *path = NULL;
-    TRY(ask(line, &address,
+    TRY(ask(client, &address,
             (struct request){.path = "latest/api/token",
                              .method = "PUT",
                              .header = "X-aws-ec2-metadata-token-ttl-seconds: 60"},
             &session, error));
     if (asprintf(&header, "X-aws-ec2-metadata-token: %s", session) < 0)
         return error_no_memory(error);
-    TRY(ask(line, &address, (struct request){.path = ROLES_PATH, .header = header}, &role, error));
+    TRY(ask(client, &address, (struct request){.path = ROLES_PATH, .header = header}, &role,
+            error));
     if (asprintf(&path, ROLES_PATH "%.*s", (int)strcspn(role, "\r\n"), role) < 0)
         return error_no_memory(error);
-    return ask(line, &address, (struct request){.path = path, .header = header}, document, error);
+    return ask(client, &address, (struct request){.path = path, .header = header}, document, error);
 }
 
 int keys_from_role(const struct remote_options *options, struct executor *executor,
                    struct keys *keys, struct error *error)
 {
     AUTO(free) char *document = NULL;
-    struct line line = {executor, MIN(remote_timeout_ms(options), SERVICE_TIMEOUT_MS)};
+    struct metadata_client client = {executor, MIN(remote_timeout_ms(options), SERVICE_TIMEOUT_MS)};
     bool is_container = options->role == ROLE_CONTAINER;
-    int result = is_container ? ask_container(&line, &document, error)
-                              : ask_instance(&line, &document, error);
+    int result = is_container ? ask_container(&client, &document, error)
+                              : ask_instance(&client, &document, error);
     if (result == 0)
         result = keys_from_json(slice_of(document), keys, error);
     return result < 0

@@ -81,21 +81,21 @@ static int use_profile(const struct profile *profile, int64_t timeout_ms, struct
                      settings[SETTING_TOKEN], keys, error);
 }
 
-int keys_from_profile(const struct profile_place *place, int64_t timeout_ms, struct keys *keys,
+int keys_from_profile(const struct profile_files *files, int64_t timeout_ms, struct keys *keys,
                       struct error *error)
 {
     AUTO(profile_release) struct profile profile = {0};
-    TRY(profile_read(place, &profile, error));
-    if (!profile.exists && place->was_asked_for)
-        return error_set(error, -ENOENT, "profile %s: not in %s or %s", place->name,
-                         place->credentials_path ? place->credentials_path : "~/.aws/credentials",
-                         place->config_path ? place->config_path : "~/.aws/config");
+    TRY(profile_read(files, &profile, error));
+    if (!profile.exists && files->was_asked_for)
+        return error_set(error, -ENOENT, "profile %s: not in %s or %s", files->name,
+                         files->credentials_path ? files->credentials_path : "~/.aws/credentials",
+                         files->config_path ? files->config_path : "~/.aws/config");
     int result = use_profile(&profile, timeout_ms, keys, error);
-    if (result == -EINVAL && !place->was_asked_for && !profile.settings[SETTING_ACCESS_KEY] &&
+    if (result == -EINVAL && !files->was_asked_for && !profile.settings[SETTING_ACCESS_KEY] &&
         !profile.settings[SETTING_PROCESS])
         return error_set(
             error, -EACCES,
             "no S3 credentials: set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or give "
             "-o profile=NAME, role=container, role=instance or anonymous");
-    return result < 0 ? error_wrap(error, result, "profile %s", place->name) : 0;
+    return result < 0 ? error_wrap(error, result, "profile %s", files->name) : 0;
 }

@@ -13,7 +13,7 @@ struct keys {
 
 /* These fill zeroed keys, which must be released even after a failure. */
 int keys_from_environment(struct keys *keys, struct error *error);
-int keys_from_profile(const struct profile_place *place, int64_t timeout_ms, struct keys *keys,
+int keys_from_profile(const struct profile_files *files, int64_t timeout_ms, struct keys *keys,
                       struct error *error);
 int keys_from_role(const struct remote_options *options, struct executor *executor,
                    struct keys *keys, struct error *error);

@@ -16,7 +16,7 @@ enum {
 
 struct credentials {
     struct remote_options options;
-    const struct profile_place *place;
+    const struct profile_files *files;
     struct executor *executor;
     bool is_renewable;
     struct timer timer;
@@ -39,7 +39,7 @@ static int fetch_keys(const struct credentials *credentials, struct keys *keys, 
         return keys_from_environment(keys, error);
     if (options->role != ROLE_NONE)
         return keys_from_role(options, credentials->executor, keys, error);
-    return keys_from_profile(credentials->place, remote_timeout_ms(options), keys, error);
+    return keys_from_profile(credentials->files, remote_timeout_ms(options), keys, error);
 }
 
 static int renew(struct credentials *credentials, struct error *error)
@@ -89,7 +89,7 @@ static int64_t keep_fresh(void *context)
 
 DEFINE_CLEANUP(struct credentials, credentials_free)
 
-int credentials_open(const struct remote_options *options, const struct profile_place *place,
+int credentials_open(const struct remote_options *options, const struct profile_files *files,
                      struct executor *executor, struct credentials **credentials,
                      struct error *error)
 {
@@ -98,7 +98,7 @@ int credentials_open(const struct remote_options *options, const struct profile_
         return error_no_memory(error);
     *opened = (struct credentials){
         .options = *options,
-        .place = place,
+        .files = files,
         .executor = executor,
         .is_renewable = options->role != ROLE_NONE || options->profile ||
                         !(environment("AWS_ACCESS_KEY_ID") || environment("AWS_SECRET_ACCESS_KEY")),

@@ -6,8 +6,8 @@
 
 struct credentials;
 
-/* Gets the first keys before it returns. `place` and `executor` must outlive the renewals. */
-int credentials_open(const struct remote_options *options, const struct profile_place *place,
+/* Gets the first keys before it returns. `files` and `executor` must outlive the renewals. */
+int credentials_open(const struct remote_options *options, const struct profile_files *files,
                      struct executor *executor, struct credentials **credentials,
                      struct error *error);
 

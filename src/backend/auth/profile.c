@@ -29,23 +29,23 @@ static char *find_file(const char *variable, const char *usual)
     return file_home() ? file_join(file_home(), usual) : NULL;
 }
 
-int profile_locate(const struct remote_options *options, struct profile_place *place)
+int profile_locate(const struct remote_options *options, struct profile_files *files)
 {
     const char *name = options->profile ? options->profile : environment("AWS_PROFILE");
-    *place = (struct profile_place){
+    *files = (struct profile_files){
         .name = strdup(name ? name : "default"),
         .config_path = find_file("AWS_CONFIG_FILE", ".aws/config"),
         .credentials_path = find_file("AWS_SHARED_CREDENTIALS_FILE", ".aws/credentials"),
         .was_asked_for = name != NULL,
     };
-    return place->name ? 0 : -ENOMEM;
+    return files->name ? 0 : -ENOMEM;
 }
 
-void profile_place_release(struct profile_place *place)
+void profile_files_release(struct profile_files *files)
 {
-    free(place->name);
-    free(place->config_path);
-    free(place->credentials_path);
+    free(files->name);
+    free(files->config_path);
+    free(files->credentials_path);
 }
 
 static bool opens_profile(struct slice line, const char *name)
@@ -62,7 +62,7 @@ static int apply_line(struct slice line, struct profile *profile)
 {
     struct slice name = slice_trim(slice_split(&line, '='));
     struct slice value = slice_trim(line);
-    for (enum setting setting = 0; setting < SETTING_COUNT && value.size > 0; setting++) {
+    for (enum profile_setting setting = 0; setting < SETTING_COUNT && value.size > 0; setting++) {
         if (name.size != strlen(setting_names[setting]) ||
             !slice_ends_with_any_case(name, setting_names[setting]))
             continue;
@@ -108,11 +108,11 @@ static int apply_file(const char *path, const char *name, struct profile *profil
     return 0;
 }
 
-int profile_read(const struct profile_place *place, struct profile *profile, struct error *error)
+int profile_read(const struct profile_files *files, struct profile *profile, struct error *error)
 {
-    const char *paths[] = {place->config_path, place->credentials_path};
+    const char *paths[] = {files->config_path, files->credentials_path};
     for (size_t i = 0; i < COUNT_OF(paths); i++) {
-        int result = apply_file(paths[i], place->name, profile);
+        int result = apply_file(paths[i], files->name, profile);
         if (result == -E2BIG)
             return error_set(error, result, "%s: larger than 16 MiB", paths[i]);
         if (result < 0)
@@ -123,6 +123,6 @@ int profile_read(const struct profile_place *place, struct profile *profile, str
 
 void profile_release(struct profile *profile)
 {
-    for (enum setting setting = 0; setting < SETTING_COUNT; setting++)
+    for (enum profile_setting setting = 0; setting < SETTING_COUNT; setting++)
         free(TAKE(profile->settings[setting]));
 }

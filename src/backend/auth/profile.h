@@ -5,17 +5,17 @@
 #include "httpc/options.h"
 
 /* Which profile, and where. The paths are absolute, or NULL. */
-struct profile_place {
+struct profile_files {
     char *name;
     char *config_path;
     char *credentials_path;
     bool was_asked_for;
 };
 
-int profile_locate(const struct remote_options *options, struct profile_place *place);
-void profile_place_release(struct profile_place *place);
+int profile_locate(const struct remote_options *options, struct profile_files *files);
+void profile_files_release(struct profile_files *files);
 
-enum setting {
+enum profile_setting {
     SETTING_ACCESS_KEY,
     SETTING_SECRET_KEY,
     SETTING_TOKEN,
@@ -33,7 +33,7 @@ struct profile {
 };
 
 /* `profile` must be zeroed, and released even after a failure. A missing file is an empty one. */
-int profile_read(const struct profile_place *place, struct profile *profile, struct error *error);
+int profile_read(const struct profile_files *files, struct profile *profile, struct error *error);
 void profile_release(struct profile *profile);
 
 static inline void cleanup_profile_release(struct profile *profile)

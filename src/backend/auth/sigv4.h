@@ -6,7 +6,8 @@
 
 struct transfer;
 
-/* Signs the attempt's method, body and headers, so it comes after every other header. `url` must be
- * canonical: encoded by url_append_encoded, with its query sorted and an `=` in each parameter. */
+/* Signs the transfer's method, body and headers, so it comes after every other header. `url` must
+ * be canonical: encoded by url_append_encoded, with its query sorted and an `=` in each parameter.
+ */
 int sigv4_sign(struct transfer *transfer, const char *url, const struct keys *keys,
                const char *region);
