@@ -54,7 +54,7 @@ def test_too_many_batches_get_429_until_one_ends(serve, source, files):
 
 
 @tries("memory for one address")
-def test_client_over_its_memory_budget_gets_429_and_others_do_not(serve, source, files):
+def test_client_over_its_memory_quota_gets_429_and_others_do_not(serve, source, files):
     node = serve(source, "user_memory=4M")
     with contextlib.ExitStack() as held:
         statuses = [held.enter_context(node.asking(MOSS, ENDLESS)).status for _ in range(10)]
@@ -64,7 +64,7 @@ def test_client_over_its_memory_budget_gets_429_and_others_do_not(serve, source,
         other.source_address = "127.0.0.2", 0
         other.request("GET", MOSS, ENDLESS)
         assert other.getresponse().status == 200
-    wait_until(lambda: node.ask(MOSS, batch_of("big")).status == 200, "the budget is given back")
+    wait_until(lambda: node.ask(MOSS, batch_of("big")).status == 200, "the quota is given back")
 
 
 @pytest.mark.concurrent

@@ -49,11 +49,11 @@ def test_clients_that_take_all_the_memory_together_get_429(serve, source, files)
         return held.enter_context(connection.getresponse())
 
     with contextlib.ExitStack() as held:
-        # Each address asks once, which is within its own budget.
+        # Each address asks once, which is within its own quota.
         refusal = next(reply for reply in map(ask, range(1, 40)) if reply.status != 200)
         assert refusal.status == 429 and b"all together 8388608" in refusal.read()
         assert node.health()["status"] == "ok"
-    wait_until(lambda: node.ask(MOSS, batch_of("big")).status == 200, "the budget is given back")
+    wait_until(lambda: node.ask(MOSS, batch_of("big")).status == 200, "the quota is given back")
 
 
 @tries("headers of a request")

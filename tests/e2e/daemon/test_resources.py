@@ -60,9 +60,9 @@ def test_many_batches_leave_no_descriptors_behind(fs, files):
 
 
 @pytest.fixture(scope="module")
-def crowd(tmp_path_factory):
+def many_files(tmp_path_factory):
     """Many times more shards and loose files than the low limit has descriptors."""
-    root = tmp_path_factory.mktemp("crowd")
+    root = tmp_path_factory.mktemp("many_files")
     files = write_files(root, samples("loose/{}", 500, 300))
     for number in range(500):
         files |= write_shard(root, f"shards/{number}.tar", samples(f"{number}-{{}}", 2, 300))
@@ -70,8 +70,8 @@ def crowd(tmp_path_factory):
 
 
 @pytest.mark.parametrize("cold", [False, True], ids=["warm", "cold"])
-def test_batches_span_more_sources_than_there_are_descriptors(mount, crowd, engine, cold):
-    root, files = crowd
+def test_batches_span_more_sources_than_there_are_descriptors(mount, many_files, engine, cold):
+    root, files = many_files
     fs = mount(root, engine, prefix=LOW_DESCRIPTOR_LIMIT)
     if cold:
         evict(root)
@@ -82,8 +82,8 @@ def test_batches_span_more_sources_than_there_are_descriptors(mount, crowd, engi
             assert list(zip(names, found)) == entries(files, names)
 
 
-def test_more_files_are_open_than_the_daemon_has_descriptors(mount, crowd):
-    root, files = crowd
+def test_more_files_are_open_than_the_daemon_has_descriptors(mount, many_files):
+    root, files = many_files
     fs = mount(root, prefix=LOW_DESCRIPTOR_LIMIT)
     names = list(files)[::5]
     with contextlib.ExitStack() as stack:

@@ -75,7 +75,7 @@ def write_comments(ctl, size):
         send(ctl, COMMENT)
 
 
-def assert_over_budget(fs, request):
+def assert_over_quota(fs, request):
     assert fs.refusal(request) == "EDQUOT"
     assert f"memory limit of {LIMIT} bytes" in fs.errors() and fs.raw("a") == [b"1"]
 
@@ -107,7 +107,7 @@ def test_comments_on_many_descriptors_are_refused(start, options):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="acting as another user needs root")
-def test_users_leave_room_for_root_whatever_their_budget(start):
+def test_users_leave_room_for_root_whatever_their_quota(start):
     fs = start("allow_other", "user_memory=1G")
     control = os.open(fs.control, os.O_PATH)
     os.seteuid(61001)
@@ -125,9 +125,9 @@ def test_users_leave_room_for_root_whatever_their_budget(start):
 
 def test_what_grows_when_it_is_parsed_is_refused(start):
     fs = start()
-    assert_over_budget(fs, b"a\n" * 8_000_000)
-    assert_over_budget(fs, b"\xff\xfe#\0" + "\u4e00".encode("utf-16-le") * (60 * MIB))
-    assert_over_budget(fs, b'{"in": [], "ignored": [' + b"{}," * 1_300_000 + b"{}]}")
+    assert_over_quota(fs, b"a\n" * 8_000_000)
+    assert_over_quota(fs, b"\xff\xfe#\0" + "\u4e00".encode("utf-16-le") * (60 * MIB))
+    assert_over_quota(fs, b'{"in": [], "ignored": [' + b"{}," * 1_300_000 + b"{}]}")
 
 
 @tries("open reports and listings", mebibytes=1024)
@@ -141,7 +141,7 @@ def test_roots_open_reports_are_refused(start):
 
 
 @tries("threads that serve requests", mebibytes=1024)
-def test_crowd_of_stalled_readers_gets_only_so_many_threads(confined, site, mount):
+def test_many_stalled_readers_get_only_so_many_threads(confined, site, mount):
     source, files = site.put_shards(1, 1)
     fs = mount(source, *UNCACHED, prefix=confined)
     most, readers = LIMIT // (8 * MIB), []

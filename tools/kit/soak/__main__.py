@@ -14,8 +14,8 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from kit import programs
 from kit.command import Failure, progress, run_main
 from kit.soak import growth
-from kit.soak.faults import MIB, Fault, Striker, all_faults
-from kit.soak.rig import Rig, rig_of
+from kit.soak.faults import MIB, Fault, Injector, all_faults
+from kit.soak.testbed import Testbed, testbed_of
 from kit.table import markdown, number
 
 WATCH_SECONDS = 0.25
@@ -34,57 +34,60 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def watch(rig: Rig, strikers: Sequence["Future[None]"]) -> None:
+def watch(testbed: Testbed, injectors: Sequence["Future[None]"]) -> None:
     time.sleep(WATCH_SECONDS)
-    for node in rig.nodes:  # First, since a crash fails everything else too.
+    for node in testbed.nodes:  # First, since a crash fails everything else too.
         node.check()
-    rig.crowd.check()
-    for striker in strikers:
-        if striker.done():
-            striker.result()
+    testbed.readers.check()
+    for injector in injectors:
+        if injector.done():
+            injector.result()
 
 
-def measure(rig: Rig, strikers: Sequence["Future[None]"], seconds: float) -> list[growth.Series]:
-    measured = [growth.series_for(mount.name, seconds) for mount in rig.mounts]
+def measure(testbed: Testbed, injectors: Sequence["Future[None]"],
+            seconds: float) -> list[growth.Series]:
+    measured = [growth.series_for(mount.name, seconds) for mount in testbed.mounts]
     start = reported = time.monotonic()
     while (now := time.monotonic()) < start + seconds:
-        watch(rig, strikers)
-        for mount, own in zip(rig.mounts, measured):
+        watch(testbed, injectors)
+        for mount, own in zip(testbed.mounts, measured):
             for series, value in zip(own, mount.usage()):
                 series.values.append(value)
         if now > reported + PROGRESS_SECONDS:
             reported = now
             held = (", ".join(f"{series.values[-1]:.0f}" for series in own) for own in measured)
-            progress(f"{now - start:.0f} s: {rig.crowd.total('size') // MIB:,} MiB checked; "
+            progress(f"{now - start:.0f} s: {testbed.readers.total('size') // MIB:,} MiB checked; "
                      f"each mount's MiB, descriptors and files: {'; '.join(held)}")
     return [series for own in measured for series in own]
 
 
-def soak(rig: Rig, faults: Sequence[Fault], seconds: float, seed: int) -> list[growth.Series]:
+def soak(testbed: Testbed, faults: Sequence[Fault], seconds: float,
+         seed: int) -> list[growth.Series]:
     ending = threading.Event()
-    rig.crowd.start()
+    testbed.readers.start()
     with ThreadPoolExecutor(len(faults)) as pool:
         try:
-            strikers = [pool.submit(fault.repeat, Striker(rig, random.Random(seed + turn), ending))
-                        for turn, fault in enumerate(faults, 1)]
-            measured = measure(rig, strikers, seconds)
+            injectors = [
+                pool.submit(fault.repeat, Injector(testbed, random.Random(seed + turn), ending))
+                for turn, fault in enumerate(faults, 1)]
+            measured = measure(testbed, injectors, seconds)
         finally:
             ending.set()
-            rig.board.is_ending = True
-    while not rig.crowd.has_ended():
-        watch(rig, strikers)
-    watch(rig, strikers)
-    for node in rig.nodes:
+            testbed.shared.is_ending = True
+    while not testbed.readers.has_ended():
+        watch(testbed, injectors)
+    watch(testbed, injectors)
+    for node in testbed.nodes:
         node.finish()
     return measured
 
 
-def conclude(rig: Rig, faults: Sequence[Fault], measured: Sequence[growth.Series]) -> None:
-    needed = {"batches": rig.crowd.total("batches"), "files": rig.crowd.total("files"),
+def conclude(testbed: Testbed, faults: Sequence[Fault], measured: Sequence[growth.Series]) -> None:
+    needed = {"batches": testbed.readers.total("batches"), "files": testbed.readers.total("files"),
               **{fault.label: fault.count for fault in faults}}
-    counts = {"MiB checked": rig.crowd.total("size") // MIB, **needed,
-              "ESTALE between a change and its refresh": rig.crowd.total("stale"),
-              "seconds of the longest read": max(tally.longest for tally in rig.board.readers)}
+    counts = {"MiB checked": testbed.readers.total("size") // MIB, **needed,
+              "ESTALE between a change and its refresh": testbed.readers.total("stale"),
+              "seconds of the longest read": max(stats.longest for stats in testbed.shared.readers)}
     print(markdown(["", "count"], [[label, number(count)] for label, count in counts.items()]))
     print()
     print(markdown(growth.HEADER, [series.row() for series in measured]))
@@ -100,8 +103,8 @@ def main() -> None:
     built = programs.prepare(arguments.batchfs, "servers")
     faults = all_faults()
     progress(f"starting the store and the nodes; --seed {arguments.seed}")
-    with rig_of(built, arguments.seed) as rig:
-        conclude(rig, faults, soak(rig, faults, 60 * arguments.minutes, arguments.seed))
+    with testbed_of(built, arguments.seed) as testbed:
+        conclude(testbed, faults, soak(testbed, faults, 60 * arguments.minutes, arguments.seed))
 
 
 if __name__ == "__main__":

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from kit.soak.rig import Rig
+from kit.soak.testbed import Testbed
 
 MIB = 1 << 20
 
 
 @dataclass(frozen=True)
-class Striker:
-    rig: Rig
+class Injector:
+    testbed: Testbed
     random: random.Random
     ending: threading.Event
 
@@ -24,17 +24,17 @@ class Striker:
         self.ending.wait(self.random.uniform(longest / 4, longest))
 
     def kill_reader(self) -> None:
-        self.rig.crowd.kill_one()
+        self.testbed.readers.kill_one()
 
     def stall_store(self) -> None:
-        with self.rig.store.stalled():
+        with self.testbed.store.stalled():
             self.pause(4)
 
     def restart_store(self) -> None:
-        self.rig.store.restart(self.random.uniform(0, 2))
+        self.testbed.store.restart(self.random.uniform(0, 2))
 
     def kill_peer(self) -> None:
-        peer = self.random.choice(self.rig.peers)
+        peer = self.random.choice(self.testbed.peers)
         peer.check()
         peer.kill()
         if self.random.random() < 0.3:
@@ -45,7 +45,7 @@ class Striker:
     def damage_cache(self) -> None:
         """Noise, and sound bytes in the wrong place."""
         with (suppress(FileNotFoundError),
-              self.random.choice(self.rig.nodes).cache_file.open("r+b", buffering=0) as file):
+              self.random.choice(self.testbed.nodes).cache_file.open("r+b", buffering=0) as file):
             size = os.fstat(file.fileno()).st_size
             for _ in range(20):
                 source, place = (self.random.randint(0, size) for _ in range(2))
@@ -55,11 +55,11 @@ class Striker:
 
     def fill_cache_disk(self) -> None:
         """A cache that has all of its blocks would never notice, so each loses some first."""
-        for node in self.rig.nodes:
+        for node in self.testbed.nodes:
             subprocess.run(["fallocate", "--punch-hole", "--length", str(2 * MIB), "--offset",
                             str(self.random.randint(1, 6) * MIB), node.cache_file],
                            stderr=subprocess.DEVNULL)  # A dead peer may have no file.
-        path = self.rig.cache_disk / "filler"
+        path = self.testbed.cache_disk / "filler"
         with path.open("wb", buffering=0) as filler:
             size = 0
             while written := _write_if_room(filler.fileno(), bytes(MIB), size):
@@ -68,42 +68,42 @@ class Striker:
         path.unlink()
 
     def change_dataset(self) -> None:
-        board = self.rig.board
-        board.store_version += 1
-        self.rig.store.publish(board.store_version)
-        for node in self.random.sample(self.rig.nodes, len(self.rig.nodes)):
-            if node in self.rig.peers:
+        shared = self.testbed.shared
+        shared.store_version += 1
+        self.testbed.store.publish(shared.store_version)
+        for node in self.random.sample(self.testbed.nodes, len(self.testbed.nodes)):
+            if node in self.testbed.peers:
                 node.refresh()
                 continue
-            versions = board.mounts[self.rig.mounts.index(node)]
-            versions.newest = board.store_version
+            versions = shared.mounts[self.testbed.mounts.index(node)]
+            versions.newest = shared.store_version
             node.refresh()
-            versions.oldest = board.store_version
+            versions.oldest = shared.store_version
 
 
 @dataclass
 class Fault:
     label: str
-    strike: Callable[[Striker], None]
+    inject: Callable[[Injector], None]
     longest_rest: float
     count: int = 0
 
-    def repeat(self, striker: Striker) -> None:
-        striker.pause(self.longest_rest)
-        while not striker.ending.is_set():
-            self.strike(striker)
+    def repeat(self, injector: Injector) -> None:
+        injector.pause(self.longest_rest)
+        while not injector.ending.is_set():
+            self.inject(injector)
             self.count += 1
-            striker.pause(self.longest_rest)
+            injector.pause(self.longest_rest)
 
 
 def all_faults() -> list[Fault]:
-    return [Fault("readers killed", Striker.kill_reader, 0.5),
-            Fault("store stalls", Striker.stall_store, 16),
-            Fault("store restarts", Striker.restart_store, 30),
-            Fault("peers killed", Striker.kill_peer, 8),
-            Fault("caches damaged", Striker.damage_cache, 1),
-            Fault("cache disk fillings", Striker.fill_cache_disk, 10),
-            Fault("dataset changes", Striker.change_dataset, 10)]
+    return [Fault("readers killed", Injector.kill_reader, 0.5),
+            Fault("store stalls", Injector.stall_store, 16),
+            Fault("store restarts", Injector.restart_store, 30),
+            Fault("peers killed", Injector.kill_peer, 8),
+            Fault("caches damaged", Injector.damage_cache, 1),
+            Fault("cache disk fillings", Injector.fill_cache_disk, 10),
+            Fault("dataset changes", Injector.change_dataset, 10)]
 
 
 def _write_if_room(descriptor: int, data: bytes, offset: int) -> int:

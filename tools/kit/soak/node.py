@@ -11,7 +11,7 @@ from pathlib import Path
 
 from kit.command import Failure
 from kit.route import Route
-from kit.soak.board import HANG_SECONDS
+from kit.soak.shared import HANG_SECONDS
 from kit.soak.store import SOURCE
 
 LOG_LINES = 80

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from kit.reader import nul_ended
 from kit.soak import dataset
-from kit.soak.board import MOUNTS, Board
+from kit.soak.shared import MOUNTS, SharedState
 
 LARGEST_BATCH = 64
 READ_SIZES = (3000, 64 << 10, 1 << 20)
@@ -23,20 +23,20 @@ READ_SIZES = (3000, 64 << 10, 1 << 20)
 Judge = Callable[[int], bool]
 
 
-def read_until_the_end(board: Board, number: int, root: Path, seed: int) -> None:
+def read_until_the_end(shared: SharedState, number: int, root: Path, seed: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.nice(10)  # Or the readers' checking would starve the daemons.
     parent = os.getppid()
-    reader = _Reader(board, number, root, seed)
-    while not board.is_ending and os.getppid() == parent:
+    reader = _Reader(shared, number, root, seed)
+    while not shared.is_ending and os.getppid() == parent:
         reader.read_once()
 
 
 class _Reader:
-    def __init__(self, board: Board, number: int, root: Path, seed: int) -> None:
-        self.board = board
-        self.tally = board.readers[number]
-        self.versions = board.mounts[number % MOUNTS]
+    def __init__(self, shared: SharedState, number: int, root: Path, seed: int) -> None:
+        self.shared = shared
+        self.stats = shared.readers[number]
+        self.versions = shared.mounts[number % MOUNTS]
         self.root = root
         self.random = random.Random(seed)
         self.ctl = io.FileIO(root / ".batchfs/ctl", "r+")
@@ -46,19 +46,19 @@ class _Reader:
         ways: list[Callable[[], Judge]] = [partial(self._batch, "raw"), partial(self._batch, "tar"),
                                            self._file, self._file_range]
         oldest = self.versions.oldest
-        self.tally.busy_since = time.monotonic()
+        self.stats.busy_since = time.monotonic()
         try:
             is_right_for = self.random.choice(ways)()
         except OSError as error:
             # The one failure that is allowed: a shard has changed, and no refresh had ended since.
-            if error.errno != errno.ESTALE or oldest == self.board.store_version:
+            if error.errno != errno.ESTALE or oldest == self.shared.store_version:
                 sys.exit(f"failed read: {self.doing}: {error.strerror}\n{self._latest_causes()}")
-            self.tally.stale += 1
+            self.stats.stale += 1
             time.sleep(0.05)
             return
         finally:
-            self.tally.longest = max(self.tally.longest, time.monotonic() - self.tally.busy_since)
-            self.tally.busy_since = 0
+            self.stats.longest = max(self.stats.longest, time.monotonic() - self.stats.busy_since)
+            self.stats.busy_since = 0
         newest = self.versions.newest
         if not any(map(is_right_for, range(oldest, newest + 1))):
             sys.exit(f"wrong bytes: {self.doing} fits no version from {oldest} to {newest}")
@@ -76,7 +76,7 @@ class _Reader:
         self.doing = f"a {form} batch of samples {samples} in {self.root}"
         self.ctl.write(nul_ended(map(str.encode, [f"#format={form}", *paths])))
         stream = self._drain(self.ctl)
-        self.tally.batches += 1
+        self.stats.batches += 1
 
         def is_right_for(version: int) -> bool:
             payloads = [dataset.content_of(sample, version) for sample in samples]
@@ -90,7 +90,7 @@ class _Reader:
         sample = self.random.randrange(dataset.SAMPLES)
         with self._open(sample) as file:
             data = self._drain(file)
-        self.tally.files += 1
+        self.stats.files += 1
         return lambda version: data == dataset.content_of(sample, version)
 
     def _file_range(self) -> Judge:
@@ -99,8 +99,8 @@ class _Reader:
         with self._open(sample) as file:
             file.seek(start)
             data = io.BufferedReader(file).read(size)
-        self.tally.files += 1
-        self.tally.size += len(data)
+        self.stats.files += 1
+        self.stats.size += len(data)
         return lambda version: data == dataset.content_of(sample, version)[start:start + size]
 
     def _open(self, sample: int) -> io.FileIO:
@@ -113,7 +113,7 @@ class _Reader:
 
     def _drain(self, file: io.FileIO) -> bytes:
         data = b"".join(iter(partial(file.read, self.random.choice(READ_SIZES)), b""))
-        self.tally.size += len(data)
+        self.stats.size += len(data)
         return data
 
 

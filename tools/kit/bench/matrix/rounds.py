@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from kit.bench.disk import evict, warm
 from kit.bench.matrix import forms
+from kit.bench.matrix.drivers import DRIVERS, Setup
 from kit.bench.matrix.grid import CONTENDERS, Cell
 from kit.bench.matrix.results import Results
 from kit.bench.matrix.turns import TURNS, Take
-from kit.bench.matrix.ways import WAYS, Site
 from kit.bench.store import serving
 from kit.bench.workbench import Dataset, Workbench
 from kit.command import progress
@@ -31,7 +31,7 @@ class Schedule:
 def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
                 results: Results, after_round: Callable[[], None]) -> None:
     state, size = cells[0].state, cells[0].size
-    datasets = {name: WAYS[name].form(bench, size) for name in schedule.contenders
+    datasets = {name: DRIVERS[name].form(bench, size) for name in schedule.contenders
                 if state in CONTENDERS[name].states}
     if not datasets:
         return
@@ -40,14 +40,15 @@ def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
         takers: dict[str, Take] = {}
         for name, dataset in datasets.items():
             with _left_out_if_missing(name, takers):
-                site = Site(bench, dataset, route, results.options)
-                takers[name] = stack.enter_context(TURNS[state](WAYS[name], site, schedule.seconds))
+                setup = Setup(bench, dataset, route, results.options)
+                takers[name] = stack.enter_context(
+                    TURNS[state](DRIVERS[name], setup, schedule.seconds))
         for cell in cells:
             for position in range(bench.rounds):
                 # Odd rounds run backwards, so no contender always leads.
                 names = [name for name in takers
                          if position < schedule.slow_rounds or not CONTENDERS[name].slow]
-                _play_round(cell, names[::-1] if position % 2 else names, takers, results)
+                _run_round(cell, names[::-1] if position % 2 else names, takers, results)
                 after_round()
 
 
@@ -64,8 +65,8 @@ def _prepare(stack: ExitStack, bench: Workbench, state: str,
     return None
 
 
-def _play_round(cell: Cell, names: Sequence[str], takers: dict[str, Take],
-                results: Results) -> None:
+def _run_round(cell: Cell, names: Sequence[str], takers: dict[str, Take],
+               results: Results) -> None:
     label = uuid.uuid4().hex[:12]
     rates = {}
     for name in names:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 from kit.bench.disk import warm
 from kit.bench.matrix import forms
+from kit.bench.matrix.drivers import Driver, Setup, Workload
 from kit.bench.matrix.results import Turn
-from kit.bench.matrix.ways import Job, Site, Way
 from kit.bench.store import warm_objects
 from kit.bench.workbench import KIB
 from kit.command import Failure
@@ -28,46 +28,46 @@ Take = Callable[[int], Turn]  # Given the number of clients.
 
 
 @contextmanager
-def warm_turns(way: Way, site: Site, seconds: float) -> Iterator[Take]:
-    if way.first_reads:
+def warm_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
+    if driver.first_reads:
         def first_reads(clients: int) -> Turn:
-            with way.open(site) as read:
-                return read(Job(_draw(site), clients, seconds))
+            with driver.open(setup) as read:
+                return read(Workload(_draw(setup), clients, seconds))
 
-        yield lambda clients: _proved_warm(site, lambda: first_reads(clients),
-                                           lambda: warm(site.dataset.folder))
+        yield lambda clients: _proved_warm(setup, lambda: first_reads(clients),
+                                           lambda: warm(setup.dataset.folder))
         return
-    ids = _draw(site, way.warm_samples and forms.count_of(site.bench, way.warm_samples))
-    with way.open(site) as read:
+    ids = _draw(setup, driver.warm_samples and forms.count_of(setup.bench, driver.warm_samples))
+    with driver.open(setup) as read:
         def read_all() -> None:
-            read(Job(ids, WARMING_CLIENTS, math.inf))
+            read(Workload(ids, WARMING_CLIENTS, math.inf))
 
         read_all()
         yield lambda clients: _proved_warm(
-            site, lambda: read(Job(ids, clients, seconds, again=True)), read_all)
+            setup, lambda: read(Workload(ids, clients, seconds, again=True)), read_all)
 
 
-def _proved_warm(site: Site, take: Callable[[], Turn], warm_again: Callable[[], None]) -> Turn:
+def _proved_warm(setup: Setup, take: Callable[[], Turn], warm_again: Callable[[], None]) -> Turn:
     """Some machines drop pages that lie idle, even with memory to spare."""
     for _ in range(WARM_ATTEMPTS):
         turn = take()
-        if _share_from_disk(site, turn) <= MOST_FROM_DISK_IF_WARM:
+        if _share_from_disk(setup, turn) <= MOST_FROM_DISK_IF_WARM:
             return turn
         warm_again()
-    raise Failure(f"{site.dataset.folder} does not stay in memory")
+    raise Failure(f"{setup.dataset.folder} does not stay in memory")
 
 
 @contextmanager
-def cold_turns(way: Way, site: Site, seconds: float) -> Iterator[Take]:
-    layout = site.dataset.layout
+def cold_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
+    layout = setup.dataset.layout
     reads = max(forms.SHARDS, round(layout.count * COLD_SHARES.get(layout.size, 1)))
 
     def take(clients: int) -> Turn:
-        ids = _draw(site, reads)
-        with way.open(site) as read:  # A new mount has no pages mapped or cached.
-            forms.make_cold(site.dataset, ids)
-            turn = read(Job(ids, clients, seconds))
-        if _share_from_disk(site, turn) < LEAST_FROM_DISK_IF_COLD:
+        ids = _draw(setup, reads)
+        with driver.open(setup) as read:  # A new mount has no pages mapped or cached.
+            forms.make_cold(setup.dataset, ids)
+            turn = read(Workload(ids, clients, seconds))
+        if _share_from_disk(setup, turn) < LEAST_FROM_DISK_IF_COLD:
             raise Missing("the data stayed in memory; give --dir a folder on a disk, "
                           "and let nothing else read it")
         return turn
@@ -76,24 +76,24 @@ def cold_turns(way: Way, site: Site, seconds: float) -> Iterator[Take]:
 
 
 @contextmanager
-def remote_turns(way: Way, site: Site, seconds: float) -> Iterator[Take]:
+def remote_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
     def take(clients: int) -> Turn:
-        warm_objects(site.bench, site.dataset)
-        with way.open(site) as read:
-            return read(Job(_draw(site), clients,
-                            seconds * (STEADY_TURN if way.steady else WHOLE_EPOCH)))
+        warm_objects(setup.bench, setup.dataset)
+        with driver.open(setup) as read:
+            return read(Workload(_draw(setup), clients,
+                                 seconds * (STEADY_TURN if driver.steady else WHOLE_EPOCH)))
 
     yield take
 
 
-def _draw(site: Site, most: int | None = None) -> list[int]:
-    count = site.dataset.layout.count
-    return site.bench.shuffler.sample(range(count), min(count, most or count))
+def _draw(setup: Setup, most: int | None = None) -> list[int]:
+    count = setup.dataset.layout.count
+    return setup.bench.shuffler.sample(range(count), min(count, most or count))
 
 
-def _share_from_disk(site: Site, turn: Turn) -> float:
+def _share_from_disk(setup: Setup, turn: Turn) -> float:
     # One stray page would outweigh thousands of the tiniest samples.
-    return turn.disk_bytes / (turn.samples * max(site.dataset.layout.size, KIB))
+    return turn.disk_bytes / (turn.samples * max(setup.dataset.layout.size, KIB))
 
 
 TURNS = {"warm": warm_turns, "growth": warm_turns, "cold": cold_turns, "remote": remote_turns}

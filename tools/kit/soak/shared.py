@@ -18,7 +18,7 @@ class Versions(ctypes.Structure):
     _fields_ = [("oldest", ctypes.c_int64), ("newest", ctypes.c_int64)]
 
 
-class Tally(ctypes.Structure):
+class ReaderStats(ctypes.Structure):
     """One reader's, and then its successors'."""
 
     _fields_ = [("busy_since", ctypes.c_double),  # 0 between reads.
@@ -27,6 +27,6 @@ class Tally(ctypes.Structure):
                 ("size", ctypes.c_int64), ("stale", ctypes.c_int64)]
 
 
-class Board(ctypes.Structure):
+class SharedState(ctypes.Structure):
     _fields_ = [("is_ending", ctypes.c_bool), ("store_version", ctypes.c_int64),
-                ("mounts", Versions * MOUNTS), ("readers", Tally * READERS)]
+                ("mounts", Versions * MOUNTS), ("readers", ReaderStats * READERS)]

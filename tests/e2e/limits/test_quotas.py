@@ -1,4 +1,4 @@
-"""Each budget is used up by one user, and then by all. Root and the mount go on."""
+"""Each quota is used up by one user, and then by all. Root and the mount go on."""
 
 import contextlib
 import ctypes
@@ -99,7 +99,7 @@ def eventually(action):
         with contextlib.suppress(OSError):
             return action() or True
 
-    wait_until(succeeds, "the budget is given back")
+    wait_until(succeeds, "the quota is given back")
 
 
 def hold_stream(user, request):

@@ -1,4 +1,4 @@
-"""Runs client processes together, and meters them. samples.h says what they say and hear."""
+"""Runs client processes together, and meters them. samples.h says what they read and print."""
 
 import os
 import subprocess
@@ -21,14 +21,14 @@ def run_together(command: Command, names: Sequence[bytes], clients: int, daemon:
         processes = [_start(stack, command, names[first::clients], environment or os.environ)
                      for first in range(clients)]
         for process in processes:
-            _hear(process)
+            _read_report(process)
         metered = [process.pid for process in processes] + ([daemon] if daemon else [])
         cpu, disk = _used(metered)
         start = b"%.9f\n" % time.monotonic()
         for process in processes:
             assert process.stdin
             os.write(process.stdin.fileno(), start)
-        reports = [_hear(process) for process in processes]
+        reports = [_read_report(process) for process in processes]
         cpu_after, disk_after = _used(metered)
     readings = list(map(parse_report, reports))
     return Turn(sum(reading.samples for reading in readings),
@@ -46,16 +46,16 @@ def _start(stack: ExitStack, command: Command, names: Sequence[bytes],
     return process
 
 
-def _hear(process: "subprocess.Popen[bytes]") -> bytes:
+def _read_report(process: "subprocess.Popen[bytes]") -> bytes:
     """What the client prints, up to an empty line."""
     assert process.stdout
-    said = b""
-    while said != b"\n" and not said.endswith(b"\n\n"):
+    report = b""
+    while report != b"\n" and not report.endswith(b"\n\n"):
         more = os.read(process.stdout.fileno(), 1 << 16)
         if not more:
             raise Failure(f"a client failed, with exit status {process.wait()}")
-        said += more
-    return said
+        report += more
+    return report
 
 
 def _used(pids: Sequence[int]) -> tuple[float, int]:

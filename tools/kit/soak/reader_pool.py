@@ -8,13 +8,13 @@ from multiprocessing.process import BaseProcess
 from pathlib import Path
 
 from kit.command import Failure
-from kit.soak.board import HANG_SECONDS, MOUNTS, PROCESSES, READERS, Board
 from kit.soak.reader import read_until_the_end
+from kit.soak.shared import HANG_SECONDS, MOUNTS, PROCESSES, READERS, SharedState
 
 
-class Crowd:
-    def __init__(self, board: Board, roots: Sequence[Path], seed: int) -> None:
-        self.board = board
+class ReaderPool:
+    def __init__(self, shared: SharedState, roots: Sequence[Path], seed: int) -> None:
+        self.shared = shared
         self.roots = roots
         self.seeds = random.Random(seed)
         self.lock = threading.Lock()
@@ -28,7 +28,7 @@ class Crowd:
     def kill_one(self) -> None:
         """The one whose read began last, so that no kill hides a hang."""
         with self.lock:
-            _, number = max((self.board.readers[each].busy_since, each) for each in self.readers)
+            _, number = max((self.shared.readers[each].busy_since, each) for each in self.readers)
             self._check(number)
             victim = self.readers.pop(number)
         victim.kill()
@@ -51,23 +51,23 @@ class Crowd:
             return not any(reader.is_alive() for reader in self.readers.values())
 
     def total(self, field: str) -> int:
-        return sum(getattr(tally, field) for tally in self.board.readers)
+        return sum(getattr(stats, field) for stats in self.shared.readers)
 
     def close(self) -> None:
         for reader in self.readers.values():
             reader.kill()
 
     def _start(self, number: int) -> None:
-        self.board.readers[number].busy_since = 0
+        self.shared.readers[number].busy_since = 0
         reader = PROCESSES.Process(target=read_until_the_end, args=(
-            self.board, number, self.roots[number % MOUNTS], self.seeds.getrandbits(64)))
+            self.shared, number, self.roots[number % MOUNTS], self.seeds.getrandbits(64)))
         reader.start()
         self.readers[number] = reader
 
     def _check(self, number: int) -> None:
         if self.readers[number].exitcode:
             raise Failure(f"reader {number} met a wrong byte or a failed read; see above")
-        since = self.board.readers[number].busy_since
+        since = self.shared.readers[number].busy_since
         if since and time.monotonic() - since > HANG_SECONDS:
             place = Path(f"/proc/{self.readers[number].pid}/wchan").read_text()
             raise Failure(f"hang: reader {number} has waited {HANG_SECONDS} s for one read, and is "

@@ -10,10 +10,10 @@ from pathlib import Path
 from kit.command import Failure, temporary_folder
 from kit.programs import Programs
 from kit.service import HOST, free_ports
-from kit.soak.board import MOUNTS, PROCESSES, Board
-from kit.soak.crowd import Crowd
 from kit.soak.dataset import FIRST_VERSION
 from kit.soak.node import Node
+from kit.soak.reader_pool import ReaderPool
+from kit.soak.shared import MOUNTS, PROCESSES, SharedState
 from kit.soak.store import Store
 
 # One mount has room for the whole dataset, and so fetches blocks. The others keep the store busy.
@@ -22,11 +22,11 @@ CACHE_DISK_SIZE = "96m"
 
 
 @dataclass(frozen=True)
-class Rig:
-    board: Board
+class Testbed:
+    shared: SharedState
     store: Store
     nodes: list[Node]
-    crowd: Crowd
+    readers: ReaderPool
     cache_disk: Path
 
     @property
@@ -39,10 +39,10 @@ class Rig:
 
 
 @contextmanager
-def rig_of(programs: Programs, seed: int) -> Iterator[Rig]:
-    board = PROCESSES.RawValue(Board)
-    board.store_version = FIRST_VERSION
-    for versions in board.mounts:
+def testbed_of(programs: Programs, seed: int) -> Iterator[Testbed]:
+    shared = PROCESSES.RawValue(SharedState)
+    shared.store_version = FIRST_VERSION
+    for versions in shared.mounts:
         versions.oldest = versions.newest = FIRST_VERSION
     with ExitStack() as stack:
         scratch = stack.enter_context(temporary_folder())
@@ -61,8 +61,8 @@ def rig_of(programs: Programs, seed: int) -> Iterator[Rig]:
             nodes.append(stack.enter_context(closing(
                 Node(store.route, scratch / name, cache_disk / name, options, root))))
             nodes[-1].start()
-        crowd = stack.enter_context(closing(Crowd(board, roots, seed)))
-        yield Rig(board, store, nodes, crowd, cache_disk)
+        reader_pool = stack.enter_context(closing(ReaderPool(shared, roots, seed)))
+        yield Testbed(shared, store, nodes, reader_pool, cache_disk)
 
 
 @contextmanager
