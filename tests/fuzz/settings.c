@@ -45,7 +45,7 @@ static void run_profile(struct slice input)
 {
     struct profile_files files = {.name = "mine", .config_path = "config"};
     AUTO(profile_release) struct profile profile = {0};
-    write_file(place.config_path, input);
+    write_file(files.config_path, input);
     if (!accepted(profile_read(&files, &profile, &failure)))
         return;
     for (enum profile_setting setting = 0; setting < SETTING_COUNT; setting++) {
