@@ -14,6 +14,13 @@
             function(*pointer);                                                                    \
     }
 
+/* The same for a struct that lies on the stack, and that `function` releases. */
+#define DEFINE_RELEASE(type, function)                                                             \
+    static inline void cleanup_##function(__typeof__(type) *value)                                 \
+    {                                                                                              \
+        function(value);                                                                           \
+    }
+
 /* Moves a pointer out of an AUTO variable. */
 #define TAKE(pointer)                                                                              \
     __extension__({                                                                                \

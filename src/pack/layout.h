@@ -42,11 +42,7 @@ struct layout {
 int layout_build(const struct index *index, const struct pack_options *options,
                  const char *scratch_directory, struct layout *layout, struct error *error);
 void layout_release(struct layout *layout);
-
-static inline void cleanup_layout_release(struct layout *layout)
-{
-    layout_release(layout);
-}
+DEFINE_RELEASE(struct layout, layout_release)
 
 /* The node as a tar member. `name` is storage for it. */
 struct tar_member layout_member(const struct index *index, uint32_t number, struct path *name);

@@ -26,8 +26,4 @@ bool keys_container_url_is_safe(const char *url);
 int keys_from_json(struct slice document, struct keys *keys, struct error *error);
 
 void keys_release(struct keys *keys);
-
-static inline void cleanup_keys_release(struct keys *keys)
-{
-    keys_release(keys);
-}
+DEFINE_RELEASE(struct keys, keys_release)

@@ -1,6 +1,7 @@
 /* One profile of the AWS configuration files. */
 #pragma once
 
+#include "base/cleanup.h"
 #include "base/error.h"
 #include "httpc/options.h"
 
@@ -35,11 +36,7 @@ struct profile {
 /* `profile` must be zeroed, and released even after a failure. A missing file is an empty one. */
 int profile_read(const struct profile_files *files, struct profile *profile, struct error *error);
 void profile_release(struct profile *profile);
-
-static inline void cleanup_profile_release(struct profile *profile)
-{
-    profile_release(profile);
-}
+DEFINE_RELEASE(struct profile, profile_release)
 
 /* NULL when the variable is unset or empty. */
 const char *environment(const char *name);
