@@ -33,7 +33,13 @@ if get_option('tests')
 endif
 
 install_headers('include/batchfs/control.h', subdir: 'batchfs')
-install_man('man/batchfs.1', 'man/batchfs.5', 'man/mount.batchfs.8', 'man/mount.fuse.batchfs.8')
+install_man(
+  'man/batchfs.1',
+  'man/batchfs.5',
+  'man/mount.batchfs.8',
+  'man/mount.fuse.batchfs.8',
+  'man/umount.fuse.batchfs.8',
+)
 install_data(
   'completion/batchfs.bash',
   rename: 'batchfs',
@@ -46,7 +52,7 @@ helper_dir = get_option('mount_helper_dir')
 if helper_dir == ''
   helper_dir = prefix in ['/usr', '/usr/local'] ? '/sbin' : get_option('sbindir')
 endif
-foreach helper : ['mount.batchfs', 'mount.fuse.batchfs']
+foreach helper : ['mount.batchfs', 'mount.fuse.batchfs', 'umount.fuse.batchfs']
   install_symlink(
     helper,
     pointing_to: prefix / get_option('bindir') / 'batchfs',

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/mount.h"
 #include "cli/suggest.h"
+#include "cli/umount_helper.h"
 
 enum {
     EXIT_USAGE = 2
@@ -105,6 +106,8 @@ int main(int count, char **words)
     raise_descriptor_limit();
     if (slice_starts_with(slice_of(program_invocation_short_name), slice_of("mount.")))
         return mount_helper_main(count, words);
+    if (slice_starts_with(slice_of(program_invocation_short_name), slice_of("umount.")))
+        return umount_helper_main(count, words);
     const char *first = count > 1 ? words[1] : "";
     if (strcmp(first, "--help") == 0 || strcmp(first, "-h") == 0 || strcmp(first, "help") == 0) {
         print_overview(stdout);

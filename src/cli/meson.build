@@ -36,6 +36,7 @@ program_sources += doctor_sources + files(
   'serve.c',
   'stats.c',
   'suggest.c',
+  'umount_helper.c',
   'verify.c',
   'versions.c',
 )

@@ -10,6 +10,7 @@
 #include "cli/daemon_init.h"
 #include "cli/mount_name.h"
 #include "cli/mount_point.h"
+#include "cli/umount_helper.h"
 #include "server/server.h"
 
 enum {
@@ -46,6 +47,7 @@ static int open_and_mount(const struct mount_request *request, struct source_set
                      : mount_name_without_prefix(source_set->submounts[0].source);
     struct mount_options options = request->options->mount;
     options.name = name;
+    umount_helper_enable(source_set->mountpoints[0]);
     return mount_create(dataset, source_set->mountpoints[0], &options, mount, error);
 }
 
@@ -67,6 +69,8 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
     source_set->options.reads_permissions = request->options->mount.allow_other;
     TRY(source_set_expect_mount(source_set, request->mountpoint, error));
     TRY(open_and_mount(request, source_set, &mount, error));
+    if (mount)
+        umount_helper_register(source_set->mountpoints[0]);
     if (mount && server)
         TRY(server_start(server, current_dataset, mount, error));
     if (daemon)

@@ -55,7 +55,8 @@ def assert_is_installed_and_works(machine, prefix):
                            " ./a.out /srv/batchfs a.tar/3.jpg")
     assert sample == files["a.tar/3.jpg"]
 
-    for page in "1 batchfs", "3 batchfs", "5 batchfs", "8 mount.batchfs", "8 mount.fuse.batchfs":
+    for page in "1 batchfs", "3 batchfs", "5 batchfs", "8 mount.batchfs", "8 mount.fuse.batchfs", \
+            "8 umount.fuse.batchfs":
         assert machine.shell(f"realpath $(man -w {page})").decode().startswith(f"{prefix}/share/")
     completed = machine.output_of("bash", "-c", (
         ". /usr/share/bash-completion/bash_completion; __load_completion batchfs;"

@@ -100,7 +100,7 @@ class Machine:
     def place_build(self):
         """Puts the build under test where an installation would."""
         shutil.copy(BATCHFS, self.path("/usr/local/bin/batchfs"))
-        self.shell("for name in mount.batchfs mount.fuse.batchfs; do"
+        self.shell("for name in mount.batchfs mount.fuse.batchfs umount.fuse.batchfs; do"
                    " ln -sf /usr/local/bin/batchfs /sbin/$name; done")
 
     def fstab(self, *lines):
