@@ -1,4 +1,4 @@
-/* A set of small numbers that any thread may add to. It takes memory only where it has members. */
+/* A set of small numbers that any thread may add to. It takes memory only where it has elements. */
 #pragma once
 
 #include <errno.h>
@@ -9,7 +9,7 @@
 
 struct bitset {
     _Atomic uint64_t *words;
-    atomic_bool has_members; /* spares the usual, empty, set a cache miss */
+    atomic_bool has_elements; /* spares the usual, empty, set a cache miss */
 };
 
 static inline int bitset_start(struct bitset *set, uint32_t bound)
@@ -26,18 +26,18 @@ static inline void bitset_release(struct bitset *set)
 static inline void bitset_add(struct bitset *set, uint32_t number)
 {
     set->words[number / 64] |= (uint64_t)1 << number % 64;
-    set->has_members = true;
+    set->has_elements = true;
 }
 
 static inline void bitset_remove(struct bitset *set, uint32_t number)
 {
-    if (set->has_members)
+    if (set->has_elements)
         set->words[number / 64] &= ~((uint64_t)1 << number % 64);
 }
 
 static inline void bitset_clear(struct bitset *set, uint32_t bound)
 {
-    for (uint32_t word = 0; set->has_members && word <= bound / 64; word++) {
+    for (uint32_t word = 0; set->has_elements && word <= bound / 64; word++) {
         if (set->words[word] != 0)
             set->words[word] = 0;
     }
@@ -45,5 +45,5 @@ static inline void bitset_clear(struct bitset *set, uint32_t bound)
 
 static inline bool bitset_has(const struct bitset *set, uint32_t number)
 {
-    return set->has_members && set->words[number / 64] >> number % 64 & 1;
+    return set->has_elements && set->words[number / 64] >> number % 64 & 1;
 }

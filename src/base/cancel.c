@@ -6,19 +6,19 @@
 #include "base/number.h"
 
 enum {
-    LONGEST_NAP_MS = 50
+    POLL_INTERVAL_MS = 50
 };
 
-static _Thread_local const atomic_bool *followed;
+static _Thread_local const atomic_bool *bound_flag;
 
-void cancel_bind(const atomic_bool *given_up)
+void cancel_bind(const atomic_bool *cancelled)
 {
-    followed = given_up;
+    bound_flag = cancelled;
 }
 
 bool cancel_is_requested(void)
 {
-    return followed && *followed;
+    return bound_flag && *bound_flag;
 }
 
 int cancel_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t deadline_ms)
@@ -28,7 +28,7 @@ int cancel_cond_wait(pthread_cond_t *condition, pthread_mutex_t *mutex, int64_t 
         return -EINTR;
     if (now_ms >= deadline_ms)
         return -ETIMEDOUT;
-    struct timespec until = clock_after_ms(MIN(deadline_ms - now_ms, LONGEST_NAP_MS));
+    struct timespec until = clock_after_ms(MIN(deadline_ms - now_ms, POLL_INTERVAL_MS));
     pthread_cond_clockwait(condition, mutex, CLOCK_MONOTONIC, &until);
     return 0;
 }

@@ -18,7 +18,8 @@ enum counter {
     COUNTER_COUNT,
 };
 
-/* Where a read's bytes came from. What was fetched for it, or ahead of it, is the origin's. */
+/* Where a read's bytes came from. What was fetched for it, or ahead of it, counts for the tier that
+ * it was fetched from. */
 enum tier {
     TIER_RAM,
     TIER_DISK,

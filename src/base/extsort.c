@@ -1,5 +1,5 @@
-/* A merge sort: sorted runs lie end to end in one spill, and a heap merges them in a single pass
- * over its mapping. A record is two 16-bit sizes, then its key and its value. */
+/* A merge sort: sorted runs lie end to end in one scratch file, and a heap merges them in a single
+ * pass over its mapping. A record is two 16-bit sizes, then its key and its value. */
 #include "base/extsort.h"
 
 #include <errno.h>
@@ -12,17 +12,17 @@ struct record_sizes {
     uint16_t value;
 };
 
-struct run {
+struct sorted_run {
     uint64_t position;
     uint64_t end;
 };
 
 struct extsort {
     size_t run_bytes;
-    struct buffer records; /* the run being gathered */
+    struct buffer records; /* the run being collected */
     struct buffer starts;  /* a uint32_t for each of its records */
-    struct buffer runs;    /* struct run; a heap once finished */
-    struct tmp_array tmp_array;
+    struct buffer runs;    /* struct sorted_run; a heap once finished */
+    struct tmp_array file;
 };
 
 static struct extsort_record record_at(const char *start)
@@ -64,32 +64,32 @@ static int write_run(struct extsort *extsort)
     if (ordered < count)
         qsort_r(starts, count, sizeof(*starts), compare_starts, extsort->records.data);
 
-    struct run run = {extsort->tmp_array.size, extsort->tmp_array.size + extsort->records.size};
+    struct sorted_run run = {extsort->file.size, extsort->file.size + extsort->records.size};
     for (size_t i = 0; i < count; i++) {
         const char *start = extsort->records.data + starts[i];
-        TRY(tmp_array_append(&extsort->tmp_array, start, record_size(record_at(start))));
+        TRY(tmp_array_append(&extsort->file, start, record_size(record_at(start))));
     }
     extsort->records.size = 0;
     extsort->starts.size = 0;
     return buffer_append(&extsort->runs, &run, sizeof(run));
 }
 
-static bool run_is_before(const struct extsort *extsort, const struct run *a, const struct run *b)
+static bool run_is_before(const struct extsort *extsort, const struct sorted_run *a,
+                          const struct sorted_run *b)
 {
-    return compare_records(extsort->tmp_array.data + a->position,
-                           extsort->tmp_array.data + b->position) < 0;
+    return compare_records(extsort->file.data + a->position, extsort->file.data + b->position) < 0;
 }
 
 static void sift_down(struct extsort *extsort, size_t parent)
 {
-    struct run *runs = (struct run *)extsort->runs.data;
+    struct sorted_run *runs = (struct sorted_run *)extsort->runs.data;
     size_t count = extsort->runs.size / sizeof(*runs);
     for (size_t child = 2 * parent + 1; child < count; child = 2 * parent + 1) {
         if (child + 1 < count && run_is_before(extsort, &runs[child + 1], &runs[child]))
             child++;
         if (run_is_before(extsort, &runs[parent], &runs[child]))
             return;
-        struct run moved = runs[parent];
+        struct sorted_run moved = runs[parent];
         runs[parent] = runs[child];
         runs[child] = moved;
         parent = child;
@@ -102,7 +102,7 @@ int extsort_create(const char *directory, size_t run_bytes, struct extsort **ext
     if (!created)
         return -ENOMEM;
     created->run_bytes = run_bytes;
-    TRY(tmp_array_open(&created->tmp_array, directory));
+    TRY(tmp_array_open(&created->file, directory));
     *extsort = TAKE(created);
     return 0;
 }
@@ -114,7 +114,7 @@ void extsort_free(struct extsort *extsort)
     buffer_release(&extsort->records);
     buffer_release(&extsort->starts);
     buffer_release(&extsort->runs);
-    tmp_array_close(&extsort->tmp_array);
+    tmp_array_close(&extsort->file);
     free(extsort);
 }
 
@@ -139,8 +139,8 @@ int extsort_finish(struct extsort *extsort)
     TRY(write_run(extsort));
     buffer_release(&extsort->records);
     buffer_release(&extsort->starts);
-    TRY(tmp_array_map(&extsort->tmp_array));
-    for (size_t i = extsort->runs.size / sizeof(struct run); i-- > 0;)
+    TRY(tmp_array_map(&extsort->file));
+    for (size_t i = extsort->runs.size / sizeof(struct sorted_run); i-- > 0;)
         sift_down(extsort, i);
     return 0;
 }
@@ -149,8 +149,8 @@ bool extsort_next(struct extsort *extsort, struct extsort_record *record)
 {
     if (extsort->runs.size == 0)
         return false;
-    struct run *runs = (struct run *)extsort->runs.data;
-    *record = record_at(extsort->tmp_array.data + runs[0].position);
+    struct sorted_run *runs = (struct sorted_run *)extsort->runs.data;
+    *record = record_at(extsort->file.data + runs[0].position);
     runs[0].position += record_size(*record);
     if (runs[0].position == runs[0].end) {
         extsort->runs.size -= sizeof(*runs);

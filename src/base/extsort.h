@@ -26,5 +26,5 @@ int extsort_add(struct extsort *extsort, struct slice key, struct slice value);
 /* Ends adding. */
 int extsort_finish(struct extsort *extsort);
 
-/* Gives the next record, or false at the end. Records stay valid until the sorter is freed. */
+/* Gives the next record, or false at the end. Records stay valid until the sort is freed. */
 bool extsort_next(struct extsort *extsort, struct extsort_record *record);

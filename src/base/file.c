@@ -163,11 +163,11 @@ char *file_absolute(const char *path)
     return here ? file_join(here, path) : NULL;
 }
 
-static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place)
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *position)
 {
     (void)status;
     (void)type;
-    (void)place;
+    (void)position;
     return remove(path);
 }
 

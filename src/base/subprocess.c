@@ -11,7 +11,7 @@
 #include "base/clock.h"
 
 enum {
-    NAP_MS = 20
+    POLL_INTERVAL_MS = 20
 };
 
 /* It gets a process group, so that all that it starts can be ended with it. */
@@ -39,15 +39,15 @@ static int spawn(const char *command, int output_fd, pid_t *child)
     return -result;
 }
 
-static int readv(pid_t child, int fd, int64_t deadline_ms, size_t limit, struct buffer *output,
-                 int *status)
+static int collect_output(pid_t child, int fd, int64_t deadline_ms, size_t limit,
+                          struct buffer *output, int *status)
 {
     for (struct pollfd pipe_end = {.fd = fd, .events = POLLIN};;) {
         if (cancel_is_requested() || clock_ms() > deadline_ms)
             return cancel_is_requested() ? -EINTR : -ETIMEDOUT;
         if (pipe_end.fd < 0 && waitpid(child, status, WNOHANG) != 0)
             return 0;
-        if (poll(&pipe_end, 1, pipe_end.fd < 0 ? 1 : NAP_MS) <= 0)
+        if (poll(&pipe_end, 1, pipe_end.fd < 0 ? 1 : POLL_INTERVAL_MS) <= 0)
             continue;
         char chunk[4096];
         ssize_t count = TEMP_FAILURE_RETRY(read(fd, chunk, sizeof(chunk)));
@@ -74,7 +74,7 @@ int subprocess_run(const char *command, int64_t timeout_ms, size_t limit, struct
         return error_system(error, result, "/bin/sh");
 
     int status = 0;
-    result = readv(child, read_end, clock_ms() + timeout_ms, limit, output, &status);
+    result = collect_output(child, read_end, clock_ms() + timeout_ms, limit, output, &status);
     if (result < 0) {
         kill(-child, SIGKILL);
         TEMP_FAILURE_RETRY(waitpid(child, NULL, 0));

@@ -8,64 +8,64 @@ enum {
     FIRST_SLOTS = 1024
 };
 
-static struct key_slot *find_slot(const struct u64_map *table, uint64_t key)
+static struct u64_map_slot *find_slot(const struct u64_map *map, uint64_t key)
 {
-    size_t at = key & table->mask;
-    while (table->slots[at].key != key && table->slots[at].key != 0)
-        at = (at + 1) & table->mask;
-    return &table->slots[at];
+    size_t at = key & map->mask;
+    while (map->slots[at].key != key && map->slots[at].key != 0)
+        at = (at + 1) & map->mask;
+    return &map->slots[at];
 }
 
-uint64_t u64_map_find(const struct u64_map *table, uint64_t key)
+uint64_t u64_map_find(const struct u64_map *map, uint64_t key)
 {
-    return table->count > 0 ? find_slot(table, key)->value : 0;
+    return map->count > 0 ? find_slot(map, key)->value : 0;
 }
 
-static int grow(struct u64_map *table)
+static int grow(struct u64_map *map)
 {
-    size_t old_count = table->slots ? table->mask + 1 : 0;
-    size_t count = table->slots ? 2 * old_count : FIRST_SLOTS;
-    struct u64_map larger = {calloc(count, sizeof(struct key_slot)), count - 1, table->count};
+    size_t old_count = map->slots ? map->mask + 1 : 0;
+    size_t count = map->slots ? 2 * old_count : FIRST_SLOTS;
+    struct u64_map larger = {calloc(count, sizeof(struct u64_map_slot)), count - 1, map->count};
     if (!larger.slots)
         return -ENOMEM;
     for (size_t i = 0; i < old_count; i++) {
-        if (table->slots[i].key != 0)
-            *find_slot(&larger, table->slots[i].key) = table->slots[i];
+        if (map->slots[i].key != 0)
+            *find_slot(&larger, map->slots[i].key) = map->slots[i];
     }
-    free(table->slots);
-    *table = larger;
+    free(map->slots);
+    *map = larger;
     return 0;
 }
 
-int u64_map_set(struct u64_map *table, uint64_t key, uint64_t value)
+int u64_map_set(struct u64_map *map, uint64_t key, uint64_t value)
 {
-    if (!table->slots || table->count >= table->mask / 4 * 3)
-        TRY(grow(table));
-    struct key_slot *slot = find_slot(table, key);
-    table->count += slot->key == 0;
-    *slot = (struct key_slot){key, value};
+    if (!map->slots || map->count >= map->mask / 4 * 3)
+        TRY(grow(map));
+    struct u64_map_slot *slot = find_slot(map, key);
+    map->count += slot->key == 0;
+    *slot = (struct u64_map_slot){key, value};
     return 0;
 }
 
 /* Later keys that had to pass the hole move back into it. */
-void u64_map_remove(struct u64_map *table, uint64_t key)
+void u64_map_remove(struct u64_map *map, uint64_t key)
 {
-    struct key_slot *slots = table->slots;
-    if (table->count == 0 || find_slot(table, key)->key == 0)
+    struct u64_map_slot *slots = map->slots;
+    if (map->count == 0 || find_slot(map, key)->key == 0)
         return;
-    size_t hole = (size_t)(find_slot(table, key) - slots);
-    for (size_t at = (hole + 1) & table->mask; slots[at].key != 0; at = (at + 1) & table->mask) {
-        if (((at - slots[at].key) & table->mask) >= ((at - hole) & table->mask)) {
+    size_t hole = (size_t)(find_slot(map, key) - slots);
+    for (size_t at = (hole + 1) & map->mask; slots[at].key != 0; at = (at + 1) & map->mask) {
+        if (((at - slots[at].key) & map->mask) >= ((at - hole) & map->mask)) {
             slots[hole] = slots[at];
             hole = at;
         }
     }
-    slots[hole] = (struct key_slot){0};
-    table->count--;
+    slots[hole] = (struct u64_map_slot){0};
+    map->count--;
 }
 
-void u64_map_release(struct u64_map *table)
+void u64_map_release(struct u64_map *map)
 {
-    free(table->slots);
-    *table = (struct u64_map){0};
+    free(map->slots);
+    *map = (struct u64_map){0};
 }

@@ -1,4 +1,4 @@
-/* A hash table from keys that are hashes already, and never 0. A zeroed struct is an empty one. */
+/* A hash map from keys that are hashes already, and never 0. A zeroed struct is an empty one. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 struct u64_map {
-    struct key_slot {
+    struct u64_map_slot {
         uint64_t key;
         uint64_t value;
     } * slots;
@@ -21,13 +21,13 @@ static inline uint64_t u64_map_key(uint64_t number)
 }
 
 /* 0 when the key is absent. */
-uint64_t u64_map_find(const struct u64_map *table, uint64_t key);
+uint64_t u64_map_find(const struct u64_map *map, uint64_t key);
 
-int u64_map_set(struct u64_map *table, uint64_t key, uint64_t value);
-void u64_map_remove(struct u64_map *table, uint64_t key);
-void u64_map_release(struct u64_map *table);
+int u64_map_set(struct u64_map *map, uint64_t key, uint64_t value);
+void u64_map_remove(struct u64_map *map, uint64_t key);
+void u64_map_release(struct u64_map *map);
 
-static inline void cleanup_u64_map_release(struct u64_map *table)
+static inline void cleanup_u64_map_release(struct u64_map *map)
 {
-    u64_map_release(table);
+    u64_map_release(map);
 }

@@ -12,7 +12,7 @@ enum {
 };
 
 /* Written once, under the mutex. The mode comes last, and is 0 until then. */
-struct slot {
+struct protection_slot {
     uid_t uid;
     gid_t gid;
     _Atomic mode_t mode;
@@ -23,20 +23,20 @@ struct permissions {
     const struct submount *submounts;
     size_t submount_count;
     pthread_mutex_t mutex;
-    struct slot *objects;
-    struct slot *directories; /* by node */
-    struct bitset declared;   /* directories whose nodes may have an archive's owner and mode */
+    struct protection_slot *objects;
+    struct protection_slot *directories; /* by node */
+    struct bitset has_header; /* directories whose nodes may have an archive's owner and mode */
     atomic_bool has_absent_object;
     atomic_bool has_warned;
 };
 
 static const struct protection no_limit = {.mode = ACCESSPERMS};
 
-static void declare(struct permissions *permissions, const char *path)
+static void note_header(struct permissions *permissions, const char *path)
 {
     uint32_t number = index_find(permissions->index, slice_of(path));
     if (number != INDEX_NONE)
-        bitset_add(&permissions->declared, number);
+        bitset_add(&permissions->has_header, number);
 }
 
 int permissions_create(const struct index *index, const struct submount *submounts,
@@ -50,22 +50,22 @@ int permissions_create(const struct index *index, const struct submount *submoun
         .submounts = submounts,
         .submount_count = submount_count,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
-        .objects = calloc((size_t)index_object_count(index) + 1, sizeof(struct slot)),
-        .directories = calloc(index_node_count(index), sizeof(struct slot)),
+        .objects = calloc((size_t)index_object_count(index) + 1, sizeof(struct protection_slot)),
+        .directories = calloc(index_node_count(index), sizeof(struct protection_slot)),
     };
     if (!created->objects || !created->directories ||
-        bitset_start(&created->declared, index_node_count(index)) < 0) {
+        bitset_start(&created->has_header, index_node_count(index)) < 0) {
         permissions_free(created);
         return -ENOMEM;
     }
     for (uint32_t i = 0; i < index_dir_header_count(index); i++)
-        declare(created, index_string(index, index_dir_header(index, i)->offset));
+        note_header(created, index_string(index, index_dir_header(index, i)->offset));
     /* A pack's root stands for that of the tree that was packed. */
     for (const struct submount *submount = submounts; submount < submounts + submount_count;
          submount++) {
         if (!source_is_remote(submount->source) &&
             faccessat(submount->source->root_fd, PACK_RECIPE, F_OK, 0) == 0)
-            declare(created, submount->name);
+            note_header(created, submount->name);
     }
     *permissions = created;
     return 0;
@@ -77,18 +77,18 @@ void permissions_free(struct permissions *permissions)
         return;
     free(permissions->objects);
     free(permissions->directories);
-    bitset_release(&permissions->declared);
+    bitset_release(&permissions->has_header);
     free(permissions);
 }
 
-static struct protection recall(const struct slot *slot)
+static struct protection load_slot(const struct protection_slot *slot)
 {
     return (struct protection){slot->uid, slot->gid, slot->mode};
 }
 
 /* The first answer stands. */
-static struct protection settle(struct permissions *permissions, struct slot *slot,
-                                struct protection found)
+static struct protection fill_slot(struct permissions *permissions, struct protection_slot *slot,
+                                   struct protection found)
 {
     LOCKED(&permissions->mutex);
     if (slot->mode == 0) {
@@ -96,11 +96,11 @@ static struct protection settle(struct permissions *permissions, struct slot *sl
         slot->gid = found.gid;
         slot->mode = found.mode;
     }
-    return recall(slot);
+    return load_slot(slot);
 }
 
-static struct protection look_at(struct permissions *permissions, const struct source *source,
-                                 const char *path, mode_t type)
+static struct protection stat_path(struct permissions *permissions, const struct source *source,
+                                   const char *path, mode_t type)
 {
     struct protection found;
     int result = source_is_remote(source) ? -ENOTSUP : protection_read(source, path, &found);
@@ -113,31 +113,32 @@ static struct protection look_at(struct permissions *permissions, const struct s
     return found;
 }
 
-static const struct submount *part_of_object(const struct permissions *permissions, uint32_t object)
+static const struct submount *submount_of_object(const struct permissions *permissions,
+                                                 uint32_t object)
 {
     return &permissions->submounts[index_object(permissions->index, object)->root];
 }
 
-static struct protection look_at_object(struct permissions *permissions, uint32_t object)
+static struct protection stat_object(struct permissions *permissions, uint32_t object)
 {
-    return look_at(permissions, part_of_object(permissions, object)->source,
-                   index_object_path(permissions->index, object), S_IFREG);
+    return stat_path(permissions, submount_of_object(permissions, object)->source,
+                     index_object_path(permissions->index, object), S_IFREG);
 }
 
-static struct protection settle_object(struct permissions *permissions, uint32_t object,
-                                       struct protection found)
+static struct protection fill_object_slot(struct permissions *permissions, uint32_t object,
+                                          struct protection found)
 {
     if (found.mode == ABSENT)
         permissions->has_absent_object = true;
-    return settle(permissions, &permissions->objects[object], found);
+    return fill_slot(permissions, &permissions->objects[object], found);
 }
 
 static struct protection find_object(struct permissions *permissions, uint32_t object)
 {
-    const struct slot *slot = &permissions->objects[object];
+    const struct protection_slot *slot = &permissions->objects[object];
     return slot->mode != 0
-               ? recall(slot)
-               : settle_object(permissions, object, look_at_object(permissions, object));
+               ? load_slot(slot)
+               : fill_object_slot(permissions, object, stat_object(permissions, object));
 }
 
 /* The local file that a node came from, or INDEX_NONE. */
@@ -146,7 +147,7 @@ static uint32_t object_of(const struct permissions *permissions, const struct in
     if (node->mode == 0 || S_ISDIR(node->mode) || node->object == INDEX_NONE)
         return INDEX_NONE;
     uint32_t object = index_container(permissions->index, node->object);
-    return source_is_remote(part_of_object(permissions, object)->source) ? INDEX_NONE : object;
+    return source_is_remote(submount_of_object(permissions, object)->source) ? INDEX_NONE : object;
 }
 
 static bool is_archive(const struct permissions *permissions, uint32_t object)
@@ -158,15 +159,15 @@ static bool is_archive(const struct permissions *permissions, uint32_t object)
 static bool skip_archive(const struct permissions *permissions, uint32_t archive,
                          struct slice *path)
 {
-    const struct submount *submount = part_of_object(permissions, archive);
+    const struct submount *submount = submount_of_object(permissions, archive);
     return (!*submount->name || path_skip_directory(path, slice_of(submount->name))) &&
            (submount->source->kind == SOURCE_FILE ||
             path_skip_directory(path, slice_of(index_object_path(permissions->index, archive))));
 }
 
 /* Leaves in `path` what is relative to the submount's source. */
-static const struct submount *part_of_path(const struct permissions *permissions,
-                                           struct slice *path)
+static const struct submount *submount_of_path(const struct permissions *permissions,
+                                               struct slice *path)
 {
     for (size_t i = 1; i < permissions->submount_count; i++) {
         if (path_skip_directory(path, slice_of(permissions->submounts[i].name)))
@@ -181,7 +182,7 @@ static uint32_t archive_of(const struct permissions *permissions,
 {
     for (uint32_t number = directory->inode + 1; number < directory->end; number++) {
         uint32_t object = object_of(permissions, index_node(permissions->index, number));
-        if (object == INDEX_NONE || part_of_object(permissions, object) != submount)
+        if (object == INDEX_NONE || submount_of_object(permissions, object) != submount)
             continue;
         struct slice path = index_path(permissions->index, directory);
         bool is_its_own = is_archive(permissions, object) &&
@@ -200,11 +201,11 @@ static struct protection as_directory(struct protection archive)
     return archive;
 }
 
-static struct protection look_at_directory(struct permissions *permissions,
-                                           const struct index_node *directory)
+static struct protection stat_directory(struct permissions *permissions,
+                                        const struct index_node *directory)
 {
     struct slice relative = index_path(permissions->index, directory);
-    const struct submount *submount = part_of_path(permissions, &relative);
+    const struct submount *submount = submount_of_path(permissions, &relative);
     const struct source *source = submount->source;
     struct path path;
     if (source_is_remote(source) || path_set(&path, relative) < 0)
@@ -213,11 +214,12 @@ static struct protection look_at_directory(struct permissions *permissions,
     if (source->kind == SOURCE_FILE && path.size > 0)
         return (struct protection){.mode = ABSENT};
 
-    struct protection found = look_at(permissions, source, path.data, S_IFDIR);
+    struct protection found = stat_path(permissions, source, path.data, S_IFDIR);
     uint32_t archive = archive_of(permissions, directory, submount);
     if (archive == INDEX_NONE)
-        return found.mode == ABSENT ? as_directory(look_at(permissions, source, path.data, S_IFREG))
-                                    : found;
+        return found.mode == ABSENT
+                   ? as_directory(stat_path(permissions, source, path.data, S_IFREG))
+                   : found;
     struct protection own = as_directory(find_object(permissions, archive));
     if (source->kind != SOURCE_FILE || own.mode == ABSENT || found.mode == ABSENT)
         return own;
@@ -228,13 +230,13 @@ static struct node_permissions of_directory(struct permissions *permissions,
                                             const struct index_node *node,
                                             struct protection indexed)
 {
-    struct slot *slot = &permissions->directories[node->inode];
+    struct protection_slot *slot = &permissions->directories[node->inode];
     struct protection found = slot->mode != 0
-                                  ? recall(slot)
-                                  : settle(permissions, slot, look_at_directory(permissions, node));
+                                  ? load_slot(slot)
+                                  : fill_slot(permissions, slot, stat_directory(permissions, node));
     if (found.mode == ABSENT)
         return (struct node_permissions){indexed, no_limit};
-    if (!bitset_has(&permissions->declared, node->inode))
+    if (!bitset_has(&permissions->has_header, node->inode))
         return (struct node_permissions){found, no_limit};
     found.mode |= 0222;
     return (struct node_permissions){indexed, found};
@@ -290,8 +292,8 @@ bool permissions_still_hold(struct permissions *permissions, uint32_t object)
 {
     if (!permissions)
         return true;
-    struct protection found = look_at_object(permissions, object);
-    return protection_equal(found, settle_object(permissions, object, found));
+    struct protection found = stat_object(permissions, object);
+    return protection_equal(found, fill_object_slot(permissions, object, found));
 }
 
 /* Objects go first, since their directories follow from what stands for them. */
@@ -305,10 +307,10 @@ bool permissions_have_changed(struct permissions *permissions)
             return true;
     }
     for (uint32_t number = 0; number < index_node_count(index); number++) {
-        const struct slot *slot = &permissions->directories[number];
+        const struct protection_slot *slot = &permissions->directories[number];
         const struct index_node *node = index_node(index, number);
         if (slot->mode != 0 && S_ISDIR(node->mode) &&
-            !protection_equal(recall(slot), look_at_directory(permissions, node)))
+            !protection_equal(load_slot(slot), stat_directory(permissions, node)))
             return true;
     }
     return false;

@@ -2,7 +2,7 @@
  * it has no ACLs and no modes of archives, and a published one outlives chmod and copying.
  *
  * Each file and directory is looked at when it is first needed, and the answer then stands, since
- * the kernel keeps it too. Any thread may call these. NULL stands for taking the index's word. */
+ * the kernel keeps it too. Any thread may call these. With NULL, the index's modes are used. */
 #pragma once
 
 #include "backend/protection.h"
@@ -19,7 +19,7 @@ void permissions_free(struct permissions *permissions);
 /* A user needs what both give. It says nothing of the node's ancestors in the tree. */
 struct node_permissions {
     struct protection own;
-    struct protection limit; /* what the source adds to an archive's word; often nothing */
+    struct protection limit; /* what the source adds to an archive's modes; often nothing */
 };
 
 struct node_permissions permissions_of(struct permissions *permissions,

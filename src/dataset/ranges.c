@@ -54,18 +54,19 @@ static int add_sparse(struct range_list *list, const struct index_node *file, ui
                       size_t size, char *destination)
 {
     const struct index *index = list->dataset->index;
-    struct out_range window = {destination, offset, offset + size};
-    out_range_zero(&window, offset, size);
+    struct out_range wanted = {destination, offset, offset + size};
+    out_range_zero(&wanted, offset, size);
     uint64_t last = file->offset + index_extent(index, file->offset)->size;
     for (uint64_t i = find_extent(index, file->offset + 1, last + 1, offset); i <= last; i++) {
         const struct index_extent *extent = index_extent(index, i);
-        if (extent->file_offset >= window.end)
+        if (extent->file_offset >= wanted.end)
             break;
-        struct overlap part = out_range_overlap(&window, extent->file_offset, extent->size);
-        struct context_range rest = context_range_within(0, extent->size, part.skipped, part.size);
-        TRY(add_range(list, (struct read_range){file->object, (uint32_t)part.size,
-                                                extent->object_offset + part.skipped, part.data,
-                                                rest, rest, 0}));
+        struct overlap overlap = out_range_overlap(&wanted, extent->file_offset, extent->size);
+        struct context_range rest =
+            context_range_within(0, extent->size, overlap.skipped, overlap.size);
+        TRY(add_range(list, (struct read_range){file->object, (uint32_t)overlap.size,
+                                                extent->object_offset + overlap.skipped,
+                                                overlap.data, rest, rest, 0}));
     }
     return 0;
 }

@@ -11,7 +11,7 @@ struct read_hint {
     uint32_t ahead; /* for a sequential reader: how much after the piece to start on */
 };
 
-/* It lies inside its intent, and is under 4 GiB. */
+/* It lies inside its hint, and is under 4 GiB. */
 struct file_piece {
     const struct index_node *file;
     struct read_hint read_hint;

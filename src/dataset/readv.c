@@ -7,7 +7,7 @@
 void readv_start(struct readv *readv, struct dataset *dataset, struct error *error)
 {
     ranges_start(&readv->list, dataset, RANGES_READ, error);
-    readv->whole_count = readv->part_count = 0;
+    readv->whole_count = readv->partial_count = 0;
 }
 
 /* Moves those that fail to the front, and returns their number. */
@@ -51,21 +51,21 @@ static int check_wholes(struct readv *readv, size_t count)
     return result;
 }
 
-/* Parts are read one at a time, so a slow source is first asked for them all. */
+/* Partial reads are made one at a time, so a slow source is first asked for them all. */
 int readv_flush(struct readv *readv)
 {
     struct range_list *list = &readv->list;
     struct reader *reader = list->dataset->reader;
     size_t whole_count = readv->whole_count;
-    size_t part_count = readv->part_count;
-    readv->whole_count = readv->part_count = 0;
+    size_t partial_count = readv->partial_count;
+    readv->whole_count = readv->partial_count = 0;
 
-    for (size_t i = 0; i < part_count && reader->operations->is_cold(reader); i++)
-        TRY(ranges_add(list, partial_read_hint(list->dataset, readv->parts[i])));
+    for (size_t i = 0; i < partial_count && reader->operations->is_cold(reader); i++)
+        TRY(ranges_add(list, partial_read_hint(list->dataset, readv->partials[i])));
     TRY(ranges_flush(list));
     TRY(check_wholes(readv, whole_count));
-    for (size_t i = 0; i < part_count; i++)
-        TRY(partial_read(list->dataset, readv->parts[i], list->error));
+    for (size_t i = 0; i < partial_count; i++)
+        TRY(partial_read(list->dataset, readv->partials[i], list->error));
     return 0;
 }
 
@@ -88,10 +88,10 @@ int readv_add_part(struct readv *readv, const struct index_node *file, struct re
         return ranges_add(list, is_whole ? piece : partial_read_hint(list->dataset, piece));
 
     if (readv->whole_count == COUNT_OF(readv->wholes) ||
-        readv->part_count == COUNT_OF(readv->parts))
+        readv->partial_count == COUNT_OF(readv->partials))
         TRY(readv_flush(readv));
     if (!is_whole) {
-        readv->parts[readv->part_count++] = piece;
+        readv->partials[readv->partial_count++] = piece;
         return 0;
     }
     readv->wholes[readv->whole_count++] = (struct whole_read){file, destination};

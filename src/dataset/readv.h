@@ -11,8 +11,8 @@ struct readv {
         const struct index_node *file;
         char *data;
     } wholes[1024]; /* to be checked once they are read */
-    size_t part_count;
-    struct file_piece parts[128]; /* of files with checksums: see dataset/partial_read.h */
+    size_t partial_count;
+    struct file_piece partials[128]; /* of files with checksums: see dataset/partial_read.h */
 };
 
 void readv_start(struct readv *readv, struct dataset *dataset, struct error *error);
@@ -22,7 +22,7 @@ void readv_start(struct readv *readv, struct dataset *dataset, struct error *err
 int readv_add(struct readv *readv, const struct index_node *file, uint64_t offset, size_t size,
               char *destination);
 
-/* The same for a piece of `read_hint`. readv_add intends the whole file. */
+/* The same for a piece of `read_hint`. readv_add hints at the whole file. */
 int readv_add_part(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
                    uint64_t offset, size_t size, char *destination);
 

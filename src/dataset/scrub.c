@@ -13,7 +13,7 @@
 #define GROUP_BYTES (16 * MIB)
 
 /* Files that lie together, and are asked for together. */
-struct group {
+struct file_group {
     size_t count;
     uint32_t numbers[1024];
 };
@@ -27,16 +27,16 @@ static uint64_t stored_offset(const struct index *index, const struct index_node
                : 0;
 }
 
-static int sort_by_place(const struct index *index, const struct scrubber *scrubber,
-                         struct extsort *extsort, uint64_t *count)
+static int sort_by_position(const struct index *index, const struct scrubber *scrubber,
+                            struct extsort *extsort, uint64_t *count)
 {
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         const struct index_node *file = index_node(index, number);
         if (!S_ISREG(file->mode) ||
             (scrubber->wants && !scrubber->wants(scrubber->context, number)))
             continue;
-        const uint64_t place[] = {htobe64(file->object), htobe64(stored_offset(index, file))};
-        TRY(extsort_add(extsort, (struct slice){(const char *)place, sizeof(place)},
+        const uint64_t position[] = {htobe64(file->object), htobe64(stored_offset(index, file))};
+        TRY(extsort_add(extsort, (struct slice){(const char *)position, sizeof(position)},
                         (struct slice){(const char *)&number, sizeof(number)}));
         ++*count;
     }
@@ -60,7 +60,8 @@ static int hash_file(struct dataset *dataset, const struct index_node *file, cha
 }
 
 /* A local disk reads ahead by itself. */
-static void start_next_group(struct dataset *dataset, struct extsort *extsort, struct group *group)
+static void start_next_group(struct dataset *dataset, struct extsort *extsort,
+                             struct file_group *group)
 {
     struct error ignored;
     struct readv readv;
@@ -87,15 +88,15 @@ int scrub_files(struct dataset *dataset, const char *scratch_directory,
     uint64_t count = 0;
     int result = chunk ? extsort_create(scratch_directory, EXTSORT_RUN_BYTES, &extsort) : -ENOMEM;
     if (result == 0)
-        result = sort_by_place(dataset->index, scrubber, extsort, &count);
+        result = sort_by_position(dataset->index, scrubber, extsort, &count);
     if (result < 0)
         return error_system(error, result, "%s", scratch_directory);
 
     uint32_t stale = INDEX_NONE;
-    struct group next;
+    struct file_group next;
     start_next_group(dataset, extsort, &next);
     for (uint64_t done = 0; next.count > 0;) {
-        struct group group = next;
+        struct file_group group = next;
         start_next_group(dataset, extsort, &next);
         for (size_t i = 0; i < group.count; i++, done++) {
             uint64_t hash = 0;

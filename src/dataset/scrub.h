@@ -8,7 +8,7 @@ struct scrubber {
     /* Asked of each regular file, by node number. NULL takes them all. */
     bool (*wants)(void *context, uint32_t number);
     /* When `result` is a failure, `error` has its cause. A failure that this returns ends the
-     * sweep. */
+     * scrub. */
     int (*visit)(void *context, uint32_t number, int result, uint64_t hash, struct error *error);
     void *context;
 };

@@ -3,7 +3,7 @@
 #include "dataset/dataset.h"
 
 struct verification {
-    /* Told of each sample that is damaged, missing or cannot be vouched for. */
+    /* Told of each sample that is damaged, missing or cannot be proved intact. */
     void (*report)(struct slice path, const char *why);
     uint64_t bad_files;
     uint64_t changed_objects; /* that a mount would refuse, whatever their samples hold */

@@ -123,15 +123,15 @@ size_t tar_header_size(const struct tar_member *member)
     return TAR_BLOCK + (records > 0 ? TAR_BLOCK + round_up(records, TAR_BLOCK) : 0);
 }
 
-void tar_header_write(const struct tar_member *member, char *frame)
+void tar_header_write(const struct tar_member *member, char *blocks)
 {
-    size_t records = write_records(member, frame + TAR_BLOCK);
+    size_t records = write_records(member, blocks + TAR_BLOCK);
     if (records > 0) {
         struct tar_member extension = {
             .name = slice_of("PaxHeader"), .size = records, .mode = 0644};
-        write_header(&extension, TAR_PAX, (struct tar_header *)frame);
-        memset(frame + TAR_BLOCK + records, 0, round_up(records, TAR_BLOCK) - records);
-        frame += TAR_BLOCK + round_up(records, TAR_BLOCK);
+        write_header(&extension, TAR_PAX, (struct tar_header *)blocks);
+        memset(blocks + TAR_BLOCK + records, 0, round_up(records, TAR_BLOCK) - records);
+        blocks += TAR_BLOCK + round_up(records, TAR_BLOCK);
     }
-    write_header(member, type_of(member->mode), (struct tar_header *)frame);
+    write_header(member, type_of(member->mode), (struct tar_header *)blocks);
 }

@@ -1,5 +1,4 @@
-/* Tar headers, for streams and packed shards: ustar, after a pax header where a value does not fit.
- */
+/* Tar headers, for streams and for `pack`: ustar, after a pax header if a value does not fit. */
 #pragma once
 
 #include <sys/stat.h>
@@ -8,8 +7,8 @@
 #include "format/tar_format.h"
 
 enum {
-    TAR_FRAME_NAME_LIMIT = 2 * PATH_LIMIT + 16,
-    TAR_HEADER_CAPACITY = TAR_FRAME_NAME_LIMIT + PATH_LIMIT + 4 * TAR_BLOCK,
+    TAR_NAME_LIMIT = 2 * PATH_LIMIT + 16,
+    TAR_HEADER_CAPACITY = TAR_NAME_LIMIT + PATH_LIMIT + 4 * TAR_BLOCK,
     TAR_END_SIZE = 2 * TAR_BLOCK,
 };
 
@@ -27,4 +26,4 @@ struct tar_member {
 size_t tar_header_size(const struct tar_member *member);
 
 /* Writes exactly tar_header_size bytes. */
-void tar_header_write(const struct tar_member *member, char *frame);
+void tar_header_write(const struct tar_member *member, char *blocks);

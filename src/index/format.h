@@ -92,7 +92,7 @@ struct index_slot {
 
 enum {
     INDEX_OBJECT_ARCHIVE = 1 << 0,  /* a file whose members are in the tree */
-    INDEX_OBJECT_PORTABLE = 1 << 1, /* a file that a copy may stand in for */
+    INDEX_OBJECT_PORTABLE = 1 << 1, /* a file that a copy may replace */
     INDEX_OBJECT_MEMBER = 1 << 2,   /* compressed, and one member of a zip, with a CRC */
     INDEX_OBJECT_REMOTE = 1 << 3, /* a file whose path's string is followed by one with its ETag */
     INDEX_OBJECT_ZIP_LOCAL_OFFSET = 1 << 4, /* a member whose offset is that of its local header */

@@ -7,7 +7,7 @@
 /* Where each object of the earlier index went. */
 struct incremental;
 
-/* `from` and `builder` must outlive the copier. */
+/* `from` and `builder` must outlive it. */
 int incremental_create(const struct index *from, struct builder *builder,
                        struct incremental **incremental, struct error *error);
 void incremental_free(struct incremental *incremental);

@@ -23,13 +23,13 @@ int index_file_read_trailer(int fd, const char *path, struct index_trailer *trai
                             struct error *error);
 
 /* Checks the whole file before LMDB sees it. Fails with -EBADMSG when it is damaged, and -ENOTSUP
- * when its format is newer. `container` must be zeroed, and closed even after a failure. */
-int index_file_open(int fd, const char *path, struct index_file *container, struct error *error);
-void index_file_close(struct index_file *container);
+ * when its format is newer. `file` must be zeroed, and closed even after a failure. */
+int index_file_open(int fd, const char *path, struct index_file *file, struct error *error);
+void index_file_close(struct index_file *file);
 
 /* The next INDEX_SEGMENT_OVERLAP bytes of the array are contiguous. */
-static inline const void *index_file_at(const struct index_file *container, enum index_array array,
+static inline const void *index_file_at(const struct index_file *file, enum index_array array,
                                         uint64_t offset)
 {
-    return container->segments[array][offset / INDEX_SEGMENT_BYTES] + offset % INDEX_SEGMENT_BYTES;
+    return file->segments[array][offset / INDEX_SEGMENT_BYTES] + offset % INDEX_SEGMENT_BYTES;
 }

@@ -14,7 +14,7 @@ static bool string_is_valid(const struct index *index, uint64_t offset)
                                    MIN(size - offset, (uint64_t)PATH_LIMIT + 1)) != NULL;
 }
 
-static bool extents_are_sound(const struct index *index, const struct index_node *node,
+static bool extents_are_valid(const struct index *index, const struct index_node *node,
                               uint64_t object_size)
 {
     uint64_t total = array_size(index, INDEX_EXTENTS) / sizeof(struct index_extent);
@@ -41,7 +41,7 @@ static bool file_is_valid(const struct index *index, const struct index_node *no
         return false;
     uint64_t object_size = index_object(index, node->object)->size;
     if (node->layout == INDEX_SPARSE)
-        return extents_are_sound(index, node, object_size);
+        return extents_are_valid(index, node, object_size);
     return node->layout == INDEX_CONTIGUOUS && range_fits(node->offset, node->size, object_size);
 }
 
@@ -74,7 +74,7 @@ static bool table_is_valid(const struct index *index)
     return has_empty_slot && count <= UINT32_MAX && highest <= index_node_count(index);
 }
 
-static bool strings_are_sound(const struct index *index, const struct index_object *file)
+static bool strings_are_valid(const struct index *index, const struct index_object *file)
 {
     uint64_t offset = file->file.path_offset;
     return string_is_valid(index, offset) &&
@@ -88,7 +88,7 @@ static bool object_is_valid(const struct index *index, uint32_t number)
     if (object->size > INT64_MAX || object->codec >= CODEC_COUNT)
         return false;
     if (object->codec == CODEC_NONE)
-        return !(object->flags & INDEX_OBJECT_MEMBER) && strings_are_sound(index, object);
+        return !(object->flags & INDEX_OBJECT_MEMBER) && strings_are_valid(index, object);
     if (object->compressed.container >= number ||
         index_container(index, number - 1) != object->compressed.container ||
         object->flags & (INDEX_OBJECT_ARCHIVE | INDEX_OBJECT_REMOTE))

@@ -5,5 +5,5 @@
 /* Whether every offset and number in the index stays inside what it refers to. */
 bool index_is_valid(const struct index *index);
 
-/* Whether no object of a sound index has a path that is absolute, or holds `..`. */
+/* Whether no object of a valid index has a path that is absolute, or holds `..`. */
 bool index_stays_in_source(const struct index *index);

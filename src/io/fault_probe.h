@@ -1,6 +1,6 @@
 /* Tells whether work on a mapping has met the disk. Asking the kernel whether each sample is
  * resident costs more than copying it, and mincore lies to a process that does not own the file. So
- * work hopefully and watch the clock: when a step is slow and the thread has slept, the data is
+ * assume that it is, and watch the clock: when a step is slow and the thread has slept, the data is
  * cold, and one step is all that finding out has cost. */
 #pragma once
 
@@ -27,10 +27,10 @@ static inline struct fault_probe fault_probe_start(void)
 }
 
 /* Ends a step, and returns whether it waited. */
-static inline bool fault_probe_step(struct fault_probe *watch)
+static inline bool fault_probe_step(struct fault_probe *probe)
 {
     const int64_t slow_us = 25;
-    int64_t started = watch->step_start_us;
-    watch->step_start_us = clock_us();
-    return watch->step_start_us - started > slow_us && fault_probe_count() != watch->waits_before;
+    int64_t started = probe->step_start_us;
+    probe->step_start_us = clock_us();
+    return probe->step_start_us - started > slow_us && fault_probe_count() != probe->waits_before;
 }

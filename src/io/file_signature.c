@@ -14,7 +14,7 @@ enum {
 uint64_t signature_stamp(const struct stat *status)
 {
     /* The device number is left out: it changes from one boot to the next. */
-    const uint64_t facts[] = {
+    const uint64_t fields[] = {
         status->st_ino,
         (uint64_t)status->st_size,
         (uint64_t)status->st_mtim.tv_sec,
@@ -22,7 +22,7 @@ uint64_t signature_stamp(const struct stat *status)
         (uint64_t)status->st_ctim.tv_sec,
         (uint64_t)status->st_ctim.tv_nsec,
     };
-    return hash_bytes(facts, sizeof(facts));
+    return hash_bytes(fields, sizeof(fields));
 }
 
 struct sampling signature_sampling(uint64_t size)

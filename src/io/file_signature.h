@@ -10,7 +10,7 @@
  * not survive a copy either. */
 uint64_t signature_stamp(const struct stat *status);
 
-/* Survives a copy: a hash of the size and of the content, or of samples of a large file's. */
+/* Survives a copy: a hash of the size and of the content, or of pieces of a large file's. */
 int signature_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
 
 enum {
@@ -31,7 +31,7 @@ struct sampling signature_sampling(uint64_t size);
 uint64_t signature_fingerprint_of(uint64_t size, const char *pieces);
 
 /* Which file this is, and when it was last written; 0 where the file system cannot say. It catches
- * a write to the original that falls between the fingerprint's samples. */
+ * a write to the original that falls between the fingerprint's pieces. */
 uint64_t signature_inode_id(int fd);
 
 static inline bool signature_was_rewritten(uint64_t indexed_inode_id, uint64_t inode_id)

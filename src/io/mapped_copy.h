@@ -1,4 +1,5 @@
-/* Copies out of mapped files for as long as their pages are in memory. Use it under a guard. */
+/* Copies out of mapped files for as long as their pages are in memory. Use it under
+ * sigbus_run. */
 #pragma once
 
 #include "io/fault_probe.h"
@@ -6,13 +7,13 @@
 
 struct mapped_copy {
     bool has_waited; /* it met the disk */
-    struct fault_probe watch;
+    struct fault_probe probe;
     struct multicopy multicopy;
 };
 
 static inline struct mapped_copy mapped_copy_start(void)
 {
-    return (struct mapped_copy){.watch = fault_probe_start()};
+    return (struct mapped_copy){.probe = fault_probe_start()};
 }
 
 /* Whether all that was added so far is in place. */
@@ -24,7 +25,7 @@ static inline bool mapped_copy_is_flushed(const struct mapped_copy *copy)
 /* Ends a step of any work. Returns whether to go on. */
 static inline bool mapped_copy_step(struct mapped_copy *copy)
 {
-    copy->has_waited = fault_probe_step(&copy->watch);
+    copy->has_waited = fault_probe_step(&copy->probe);
     return !copy->has_waited;
 }
 

@@ -14,8 +14,8 @@ struct mapping {
  * cost 0.2% of what is mapped. */
 int64_t mapping_budget(int64_t most);
 
-/* Counts a read, and returns the whole file if it is mapped, else NULL. Touch it only under a guard
- * (sigbus.h). */
+/* Counts a read, and returns the whole file if it is mapped, else NULL. Touch it only under
+ * sigbus_run. */
 const char *mapping_use(struct mapping *mapping, int fd, uint64_t size, _Atomic int64_t *budget);
 
 void mapping_end(struct mapping *mapping, uint64_t size, _Atomic int64_t *budget);

@@ -21,8 +21,7 @@ struct multicopy {
 };
 
 /* Takes up to MULTICOPY_STEP bytes, and returns whether that filled the lanes, which are then
- * copied.
- */
+ * copied. */
 bool multicopy_step(struct multicopy *multicopy, const char *from, char *to, size_t size);
 
 /* The bytes are in place by the next flush at the latest. */

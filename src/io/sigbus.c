@@ -4,12 +4,12 @@
 #include <setjmp.h>
 #include <signal.h>
 
-struct escape {
+struct recovery_point {
     sigjmp_buf point;
     sigset_t mask_at_error;
 };
 
-static _Thread_local struct escape *volatile escape;
+static _Thread_local struct recovery_point *volatile recovery;
 static struct sigaction previous_action;
 static unsigned holders;
 /* The host set a handler while ours was in place, so that one may pass signals on to ours. */
@@ -31,9 +31,9 @@ static void on_bus_error(int number, siginfo_t *details, void *context)
 {
     bool is_a_fault = details->si_code > 0;
     /* In this order, since a thread's first use of a library's thread-local may allocate. */
-    if (is_a_fault && escape) {
-        escape->mask_at_error = ((const ucontext_t *)context)->uc_sigmask;
-        siglongjmp(escape->point, 1);
+    if (is_a_fault && recovery) {
+        recovery->mask_at_error = ((const ucontext_t *)context)->uc_sigmask;
+        siglongjmp(recovery->point, 1);
     }
     if (previous_action.sa_handler == SIG_IGN && !is_a_fault)
         return;
@@ -82,29 +82,29 @@ void sigbus_after_fork(void)
         sigbus_release();
 }
 
-static void hold_for_good(void)
+static void hold_permanently(void)
 {
     sigbus_hold();
 }
 
 bool sigbus_run_held(void (*work)(void *context), void *context)
 {
-    struct escape here;
+    struct recovery_point here;
     if (sigsetjmp(here.point, 0) != 0) {
         /* Restoring the mask here spares sigsetjmp a system call on every run. */
-        pthread_sigmask(SIG_SETMASK, &escape->mask_at_error, NULL);
-        escape = NULL;
+        pthread_sigmask(SIG_SETMASK, &recovery->mask_at_error, NULL);
+        recovery = NULL;
         return false;
     }
-    escape = &here;
+    recovery = &here;
     work(context);
-    escape = NULL;
+    recovery = NULL;
     return true;
 }
 
 bool sigbus_run(void (*work)(void *context), void *context)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, hold_for_good);
+    pthread_once(&once, hold_permanently);
     return sigbus_run_held(work, context);
 }

@@ -1,4 +1,4 @@
-/* Touching a mapping of a file that was cut short raises SIGBUS. A guard makes that an error. Any
+/* Touching a mapping of a file that was cut short raises SIGBUS. These make that an error. Any
  * other SIGBUS goes to the handler that was there before. */
 #pragma once
 
@@ -10,7 +10,7 @@ bool sigbus_run(void (*work)(void *context), void *context);
 
 /* For the library, which must leave its host's handler as it found it: sigbus_run_held may be
  * called between the other two, which nest and must not run at the same time. Holding fails, and
- * needs no letting go, while the host has a handler that it set in the midst of a hold. */
+ * needs no release, while the host has a handler that it set in the midst of a hold. */
 bool sigbus_hold(void);
 bool sigbus_run_held(void (*work)(void *context), void *context);
 void sigbus_release(void);
