@@ -1,6 +1,8 @@
 /* Reads local objects in groups: pin their files, move the bytes, then compare each file's stamp
  * with the index. Comparing after the copy is what makes a racing writer harmless, since a write
  * moves the file's times before it moves any data. */
+#include <sys/resource.h>
+
 #include "backend/validate.h"
 #include "base/counters.h"
 #include "base/number.h"
@@ -11,6 +13,7 @@ enum {
     /* After meeting the disk, this much is read the cold way before memory is tried again. */
     ASYNC_COUNTDOWN = 2048,
     ASYNC_COUNTDOWN_UNIT_BYTES = 64 * 1024,
+    MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
     PIN_SLOTS = 2 * FILE_READ_GROUP_LIMIT,
 };
 
@@ -20,8 +23,9 @@ _Static_assert((int)FILE_READ_GROUP_LIMIT <= (int)URING_DEPTH,
 struct local_reader {
     struct reader base;
     struct object_catalog catalog;
-    struct fd_cache *files;
-    enum io_engine engine;
+    struct fd_pool fd_pool;
+    struct fd_cache files; /* by object number */
+    bool uses_ring;
     bool ignores_changes;
     struct local_validator validator;
     _Atomic int64_t async_countdown_left;
@@ -41,10 +45,29 @@ struct group {
     uint16_t pin_slots[PIN_SLOTS]; /* by object number; a position in `pins`, plus one */
 };
 
-static int describe_failure(const struct local_reader *reader, uint32_t number, int code,
+static struct object find_object(const struct local_reader *reader, uint64_t number)
+{
+    return reader->catalog.find(reader->catalog.context, (uint32_t)number);
+}
+
+static int open_object(const void *reader, struct open_file *file)
+{
+    struct object object = find_object(reader, file->key);
+    file->size = object.size;
+    file->fd = source_open_object(object.source, object.path);
+    return MIN(file->fd, 0);
+}
+
+static int validate_file(struct local_reader *reader, const struct open_file *file)
+{
+    struct object object = find_object(reader, file->key);
+    return local_validator_check(&reader->validator, (uint32_t)file->key, &object, file->fd);
+}
+
+static int describe_failure(const struct local_reader *reader, uint64_t number, int code,
                             struct error *error)
 {
-    const char *path = reader->catalog.find(reader->catalog.context, number).path;
+    const char *path = find_object(reader, number).path;
     if (code == -ENOENT || code == -ENOTDIR || code == -ELOOP)
         return error_set(error, -ESTALE, "%s: gone since it was indexed", path);
     if (code == -ENODATA)
@@ -58,9 +81,9 @@ static int describe_failure(const struct local_reader *reader, uint32_t number, 
 static int check_file(struct local_reader *reader, uint32_t object)
 {
     struct open_file *file;
-    TRY(fd_cache_acquire(reader->files, object, true, &file));
-    int result = local_validator_check(&reader->validator, file->number, &file->object, file->fd);
-    fd_cache_release(reader->files, file, result < 0);
+    TRY(fd_cache_acquire(&reader->files, object, true, open_object, reader, &file));
+    int result = validate_file(reader, file);
+    fd_cache_release(file, result < 0);
     return result;
 }
 
@@ -69,7 +92,7 @@ static int local_check(struct reader *base, uint32_t object, struct error *error
 {
     struct local_reader *reader = (struct local_reader *)base;
     int result = check_file(reader, object);
-    if (result < 0 && reader->catalog.find(reader->catalog.context, object).is_checked)
+    if (result < 0 && find_object(reader, object).is_checked)
         result = check_file(reader, object);
     return result < 0 ? describe_failure(reader, object, result, error) : 0;
 }
@@ -79,11 +102,12 @@ static int add_to_group(struct local_reader *reader, struct group *group,
 {
     size_t slot = range->object % PIN_SLOTS;
     while (group->pin_slots[slot] &&
-           group->pins[group->pin_slots[slot] - 1].file->number != range->object)
+           group->pins[group->pin_slots[slot] - 1].file->key != range->object)
         slot = (slot + 1) % PIN_SLOTS;
     if (!group->pin_slots[slot]) {
         struct open_file *file;
-        TRY(fd_cache_acquire(reader->files, range->object, group->pin_count == 0, &file));
+        TRY(fd_cache_acquire(&reader->files, range->object, group->pin_count == 0, open_object,
+                             reader, &file));
         group->pins[group->pin_count++] = (struct pin){.file = file};
         group->pin_slots[slot] = (uint16_t)group->pin_count;
     }
@@ -108,13 +132,13 @@ static void move_bytes(struct local_reader *reader, struct file_read *transfers,
     size_t done = 0;
     if (!local_is_cold(&reader->base)) {
         bool waited;
-        done = read_mmap(reader->files, transfers, count, &waited);
+        done = read_mmap(transfers, count, &waited);
         if (waited)
             reader->async_countdown_left = ASYNC_COUNTDOWN;
     }
     if (done == count)
         return;
-    read_uring(transfers + done, count - done, reader->engine);
+    read_uring(transfers + done, count - done, reader->uses_ring);
 
     int64_t spent = 0;
     for (size_t i = done; i < count && transfers[i].destination; i++)
@@ -130,19 +154,17 @@ static int finish_group(struct local_reader *reader, struct group *group, struct
     for (size_t i = 0; i < group->transfer_count && result == 0; i++) {
         const struct file_read *transfer = &group->transfers[i];
         if (transfer->result < 0)
-            result = describe_failure(reader, transfer->file->number, transfer->result, error);
+            result = describe_failure(reader, transfer->file->key, transfer->result, error);
     }
 
     for (size_t i = 0; i < group->pin_count; i++) {
         struct open_file *file = group->pins[i].file;
         bool matters = group->pins[i].was_read && !reader->ignores_changes;
-        int comparison = matters ? local_validator_check(&reader->validator, file->number,
-                                                         &file->object, file->fd)
-                                 : 0;
+        int comparison = matters ? validate_file(reader, file) : 0;
         if (comparison < 0)
-            result = describe_failure(reader, file->number, comparison, error);
-        group->may_be_replaced |= comparison < 0 && file->object.is_checked;
-        fd_cache_release(reader->files, file, comparison < 0);
+            result = describe_failure(reader, file->key, comparison, error);
+        group->may_be_replaced |= comparison < 0 && find_object(reader, file->key).is_checked;
+        fd_cache_release(file, comparison < 0);
     }
     return result;
 }
@@ -212,30 +234,44 @@ static int local_prefetch(struct reader *base, const struct read_range *ranges, 
 static bool local_locate(struct reader *base, const struct read_range *range, struct place *place)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    struct object object = reader->catalog.find(reader->catalog.context, range->object);
+    struct object object = find_object(reader, range->object);
     *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
     return local_validator_accepted_stamp(&reader->validator, range->object, &object,
                                           &place->proof);
 }
 
+static bool allows_copy(const void *reader, const struct open_file *file)
+{
+    return find_object(reader, file->key).allows_copy;
+}
+
 static void local_forget(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    fd_cache_drop_portable(reader->files);
+    fd_cache_drop(&reader->files, allows_copy, reader);
     local_validator_forget(&reader->validator);
 }
 
 static void local_retire(struct reader *base)
 {
-    fd_cache_shrink(((struct local_reader *)base)->files);
+    fd_cache_shrink(&((struct local_reader *)base)->files);
 }
 
 static void local_free(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    fd_cache_free(reader->files);
+    fd_cache_end(&reader->files);
     local_validator_end(&reader->validator);
     free(reader);
+}
+
+/* Half of the descriptor limit stays free for rings, the index and /dev/fuse. */
+static size_t descriptor_allowance(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur < 32)
+        return 1;
+    return MIN((limit.rlim_cur - 16) / 2, (rlim_t)MOST_OPEN_FILES);
 }
 
 int local_reader_create(struct object_catalog catalog, enum io_engine engine, bool ignores_changes,
@@ -257,11 +293,13 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     created->base =
         (struct reader){.operations = &operations, .readahead_factor = 1, .is_local = true};
     created->catalog = catalog;
+    fd_pool_init(&created->fd_pool, INT64_MAX);
+    created->files =
+        (struct fd_cache){.pool = &created->fd_pool, .capacity = descriptor_allowance()};
     /* Asking now puts a refusal in front of whoever mounts. */
-    created->engine = engine == IO_ENGINE_AUTO && uring_is_available() ? engine : IO_ENGINE_PREAD;
+    created->uses_ring = engine == IO_ENGINE_AUTO && uring_is_available();
     created->ignores_changes = ignores_changes;
-    if (local_validator_start(&created->validator, catalog) < 0 ||
-        fd_cache_create(catalog, &created->files) < 0) {
+    if (local_validator_start(&created->validator, catalog) < 0) {
         local_free(&created->base);
         return -ENOMEM;
     }

@@ -23,6 +23,11 @@ static inline uint64_t u64_map_key(uint64_t number)
 /* 0 when the key is absent. */
 uint64_t u64_map_find(const struct u64_map *map, uint64_t key);
 
+static inline void *u64_map_find_pointer(const struct u64_map *map, uint64_t key)
+{
+    return (void *)(uintptr_t)u64_map_find(map, key);
+}
+
 int u64_map_set(struct u64_map *map, uint64_t key, uint64_t value);
 void u64_map_remove(struct u64_map *map, uint64_t key);
 void u64_map_release(struct u64_map *map);

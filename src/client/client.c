@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/resource.h>
 
 #include "base/lock.h"
 #include "base/number.h"
@@ -10,6 +11,10 @@
 
 /* For smaller samples, opening a file for each costs more than the copy through the mount. */
 #define SMALLEST_DIRECT_MEAN (16 * KIB)
+
+enum {
+    MOST_OPEN_FILES = 4096
+};
 
 DEFINE_CLEANUP(struct batchfs, batchfs_close)
 
@@ -66,6 +71,22 @@ static unsigned count_processors(void)
     return (unsigned)CPU_COUNT(&allowed);
 }
 
+/* The descriptors are the host program's, so most are left to it. */
+static size_t descriptor_allowance(void)
+{
+    struct rlimit limit;
+    return getrlimit(RLIMIT_NOFILE, &limit) < 0 ? 0
+                                                : MIN(limit.rlim_cur / 4, (rlim_t)MOST_OPEN_FILES);
+}
+
+/* Where there is an end to the address space, all of it is left to the host program. */
+static bool has_ample_address_space(void)
+{
+    struct rlimit limit;
+    return sizeof(void *) == sizeof(uint64_t) && getrlimit(RLIMIT_AS, &limit) == 0 &&
+           limit.rlim_cur == RLIM_INFINITY;
+}
+
 static char *without_last_slashes(const char *path)
 {
     size_t size = strlen(path);
@@ -82,13 +103,14 @@ int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client
     AUTO(batchfs_close) struct batchfs *opened = calloc(1, sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
+    opened->files =
+        (struct fd_cache){.pool = process_fd_pool(), .capacity = descriptor_allowance()};
     opened->root = open(mountpoint, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (opened->root < 0 || !(opened->names.real = realpath(mountpoint, NULL)) ||
         !(opened->names.given = without_last_slashes(mountpoint)))
         return error_system(error, -errno, "%s", mountpoint);
-    if (!(flags & BATCHFS_NO_DIRECT) &&
-        !(opened->open_files = open_files_create(!(flags & BATCHFS_NO_MAPPING))))
-        return error_no_memory(error);
+    opened->allows_direct = !(flags & BATCHFS_NO_DIRECT);
+    opened->allows_mapping = !(flags & BATCHFS_NO_MAPPING) && has_ample_address_space();
     opened->threads = flags & BATCHFS_NO_THREADS ? 1 : count_processors();
 
     int control = client_take_control(opened);
@@ -105,7 +127,7 @@ void batchfs_close(struct batchfs *client)
     if (!client)
         return;
     close_idle_controls(client);
-    open_files_free(client->open_files);
+    fd_cache_end(&client->files);
     if (client->root >= 0)
         close(client->root);
     free(client->names.given);
@@ -131,9 +153,8 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
 int batchfs_prefers_direct(const struct batchfs *client, uint64_t stream_size, uint32_t count,
                            uint32_t local_files)
 {
-    return client->open_files &&
-           (stream_size >= MAX(count, 1) * SMALLEST_DIRECT_MEAN ||
-            (local_files > 0 && local_files <= open_files_capacity(client->open_files)));
+    return client->allows_direct && (stream_size >= MAX(count, 1) * SMALLEST_DIRECT_MEAN ||
+                                     (local_files > 0 && local_files <= client->files.capacity));
 }
 
 uint64_t batchfs_direct_bytes(const struct batchfs *client)

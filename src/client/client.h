@@ -3,14 +3,16 @@
 
 #include <batchfs.h>
 
-#include "client/open_files.h"
 #include "client/request.h"
+#include "io/fd_cache.h"
 
 struct batchfs {
     int root;
     struct mount_names names;
-    struct open_files *open_files; /* NULL: it never reads directly */
-    unsigned threads;              /* that may share one read */
+    bool allows_direct;
+    bool allows_mapping;
+    struct fd_cache files; /* those that it reads directly: see extent_list.c */
+    unsigned threads;      /* that may share one read */
     _Atomic uint64_t direct_bytes;
     /* How many more to start reading from the disk as they are submitted. */
     atomic_int cold_batches;

@@ -24,6 +24,8 @@
 enum {
     MOST_HELPERS = 3,
     FEWEST_MAPPED_PIECES = 4, /* pay for the guard */
+    /* A file with fewer samples than this is read once and done with. */
+    FEWEST_MAPPED_SAMPLES = 16,
 };
 
 struct crew {
@@ -48,29 +50,28 @@ static struct chunk_range leaves_of(const struct batchfs_place *place, uint32_t 
     return (struct chunk_range){place->proof, place->record_size, place->skipped + skip, size};
 }
 
-void direct_io_advise(const struct batchfs_place *place, const struct held_file *held_file)
+void direct_io_advise(const struct batchfs_place *place, const struct open_file *file)
 {
     struct chunk_range leaves = leaves_of(place, 0, place->size);
     bool is_cached = place->kind == BATCHFS_PLACE_CACHE;
     uint64_t start = place->offset + (is_cached ? chunks_start(&leaves) : 0);
     uint64_t end = start + (is_cached ? chunks_span(&leaves) : place->size);
     for (; start < end; start += ADVICE_STEP)
-        posix_fadvise(held_file->fd, (off_t)start, (off_t)MIN(end - start, ADVICE_STEP),
+        posix_fadvise(file->fd, (off_t)start, (off_t)MIN(end - start, ADVICE_STEP),
                       POSIX_FADV_WILLNEED);
 }
 
-static enum direct_io_outcome read_file(struct held_file *held_file, bool may_wait, char *data,
+static enum direct_io_outcome read_file(struct open_file *file, bool may_wait, char *data,
                                         size_t size, uint64_t offset)
 {
     if (may_wait)
-        return file_read_at(held_file->fd, data, size, offset) == (ssize_t)size ? DIRECT_IO_READ
-                                                                                : DIRECT_IO_FAILED;
-    if (held_file->always_waits)
+        return file_read_at(file->fd, data, size, offset) == (ssize_t)size ? DIRECT_IO_READ
+                                                                           : DIRECT_IO_FAILED;
+    if (file->lacks_nowait)
         return DIRECT_IO_UNREAD;
-    ssize_t count =
-        preadv2(held_file->fd, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT);
+    ssize_t count = preadv2(file->fd, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT);
     if (count < 0 && errno != EAGAIN)
-        held_file->always_waits = true;
+        file->lacks_nowait = true;
     return count == (ssize_t)size ? DIRECT_IO_READ : DIRECT_IO_UNREAD;
 }
 
@@ -83,7 +84,7 @@ static enum direct_io_outcome read_leaves(const struct direct_io_piece *piece, b
         struct chunk_range range = leaves_of(piece->place, piece->skip + done,
                                              (uint32_t)MIN(piece->size - done, LEAVES_STEP));
         enum direct_io_outcome outcome =
-            read_file(piece->held_file, may_wait, *leaves, chunks_span(&range),
+            read_file(piece->file, may_wait, *leaves, chunks_span(&range),
                       piece->place->offset + chunks_start(&range));
         if (outcome != DIRECT_IO_READ)
             return outcome;
@@ -99,8 +100,7 @@ static enum direct_io_outcome read_piece(const struct direct_io_piece *piece, bo
     const struct batchfs_place *place = piece->place;
     if (place->kind == BATCHFS_PLACE_CACHE)
         return read_leaves(piece, may_wait, leaves);
-    return read_file(piece->held_file, may_wait, piece->data, piece->size,
-                     place->offset + piece->skip);
+    return read_file(piece->file, may_wait, piece->data, piece->size, place->offset + piece->skip);
 }
 
 static bool is_mismatched(const struct direct_io_piece *piece)
@@ -171,6 +171,17 @@ static size_t start_helpers(struct crew *crew, pthread_t *helpers, size_t wanted
     return count;
 }
 
+/* Counts a read of `place`, and returns its bytes if the file is mapped, else NULL. */
+static const char *map_place(struct open_file *file, const struct batchfs_place *place)
+{
+    if (place->kind != BATCHFS_PLACE_SOURCE ||
+        place->payload_size > file->size / FEWEST_MAPPED_SAMPLES ||
+        !range_fits(place->offset, place->size, file->size))
+        return NULL;
+    const char *mapping = fd_cache_mapping(file);
+    return mapping ? mapping + place->offset : NULL;
+}
+
 /* Returns whether there is something to copy from mappings, and then the guard is held. */
 static bool find_mappings(struct direct_io *direct_io)
 {
@@ -178,7 +189,7 @@ static bool find_mappings(struct direct_io *direct_io)
     size_t count = 0;
     for (struct direct_io_piece *piece = direct_io->pieces;
          piece < direct_io->pieces + direct_io->count; piece++) {
-        const char *mapped = held_file_map(piece->held_file, piece->place);
+        const char *mapped = map_place(piece->file, piece->place);
         piece->mapped = mapped ? mapped + piece->skip : NULL;
         size += mapped ? piece->size : 0;
         count += mapped != NULL;
@@ -201,7 +212,7 @@ bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_i
     for (size_t i = 0; i < direct_io->count; i++) {
         const struct direct_io_piece *piece = &direct_io->pieces[i];
         if (piece->outcome == DIRECT_IO_UNREAD &&
-            (crew.may_wait || is_guarded || !piece->held_file->always_waits))
+            (crew.may_wait || is_guarded || !piece->file->lacks_nowait))
             size += piece->size;
     }
     crew.lot_count = MAX(direct_io->count / (size / LOT_SIZE + 1), 1);

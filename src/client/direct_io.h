@@ -2,9 +2,9 @@
  * as long as it does. */
 #pragma once
 
-#include <stddef.h>
+#include <batchfs/control.h>
 
-#include "client/open_files.h"
+#include "io/fd_cache.h"
 
 enum direct_io_outcome {
     DIRECT_IO_UNREAD, /* or it would have waited for the disk */
@@ -15,7 +15,7 @@ enum direct_io_outcome {
 /* A part of a place. */
 struct direct_io_piece {
     const struct batchfs_place *place;
-    struct held_file *held_file;
+    struct open_file *file;
     const char *mapped; /* its bytes, if it is to be copied from a mapping */
     char *data;
     uint32_t skip;
@@ -38,4 +38,4 @@ enum direct_io_pace {
 bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_pace pace);
 
 /* Puts a place in the disk's queue. */
-void direct_io_advise(const struct batchfs_place *place, const struct held_file *held_file);
+void direct_io_advise(const struct batchfs_place *place, const struct open_file *file);

@@ -1,6 +1,12 @@
+/* Files are kept open under their stamps. One that could not be opened, or was not the right one,
+ * is kept too, with no descriptor, so that it is not tried for every batch. */
 #include "client/extent_list.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <string.h>
+
+#include "io/file_signature.h"
 
 /* A run of places that splits a read of the stream in two must save more than a round trip. */
 #define SHORTEST_RUN (64 * KIB)
@@ -17,6 +23,37 @@ static bool is_understood(const struct batchfs_place *place)
     if (place->kind == BATCHFS_PLACE_CACHE)
         return range_fits(place->skipped, place->size, place->record_size);
     return place->kind == BATCHFS_PLACE_SOURCE && place->proof != 0;
+}
+
+/* The cache's file goes by 0, since its records prove themselves. */
+static uint64_t stamp_of(const struct batchfs_place *place)
+{
+    return place->kind == BATCHFS_PLACE_SOURCE ? place->proof : 0;
+}
+
+static bool has_stamp(const struct stat *status, uint64_t stamp)
+{
+    return S_ISREG(status->st_mode) && (stamp == 0 || signature_stamp(status) == stamp);
+}
+
+/* In a container the path may be anything, and merely opening a device can have effects. */
+static int open_if_stamped(const void *path, struct open_file *file)
+{
+    struct stat status;
+    if (stat(path, &status) < 0 || !has_stamp(&status, file->key))
+        return 0;
+    file->size = (uint64_t)status.st_size;
+    file->fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+    if (file->fd < 0)
+        return errno == EMFILE || errno == ENFILE ? -errno : 0;
+    posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+    return 0;
+}
+
+static bool is_unchanged(const struct open_file *file)
+{
+    struct stat status;
+    return file->key == 0 || (fstat(file->fd, &status) == 0 && has_stamp(&status, file->key));
 }
 
 static void keep(struct extent_list *extent_list, uint32_t *kept, size_t position)
@@ -41,31 +78,30 @@ static void drop_short_runs(struct extent_list *extent_list)
     answer->count = kept;
 }
 
-static void find_files(struct extent_list *extent_list, struct open_files *open_files)
+static void find_files(struct extent_list *extent_list, struct fd_cache *cache)
 {
     uint8_t slots[SLOTS] = {0};
     for (size_t i = 0; i < extent_list->answer.count; i++) {
         const struct batchfs_place *place = &extent_list->answer.places[i];
-        uint64_t stamp = held_file_stamp(place);
+        uint64_t stamp = stamp_of(place);
         size_t slot = stamp % SLOTS;
-        while (slots[slot] && held_file_stamp(extent_list->files[slots[slot] - 1].first) != stamp)
+        while (slots[slot] && stamp_of(extent_list->files[slots[slot] - 1].first) != stamp)
             slot = (slot + 1) % SLOTS;
         if (!slots[slot]) {
-            extent_list->files[extent_list->file_count++] = (struct extent_list_file){
-                .first = place, .held_file = open_files_find(open_files, stamp)};
+            extent_list->files[extent_list->file_count++] =
+                (struct extent_list_file){.first = place, .open = fd_cache_find(cache, stamp)};
             slots[slot] = (uint8_t)extent_list->file_count;
         }
         extent_list->file_of[i] = slots[slot] - 1;
     }
 }
 
-static void open_place_files(struct extent_list *extent_list, struct open_files *open_files,
-                             int control)
+static void open_place_files(struct extent_list *extent_list, struct fd_cache *cache, int control)
 {
     struct extent_list_file *missing[EXTENT_LIST_CAPACITY];
     size_t count = 0;
     for (size_t i = 0; i < extent_list->file_count; i++) {
-        if (!extent_list->files[i].held_file && is_understood(extent_list->files[i].first))
+        if (!extent_list->files[i].open && is_understood(extent_list->files[i].first))
             missing[count++] = &extent_list->files[i];
     }
     for (size_t done = 0; done < count;) {
@@ -77,7 +113,8 @@ static void open_place_files(struct extent_list *extent_list, struct open_files 
         const char *path = paths.paths;
         for (size_t i = 0; i < paths.count && done < count; i++, path += strlen(path) + 1) {
             struct extent_list_file *file = missing[done++];
-            file->held_file = open_files_open(open_files, held_file_stamp(file->first), path);
+            fd_cache_acquire(cache, stamp_of(file->first), false, open_if_stamped, path,
+                             &file->open);
         }
     }
 }
@@ -86,15 +123,14 @@ static void drop_unreadable(struct extent_list *extent_list)
 {
     uint32_t kept = 0;
     for (size_t i = 0; i < extent_list->answer.count; i++) {
-        const struct held_file *held_file = extent_list->files[extent_list->file_of[i]].held_file;
-        if (held_file && !held_file->is_refused && is_understood(&extent_list->answer.places[i]))
+        const struct open_file *file = extent_list->files[extent_list->file_of[i]].open;
+        if (file && file->fd >= 0 && is_understood(&extent_list->answer.places[i]))
             keep(extent_list, &kept, i);
     }
     extent_list->answer.count = kept;
 }
 
-static bool study_answer(struct extent_list *extent_list, struct open_files *open_files,
-                         int control)
+static bool study_answer(struct extent_list *extent_list, struct fd_cache *cache, int control)
 {
     struct batchfs_places *answer = &extent_list->answer;
     if (answer->end <= answer->start || answer->count > EXTENT_LIST_CAPACITY) {
@@ -103,24 +139,24 @@ static bool study_answer(struct extent_list *extent_list, struct open_files *ope
     }
     drop_short_runs(extent_list);
     bool has_many = answer->count >= MANY_PLACES;
-    find_files(extent_list, open_files);
-    open_place_files(extent_list, open_files, control);
+    find_files(extent_list, cache);
+    open_place_files(extent_list, cache, control);
     drop_unreadable(extent_list);
     extent_list->was_refused = has_many && answer->count == 0;
     drop_short_runs(extent_list);
     return true;
 }
 
-bool extent_list_take(struct extent_list *extent_list, struct open_files *open_files, int control,
+bool extent_list_take(struct extent_list *extent_list, struct fd_cache *cache, int control,
                       uint64_t start)
 {
     extent_list->answer.start = start;
     if (ioctl(control, BATCHFS_GET_PLACES, &extent_list->answer) < 0)
         extent_list->answer.end = 0;
-    return study_answer(extent_list, open_files, control);
+    return study_answer(extent_list, cache, control);
 }
 
-bool extent_list_adopt(struct extent_list *extent_list, struct open_files *open_files, int control,
+bool extent_list_adopt(struct extent_list *extent_list, struct fd_cache *cache, int control,
                        const struct batchfs_send *sent)
 {
     struct batchfs_places *answer = &extent_list->answer;
@@ -128,7 +164,7 @@ bool extent_list_adopt(struct extent_list *extent_list, struct open_files *open_
     memcpy(answer, sent->data, header_size);
     memcpy(answer->places, sent->data + header_size,
            MIN(answer->count, EXTENT_LIST_CAPACITY) * sizeof(*answer->places));
-    return study_answer(extent_list, open_files, control);
+    return study_answer(extent_list, cache, control);
 }
 
 bool extent_list_prove(struct extent_list *extent_list)
@@ -136,8 +172,8 @@ bool extent_list_prove(struct extent_list *extent_list)
     bool is_valid = true;
     for (size_t i = 0; i < extent_list->file_count; i++) {
         struct extent_list_file *file = &extent_list->files[i];
-        if (file->is_unproved && !held_file_prove(file->held_file))
-            is_valid = false;
+        file->has_changed |= file->is_unproved && !is_unchanged(file->open);
+        is_valid &= !file->has_changed;
         file->is_unproved = false;
     }
     return is_valid;
@@ -146,8 +182,10 @@ bool extent_list_prove(struct extent_list *extent_list)
 void extent_list_end(struct extent_list *extent_list)
 {
     for (size_t i = 0; i < extent_list->file_count; i++) {
-        if (extent_list->files[i].held_file)
-            held_file_unpin(extent_list->files[i].held_file);
+        const struct extent_list_file *file = &extent_list->files[i];
+        /* A changed file may be a deleted one, whose space its descriptor would hold. */
+        if (file->open)
+            fd_cache_release(file->open, file->has_changed);
     }
     extent_list->file_count = 0;
     memset(&extent_list->answer, 0, offsetof(struct batchfs_places, places));

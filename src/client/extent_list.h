@@ -2,15 +2,18 @@
  * open and pinned. */
 #pragma once
 
+#include <batchfs/control.h>
+
 #include "base/number.h"
-#include "client/open_files.h"
+#include "io/fd_cache.h"
 
 #define EXTENT_LIST_CAPACITY COUNT_OF(((struct batchfs_places *)NULL)->places)
 
 struct extent_list_file {
     const struct batchfs_place *first; /* only while the survey is being taken */
-    struct held_file *held_file;
-    bool is_unproved; /* it has been read since its stamp was last compared */
+    struct open_file *open;            /* or NULL */
+    bool is_unproved;                  /* it has been read since its stamp was last compared */
+    bool has_changed;
 };
 
 struct extent_list {
@@ -22,11 +25,11 @@ struct extent_list {
 };
 
 /* `extent_list` is zeroed or ended. Returns false if the mount gives no answer. */
-bool extent_list_take(struct extent_list *extent_list, struct open_files *open_files, int control,
+bool extent_list_take(struct extent_list *extent_list, struct fd_cache *cache, int control,
                       uint64_t start);
 
 /* The same for the answer that BATCHFS_SEND_PLACES gave. */
-bool extent_list_adopt(struct extent_list *extent_list, struct open_files *open_files, int control,
+bool extent_list_adopt(struct extent_list *extent_list, struct fd_cache *cache, int control,
                        const struct batchfs_send *sent);
 
 /* Whether every file that was read since the last call is unchanged. */

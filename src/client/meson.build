@@ -2,12 +2,11 @@
 client_sources = files(
   'batch.c',
   'client.c',
-  'stream_reader.c',
   'direct_io.c',
-  'open_files.c',
+  'extent_list.c',
   'process.c',
   'request.c',
-  'extent_list.c',
+  'stream_reader.c',
 )
 program_sources += client_sources
 

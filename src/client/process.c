@@ -4,17 +4,24 @@
 
 #include "io/sigbus.h"
 
+/* Each of a loader's processes pays for its own page tables: 64 MiB for this much. */
+#define MOST_MAPPED_BYTES ((int64_t)32 << 30)
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static struct fd_pool fd_pool;
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static unsigned fork_count;
 static _Thread_local struct error last_error;
 
-static void before_fork(void)
+static void lock_all(void)
 {
     pthread_mutex_lock(&mutex);
+    pthread_mutex_lock(&fd_pool.mutex);
 }
 
-static void resume_parent(void)
+static void unlock_all(void)
 {
+    pthread_mutex_unlock(&fd_pool.mutex);
     pthread_mutex_unlock(&mutex);
 }
 
@@ -22,19 +29,25 @@ static void resume_child(void)
 {
     fork_count++;
     sigbus_after_fork();
-    pthread_mutex_unlock(&mutex);
+    unlock_all();
 }
 
-static void watch_forks(void)
+static void start(void)
 {
-    pthread_atfork(before_fork, resume_parent, resume_child);
+    fd_pool_init(&fd_pool, MOST_MAPPED_BYTES);
+    pthread_atfork(lock_all, unlock_all, resume_child);
 }
 
 pthread_mutex_t *process_mutex(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
+    pthread_once(&once, start);
     return &mutex;
+}
+
+struct fd_pool *process_fd_pool(void)
+{
+    pthread_once(&once, start);
+    return &fd_pool;
 }
 
 unsigned process_fork_count(void)

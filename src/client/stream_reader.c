@@ -44,7 +44,7 @@ static void stream_reader_start(struct stream_reader *stream_reader, struct batc
     stream_reader->client = client;
     stream_reader->control = control;
     stream_reader->is_direct =
-        wants_direct && client->open_files && !count_down(&client->indirect_batches);
+        wants_direct && client->allows_direct && !count_down(&client->indirect_batches);
     stream_reader->is_cold = count_down(&client->cold_batches);
 }
 
@@ -109,7 +109,7 @@ static void advise(struct stream_reader *stream_reader, size_t first)
         if (end > answer->places[first].stream_offset + ADVICE_REACH)
             break;
         if (end > stream_reader->advised_until)
-            direct_io_advise(place, file_of(stream_reader, i)->held_file);
+            direct_io_advise(place, file_of(stream_reader, i)->open);
         stream_reader->advised_until = MAX(stream_reader->advised_until, end);
     }
 }
@@ -134,8 +134,9 @@ static void check_finished_payload(struct reading *reading)
 static void settle(struct stream_reader *stream_reader, struct reading *reading)
 {
     struct direct_io *direct_io = &stream_reader->direct_io;
+    bool maps = stream_reader->client->allows_mapping && !stream_reader->is_cold;
     if (!direct_io_read(direct_io, stream_reader->client->threads,
-                        stream_reader->is_cold ? READ_NOWAIT : READ_MMAP)) {
+                        maps ? READ_MMAP : READ_NOWAIT)) {
         stream_reader->is_cold = true;
         stream_reader->client->cold_batches = COLD_BATCHES;
         advise(stream_reader,
@@ -165,7 +166,7 @@ static void step_directly(struct stream_reader *stream_reader, struct reading *r
     uint32_t size = (uint32_t)MIN(place->size - skip, wanted);
     stream_reader->direct_io.pieces[stream_reader->direct_io.count++] = (struct direct_io_piece){
         .place = place,
-        .held_file = file->held_file,
+        .file = file->open,
         .data = reading->data + (reading->position - reading->start),
         .skip = skip,
         .size = size,
@@ -189,9 +190,9 @@ static void follow_extent_list(struct stream_reader *stream_reader, bool is_answ
 
 static void extent_list_from(struct stream_reader *stream_reader, uint64_t position)
 {
-    struct open_files *open_files = stream_reader->client->open_files;
+    struct fd_cache *cache = &stream_reader->client->files;
     extent_list_end(&stream_reader->extent_list);
-    follow_extent_list(stream_reader, extent_list_take(&stream_reader->extent_list, open_files,
+    follow_extent_list(stream_reader, extent_list_take(&stream_reader->extent_list, cache,
                                                        stream_reader->control, position));
 }
 
@@ -207,7 +208,7 @@ void stream_reader_start_sent(struct stream_reader *stream_reader, struct batchf
     stream_reader_start(stream_reader, client, control, prefers_direct || has_places);
     if (stream_reader->is_direct && has_places)
         follow_extent_list(stream_reader, extent_list_adopt(&stream_reader->extent_list,
-                                                            client->open_files, control, sent));
+                                                            &client->files, control, sent));
     client->expects_direct = prefers_direct && stream_reader->is_direct;
 }
 

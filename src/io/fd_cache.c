@@ -1,203 +1,197 @@
-/* One mutex guards the table and the counts. Except in bulk, opening and closing happen
- * outside it, so a file system that hangs holds up only the threads that need it. */
+/* A descriptor is counted from before it is opened until after it is closed. Both happen outside
+ * the mutex, so a file system that hangs holds up only the threads that need it. */
 #include "io/fd_cache.h"
 
-#include <sys/resource.h>
+#include <errno.h>
 
 #include "base/lock.h"
 #include "base/number.h"
 
 enum {
-    MOST_FD_CACHE = 16384, /* well under the kernel's 65,530 mappings */
-    MOST_OPEN_WHEN_SHRUNK = 64,
+    MOST_OPEN_WHEN_SHRUNK = 64
 };
 
-struct fd_cache {
-    struct object_catalog catalog;
-    _Atomic int64_t mappable_bytes;
-
-    pthread_mutex_t mutex;
-    pthread_cond_t room;
-    size_t capacity;
-    size_t open_count;
-    TAILQ_HEAD(, open_file) idle;
-    LIST_HEAD(, open_file) buckets[MOST_FD_CACHE];
-};
-
-/* Half of the descriptor limit stays free for rings, the index and /dev/fuse. */
-static size_t descriptor_allowance(void)
+void fd_pool_init(struct fd_pool *pool, int64_t most_mapped_bytes)
 {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0 || limit.rlim_cur < 32)
-        return 1;
-    return MIN((limit.rlim_cur - 16) / 2, (rlim_t)MOST_FD_CACHE);
+    *pool = (struct fd_pool){.mappable_bytes = mapping_budget(most_mapped_bytes)};
+    pthread_mutex_init(&pool->mutex, NULL);
+    pthread_cond_init(&pool->room, NULL);
+    TAILQ_INIT(&pool->files);
 }
 
-int fd_cache_create(struct object_catalog catalog, struct fd_cache **files)
+static void retire(struct open_file *file)
 {
-    struct fd_cache *created = calloc(1, sizeof(*created));
-    if (!created)
-        return -ENOMEM;
-    created->catalog = catalog;
-    created->mappable_bytes = mapping_budget(INT64_MAX);
-    created->capacity = descriptor_allowance();
-    pthread_mutex_init(&created->mutex, NULL);
-    pthread_cond_init(&created->room, NULL);
-    TAILQ_INIT(&created->idle);
-    *files = created;
-    return 0;
+    if (!file->is_retired)
+        u64_map_remove(&file->cache->files, u64_map_key(file->key));
+    file->is_retired = true;
 }
 
-static void close_file(struct fd_cache *files, struct open_file *file)
+static void close_file(struct fd_pool *pool, struct open_file *file)
 {
     if (!file)
         return;
-    mapping_end(&file->mapping, file->object.size, &files->mappable_bytes);
-    close(file->fd);
+    mapping_end(&file->mapping, file->size, &pool->mappable_bytes);
+    cleanup_close(&file->fd);
     free(file);
 }
 
-void fd_cache_free(struct fd_cache *files)
+static void close_and_uncount(struct fd_pool *pool, struct open_file *file)
 {
-    if (!files)
-        return;
-    fd_cache_shrink(files);
-    free(files);
+    close_file(pool, file);
+    LOCKED(&pool->mutex);
+    pool->open_count--;
+    pthread_cond_broadcast(&pool->room);
 }
 
-static void return_slot(struct fd_cache *files)
+static struct open_file *hold_if_open(struct fd_cache *cache, uint64_t key)
 {
-    LOCKED(&files->mutex);
-    files->open_count--;
-    pthread_cond_broadcast(&files->room);
-}
-
-static struct open_file *use_if_open(struct fd_cache *files, uint32_t number)
-{
-    struct open_file *file = LIST_FIRST(&files->buckets[number % MOST_FD_CACHE]);
-    while (file && file->number != number)
-        file = LIST_NEXT(file, bucket_link);
-    if (file && file->users++ == 0)
-        TAILQ_REMOVE(&files->idle, file, idle_link);
-    return file;
-}
-
-static struct open_file *take_oldest(struct fd_cache *files)
-{
-    struct open_file *file = TAILQ_FIRST(&files->idle);
+    struct open_file *file = u64_map_find_pointer(&cache->files, u64_map_key(key));
     if (file) {
-        TAILQ_REMOVE(&files->idle, file, idle_link);
-        LIST_REMOVE(file, bucket_link);
+        file->users++;
+        TAILQ_REMOVE(&cache->pool->files, file, link);
+        TAILQ_INSERT_TAIL(&cache->pool->files, file, link);
     }
     return file;
 }
 
-void fd_cache_shrink(struct fd_cache *files)
+struct open_file *fd_cache_find(struct fd_cache *cache, uint64_t key)
 {
-    LOCKED(&files->mutex);
-    files->capacity = MIN(files->capacity / 16 + 1, (size_t)MOST_OPEN_WHEN_SHRUNK);
-    for (struct open_file *file; (file = take_oldest(files)); files->open_count--)
-        close_file(files, file);
-    pthread_cond_broadcast(&files->room);
+    LOCKED(&cache->pool->mutex);
+    return hold_if_open(cache, key);
 }
 
-void fd_cache_drop_portable(struct fd_cache *files)
+static struct open_file *take_oldest_idle(struct fd_pool *pool)
 {
-    LOCKED(&files->mutex);
-    for (size_t bucket = 0; bucket < MOST_FD_CACHE; bucket++) {
-        for (struct open_file *file = LIST_FIRST(&files->buckets[bucket]), *next; file;
-             file = next) {
-            next = LIST_NEXT(file, bucket_link);
-            if (!file->object.allows_copy)
-                continue;
-            LIST_REMOVE(file, bucket_link);
-            file->retired = true;
-            if (file->users > 0)
-                continue;
-            TAILQ_REMOVE(&files->idle, file, idle_link);
-            close_file(files, file);
-            files->open_count--;
-        }
+    struct open_file *file = TAILQ_FIRST(&pool->files);
+    while (file && file->users > 0)
+        file = TAILQ_NEXT(file, link);
+    if (file) {
+        retire(file);
+        TAILQ_REMOVE(&pool->files, file, link);
     }
-    pthread_cond_broadcast(&files->room);
+    return file;
 }
 
-/* Finds the file, or claims a slot for it. The caller closes `*evicted`. */
-static int find_or_claim(struct fd_cache *files, uint32_t number, bool may_wait,
-                         struct open_file **file, struct open_file **evicted)
+/* Finds the file, or reserves a descriptor for it. The caller closes `*evicted`. */
+static int find_or_reserve(struct fd_cache *cache, uint64_t key, bool may_wait,
+                           struct open_file **file, struct open_file **evicted)
 {
-    LOCKED(&files->mutex);
-    while (!(*file = use_if_open(files, number))) {
-        if (files->open_count < files->capacity) {
-            files->open_count++;
+    struct fd_pool *pool = cache->pool;
+    LOCKED(&pool->mutex);
+    while (!(*file = hold_if_open(cache, key))) {
+        if (pool->open_count < cache->capacity) {
+            pool->open_count++;
             return 0;
         }
-        *evicted = take_oldest(files);
+        *evicted = take_oldest_idle(pool);
         if (*evicted)
             return 0;
         if (!may_wait)
             return -EAGAIN;
-        pthread_cond_wait(&files->room, &files->mutex);
+        pthread_cond_wait(&pool->room, &pool->mutex);
     }
     return 0;
 }
 
-/* Two threads may open one object at once. Both copies work, and the spare one ages out. */
-static int open_into_slot(struct fd_cache *files, uint32_t number, struct open_file **file)
+/* A file that cannot be listed, as when two threads open it at once, still serves its opener. */
+static void insert(struct fd_cache *cache, struct open_file *file)
 {
-    struct object object = files->catalog.find(files->catalog.context, number);
-    AUTO(close) int fd = source_open_object(object.source, object.path);
-    if (fd < 0)
-        return fd == -EAGAIN ? -EBUSY : fd;
-    *file = malloc(sizeof(**file));
-    if (!*file)
-        return -ENOMEM;
-    **file = (struct open_file){.number = number, .object = object, .fd = take_fd(&fd), .users = 1};
-    LOCKED(&files->mutex);
-    LIST_INSERT_HEAD(&files->buckets[number % MOST_FD_CACHE], *file, bucket_link);
-    return 0;
+    uint64_t key = u64_map_key(file->key);
+    LOCKED(&cache->pool->mutex);
+    file->is_retired = key == 0 || u64_map_find(&cache->files, key) != 0 ||
+                       u64_map_set(&cache->files, key, (uintptr_t)file) < 0;
+    TAILQ_INSERT_TAIL(&cache->pool->files, file, link);
 }
 
-int fd_cache_acquire(struct fd_cache *files, uint32_t number, bool may_wait,
-                     struct open_file **file)
+int fd_cache_acquire(struct fd_cache *cache, uint64_t key, bool may_wait, fd_opener *opener,
+                     const void *context, struct open_file **file)
 {
     struct open_file *evicted = NULL;
-    TRY(find_or_claim(files, number, may_wait, file, &evicted));
+    TRY(find_or_reserve(cache, key, may_wait, file, &evicted));
     if (*file)
         return 0;
-    close_file(files, evicted);
-    int result = open_into_slot(files, number, file);
-    if (result < 0)
-        return_slot(files);
-    return result;
+    close_file(cache->pool, evicted);
+
+    struct open_file *opened = malloc(sizeof(*opened));
+    if (opened)
+        *opened = (struct open_file){.key = key, .fd = -1, .cache = cache, .users = 1};
+    int result = opened ? opener(context, opened) : -ENOMEM;
+    if (result < 0) {
+        close_and_uncount(cache->pool, opened);
+        return result == -EAGAIN ? -EBUSY : result;
+    }
+    insert(cache, opened);
+    *file = opened;
+    return 0;
 }
 
 /* Returns whether the caller must close the file. */
-static bool drop_user(struct fd_cache *files, struct open_file *file, bool stale)
+static bool drop_user(struct fd_pool *pool, struct open_file *file, bool is_stale)
 {
-    LOCKED(&files->mutex);
-    if (stale && !file->retired) {
-        file->retired = true;
-        LIST_REMOVE(file, bucket_link);
-    }
+    LOCKED(&pool->mutex);
+    if (is_stale)
+        retire(file);
     if (--file->users > 0)
         return false;
-    if (!file->retired) {
-        TAILQ_INSERT_TAIL(&files->idle, file, idle_link);
-        pthread_cond_broadcast(&files->room);
-    }
-    return file->retired;
+    if (file->is_retired)
+        TAILQ_REMOVE(&pool->files, file, link);
+    else
+        pthread_cond_broadcast(&pool->room);
+    return file->is_retired;
 }
 
-void fd_cache_release(struct fd_cache *files, struct open_file *file, bool stale)
+void fd_cache_release(struct open_file *file, bool is_stale)
 {
-    if (drop_user(files, file, stale)) {
-        close_file(files, file);
-        return_slot(files);
+    struct fd_pool *pool = file->cache->pool;
+    if (drop_user(pool, file, is_stale))
+        close_and_uncount(pool, file);
+}
+
+const char *fd_cache_mapping(struct open_file *file)
+{
+    return mapping_use(&file->mapping, file->fd, file->size, &file->cache->pool->mappable_bytes);
+}
+
+/* With no filter it takes every file, held or not. */
+void fd_cache_drop(struct fd_cache *cache, fd_filter *matches, const void *context)
+{
+    struct fd_pool *pool = cache->pool;
+    struct open_file_list closing = TAILQ_HEAD_INITIALIZER(closing);
+    struct open_file *next;
+    pthread_mutex_lock(&pool->mutex);
+    for (struct open_file *file = TAILQ_FIRST(&pool->files); file; file = next) {
+        next = TAILQ_NEXT(file, link);
+        if (file->cache != cache || (matches && !matches(context, file)))
+            continue;
+        retire(file);
+        if (file->users == 0 || !matches) {
+            TAILQ_REMOVE(&pool->files, file, link);
+            TAILQ_INSERT_TAIL(&closing, file, link);
+        }
+    }
+    pthread_mutex_unlock(&pool->mutex);
+    for (struct open_file *file = TAILQ_FIRST(&closing); file; file = next) {
+        next = TAILQ_NEXT(file, link);
+        close_and_uncount(pool, file);
     }
 }
 
-const char *fd_cache_mapping(struct fd_cache *files, struct open_file *file)
+void fd_cache_end(struct fd_cache *cache)
 {
-    return mapping_use(&file->mapping, file->fd, file->object.size, &files->mappable_bytes);
+    fd_cache_drop(cache, NULL, NULL);
+    u64_map_release(&cache->files);
+}
+
+static bool is_idle(const void *context, const struct open_file *file)
+{
+    (void)context;
+    return file->users == 0;
+}
+
+void fd_cache_shrink(struct fd_cache *cache)
+{
+    pthread_mutex_lock(&cache->pool->mutex);
+    cache->capacity = MIN(cache->capacity / 16 + 1, (size_t)MOST_OPEN_WHEN_SHRUNK);
+    pthread_mutex_unlock(&cache->pool->mutex);
+    fd_cache_drop(cache, is_idle, NULL);
 }

@@ -18,9 +18,7 @@ struct file_read {
 
 /* Copies in order for as long as the data is in memory. Returns how many it finished: fewer than
  * `count`, or `*waited`, means that it met the disk. */
-size_t read_mmap(struct fd_cache *files, struct file_read *transfers, size_t count, bool *waited);
+size_t read_mmap(struct file_read *reads, size_t count, bool *waited);
 
-/* Reads a group all at once, with neighbours merged. It reorders `transfers`. */
-void read_uring(struct file_read *transfers, size_t count, enum io_engine engine);
-
-void read_pread(struct file_read *transfer);
+/* Reads a group all at once, with neighbours merged. It reorders `reads`. */
+void read_uring(struct file_read *reads, size_t count, bool may_use_ring);

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "backend/reader.h"
 #include "base/number.h"
 #include "io/file_read.h"
 #include "io/file_signature.h"
@@ -51,7 +52,7 @@ static void check_cold_transfers(enum io_engine engine)
         };
     }
     transfers[1].offset = SHARD_SIZE - transfers[1].size + 1;
-    read_uring(transfers, RANGE_COUNT, engine);
+    read_uring(transfers, RANGE_COUNT, engine == IO_ENGINE_AUTO);
     for (size_t i = 0; i < RANGE_COUNT; i++) {
         const struct file_read *done = &transfers[i];
         ck_assert_int_eq(done->result, done->destination == received[1] ? -ENODATA : 0);
@@ -70,22 +71,30 @@ START_TEST(merged_reads_land_in_their_own_buffers_through_pread)
     check_cold_transfers(IO_ENGINE_PREAD);
 }
 
+static int open_shard(const void *path, struct open_file *file)
+{
+    file->size = SHARD_SIZE;
+    file->fd = open(path, O_RDONLY);
+    return file->fd < 0 ? -errno : 0;
+}
+
 START_TEST(a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process)
 {
-    struct fd_cache *files;
+    struct fd_pool pool;
+    struct fd_cache files = {.pool = &pool, .capacity = 1};
     struct open_file *file;
-    struct object_catalog catalog = make_shard();
-    assert_ok(fd_cache_create(catalog, &files));
-    assert_ok(fd_cache_acquire(files, 0, true, &file));
-    for (int reads = 0; !fd_cache_mapping(files, file); reads++)
+    make_shard();
+    fd_pool_init(&pool, INT64_MAX);
+    assert_ok(fd_cache_acquire(&files, 0, true, open_shard, "shard", &file));
+    for (int reads = 0; !fd_cache_mapping(file); reads++)
         ck_assert_int_lt(reads, 100);
 
     ck_assert_int_eq(truncate("shard", 0), 0);
     struct file_read transfer = {file, SHARD_SIZE / 2, received[0], LARGEST_RANGE, 0};
     bool waited;
-    ck_assert_uint_eq(read_mmap(files, &transfer, 1, &waited), 0);
-    fd_cache_release(files, file, true);
-    fd_cache_free(files);
+    ck_assert_uint_eq(read_mmap(&transfer, 1, &waited), 0);
+    fd_cache_release(file, true);
+    fd_cache_end(&files);
 }
 
 START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
