@@ -6,7 +6,7 @@
         apply(damage) apply(tar_fields) apply(manifest) apply(plan) apply(fetching) apply(u64_map) \
             apply(leaves) apply(disk) apply(url) apply(version_list) apply(peer_format)            \
                 apply(multicopy) apply(guard) apply(memory_limit) apply(verdict)                   \
-                    apply(retry_policy) apply(timer)
+                    apply(retry_policy) apply(timer) apply(fd_cache)
 
 #define DECLARE(name) TCase *name##_tests(void);
 #define ADD(name) suite_add_tcase(suite, name##_tests());

@@ -8,6 +8,7 @@ if check.found()
     'base/memory_limit_test.c',
     'base/path_test.c',
     'io/multicopy_test.c',
+    'io/fd_cache_test.c',
     'base/extsort_test.c',
     'base/slice_test.c',
     'base/timer_test.c',
