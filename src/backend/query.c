@@ -76,7 +76,10 @@ uint64_t query_identity(struct slice query)
     uint64_t identity = 0;
     for (struct slice rest = query; rest.size > 0;) {
         struct slice parameter = slice_split(&rest, '&');
-        if (parameter.size > 0 && !is_of_signature(query, name_of(parameter)))
+        /* Some servers end a parameter at a semicolon too. */
+        if (is_of_signature(query, name_of(parameter)))
+            slice_split(&parameter, ';');
+        if (parameter.size > 0)
             identity = hash_chain(identity, parameter.data, parameter.size);
     }
     return identity;

@@ -63,6 +63,11 @@ void cache_set_peers(struct cache *cache, struct peers *peers)
     cache->peers = peers;
 }
 
+void cache_distrust_disk(struct cache *cache)
+{
+    cache->options.disk.ignores_records = true;
+}
+
 int cache_open_disk(struct cache *cache, struct error *error)
 {
     LOCKED(&cache->opening);

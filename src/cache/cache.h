@@ -22,6 +22,10 @@ void cache_free(struct cache *cache);
 /* Until this is called there is no RAM tier. A negative size gives the default. */
 void cache_set_ram_size(struct cache *cache, int64_t size);
 
+/* For reads that checksums will be made of: nothing has checked what the disk tier holds, so it is
+ * fetched again. Call it before any read. */
+void cache_distrust_disk(struct cache *cache);
+
 /* Call it before any read. */
 void cache_set_peers(struct cache *cache, struct peers *peers);
 

@@ -64,7 +64,7 @@ static int compare_serials(const void *a, const void *b)
 }
 
 /* Oldest first, so that of two records with one key the later counts. */
-static int load(struct disk *disk)
+static int load(struct disk *disk, bool adds_records)
 {
     AUTO(free) struct segment **by_age = calloc(disk->segment_count + 1, sizeof(*by_age));
     if (!by_age)
@@ -77,7 +77,7 @@ static int load(struct disk *disk)
         struct segment *segment = by_age[i];
         if (segment->header.serial == 0)
             continue;
-        *segment = disk_scan_segment(disk, segment, true);
+        *segment = disk_scan_segment(disk, segment, adds_records);
         disk->last_serial = segment->header.serial;
         counters_add(COUNTER_DISK_USED, segment_used(segment));
         if (segment->header.owner == disk->owner) {
@@ -121,7 +121,7 @@ int disk_open(const struct disk_options *options, struct policy *policy, enum io
         opened->segment_count =
             round_up(file->length - CACHE_PAGE, file->segment_size) / file->segment_size;
     opened->segments = calloc(opened->segment_count + 1, sizeof(*opened->segments));
-    if (!opened->segments || load(opened) < 0)
+    if (!opened->segments || load(opened, !options->ignores_records) < 0)
         return error_no_memory(error);
     map_file(opened);
     counters_add(COUNTER_DISK_CAPACITY, file->length);

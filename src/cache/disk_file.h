@@ -11,6 +11,7 @@ struct disk_options {
     bool is_default;  /* so a file that is taken is no failure while there are others */
     int64_t capacity; /* negative: half of the free space */
     uint64_t owner;
+    bool ignores_records; /* those that earlier processes wrote */
 };
 
 struct disk_file {

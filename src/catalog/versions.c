@@ -205,6 +205,9 @@ int versions_renew(struct dataset *current, struct dataset **renewed, struct err
     struct version version;
     *renewed = NULL;
     TRY(versions_update(current->source_set, (struct update){0}, &version, error));
+    if (index_has_checksums(current->index) && !index_has_checksums(version.index))
+        log_line("version %" PRIu32 " has no checksums, so samples are no longer checked",
+                 version.number);
     if (version.number != current->version.number ||
         index_digest(version.index) != index_digest(current->index) ||
         permissions_have_changed(current->permissions))

@@ -26,6 +26,8 @@ static int run_index(const struct arguments *arguments, struct error *error)
     struct version version;
     TRY(source_set_open(arguments->operands[0], &arguments->options.source_set, &source_set,
                         error));
+    if (update.checksums == CHECKSUMS_ON)
+        cache_distrust_disk(source_set->cache);
     TRY(versions_update(source_set, update, &version, error));
     const struct index_header *header = index_header(version.index);
     printf("version %" PRIu32 " " VERSION_ID_FORMAT " with %" PRIu64 " files, %" PRIu64 " bytes\n",

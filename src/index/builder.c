@@ -657,5 +657,8 @@ int builder_write(struct builder *builder, int fd, const char *path, struct erro
         const struct index_node *node = node_at(builder, number);
         header.checksum_count += S_ISREG(node->mode) && checksums[node->inode] != 0;
     }
+    /* A fingerprint can miss a small edit, and a loose file has none. */
+    if (checksums)
+        header.id = hash_chain(header.id, checksums, header.array_sizes[INDEX_CHECKSUMS]);
     return index_file_write(fd, path, &header, arrays, error);
 }

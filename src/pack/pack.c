@@ -3,9 +3,11 @@
 #include <stdio.h>
 
 #include "base/file.h"
+#include "base/log.h"
 #include "catalog/indexer.h"
 #include "catalog/locate.h"
 #include "catalog/versions.h"
+#include "dataset/scrub.h"
 #include "pack/shard_modes.h"
 #include "pack/virtual_shard.h"
 #include "pack/writer.h"
@@ -27,9 +29,13 @@ static int open_source(struct source_set *sources, const struct destination *des
     if (!options->archives_given && sources->submounts[0].source->kind == SOURCE_DIRECTORY)
         options->archives = ARCHIVES_FILES;
     options->reads_permissions = true;
+    cache_distrust_disk(sources->cache);
     struct version version;
     TRY(options->version ? versions_open(sources, false, &version, error)
                          : versions_update(sources, (struct update){0}, &version, error));
+    if (version.is_published && !options->version)
+        log_line("%s: packing its published version %" PRIu32 ", without any file added since",
+                 sources->submounts[0].source->name, version.number);
     return dataset_create(sources, 0, version, DATASET_SERVE, dataset, error);
 }
 
@@ -46,10 +52,28 @@ static void write_recipe(const struct dataset *dataset, const struct pack_option
 
 struct written {
     const struct index *source;
-    const uint64_t *checksums;
+    uint64_t *checksums;
 };
 
-/* Files that an earlier run wrote have none here, and are hashed from their shards. */
+/* The shards that an earlier run left may have been damaged since, so the checksums of their files
+ * come from the source too. */
+static bool lacks_checksum(void *context, uint32_t number)
+{
+    struct written *written = context;
+    if (written->checksums[number] == 0)
+        written->checksums[number] =
+            index_checksum(written->source, index_node(written->source, number));
+    return written->checksums[number] == 0;
+}
+
+static int keep_checksum(void *context, uint32_t number, int result, uint64_t hash,
+                         struct error *error)
+{
+    (void)error;
+    ((struct written *)context)->checksums[number] = hash;
+    return result;
+}
+
 static uint64_t recall_written(const void *context, const struct index *index,
                                const struct index_node *file)
 {
@@ -117,9 +141,11 @@ static int write_pack(struct dataset *dataset, const struct layout *layout,
             tmp_array_map_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
-    TRY(writer_run(dataset, layout, destination, (uint64_t *)checksums.data, error));
-    return publish(destination, dataset, layout,
-                   &(struct written){dataset->index, (uint64_t *)checksums.data}, error);
+    struct written written = {dataset->index, (uint64_t *)checksums.data};
+    struct scrubber scrubber = {"checksums", lacks_checksum, keep_checksum, &written};
+    TRY(writer_run(dataset, layout, destination, written.checksums, error));
+    TRY(scrub_files(dataset, destination->scratch, &scrubber, error));
+    return publish(destination, dataset, layout, &written, error);
 }
 
 int pack_dataset(const char *source, const struct source_set_options *source_options,

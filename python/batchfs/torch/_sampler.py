@@ -129,6 +129,8 @@ class PrefetchSampler(Sampler):
         self._is_resuming = False
         if self._origin is None:
             return iter(())
+        # The mount may have been refreshed since the state was loaded.
+        _check_data(self.state_dict(), versions_of(self.dataset), digest_of(self.dataset))
         self._restore_generator(self._origin["generator"])
         with torch.random.fork_rng(devices=[]):
             torch.set_rng_state(self._origin["default_generator"].cpu())

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import signal
 import sys
 import zipfile
@@ -13,7 +14,8 @@ from support import faults
 from support.archives import archive_of, zip_of
 from support.cluster import PATIENT, client_of, peers, reserved
 from support.data import (
-    KIB, MIB, content, damage, flip_bit, members, samples, tar_of, write_file, write_shard,
+    KIB, MIB, content, damage, flip_bit, members, samples, tar_of, write_file, write_files,
+    write_shard,
 )
 from support.library import connected
 from support.programs import BATCHFS, output_of, run
@@ -251,3 +253,57 @@ def test_publishing_records_checksums_unless_told_not_to(mount, source, files):
     assert both.returncode == 2 and "not both" in both.stderr
     output_of(*mount.index_command(source, "--publish"))
     assert "needs --publish" in run(*mount.index_command(source, "--no-checksum")).stderr
+
+
+def test_checksums_are_not_made_of_what_a_mount_cached(mount, site, tmp_path):
+    files = samples("{}", 3, 200 * KIB)
+    site.put({"a.tar": archive_of("tar", files)})
+    url = site.url + "a.tar"
+    mount.reindex(url, *UNCACHED)
+    fs = mount(url, "fetch=blocks")
+    with site.proxy.fault(spoil, when=is_large_read):
+        assert fs.raw(*files) != list(files.values())
+    fs.unmount()
+
+    shutil.copytree(mount.index, tmp_path / "spoilt")
+    output_of(BATCHFS, "pack", url, tmp_path / "packed", "-o", f"index={tmp_path}/spoilt")
+    mount(tmp_path / "packed").assert_serves(files)
+    mount.reindex(url, "--checksum")
+    mount(url).assert_serves(files)
+
+
+def test_resumed_pack_takes_no_checksum_from_a_damaged_shard(mount, source, tmp_path):
+    files = write_files(source, samples("{}", 3, 400 * KIB) | {"last": content("last", 3 * MIB)})
+    pack = BATCHFS, "pack", source, tmp_path / "packed", "--shard-size", "500K"
+    assert run("prlimit", f"--fsize={2 * MIB}", *pack).returncode != 0
+    [kept, *_] = sorted((tmp_path / "packed").glob("shard-*.tar"))
+    [name] = [name for name, data in files.items() if data in kept.read_bytes()]
+    damage(kept, files[name])
+
+    output_of(*pack)
+    with fails_with("EIO"):
+        mount(tmp_path / "packed").raw(name)
+
+
+def test_id_tells_apart_versions_that_differ_in_one_label(mount, source):
+    def publish(label):
+        files = PADDING | {"1.cls": label, "after": content("after", 5 * MIB)}
+        write_shard(source, "a.tar", files)
+        return mount.reindex(source, "--publish")[1]
+
+    first = publish(b"7")
+    assert publish(b"8") != first
+    assert publish(b"7") == first
+
+
+def test_going_without_a_pack_s_checksums_is_reported(mount, source, files, tmp_path):
+    packed = tmp_path / "packed"
+    output_of(BATCHFS, "pack", source, packed)
+    assert "not checked" in mount(packed / "shard-000000.tar").log()
+    assert "published version 1" in run(BATCHFS, "pack", packed, tmp_path / "again").stderr
+
+    fs = mount(packed)
+    assert "checked" not in fs.log()
+    shutil.rmtree(packed / ".batchfs")
+    fs.refresh()
+    assert "no longer checked" in fs.log()

@@ -46,6 +46,13 @@ def test_renewed_signature_finds_the_index_and_the_cache(mount, site, query):
     assert seen == [] and len(mount.index_files()) == 1
 
 
+def test_semicolon_ends_a_signature(mount, site):
+    site.put({"a.tar": ARCHIVE})
+    for query in ("access_token=a;v=1", "access_token=b;v=1", "access_token=a;v=2"):
+        mount.reindex(f"{site.url}a.tar?{query}")
+    assert len(mount.index_files()) == 2
+
+
 def test_object_that_is_presigned_again_keeps_its_index(mount, bucket):
     bucket.put({"a.tar": ARCHIVE})
     client, where = bucket.server.client, {"Bucket": bucket.name, "Key": "data/a.tar"}
