@@ -155,9 +155,10 @@ static int check_file(int fd, const char *path, uint64_t *digest, struct error *
         return error_system(error, result, "%s", path);
     if (*digest != trailer.digest)
         return error_set(error, -EBADMSG, "%s: damaged: its checksum does not match", path);
-    if (!lmdb_pages_are_valid(fd, trailer.database_size))
-        return error_set(error, -EBADMSG, "%s: damaged: its pages make no sense", path);
-    return 0;
+    result = lmdb_pages_check(fd, trailer.database_size);
+    if (result == -EBADMSG)
+        return error_set(error, result, "%s: damaged: its pages make no sense", path);
+    return result < 0 ? error_no_memory(error) : 0;
 }
 
 static int get_value(const struct index_file *container, char *name, size_t smallest,

@@ -56,6 +56,7 @@ struct database {
     uint64_t size;
     uint32_t page_size;
     unsigned pages_left;
+    char *pages; /* a buffer for each level of the tree */
 };
 
 static bool tree_is_valid(struct database *database, uint64_t number, unsigned depth);
@@ -85,8 +86,8 @@ static bool node_is_valid(struct database *database, const char *page, uint32_t 
 static bool tree_is_valid(struct database *database, uint64_t number, unsigned depth)
 {
     uint32_t page_size = database->page_size;
-    AUTO(free) char *page = malloc(page_size);
-    if (!page || depth > DEEPEST_TREE || database->pages_left-- == 0 || number < META_PAGES ||
+    char *page = database->pages + (depth - 1) * page_size;
+    if (depth > DEEPEST_TREE || database->pages_left-- == 0 || number < META_PAGES ||
         number >= database->size / page_size ||
         file_read_at(database->fd, page, page_size, number * page_size) != page_size)
         return false;
@@ -105,18 +106,23 @@ static bool tree_is_valid(struct database *database, uint64_t number, unsigned d
     return true;
 }
 
-bool lmdb_pages_are_valid(int fd, uint64_t size)
+int lmdb_pages_check(int fd, uint64_t size)
 {
     struct meta_page metas[META_PAGES] = {0};
     file_read_at(fd, &metas[0], sizeof(*metas), 0);
     uint32_t page_size = metas[0].free_pages.page_size;
     if (page_size < SMALLEST_PAGE || page_size > LARGEST_PAGE || (page_size & (page_size - 1)) != 0)
-        return false;
+        return -EBADMSG;
     file_read_at(fd, &metas[1], sizeof(*metas), page_size);
     const struct meta_page *newest = &metas[metas[1].transaction > metas[0].transaction];
-    struct database database = {fd, size, page_size, MOST_TREE_PAGES};
+    AUTO(free) char *pages = malloc(DEEPEST_TREE * page_size);
+    if (!pages)
+        return -ENOMEM;
+    struct database database = {fd, size, page_size, MOST_TREE_PAGES, pages};
     /* LMDB finds the newest again by the parity of its number. */
-    return newest == &metas[newest->transaction % META_PAGES] &&
-           metas[1].free_pages.page_size == page_size && newest->data.flags == 0 &&
-           newest->last_page < size / page_size && tree_is_valid(&database, newest->data.root, 1);
+    bool is_valid = newest == &metas[newest->transaction % META_PAGES] &&
+                    metas[1].free_pages.page_size == page_size && newest->data.flags == 0 &&
+                    newest->last_page < size / page_size &&
+                    tree_is_valid(&database, newest->data.root, 1);
+    return is_valid ? 0 : -EBADMSG;
 }

@@ -2,8 +2,7 @@
  * lookup goes through are checked first. */
 #pragma once
 
-#include <stdbool.h>
 #include <stdint.h>
 
-/* `size` is that of the database, at the start of the file. */
-bool lmdb_pages_are_valid(int fd, uint64_t size);
+/* `size` is that of the database, at the start of the file. Returns 0, -EBADMSG or -ENOMEM. */
+int lmdb_pages_check(int fd, uint64_t size);
