@@ -1,20 +1,96 @@
-/* Opening the disk tier, and its table. */
+/* The file (format.h) is a log in segments. Records are appended to the open segment, and room is
+ * made by starting the stalest segment afresh. A table in memory, which is built from the segments'
+ * directories at the start, gives each record's offset.
+ *
+ * `mutex` guards the table and the segments, and is never held during I/O. `writing` lets one
+ * thread at a time append or make room. Readers hold nothing while they read, since a record that
+ * is overwritten meanwhile fails its checksums. */
+#include "cache/disk.h"
+
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/uio.h>
 
 #include "base/clock.h"
 #include "base/counters.h"
 #include "base/file.h"
 #include "base/lock.h"
-#include "cache/disk_state.h"
+#include "base/log.h"
+#include "base/u64_map.h"
+#include "io/fault_probe.h"
+#include "io/file_read.h"
+#include "io/multicopy.h"
+#include "io/sigbus.h"
+
+#define SCRATCH_BYTES (4 * MIB)
+#define WRITE_BUFFER_BYTES (2 * MIB)
+#define UNCACHED_WRITE 0x80 /* RWF_DONTCACHE, since Linux 6.14 */
+
+enum {
+    COLD_READS = 2048, /* how many avoid the mapping after one has had to wait for it */
+    MOST_RECORDS_AT_ONCE = 512,
+    REFUSAL_MS = 10 * 1000,
+};
+
+struct segment {
+    struct cache_segment_header header; /* its serial is 0 while it is empty */
+    uint32_t filled;                    /* by the header and the records */
+    uint32_t entry_count;
+    uint64_t last_use;
+};
+
+struct disk {
+    struct disk_file file;
+    uint64_t owner;
+    struct policy *policy;
+    enum io_engine engine;
+    const char *mapping; /* or NULL */
+    _Atomic int64_t cold_reads_left;
+
+    pthread_mutex_t writing;
+    uint64_t last_serial;
+    char *write_buffer;
+
+    pthread_mutex_t mutex;
+    struct u64_map offsets;
+    struct segment *open; /* where records are appended, or NULL */
+    int64_t refuses_until_ms;
+    size_t segment_count;
+    struct segment *segments;
+};
+
+static uint64_t segment_offset(const struct disk *disk, const struct segment *segment)
+{
+    return CACHE_PAGE + (uint64_t)(segment - disk->segments) * disk->file.segment_size;
+}
+
+static struct segment *segment_at(const struct disk *disk, uint64_t offset)
+{
+    return &disk->segments[(offset - CACHE_PAGE) / disk->file.segment_size];
+}
+
+/* The size that the segment gets when it is next started. */
+static uint64_t segment_room(const struct disk *disk, const struct segment *segment)
+{
+    return MIN(disk->file.segment_size, disk->file.length - segment_offset(disk, segment));
+}
+
+static uint64_t segment_used(const struct segment *segment)
+{
+    return segment->filled + (uint64_t)segment->entry_count * sizeof(struct dir_entry);
+}
+
+static bool fits(const struct segment *segment, uint32_t size)
+{
+    return segment && segment_used(segment) + record_footprint(size) <= segment->header.size;
+}
 
 /* Returns false at the end of the directory. */
 static bool apply_entry(struct disk *disk, uint64_t base, struct segment *found,
                         const struct dir_entry *entry, bool adds)
 {
     if (entry->slot == 0 || entry->size > CACHE_BLOCK ||
-        entry->check != entry_check(found, entry) ||
-        segment_used(found) + chunks_stored_size(entry->size) + sizeof(*entry) > found->header.size)
+        entry->check != dir_entry_check(&found->header, entry) || !fits(found, entry->size))
         return false;
     if (adds)
         u64_map_set(&disk->offsets, entry->slot, base + found->filled);
@@ -25,7 +101,9 @@ static bool apply_entry(struct disk *disk, uint64_t base, struct segment *found,
     return true;
 }
 
-struct segment disk_scan_segment(struct disk *disk, const struct segment *segment, bool adds)
+/* Reads the segment's directory, puts its records in the table or takes them out, and returns the
+ * segment as the directory describes it. */
+static struct segment scan_segment(struct disk *disk, const struct segment *segment, bool adds)
 {
     struct segment found = {.header = segment->header, .filled = sizeof(found.header)};
     uint64_t base = segment_offset(disk, segment);
@@ -77,7 +155,7 @@ static int load(struct disk *disk, bool adds_records)
         struct segment *segment = by_age[i];
         if (segment->header.serial == 0)
             continue;
-        *segment = disk_scan_segment(disk, segment, adds_records);
+        *segment = scan_segment(disk, segment, adds_records);
         disk->last_serial = segment->header.serial;
         counters_add(COUNTER_DISK_USED, segment_used(segment));
         if (segment->header.owner == disk->owner) {
@@ -158,7 +236,7 @@ uint64_t disk_capacity(struct disk *disk)
     LOCKED(&disk->mutex);
     if (disk->segment_count == 0 || clock_ms() < disk->refuses_until_ms)
         return 0;
-    uint64_t block = chunks_stored_size(CACHE_BLOCK) + sizeof(struct dir_entry);
+    uint64_t block = record_footprint(CACHE_BLOCK);
     uint64_t last = segment_room(disk, &disk->segments[disk->segment_count - 1]);
     return ((disk->segment_count - 1) * (disk->file.segment_size / block) + last / block) *
            CACHE_BLOCK;
@@ -171,4 +249,293 @@ uint64_t disk_find(struct disk *disk, uint64_t slot)
     if (offset != 0)
         segment_at(disk, offset)->last_use = disk->policy->now;
     return offset;
+}
+
+struct mapped_reads {
+    const char *mapping;
+    struct disk_read *reads;
+    size_t count;
+    volatile size_t done; /* read after a bus error */
+    bool waited;
+};
+
+static const char *chunks_of(const struct mapped_reads *mapped, const struct disk_read *read)
+{
+    return mapped->mapping + read->offset + chunks_start(&read->range);
+}
+
+/* Small samples are first brought close together, several at once, since one at a time would wait
+ * on memory for each. Returns how many it read. */
+static size_t read_step(const struct mapped_reads *mapped, struct disk_read *reads, size_t count)
+{
+    char near[MULTICOPY_LANES][MULTICOPY_STEP];
+    struct multicopy multicopy = {0};
+    size_t taken = 0;
+    for (; taken < MIN(count, (size_t)MULTICOPY_LANES) && reads[taken].destination &&
+           chunks_span(&reads[taken].range) <= MULTICOPY_STEP;
+         taken++)
+        multicopy_step(&multicopy, chunks_of(mapped, &reads[taken]), near[taken],
+                       chunks_span(&reads[taken].range));
+    multicopy_flush(&multicopy);
+    for (size_t i = 0; i < MAX(taken, 1); i++)
+        reads[i].is_valid =
+            chunks_decode(&reads[i].range, taken > 0 ? near[i] : chunks_of(mapped, &reads[i]),
+                          reads[i].destination);
+    return MAX(taken, 1);
+}
+
+static void read_until_cold(void *context)
+{
+    struct mapped_reads *mapped = context;
+    struct fault_probe probe = fault_probe_start();
+    while (mapped->done < mapped->count && mapped->reads[mapped->done].destination &&
+           !mapped->waited) {
+        mapped->done +=
+            read_step(mapped, mapped->reads + mapped->done, mapped->count - mapped->done);
+        mapped->waited = fault_probe_step(&probe);
+    }
+    if (!mapped->waited)
+        mapped->done = mapped->count;
+}
+
+/* Returns how many it took. What could not be read is zeroes, and fails its checksums. */
+static size_t read_cold(struct disk *disk, struct disk_read *reads, size_t count)
+{
+    struct open_file file = {.fd = disk->file.fd};
+    struct file_read file_reads[FILE_READ_GROUP_LIMIT];
+    size_t starts[FILE_READ_GROUP_LIMIT + 1] = {0};
+    size_t taken = 0;
+    for (; taken < MIN(count, COUNT_OF(file_reads)) && starts[taken] < SCRATCH_BYTES; taken++)
+        starts[taken + 1] =
+            starts[taken] + (reads[taken].destination ? chunks_span(&reads[taken].range) : 0);
+    AUTO(free) char *scratch = calloc(starts[taken] + 1, 1);
+    if (!scratch)
+        return taken;
+    for (size_t i = 0; i < taken; i++)
+        file_reads[i] = (struct file_read){
+            .file = &file,
+            .offset = reads[i].offset + chunks_start(&reads[i].range),
+            .destination = reads[i].destination ? scratch + starts[i] : NULL,
+            .size = chunks_span(&reads[i].range),
+        };
+    read_uring(file_reads, taken, disk->engine);
+    for (size_t i = 0; i < taken && reads[i].destination; i++) {
+        reads[i].is_valid =
+            chunks_decode(&reads[i].range, scratch + starts[i], reads[i].destination);
+        disk->cold_reads_left--;
+    }
+    return taken;
+}
+
+/* A record that has only been evicted meanwhile is no longer in the table. */
+static void note_damage(struct disk *disk, const struct disk_read *read)
+{
+    static atomic_flag said = ATOMIC_FLAG_INIT;
+    LOCKED(&disk->mutex);
+    if (u64_map_find(&disk->offsets, read->slot) != read->offset)
+        return;
+    u64_map_remove(&disk->offsets, read->slot);
+    counters_add(COUNTER_DAMAGED_RECORDS, 1);
+    if (!atomic_flag_test_and_set(&said))
+        log_line("cache %s: a record is damaged, and is fetched again", disk->file.path);
+}
+
+/* As with local files, it reads from the mapping until that waits, and then many records at once.
+ */
+void disk_read(struct disk *disk, struct disk_read *reads, size_t count)
+{
+    struct mapped_reads mapped = {.mapping = disk->mapping, .reads = reads, .count = count};
+    if (count > 0 && disk->mapping && !disk_is_cold(disk))
+        sigbus_run(read_until_cold, &mapped);
+    if (mapped.waited)
+        disk->cold_reads_left = COLD_READS;
+    for (size_t done = mapped.done; done < count;)
+        done += read_cold(disk, reads + done, count - done);
+    for (size_t i = 0; i < count && reads[i].destination; i++) {
+        if (!reads[i].is_valid)
+            note_damage(disk, &reads[i]);
+    }
+}
+
+bool disk_is_cold(const struct disk *disk)
+{
+    return disk->cold_reads_left > 0;
+}
+
+uint64_t disk_get(struct disk *disk, struct cache_key key, void *content, uint32_t size)
+{
+    struct disk_read read = {
+        key.slot, {key.tag, size, 0, size}, disk_find(disk, key.slot), content, false};
+    if (read.offset != 0)
+        disk_read(disk, &read, 1);
+    return read.is_valid ? read.offset : 0;
+}
+
+/* The first empty segment, or else the stalest that `admit_priority` can have. */
+static struct segment *find_room(struct disk *disk, uint32_t size, uint64_t admit_priority)
+{
+    struct segment *stalest = NULL;
+    for (size_t i = 0; i < disk->segment_count; i++) {
+        struct segment *segment = &disk->segments[i];
+        if (sizeof(segment->header) + record_footprint(size) > segment_room(disk, segment))
+            continue;
+        if (segment->header.serial == 0)
+            return segment;
+        if (!stalest || segment->last_use < stalest->last_use ||
+            (segment->last_use == stalest->last_use &&
+             segment->header.serial < stalest->header.serial))
+            stalest = segment;
+    }
+    return stalest && policy_is_stale(disk->policy, stalest->last_use, admit_priority) ? stalest
+                                                                                       : NULL;
+}
+
+/* The segment that is to take a record, or NULL. */
+static struct segment *choose_segment(struct disk *disk, uint32_t size, uint64_t admit_priority)
+{
+    LOCKED(&disk->mutex);
+    if (clock_ms() < disk->refuses_until_ms)
+        return NULL;
+    return fits(disk->open, size) ? disk->open : find_room(disk, size, admit_priority);
+}
+
+bool disk_would_take(struct disk *disk, uint32_t size, uint64_t admit_priority)
+{
+    return choose_segment(disk, size, admit_priority) != NULL;
+}
+
+static bool write_or_refuse(struct disk *disk, const void *data, size_t size, uint64_t offset)
+{
+    int result = file_write_at(disk->file.fd, data, size, offset);
+    if (result == 0)
+        return true;
+    LOCKED(&disk->mutex);
+    if (disk->refuses_until_ms == 0)
+        log_line("cache %s: %s; what it cannot take will be read from the source again",
+                 disk->file.path, strerror(-result));
+    disk->refuses_until_ms = clock_ms() + REFUSAL_MS;
+    return false;
+}
+
+static bool start_segment(struct disk *disk, struct segment *segment)
+{
+    struct cache_segment_header header = {disk->owner, ++disk->last_serial,
+                                          segment_room(disk, segment), 0};
+    header.check = segment_check(&header);
+    if (segment->header.serial != 0)
+        scan_segment(disk, segment, false);
+    if (!write_or_refuse(disk, &header, sizeof(header), segment_offset(disk, segment)))
+        return false;
+    LOCKED(&disk->mutex);
+    counters_subtract(COUNTER_DISK_USED, segment_used(segment));
+    *segment = (struct segment){header, sizeof(header), 0, disk->policy->now};
+    counters_add(COUNTER_DISK_USED, segment_used(segment));
+    disk->open = segment;
+    return true;
+}
+
+static void enter_records(struct disk *disk, struct disk_record *records, size_t count)
+{
+    LOCKED(&disk->mutex);
+    struct segment *segment = disk->open;
+    for (size_t i = 0; i < count; i++) {
+        uint64_t offset = segment_offset(disk, segment) + segment->filled;
+        records[i].is_written = u64_map_set(&disk->offsets, records[i].key.slot, offset) == 0;
+        segment->filled += chunks_stored_size(records[i].size);
+        segment->entry_count++;
+        counters_add(COUNTER_DISK_USED, record_footprint(records[i].size));
+    }
+    segment->last_use = disk->policy->now;
+}
+
+static bool write_buffered(struct disk *disk, size_t size, bool is_in_ram)
+{
+    uint64_t offset = segment_offset(disk, disk->open) + disk->open->filled;
+    if (is_in_ram && size >= CACHE_BLOCK &&
+        pwritev2(disk->file.fd, &(struct iovec){disk->write_buffer, size}, 1, (off_t)offset,
+                 UNCACHED_WRITE) == (ssize_t)size)
+        return true;
+    return write_or_refuse(disk, disk->write_buffer, size, offset);
+}
+
+/* Writes as many records as the open segment takes in one go, and returns how many that was. */
+static size_t append(struct disk *disk, struct disk_record *records, size_t count)
+{
+    struct segment grown = {disk->open->header, disk->open->filled, disk->open->entry_count, 0};
+    struct dir_entry entries[MOST_RECORDS_AT_ONCE];
+    size_t buffered = 0;
+    size_t taken = 0;
+    for (; taken < MIN(count, COUNT_OF(entries)) && fits(&grown, records[taken].size) &&
+           buffered + record_footprint(records[taken].size) <= WRITE_BUFFER_BYTES;
+         taken++) {
+        const struct disk_record *record = &records[taken];
+        struct dir_entry *entry = &entries[COUNT_OF(entries) - 1 - taken];
+        *entry = (struct dir_entry){.slot = record->key.slot, .size = record->size};
+        entry->check = dir_entry_check(&grown.header, entry);
+        chunks_encode(record->key.tag, record->content, record->size,
+                      disk->write_buffer + buffered);
+        buffered += chunks_stored_size(record->size);
+        grown.filled += chunks_stored_size(record->size);
+        grown.entry_count++;
+    }
+    uint64_t base = segment_offset(disk, disk->open);
+    if (write_buffered(disk, buffered, records[0].is_in_ram) &&
+        write_or_refuse(disk, &entries[COUNT_OF(entries) - taken], taken * sizeof(*entries),
+                        base + grown.header.size - grown.entry_count * sizeof(*entries)))
+        enter_records(disk, records, taken);
+    return taken;
+}
+
+void disk_write(struct disk *disk, struct disk_record *records, size_t count)
+{
+    LOCKED(&disk->writing);
+    if (!disk->write_buffer && !(disk->write_buffer = malloc(WRITE_BUFFER_BYTES)))
+        return;
+    for (size_t done = 0; done < count;) {
+        struct disk_record *next = &records[done];
+        struct segment *segment = choose_segment(disk, next->size, next->admit_priority);
+        bool has_room = segment && ((segment == disk->open && fits(segment, next->size)) ||
+                                    start_segment(disk, segment));
+        done += has_room ? append(disk, next, count - done) : 1;
+    }
+}
+
+/* The entry stays, since it gives the offsets of the records after it, but under a slot that no key
+ * leads to. */
+static void invalidate_entry(struct disk *disk, const struct segment *segment, uint64_t offset)
+{
+    struct dir_entry entries[CACHE_PAGE / sizeof(struct dir_entry)];
+    uint64_t record = segment_offset(disk, segment) + sizeof(segment->header);
+    uint64_t end = segment_offset(disk, segment) + segment->header.size;
+    for (size_t left = segment->entry_count, count; left > 0; left -= count) {
+        count = MIN(left, COUNT_OF(entries));
+        size_t size = count * sizeof(*entries);
+        end -= size;
+        if (file_read_at(disk->file.fd, entries, size, end) != (ssize_t)size)
+            return;
+        for (size_t i = count; i-- > 0; record += chunks_stored_size(entries[i].size)) {
+            if (record != offset)
+                continue;
+            entries[i].slot = hash_bytes(&entries[i], sizeof(*entries)) | 1;
+            entries[i].check = dir_entry_check(&segment->header, &entries[i]);
+            write_or_refuse(disk, &entries[i], sizeof(*entries), end + i * sizeof(*entries));
+            return;
+        }
+    }
+}
+
+static uint64_t take_from_table(struct disk *disk, uint64_t slot)
+{
+    LOCKED(&disk->mutex);
+    uint64_t offset = u64_map_find(&disk->offsets, slot);
+    u64_map_remove(&disk->offsets, slot);
+    return offset;
+}
+
+void disk_remove(struct disk *disk, uint64_t slot)
+{
+    LOCKED(&disk->writing);
+    uint64_t offset = take_from_table(disk, slot);
+    if (offset != 0)
+        invalidate_entry(disk, segment_at(disk, offset), offset);
 }

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "backend/reader.h"
-#include "cache/chunk_checksum.h"
 #include "cache/disk_file.h"
 #include "cache/policy.h"
 
@@ -12,6 +11,8 @@ struct disk;
 /* `policy` must outlive it. */
 int disk_open(const struct disk_options *options, struct policy *policy, enum io_engine engine,
               struct disk **disk, struct error *error);
+
+/* Tells a process that wants the file that it is worth waiting. */
 void disk_mark_closing(struct disk *disk);
 void disk_close(struct disk *disk);
 
@@ -32,6 +33,9 @@ struct disk_read {
 };
 
 void disk_read(struct disk *disk, struct disk_read *reads, size_t count);
+
+/* Finds a record and reads all of it. Returns its offset, or 0 if it is missing or damaged. */
+uint64_t disk_get(struct disk *disk, struct cache_key key, void *content, uint32_t size);
 
 /* Whether reads have lately had to wait. */
 bool disk_is_cold(const struct disk *disk);

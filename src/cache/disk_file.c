@@ -9,7 +9,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/number.h"
-#include "cache/chunk_checksum.h"
 
 /* Opening costs memory and a read for each GiB, whether or not the disk has it. */
 #define LARGEST_CAPACITY ((uint64_t)1 << 50)
@@ -112,7 +111,7 @@ static uint64_t choose_length(const struct disk_options *options, int fd, int nu
 /* Whole blocks fill it exactly. */
 static uint32_t choose_segment_size(uint64_t length)
 {
-    uint64_t block = chunks_stored_size(CACHE_BLOCK) + sizeof(struct dir_entry);
+    uint64_t block = record_footprint(CACHE_BLOCK);
     uint64_t blocks = MIN(MAX(length / SEGMENTS / block, 1), MOST_BLOCKS_IN_SEGMENT);
     return (uint32_t)round_up(blocks * block + sizeof(struct cache_segment_header), CACHE_PAGE);
 }

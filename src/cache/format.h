@@ -67,6 +67,23 @@ static_assert(sizeof(struct validator) == 144 && offsetof(struct validator, stam
               "a pin's stored layout");
 static_assert(CACHE_BLOCK == 262144 && CHUNK_STORED_SIZE == 2048, "other sizes are another format");
 
+static inline uint64_t segment_check(const struct cache_segment_header *header)
+{
+    return hash_bytes(header, offsetof(struct cache_segment_header, check));
+}
+
+static inline uint32_t dir_entry_check(const struct cache_segment_header *header,
+                                       const struct dir_entry *entry)
+{
+    return (uint32_t)hash_chain(header->serial, entry, offsetof(struct dir_entry, check));
+}
+
+/* What a record with this much content takes of its segment. */
+static inline uint64_t record_footprint(uint32_t size)
+{
+    return chunks_stored_size(size) + sizeof(struct dir_entry);
+}
+
 /* A record is found by one half of its key, and the checksums of its chunks are bound to the other.
  */
 struct cache_key {

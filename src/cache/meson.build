@@ -5,8 +5,6 @@ core_sources += files(
   'chunk_checksum.c',
   'disk.c',
   'disk_file.c',
-  'disk_read.c',
-  'disk_write.c',
   'fetch.c',
   'lookup.c',
   'miss.c',

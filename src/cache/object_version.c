@@ -112,15 +112,8 @@ static int bind_copy(struct object_versions *versions, uint32_t number,
 
 static bool recall_pin(struct disk *disk, const struct object *object, struct validator *pin)
 {
-    struct cache_key key = pin_key(object);
-    struct disk_read read = {key.slot,
-                             {key.tag, sizeof(*pin), 0, sizeof(*pin)},
-                             disk_find(disk, key.slot),
-                             (char *)pin,
-                             false};
-    if (read.offset != 0)
-        disk_read(disk, &read, 1);
-    return read.is_valid && pin->stamp != 0 && memchr(pin->tag, '\0', sizeof(pin->tag));
+    return disk_get(disk, pin_key(object), pin, sizeof(*pin)) != 0 && pin->stamp != 0 &&
+           memchr(pin->tag, '\0', sizeof(pin->tag));
 }
 
 /* One with no stamp withdraws an earlier one, even from a full tier. */

@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include "base/file.h"
-#include "cache/disk_state.h"
+#include "cache/disk.h"
 #include "support.h"
 
 #define FILE_PATH "cache/" CACHE_FILE_NAME
@@ -51,15 +51,9 @@ static void write_record(struct disk *disk, unsigned record)
 static bool has_record(struct disk *disk, unsigned record)
 {
     static char data[CACHE_BLOCK];
-    struct cache_key key = key_of(record);
-    struct disk_read read = {.slot = key.slot,
-                             .range = {key.tag, sizes[record], 0, sizes[record]},
-                             .offset = disk_find(disk, key.slot),
-                             .destination = data};
-    if (read.offset != 0)
-        disk_read(disk, &read, 1);
-    REQUIRE(!read.is_valid || memcmp(data, content + record, sizes[record]) == 0);
-    return read.is_valid;
+    bool is_valid = disk_get(disk, key_of(record), data, sizes[record]) != 0;
+    REQUIRE(!is_valid || memcmp(data, content + record, sizes[record]) == 0);
+    return is_valid;
 }
 
 static uint64_t segment_start(const struct outline *outline, size_t segment)
@@ -116,7 +110,7 @@ static void write_outline(struct outline *outline)
         segment->header.check = segment_check(&segment->header);
         for (struct dir_entry *entry = segment->entries; entry < segment->entries + ENTRIES;
              entry++)
-            entry->check = entry_check(&(struct segment){.header = segment->header}, entry);
+            entry->check = dir_entry_check(&segment->header, entry);
         overwrite(fd, &segment->header, sizeof(segment->header), segment_start(outline, i));
         overwrite(fd, segment->entries, sizeof(segment->entries), directory_start(outline, i));
     }
