@@ -10,14 +10,16 @@ struct verifier {
     uint32_t container; /* files arrive grouped by it */
     int container_result;
     struct error container_error;
+    uint32_t unfinished; /* the compressed tar whose files have all passed so far, or INDEX_NONE */
 };
 
-static void check_container(struct verifier *verifier, const struct index_node *file)
+static void start_container(struct verifier *verifier, const struct index_node *file)
 {
     const struct index *index = verifier->dataset->index;
     uint32_t container = index_container(index, file->object);
-    if (container == verifier->container)
-        return;
+    const struct index_object *object = index_object(index, file->object);
+    if (object->codec != CODEC_NONE && !(object->flags & INDEX_OBJECT_MEMBER))
+        verifier->unfinished = file->object;
     verifier->container = container;
     verifier->container_result =
         dataset_check(verifier->dataset, container, &verifier->container_error);
@@ -27,19 +29,59 @@ static void check_container(struct verifier *verifier, const struct index_node *
     }
 }
 
+/* A store that is down says nothing about its samples, and each would take the whole timeout. */
+static bool ends_the_run(const struct dataset *dataset, uint32_t object, int result)
+{
+    bool is_remote =
+        source_is_remote(dataset->submounts[index_object(dataset->index, object)->root].source);
+    return result == -ENOMEM || (result == -EIO && is_remote);
+}
+
+static void report(struct verifier *verifier, const struct index_node *file, const char *why)
+{
+    verifier->verification->bad_files++;
+    verifier->verification->report(index_path(verifier->dataset->index, file), why);
+}
+
+/* Its CRC comes after its last file, and a mount refuses them all if that fails. */
+static int finish_compressed_tar(struct verifier *verifier, struct error *error)
+{
+    const struct index *index = verifier->dataset->index;
+    struct reader *reader = verifier->dataset->reader;
+    uint32_t object = verifier->unfinished;
+    verifier->unfinished = INDEX_NONE;
+    if (object == INDEX_NONE)
+        return 0;
+
+    char last;
+    struct read_range range = {.object = object,
+                               .size = 1,
+                               .offset = index_object(index, object)->size - 1,
+                               .destination = &last};
+    struct error cause;
+    int result = reader->operations->read(reader, &range, 1, &cause);
+    if (ends_the_run(verifier->dataset, object, result))
+        return error_set(error, result, "%s", cause.message);
+    for (uint32_t number = 0; result < 0 && number < index_node_count(index); number++) {
+        const struct index_node *file = index_node(index, number);
+        if (S_ISREG(file->mode) && file->object == object)
+            report(verifier, file, cause.message);
+    }
+    return 0;
+}
+
 static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
                       struct error *error)
 {
     struct verifier *verifier = context;
     const struct index *index = verifier->dataset->index;
     const struct index_node *file = index_node(index, number);
-    /* A store that is down says nothing about its samples, and each would take the whole timeout.
-     */
-    bool is_remote = source_is_remote(
-        verifier->dataset->submounts[index_object(index, file->object)->root].source);
-    if (result == -ENOMEM || (result == -EIO && is_remote))
+    if (ends_the_run(verifier->dataset, file->object, result))
         return result;
-    check_container(verifier, file);
+    if (index_container(index, file->object) != verifier->container) {
+        TRY(finish_compressed_tar(verifier, error));
+        start_container(verifier, file);
+    }
 
     /* A checksum cannot vouch for a loose file that has grown, or an empty one that has gone. */
     uint64_t expected = index_checksum(index, file);
@@ -53,16 +95,19 @@ static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
     else if (verifier->container_result < 0 && !is_vouched_for)
         why = verifier->container_error.message;
     if (why) {
-        verifier->verification->bad_files++;
-        verifier->verification->report(index_path(index, file), why);
+        report(verifier, file, why);
+        verifier->unfinished = INDEX_NONE;
     }
     return 0;
 }
 
 int verify_dataset(struct dataset *dataset, struct verification *verification, struct error *error)
 {
-    struct verifier verifier = {
-        .dataset = dataset, .verification = verification, .container = INDEX_NONE};
+    struct verifier verifier = {.dataset = dataset,
+                                .verification = verification,
+                                .container = INDEX_NONE,
+                                .unfinished = INDEX_NONE};
     struct scrubber scrubber = {.activity = "verifying", .visit = judge_file, .context = &verifier};
-    return scrub_files(dataset, file_temporary_directory(), &scrubber, error);
+    TRY(scrub_files(dataset, file_temporary_directory(), &scrubber, error));
+    return finish_compressed_tar(&verifier, error);
 }
