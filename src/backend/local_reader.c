@@ -10,7 +10,7 @@
 #include "io/uring.h"
 
 enum {
-    /* After meeting the disk, this much is read the cold way before memory is tried again. */
+    /* After meeting the disk, this much is read asynchronously before memory is tried again. */
     ASYNC_COUNTDOWN = 2048,
     ASYNC_COUNTDOWN_UNIT_BYTES = 64 * 1024,
     MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
@@ -36,9 +36,9 @@ struct pin {
     bool was_read;
 };
 
-struct group {
-    size_t transfer_count;
-    struct file_read transfers[FILE_READ_GROUP_LIMIT];
+struct read_group {
+    size_t read_count;
+    struct file_read reads[FILE_READ_GROUP_LIMIT];
     size_t pin_count;
     bool may_be_replaced; /* a file failed whose name may lead to a good copy by now */
     struct pin pins[FILE_READ_GROUP_LIMIT];
@@ -97,7 +97,7 @@ static int local_check(struct reader *base, uint32_t object, struct error *error
     return result < 0 ? describe_failure(reader, object, result, error) : 0;
 }
 
-static int add_to_group(struct local_reader *reader, struct group *group,
+static int add_to_group(struct local_reader *reader, struct read_group *group,
                         const struct read_range *range)
 {
     size_t slot = range->object % PIN_SLOTS;
@@ -113,7 +113,7 @@ static int add_to_group(struct local_reader *reader, struct group *group,
     }
     struct pin *pin = &group->pins[group->pin_slots[slot] - 1];
     pin->was_read |= range->destination != NULL;
-    group->transfers[group->transfer_count++] = (struct file_read){
+    group->reads[group->read_count++] = (struct file_read){
         .file = pin->file,
         .offset = range->offset,
         .destination = range->destination,
@@ -127,34 +127,34 @@ static bool local_is_cold(struct reader *base)
     return ((struct local_reader *)base)->async_countdown_left > 0;
 }
 
-static void move_bytes(struct local_reader *reader, struct file_read *transfers, size_t count)
+static void read_bytes(struct local_reader *reader, struct file_read *reads, size_t count)
 {
     size_t done = 0;
     if (!local_is_cold(&reader->base)) {
         bool waited;
-        done = read_mmap(transfers, count, &waited);
+        done = read_mmap(reads, count, &waited);
         if (waited)
             reader->async_countdown_left = ASYNC_COUNTDOWN;
     }
     if (done == count)
         return;
-    read_uring(transfers + done, count - done, reader->uses_ring);
+    read_uring(reads + done, count - done, reader->uses_ring);
 
     int64_t spent = 0;
-    for (size_t i = done; i < count && transfers[i].destination; i++)
-        spent += 1 + transfers[i].size / ASYNC_COUNTDOWN_UNIT_BYTES;
+    for (size_t i = done; i < count && reads[i].destination; i++)
+        spent += 1 + reads[i].size / ASYNC_COUNTDOWN_UNIT_BYTES;
     reader->async_countdown_left -= spent;
 }
 
-/* Unpins the group's files. A change outranks a failed transfer, since it is the likely cause. */
-static int finish_group(struct local_reader *reader, struct group *group, struct error *error)
+/* Unpins the group's files. A change outranks a failed read, since it is the likely cause. */
+static int finish_group(struct local_reader *reader, struct read_group *group, struct error *error)
 {
     int result = 0;
 
-    for (size_t i = 0; i < group->transfer_count && result == 0; i++) {
-        const struct file_read *transfer = &group->transfers[i];
-        if (transfer->result < 0)
-            result = describe_failure(reader, transfer->file->key, transfer->result, error);
+    for (size_t i = 0; i < group->read_count && result == 0; i++) {
+        const struct file_read *read = &group->reads[i];
+        if (read->result < 0)
+            result = describe_failure(reader, read->file->key, read->result, error);
     }
 
     for (size_t i = 0; i < group->pin_count; i++) {
@@ -172,19 +172,19 @@ static int finish_group(struct local_reader *reader, struct group *group, struct
 static int read_in_groups(struct local_reader *reader, const struct read_range *ranges,
                           size_t count, struct error *error)
 {
-    struct group group;
+    struct read_group group;
     size_t repeated = SIZE_MAX; /* where the group starts that is being read again */
     for (size_t next = 0; next < count;) {
         size_t first = next;
-        group.transfer_count = group.pin_count = 0;
+        group.read_count = group.pin_count = 0;
         group.may_be_replaced = false;
         memset(group.pin_slots, 0, sizeof(group.pin_slots));
-        int refusal = 0;
-        while (refusal == 0 && next < count && group.transfer_count < FILE_READ_GROUP_LIMIT) {
-            refusal = add_to_group(reader, &group, &ranges[next]);
-            next += refusal == 0;
+        int open_result = 0;
+        while (open_result == 0 && next < count && group.read_count < FILE_READ_GROUP_LIMIT) {
+            open_result = add_to_group(reader, &group, &ranges[next]);
+            next += open_result == 0;
         }
-        move_bytes(reader, group.transfers, group.transfer_count);
+        read_bytes(reader, group.reads, group.read_count);
         int result = finish_group(reader, &group, error);
         if (group.may_be_replaced && first != repeated) {
             next = repeated = first;
@@ -192,10 +192,10 @@ static int read_in_groups(struct local_reader *reader, const struct read_range *
         }
         TRY(result);
 
-        if (refusal < 0 && !ranges[next].destination)
+        if (open_result < 0 && !ranges[next].destination)
             return 0;
-        if (refusal < 0 && refusal != -EAGAIN)
-            return describe_failure(reader, ranges[next].object, refusal, error);
+        if (open_result < 0 && open_result != -EAGAIN)
+            return describe_failure(reader, ranges[next].object, open_result, error);
     }
     return 0;
 }
