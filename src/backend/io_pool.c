@@ -9,8 +9,7 @@ enum {
 
 struct io_pool {
     struct executor base;
-    int (*serve)(const struct source *source, struct request *request);
-    const struct source *source;
+    int (*serve)(struct request *request);
     pthread_mutex_t mutex;
     pthread_cond_t has_work;
     bool stopping;
@@ -52,7 +51,7 @@ static void *work(void *context)
         bool is_background = request->priority == PRIORITY_BACKGROUND;
         pool->background_count += is_background;
         pthread_mutex_unlock(&pool->mutex);
-        request->result = is_cancelled ? -ECANCELED : pool->serve(pool->source, request);
+        request->result = is_cancelled ? -ECANCELED : pool->serve(request);
         if (request->result < 0)
             request_set_cause(request, "%s", strerror(-request->result));
         request->done(request);
@@ -92,8 +91,7 @@ static void cancel_request(struct executor *base, struct request *request)
     request->progress.is_cancelled = true;
 }
 
-int io_pool_create(int (*serve)(const struct source *source, struct request *request),
-                   const struct source *source, struct executor **executor)
+int io_pool_create(int (*serve)(struct request *request), struct executor **executor)
 {
     struct io_pool *created = malloc(sizeof(*created));
     if (!created)
@@ -101,7 +99,6 @@ int io_pool_create(int (*serve)(const struct source *source, struct request *req
     *created = (struct io_pool){
         .base = {start_request, promote_request, cancel_request},
         .serve = serve,
-        .source = source,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .has_work = PTHREAD_COND_INITIALIZER,
     };

@@ -5,8 +5,7 @@
 #include "backend/source.h"
 
 /* `serve` carries out one request, and returns its result. It may block. */
-int io_pool_create(int (*serve)(const struct source *source, struct request *request),
-                   const struct source *source, struct executor **executor);
+int io_pool_create(int (*serve)(struct request *request), struct executor **executor);
 
 /* Cancels what is queued, and waits for the rest. It takes NULL. */
 void io_pool_free(struct executor *executor);

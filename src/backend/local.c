@@ -37,22 +37,42 @@ int source_open_object(const struct source *source, const char *path)
     return source_open_path(source, path, O_RDONLY | O_NOCTTY | O_NONBLOCK);
 }
 
+static bool lies_in(const char *path, const char *directory)
+{
+    struct slice rest = slice_of(path);
+    return path_skip_directory(&rest, slice_of(directory));
+}
+
 bool source_link_leads_out(const struct source *source, const char *path, struct stat *status)
 {
     if (fstatat(source->root_fd, path, status, 0) < 0 || !S_ISREG(status->st_mode))
         return false;
     AUTO(free) char *link = file_join(source->root, path);
     AUTO(free) char *target = link ? realpath(link, NULL) : NULL;
-    if (!target)
-        return false;
-    struct slice rest = slice_of(target);
-    return !path_skip_directory(&rest, slice_of(source->root));
+    return target && !lies_in(target, source->root);
+}
+
+/* If the way to the root passes through `directory`, the root's resolved path stands for it. */
+static int respell_if_crossing(struct source *source, const char *directory)
+{
+    for (struct slice way = slice_of(source->spelt_root); way.size > 0; way = path_parent(way)) {
+        AUTO(free) char *spelt = strndup(way.data, way.size);
+        AUTO(free) char *resolved = spelt ? realpath(spelt, NULL) : NULL;
+        if (resolved && lies_in(resolved, directory)) {
+            free(source->spelt_root);
+            source->spelt_root = strdup(source->root);
+            return source->spelt_root ? 0 : -ENOMEM;
+        }
+    }
+    return 0;
 }
 
 int source_expect_mount(struct source *source, const char *mountpoint)
 {
     if (source_is_remote(source))
         return 0;
+    /* Once the mount is there, that name will lead somewhere else. */
+    TRY(respell_if_crossing(source, mountpoint));
     struct slice below = slice_of(mountpoint);
     if (path_skip_directory(&below, slice_of(source->root)) && below.size > 0) {
         source->covered = strdup(below.data);
@@ -60,8 +80,7 @@ int source_expect_mount(struct source *source, const char *mountpoint)
             return -ENOMEM;
         return stat(mountpoint, &source->covered_status) < 0 ? -errno : 0;
     }
-    below = slice_of(source->root);
-    if (!path_skip_directory(&below, slice_of(mountpoint)))
+    if (!lies_in(source->root, mountpoint))
         return 0;
     free(TAKE(source->reachable_root));
     return asprintf(&source->reachable_root, "/proc/self/fd/%d", source->root_fd) < 0 ? -ENOMEM : 0;
@@ -81,9 +100,9 @@ static int identify(int fd, struct request *request)
 }
 
 /* The stamp is compared after the copy too, which is what makes a racing writer harmless. */
-static int serve(const struct source *source, struct request *request)
+static int serve(struct request *request)
 {
-    AUTO(close) int fd = source_open_object(source, request->path);
+    AUTO(close) int fd = source_open_object(request->source, request->path);
     if (fd < 0)
         return fd == -ENOTDIR || fd == -ELOOP ? -ENOENT : fd;
     TRY(identify(fd, request));
@@ -125,6 +144,35 @@ static int classify(const char *location, enum source_kind *kind, size_t *root_s
     return 0;
 }
 
+/* The directories that `..` leaves are resolved now, since they may be gone by the next refresh. */
+static char *spell_absolutely(const char *path)
+{
+    const char *rest = path;
+    for (struct slice names = slice_of(path); names.size > 0;) {
+        struct slice name = slice_split(&names, '/');
+        if (slice_is(name, ".."))
+            rest = name.data + name.size;
+    }
+    if (rest == path && *path == '/')
+        return strdup(path);
+    AUTO(free) char *start = rest == path ? strdup(".") : strndup(path, (size_t)(rest - path));
+    AUTO(free) char *resolved = start ? realpath(start, NULL) : NULL;
+    return resolved ? file_join(resolved, rest + strspn(rest, "/")) : NULL;
+}
+
+static int open_root(struct source *source)
+{
+    source->root = source->spelt_root ? realpath(source->spelt_root, NULL) : NULL;
+    if (!source->root)
+        return -errno;
+    source->identity = strdup(source->root);
+    source->reachable_root = strdup(source->root);
+    if (!source->identity || !source->reachable_root)
+        return -ENOMEM;
+    source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return source->root_fd < 0 ? -errno : 0;
+}
+
 static int locate(const char *location, struct source *source)
 {
     size_t root_size = 0;
@@ -133,15 +181,81 @@ static int locate(const char *location, struct source *source)
     source->pattern = strdup(location + root_size);
     if (!root || !source->pattern)
         return -ENOMEM;
-    source->root = realpath(root, NULL);
-    if (!source->root)
-        return -errno;
-    source->identity = strdup(source->root);
-    source->reachable_root = strdup(source->root);
-    if (!source->identity || !source->reachable_root)
+    source->spelt_root = spell_absolutely(root);
+    TRY(open_root(source));
+    /* A name such as /proc/self/cwd means something else in a daemon. */
+    TRY(respell_if_crossing(source, "/proc"));
+    return io_pool_create(serve, &source->executor);
+}
+
+/* An open descriptor keeps its inode's number from being used again. */
+static bool has_same_root(const struct source *a, const struct source *b)
+{
+    struct stat first;
+    struct stat second;
+    return strcmp(a->root, b->root) == 0 && fstat(a->root_fd, &first) == 0 &&
+           fstat(b->root_fd, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
+/* A mount inside the old root has moved away with it, and then covers nothing in the new one. */
+static int notice_mount(struct source *source, const char *mountpoint)
+{
+    struct stat status;
+    if (lies_in(source->root, mountpoint))
+        return -EDEADLK;
+    if (!lies_in(mountpoint, source->root) || fstat(source->root_fd, &status) < 0 ||
+        stat(mountpoint, &source->covered_status) < 0 ||
+        source->covered_status.st_dev == status.st_dev)
+        return 0;
+    return source_expect_mount(source, mountpoint);
+}
+
+/* Leaves `*reopened` alone if the root is the same. */
+static int open_replacement(const struct source *source, const char *mountpoint,
+                            struct source **reopened)
+{
+    AUTO(source_close) struct source *opened = malloc(sizeof(*opened));
+    if (!opened)
         return -ENOMEM;
-    source->root_fd = open(source->root, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return source->root_fd < 0 ? -errno : io_pool_create(serve, source, &source->executor);
+    *opened = (struct source){
+        .backend = source->backend,
+        .kind = source->kind,
+        .pattern = strdup(source->pattern),
+        .label = strdup(source->label),
+        .executor = source->executor,
+        .root_fd = -1,
+        .spelt_root = strdup(source->spelt_root),
+        .is_reopened = true,
+        .references = 1,
+    };
+    TRY(opened->pattern && opened->label && opened->spelt_root ? open_root(opened) : -ENOMEM);
+    if (has_same_root(source, opened))
+        return 0;
+    opened->name =
+        *opened->pattern ? file_join(opened->root, opened->pattern) : strdup(opened->root);
+    if (!opened->name)
+        return -ENOMEM;
+    if (mountpoint)
+        TRY(notice_mount(opened, mountpoint));
+    *reopened = TAKE(opened);
+    return 0;
+}
+
+int source_reopen(struct source *source, const char *mountpoint, struct source **reopened,
+                  struct error *error)
+{
+    *reopened = source;
+    /* The name of a root that the mount covers leads to the mount itself. */
+    bool has_name = !source_is_remote(source) && !(mountpoint && lies_in(source->root, mountpoint));
+    int result = has_name ? open_replacement(source, mountpoint, reopened) : 0;
+    if (result == -EDEADLK)
+        return error_set(error, -ELOOP, "%s: now leads into the mount itself", source->spelt_root);
+    if (result < 0)
+        return error_system(error, result, "%s", source->spelt_root);
+    if (*reopened == source)
+        source_ref(source);
+    return 0;
 }
 
 static int local_open(const char *location, struct source *source, struct error *error)
@@ -154,7 +268,9 @@ static int local_open(const char *location, struct source *source, struct error 
 
 static void local_close(struct source *source)
 {
-    io_pool_free(source->executor);
+    if (!source->is_reopened)
+        io_pool_free(source->executor);
+    free(source->spelt_root);
     cleanup_close(&source->root_fd);
     free(source->reachable_root);
     free(source->covered);

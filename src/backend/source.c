@@ -104,6 +104,19 @@ void source_close(struct source *source)
     free(source);
 }
 
+void source_ref(const struct source *source)
+{
+    if (source->is_reopened)
+        ((struct source *)source)->references++;
+}
+
+void source_unref(const struct source *source)
+{
+    struct source *counted = (struct source *)source;
+    if (source->is_reopened && --counted->references == 0)
+        source_close(counted);
+}
+
 int source_put(const struct source *source, const char *path, struct slice content,
                const struct validator *replaced, struct error *error)
 {

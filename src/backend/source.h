@@ -1,6 +1,7 @@
 /* A source is where a dataset lies. Its files are objects: a shard, or one loose sample. */
 #pragma once
 
+#include <stdatomic.h>
 #include <sys/stat.h>
 
 #include "backend/backend.h"
@@ -41,6 +42,9 @@ struct source {
     char *reachable_root; /* a path to the root, for which the same holds */
     char *covered;        /* the directory under the root that the mount hides, or NULL */
     struct stat covered_status;
+    char *spelt_root; /* absolute, but with its links: what source_reopen follows */
+    bool is_reopened;
+    atomic_uint references; /* counted only if it is reopened */
 };
 
 /* One thing found in a source. Its texts last for the visit. */
@@ -98,7 +102,8 @@ enum {
 static inline struct request source_request(const struct source *source, enum request_kind kind,
                                             const char *path)
 {
-    return (struct request){.kind = kind, .endpoint = source->endpoint, .path = path};
+    return (struct request){
+        .kind = kind, .endpoint = source->endpoint, .source = source, .path = path};
 }
 
 static inline bool source_is_remote(const struct source *source)
@@ -132,3 +137,13 @@ bool source_link_leads_out(const struct source *source, const char *path, struct
 
 /* Tells the source of a mount that is about to be made, so that listings never enter it. */
 int source_expect_mount(struct source *source, const char *mountpoint);
+
+/* Gives a reference to the source as its name now stands. That is `source` itself, unless another
+ * directory has taken the place of a local root. Such a new source uses the executor of the one
+ * from source_open, which must be closed last. `mountpoint` may be NULL. */
+int source_reopen(struct source *source, const char *mountpoint, struct source **reopened,
+                  struct error *error);
+
+/* These count only for a reopened source. Any other lasts until it is closed. */
+void source_ref(const struct source *source);
+void source_unref(const struct source *source);

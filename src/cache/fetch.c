@@ -50,6 +50,7 @@ void fetch_end(struct fetch *fetch, int result, const char *cause)
 {
     for (size_t i = 0; i < fetch->count; i++)
         finish_entry(fetch->cache, fetch->shares[i].entry, result, cause);
+    source_unref(fetch->request.source);
     request_release(&fetch->request);
     free(fetch->path);
     free(fetch);
@@ -107,7 +108,9 @@ static struct fetch *make_fetch(struct cache *cache, const struct object *object
         .object = misses[0].object,
         .count = count,
     };
+    /* It may outlast the version that it was made for. */
     fetch->path = TAKE(path);
+    source_ref(object->source);
     struct request *request = &fetch->request;
     request->priority = PRIORITY_BACKGROUND;
     request->offset = misses[0].offset;

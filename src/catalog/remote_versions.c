@@ -119,8 +119,8 @@ static struct version_list_entry *find_entry(const struct remote_versions *remot
 static bool is_copy_of(const char *path, const struct version_list_entry *entry)
 {
     struct version_list_entry own = {0};
-    return version_list_describe(path, entry->number, &own) == 0 && own.size == entry->size &&
-           own.digest == entry->digest;
+    return version_list_describe(AT_FDCWD, path, entry->number, &own) == 0 &&
+           own.size == entry->size && own.digest == entry->digest;
 }
 
 struct download {
@@ -260,8 +260,8 @@ int remote_versions_publish(struct remote_versions *remote_versions, const char 
     size_t count = version_list_count(&remote_versions->entries);
     struct version_list_entry entry = {0};
     int result = version_list_describe(
-        path, count > 0 ? version_list_at(&remote_versions->entries, count - 1)->number : 0,
-        &entry);
+        AT_FDCWD, path,
+        count > 0 ? version_list_at(&remote_versions->entries, count - 1)->number : 0, &entry);
     if (result < 0)
         return error_system(error, result, "%s", path);
     result = -EEXIST;

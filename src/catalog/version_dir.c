@@ -69,8 +69,11 @@ int version_dir_open(const char *parent, const char *label, const char *identity
     *store = directory ? malloc(sizeof(**store)) : NULL;
     if (!*store)
         return error_no_memory(error);
-    **store = (struct version_dir){
-        .directory = TAKE(directory), .copies_parent = parent, .directory_fd = -1, .lock_fd = -1};
+    **store = (struct version_dir){.directory = TAKE(directory),
+                                   .copies_parent = parent,
+                                   .directory_fd = -1,
+                                   .lock_fd = -1,
+                                   .root_fd = AT_FDCWD};
     return 0;
 }
 
@@ -83,6 +86,8 @@ int version_dir_open_local(const struct source *source, const char *parent, cons
     TRY(version_dir_open(reserved, label, identity, store, error));
     (*store)->is_published = true;
     (*store)->copies_parent = parent;
+    (*store)->root_fd = source->root_fd;
+    (*store)->root_size = strlen(reserved) - strlen(RESERVED_NAME);
     return 0;
 }
 
@@ -120,12 +125,9 @@ void version_dir_close(struct version_dir *store)
 }
 
 /* Others may write in a source, so no link is followed below its root. */
-static int open_shared_directory(const char *path)
+static int open_shared_directory(int root_fd, const char *path)
 {
-    struct slice reserved = path_parent(slice_of(path));
-    AUTO(free) char *reserved_path = strndup(reserved.data, reserved.size);
-    AUTO(close)
-    int fd = reserved_path ? file_open_subdirectory(AT_FDCWD, reserved_path, 0777) : -ENOMEM;
+    AUTO(close) int fd = file_open_subdirectory(root_fd, RESERVED_NAME, 0777);
     return fd < 0 ? fd : file_open_subdirectory(fd, path_base(slice_of(path)).data, 0777);
 }
 
@@ -138,7 +140,7 @@ static int open_private_directory(const char *path)
 
 static int take_lock(struct version_dir *store, struct error *error)
 {
-    store->directory_fd = is_shared(store) ? open_shared_directory(store->directory)
+    store->directory_fd = is_shared(store) ? open_shared_directory(store->root_fd, store->directory)
                                            : open_private_directory(store->directory);
     if (store->directory_fd == -ELOOP)
         return file_report(error, -ELOOP, store->directory);
@@ -174,11 +176,15 @@ int version_dir_list(const struct version_dir *store, struct buffer *versions, s
     }
     if (store->remote_versions)
         return 0;
-    AUTO(closedir) DIR *directory = opendir(store->directory);
+    AUTO(close)
+    int fd = openat(store->root_fd, store->directory + store->root_size,
+                    O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO(closedir) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
         return errno == ENOENT || errno == ENOTDIR
                    ? 0
                    : error_system(error, -errno, "%s", store->directory);
+    take_fd(&fd);
     for (const struct dirent *entry; (entry = readdir(directory));) {
         struct slice suffix = slice_of(entry->d_name);
         int64_t number;
@@ -204,7 +210,9 @@ int version_dir_newest(const struct version_dir *store, uint32_t *version, struc
 static int open_file(const struct version_dir *store, const char *path, bool keeps_copy,
                      struct index **index, struct error *error)
 {
-    AUTO(close) int fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    AUTO(close)
+    int fd = openat(store->root_fd, path + store->root_size,
+                    O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
         return error_system(error, -errno, "%s", path);
     /* Even its owner rewrites a published index, by copying one dataset over another. */
@@ -256,7 +264,8 @@ static int write_version_list(const struct version_dir *store, struct error *err
         uint32_t number = ((const uint32_t *)versions.data)[i];
         struct file_path path = version_path(store, number);
         struct version_list_entry entry;
-        if (version_list_describe(path.text, number, &entry) == 0 &&
+        if (version_list_describe(store->root_fd, path.text + store->root_size, number, &entry) ==
+                0 &&
             buffer_append(&entries, &entry, sizeof(entry)) < 0)
             return error_no_memory(error);
     }
@@ -289,7 +298,8 @@ time_t version_dir_version_time(const struct version_dir *store, uint32_t versio
 {
     struct file_path path = version_path(store, version);
     struct stat status;
-    return stat(path.text, &status) == 0 ? status.st_mtime : 0;
+    return fstatat(store->root_fd, path.text + store->root_size, &status, 0) == 0 ? status.st_mtime
+                                                                                  : 0;
 }
 
 int version_dir_preview(struct version_dir *store, struct builder *builder, struct index **index,

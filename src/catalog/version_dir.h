@@ -18,6 +18,10 @@ struct version_dir {
     const char *copies_parent; /* the index directory, for private copies; may be NULL */
     int directory_fd;          /* once it is locked */
     int lock_fd;
+    /* In a local source, files are opened through its root, since another directory may take that
+     * name. Such a path has `root_size` bytes to leave out. Elsewhere these are AT_FDCWD and 0. */
+    int root_fd;
+    size_t root_size;
     struct remote_versions
         *remote_versions; /* set if the directory only holds copies of a remote store's versions */
 };

@@ -66,9 +66,10 @@ int version_list_format(const struct buffer *entries, struct buffer *text)
     return 0;
 }
 
-int version_list_describe(const char *path, uint32_t number, struct version_list_entry *entry)
+int version_list_describe(int directory_fd, const char *path, uint32_t number,
+                          struct version_list_entry *entry)
 {
-    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO(close) int fd = openat(directory_fd, path, O_RDONLY | O_CLOEXEC);
     struct stat status;
     struct index_trailer trailer;
     if (fd < 0 || fstat(fd, &status) < 0)

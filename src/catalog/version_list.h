@@ -21,8 +21,9 @@ int version_list_parse(struct slice text, struct buffer *entries);
 
 int version_list_format(const struct buffer *entries, struct buffer *text);
 
-/* Describes the index file at `path`. */
-int version_list_describe(const char *path, uint32_t number, struct version_list_entry *entry);
+/* Describes the index file at `path`, which is taken as openat does. */
+int version_list_describe(int directory_fd, const char *path, uint32_t number,
+                          struct version_list_entry *entry);
 
 static inline size_t version_list_count(const struct buffer *entries)
 {

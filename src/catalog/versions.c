@@ -200,18 +200,33 @@ int versions_update(const struct source_set *source_set, struct update update,
     return open_newest(source_set, SCAN_ALWAYS, update, version, error);
 }
 
+static bool has_same_sources(const struct source_set *a, const struct source_set *b)
+{
+    for (size_t i = 0; i < a->submount_count; i++) {
+        if (a->submounts[i].source != b->submounts[i].source)
+            return false;
+    }
+    return true;
+}
+
 int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error)
 {
     struct version version;
     *renewed = NULL;
-    TRY(versions_update(current->source_set, (struct update){0}, &version, error));
+    AUTO(source_set_free_copy) struct source_set *source_set = NULL;
+    TRY(source_set_reopen(current->source_set, &source_set, error));
+    TRY(versions_update(source_set, (struct update){0}, &version, error));
     if (index_has_checksums(current->index) && !index_has_checksums(version.index))
         log_line("version %" PRIu32 " has no checksums, so samples are no longer checked",
                  version.number);
     if (version.number != current->version.number ||
         index_digest(version.index) != index_digest(current->index) ||
-        permissions_have_changed(current->permissions))
-        return dataset_create(current->source_set, 0, version, DATASET_SERVE, renewed, error);
+        !has_same_sources(source_set, current->source_set) ||
+        permissions_have_changed(current->permissions)) {
+        TRY(dataset_create(source_set, 0, version, DATASET_SERVE, renewed, error));
+        (*renewed)->owned_set = TAKE(source_set);
+        return 0;
+    }
     index_close(version.index);
     dataset_forget(current);
     return 0;

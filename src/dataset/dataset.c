@@ -144,6 +144,7 @@ void dataset_unref(struct dataset *dataset)
     verified_files_free(dataset->verified);
     permissions_free(dataset->permissions);
     index_close(dataset->index);
+    cleanup_source_set_free_copy(&dataset->owned_set);
     free(dataset);
 }
 

@@ -21,6 +21,7 @@ enum dataset_use {
 
 struct dataset {
     const struct source_set *source_set;
+    struct source_set *owned_set;     /* the same, if it is a copy that goes with the dataset */
     const struct submount *submounts; /* by the objects' root numbers */
     struct version version;
     struct index *index; /* the version's */

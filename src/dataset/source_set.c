@@ -91,6 +91,31 @@ void source_set_close(struct source_set *source_set)
     free(source_set);
 }
 
+int source_set_reopen(const struct source_set *source_set, struct source_set **copy,
+                      struct error *error)
+{
+    size_t count = source_set->submount_count;
+    AUTO(source_set_free_copy)
+    struct source_set *made = malloc(sizeof(*made) + count * sizeof(struct submount));
+    if (!made)
+        return error_no_memory(error);
+    *made = *source_set;
+    for (made->submount_count = 0; made->submount_count < count; made->submount_count++) {
+        struct submount *submount = &made->submounts[made->submount_count];
+        *submount = source_set->submounts[made->submount_count];
+        TRY(source_reopen(submount->source, made->mountpoints[0], &submount->source, error));
+    }
+    *copy = TAKE(made);
+    return 0;
+}
+
+void source_set_free_copy(struct source_set *copy)
+{
+    for (size_t i = 0; i < copy->submount_count; i++)
+        source_unref(copy->submounts[i].source);
+    free(copy);
+}
+
 struct caching source_set_caching(const struct source_set *source_set)
 {
     return (struct caching){

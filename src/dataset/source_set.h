@@ -59,6 +59,13 @@ int source_set_open(const char *location, const struct source_set_options *optio
 void source_set_close(struct source_set *source_set);
 DEFINE_CLEANUP(struct source_set, source_set_close)
 
+/* A copy whose sources are what their names now lead to: see source_reopen. It shares all else with
+ * the set from source_set_open, which must outlive it. */
+int source_set_reopen(const struct source_set *source_set, struct source_set **copy,
+                      struct error *error);
+void source_set_free_copy(struct source_set *copy);
+DEFINE_CLEANUP(struct source_set, source_set_free_copy)
+
 /* Turns the RAM tier and the peers on, and fails if the cache that the user named cannot be had. */
 int source_set_expect_serving(struct source_set *source_set, struct error *error);
 

@@ -8,6 +8,8 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+struct source;
+
 enum priority {
     PRIORITY_DEMAND,     /* someone waits for it */
     PRIORITY_AHEAD,      /* someone soon will */
@@ -37,8 +39,9 @@ struct request {
     enum priority priority;
     unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
     struct endpoint *endpoint;
-    const char *path;  /* under the site's root, not encoded; NULL for a bucket itself */
-    const char *query; /* encoded and sorted, or NULL */
+    const struct source *source; /* set by source_request */
+    const char *path;            /* under the site's root, not encoded; NULL for a bucket itself */
+    const char *query;           /* encoded and sorted, or NULL */
 
     const char *method; /* NULL: GET */
     const char *header; /* one more, or NULL */

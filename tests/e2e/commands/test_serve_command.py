@@ -80,3 +80,18 @@ def test_address_that_cannot_be_had_fails_before_indexing(server, mount, tmp_pat
     assert "already in use" in mount.failure(other, taken)
     assert "absent" in mount.failure(other, LISTEN, f"token_file={other}/absent")
     assert len(mount.index_files()) == 1
+
+
+def test_sighup_moves_to_a_directory_that_replaced_the_source(server, source):
+    process, log = server
+    assert get(log, "old") == b"first"
+    source.rename(source.with_name("moved"))
+    process.send_signal(signal.SIGHUP)
+    await_line(log, "refresh failed.*No such file")
+    assert get(log, "old") == b"first"
+    write_files(source, {"old": b"second"})
+    process.send_signal(signal.SIGHUP)
+    await_line(log, "refreshed: version 2 ")
+    assert get(log, "old") == b"second"
+    process.terminate()
+    assert process.wait(PATIENCE) == 0, log()
