@@ -15,6 +15,7 @@ enum {
     GROUP_SHIFT = 3,
     ALL = 07,
     MOST_ACL_ENTRIES = 1024,
+    MOST_LINKS = 40,
 };
 
 /* Root is never in doubt, since it needs no permission. */
@@ -116,44 +117,96 @@ static int describe(int fd, struct protection *protection)
                      &protection->mode);
 }
 
-/* `directory` is absolute. What lies in the source is reached through its root, which the mount may
- * cover. */
-static int add_directory(const struct source *source, struct slice directory,
-                         struct protection *protection)
+/* The directories that a path passes through, and what they require together. */
+struct route {
+    const struct source *source;
+    char start[PATH_MAX]; /* a directory that the tree already guards, with all that is above it */
+    int fd;               /* where the route has got to */
+    int links_left;
+    struct protection *protection;
+    int is_narrowed;
+};
+
+static int read_link(int fd, const char *name, char target[PATH_MAX])
 {
-    struct slice root = slice_of(source->root);
-    if (path_skip_directory(&root, directory))
-        return 0;
-    path_skip_directory(&directory, slice_of(source->root));
-    struct path path;
-    TRY(path_set(&path, directory));
-    AUTO(close) int fd = source_open_path(source, path.data, O_PATH);
-    TRY(fd);
-    struct protection own;
-    int is_narrowed = describe(fd, &own);
-    TRY(is_narrowed);
-    *protection = protection_intersect(*protection, protection_requiring(own, X_OK));
-    return is_narrowed;
+    ssize_t size = readlinkat(fd, name, target, PATH_MAX - 1);
+    target[MAX(size, 0)] = '\0';
+    return size < 0 ? -errno : 0;
 }
 
-static int describe_target(const struct source *source, const char *link,
-                           struct protection *protection)
+static bool is_at_or_above(const char *directory, const char *path)
 {
-    AUTO(close) int fd = source_open_path(source, link, O_PATH);
-    TRY(fd);
-    int is_narrowed = describe(fd, protection);
+    struct slice rest = slice_of(path);
+    return strcmp(directory, "/") == 0 || path_skip_directory(&rest, slice_of(directory));
+}
+
+static int require_search(struct route *route)
+{
+    char directory[PATH_MAX];
+    TRY(read_link(AT_FDCWD, path_of(route->fd).text, directory));
+    if (is_at_or_above(directory, route->start) || is_at_or_above(directory, route->source->root))
+        return 0;
+    struct protection own;
+    int is_narrowed = describe(route->fd, &own);
     TRY(is_narrowed);
-    char target[PATH_MAX];
-    ssize_t size = readlink(path_of(fd).text, target, sizeof(target));
-    if (size < 0)
+    route->is_narrowed |= is_narrowed;
+    *route->protection = protection_intersect(*route->protection, protection_requiring(own, X_OK));
+    return 0;
+}
+
+static int move_to(struct route *route, const char *name)
+{
+    int fd = openat(route->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
         return -errno;
-    for (struct slice above = path_parent((struct slice){target, (size_t)size}); above.size > 0;
-         above = path_parent(above)) {
-        int result = add_directory(source, above, protection);
-        TRY(result);
-        is_narrowed |= result;
+    close(route->fd);
+    route->fd = fd;
+    return 0;
+}
+
+/* Resolves `path` one name at a time, as the kernel does. It overwrites the path's slashes. */
+static int follow(struct route *route, char *path)
+{
+    AUTO(free) char *target = malloc(PATH_MAX);
+    if (!target)
+        return -ENOMEM;
+    if (*path == '/')
+        TRY(move_to(route, "/"));
+    for (const char *name; (name = strsep(&path, "/"));) {
+        if (!*name)
+            continue;
+        TRY(require_search(route));
+        if (read_link(route->fd, name, target) < 0)
+            TRY(move_to(route, name));
+        else
+            TRY(route->links_left-- > 0 ? follow(route, target) : -ELOOP);
     }
-    return is_narrowed;
+    return 0;
+}
+
+/* Describes the file at `path` for a user who can reach the directory that holds `known`. */
+static int describe_with_route(const struct source *source, const char *known, const char *path,
+                               struct protection *protection)
+{
+    struct route route = {.source = source, .links_left = MOST_LINKS, .protection = protection};
+    AUTO(close) int fd = source_open_path(source, path, O_PATH);
+    TRY(fd);
+    route.is_narrowed = describe(fd, protection);
+    TRY(route.is_narrowed);
+
+    struct path copy;
+    TRY(path_set(&copy, path_parent(slice_of(known))));
+    AUTO(close) int start_fd = source_open_path(source, copy.size > 0 ? copy.data : ".", O_PATH);
+    TRY(start_fd);
+    TRY(read_link(AT_FDCWD, path_of(start_fd).text, route.start));
+    struct slice rest = slice_of(path);
+    bool is_below = path_skip_directory(&rest, path_slice(&copy));
+    TRY(path_set(&copy, rest));
+    route.fd = is_below ? take_fd(&start_fd) : source_open_path(source, ".", O_PATH);
+    TRY(route.fd);
+    int result = follow(&route, copy.data);
+    close(route.fd);
+    return result < 0 ? result : route.is_narrowed;
 }
 
 int protection_read(const struct source *source, const char *path, struct protection *protection)
@@ -164,6 +217,7 @@ int protection_read(const struct source *source, const char *path, struct protec
     AUTO(close) int fd = source_open_path(source, *path ? path : ".", O_PATH | O_NOFOLLOW);
     TRY(fd);
     int result = describe(fd, protection);
-    return result == 0 && S_ISLNK(protection->mode) ? describe_target(source, path, protection)
-                                                    : result;
+    return result == 0 && S_ISLNK(protection->mode)
+               ? describe_with_route(source, path, path, protection)
+               : result;
 }

@@ -30,7 +30,7 @@ static inline struct protection protection_requiring(struct protection protectio
     return protection;
 }
 
-/* Looks at a file or directory of a local source, following links. A link also needs the
- * directories that it leads through, except those above the source. Returns 1 if an ACL gives
- * someone more than the result does. */
+/* Looks at a file or directory of a local source, following links. A link also needs every
+ * directory that it or a further link leads through, except those above the source. Returns 1 if an
+ * ACL gives someone more than the result does. */
 int protection_read(const struct source *source, const char *path, struct protection *protection);

@@ -124,6 +124,20 @@ def test_link_to_an_archive_needs_the_way_to_its_target(machine, data, archives,
     assert readers(machine, name) == {"owner", "member"}
 
 
+@pytest.mark.parametrize("target", [
+    "../vault/link", "/srv/vault/link", "../vault/folder/1", "../vault/../blobs/1", "inner/link"])
+def test_chain_of_links_needs_every_directory_on_its_way(machine, data, target):
+    write_secret_shard(machine.path("/srv/blobs/1"))
+    for vault in machine.directory("/srv/vault"), machine.directory("/srv/data/inner"):
+        (vault / "link").symlink_to("/srv/blobs/1")
+        (vault / "folder").symlink_to("../blobs")
+        protect(vault, 0o710)
+    (data / "a.tar").symlink_to(target)
+    share(machine)
+    assert machine.call("stranger", opened, "/srv/data", ["a.tar"]) == [-errno.EACCES]
+    assert readers(machine, "a.tar/x") == {"owner", "member"}
+
+
 def test_directories_above_the_source_do_not_count(machine):
     write_secret_shard(machine.path("/srv/home/owner/blobs/1"))
     machine.directory("/srv/home/owner/data").joinpath("a.tar").symlink_to("../blobs/1")
