@@ -54,22 +54,9 @@ static int refresh(const struct call *call, struct batchfs_refresh *outcome)
 static int ctl_ioctl(const struct call *call, unsigned command, void *data)
 {
     call_may_block(call);
-    switch (command) {
-    case BATCHFS_SEND:
-        return session_send(call->state, dataset_of(call), data, &call->ctx);
-    case BATCHFS_GET_FAILURE:
-        return session_failure(call->state, &call->ctx, data);
-    case BATCHFS_GET_ENTRY_FAILURE:
-        return session_entry_failure(call->state, &call->ctx, data);
-    case BATCHFS_GET_PLACES:
-        return session_places(call->state, &call->ctx, data);
-    case BATCHFS_GET_PATHS:
-        return session_paths(call->state, &call->ctx, data);
-    case BATCHFS_REFRESH:
+    if (command == BATCHFS_REFRESH)
         return refresh(call, data);
-    default:
-        return -ENOTTY;
-    }
+    return session_ioctl(call->state, dataset_of(call), command, data, &call->ctx);
 }
 
 static void ctl_release(const struct call *call)

@@ -29,9 +29,7 @@ static int prefetch_fsync(const struct call *call)
 
 static int prefetch_ioctl(const struct call *call, unsigned command, void *data)
 {
-    if (command == BATCHFS_SEND)
-        return prefetch_session_send(call->state, dataset_of(call), data, &call->ctx);
-    return command == BATCHFS_GET_FAILURE ? prefetch_session_failure(call->state, data) : -ENOTTY;
+    return prefetch_session_ioctl(call->state, dataset_of(call), command, data, &call->ctx);
 }
 
 static void prefetch_release(const struct call *call)

@@ -114,18 +114,15 @@ int prefetch_session_end(struct prefetch_session *session, struct dataset *datas
     return result;
 }
 
-int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *chunk, const struct request_ctx *ctx)
+int prefetch_session_ioctl(struct prefetch_session *session, struct dataset *dataset,
+                           unsigned command, void *data, const struct request_ctx *ctx)
 {
-    TRY(manifest_buffer_check_chunk(chunk));
     LOCKED_INTERRUPTIBLY(&session->mutex);
+    if (command != BATCHFS_SEND)
+        return command == BATCHFS_GET_FAILURE ? error_log_describe(session->cause, data) : -ENOTTY;
+    const struct batchfs_send *chunk = data;
+    TRY(manifest_buffer_check_chunk(chunk));
     TRY(note_writer(session, chunk->flags & BATCHFS_SEND_START, ctx));
     TRY(manifest_buffer_add_chunk(&session->pending, chunk));
     return chunk->flags & BATCHFS_SEND_END ? end_manifest(session, dataset, ctx) : 0;
-}
-
-int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure)
-{
-    LOCKED_INTERRUPTIBLY(&session->mutex);
-    return error_log_describe(session->cause, failure);
 }

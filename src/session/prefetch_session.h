@@ -19,7 +19,6 @@ int prefetch_session_write(struct prefetch_session *session, struct slice data,
 int prefetch_session_end(struct prefetch_session *session, struct dataset *dataset, bool waits,
                          const struct request_ctx *ctx);
 
-/* As their namesakes in session.h. */
-int prefetch_session_send(struct prefetch_session *session, struct dataset *dataset,
-                          const struct batchfs_send *chunk, const struct request_ctx *ctx);
-int prefetch_session_failure(struct prefetch_session *session, struct batchfs_failure *failure);
+/* As session_ioctl, for BATCHFS_SEND and BATCHFS_GET_FAILURE. */
+int prefetch_session_ioctl(struct prefetch_session *session, struct dataset *dataset,
+                           unsigned command, void *data, const struct request_ctx *ctx);

@@ -201,11 +201,10 @@ static int describe_stream(struct stream *stream, const struct request_ctx *ctx,
     return (int)offsetof(struct batchfs_send, data) + extent_map_find(stream, ctx, places);
 }
 
-int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *chunk,
-                 const struct request_ctx *ctx)
+static int send_chunk(struct session *session, struct dataset *dataset, struct batchfs_send *chunk,
+                      const struct request_ctx *ctx)
 {
     TRY(manifest_buffer_check_chunk(chunk));
-    LOCKED_INTERRUPTIBLY(&session->mutex);
     TRY(start_writing(session, chunk->flags & BATCHFS_SEND_START, ctx));
     TRY(manifest_buffer_add_chunk(&session->pending, chunk));
     if (!(chunk->flags & BATCHFS_SEND_END))
@@ -215,14 +214,6 @@ int session_send(struct session *session, struct dataset *dataset, struct batchf
     if (chunk->flags & BATCHFS_SEND_AHEAD)
         plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
     return describe_stream(&session->stream, ctx, chunk);
-}
-
-int session_failure(struct session *session, const struct request_ctx *ctx,
-                    struct batchfs_failure *failure)
-{
-    LOCKED_INTERRUPTIBLY(&session->mutex);
-    const char *refusal = sharers_refusal(&session->sharers, ctx->process);
-    return error_log_describe(refusal ? refusal : session->cause, failure);
 }
 
 static int need_plan(struct session *session, const struct request_ctx *ctx)
@@ -235,30 +226,35 @@ static int need_plan(struct session *session, const struct request_ctx *ctx)
     return session->state == SESSION_READING ? 0 : -ENODATA;
 }
 
-int session_entry_failure(struct session *session, const struct request_ctx *ctx,
-                          struct batchfs_entry_failure *asked)
+static int describe_entry_failure(const struct plan *plan, struct batchfs_entry_failure *asked)
 {
-    LOCKED_INTERRUPTIBLY(&session->mutex);
-    TRY(need_plan(session, ctx));
-    if (asked->entry >= session->stream.plan->count)
+    if (asked->entry >= plan->count)
         return -EINVAL;
     return (int)offsetof(struct batchfs_entry_failure, failure) +
-           error_log_describe(plan_entry_failure(session->stream.plan, asked->entry),
-                              &asked->failure);
+           error_log_describe(plan_entry_failure(plan, asked->entry), &asked->failure);
 }
 
-int session_places(struct session *session, const struct request_ctx *ctx,
-                   struct batchfs_places *places)
+int session_ioctl(struct session *session, struct dataset *dataset, unsigned command, void *data,
+                  const struct request_ctx *ctx)
 {
     LOCKED_INTERRUPTIBLY(&session->mutex);
-    TRY(need_plan(session, ctx));
-    return extent_map_find(&session->stream, ctx, places);
-}
-
-int session_paths(struct session *session, const struct request_ctx *ctx,
-                  struct batchfs_paths *paths)
-{
-    LOCKED_INTERRUPTIBLY(&session->mutex);
-    TRY(need_plan(session, ctx));
-    return extent_map_name_files(session->stream.plan, ctx, paths);
+    switch (command) {
+    case BATCHFS_SEND:
+        return send_chunk(session, dataset, data, ctx);
+    case BATCHFS_GET_FAILURE: {
+        const char *refusal = sharers_refusal(&session->sharers, ctx->process);
+        return error_log_describe(refusal ? refusal : session->cause, data);
+    }
+    case BATCHFS_GET_ENTRY_FAILURE:
+        TRY(need_plan(session, ctx));
+        return describe_entry_failure(session->stream.plan, data);
+    case BATCHFS_GET_PLACES:
+        TRY(need_plan(session, ctx));
+        return extent_map_find(&session->stream, ctx, data);
+    case BATCHFS_GET_PATHS:
+        TRY(need_plan(session, ctx));
+        return extent_map_name_files(session->stream.plan, ctx, data);
+    default:
+        return -ENOTTY;
+    }
 }

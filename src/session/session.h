@@ -24,15 +24,7 @@ void session_note_close(struct session *session, const struct request_ctx *ctx);
 ssize_t session_read(struct session *session, struct dataset *dataset, char *data, size_t size,
                      uint64_t offset, const struct request_ctx *ctx);
 
-/* These do what <batchfs/control.h> says of their ioctls. They return how much of the structure
- * holds the answer. */
-int session_send(struct session *session, struct dataset *dataset, struct batchfs_send *chunk,
-                 const struct request_ctx *ctx);
-int session_failure(struct session *session, const struct request_ctx *ctx,
-                    struct batchfs_failure *failure);
-int session_entry_failure(struct session *session, const struct request_ctx *ctx,
-                          struct batchfs_entry_failure *asked);
-int session_places(struct session *session, const struct request_ctx *ctx,
-                   struct batchfs_places *places);
-int session_paths(struct session *session, const struct request_ctx *ctx,
-                  struct batchfs_paths *paths);
+/* Does what <batchfs/control.h> says of `command`, whose structure is `data`. Returns how much of
+ * that holds the answer. BATCHFS_REFRESH is the mount's, and gives -ENOTTY here. */
+int session_ioctl(struct session *session, struct dataset *dataset, unsigned command, void *data,
+                  const struct request_ctx *ctx);

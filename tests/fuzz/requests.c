@@ -77,7 +77,7 @@ static void get_places(struct session *session, struct slice data)
 {
     struct batchfs_places answer;
     take(&data, &answer, sizeof(answer));
-    int used = session_places(session, &ctx, &answer);
+    int used = session_ioctl(session, dataset, BATCHFS_GET_PLACES, &answer, &ctx);
     if (used < 0)
         return;
     REQUIRE((size_t)used <= sizeof(answer) && answer.count <= COUNT_OF(answer.places));
@@ -94,7 +94,7 @@ static void get_paths(struct session *session, struct slice data)
 {
     struct batchfs_paths answer;
     take(&data, &answer, sizeof(answer));
-    int used = session_paths(session, &ctx, &answer);
+    int used = session_ioctl(session, dataset, BATCHFS_GET_PATHS, &answer, &ctx);
     if (used < 0)
         return;
     const char *path = answer.paths;
@@ -116,7 +116,7 @@ static void take_step(struct session *session, struct step step, struct slice da
         break;
     case SEND:
         take(&data, piece.data, sizeof(piece.data));
-        REQUIRE(session_send(session, dataset, &piece, &ctx) <= (int)sizeof(piece));
+        REQUIRE(session_ioctl(session, dataset, BATCHFS_SEND, &piece, &ctx) <= (int)sizeof(piece));
         break;
     case READ:
         take(&data, &offset, sizeof(offset));
@@ -124,12 +124,13 @@ static void take_step(struct session *session, struct step step, struct slice da
                 (ssize_t)size);
         break;
     case GET_FAILURE:
-        REQUIRE(session_failure(session, &ctx, &asked.failure) >
+        REQUIRE(session_ioctl(session, dataset, BATCHFS_GET_FAILURE, &asked.failure, &ctx) >
                 (int)strlen(asked.failure.message));
         break;
     case GET_ENTRY_FAILURE:
         take(&data, &asked, sizeof(asked));
-        REQUIRE(session_entry_failure(session, &ctx, &asked) <= (int)sizeof(asked));
+        REQUIRE(session_ioctl(session, dataset, BATCHFS_GET_ENTRY_FAILURE, &asked, &ctx) <=
+                (int)sizeof(asked));
         break;
     case GET_PLACES:
         get_places(session, data);
