@@ -17,10 +17,9 @@ enum {
 struct user_log {
     struct user_log *next;
     uid_t uid;
-    size_t oldest;
-    size_t count;
-    size_t bytes;
-    char *lines[ERROR_LOG_LINES];
+    struct buffer text;
+    size_t dropped; /* bytes at its start */
+    size_t count;   /* lines after those */
 };
 
 struct error_log {
@@ -44,39 +43,28 @@ void error_log_free(struct error_log *error_log)
     while (error_log->users) {
         struct user_log *user = error_log->users;
         error_log->users = user->next;
-        for (size_t i = 0; i < ERROR_LOG_LINES; i++)
-            free(user->lines[i]);
+        buffer_release(&user->text);
         free(user);
     }
     free(error_log);
 }
 
-static struct user_log *find_user(const struct error_log *error_log, uid_t uid)
+static struct slice lines_of(const struct user_log *user)
 {
-    struct user_log *user = error_log->users;
-    while (user && user->uid != uid)
-        user = user->next;
-    return user;
+    return slice_after(buffer_slice(&user->text), user->dropped);
 }
 
-static char *format_line(const char *context, const char *message)
-{
-    struct clock_text now = clock_format(time(NULL));
-    AUTO(free) char *line = NULL;
-    if (asprintf(&line, "%s %s%s%s", now.text, context ? context : "", context ? ": " : "",
-                 message) < 0)
-        return NULL;
-    char escaped[ERROR_MESSAGE_CAPACITY];
-    slice_escape(line, escaped, sizeof(escaped));
-    return strdup(escaped);
-}
-
+/* The text moves down only once a quarter is dropped, so that a flood of failures stays cheap. */
 static void drop_oldest(struct user_log *user)
 {
-    AUTO(free) char *line = TAKE(user->lines[user->oldest]);
-    user->bytes -= line ? strlen(line) : 0;
-    user->oldest = (user->oldest + 1) % ERROR_LOG_LINES;
+    struct slice rest = lines_of(user);
+    user->dropped += slice_split(&rest, '\n').size + 1;
     user->count--;
+    if (user->dropped < user->text.size / 4)
+        return;
+    memmove(user->text.data, rest.data, rest.size);
+    user->text.size = rest.size;
+    user->dropped = 0;
 }
 
 /* Puts the user's log first. When there are too many, the least recently used is taken over. */
@@ -88,8 +76,8 @@ static struct user_log *touch_user(struct error_log *error_log, uid_t uid)
     struct user_log *user = *link ? *link : calloc(1, sizeof(*user));
     if (!user)
         return NULL;
-    while (user->uid != uid && user->count > 0)
-        drop_oldest(user);
+    if (user->uid != uid)
+        user->text.size = user->dropped = user->count = 0;
     *link = user->next;
     user->uid = uid;
     user->next = error_log->users;
@@ -100,15 +88,21 @@ static struct user_log *touch_user(struct error_log *error_log, uid_t uid)
 void error_log_report(const struct request_ctx *ctx, const char *message)
 {
     stats_add_error();
-    AUTO(free) char *line = format_line(ctx->context, message);
-    LOCKED(&ctx->error_log->mutex);
-    struct user_log *user = line ? touch_user(ctx->error_log, ctx->uid) : NULL;
-    if (!user)
+    AUTO(free) char *line = NULL;
+    if (asprintf(&line, "%s %s%s%s", clock_format(time(NULL)).text,
+                 ctx->context ? ctx->context : "", ctx->context ? ": " : "", message) < 0)
         return;
-    user->bytes += strlen(line);
-    while (user->count == ERROR_LOG_LINES || user->bytes > USER_BYTES)
+    char escaped[ERROR_MESSAGE_CAPACITY];
+    slice_escape(line, escaped, sizeof(escaped));
+    size_t size = strlen(escaped);
+    escaped[size++] = '\n';
+    LOCKED(&ctx->error_log->mutex);
+    struct user_log *user = touch_user(ctx->error_log, ctx->uid);
+    if (!user || buffer_append(&user->text, escaped, size) < 0)
+        return;
+    user->count++;
+    while (user->count > ERROR_LOG_LINES || lines_of(user).size - user->count > USER_BYTES)
         drop_oldest(user);
-    user->lines[(user->oldest + user->count++) % ERROR_LOG_LINES] = TAKE(line);
 }
 
 int error_log_take(const struct request_ctx *ctx, enum resource resource, uint64_t amount)
@@ -138,13 +132,8 @@ int error_log_describe(const char *message, struct batchfs_failure *failure)
 int error_log_read(struct error_log *error_log, uid_t uid, struct buffer *lines)
 {
     LOCKED(&error_log->mutex);
-    const struct user_log *user = find_user(error_log, uid);
-    for (size_t i = 0; user && i < ERROR_LOG_LINES; i++) {
-        const char *line = user->lines[(user->oldest + i) % ERROR_LOG_LINES];
-        if (line) {
-            TRY(buffer_append_string(lines, line));
-            TRY(buffer_append(lines, "\n", 1));
-        }
-    }
-    return 0;
+    const struct user_log *user = error_log->users;
+    while (user && user->uid != uid)
+        user = user->next;
+    return user ? buffer_append(lines, lines_of(user).data, lines_of(user).size) : 0;
 }

@@ -660,14 +660,9 @@ int dispatcher_create(struct filesystem *filesystem, struct dispatcher **dispatc
         return -ENOMEM;
     *created =
         (struct dispatcher){.filesystem = filesystem, .handles_mutex = PTHREAD_MUTEX_INITIALIZER};
-    TRY(interrupts_start(&created->interrupts));
+    TRY(interrupts_start(&filesystem->is_ending, &created->interrupts));
     *dispatcher = TAKE(created);
     return 0;
-}
-
-void dispatcher_interrupt_all(struct dispatcher *dispatcher)
-{
-    interrupts_answer_all(dispatcher->interrupts);
 }
 
 void dispatcher_free(struct dispatcher *dispatcher)

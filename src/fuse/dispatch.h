@@ -12,9 +12,6 @@ extern const struct fuse_lowlevel_ops dispatcher_callbacks;
 /* `filesystem` must outlive it. */
 int dispatcher_create(struct filesystem *filesystem, struct dispatcher **dispatcher);
 
-/* From now on every slow call fails with EINTR, so that no store can hold up the daemon's exit. */
-void dispatcher_interrupt_all(struct dispatcher *dispatcher);
-
 /* No request may be running. Files that are still open are released. */
 void dispatcher_free(struct dispatcher *dispatcher);
 DEFINE_CLEANUP(struct dispatcher, dispatcher_free)

@@ -19,7 +19,7 @@ enum {
 struct interrupts {
     struct timer timer;
     pthread_mutex_t mutex;
-    atomic_bool answers_all;
+    const atomic_bool *is_ending;
     LIST_HEAD(, watch) watches;
     unsigned abandoned_count;
 };
@@ -34,7 +34,7 @@ struct candidate {
 static bool must_answer(const struct interrupts *interrupts, const struct watch *watch,
                         enum caller_state state)
 {
-    if (interrupts->answers_all)
+    if (*interrupts->is_ending)
         return true;
     if (state == CALLER_IS_HIDDEN)
         return fuse_req_interrupted(watch->request);
@@ -90,12 +90,12 @@ static int64_t answer_signalled(void *interrupts)
     return TICK_MS;
 }
 
-int interrupts_start(struct interrupts **interrupts)
+int interrupts_start(const atomic_bool *is_ending, struct interrupts **interrupts)
 {
-    AUTO(free) struct interrupts *started = calloc(1, sizeof(*started));
+    AUTO(free) struct interrupts *started = malloc(sizeof(*started));
     if (!started)
         return -ENOMEM;
-    pthread_mutex_init(&started->mutex, NULL);
+    *started = (struct interrupts){.mutex = PTHREAD_MUTEX_INITIALIZER, .is_ending = is_ending};
     TRY(timer_start(&started->timer, TICK_MS, answer_signalled, started));
     *interrupts = TAKE(started);
     return 0;
@@ -103,14 +103,8 @@ int interrupts_start(struct interrupts **interrupts)
 
 void interrupts_stop(struct interrupts *interrupts)
 {
-    if (interrupts)
-        timer_stop(&interrupts->timer);
+    timer_stop(&interrupts->timer);
     free(interrupts);
-}
-
-void interrupts_answer_all(struct interrupts *interrupts)
-{
-    interrupts->answers_all = true;
 }
 
 void interrupts_begin(struct interrupts *interrupts, struct watch *watch, fuse_req_t request,

@@ -22,11 +22,9 @@ struct watch {
     LIST_ENTRY(watch) link;
 };
 
-int interrupts_start(struct interrupts **interrupts);
+/* Once `is_ending` is set, every slow call is answered, so that no store can hold up the exit. */
+int interrupts_start(const atomic_bool *is_ending, struct interrupts **interrupts);
 void interrupts_stop(struct interrupts *interrupts);
-
-/* From now on every slow call is answered, so that no store can hold up the end. */
-void interrupts_answer_all(struct interrupts *interrupts);
 
 /* Between these two the worker must not touch the request. It replies only if interrupts_end
  * returns true. */

@@ -116,12 +116,7 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
 
 int mount_serve(struct mount *mount, struct error *error)
 {
-    struct workers *workers;
-    if (workers_create(mount->filesystem.session, &workers) < 0)
-        return error_no_memory(error);
-    int result = workers_run(workers);
-    dispatcher_interrupt_all(mount->dispatcher);
-    workers_free(workers);
+    int result = workers_run(mount->filesystem.session, &mount->filesystem.is_ending);
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }
 

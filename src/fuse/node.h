@@ -86,6 +86,7 @@ struct filesystem {
     struct refresher *refresher; /* once there is a session */
     struct error_cache error_cache;
     struct timespec mounted_at;
+    atomic_bool is_ending;
     _Atomic uint64_t private_lookups;
 };
 

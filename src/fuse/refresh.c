@@ -22,7 +22,6 @@ struct refresher {
     struct invalidator invalidator;
     pthread_t checker;
     bool has_checker;
-    atomic_bool stopping;
 };
 
 static void *check_source(void *context)
@@ -31,8 +30,8 @@ static void *check_source(void *context)
     AUTO(generation_unref)
     struct generation *generation = generations_current(&refresher->filesystem->generations);
     struct error error;
-    int result = versions_is_behind(generation->dataset, &refresher->stopping, &error);
-    if (result == 0 || refresher->stopping)
+    int result = versions_is_behind(generation->dataset, &refresher->filesystem->is_ending, &error);
+    if (result == 0 || refresher->filesystem->is_ending)
         return NULL;
     if (result < 0)
         log_line("checking the source: %s", error.message);
@@ -72,7 +71,7 @@ void refresher_stop(struct refresher *refresher)
 {
     if (!refresher)
         return;
-    refresher->stopping = true;
+    refresher->filesystem->is_ending = true;
     if (refresher->has_checker)
         pthread_join(refresher->checker, NULL);
     free(refresher);

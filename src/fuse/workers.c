@@ -13,7 +13,6 @@
 #include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
-#include <stdatomic.h>
 #include <sys/queue.h>
 
 #include "base/clock.h"
@@ -231,24 +230,6 @@ static void *work(void *context)
     return NULL;
 }
 
-int workers_create(struct fuse_session *session, struct workers **workers)
-{
-    struct workers *created = malloc(sizeof(*created));
-    if (!created)
-        return -ENOMEM;
-    cpu_set_t allowed;
-    *created = (struct workers){
-        .session = session,
-        .processors = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                          ? (unsigned)CPU_COUNT(&allowed)
-                          : CPU_SETSIZE,
-    };
-    sem_init(&created->changed, 0, 0);
-    pthread_mutex_init(&created->mutex, NULL);
-    *workers = created;
-    return 0;
-}
-
 static void join_all(struct worker *worker)
 {
     for (struct worker *next; worker; worker = next) {
@@ -309,23 +290,29 @@ static bool wake_all(struct workers *workers)
     return workers->listening > 0;
 }
 
-int workers_run(struct workers *workers)
+int workers_run(struct fuse_session *session, atomic_bool *is_ending)
 {
+    cpu_set_t allowed;
+    struct workers workers = {
+        .session = session,
+        .processors = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
+                          ? (unsigned)CPU_COUNT(&allowed)
+                          : CPU_SETSIZE,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+    };
+    sem_init(&workers.changed, 0, 0);
     struct timer timer;
-    TRY(timer_start(&timer, 0, monitor, workers));
-    while (join_retired(workers))
-        sem_wait(&workers->changed);
+    TRY(timer_start(&timer, 0, monitor, &workers));
+    while (join_retired(&workers))
+        sem_wait(&workers.changed);
     timer_stop(&timer);
-    /* A signal can come just before a read, so it is repeated. */
-    fuse_session_exit(workers->session);
-    sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
-    while (wake_all(workers))
-        usleep(1000);
-    return workers->failure;
-}
 
-void workers_free(struct workers *workers)
-{
-    join_all(LIST_FIRST(&workers->running));
-    free(workers);
+    /* A signal can come just before a read, so it is repeated. */
+    fuse_session_exit(session);
+    sigaction(WAKE_SIGNAL, &(struct sigaction){.sa_handler = do_nothing}, NULL);
+    while (wake_all(&workers))
+        usleep(1000);
+    *is_ending = true;
+    join_all(LIST_FIRST(&workers.running));
+    return workers.failure;
 }
