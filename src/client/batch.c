@@ -4,7 +4,7 @@
 #include "client/stream_reader.h"
 
 struct batchfs_batch {
-    struct stream_reader stream_reader;
+    struct stream_reader reader;
     unsigned fork_count;
     uint64_t position; /* in the stream */
     int failure;
@@ -29,17 +29,17 @@ static int start_batch(struct batchfs *client, struct slice manifest, unsigned f
     AUTO(close) int control = client_take_control(client);
     TRY(control);
     bool is_exact = syntax == BATCHFS_SEND_EXACT;
-    uint32_t leniency = flags & BATCHFS_CONTINUE ? BATCHFS_SEND_CONTINUE : 0;
+    uint32_t continues = flags & BATCHFS_CONTINUE ? BATCHFS_SEND_CONTINUE : 0;
     uint32_t places = is_exact && client->expects_direct ? BATCHFS_SEND_PLACES : 0;
     struct batchfs_send sent;
-    TRY(request_send(control, manifest, syntax | leniency | places | BATCHFS_SEND_AHEAD, &sent));
+    TRY(request_send(control, manifest, syntax | continues | places | BATCHFS_SEND_AHEAD, &sent));
 
     *batch = calloc(1, sizeof(**batch));
     if (!*batch)
         return error_no_memory(process_error());
     (*batch)->fork_count = process_fork_count();
     (*batch)->count = is_exact ? sent.count : 0;
-    stream_reader_start_sent(&(*batch)->stream_reader, client, take_fd(&control), &sent);
+    stream_reader_start(&(*batch)->reader, client, take_fd(&control), &sent);
     return 0;
 }
 
@@ -66,8 +66,8 @@ static int collect_messages(struct batchfs_batch *batch)
             continue;
         struct batchfs_entry_failure asked = {.entry = (uint32_t)i};
         const char *message = asked.failure.message;
-        if (TEMP_FAILURE_RETRY(
-                ioctl(batch->stream_reader.control, BATCHFS_GET_ENTRY_FAILURE, &asked)) < 0 ||
+        if (TEMP_FAILURE_RETRY(ioctl(batch->reader.control, BATCHFS_GET_ENTRY_FAILURE, &asked)) <
+                0 ||
             !*message)
             break;
         if (buffer_append(&batch->messages, message, strlen(message) + 1) < 0)
@@ -79,7 +79,7 @@ static int collect_messages(struct batchfs_batch *batch)
 /* Where each sample is one place, the places give the lengths. */
 static bool take_lengths_from_places(struct batchfs_batch *batch)
 {
-    const struct batchfs_places *answer = &batch->stream_reader.extent_list.answer;
+    const struct batchfs_places *answer = &batch->reader.extents.answer;
     if (answer->count != batch->count)
         return false;
     for (size_t i = 0; i < batch->count; i++) {
@@ -90,7 +90,7 @@ static bool take_lengths_from_places(struct batchfs_batch *batch)
     return true;
 }
 
-/* It goes around the cursor, whose read-ahead would take payloads through the mount. */
+/* It goes around the stream reader, whose read-ahead would take payloads through the mount. */
 static int read_lengths(struct batchfs_batch *batch)
 {
     size_t size = batch->count * sizeof(*batch->lengths);
@@ -101,7 +101,7 @@ static int read_lengths(struct batchfs_batch *batch)
     ssize_t count =
         take_lengths_from_places(batch)
             ? (ssize_t)size
-            : request_read(batch->stream_reader.control, batch->lengths, size, batch->position);
+            : request_read(batch->reader.control, batch->lengths, size, batch->position);
     TRY(advance(batch, count, size));
     for (size_t i = 0; i < batch->count; i++)
         batch->size += (uint64_t)MAX(batch->lengths[i], 0);
@@ -120,7 +120,7 @@ int batchfs_submit(struct batchfs *client, const char *const *paths,
     TRY(start_batch(client, buffer_slice(&manifest), flags, BATCHFS_SEND_EXACT, &started));
     TRY(read_lengths(started));
     TRY(collect_messages(started));
-    stream_reader_warm_up(&started->stream_reader);
+    stream_reader_prefetch(&started->reader);
     *batch = TAKE(started);
     return 0;
 }
@@ -186,8 +186,7 @@ ssize_t batchfs_receive(struct batchfs_batch *batch, void *buffer, size_t capaci
     if (taken == 0 && count > 0)
         return error_set(process_error(), -ENOBUFS, "entry %zu has %zu bytes, and the buffer %zu",
                          batch->received + 1, (size_t)lengths[0], capacity);
-    TRY(advance(batch, stream_reader_read(&batch->stream_reader, buffer, size, batch->position),
-                size));
+    TRY(advance(batch, stream_reader_read(&batch->reader, buffer, size, batch->position), size));
 
     char *data = buffer;
     for (size_t i = 0; i < taken; i++) {
@@ -207,7 +206,7 @@ ssize_t batchfs_receive(struct batchfs_batch *batch, void *buffer, size_t capaci
 ssize_t batchfs_read(struct batchfs_batch *batch, void *buffer, size_t size)
 {
     TRY(check_usable(batch, false));
-    ssize_t count = stream_reader_read(&batch->stream_reader, buffer, size, batch->position);
+    ssize_t count = stream_reader_read(&batch->reader, buffer, size, batch->position);
     if (count < 0)
         return fail(batch, (int)count);
     batch->position += (uint64_t)count;
@@ -218,11 +217,11 @@ void batchfs_release(struct batchfs_batch *batch)
 {
     if (!batch)
         return;
-    stream_reader_end(&batch->stream_reader);
+    stream_reader_end(&batch->reader);
     if (batch->fork_count == process_fork_count())
-        client_return_control(batch->stream_reader.client, batch->stream_reader.control);
+        client_return_control(batch->reader.client, batch->reader.control);
     else
-        close(batch->stream_reader.control);
+        close(batch->reader.control);
     buffer_release(&batch->messages);
     free(batch->lengths);
     free(batch->cause);

@@ -15,47 +15,48 @@
 #include "io/mapped_copy.h"
 #include "io/sigbus.h"
 
-#define SMALLEST_SHARE MIB      /* pays for starting a thread */
-#define LOT_SIZE (256 * KIB)    /* what a thread takes at a time */
+#define BYTES_PER_THREAD MIB    /* pays for starting a thread */
+#define SHARE_SIZE (256 * KIB)  /* what a thread takes at a time */
 #define ADVICE_STEP (128 * KIB) /* the kernel ignores more than a device's read-ahead */
-#define LEAVES_SIZE (128 * KIB)
-#define LEAVES_STEP ((LEAVES_SIZE / CHUNK_STORED_SIZE - 1) * CHUNK_CONTENT_SIZE)
+#define SCRATCH_SIZE (128 * KIB)
+#define SCRATCH_STEP ((SCRATCH_SIZE / CHUNK_STORED_SIZE - 1) * CHUNK_CONTENT_SIZE)
 
 enum {
     MOST_HELPERS = 3,
-    FEWEST_MAPPED_PIECES = 4, /* pay for the guard */
+    FEWEST_MAPPED_PIECES = 4, /* pay for setting the SIGBUS handler */
     /* A file with fewer samples than this is read once and done with. */
     FEWEST_MAPPED_SAMPLES = 16,
 };
 
-struct crew {
+/* What the threads of one call share. */
+struct read_workers {
     struct direct_io *direct_io;
     bool may_wait;
-    size_t lot_count; /* of pieces */
+    size_t pieces_per_share;
     atomic_bool copies_mapped;
     atomic_size_t next;
     atomic_bool has_unread;
 };
 
 /* The pieces that one thread has taken. */
-struct lot {
+struct work_share {
     struct direct_io_piece *first;
     struct direct_io_piece *past;
     struct mapped_copy copy;
     volatile bool is_copied; /* read after a bus error */
 };
 
-static struct chunk_range leaves_of(const struct batchfs_place *place, uint32_t skip, uint32_t size)
+static struct chunk_range chunks_of(const struct batchfs_place *place, uint32_t skip, uint32_t size)
 {
     return (struct chunk_range){place->proof, place->record_size, place->skipped + skip, size};
 }
 
 void direct_io_advise(const struct batchfs_place *place, const struct open_file *file)
 {
-    struct chunk_range leaves = leaves_of(place, 0, place->size);
+    struct chunk_range range = chunks_of(place, 0, place->size);
     bool is_cached = place->kind == BATCHFS_PLACE_CACHE;
-    uint64_t start = place->offset + (is_cached ? chunks_start(&leaves) : 0);
-    uint64_t end = start + (is_cached ? chunks_span(&leaves) : place->size);
+    uint64_t start = place->offset + (is_cached ? chunks_start(&range) : 0);
+    uint64_t end = start + (is_cached ? chunks_span(&range) : place->size);
     for (; start < end; start += ADVICE_STEP)
         posix_fadvise(file->fd, (off_t)start, (off_t)MIN(end - start, ADVICE_STEP),
                       POSIX_FADV_WILLNEED);
@@ -75,31 +76,31 @@ static enum direct_io_outcome read_file(struct open_file *file, bool may_wait, c
     return count == (ssize_t)size ? DIRECT_IO_READ : DIRECT_IO_UNREAD;
 }
 
-static enum direct_io_outcome read_leaves(const struct direct_io_piece *piece, bool may_wait,
-                                          char **leaves)
+static enum direct_io_outcome read_cached(const struct direct_io_piece *piece, bool may_wait,
+                                          char **scratch)
 {
-    if (!*leaves && !(*leaves = malloc(LEAVES_SIZE)))
+    if (!*scratch && !(*scratch = malloc(SCRATCH_SIZE)))
         return DIRECT_IO_FAILED;
-    for (uint32_t done = 0; done < piece->size; done += LEAVES_STEP) {
-        struct chunk_range range = leaves_of(piece->place, piece->skip + done,
-                                             (uint32_t)MIN(piece->size - done, LEAVES_STEP));
+    for (uint32_t done = 0; done < piece->size; done += SCRATCH_STEP) {
+        struct chunk_range range = chunks_of(piece->place, piece->skip + done,
+                                             (uint32_t)MIN(piece->size - done, SCRATCH_STEP));
         enum direct_io_outcome outcome =
-            read_file(piece->file, may_wait, *leaves, chunks_span(&range),
+            read_file(piece->file, may_wait, *scratch, chunks_span(&range),
                       piece->place->offset + chunks_start(&range));
         if (outcome != DIRECT_IO_READ)
             return outcome;
-        if (!chunks_decode(&range, *leaves, piece->data + done))
+        if (!chunks_decode(&range, *scratch, piece->data + done))
             return DIRECT_IO_FAILED;
     }
     return DIRECT_IO_READ;
 }
 
 static enum direct_io_outcome read_piece(const struct direct_io_piece *piece, bool may_wait,
-                                         char **leaves)
+                                         char **scratch)
 {
     const struct batchfs_place *place = piece->place;
     if (place->kind == BATCHFS_PLACE_CACHE)
-        return read_leaves(piece, may_wait, leaves);
+        return read_cached(piece, may_wait, scratch);
     return read_file(piece->file, may_wait, piece->data, piece->size, place->offset + piece->skip);
 }
 
@@ -112,60 +113,62 @@ static bool is_mismatched(const struct direct_io_piece *piece)
 
 static void copy_mapped(void *context)
 {
-    struct lot *lot = context;
-    for (const struct direct_io_piece *piece = lot->first; piece < lot->past; piece++) {
-        if (piece->mapped && !mapped_copy_add(&lot->copy, piece->mapped, piece->data, piece->size))
+    struct work_share *share = context;
+    for (const struct direct_io_piece *piece = share->first; piece < share->past; piece++) {
+        if (piece->mapped &&
+            !mapped_copy_add(&share->copy, piece->mapped, piece->data, piece->size))
             return;
     }
-    mapped_copy_flush(&lot->copy);
-    lot->is_copied = true;
+    mapped_copy_flush(&share->copy);
+    share->is_copied = true;
 }
 
-static void read_lot(struct crew *crew, struct lot *lot, char **leaves)
+static void read_share(struct read_workers *workers, struct work_share *share, char **scratch)
 {
-    lot->is_copied = false;
-    if (crew->copies_mapped && (!sigbus_run_held(copy_mapped, lot) || lot->copy.has_waited))
-        crew->copies_mapped = false;
-    for (struct direct_io_piece *piece = lot->first; piece < lot->past; piece++) {
+    share->is_copied = false;
+    if (workers->copies_mapped && (!sigbus_run_held(copy_mapped, share) || share->copy.has_waited))
+        workers->copies_mapped = false;
+    for (struct direct_io_piece *piece = share->first; piece < share->past; piece++) {
         if (piece->outcome != DIRECT_IO_UNREAD)
             continue;
-        piece->outcome = piece->mapped && lot->is_copied
+        piece->outcome = piece->mapped && share->is_copied
                              ? DIRECT_IO_READ
-                             : read_piece(piece, crew->may_wait, leaves);
+                             : read_piece(piece, workers->may_wait, scratch);
         if (piece->outcome == DIRECT_IO_READ && is_mismatched(piece))
             piece->outcome = DIRECT_IO_FAILED;
         if (piece->outcome == DIRECT_IO_UNREAD)
-            crew->has_unread = true;
+            workers->has_unread = true;
     }
 }
 
 static void *work(void *context)
 {
-    struct crew *crew = context;
-    struct direct_io *direct_io = crew->direct_io;
-    AUTO(free) char *leaves = NULL;
-    struct lot lot = {0};
-    if (crew->copies_mapped)
-        lot.copy = mapped_copy_start();
-    for (size_t i; (i = atomic_fetch_add(&crew->next, crew->lot_count)) < direct_io->count;) {
-        lot.first = &direct_io->pieces[i];
-        lot.past = direct_io->pieces + MIN(i + crew->lot_count, direct_io->count);
-        read_lot(crew, &lot, &leaves);
+    struct read_workers *workers = context;
+    struct direct_io *direct_io = workers->direct_io;
+    AUTO(free) char *scratch = NULL;
+    struct work_share share = {0};
+    if (workers->copies_mapped)
+        share.copy = mapped_copy_start();
+    for (size_t i;
+         (i = atomic_fetch_add(&workers->next, workers->pieces_per_share)) < direct_io->count;) {
+        share.first = &direct_io->pieces[i];
+        share.past = direct_io->pieces + MIN(i + workers->pieces_per_share, direct_io->count);
+        read_share(workers, &share, &scratch);
     }
     return NULL;
 }
 
 /* Returns how many started. Every signal but a fault of their own is left to the host's threads. */
-static size_t start_helpers(struct crew *crew, pthread_t *helpers, size_t wanted)
+static size_t start_helpers(struct read_workers *workers, pthread_t *helpers, size_t wanted)
 {
     sigset_t all;
     sigset_t previous;
     sigfillset(&all);
-    if (crew->copies_mapped)
+    if (workers->copies_mapped)
         sigdelset(&all, SIGBUS);
     pthread_sigmask(SIG_SETMASK, &all, &previous);
     size_t count = 0;
-    while (count < wanted && pthread_create(&helpers[count], NULL, work, crew) == 0)
+    while (count < wanted && pthread_create(&helpers[count], NULL, work, workers) == 0)
         count++;
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return count;
@@ -182,7 +185,7 @@ static const char *map_place(struct open_file *file, const struct batchfs_place 
     return mapping ? mapping + place->offset : NULL;
 }
 
-/* Returns whether there is something to copy from mappings, and then the guard is held. */
+/* Returns whether there is something to copy from mappings, and then the SIGBUS handler is held. */
 static bool find_mappings(struct direct_io *direct_io)
 {
     uint64_t size = 0;
@@ -196,39 +199,39 @@ static bool find_mappings(struct direct_io *direct_io)
     }
     /* A fault that is blocked kills. */
     sigset_t blocked;
-    if ((count < FEWEST_MAPPED_PIECES && size < LOT_SIZE) ||
+    if ((count < FEWEST_MAPPED_PIECES && size < SHARE_SIZE) ||
         pthread_sigmask(SIG_BLOCK, NULL, &blocked) != 0 || sigismember(&blocked, SIGBUS))
         return false;
     LOCKED(process_mutex());
     return sigbus_hold();
 }
 
-bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_pace pace)
+bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_mode mode)
 {
-    bool is_guarded = pace == READ_MMAP && find_mappings(direct_io);
-    struct crew crew = {
-        .direct_io = direct_io, .may_wait = pace == READ_BLOCKING, .copies_mapped = is_guarded};
+    bool holds_sigbus = mode == READ_MMAP && find_mappings(direct_io);
+    struct read_workers workers = {
+        .direct_io = direct_io, .may_wait = mode == READ_BLOCKING, .copies_mapped = holds_sigbus};
     uint64_t size = 0;
     for (size_t i = 0; i < direct_io->count; i++) {
         const struct direct_io_piece *piece = &direct_io->pieces[i];
         if (piece->outcome == DIRECT_IO_UNREAD &&
-            (crew.may_wait || is_guarded || !piece->file->lacks_nowait))
+            (workers.may_wait || holds_sigbus || !piece->file->lacks_nowait))
             size += piece->size;
     }
-    crew.lot_count = MAX(direct_io->count / (size / LOT_SIZE + 1), 1);
-    size_t shares = MIN(MIN(size / SMALLEST_SHARE, direct_io->count), threads);
+    workers.pieces_per_share = MAX(direct_io->count / (size / SHARE_SIZE + 1), 1);
+    size_t wanted = MIN(MIN(size / BYTES_PER_THREAD, direct_io->count), threads);
     pthread_t helpers[MOST_HELPERS];
     /* The helpers use this stack, so the caller must outlive them. */
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    size_t count = shares > 1 ? start_helpers(&crew, helpers, MIN(shares - 1, MOST_HELPERS)) : 0;
-    work(&crew);
+    size_t count = wanted > 1 ? start_helpers(&workers, helpers, MIN(wanted - 1, MOST_HELPERS)) : 0;
+    work(&workers);
     while (count > 0)
         pthread_join(helpers[--count], NULL);
-    if (is_guarded) {
+    if (holds_sigbus) {
         LOCKED(process_mutex());
         sigbus_release();
     }
     pthread_setcancelstate(cancel_state, NULL);
-    return !crew.has_unread;
+    return !workers.has_unread;
 }

@@ -1,5 +1,5 @@
-/* Direct reads that are made together. A large haul is shared with a few threads, which last only
- * as long as it does. */
+/* Direct reads that are made together. Large ones are shared with a few threads, which last only
+ * as long as the call. */
 #pragma once
 
 #include <batchfs/control.h>
@@ -28,14 +28,14 @@ struct direct_io {
     struct direct_io_piece pieces[256];
 };
 
-enum direct_io_pace {
+enum direct_io_mode {
     READ_MMAP,   /* from mappings until that meets the disk, and then as READ_NOWAIT */
     READ_NOWAIT, /* what is not in memory is left unread */
     READ_BLOCKING,
 };
 
 /* Reads the unread pieces on at most `threads` threads. Returns whether none is left unread. */
-bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_pace pace);
+bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_mode mode);
 
 /* Puts a place in the disk's queue. */
 void direct_io_advise(const struct batchfs_place *place, const struct open_file *file);

@@ -56,15 +56,15 @@ static bool is_unchanged(const struct open_file *file)
     return file->key == 0 || (fstat(file->fd, &status) == 0 && has_stamp(&status, file->key));
 }
 
-static void keep(struct extent_list *extent_list, uint32_t *kept, size_t position)
+static void keep(struct extent_list *list, uint32_t *kept, size_t position)
 {
-    extent_list->file_of[*kept] = extent_list->file_of[position];
-    extent_list->answer.places[(*kept)++] = extent_list->answer.places[position];
+    list->file_of[*kept] = list->file_of[position];
+    list->answer.places[(*kept)++] = list->answer.places[position];
 }
 
-static void drop_short_runs(struct extent_list *extent_list)
+static void drop_short_runs(struct extent_list *list)
 {
-    struct batchfs_places *answer = &extent_list->answer;
+    struct batchfs_places *answer = &list->answer;
     uint32_t kept = 0;
     for (size_t first = 0, past = 0; first < answer->count; first = past) {
         uint64_t start = answer->places[first].stream_offset;
@@ -73,36 +73,36 @@ static void drop_short_runs(struct extent_list *extent_list)
             end += answer->places[past].size;
         bool is_all = first == 0 && past == answer->count && end == answer->end;
         for (size_t i = first; i < past && (is_all || end - start >= SHORTEST_RUN); i++)
-            keep(extent_list, &kept, i);
+            keep(list, &kept, i);
     }
     answer->count = kept;
 }
 
-static void find_files(struct extent_list *extent_list, struct fd_cache *cache)
+static void find_files(struct extent_list *list, struct fd_cache *cache)
 {
     uint8_t slots[SLOTS] = {0};
-    for (size_t i = 0; i < extent_list->answer.count; i++) {
-        const struct batchfs_place *place = &extent_list->answer.places[i];
+    for (size_t i = 0; i < list->answer.count; i++) {
+        const struct batchfs_place *place = &list->answer.places[i];
         uint64_t stamp = stamp_of(place);
         size_t slot = stamp % SLOTS;
-        while (slots[slot] && stamp_of(extent_list->files[slots[slot] - 1].first) != stamp)
+        while (slots[slot] && stamp_of(list->files[slots[slot] - 1].first) != stamp)
             slot = (slot + 1) % SLOTS;
         if (!slots[slot]) {
-            extent_list->files[extent_list->file_count++] =
+            list->files[list->file_count++] =
                 (struct extent_list_file){.first = place, .open = fd_cache_find(cache, stamp)};
-            slots[slot] = (uint8_t)extent_list->file_count;
+            slots[slot] = (uint8_t)list->file_count;
         }
-        extent_list->file_of[i] = slots[slot] - 1;
+        list->file_of[i] = slots[slot] - 1;
     }
 }
 
-static void open_place_files(struct extent_list *extent_list, struct fd_cache *cache, int control)
+static void open_place_files(struct extent_list *list, struct fd_cache *cache, int control)
 {
     struct extent_list_file *missing[EXTENT_LIST_CAPACITY];
     size_t count = 0;
-    for (size_t i = 0; i < extent_list->file_count; i++) {
-        if (!extent_list->files[i].open && is_understood(extent_list->files[i].first))
-            missing[count++] = &extent_list->files[i];
+    for (size_t i = 0; i < list->file_count; i++) {
+        if (!list->files[i].open && is_understood(list->files[i].first))
+            missing[count++] = &list->files[i];
     }
     for (size_t done = 0; done < count;) {
         struct batchfs_paths paths = {.count = (uint32_t)(count - done)};
@@ -119,74 +119,74 @@ static void open_place_files(struct extent_list *extent_list, struct fd_cache *c
     }
 }
 
-static void drop_unreadable(struct extent_list *extent_list)
+static void drop_unreadable(struct extent_list *list)
 {
     uint32_t kept = 0;
-    for (size_t i = 0; i < extent_list->answer.count; i++) {
-        const struct open_file *file = extent_list->files[extent_list->file_of[i]].open;
-        if (file && file->fd >= 0 && is_understood(&extent_list->answer.places[i]))
-            keep(extent_list, &kept, i);
+    for (size_t i = 0; i < list->answer.count; i++) {
+        const struct open_file *file = list->files[list->file_of[i]].open;
+        if (file && file->fd >= 0 && is_understood(&list->answer.places[i]))
+            keep(list, &kept, i);
     }
-    extent_list->answer.count = kept;
+    list->answer.count = kept;
 }
 
-static bool study_answer(struct extent_list *extent_list, struct fd_cache *cache, int control)
+static bool use_answer(struct extent_list *list, struct fd_cache *cache, int control)
 {
-    struct batchfs_places *answer = &extent_list->answer;
+    struct batchfs_places *answer = &list->answer;
     if (answer->end <= answer->start || answer->count > EXTENT_LIST_CAPACITY) {
-        extent_list_end(extent_list);
+        extent_list_end(list);
         return false;
     }
-    drop_short_runs(extent_list);
+    drop_short_runs(list);
     bool has_many = answer->count >= MANY_PLACES;
-    find_files(extent_list, cache);
-    open_place_files(extent_list, cache, control);
-    drop_unreadable(extent_list);
-    extent_list->was_refused = has_many && answer->count == 0;
-    drop_short_runs(extent_list);
+    find_files(list, cache);
+    open_place_files(list, cache, control);
+    drop_unreadable(list);
+    list->was_refused = has_many && answer->count == 0;
+    drop_short_runs(list);
     return true;
 }
 
-bool extent_list_take(struct extent_list *extent_list, struct fd_cache *cache, int control,
-                      uint64_t start)
+bool extent_list_fetch(struct extent_list *list, struct fd_cache *cache, int control,
+                       uint64_t start)
 {
-    extent_list->answer.start = start;
-    if (ioctl(control, BATCHFS_GET_PLACES, &extent_list->answer) < 0)
-        extent_list->answer.end = 0;
-    return study_answer(extent_list, cache, control);
+    list->answer.start = start;
+    if (ioctl(control, BATCHFS_GET_PLACES, &list->answer) < 0)
+        list->answer.end = 0;
+    return use_answer(list, cache, control);
 }
 
-bool extent_list_adopt(struct extent_list *extent_list, struct fd_cache *cache, int control,
+bool extent_list_adopt(struct extent_list *list, struct fd_cache *cache, int control,
                        const struct batchfs_send *sent)
 {
-    struct batchfs_places *answer = &extent_list->answer;
+    struct batchfs_places *answer = &list->answer;
     size_t header_size = offsetof(struct batchfs_places, places);
     memcpy(answer, sent->data, header_size);
     memcpy(answer->places, sent->data + header_size,
            MIN(answer->count, EXTENT_LIST_CAPACITY) * sizeof(*answer->places));
-    return study_answer(extent_list, cache, control);
+    return use_answer(list, cache, control);
 }
 
-bool extent_list_prove(struct extent_list *extent_list)
+bool extent_list_check(struct extent_list *list)
 {
     bool is_valid = true;
-    for (size_t i = 0; i < extent_list->file_count; i++) {
-        struct extent_list_file *file = &extent_list->files[i];
-        file->has_changed |= file->is_unproved && !is_unchanged(file->open);
+    for (size_t i = 0; i < list->file_count; i++) {
+        struct extent_list_file *file = &list->files[i];
+        file->has_changed |= file->needs_check && !is_unchanged(file->open);
         is_valid &= !file->has_changed;
-        file->is_unproved = false;
+        file->needs_check = false;
     }
     return is_valid;
 }
 
-void extent_list_end(struct extent_list *extent_list)
+void extent_list_end(struct extent_list *list)
 {
-    for (size_t i = 0; i < extent_list->file_count; i++) {
-        const struct extent_list_file *file = &extent_list->files[i];
+    for (size_t i = 0; i < list->file_count; i++) {
+        const struct extent_list_file *file = &list->files[i];
         /* A changed file may be a deleted one, whose space its descriptor would hold. */
         if (file->open)
             fd_cache_release(file->open, file->has_changed);
     }
-    extent_list->file_count = 0;
-    memset(&extent_list->answer, 0, offsetof(struct batchfs_places, places));
+    list->file_count = 0;
+    memset(&list->answer, 0, offsetof(struct batchfs_places, places));
 }

@@ -1,5 +1,5 @@
 /* A stretch of a stream, and those of its places that are worth reading directly, with their files
- * open and pinned. */
+ * held open. */
 #pragma once
 
 #include <batchfs/control.h>
@@ -10,9 +10,9 @@
 #define EXTENT_LIST_CAPACITY COUNT_OF(((struct batchfs_places *)NULL)->places)
 
 struct extent_list_file {
-    const struct batchfs_place *first; /* only while the survey is being taken */
+    const struct batchfs_place *first; /* only while the list is being filled */
     struct open_file *open;            /* or NULL */
-    bool is_unproved;                  /* it has been read since its stamp was last compared */
+    bool needs_check;                  /* it has been read since its stamp was last compared */
     bool has_changed;
 };
 
@@ -24,16 +24,16 @@ struct extent_list {
     struct extent_list_file files[EXTENT_LIST_CAPACITY];
 };
 
-/* `extent_list` is zeroed or ended. Returns false if the mount gives no answer. */
-bool extent_list_take(struct extent_list *extent_list, struct fd_cache *cache, int control,
-                      uint64_t start);
+/* `list` is zeroed or ended. Returns false if the mount gives no answer. */
+bool extent_list_fetch(struct extent_list *list, struct fd_cache *cache, int control,
+                       uint64_t start);
 
 /* The same for the answer that BATCHFS_SEND_PLACES gave. */
-bool extent_list_adopt(struct extent_list *extent_list, struct fd_cache *cache, int control,
+bool extent_list_adopt(struct extent_list *list, struct fd_cache *cache, int control,
                        const struct batchfs_send *sent);
 
 /* Whether every file that was read since the last call is unchanged. */
-bool extent_list_prove(struct extent_list *extent_list);
+bool extent_list_check(struct extent_list *list);
 
-/* Unpins the files, and leaves a survey that covers nothing. */
-void extent_list_end(struct extent_list *extent_list);
+/* Releases the files, and leaves a list that covers nothing. */
+void extent_list_end(struct extent_list *list);

@@ -22,7 +22,7 @@ int request_send(int control, struct slice manifest, uint32_t flags, struct batc
 /* Reads the stream through the mount. The count is short only at its end. */
 ssize_t request_read(int control, void *data, size_t size, uint64_t offset);
 
-/* Makes the daemon's account of a failure, or else `what`, this thread's error. Returns `code`. */
+/* Makes the daemon's message for a failure, or else `what`, this thread's error. Returns `code`. */
 int request_explain(int control, int code, const char *what);
 
 int request_check_flags(unsigned flags, unsigned known);

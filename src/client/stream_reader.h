@@ -11,7 +11,7 @@ struct stream_reader {
     bool is_direct;
     bool is_cold;          /* the client has lately had to wait for the disk */
     bool is_interruptible; /* a handled signal cuts a read short, as it does read(2) */
-    struct extent_list extent_list;
+    struct extent_list extents;
     size_t next_place;      /* no earlier one reaches the position of the last read */
     uint64_t advised_until; /* the disk has been asked for the places before this */
     struct direct_io direct_io;
@@ -22,15 +22,14 @@ struct stream_reader {
     uint64_t ahead_end;
 };
 
-/* Starts a zeroed cursor on the stream that `sent` answers for, and chooses how to read it. */
-void stream_reader_start_sent(struct stream_reader *stream_reader, struct batchfs *client,
-                              int control, const struct batchfs_send *sent);
+/* Starts a zeroed reader on the stream that `sent` answers for, and chooses how to read it. */
+void stream_reader_start(struct stream_reader *reader, struct batchfs *client, int control,
+                         const struct batchfs_send *sent);
 
-/* Starts the disk on the stream's first places, if it is cold. */
-void stream_reader_warm_up(struct stream_reader *stream_reader);
+/* Asks the disk for the stream's first places, if it is cold. */
+void stream_reader_prefetch(struct stream_reader *reader);
 
 /* Returns the count, which is short only at the stream's end. Offsets never go back. */
-ssize_t stream_reader_read(struct stream_reader *stream_reader, char *data, size_t size,
-                           uint64_t offset);
+ssize_t stream_reader_read(struct stream_reader *reader, char *data, size_t size, uint64_t offset);
 
-void stream_reader_end(struct stream_reader *stream_reader);
+void stream_reader_end(struct stream_reader *reader);
