@@ -1,6 +1,7 @@
 /* A growable array of bytes. A zeroed struct is an empty buffer. */
 #pragma once
 
+#include "base/cleanup.h"
 #include "base/slice.h"
 
 struct buffer {
@@ -33,11 +34,7 @@ int buffer_resize(struct buffer *buffer, size_t size);
 
 /* Frees the bytes and leaves an empty buffer. */
 void buffer_release(struct buffer *buffer);
-
-static inline void cleanup_buffer_release(struct buffer *buffer)
-{
-    buffer_release(buffer);
-}
+DEFINE_RELEASE(struct buffer, buffer_release)
 
 static inline struct slice buffer_slice(const struct buffer *buffer)
 {

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 
-#include "base/cleanup.h"
-
 enum {
-    FIRST_SLOTS = 1024
+    FIRST_SLOTS = 64
 };
 
 static struct u64_map_slot *find_slot(const struct u64_map *map, uint64_t key)
@@ -39,6 +37,8 @@ static int grow(struct u64_map *map)
 
 int u64_map_set(struct u64_map *map, uint64_t key, uint64_t value)
 {
+    if (key == 0)
+        return -EINVAL;
     if (!map->slots || map->count >= map->mask / 4 * 3)
         TRY(grow(map));
     struct u64_map_slot *slot = find_slot(map, key);

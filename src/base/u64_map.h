@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/cleanup.h"
+
 struct u64_map {
     struct u64_map_slot {
         uint64_t key;
@@ -28,11 +30,8 @@ static inline void *u64_map_find_pointer(const struct u64_map *map, uint64_t key
     return (void *)(uintptr_t)u64_map_find(map, key);
 }
 
+/* Fails with -ENOMEM, or with -EINVAL for key 0. */
 int u64_map_set(struct u64_map *map, uint64_t key, uint64_t value);
 void u64_map_remove(struct u64_map *map, uint64_t key);
 void u64_map_release(struct u64_map *map);
-
-static inline void cleanup_u64_map_release(struct u64_map *map)
-{
-    u64_map_release(map);
-}
+DEFINE_RELEASE(struct u64_map, u64_map_release)

@@ -12,11 +12,10 @@
 #define SHORTEST_RUN (64 * KIB)
 
 enum {
-    SLOTS = 512,
-    MANY_PLACES = 16,
+    MANY_PLACES = 16
 };
 
-_Static_assert(EXTENT_LIST_CAPACITY < UINT8_MAX, "a byte holds a file's position, plus one");
+_Static_assert(EXTENT_LIST_CAPACITY <= UINT8_MAX, "a byte holds a file's position");
 
 static bool is_understood(const struct batchfs_place *place)
 {
@@ -80,19 +79,20 @@ static void drop_short_runs(struct extent_list *list)
 
 static void find_files(struct extent_list *list, struct fd_cache *cache)
 {
-    uint8_t slots[SLOTS] = {0};
+    AUTO(u64_map_release) struct u64_map positions = {0}; /* in `files`, plus one */
     for (size_t i = 0; i < list->answer.count; i++) {
         const struct batchfs_place *place = &list->answer.places[i];
         uint64_t stamp = stamp_of(place);
-        size_t slot = stamp % SLOTS;
-        while (slots[slot] && stamp_of(list->files[slots[slot] - 1].first) != stamp)
-            slot = (slot + 1) % SLOTS;
-        if (!slots[slot]) {
+        uint64_t key = u64_map_key(stamp);
+        uint64_t position = u64_map_find(&positions, key);
+        if (position == 0) {
             list->files[list->file_count++] =
                 (struct extent_list_file){.first = place, .open = fd_cache_find(cache, stamp)};
-            slots[slot] = (uint8_t)list->file_count;
+            position = list->file_count;
+            /* If this fails, the file is only listed again. */
+            u64_map_set(&positions, key, position);
         }
-        list->file_of[i] = slots[slot] - 1;
+        list->file_of[i] = (uint8_t)(position - 1);
     }
 }
 

@@ -20,15 +20,9 @@ struct verified_files {
     TAILQ_HEAD(, verified_file) idle[VERIFIED_KIND_COUNT];
 };
 
-/* Multiplying by an odd number spreads the inodes, and maps no two to one key. */
-static uint64_t key_of(uint32_t inode)
-{
-    return (inode + 1ULL) * 0x9e3779b97f4a7c15;
-}
-
 static struct verified_file *find(const struct verified_files *files, uint32_t inode)
 {
-    return (struct verified_file *)(uintptr_t)u64_map_find(&files->records, key_of(inode));
+    return u64_map_find_pointer(&files->records, u64_map_key(inode));
 }
 
 static void unlist(struct verified_files *files, struct verified_file *record)
@@ -97,11 +91,11 @@ static struct verified_file *add(struct verified_files *files, uint32_t inode,
     enum verified_kind kind = make_room(files, sizes);
     uint64_t cost = sizeof(struct verified_file) + sizes[kind];
     AUTO(free) struct verified_file *record = malloc(cost);
-    if (!record || u64_map_set(&files->records, key_of(inode), (uintptr_t)record) < 0)
+    if (!record || u64_map_set(&files->records, u64_map_key(inode), (uintptr_t)record) < 0)
         return NULL;
     *record = (struct verified_file){.kind = kind,
                                      .data = record + 1,
-                                     .key = key_of(inode),
+                                     .key = u64_map_key(inode),
                                      .cost = cost,
                                      .users = 1,
                                      .is_listed = true};

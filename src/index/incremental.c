@@ -1,18 +1,14 @@
 #include "index/incremental.h"
 
 #include "base/buffer.h"
-#include "base/number.h"
-
-struct archive_key {
-    uint64_t stamp;
-    uint32_t object;
-};
+#include "base/hash.h"
+#include "base/u64_map.h"
 
 struct incremental {
     const struct index *from;
     struct builder *builder;
-    struct buffer archives; /* struct archive_key, by stamp */
-    uint32_t *moved_to;     /* by earlier archive: its new number plus one */
+    struct u64_map archives; /* each one's number plus one, by archive_key */
+    uint32_t *moved_to;      /* by earlier archive: its new number plus one */
     struct buffer extents;
 
     /* For incremental_add_everything, under which all objects move by the same amount. */
@@ -21,9 +17,9 @@ struct incremental {
     struct slice prefix;
 };
 
-static int compare_stamps(const void *a, const void *b)
+static uint64_t archive_key(struct slice path, uint64_t stamp)
 {
-    return COMPARE(((const struct archive_key *)a)->stamp, ((const struct archive_key *)b)->stamp);
+    return hash_chain(stamp, path.data, path.size) | 1ULL << 63;
 }
 
 int incremental_create(const struct index *from, struct builder *builder,
@@ -35,24 +31,23 @@ int incremental_create(const struct index *from, struct builder *builder,
     created->from = from;
     created->builder = builder;
     created->moved_to = calloc((size_t)index_object_count(from) + 1, sizeof(uint32_t));
-    if (!created->moved_to || !buffer_extend(&created->archives, 0))
+    if (!created->moved_to)
         return error_no_memory(error);
     for (uint32_t number = 0; number < index_object_count(from); number++) {
         const struct index_object *object = index_object(from, number);
-        struct archive_key key = {object->file.stamp, number};
-        if (object->flags & INDEX_OBJECT_ARCHIVE &&
-            buffer_append(&created->archives, &key, sizeof(key)) < 0)
+        if (!(object->flags & INDEX_OBJECT_ARCHIVE))
+            continue;
+        uint64_t key = archive_key(slice_of(index_object_path(from, number)), object->file.stamp);
+        if (u64_map_set(&created->archives, key, number + 1ULL) < 0)
             return error_no_memory(error);
     }
-    qsort(created->archives.data, created->archives.size / sizeof(struct archive_key),
-          sizeof(struct archive_key), compare_stamps);
     *incremental = TAKE(created);
     return 0;
 }
 
 void incremental_free(struct incremental *incremental)
 {
-    buffer_release(&incremental->archives);
+    u64_map_release(&incremental->archives);
     buffer_release(&incremental->extents);
     free(incremental->moved_to);
     free(incremental);
@@ -73,21 +68,15 @@ static int copy_object(struct incremental *incremental, uint32_t number, uint32_
                               index_object_tag(incremental->from, &object), object, &number, error);
 }
 
-/* Hard links to one archive share a stamp, so several keys may have to be tried. */
+/* Of two archives with one key, the one that is not found is only scanned again. */
 static uint32_t find_archive(const struct incremental *incremental, struct slice path,
                              uint64_t stamp)
 {
-    const struct archive_key *keys = (const struct archive_key *)incremental->archives.data;
-    size_t count = incremental->archives.size / sizeof(*keys);
-    const struct archive_key *key =
-        bsearch(&(struct archive_key){.stamp = stamp}, keys, count, sizeof(*keys), compare_stamps);
-    while (key && key > keys && key[-1].stamp == stamp)
-        key--;
-    for (; key && key < keys + count && key->stamp == stamp; key++) {
-        if (slice_is(path, index_object_path(incremental->from, key->object)))
-            return key->object;
-    }
-    return INDEX_NONE;
+    const struct index *from = incremental->from;
+    uint32_t number = (uint32_t)u64_map_find(&incremental->archives, archive_key(path, stamp)) - 1;
+    bool is_found = number != INDEX_NONE && index_object(from, number)->file.stamp == stamp &&
+                    slice_is(path, index_object_path(from, number));
+    return is_found ? number : INDEX_NONE;
 }
 
 bool incremental_has_archive(const struct incremental *incremental, struct slice path,

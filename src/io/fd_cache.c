@@ -98,7 +98,7 @@ static void insert(struct fd_cache *cache, struct open_file *file)
 {
     uint64_t key = u64_map_key(file->key);
     LOCKED(&cache->pool->mutex);
-    file->is_retired = key == 0 || u64_map_find(&cache->files, key) != 0 ||
+    file->is_retired = u64_map_find(&cache->files, key) != 0 ||
                        u64_map_set(&cache->files, key, (uintptr_t)file) < 0;
     TAILQ_INSERT_TAIL(&cache->pool->files, file, link);
 }
