@@ -18,6 +18,9 @@ enum codec {
     CODEC_COUNT,
 };
 
+/* zlib's largest window, and its way of asking for gzip's framing. */
+#define CODEC_GZIP_WINDOW_BITS (15 + 16)
+
 /* Tells the codec from the first bytes of `input`. */
 int codec_detect(struct input *input, enum codec *codec, struct error *error);
 

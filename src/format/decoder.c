@@ -1,15 +1,222 @@
+/* Each library's decompressor is given one shape, an engine, and the decoder drives any of them
+ * from frame to frame. */
+#define ZLIB_CONST
+#include <bzlib.h>
 #include <inttypes.h>
+#include <lz4frame.h>
+#include <lzma.h>
+#include <zlib.h>
+#include <zstd.h>
+#include <zstd_errors.h>
 
 #include "base/number.h"
-#include "format/engines.h"
+#include "format/codec.h"
 
 #define INPUT_CHUNK (128 * KIB)
 #define SKIP_CHUNK (32 * KIB)
 
+enum {
+    LARGEST_WINDOW_LOG = 31, /* what `zstd --long` can ask for */
+};
+
+/* A step advances both sides. Neither holds more than 1 GiB. */
+struct flow {
+    const char *in;
+    size_t in_size;
+    char *out;
+    size_t out_size;
+};
+
+enum step {
+    STEP_MORE,
+    STEP_END_OF_FRAME,
+    STEP_DAMAGED,
+    STEP_TOO_LARGE, /* the frame needs more memory than it may have */
+};
+
+/* A library's state while it is inside one frame. */
+union frame {
+    z_stream zlib;
+    bz_stream bzip2;
+    lzma_stream xz;
+    ZSTD_DCtx *zstd;
+    LZ4F_dctx *lz4;
+};
+
+/* `start` gets a zeroed frame, and fails when memory runs out. It and `end` may be NULL. */
+struct engine {
+    const char *name;
+    bool (*start)(union frame *frame);
+    enum step (*step)(union frame *frame, struct flow *flow);
+    void (*end)(union frame *frame);
+};
+
+static void advance(struct flow *flow, size_t in_left, size_t out_left)
+{
+    flow->in += flow->in_size - in_left;
+    flow->out += flow->out_size - out_left;
+    flow->in_size = in_left;
+    flow->out_size = out_left;
+}
+
+static bool gzip_start(union frame *frame)
+{
+    return inflateInit2(&frame->zlib, CODEC_GZIP_WINDOW_BITS) == Z_OK;
+}
+
+static bool deflate_start(union frame *frame)
+{
+    return inflateInit2(&frame->zlib, -MAX_WBITS) == Z_OK;
+}
+
+static enum step zlib_step(union frame *frame, struct flow *flow)
+{
+    z_stream *stream = &frame->zlib;
+    stream->next_in = (const Bytef *)flow->in;
+    stream->avail_in = (uInt)flow->in_size;
+    stream->next_out = (Bytef *)flow->out;
+    stream->avail_out = (uInt)flow->out_size;
+    int result = inflate(stream, Z_NO_FLUSH);
+    advance(flow, stream->avail_in, stream->avail_out);
+    if (result == Z_OK || result == Z_BUF_ERROR)
+        return STEP_MORE;
+    if (result == Z_MEM_ERROR)
+        return STEP_TOO_LARGE;
+    return result == Z_STREAM_END ? STEP_END_OF_FRAME : STEP_DAMAGED;
+}
+
+static void zlib_end(union frame *frame)
+{
+    inflateEnd(&frame->zlib);
+}
+
+static bool bzip2_start(union frame *frame)
+{
+    return BZ2_bzDecompressInit(&frame->bzip2, 0, 0) == BZ_OK;
+}
+
+static enum step bzip2_step(union frame *frame, struct flow *flow)
+{
+    bz_stream *stream = &frame->bzip2;
+    stream->next_in = (char *)flow->in;
+    stream->avail_in = (unsigned)flow->in_size;
+    stream->next_out = flow->out;
+    stream->avail_out = (unsigned)flow->out_size;
+    int result = BZ2_bzDecompress(stream);
+    advance(flow, stream->avail_in, stream->avail_out);
+    if (result == BZ_OK || result == BZ_STREAM_END)
+        return result == BZ_OK ? STEP_MORE : STEP_END_OF_FRAME;
+    return result == BZ_MEM_ERROR ? STEP_TOO_LARGE : STEP_DAMAGED;
+}
+
+static void bzip2_end(union frame *frame)
+{
+    BZ2_bzDecompressEnd(&frame->bzip2);
+}
+
+static bool xz_start(union frame *frame)
+{
+    return lzma_stream_decoder(&frame->xz, (uint64_t)1 << LARGEST_WINDOW_LOG, 0) == LZMA_OK;
+}
+
+static enum step xz_step(union frame *frame, struct flow *flow)
+{
+    lzma_stream *stream = &frame->xz;
+    stream->next_in = (const uint8_t *)flow->in;
+    stream->avail_in = flow->in_size;
+    stream->next_out = (uint8_t *)flow->out;
+    stream->avail_out = flow->out_size;
+    lzma_ret result = lzma_code(stream, LZMA_RUN);
+    advance(flow, stream->avail_in, stream->avail_out);
+    if (result == LZMA_MEM_ERROR || result == LZMA_MEMLIMIT_ERROR)
+        return STEP_TOO_LARGE;
+    if (result == LZMA_STREAM_END)
+        return STEP_END_OF_FRAME;
+    return result == LZMA_OK || result == LZMA_BUF_ERROR ? STEP_MORE : STEP_DAMAGED;
+}
+
+static void xz_end(union frame *frame)
+{
+    lzma_end(&frame->xz);
+}
+
+static bool zstd_start(union frame *frame)
+{
+    frame->zstd = ZSTD_createDCtx();
+    if (frame->zstd)
+        ZSTD_DCtx_setParameter(frame->zstd, ZSTD_d_windowLogMax, LARGEST_WINDOW_LOG);
+    return frame->zstd != NULL;
+}
+
+static enum step zstd_step(union frame *frame, struct flow *flow)
+{
+    ZSTD_inBuffer in = {flow->in, flow->in_size, 0};
+    ZSTD_outBuffer out = {flow->out, flow->out_size, 0};
+    size_t result = ZSTD_decompressStream(frame->zstd, &out, &in);
+    advance(flow, in.size - in.pos, out.size - out.pos);
+    if (!ZSTD_isError(result))
+        return result == 0 ? STEP_END_OF_FRAME : STEP_MORE;
+    ZSTD_ErrorCode code = ZSTD_getErrorCode(result);
+    return code == ZSTD_error_memory_allocation || code == ZSTD_error_frameParameter_windowTooLarge
+               ? STEP_TOO_LARGE
+               : STEP_DAMAGED;
+}
+
+static void zstd_end(union frame *frame)
+{
+    ZSTD_freeDCtx(frame->zstd);
+}
+
+static bool lz4_start(union frame *frame)
+{
+    return !LZ4F_isError(LZ4F_createDecompressionContext(&frame->lz4, LZ4F_VERSION));
+}
+
+static enum step lz4_step(union frame *frame, struct flow *flow)
+{
+    size_t taken = flow->in_size;
+    size_t made = flow->out_size;
+    size_t result = LZ4F_decompress(frame->lz4, flow->out, &made, flow->in, &taken, NULL);
+    if (LZ4F_isError(result))
+        return STEP_DAMAGED;
+    advance(flow, flow->in_size - taken, flow->out_size - made);
+    return result == 0 ? STEP_END_OF_FRAME : STEP_MORE;
+}
+
+static void lz4_end(union frame *frame)
+{
+    LZ4F_freeDecompressionContext(frame->lz4);
+}
+
+static enum step stored_step(union frame *frame, struct flow *flow)
+{
+    (void)frame;
+    size_t size = MIN(flow->in_size, flow->out_size);
+    memcpy(flow->out, flow->in, size);
+    advance(flow, flow->in_size - size, flow->out_size - size);
+    return size > 0 ? STEP_MORE : STEP_END_OF_FRAME;
+}
+
+static const struct engine engines[CODEC_COUNT] = {
+    [CODEC_GZIP] = {"gzip", gzip_start, zlib_step, zlib_end},
+    [CODEC_DEFLATE] = {"deflate", deflate_start, zlib_step, zlib_end},
+    [CODEC_BZIP2] = {"bzip2", bzip2_start, bzip2_step, bzip2_end},
+    [CODEC_XZ] = {"xz", xz_start, xz_step, xz_end},
+    [CODEC_ZSTD] = {"zstd", zstd_start, zstd_step, zstd_end},
+    [CODEC_LZ4] = {"lz4", lz4_start, lz4_step, lz4_end},
+    [CODEC_STORED] = {"stored", NULL, stored_step, NULL},
+};
+
+uint32_t codec_crc32(uint32_t crc, const void *data, size_t size)
+{
+    return size > 0 ? (uint32_t)crc32_z(crc, data, size) : crc;
+}
+
 struct decoder {
     struct input base; /* its size is how much has been expanded so far */
     enum codec codec;
-    void *frame; /* NULL between frames */
+    union frame frame;
+    bool is_in_frame;
     bool has_had_frame;
     bool ended;
     const char *fault;
@@ -51,23 +258,31 @@ static int find_frame(struct decoder *decoder, struct error *error)
         decoder->pending = slice_after(decoder->pending, 1);
     }
     decoder->has_had_frame = true;
-    decoder->frame = engines[decoder->codec].start();
-    return decoder->frame ? 0 : error_no_memory(error);
+    const struct engine *engine = &engines[decoder->codec];
+    memset(&decoder->frame, 0, sizeof(decoder->frame));
+    decoder->is_in_frame = !engine->start || engine->start(&decoder->frame);
+    return decoder->is_in_frame ? 0 : error_no_memory(error);
+}
+
+static void end_frame(struct decoder *decoder)
+{
+    if (decoder->is_in_frame && engines[decoder->codec].end)
+        engines[decoder->codec].end(&decoder->frame);
+    decoder->is_in_frame = false;
 }
 
 static int run_step(struct decoder *decoder, struct flow *flow, struct error *error)
 {
-    const struct engine *engine = &engines[decoder->codec];
     TRY(refill(decoder, error));
     flow->in = decoder->pending.data;
     flow->in_size = decoder->pending.size;
     size_t room = flow->out_size;
-    enum step step = engine->step(decoder->frame, flow);
+    enum step step = engines[decoder->codec].step(&decoder->frame, flow);
     bool moved = flow->out_size < room || flow->in_size < decoder->pending.size;
     decoder->pending = (struct slice){flow->in, flow->in_size};
 
     if (step == STEP_END_OF_FRAME)
-        engine->end(TAKE(decoder->frame));
+        end_frame(decoder);
     else if (step == STEP_TOO_LARGE)
         decoder->fault = "needs more than 2 GiB of memory";
     else if (step == STEP_DAMAGED || !moved)
@@ -80,7 +295,8 @@ static ssize_t expand(struct decoder *decoder, char *data, size_t size, struct e
     struct flow flow = {.out = data, .out_size = size};
     int result = 0;
     while (flow.out_size > 0 && result == 0 && !decoder->ended && !decoder->fault)
-        result = decoder->frame ? run_step(decoder, &flow, error) : find_frame(decoder, error);
+        result =
+            decoder->is_in_frame ? run_step(decoder, &flow, error) : find_frame(decoder, error);
 
     size_t count = size - flow.out_size;
     if (decoder->tracks_crc)
@@ -128,8 +344,8 @@ int decoder_create(enum codec codec, struct input *compressed, uint64_t offset, 
 
 void decoder_free(struct decoder *decoder)
 {
-    if (decoder && decoder->frame)
-        engines[decoder->codec].end(decoder->frame);
+    if (decoder)
+        end_frame(decoder);
     free(decoder);
 }
 

@@ -4,7 +4,7 @@
 #include <zlib.h>
 
 #include "base/number.h"
-#include "format/engines.h"
+#include "format/codec.h"
 
 enum {
     GZIP_MEMORY_LEVEL = 8,
@@ -26,10 +26,11 @@ int encoder_create(enum codec codec, struct encoder **encoder)
     AUTO(free) struct encoder *created = calloc(1, sizeof(*created));
     if (!created)
         return -ENOMEM;
-    bool failed = codec == CODEC_LZ4
-                      ? LZ4F_isError(LZ4F_createCompressionContext(&created->lz4, LZ4F_VERSION))
-                      : deflateInit2(&created->gzip, Z_BEST_SPEED, Z_DEFLATED, GZIP_WINDOW,
-                                     GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK;
+    bool failed =
+        codec == CODEC_LZ4
+            ? LZ4F_isError(LZ4F_createCompressionContext(&created->lz4, LZ4F_VERSION))
+            : deflateInit2(&created->gzip, Z_BEST_SPEED, Z_DEFLATED, CODEC_GZIP_WINDOW_BITS,
+                           GZIP_MEMORY_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK;
     if (failed)
         return -ENOMEM;
     *encoder = TAKE(created);

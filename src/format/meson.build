@@ -2,6 +2,5 @@ core_sources += files(
   'decoder.c',
   'detect.c',
   'encoder.c',
-  'engines.c',
   'tar_writer.c',
 )
