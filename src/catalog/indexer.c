@@ -12,23 +12,23 @@ static void cleanup_progress(const bool *unused)
 }
 
 /* A damaged version is no obstacle to the next, but one of a newer format must not be hidden. */
-static int lock_and_open_newest(struct version_dir *store, uint32_t *number, struct index **index,
+static int lock_and_open_newest(struct version_dir *dir, uint32_t *number, struct index **index,
                                 struct error *error)
 {
-    TRY(version_dir_lock(store, error));
-    TRY(version_dir_newest(store, number, error));
-    int result = *number == 0 ? 0 : version_dir_open_version(store, *number, index, error);
+    TRY(version_dir_lock(dir, error));
+    TRY(version_dir_newest(dir, number, error));
+    int result = *number == 0 ? 0 : version_dir_open_version(dir, *number, index, error);
     if (result == -EBADMSG)
         log_line("%s; building a new version", error->message);
     return result == -EBADMSG ? 0 : result;
 }
 
-static int commit(struct version_dir *store, struct builder *builder, struct version *version,
+static int commit(struct version_dir *dir, struct builder *builder, struct version *version,
                   struct error *error)
 {
-    *version = (struct version){.is_published = store->is_published, .is_new = true};
-    TRY(version_dir_commit(store, builder, &version->number, error));
-    return version_dir_open_version(store, version->number, &version->index, error);
+    *version = (struct version){.is_published = dir->is_published, .is_new = true};
+    TRY(version_dir_commit(dir, builder, &version->number, error));
+    return version_dir_open_version(dir, version->number, &version->index, error);
 }
 
 static uint64_t recall_if_unchanged(const void *context, const struct index *index,
@@ -45,7 +45,7 @@ static uint64_t recall_if_unchanged(const void *context, const struct index *ind
 
 struct hasher {
     const struct index *index;
-    struct checksum_memory known;
+    struct known_checksums known;
     uint64_t *checksums;
 };
 
@@ -71,64 +71,64 @@ static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, 
 
 /* Files are read through the very index that is being made, so the checksums are of what it gives.
  */
-static int add_checksums(const struct index_job *build, const struct index *previous,
+static int add_checksums(const struct index_task *task, const struct index *previous,
                          struct builder *builder, struct error *error)
 {
     struct version preview = {0};
     AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(version_dir_preview(build->store, builder, &preview.index, error));
-    TRY(dataset_create(build->source_set, build->part, preview, DATASET_HASH, &dataset, error));
+    TRY(version_dir_preview(task->dir, builder, &preview.index, error));
+    TRY(dataset_create(task->source_set, task->submount, preview, DATASET_HASH, &dataset, error));
 
-    struct hasher hasher = {.index = dataset->index, .known = build->known};
+    struct hasher hasher = {.index = dataset->index, .known = task->known};
     if (!hasher.known.recall)
-        hasher.known = (struct checksum_memory){recall_if_unchanged, previous};
+        hasher.known = (struct known_checksums){recall_if_unchanged, previous};
     TRY(builder_add_checksums(builder, &hasher.checksums, error));
     struct scrubber scrubber = {"checksums", needs_hashing, keep_hash, &hasher};
-    return scrub_files(dataset, build->store->directory, &scrubber, error);
+    return scrub_files(dataset, task->dir->directory, &scrubber, error);
 }
 
-int indexer_scan(const struct index_job *build, struct version *version, struct error *error)
+int indexer_scan(const struct index_task *task, struct version *version, struct error *error)
 {
     AUTO(progress) __attribute__((unused)) bool shows_progress = true;
-    struct version_dir *store = build->store;
+    struct version_dir *dir = task->dir;
     AUTO(index_close) struct index *previous = NULL;
     uint32_t newest = 0;
-    TRY(lock_and_open_newest(store, &newest, &previous, error));
+    TRY(lock_and_open_newest(dir, &newest, &previous, error));
     bool had_checksums = previous && index_has_checksums(previous);
     bool has_checksums =
-        build->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : build->checksums == CHECKSUMS_ON;
+        task->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : task->checksums == CHECKSUMS_ON;
 
     AUTO(builder_free) struct builder *builder = NULL;
-    TRY(builder_create(store->directory, &builder, error));
+    TRY(builder_create(dir->directory, &builder, error));
     struct scan_options options = {
-        .archives = build->archives,
-        .scratch_directory = store->directory,
-        .excluded_directory = build->source_set->index_directory,
+        .archives = task->archives,
+        .scratch_directory = dir->directory,
+        .excluded_directory = task->source_set->index_directory,
         .previous = previous,
         .needs_entries = has_checksums != had_checksums,
-        .portable = store->is_published,
-        .anonymous_root = build->anonymous_root,
-        .caching = source_set_caching(build->source_set),
-        .input_override = build->input_override,
+        .portable = dir->is_published,
+        .anonymous_root = task->anonymous_root,
+        .caching = source_set_caching(task->source_set),
+        .input_override = task->input_override,
     };
     uint64_t state = 0;
-    int outcome = scan_source(build->source_set->submounts[build->part].source, &options, builder,
+    int outcome = scan_source(task->source_set->submounts[task->submount].source, &options, builder,
                               &state, error);
     TRY(outcome);
     if (outcome == SCAN_UNCHANGED) {
         *version = (struct version){
-            .index = TAKE(previous), .number = newest, .is_published = store->is_published};
+            .index = TAKE(previous), .number = newest, .is_published = dir->is_published};
         return 0;
     }
     TRY(builder_seal(builder, state, error));
     if (has_checksums)
-        TRY(add_checksums(build, previous, builder, error));
-    return commit(store, builder, version, error);
+        TRY(add_checksums(task, previous, builder, error));
+    return commit(dir, builder, version, error);
 }
 
-uint64_t indexer_part_state(size_t part, uint64_t state)
+uint64_t indexer_submount_state(size_t submount, uint64_t state)
 {
-    return hash_chain(part, &state, sizeof(state));
+    return hash_chain(submount, &state, sizeof(state));
 }
 
 uint64_t indexer_version_state(const struct version *version)
@@ -137,52 +137,52 @@ uint64_t indexer_version_state(const struct version *version)
                                  : index_header(version->index)->state;
 }
 
-static int copy_part(const struct source_set *source_set, const struct version *parts, size_t part,
-                     struct builder *builder, struct error *error)
+static int copy_submount(const struct source_set *source_set, const struct version *versions,
+                         size_t submount, struct builder *builder, struct error *error)
 {
-    struct slice name = slice_of(source_set->submounts[part].name);
-    if (part > 0 && index_find(parts[0].index, name) != INDEX_NONE)
+    struct slice name = slice_of(source_set->submounts[submount].name);
+    if (submount > 0 && index_find(versions[0].index, name) != INDEX_NONE)
         return error_set(error, -EEXIST, "mount=%s: %s already has that name at its root",
                          name.data, source_set->submounts[0].source->name);
     AUTO(incremental_free) struct incremental *incremental = NULL;
-    TRY(incremental_create(parts[part].index, builder, &incremental, error));
-    return incremental_add_everything(incremental, name, (uint16_t)part, error);
+    TRY(incremental_create(versions[submount].index, builder, &incremental, error));
+    return incremental_add_everything(incremental, name, (uint16_t)submount, error);
 }
 
-static int copy_checksums(const struct version *parts, struct version_dir *store,
+static int copy_checksums(const struct version *versions, struct version_dir *dir,
                           struct builder *builder, const struct source_set *source_set,
                           struct error *error)
 {
     AUTO(index_close) struct index *combined = NULL;
     uint64_t *checksums;
-    TRY(version_dir_preview(store, builder, &combined, error));
+    TRY(version_dir_preview(dir, builder, &combined, error));
     TRY(builder_add_checksums(builder, &checksums, error));
     for (uint32_t number = 0; number < index_node_count(combined); number++) {
         const struct index_node *file = index_node(combined, number);
         if (!S_ISREG(file->mode))
             continue;
-        uint16_t part = index_object(combined, file->object)->root;
+        uint16_t submount = index_object(combined, file->object)->root;
         struct slice path = index_path(combined, file);
-        path_skip_directory(&path, slice_of(source_set->submounts[part].name));
-        const struct index_node *original = index_find_file(parts[part].index, path);
-        checksums[number] = original ? index_checksum(parts[part].index, original) : 0;
+        path_skip_directory(&path, slice_of(source_set->submounts[submount].name));
+        const struct index_node *original = index_find_file(versions[submount].index, path);
+        checksums[number] = original ? index_checksum(versions[submount].index, original) : 0;
     }
     return 0;
 }
 
-int indexer_combine(const struct source_set *source_set, const struct version *parts,
-                    struct version_dir *store, struct version *version, struct error *error)
+int indexer_combine(const struct source_set *source_set, const struct version *versions,
+                    struct version_dir *dir, struct version *version, struct error *error)
 {
     AUTO(progress) __attribute__((unused)) bool shows_progress = true;
     uint64_t state = 0;
     uint64_t checksum_count = 0;
-    for (size_t part = 0; part < source_set->submount_count; part++) {
-        state += indexer_part_state(part, indexer_version_state(&parts[part]));
-        checksum_count += index_header(parts[part].index)->checksum_count;
+    for (size_t submount = 0; submount < source_set->submount_count; submount++) {
+        state += indexer_submount_state(submount, indexer_version_state(&versions[submount]));
+        checksum_count += index_header(versions[submount].index)->checksum_count;
     }
     AUTO(index_close) struct index *previous = NULL;
     uint32_t newest = 0;
-    TRY(lock_and_open_newest(store, &newest, &previous, error));
+    TRY(lock_and_open_newest(dir, &newest, &previous, error));
     if (previous && index_header(previous)->state == state &&
         index_header(previous)->checksum_count == checksum_count) {
         *version = (struct version){.index = TAKE(previous), .number = newest};
@@ -190,14 +190,14 @@ int indexer_combine(const struct source_set *source_set, const struct version *p
     }
 
     AUTO(builder_free) struct builder *builder = NULL;
-    TRY(builder_create(store->directory, &builder, error));
-    for (size_t part = 0; part < source_set->submount_count; part++)
-        TRY(copy_part(source_set, parts, part, builder, error));
+    TRY(builder_create(dir->directory, &builder, error));
+    for (size_t submount = 0; submount < source_set->submount_count; submount++)
+        TRY(copy_submount(source_set, versions, submount, builder, error));
     TRY(builder_seal(builder, state, error));
     if (checksum_count > 0)
-        TRY(copy_checksums(parts, store, builder, source_set, error));
-    TRY(commit(store, builder, version, error));
-    /* Its parts may be old. */
+        TRY(copy_checksums(versions, dir, builder, source_set, error));
+    TRY(commit(dir, builder, version, error));
+    /* Its submounts' versions may be old. */
     version->is_new = false;
     return 0;
 }

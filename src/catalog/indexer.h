@@ -1,4 +1,4 @@
-/* Makes index versions. Each call locks its store, and gives the newest version instead when
+/* Makes index versions. Each call locks its directory, and gives the newest version instead when
  * nothing has changed since that one. */
 #pragma once
 
@@ -6,7 +6,7 @@
 #include "dataset/dataset.h"
 
 /* Gives 0 for a file whose checksum has to be worked out. */
-struct checksum_memory {
+struct known_checksums {
     uint64_t (*recall)(const void *context, const struct index *index,
                        const struct index_node *file);
     const void *context;
@@ -18,25 +18,25 @@ enum checksum_choice {
     CHECKSUMS_OFF,
 };
 
-struct index_job {
+struct index_task {
     const struct source_set *source_set;
-    size_t part;
-    struct version_dir *store;
+    size_t submount;
+    struct version_dir *dir;
     enum archive_mode archives;
     enum checksum_choice checksums;
-    struct checksum_memory known;      /* the version before, if it has no function */
+    struct known_checksums known;      /* the version before, if it has no function */
     const struct stat *anonymous_root; /* see scan_options */
     struct input_override input_override;
 };
 
-int indexer_scan(const struct index_job *build, struct version *version, struct error *error);
+int indexer_scan(const struct index_task *task, struct version *version, struct error *error);
 
-/* Joins a version of each of the collection's parts, reading no source. */
-int indexer_combine(const struct source_set *source_set, const struct version *parts,
-                    struct version_dir *store, struct version *version, struct error *error);
+/* Joins a version of each of the set's submounts, reading no source. */
+int indexer_combine(const struct source_set *source_set, const struct version *versions,
+                    struct version_dir *dir, struct version *version, struct error *error);
 
-/* The state of a combined index is the sum of this over its parts' states. */
-uint64_t indexer_part_state(size_t part, uint64_t state);
+/* The state of a combined index is the sum of this over its submounts' states. */
+uint64_t indexer_submount_state(size_t submount, uint64_t state);
 
 /* Published versions may have no state of their own, so their ids stand in. */
 uint64_t indexer_version_state(const struct version *version);

@@ -22,7 +22,7 @@ static int need_index_directory(const struct source_set *source_set, struct erro
 
 /* Nothing in its name depends on where the source is, so the two can move together. */
 int locate_published(const struct source_set *source_set, const struct source *source,
-                     enum archive_mode archives, struct version_dir **store, struct error *error)
+                     enum archive_mode archives, struct version_dir **dir, struct error *error)
 {
     const char *label = *source->pattern ? path_base(slice_of(source->pattern)).data : "index";
     AUTO(free) char *identity = identity_of(archives, source->pattern);
@@ -30,45 +30,44 @@ int locate_published(const struct source_set *source_set, const struct source *s
         return error_no_memory(error);
     if (source_is_remote(source)) {
         TRY(need_index_directory(source_set, error));
-        return version_dir_open_remote(source, source_set->index_directory, label, identity, store,
+        return version_dir_open_remote(source, source_set->index_directory, label, identity, dir,
                                        error);
     }
-    return version_dir_open_local(source, source_set->index_directory, label, identity, store,
-                                  error);
+    return version_dir_open_local(source, source_set->index_directory, label, identity, dir, error);
 }
 
 static int open_unpublished(const struct source_set *source_set, const char *label,
-                            enum archive_mode archives, const char *name,
-                            struct version_dir **store, struct error *error)
+                            enum archive_mode archives, const char *name, struct version_dir **dir,
+                            struct error *error)
 {
     TRY(need_index_directory(source_set, error));
     AUTO(free) char *identity = identity_of(archives, name);
-    return identity ? version_dir_open(source_set->index_directory, label, identity, store, error)
+    return identity ? version_dir_open(source_set->index_directory, label, identity, dir, error)
                     : error_no_memory(error);
 }
 
 static int open_private(const struct source_set *source_set, const struct source *source,
-                        enum archive_mode archives, struct version_dir **store, struct error *error)
+                        enum archive_mode archives, struct version_dir **dir, struct error *error)
 {
     AUTO(free)
     char *name = source_is_remote(source) ? file_join(source->identity, source->pattern)
                                           : strdup(source->name);
-    return open_unpublished(source_set, path_base(slice_of(source->name)).data, archives, name,
-                            store, error);
+    return open_unpublished(source_set, path_base(slice_of(source->name)).data, archives, name, dir,
+                            error);
 }
 
-/* The published stores that the options allow. */
+/* The published directories that the options allow. */
 struct candidates {
     size_t count;
-    struct version_dir *stores[ARCHIVE_MODE_COUNT];
-    struct remote_versions *mirrors[ARCHIVE_MODE_COUNT];
+    struct version_dir *dirs[ARCHIVE_MODE_COUNT];
+    struct remote_versions *remotes[ARCHIVE_MODE_COUNT];
     enum archive_mode modes[ARCHIVE_MODE_COUNT];
 };
 
 static void cleanup_close_candidates(struct candidates *candidates)
 {
     for (size_t i = 0; i < ARCHIVE_MODE_COUNT; i++)
-        version_dir_close(candidates->stores[i]);
+        version_dir_close(candidates->dirs[i]);
 }
 
 static int open_candidates(const struct source_set *source_set, const struct source *source,
@@ -78,24 +77,24 @@ static int open_candidates(const struct source_set *source_set, const struct sou
         if (source_set->options.archives_given && mode != source_set->options.archives)
             continue;
         size_t at = candidates->count++;
-        TRY(locate_published(source_set, source, mode, &candidates->stores[at], error));
-        candidates->mirrors[at] = candidates->stores[at]->remote_versions;
+        TRY(locate_published(source_set, source, mode, &candidates->dirs[at], error));
+        candidates->remotes[at] = candidates->dirs[at]->remote;
         candidates->modes[at] = mode;
     }
     return source_is_remote(source)
-               ? remote_versions_read_lists(candidates->mirrors, candidates->count, error)
+               ? remote_versions_read_lists(candidates->remotes, candidates->count, error)
                : 0;
 }
 
-/* Leaves `store` NULL if none has a version. */
-static int take_published(struct candidates *candidates, struct version_dir **store,
+/* Leaves `dir` NULL if none has a version. */
+static int take_published(struct candidates *candidates, struct version_dir **dir,
                           enum archive_mode *archives, struct error *error)
 {
-    for (size_t i = 0; i < candidates->count && !*store; i++) {
+    for (size_t i = 0; i < candidates->count && !*dir; i++) {
         uint32_t newest = 0;
-        TRY(version_dir_newest(candidates->stores[i], &newest, error));
+        TRY(version_dir_newest(candidates->dirs[i], &newest, error));
         if (newest > 0) {
-            *store = TAKE(candidates->stores[i]);
+            *dir = TAKE(candidates->dirs[i]);
             *archives = candidates->modes[i];
         }
     }
@@ -127,12 +126,12 @@ static int confirm_access(const struct source *source, struct error *error)
 
 /* `error` has the outage's cause, and keeps it unless there is an index to go on with. */
 static int go_on_offline(const struct source_set *source_set, const struct source *source,
-                         struct candidates *candidates, struct version_dir **store,
+                         struct candidates *candidates, struct version_dir **dir,
                          enum archive_mode *archives, struct error *error)
 {
     AUTO(version_dir_close) struct version_dir *found = NULL;
     for (size_t i = 0; i < candidates->count; i++)
-        remote_versions_recall_list(candidates->mirrors[i]);
+        remote_versions_recall_list(candidates->remotes[i]);
     TRY(take_published(candidates, &found, archives, error));
     if (!found)
         TRY(open_private(source_set, source, *archives, &found, error));
@@ -141,63 +140,65 @@ static int go_on_offline(const struct source_set *source_set, const struct sourc
     if (newest == 0)
         return -EHOSTDOWN;
     log_line("%s; going on with the index from before, and what is cached", error->message);
-    *store = TAKE(found);
+    *dir = TAKE(found);
     return 0;
 }
 
-int locate_submount(const struct source_set *source_set, size_t part, enum locate_use use,
-                    struct version_dir **store, enum archive_mode *archives, struct error *error)
+int locate_submount(const struct source_set *source_set, size_t submount, enum locate_use use,
+                    struct version_dir **dir, enum archive_mode *archives, struct error *error)
 {
-    const struct source *source = source_set->submounts[part].source;
+    const struct source *source = source_set->submounts[submount].source;
     AUTO(close_candidates) struct candidates candidates = {0};
-    *store = NULL;
+    *dir = NULL;
     *archives = source_set->options.archives;
     if (!source_is_remote(source))
         TRY(refuse_unfinished_pack(source, error));
     int result = open_candidates(source_set, source, &candidates, error);
     if (result == -EHOSTDOWN && use == LOCATE_READ_EVEN_OFFLINE)
-        return go_on_offline(source_set, source, &candidates, store, archives, error);
+        return go_on_offline(source_set, source, &candidates, dir, archives, error);
     if (result == -EACCES && source_is_remote(source) &&
         (source->backend->list || source->kind != SOURCE_DIRECTORY))
         result = confirm_access(source, error);
     TRY(result);
-    TRY(take_published(&candidates, store, archives, error));
-    if (*store)
+    TRY(take_published(&candidates, dir, archives, error));
+    if (*dir)
         return 0;
     /* A remote pack publishes only when it is whole, so a mount of one need not ask. */
     if (source_is_remote(source))
         TRY(refuse_unfinished_pack(source, error));
     if (use == LOCATE_PUBLISH)
-        return locate_published(source_set, source, *archives, store, error);
-    return open_private(source_set, source, *archives, store, error);
+        return locate_published(source_set, source, *archives, dir, error);
+    return open_private(source_set, source, *archives, dir, error);
 }
 
 int locate_combined(const struct source_set *source_set, const enum archive_mode *modes,
-                    struct version_dir **store, struct error *error)
+                    struct version_dir **dir, struct error *error)
 {
     AUTO(buffer_release) struct buffer names = {0};
-    for (size_t part = 0; part < source_set->submount_count; part++) {
+    for (size_t submount = 0; submount < source_set->submount_count; submount++) {
         AUTO(free) char *line = NULL;
-        const struct source *source = source_set->submounts[part].source;
-        if (asprintf(&line, "%s/%d/%s%s\n", source_set->submounts[part].name, (int)modes[part],
-                     source_is_remote(source) ? source->identity : "", source->name) < 0 ||
+        const struct source *source = source_set->submounts[submount].source;
+        if (asprintf(&line, "%s/%d/%s%s\n", source_set->submounts[submount].name,
+                     (int)modes[submount], source_is_remote(source) ? source->identity : "",
+                     source->name) < 0 ||
             buffer_append_string(&names, line) < 0)
             return error_no_memory(error);
     }
     if (buffer_append(&names, "", 1) < 0)
         return error_no_memory(error);
-    return open_unpublished(source_set, "combined", ARCHIVES_DIRS, names.data, store, error);
+    return open_unpublished(source_set, "combined", ARCHIVES_DIRS, names.data, dir, error);
 }
 
-int locate_source_set(const struct source_set *source_set, struct version_dir **store,
+int locate_source_set(const struct source_set *source_set, struct version_dir **dir,
                       struct error *error)
 {
     enum archive_mode modes[1 + SOURCE_SET_EXTRA_LIMIT];
     if (source_set->submount_count == 1)
-        return locate_submount(source_set, 0, LOCATE_READ_EVEN_OFFLINE, store, modes, error);
-    for (size_t part = 0; part < source_set->submount_count; part++) {
+        return locate_submount(source_set, 0, LOCATE_READ_EVEN_OFFLINE, dir, modes, error);
+    for (size_t submount = 0; submount < source_set->submount_count; submount++) {
         AUTO(version_dir_close) struct version_dir *own = NULL;
-        TRY(locate_submount(source_set, part, LOCATE_READ_EVEN_OFFLINE, &own, &modes[part], error));
+        TRY(locate_submount(source_set, submount, LOCATE_READ_EVEN_OFFLINE, &own, &modes[submount],
+                            error));
     }
-    return locate_combined(source_set, modes, store, error);
+    return locate_combined(source_set, modes, dir, error);
 }

@@ -1,4 +1,4 @@
-/* Where a collection's versions are kept. A published index wins over a local one. */
+/* Where a source set's versions are kept. A published index wins over a local one. */
 #pragma once
 
 #include "catalog/version_dir.h"
@@ -10,18 +10,18 @@ enum locate_use {
     LOCATE_PUBLISH,           /* the published one, even if that is still empty */
 };
 
-/* The store that one part uses, and its archive mode. */
-int locate_submount(const struct source_set *source_set, size_t part, enum locate_use use,
-                    struct version_dir **store, enum archive_mode *archives, struct error *error);
+/* The directory that one submount uses, and its archive mode. */
+int locate_submount(const struct source_set *source_set, size_t submount, enum locate_use use,
+                    struct version_dir **dir, enum archive_mode *archives, struct error *error);
 
-/* The store of several parts together. `modes` has what locate_submount gave for each. */
+/* The directory of several submounts together. `modes` has what locate_submount gave for each. */
 int locate_combined(const struct source_set *source_set, const enum archive_mode *modes,
-                    struct version_dir **store, struct error *error);
+                    struct version_dir **dir, struct error *error);
 
-/* The store whose versions are the collection's: its only part's, or that of them all combined. */
-int locate_source_set(const struct source_set *source_set, struct version_dir **store,
+/* The directory whose versions are the set's: its only submount's, or that of them all combined. */
+int locate_source_set(const struct source_set *source_set, struct version_dir **dir,
                       struct error *error);
 
-/* The store beside a source, whether or not it is in use. */
+/* The directory beside a source, whether or not it is in use. */
 int locate_published(const struct source_set *source_set, const struct source *source,
-                     enum archive_mode archives, struct version_dir **store, struct error *error);
+                     enum archive_mode archives, struct version_dir **dir, struct error *error);

@@ -12,27 +12,26 @@ struct remote_versions {
     struct validator version_list; /* a stamp of 0: there is none */
 };
 
-void remote_versions_free(struct remote_versions *remote_versions);
+void remote_versions_free(struct remote_versions *remote);
 
 enum {
-    MIRRORS_AT_ONCE = 4
+    VERSION_LISTS_AT_ONCE = 4
 };
 
-/* Reads the catalogues of one source's mirrors, together. Fails with -EACCES if there is none and
- * one was refused, which is how some servers say that it is missing. */
-int remote_versions_read_lists(struct remote_versions *const *mirrors, size_t count,
+/* Reads the version lists of one source's directories, together. Fails with -EACCES if there is
+ * none and one was refused, which is how some servers say that it is missing. */
+int remote_versions_read_lists(struct remote_versions *const *remotes, size_t count,
                                struct error *error);
 
-/* Takes the catalogue as it was last seen, if it ever was. */
-void remote_versions_recall_list(struct remote_versions *remote_versions);
+/* Takes the version list as it was last seen, if it ever was. */
+void remote_versions_recall_list(struct remote_versions *remote);
 
-/* Makes sure that the file at `path` is the version that the catalogue has. */
-int remote_versions_fetch(const struct remote_versions *remote_versions, uint32_t version,
-                          const char *path, struct error *error);
+/* Makes sure that the file at `path` is the version that the version list has. */
+int remote_versions_fetch(const struct remote_versions *remote, uint32_t version, const char *path,
+                          struct error *error);
 
 /* Uploads the file at `path` as the next version. */
-int remote_versions_publish(struct remote_versions *remote_versions, const char *path,
-                            uint32_t *version, struct error *error);
+int remote_versions_publish(struct remote_versions *remote, const char *path, uint32_t *version,
+                            struct error *error);
 
-int remote_versions_remove(struct remote_versions *remote_versions, uint32_t version,
-                           struct error *error);
+int remote_versions_remove(struct remote_versions *remote, uint32_t version, struct error *error);

@@ -22,77 +22,77 @@ struct file_path {
     char text[PATH_MAX];
 };
 
-static struct file_path path_of(const struct version_dir *store, const char *name)
+static struct file_path path_of(const struct version_dir *dir, const char *name)
 {
     struct file_path path;
-    snprintf(path.text, sizeof(path.text), "%s/%s", store->directory, name);
+    snprintf(path.text, sizeof(path.text), "%s/%s", dir->directory, name);
     return path;
 }
 
-static struct file_path version_path(const struct version_dir *store, uint32_t version)
+static struct file_path version_path(const struct version_dir *dir, uint32_t version)
 {
     char name[32];
-    snprintf(name, sizeof(name), STORE_VERSION_NAME, version);
-    return path_of(store, name);
+    snprintf(name, sizeof(name), INDEX_FILE_NAME, version);
+    return path_of(dir, name);
 }
 
-static bool is_shared(const struct version_dir *store)
+static bool is_shared(const struct version_dir *dir)
 {
-    return store->is_published && !store->remote_versions;
+    return dir->is_published && !dir->remote;
 }
 
-static mode_t file_mode(const struct version_dir *store)
+static mode_t file_mode(const struct version_dir *dir)
 {
-    return is_shared(store) ? 0666 : 0600;
+    return is_shared(dir) ? 0666 : 0600;
 }
 
 /* The label is for people who look in the cache; the hash tells sources apart. */
 static char *directory_for(const char *parent, const char *label, const char *identity)
 {
-    char tame[48];
-    snprintf(tame, sizeof(tame), "%s", label);
-    for (char *byte = tame; *byte; byte++) {
+    char safe_label[48];
+    snprintf(safe_label, sizeof(safe_label), "%s", label);
+    for (char *byte = safe_label; *byte; byte++) {
         if (!isalnum((unsigned char)*byte) && *byte != '-')
             *byte = '_';
     }
     char *path = NULL;
     uint64_t hash = hash_bytes(identity, strlen(identity));
-    return asprintf(&path, "%s/%s-%016" PRIx64, parent, tame, hash) < 0 ? NULL : path;
+    return asprintf(&path, "%s/%s-%016" PRIx64, parent, safe_label, hash) < 0 ? NULL : path;
 }
 
 int version_dir_open(const char *parent, const char *label, const char *identity,
-                     struct version_dir **store, struct error *error)
+                     struct version_dir **dir, struct error *error)
 {
     AUTO(free) char *directory = directory_for(parent, label, identity);
     if (directory && strlen(directory) > PATH_MAX - 32)
         return error_system(error, -ENAMETOOLONG, "index directory %s", parent);
-    *store = directory ? malloc(sizeof(**store)) : NULL;
-    if (!*store)
+    *dir = directory ? malloc(sizeof(**dir)) : NULL;
+    if (!*dir)
         return error_no_memory(error);
-    **store = (struct version_dir){.directory = TAKE(directory),
-                                   .copies_parent = parent,
-                                   .directory_fd = -1,
-                                   .lock_fd = -1,
-                                   .root_fd = AT_FDCWD};
+    **dir = (struct version_dir){.directory = TAKE(directory),
+                                 .copies_parent = parent,
+                                 .directory_fd = -1,
+                                 .lock_fd = -1,
+                                 .root_fd = AT_FDCWD};
     return 0;
 }
 
 int version_dir_open_local(const struct source *source, const char *parent, const char *label,
-                           const char *identity, struct version_dir **store, struct error *error)
+                           const char *identity, struct version_dir **dir, struct error *error)
 {
     AUTO(free) char *reserved = file_join(source->reachable_root, RESERVED_NAME);
     if (!reserved)
         return error_no_memory(error);
-    TRY(version_dir_open(reserved, label, identity, store, error));
-    (*store)->is_published = true;
-    (*store)->copies_parent = parent;
-    (*store)->root_fd = source->root_fd;
-    (*store)->root_size = strlen(reserved) - strlen(RESERVED_NAME);
+    TRY(version_dir_open(reserved, label, identity, dir, error));
+    (*dir)->is_published = true;
+    (*dir)->copies_parent = parent;
+    (*dir)->root_fd = source->root_fd;
+    (*dir)->root_size = strlen(reserved) - strlen(RESERVED_NAME);
     return 0;
 }
 
 int version_dir_open_remote(const struct source *source, const char *parent, const char *label,
-                            const char *identity, struct version_dir **store, struct error *error)
+                            const char *identity, struct version_dir **dir, struct error *error)
 {
     AUTO(free) char *whole = NULL;
     AUTO(version_dir_close) struct version_dir *opened = NULL;
@@ -100,28 +100,28 @@ int version_dir_open_remote(const struct source *source, const char *parent, con
         return error_no_memory(error);
     TRY(version_dir_open(parent, source->label, whole, &opened, error));
     opened->is_published = true;
-    opened->remote_versions = malloc(sizeof(*opened->remote_versions));
-    if (!opened->remote_versions)
+    opened->remote = malloc(sizeof(*opened->remote));
+    if (!opened->remote)
         return error_no_memory(error);
-    *opened->remote_versions =
+    *opened->remote =
         (struct remote_versions){.source = source,
                                  .directory = opened->directory,
                                  .prefix = directory_for(RESERVED_NAME, label, identity)};
-    if (!opened->remote_versions->prefix)
+    if (!opened->remote->prefix)
         return error_no_memory(error);
-    *store = TAKE(opened);
+    *dir = TAKE(opened);
     return 0;
 }
 
-void version_dir_close(struct version_dir *store)
+void version_dir_close(struct version_dir *dir)
 {
-    if (!store)
+    if (!dir)
         return;
-    cleanup_close(&store->lock_fd);
-    cleanup_close(&store->directory_fd);
-    remote_versions_free(store->remote_versions);
-    free(store->directory);
-    free(store);
+    cleanup_close(&dir->lock_fd);
+    cleanup_close(&dir->directory_fd);
+    remote_versions_free(dir->remote);
+    free(dir->directory);
+    free(dir);
 }
 
 /* Others may write in a source, so no link is followed below its root. */
@@ -138,24 +138,23 @@ static int open_private_directory(const char *path)
     return fd < 0 ? -errno : fd;
 }
 
-static int take_lock(struct version_dir *store, struct error *error)
+static int take_lock(struct version_dir *dir, struct error *error)
 {
-    store->directory_fd = is_shared(store) ? open_shared_directory(store->root_fd, store->directory)
-                                           : open_private_directory(store->directory);
-    if (store->directory_fd == -ELOOP)
-        return file_report(error, -ELOOP, store->directory);
-    if (store->directory_fd < 0)
-        return error_system(error, store->directory_fd, "index directory %s", store->directory);
-    struct file_path path = path_of(store, LOCK_NAME);
+    dir->directory_fd = is_shared(dir) ? open_shared_directory(dir->root_fd, dir->directory)
+                                       : open_private_directory(dir->directory);
+    if (dir->directory_fd == -ELOOP)
+        return file_report(error, -ELOOP, dir->directory);
+    if (dir->directory_fd < 0)
+        return error_system(error, dir->directory_fd, "index directory %s", dir->directory);
+    struct file_path path = path_of(dir, LOCK_NAME);
     /* It is never written, so it may have other names, as after `cp -al`. */
-    store->lock_fd =
-        openat(store->directory_fd, LOCK_NAME,
-               O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, file_mode(store));
-    if (store->lock_fd >= 0 && flock(store->lock_fd, LOCK_EX | LOCK_NB) == 0)
+    dir->lock_fd = openat(dir->directory_fd, LOCK_NAME,
+                          O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, file_mode(dir));
+    if (dir->lock_fd >= 0 && flock(dir->lock_fd, LOCK_EX | LOCK_NB) == 0)
         return 0;
     if (errno == EWOULDBLOCK) {
-        log_line("%s: waiting for another process that is indexing", store->directory);
-        if (TEMP_FAILURE_RETRY(flock(store->lock_fd, LOCK_EX)) == 0)
+        log_line("%s: waiting for another process that is indexing", dir->directory);
+        if (TEMP_FAILURE_RETRY(flock(dir->lock_fd, LOCK_EX)) == 0)
             return 0;
     }
     return file_report(error, -errno, path.text);
@@ -166,24 +165,23 @@ static int compare_versions(const void *a, const void *b)
     return COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
 }
 
-int version_dir_list(const struct version_dir *store, struct buffer *versions, struct error *error)
+int version_dir_list(const struct version_dir *dir, struct buffer *versions, struct error *error)
 {
-    for (size_t i = 0;
-         store->remote_versions && i < version_list_count(&store->remote_versions->entries); i++) {
-        if (buffer_append(versions, &version_list_at(&store->remote_versions->entries, i)->number,
+    for (size_t i = 0; dir->remote && i < version_list_count(&dir->remote->entries); i++) {
+        if (buffer_append(versions, &version_list_at(&dir->remote->entries, i)->number,
                           sizeof(uint32_t)) < 0)
             return error_no_memory(error);
     }
-    if (store->remote_versions)
+    if (dir->remote)
         return 0;
     AUTO(close)
-    int fd = openat(store->root_fd, store->directory + store->root_size,
-                    O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int fd =
+        openat(dir->root_fd, dir->directory + dir->root_size, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     AUTO(closedir) DIR *directory = fd < 0 ? NULL : fdopendir(fd);
     if (!directory)
         return errno == ENOENT || errno == ENOTDIR
                    ? 0
-                   : error_system(error, -errno, "%s", store->directory);
+                   : error_system(error, -errno, "%s", dir->directory);
     take_fd(&fd);
     for (const struct dirent *entry; (entry = readdir(directory));) {
         struct slice suffix = slice_of(entry->d_name);
@@ -199,157 +197,154 @@ int version_dir_list(const struct version_dir *store, struct buffer *versions, s
     return 0;
 }
 
-int version_dir_newest(const struct version_dir *store, uint32_t *version, struct error *error)
+int version_dir_newest(const struct version_dir *dir, uint32_t *version, struct error *error)
 {
     AUTO(buffer_release) struct buffer versions = {0};
-    TRY(version_dir_list(store, &versions, error));
+    TRY(version_dir_list(dir, &versions, error));
     *version = versions.size > 0 ? ((const uint32_t *)(versions.data + versions.size))[-1] : 0;
     return 0;
 }
 
-static int open_file(const struct version_dir *store, const char *path, bool keeps_copy,
+static int open_file(const struct version_dir *dir, const char *path, bool keeps_copy,
                      struct index **index, struct error *error)
 {
     AUTO(close)
-    int fd = openat(store->root_fd, path + store->root_size,
-                    O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    int fd =
+        openat(dir->root_fd, path + dir->root_size, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
     if (fd < 0)
         return error_system(error, -errno, "%s", path);
     /* Even its owner rewrites a published index, by copying one dataset over another. */
-    if (!is_shared(store) && private_copy_is_needless(fd))
+    if (!is_shared(dir) && private_copy_is_needless(fd))
         return index_open(fd, path, index, error);
-    return keeps_copy ? private_copy_open_cached(fd, path, store->copies_parent, index, error)
-                      : private_copy_open(fd, path, store->copies_parent, index, error);
+    return keeps_copy ? private_copy_open_cached(fd, path, dir->copies_parent, index, error)
+                      : private_copy_open(fd, path, dir->copies_parent, index, error);
 }
 
-static int open_version(const struct version_dir *store, uint32_t version, bool keeps_copy,
+static int open_version(const struct version_dir *dir, uint32_t version, bool keeps_copy,
                         struct index **index, struct error *error)
 {
-    struct file_path path = version_path(store, version);
-    if (!store->remote_versions)
-        return open_file(store, path.text, keeps_copy, index, error);
+    struct file_path path = version_path(dir, version);
+    if (!dir->remote)
+        return open_file(dir, path.text, keeps_copy, index, error);
     /* It may be only our copy that is damaged. */
     int result = -EBADMSG;
     for (int tries = access(path.text, F_OK) == 0 ? 2 : 1; tries > 0 && result == -EBADMSG;
          tries--) {
-        TRY(remote_versions_fetch(store->remote_versions, version, path.text, error));
-        result = open_file(store, path.text, keeps_copy, index, error);
+        TRY(remote_versions_fetch(dir->remote, version, path.text, error));
+        result = open_file(dir, path.text, keeps_copy, index, error);
         if (result == -EBADMSG)
             unlink(path.text);
     }
-    return result < 0 ? error_wrap(error, result, "%s", store->remote_versions->source->name) : 0;
+    return result < 0 ? error_wrap(error, result, "%s", dir->remote->source->name) : 0;
 }
 
-int version_dir_open_version(const struct version_dir *store, uint32_t version,
-                             struct index **index, struct error *error)
+int version_dir_open_version(const struct version_dir *dir, uint32_t version, struct index **index,
+                             struct error *error)
 {
-    return open_version(store, version, false, index, error);
+    return open_version(dir, version, false, index, error);
 }
 
-int version_dir_open_version_cached(const struct version_dir *store, uint32_t version,
+int version_dir_open_version_cached(const struct version_dir *dir, uint32_t version,
                                     struct index **index, struct error *error)
 {
-    return open_version(store, version, true, index, error);
+    return open_version(dir, version, true, index, error);
 }
 
 /* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
-static int write_version_list(const struct version_dir *store, struct error *error)
+static int write_version_list(const struct version_dir *dir, struct error *error)
 {
     AUTO(buffer_release) struct buffer versions = {0};
     AUTO(buffer_release) struct buffer entries = {0};
     AUTO(buffer_release) struct buffer text = {0};
-    if (is_shared(store))
-        TRY(version_dir_list(store, &versions, error));
+    if (is_shared(dir))
+        TRY(version_dir_list(dir, &versions, error));
     for (size_t i = 0; i < versions.size / sizeof(uint32_t); i++) {
         uint32_t number = ((const uint32_t *)versions.data)[i];
-        struct file_path path = version_path(store, number);
+        struct file_path path = version_path(dir, number);
         struct version_list_entry entry;
-        if (version_list_describe(store->root_fd, path.text + store->root_size, number, &entry) ==
-                0 &&
+        if (version_list_describe(dir->root_fd, path.text + dir->root_size, number, &entry) == 0 &&
             buffer_append(&entries, &entry, sizeof(entry)) < 0)
             return error_no_memory(error);
     }
     if (versions.size == 0)
         return 0;
-    struct file_path path = path_of(store, VERSION_LIST_NAME);
+    struct file_path path = path_of(dir, VERSION_LIST_NAME);
     int result = version_list_format(&entries, &text);
     if (result == 0)
-        result = file_replace_at(store->directory_fd, VERSION_LIST_NAME, buffer_slice(&text),
-                                 file_mode(store));
+        result = file_replace_at(dir->directory_fd, VERSION_LIST_NAME, buffer_slice(&text),
+                                 file_mode(dir));
     return result < 0 ? error_system(error, result, "%s", path.text) : 0;
 }
 
 /* Whoever had the lock before may have changed the versions, or been killed before it listed them.
  */
-int version_dir_lock(struct version_dir *store, struct error *error)
+int version_dir_lock(struct version_dir *dir, struct error *error)
 {
-    if (store->remote_versions && !store->remote_versions->source->backend->put)
+    if (dir->remote && !dir->remote->source->backend->put)
         return error_set(error, -EROFS, "%s: nothing can be published over plain HTTP",
-                         store->remote_versions->source->name);
-    TRY(take_lock(store, error));
-    if (!store->remote_versions)
-        return write_version_list(store, error);
-    store->remote_versions->entries.size = 0;
-    int result = remote_versions_read_lists(&store->remote_versions, 1, error);
+                         dir->remote->source->name);
+    TRY(take_lock(dir, error));
+    if (!dir->remote)
+        return write_version_list(dir, error);
+    dir->remote->entries.size = 0;
+    int result = remote_versions_read_lists(&dir->remote, 1, error);
     return result == -EACCES ? 0 : result;
 }
 
-time_t version_dir_version_time(const struct version_dir *store, uint32_t version)
+time_t version_dir_version_time(const struct version_dir *dir, uint32_t version)
 {
-    struct file_path path = version_path(store, version);
+    struct file_path path = version_path(dir, version);
     struct stat status;
-    return fstatat(store->root_fd, path.text + store->root_size, &status, 0) == 0 ? status.st_mtime
-                                                                                  : 0;
+    return fstatat(dir->root_fd, path.text + dir->root_size, &status, 0) == 0 ? status.st_mtime : 0;
 }
 
-int version_dir_preview(struct version_dir *store, struct builder *builder, struct index **index,
+int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
                         struct error *error)
 {
-    AUTO(close) int fd = file_open_scratch(store->directory);
+    AUTO(close) int fd = file_open_scratch(dir->directory);
     if (fd < 0)
-        return error_system(error, fd, "%s", store->directory);
-    TRY(builder_write(builder, fd, store->directory, error));
-    return index_open(fd, store->directory, index, error);
+        return error_system(error, fd, "%s", dir->directory);
+    TRY(builder_write(builder, fd, dir->directory, error));
+    return index_open(fd, dir->directory, index, error);
 }
 
-static int name_as_next(struct version_dir *store, int fd, const char *unfinished,
-                        uint32_t *version, struct error *error)
+static int name_as_next(struct version_dir *dir, int fd, const char *unfinished, uint32_t *version,
+                        struct error *error)
 {
-    if (store->remote_versions) {
-        TRY(remote_versions_publish(store->remote_versions, unfinished, version, error));
+    if (dir->remote) {
+        TRY(remote_versions_publish(dir->remote, unfinished, version, error));
     } else {
-        TRY(version_dir_newest(store, version, error));
+        TRY(version_dir_newest(dir, version, error));
         ++*version;
     }
-    struct file_path path = version_path(store, *version);
-    int result = file_commit(fd, store->directory_fd, UNFINISHED_NAME, store->directory_fd,
+    struct file_path path = version_path(dir, *version);
+    int result = file_commit(fd, dir->directory_fd, UNFINISHED_NAME, dir->directory_fd,
                              path_base(slice_of(path.text)).data);
     return result < 0 ? error_system(error, result, "%s", unfinished)
-                      : write_version_list(store, error);
+                      : write_version_list(dir, error);
 }
 
-int version_dir_commit(struct version_dir *store, struct builder *builder, uint32_t *version,
+int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_t *version,
                        struct error *error)
 {
-    struct file_path path = path_of(store, UNFINISHED_NAME);
-    AUTO(close) int fd = file_create(store->directory_fd, UNFINISHED_NAME, file_mode(store));
+    struct file_path path = path_of(dir, UNFINISHED_NAME);
+    AUTO(close) int fd = file_create(dir->directory_fd, UNFINISHED_NAME, file_mode(dir));
     if (fd < 0)
         return error_system(error, fd, "%s", path.text);
     int result = builder_write(builder, fd, path.text, error);
     if (result == 0)
-        result = name_as_next(store, fd, path.text, version, error);
+        result = name_as_next(dir, fd, path.text, version, error);
     if (result < 0)
-        unlinkat(store->directory_fd, UNFINISHED_NAME, 0);
+        unlinkat(dir->directory_fd, UNFINISHED_NAME, 0);
     return result;
 }
 
-int version_dir_remove(struct version_dir *store, uint32_t version, struct error *error)
+int version_dir_remove(struct version_dir *dir, uint32_t version, struct error *error)
 {
-    struct file_path path = version_path(store, version);
-    if (store->remote_versions)
-        TRY(remote_versions_remove(store->remote_versions, version, error));
-    if (unlinkat(store->directory_fd, path_base(slice_of(path.text)).data, 0) < 0 &&
-        !store->remote_versions)
+    struct file_path path = version_path(dir, version);
+    if (dir->remote)
+        TRY(remote_versions_remove(dir->remote, version, error));
+    if (unlinkat(dir->directory_fd, path_base(slice_of(path.text)).data, 0) < 0 && !dir->remote)
         return error_system(error, -errno, "%s", path.text);
-    return write_version_list(store, error);
+    return write_version_list(dir, error);
 }

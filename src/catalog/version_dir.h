@@ -10,7 +10,7 @@
 #include "index/builder.h"
 #include "index/index.h"
 
-#define STORE_VERSION_NAME "%" PRIu32 ".index"
+#define INDEX_FILE_NAME "%" PRIu32 ".index"
 
 struct version_dir {
     char *directory; /* made when it is first locked */
@@ -23,55 +23,55 @@ struct version_dir {
     int root_fd;
     size_t root_size;
     struct remote_versions
-        *remote_versions; /* set if the directory only holds copies of a remote store's versions */
+        *remote; /* set if the directory only holds copies of a remote store's versions */
 };
 
-/* Names the directory for `identity` under `parent`, the index directory, which must outlive the
- * store. */
+/* Names the directory for `identity` under `parent`, the index directory, which must outlive it. */
 int version_dir_open(const char *parent, const char *label, const char *identity,
-                     struct version_dir **store, struct error *error);
+                     struct version_dir **dir, struct error *error);
 
-/* The store that is published beside a local source. It is readable by all. `parent` may be NULL.
+/* The directory that is published beside a local source. It is readable by all. `parent` may be
+ * NULL.
  */
 int version_dir_open_local(const struct source *source, const char *parent, const char *label,
-                           const char *identity, struct version_dir **store, struct error *error);
+                           const char *identity, struct version_dir **dir, struct error *error);
 
-/* The store that is published beside a remote source, with its copies under `parent`. It has no
- * versions until its mirror's catalogue is read. */
+/* The directory that is published beside a remote source, with its copies under `parent`. It has no
+ * versions until its version list is read. */
 int version_dir_open_remote(const struct source *source, const char *parent, const char *label,
-                            const char *identity, struct version_dir **store, struct error *error);
+                            const char *identity, struct version_dir **dir, struct error *error);
 
-void version_dir_close(struct version_dir *store);
+void version_dir_close(struct version_dir *dir);
 DEFINE_CLEANUP(struct version_dir, version_dir_close)
 
 /* Appends the versions' numbers, as uint32_t, oldest first. */
-int version_dir_list(const struct version_dir *store, struct buffer *versions, struct error *error);
+int version_dir_list(const struct version_dir *dir, struct buffer *versions, struct error *error);
 
 /* Gives 0 when there is no version. */
-int version_dir_newest(const struct version_dir *store, uint32_t *version, struct error *error);
+int version_dir_newest(const struct version_dir *dir, uint32_t *version, struct error *error);
 
-/* Nothing that happens to the store afterwards affects the index. */
-int version_dir_open_version(const struct version_dir *store, uint32_t version,
-                             struct index **index, struct error *error);
+/* Nothing that happens to the directory afterwards affects the index. */
+int version_dir_open_version(const struct version_dir *dir, uint32_t version, struct index **index,
+                             struct error *error);
 
 /* The same, but a private copy that this takes is kept, and spares later calls the reading. */
-int version_dir_open_version_cached(const struct version_dir *store, uint32_t version,
+int version_dir_open_version_cached(const struct version_dir *dir, uint32_t version,
                                     struct index **index, struct error *error);
 
 /* When the version was made, or 0. */
-time_t version_dir_version_time(const struct version_dir *store, uint32_t version);
+time_t version_dir_version_time(const struct version_dir *dir, uint32_t version);
 
-/* Waits until no other process is changing the store. The lock lasts until the store is closed, and
+/* Waits until no other process is changing the directory. The lock lasts until it is closed, and
  * the rest of these need it. */
-int version_dir_lock(struct version_dir *store, struct error *error);
+int version_dir_lock(struct version_dir *dir, struct error *error);
 
 /* Opens what a sealed builder holds so far, without making it a version. */
-int version_dir_preview(struct version_dir *store, struct builder *builder, struct index **index,
+int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
                         struct error *error);
 
 /* Makes a sealed builder the next version. */
-int version_dir_commit(struct version_dir *store, struct builder *builder, uint32_t *version,
+int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_t *version,
                        struct error *error);
 
 /* Mounts that have the version open keep it. */
-int version_dir_remove(struct version_dir *store, uint32_t version, struct error *error);
+int version_dir_remove(struct version_dir *dir, uint32_t version, struct error *error);

@@ -15,8 +15,8 @@ struct version_list_entry {
     uint64_t digest;
 };
 
-/* Appends a struct version_list_entry for each. Fails with -ENOENT for text that is no catalogue,
- * -ENOTSUP for a newer format, and -EBADMSG for a damaged one. */
+/* Appends a struct version_list_entry for each. Fails with -ENOENT for text that is no version
+ * list, -ENOTSUP for a newer format, and -EBADMSG for a damaged one. */
 int version_list_parse(struct slice text, struct buffer *entries);
 
 int version_list_format(const struct buffer *entries, struct buffer *text);

@@ -19,24 +19,24 @@ enum scanning {
 
 /* Without `may_cache`, it is the stored file that is read and judged, and not a copy from before.
  */
-static int open_number(const struct version_dir *store, uint32_t number, bool may_cache,
+static int open_number(const struct version_dir *dir, uint32_t number, bool may_cache,
                        struct version *version, struct error *error)
 {
-    *version = (struct version){.number = number, .is_published = store->is_published};
-    int result = may_cache ? version_dir_open_version_cached(store, number, &version->index, error)
-                           : version_dir_open_version(store, number, &version->index, error);
+    *version = (struct version){.number = number, .is_published = dir->is_published};
+    int result = may_cache ? version_dir_open_version_cached(dir, number, &version->index, error)
+                           : version_dir_open_version(dir, number, &version->index, error);
     if (result != -EBADMSG)
         return result;
     struct error cause = *error;
     return error_set(error, result, "%s; `batchfs index%s` makes a new version", cause.message,
-                     store->is_published ? " --publish" : "");
+                     dir->is_published ? " --publish" : "");
 }
 
 /* Returns whether the version opens and has that id. */
-static bool open_if_id(const struct version_dir *store, uint32_t number, const char *id,
+static bool open_if_id(const struct version_dir *dir, uint32_t number, const char *id,
                        bool may_cache, struct version *version, struct error *error)
 {
-    if (open_number(store, number, may_cache, version, error) < 0)
+    if (open_number(dir, number, may_cache, version, error) < 0)
         return false;
     char actual[ID_DIGITS + 1];
     snprintf(actual, sizeof(actual), VERSION_ID_FORMAT, index_header(version->index)->id);
@@ -51,10 +51,10 @@ static int open_named(const struct source_set *source_set, bool may_cache, struc
                       struct error *error)
 {
     const char *wanted = source_set->options.version;
-    AUTO(version_dir_close) struct version_dir *store = NULL;
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
     AUTO(buffer_release) struct buffer list = {0};
-    TRY(locate_source_set(source_set, &store, error));
-    TRY(version_dir_list(store, &list, error));
+    TRY(locate_source_set(source_set, &dir, error));
+    TRY(version_dir_list(dir, &list, error));
 
     struct slice id = slice_of(wanted);
     struct slice first = slice_split(&id, ' ');
@@ -67,39 +67,39 @@ static int open_named(const struct source_set *source_set, bool may_cache, struc
         if (numbers[i] != wanted_number)
             continue;
         if (id.size == 0)
-            return open_number(store, numbers[i], may_cache, version, error);
-        if (open_if_id(store, numbers[i], id.data, may_cache, version, error))
+            return open_number(dir, numbers[i], may_cache, version, error);
+        if (open_if_id(dir, numbers[i], id.data, may_cache, version, error))
             return 0;
     }
     for (size_t i = count; id.size > 0 && i-- > 0;) {
-        if (open_if_id(store, numbers[i], id.data, may_cache, version, error))
+        if (open_if_id(dir, numbers[i], id.data, may_cache, version, error))
             return 0;
     }
     return error_set(error, -ENOENT, "%s: no version %s; `batchfs versions` lists them",
                      source_set->submounts[0].source->name, wanted);
 }
 
-static int open_part(const struct source_set *source_set, size_t part, enum scanning scanning,
-                     struct update update, struct version *version, enum archive_mode *archives,
-                     struct error *error)
+static int open_submount(const struct source_set *source_set, size_t submount,
+                         enum scanning scanning, struct update update, struct version *version,
+                         enum archive_mode *archives, struct error *error)
 {
-    const char *name = source_set->submounts[part].source->name;
-    struct index_job build = {
-        .source_set = source_set, .part = part, .checksums = update.checksums};
-    AUTO(version_dir_close) struct version_dir *store = NULL;
+    const char *name = source_set->submounts[submount].source->name;
+    struct index_task task = {
+        .source_set = source_set, .submount = submount, .checksums = update.checksums};
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
     uint32_t newest = 0;
     enum locate_use use = scanning == SCAN_IF_UNINDEXED ? LOCATE_READ_EVEN_OFFLINE : LOCATE_READ;
-    TRY(locate_submount(source_set, part, update.publish ? LOCATE_PUBLISH : use, &store,
-                        &build.archives, error));
-    TRY(version_dir_newest(store, &newest, error));
-    build.store = store;
-    *archives = build.archives;
+    TRY(locate_submount(source_set, submount, update.publish ? LOCATE_PUBLISH : use, &dir,
+                        &task.archives, error));
+    TRY(version_dir_newest(dir, &newest, error));
+    task.dir = dir;
+    *archives = task.archives;
     if (newest == 0 && scanning == SCAN_NEVER)
         return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first", name);
-    if (newest == 0 || (scanning == SCAN_ALWAYS && (update.publish || !store->is_published)))
-        return indexer_scan(&build, version, error);
+    if (newest == 0 || (scanning == SCAN_ALWAYS && (update.publish || !dir->is_published)))
+        return indexer_scan(&task, version, error);
 
-    TRY(open_number(store, newest, scanning != SCAN_NEVER, version, error));
+    TRY(open_number(dir, newest, scanning != SCAN_NEVER, version, error));
     bool has_checksums = index_has_checksums(version->index);
     if (update.checksums != (has_checksums ? CHECKSUMS_OFF : CHECKSUMS_ON))
         return 0;
@@ -108,16 +108,17 @@ static int open_part(const struct source_set *source_set, size_t part, enum scan
                      name, has_checksums ? "no-" : "");
 }
 
-static int combine_parts(const struct source_set *source_set, enum scanning scanning,
-                         struct update update, struct version *parts, struct version *version,
-                         struct error *error)
+static int combine_submounts(const struct source_set *source_set, enum scanning scanning,
+                             struct update update, struct version *versions,
+                             struct version *version, struct error *error)
 {
     enum archive_mode modes[1 + SOURCE_SET_EXTRA_LIMIT];
-    for (size_t part = 0; part < source_set->submount_count; part++)
-        TRY(open_part(source_set, part, scanning, update, &parts[part], &modes[part], error));
-    AUTO(version_dir_close) struct version_dir *store = NULL;
-    TRY(locate_combined(source_set, modes, &store, error));
-    return indexer_combine(source_set, parts, store, version, error);
+    for (size_t submount = 0; submount < source_set->submount_count; submount++)
+        TRY(open_submount(source_set, submount, scanning, update, &versions[submount],
+                          &modes[submount], error));
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
+    TRY(locate_combined(source_set, modes, &dir, error));
+    return indexer_combine(source_set, versions, dir, version, error);
 }
 
 static int open_newest(const struct source_set *source_set, enum scanning scanning,
@@ -125,23 +126,23 @@ static int open_newest(const struct source_set *source_set, enum scanning scanni
 {
     enum archive_mode archives;
     if (source_set->submount_count == 1)
-        return open_part(source_set, 0, scanning, update, version, &archives, error);
-    AUTO(free) struct version *parts = calloc(source_set->submount_count, sizeof(*parts));
-    if (!parts)
+        return open_submount(source_set, 0, scanning, update, version, &archives, error);
+    AUTO(free) struct version *versions = calloc(source_set->submount_count, sizeof(*versions));
+    if (!versions)
         return error_no_memory(error);
-    int result = combine_parts(source_set, scanning, update, parts, version, error);
-    for (size_t part = 0; part < source_set->submount_count; part++)
-        index_close(parts[part].index);
+    int result = combine_submounts(source_set, scanning, update, versions, version, error);
+    for (size_t submount = 0; submount < source_set->submount_count; submount++)
+        index_close(versions[submount].index);
     return result;
 }
 
 static bool is_indexed(const struct source_set *source_set)
 {
-    AUTO(version_dir_close) struct version_dir *store = NULL;
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
     struct error ignored;
     uint32_t newest = 0;
-    return locate_source_set(source_set, &store, &ignored) == 0 &&
-           version_dir_newest(store, &newest, &ignored) == 0 && newest > 0;
+    return locate_source_set(source_set, &dir, &ignored) == 0 &&
+           version_dir_newest(dir, &newest, &ignored) == 0 && newest > 0;
 }
 
 int versions_adopt_archives(struct source_set *source_set, struct error *error)
@@ -232,20 +233,20 @@ int versions_renew(struct dataset *current, struct dataset **renewed, struct err
     return 0;
 }
 
-/* What indexer_version_state would say of the part after an update. */
-static int present_state(const struct source_set *source_set, size_t part,
+/* What indexer_version_state would say of the submount after an update. */
+static int present_state(const struct source_set *source_set, size_t submount,
                          const atomic_bool *cancelled, uint64_t *state, struct error *error)
 {
-    AUTO(version_dir_close) struct version_dir *store = NULL;
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
     enum archive_mode archives;
-    TRY(locate_submount(source_set, part, LOCATE_READ, &store, &archives, error));
-    if (!store->is_published)
-        return scan_state(source_set->submounts[part].source, source_set->index_directory,
+    TRY(locate_submount(source_set, submount, LOCATE_READ, &dir, &archives, error));
+    if (!dir->is_published)
+        return scan_state(source_set->submounts[submount].source, source_set->index_directory,
                           cancelled, state, error);
     uint32_t number = 0;
     struct version newest;
-    TRY(version_dir_newest(store, &number, error));
-    TRY(open_number(store, number, !source_set->options.version, &newest, error));
+    TRY(version_dir_newest(dir, &number, error));
+    TRY(open_number(dir, number, !source_set->options.version, &newest, error));
     *state = indexer_version_state(&newest);
     index_close(newest.index);
     return 0;
@@ -256,13 +257,13 @@ int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancell
 {
     const struct source_set *source_set = dataset->source_set;
     uint64_t total = 0;
-    for (size_t part = 0; part < source_set->submount_count; part++) {
+    for (size_t submount = 0; submount < source_set->submount_count; submount++) {
         uint64_t state = 0;
         cancel_bind(cancelled);
-        int result = present_state(source_set, part, cancelled, &state, error);
+        int result = present_state(source_set, submount, cancelled, &state, error);
         cancel_bind(NULL);
         TRY(result);
-        total += source_set->submount_count == 1 ? state : indexer_part_state(part, state);
+        total += source_set->submount_count == 1 ? state : indexer_submount_state(submount, state);
     }
     return total != indexer_version_state(&dataset->version);
 }

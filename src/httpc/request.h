@@ -29,7 +29,7 @@ struct validator {
 };
 
 enum request_kind {
-    REQUEST_WHOLE, /* the answer's body goes in `reply` */
+    REQUEST_WHOLE, /* the response's body goes in `reply` */
     REQUEST_RANGE, /* it goes to `receive` */
     REQUEST_PROBE, /* only `found` is wanted */
 };
@@ -40,8 +40,8 @@ struct request {
     unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
     struct endpoint *endpoint;
     const struct source *source; /* set by source_request */
-    const char *path;            /* under the site's root, not encoded; NULL for a bucket itself */
-    const char *query;           /* encoded and sorted, or NULL */
+    const char *path;  /* under the endpoint's root, not encoded; NULL for a bucket itself */
+    const char *query; /* encoded and sorted, or NULL */
 
     const char *method; /* NULL: GET */
     const char *header; /* one more, or NULL */
@@ -90,7 +90,7 @@ struct request {
         uint64_t renewal;      /* that it waits for */
         uint64_t received;
         int64_t moved_at_us; /* when it was made, or last got somewhere */
-        int64_t due_us;      /* the end of a pause, or the start of the latest attempt */
+        int64_t due_us;      /* the end of a pause, or the start of the latest transfer */
         unsigned transfer_count;
         LIST_HEAD(, transfer) transfers;
         TAILQ_ENTRY(request) link;
@@ -132,7 +132,8 @@ struct executor {
 };
 
 /* Runs requests together, setting their `done` and `context`, and waits for all. They are cancelled
- * at `deadline_ms` on clock_ms, or when patience is lost. Returns the first one's failure. */
+ * at `deadline_ms` on clock_ms, or when the thread's caller gives up. Returns the first one's
+ * failure. */
 int request_run_all(struct executor *const *executors, struct request *requests, size_t count,
                     int64_t deadline_ms);
 

@@ -87,12 +87,12 @@ static int publish(const struct destination *destination, struct dataset *datase
                    const struct layout *layout, const struct written *written, struct error *error)
 {
     AUTO(source_set_close) struct source_set *directory = NULL;
-    AUTO(version_dir_close) struct version_dir *store = NULL;
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
     if (!destination->bucket)
         TRY(source_set_open(destination->path, &(struct source_set_options){0}, &directory, error));
     const struct source_set *packed = destination->bucket ? destination->bucket : directory;
     struct source *source = packed->submounts[0].source;
-    TRY(locate_published(packed, source, ARCHIVES_MERGE, &store, error));
+    TRY(locate_published(packed, source, ARCHIVES_MERGE, &dir, error));
 
     int digits = layout_digits(layout);
     free(TAKE(source->pattern));
@@ -109,9 +109,9 @@ static int publish(const struct destination *destination, struct dataset *datase
         .st_size = DIRECTORY_SIZE,
         .st_mtim.tv_sec = layout->latest_mtime,
     };
-    struct index_job build = {
+    struct index_task task = {
         .source_set = packed,
-        .store = store,
+        .dir = dir,
         .archives = ARCHIVES_MERGE,
         .checksums = CHECKSUMS_ON,
         .known = {recall_written, written},
@@ -119,9 +119,9 @@ static int publish(const struct destination *destination, struct dataset *datase
     };
     struct virtual_shard virtual_shard = {.dataset = dataset, .layout = layout};
     if (destination->bucket)
-        build.input_override = virtual_shard_input_override(&virtual_shard);
+        task.input_override = virtual_shard_input_override(&virtual_shard);
     struct version version;
-    TRY(indexer_scan(&build, &version, error));
+    TRY(indexer_scan(&task, &version, error));
     index_close(version.index);
     return 0;
 }
