@@ -221,3 +221,27 @@ int protection_read(const struct source *source, const char *path, struct protec
                ? describe_with_route(source, path, path, protection)
                : result;
 }
+
+static bool is_same_file(const struct source *source, const char *a, const char *b)
+{
+    struct stat first;
+    struct stat second;
+    return fstatat(source->root_fd, a, &first, AT_SYMLINK_NOFOLLOW) == 0 &&
+           fstatat(source->root_fd, b, &second, AT_SYMLINK_NOFOLLOW) == 0 &&
+           first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+int protection_read_hard_link(const struct source *source, const char *path, const char *original,
+                              struct protection *protection)
+{
+    int is_narrowed = protection_read(source, path, protection);
+    if (is_same_file(source, path, original))
+        return is_narrowed;
+    if (is_narrowed < 0 || !S_ISREG(protection->mode))
+        return describe_with_route(source, path, original, protection);
+    struct protection limit;
+    int result = describe_with_route(source, path, original, &limit);
+    TRY(result);
+    *protection = protection_intersect(*protection, protection_requiring(limit, R_OK));
+    return is_narrowed | result;
+}

@@ -34,3 +34,9 @@ static inline struct protection protection_requiring(struct protection protectio
  * directory that it or a further link leads through, except those above the source. Returns 1 if an
  * ACL gives someone more than the result does. */
 int protection_read(const struct source *source, const char *path, struct protection *protection);
+
+/* The same for a name that was indexed as a hard link to `original`, and so gives that file's
+ * bytes. If the two are no longer one file, a user must be able to read both, or the original if
+ * only that is left. */
+int protection_read_hard_link(const struct source *source, const char *path, const char *original,
+                              struct protection *protection);

@@ -24,7 +24,7 @@ struct permissions {
     size_t submount_count;
     pthread_mutex_t mutex;
     struct protection_slot *objects;
-    struct protection_slot *directories; /* by node */
+    struct protection_slot *nodes; /* for directories, and further names of loose files */
     struct bitset has_header; /* directories whose nodes may have an archive's owner and mode */
     atomic_bool has_absent_object;
     atomic_bool has_warned;
@@ -51,9 +51,9 @@ int permissions_create(const struct index *index, const struct submount *submoun
         .submount_count = submount_count,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .objects = calloc((size_t)index_object_count(index) + 1, sizeof(struct protection_slot)),
-        .directories = calloc(index_node_count(index), sizeof(struct protection_slot)),
+        .nodes = calloc(index_node_count(index), sizeof(struct protection_slot)),
     };
-    if (!created->objects || !created->directories ||
+    if (!created->objects || !created->nodes ||
         bitset_start(&created->has_header, index_node_count(index)) < 0) {
         permissions_free(created);
         return -ENOMEM;
@@ -76,7 +76,7 @@ void permissions_free(struct permissions *permissions)
     if (!permissions)
         return;
     free(permissions->objects);
-    free(permissions->directories);
+    free(permissions->nodes);
     bitset_release(&permissions->has_header);
     free(permissions);
 }
@@ -99,6 +99,15 @@ static struct protection fill_slot(struct permissions *permissions, struct prote
     return load_slot(slot);
 }
 
+static void warn_of_acl(struct permissions *permissions, const struct source *source,
+                        const char *path)
+{
+    if (!atomic_exchange(&permissions->has_warned, true))
+        log_line("%s/%s: has an ACL that a mode cannot express; here and wherever else that is so, "
+                 "users who are in doubt are refused",
+                 source->root, path);
+}
+
 static struct protection stat_path(struct permissions *permissions, const struct source *source,
                                    const char *path, mode_t type)
 {
@@ -106,10 +115,8 @@ static struct protection stat_path(struct permissions *permissions, const struct
     int result = source_is_remote(source) ? -ENOTSUP : protection_read(source, path, &found);
     if (result < 0 || (found.mode & S_IFMT) != type)
         return (struct protection){.mode = ABSENT};
-    if (result > 0 && !atomic_exchange(&permissions->has_warned, true))
-        log_line("%s/%s: has an ACL that a mode cannot express; here and wherever else that is so, "
-                 "users who are in doubt are refused",
-                 source->root, path);
+    if (result > 0)
+        warn_of_acl(permissions, source, path);
     return found;
 }
 
@@ -230,7 +237,7 @@ static struct node_permissions of_directory(struct permissions *permissions,
                                             const struct index_node *node,
                                             struct protection indexed)
 {
-    struct protection_slot *slot = &permissions->directories[node->inode];
+    struct protection_slot *slot = &permissions->nodes[node->inode];
     struct protection found = slot->mode != 0
                                   ? load_slot(slot)
                                   : fill_slot(permissions, slot, stat_directory(permissions, node));
@@ -240,6 +247,49 @@ static struct node_permissions of_directory(struct permissions *permissions,
         return (struct node_permissions){found, no_limit};
     found.mode |= 0222;
     return (struct node_permissions){indexed, found};
+}
+
+bool permissions_go_by_name(const struct permissions *permissions, const struct index_node *node)
+{
+    if (!permissions ||
+        node->path_offset == index_node(permissions->index, node->inode)->path_offset)
+        return false;
+    uint32_t object = object_of(permissions, node);
+    return object != INDEX_NONE && !is_archive(permissions, object);
+}
+
+static struct protection_slot *slot_of_name(const struct permissions *permissions,
+                                            const struct index_node *link)
+{
+    return &permissions
+                ->nodes[index_find(permissions->index, index_path(permissions->index, link))];
+}
+
+/* One that cannot be looked at is closed. */
+static struct protection stat_hard_link(struct permissions *permissions,
+                                        const struct index_node *link)
+{
+    struct slice relative = index_path(permissions->index, link);
+    const struct source *source = submount_of_path(permissions, &relative)->source;
+    const char *original = index_object_path(permissions->index, link->object);
+    struct path path;
+    struct protection found;
+    int result = path_set(&path, relative);
+    if (result == 0)
+        result = protection_read_hard_link(source, path.data, original, &found);
+    if (result < 0 || !S_ISREG(found.mode))
+        return (struct protection){.mode = S_IFREG};
+    if (result > 0)
+        warn_of_acl(permissions, source, path.data);
+    return found;
+}
+
+static struct protection find_hard_link(struct permissions *permissions,
+                                        const struct index_node *link)
+{
+    struct protection_slot *slot = slot_of_name(permissions, link);
+    return slot->mode != 0 ? load_slot(slot)
+                           : fill_slot(permissions, slot, stat_hard_link(permissions, link));
 }
 
 struct node_permissions permissions_of(struct permissions *permissions,
@@ -254,6 +304,8 @@ struct node_permissions permissions_of(struct permissions *permissions,
     struct protection found = find_object(permissions, object);
     if (found.mode == ABSENT)
         return indexed;
+    if (permissions_go_by_name(permissions, node))
+        found = find_hard_link(permissions, node);
     if (!is_archive(permissions, object))
         return (struct node_permissions){found, no_limit};
 
@@ -271,7 +323,9 @@ bool permissions_are_known(const struct permissions *permissions, const struct i
     if (!permissions)
         return true;
     if (S_ISDIR(node->mode))
-        return permissions->directories[node->inode].mode != 0;
+        return permissions->nodes[node->inode].mode != 0;
+    if (permissions_go_by_name(permissions, node))
+        return slot_of_name(permissions, node)->mode != 0;
     uint32_t object = object_of(permissions, node);
     return object == INDEX_NONE || permissions->objects[object].mode != 0;
 }
@@ -307,10 +361,13 @@ bool permissions_have_changed(struct permissions *permissions)
             return true;
     }
     for (uint32_t number = 0; number < index_node_count(index); number++) {
-        const struct protection_slot *slot = &permissions->directories[number];
+        const struct protection_slot *slot = &permissions->nodes[number];
         const struct index_node *node = index_node(index, number);
-        if (slot->mode != 0 && S_ISDIR(node->mode) &&
-            !protection_equal(load_slot(slot), stat_directory(permissions, node)))
+        if (slot->mode == 0)
+            continue;
+        struct protection found = S_ISDIR(node->mode) ? stat_directory(permissions, node)
+                                                      : stat_hard_link(permissions, node);
+        if (!protection_equal(load_slot(slot), found))
             return true;
     }
     return false;

@@ -25,6 +25,10 @@ struct node_permissions {
 struct node_permissions permissions_of(struct permissions *permissions,
                                        const struct index_node *node);
 
+/* Whether the node is a further name of a loose file. In a copy of the source it may be a file of
+ * its own, so its permissions can differ from those of the other names. */
+bool permissions_go_by_name(const struct permissions *permissions, const struct index_node *node);
+
 /* Whether permissions_of would answer without looking at the source. */
 bool permissions_are_known(const struct permissions *permissions, const struct index_node *node);
 

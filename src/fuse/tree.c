@@ -31,8 +31,10 @@ uint64_t tree_id(const struct generation *generation, uint32_t number)
 {
     if (number == INDEX_ROOT)
         return NODE_ROOT_ID;
-    return node_versioned_id(NODE_TREE, generation,
-                             index_node(generation->dataset->index, number)->inode + 1);
+    /* The kernel keeps one mode for each id. */
+    const struct index_node *node = index_node(generation->dataset->index, number);
+    bool has_own_id = permissions_go_by_name(generation->dataset->permissions, node);
+    return node_versioned_id(NODE_TREE, generation, (has_own_id ? number : node->inode) + 1);
 }
 
 /* The id of a node whose name the kernel is about to learn. */
@@ -49,7 +51,7 @@ static int tree_getattr(const struct call *call, struct stat *status)
         workers_may_block();
     struct protection effective =
         ownership_apply(&call->filesystem->ownership, dataset_of(call), node);
-    *status = index_stat(index_of(call), node);
+    *status = index_stat(index_of(call), index_node(index_of(call), node->inode));
     status->st_mode = effective.mode;
     status->st_uid = effective.uid;
     status->st_gid = effective.gid;

@@ -210,6 +210,25 @@ def test_copy_of_a_published_tree_has_its_own_owners_and_modes(machine, data):
         assert got["files"] == got["raw"] == [content(name, 100) for name in listed]
 
 
+@pytest.mark.parametrize("copied, closed, expected", [
+    ("-r", "b/y", [True, False]), ("-r", "a/x", [False, False]), ("-r", "a", [False, False]),
+    ("-a", "a", [False, True]), ("-a", "b/y", [False, False]),
+])
+def test_former_hard_link_has_its_own_permissions(machine, data, copied, closed, expected):
+    write_file(machine.path("/srv/first/a/x"), SECRET)
+    machine.shell("cd /srv/first; mkdir b; ln a/x b/y")
+    publish(machine, source="/srv/first")
+    machine.shell(f"cp {copied} /srv/first/. /srv/data")
+    share(machine)
+    assert readers(machine, "a/x") == readers(machine, "b/y") == set(USERS)
+    protect(data / closed, 0o700)
+    refresh(machine)
+    for name, is_open in zip(["a/x", "b/y"], expected):
+        assert readers(machine, name) == (set(USERS) if is_open else {"owner"})
+    first, second = (machine.call("root", os.stat, ROOT / name) for name in ("a/x", "b/y"))
+    assert (first.st_ino, 2) == (second.st_ino, second.st_nlink)
+
+
 @pytest.mark.parametrize("options", [(), ("cache=/srv/cache",)], ids=["plain", "cache"])
 @pytest.mark.parametrize("closed, name", [("x", "x"), ("sub", "sub/x"), ("a.tar", "a.tar/x")])
 def test_chmod_after_publishing_revokes_and_grants(machine, data, closed, name, options):
