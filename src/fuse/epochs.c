@@ -142,6 +142,9 @@ static int shard_open(const struct call *call, int flags, struct opened *opened)
     (void)flags;
     AUTO(user_node_put) struct user_node *node = NULL;
     TRY(call_hold_user_node(call, &node));
+    /* An open directory or shard keeps an epoch past a refresh, with the permissions it had. */
+    if (node->key.cred && node->key.from == 0 && node->key.dataset != dataset_of(call))
+        return -ESTALE;
     AUTO(free) struct open_shard *open = malloc(sizeof(*open));
     if (!open)
         return -ENOMEM;

@@ -5,6 +5,7 @@
 #include "base/number.h"
 #include "base/thread.h"
 #include "batch/extent_map.h"
+#include "batch/resolve.h"
 #include "fuse/node.h"
 #include "fuse/workers.h"
 #include "index/node.h"
@@ -162,12 +163,40 @@ static void tree_forget(struct generation *generation, uint64_t id)
     bitset_remove(&generation->preloaded, (uint32_t)id - 1);
 }
 
+/* A working directory leads to the nodes of an old generation, whose modes the kernel still goes
+ * by. So the caller must also be able to open that path in the current one. */
+static int check_current_permissions(const struct call *call)
+{
+    workers_may_block();
+    AUTO(cred_unref) struct cred *cred = NULL;
+    TRY(call_find_cred(call, &cred));
+    AUTO(generation_unref)
+    struct generation *current = generations_current(&call->filesystem->generations);
+    const struct dataset *dataset = current->dataset;
+    const struct index_node *node = node_of(call);
+    struct error ignored;
+    uint32_t number;
+    int result =
+        resolve_directory(dataset, cred, index_path(index_of(call), node), &number, &ignored);
+    if (result == 0 || result == -ENOTDIR)
+        return perm_allows(cred, dataset, index_node(dataset->index, number), R_OK) ? 0 : -EACCES;
+    if (result == -EACCES)
+        return result;
+    /* The path has gone, but a cache may still have the bytes. */
+    bool holds = !cred || !S_ISREG(node->mode) ||
+                 permissions_still_hold(dataset_of(call)->permissions,
+                                        index_container(index_of(call), node->object));
+    return holds ? 0 : -ESTALE;
+}
+
 static int tree_open(const struct call *call, int flags, struct opened *opened)
 {
     opened->keeps_cache = true;
     /* An open root keeps its generation, to finish a listing in. */
     if (call->id == NODE_ROOT_ID)
         opened->state = generation_ref(call->generation);
+    else if (call->generation->is_old && call->filesystem->options.allow_other)
+        TRY(check_current_permissions(call));
     if (!S_ISREG(node_of(call)->mode))
         return 0;
     stats_add_files(1, 0);

@@ -244,6 +244,60 @@ def test_chmod_after_publishing_revokes_and_grants(machine, data, closed, name, 
         assert readers(machine, name) == expected
 
 
+def opened_from(directory_fd, names):
+    os.fchdir(directory_fd)
+    return opened("", names)
+
+
+@pytest.mark.parametrize("options", [(), ("cache=/srv/cache",)], ids=["plain", "cache"])
+@pytest.mark.parametrize("change, expected", [
+    ("chmod 700 sub", [-errno.EACCES] * 2), ("chmod 600 sub/x", [-errno.EACCES, SECRET]),
+    ("chmod 600 sub/x; mv sub/x z; batchfs index . --publish", [-errno.ESTALE, SECRET]),
+], ids=["directory", "file", "renamed"])
+def test_working_directory_in_an_old_version_keeps_no_permissions(
+        machine, data, change, expected, options):
+    write_files(data, {"sub/x": SECRET, "sub/y": SECRET})
+    publish(machine)
+    share(machine, *options)
+    old = os.open(machine.path(ROOT / "sub"), os.O_PATH)
+    try:
+        assert machine.call("stranger", opened_from, old, ["x", "y"]) == [SECRET] * 2
+        machine.shell(f"cd /srv/data; {change}")
+        refresh(machine)
+        assert machine.call("stranger", opened_from, old, ["x", "y"]) == expected
+    finally:
+        os.close(old)
+
+
+def shard_before_and_after_closing():
+    """The stranger holds an epoch's directory open throughout."""
+    os.seteuid(STRANGER)
+    epoch = os.open(CONTROL / "epochs/seed=1,size=9", os.O_RDONLY)
+    before = opened_from(epoch, ["000000.tar"])
+    os.seteuid(0)
+    os.chmod("/srv/data/x", 0o600)
+    assert run("env", "-C", "/", "/usr/local/bin/batchfs", "refresh", ROOT).returncode == 0
+    os.seteuid(STRANGER)
+    return before + opened_from(epoch, ["000000.tar"])
+
+
+def test_epoch_that_is_held_open_gives_no_more_shards_after_a_refresh(machine, data):
+    write_file(data / "x", SECRET)
+    share(machine, "cache=/srv/cache")
+    before, after = machine.call("root", shard_before_and_after_closing)
+    assert SECRET in before and after == -errno.ESTALE
+
+
+def test_refresh_takes_the_permissions_of_a_directory_that_replaced_the_source(machine, data):
+    write_file(data / "x", SECRET)
+    publish(machine)
+    share(machine)
+    assert readers(machine, "x") == set(USERS)
+    machine.shell("cd /srv; cp -a data new; chmod 600 new/x; mv data old; mv new data")
+    refresh(machine)
+    assert readers(machine, "x") == set()
+
+
 @pytest.mark.parametrize("was_read", [False, True], ids=["listed", "read"])
 def test_chmod_stops_reads_of_a_published_file_before_any_refresh(machine, data, was_read):
     write_file(data / "x", SECRET)
