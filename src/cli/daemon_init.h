@@ -3,6 +3,6 @@
 
 #include "dataset/dataset.h"
 
-/* Indexes the collection first if it has no index, and tunes the allocator for a long life. */
+/* Indexes the sources first if they have no index, and tunes the allocator for a long life. */
 int daemon_open_dataset(struct source_set *source_set, struct dataset **dataset,
                         struct error *error);

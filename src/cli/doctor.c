@@ -13,7 +13,7 @@ static int run_doctor(const struct arguments *arguments, struct error *error)
         return error_no_memory(error);
     TRY(probes_run(mountpoint, seconds, probes, error));
     charts_draw(probes, arguments->need);
-    bool is_valid = verdict_print(probes, arguments->need);
+    bool is_valid = diagnosis_print(probes, arguments->need);
     fflush(stdout);
     return is_valid ? 0 : error_set(error, -EIO, "%s: not every read succeeded", mountpoint);
 }

@@ -17,7 +17,7 @@ static const struct command *const commands[] = {
     &stats_command,    &doctor_command,  &serve_command};
 
 /* Options point into them, so they are never freed. */
-static char **volatile lasting_words;
+static char **volatile saved_words;
 
 static void print_overview(FILE *out)
 {
@@ -38,10 +38,10 @@ static const struct command *find_command(const char *name)
 
 static void report_unknown(const char *name)
 {
-    struct suggestion spelling = {.word = name};
+    struct suggestion suggestion = {.word = name};
     for (size_t i = 0; i < COUNT_OF(commands); i++)
-        suggest_consider(&spelling, slice_of(commands[i]->name));
-    log_line("%s: unknown command%s", name, suggest_hint(&spelling).text);
+        suggest_consider(&suggestion, slice_of(commands[i]->name));
+    log_line("%s: unknown command%s", name, suggest_hint(&suggestion).text);
 }
 
 /* mount.fuse3 runs `batchfs SOURCE MOUNTPOINT -o OPTIONS`. A misspelt command is no such source. */
@@ -86,7 +86,7 @@ static int run(const struct command *command, bool is_bare, int count, char **wo
 static char **hide_secrets(int count, char **words)
 {
     char **copies = calloc((size_t)count + 1, sizeof(*copies));
-    lasting_words = copies;
+    saved_words = copies;
     for (int i = 0; copies && i < count; i++) {
         if (!(copies[i] = strdup(words[i])))
             return NULL;

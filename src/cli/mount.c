@@ -17,18 +17,18 @@ enum {
     ALREADY_MOUNTED = 1
 };
 
-/* Returns 0 if the way is clear, or ALREADY_MOUNTED. One mount never hides another of ours. */
-static int clear_way(const struct mount_request *request, struct error *error)
+/* Returns 0 if it is free, or ALREADY_MOUNTED. One mount never hides another of ours. */
+static int check_mount_point(const struct mount_request *request, struct error *error)
 {
-    AUTO(free) char *occupant = NULL;
-    TRY(mount_point_prepare(request->mountpoint, &occupant, error));
-    if (!occupant)
+    AUTO(free) char *mounted = NULL;
+    TRY(mount_point_prepare(request->mountpoint, &mounted, error));
+    if (!mounted)
         return 0;
     AUTO(free) char *name = mount_name_of(request->source);
-    if (request->is_from_mount8 && name && mount_names_agree(name, occupant))
+    if (request->is_from_mount8 && name && mount_names_agree(name, mounted))
         return ALREADY_MOUNTED;
     return error_set(error, -EBUSY, "mount point %s: %s is already mounted there",
-                     request->mountpoint, occupant);
+                     request->mountpoint, mounted);
 }
 
 /* Leaves `*mount` NULL if another process has mounted the source meanwhile. */
@@ -38,7 +38,7 @@ static int open_and_mount(const struct mount_request *request, struct source_set
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     TRY(daemon_open_dataset(source_set, &dataset, error));
     /* Indexing may have taken long. */
-    int result = clear_way(request, error);
+    int result = check_mount_point(request, error);
     if (result != 0)
         return MIN(result, 0);
     AUTO(free)
@@ -90,7 +90,7 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
 
 int mount_run(const struct mount_request *request, struct error *error)
 {
-    int result = clear_way(request, error);
+    int result = check_mount_point(request, error);
     if (result != 0)
         return MIN(result, 0);
     if (request->is_from_mount8 && request->options->source_may_be_absent &&

@@ -78,7 +78,7 @@ char *mount_name_without_prefix(const struct source *source)
     return asprintf(&name, "%s%s", source->name, mark.text) < 0 ? NULL : name;
 }
 
-static struct slice essence(struct slice text)
+static struct slice trim_name(struct slice text)
 {
     slice_skip(&text, PREFIX);
     while (text.size > 0 && text.data[text.size - 1] == '/')
@@ -90,8 +90,8 @@ bool mount_names_agree(const char *first, const char *second)
 {
     struct slice one = slice_of(first);
     struct slice other = slice_of(second);
-    return slice_equal(essence(slice_split(&one, '?')), essence(slice_split(&other, '?'))) &&
-           slice_equal(essence(one), essence(other));
+    return slice_equal(trim_name(slice_split(&one, '?')), trim_name(slice_split(&other, '?'))) &&
+           slice_equal(trim_name(one), trim_name(other));
 }
 
 bool mount_source_is_absent(const char *source)

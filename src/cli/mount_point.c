@@ -30,7 +30,7 @@ static int resolve(const char *path, char resolved[PATH_MAX])
 }
 
 /* The name of the topmost mount at `resolved`, if it is one of ours. */
-static char *find_occupant(const char *resolved)
+static char *find_mounted(const char *resolved)
 {
     AUTO(endmntent) FILE *table = setmntent("/proc/self/mounts", "re");
     char *name = NULL;
@@ -63,14 +63,14 @@ static bool detach(char *resolved)
            TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child && status == 0;
 }
 
-int mount_point_prepare(const char *path, char **occupant, struct error *error)
+int mount_point_prepare(const char *path, char **mounted, struct error *error)
 {
     char resolved[PATH_MAX];
     int result = resolve(path, resolved);
     if (result < 0)
         return error_system(error, result, "mount point %s", path);
-    while ((*occupant = find_occupant(resolved)) && is_dead(resolved)) {
-        free(TAKE(*occupant));
+    while ((*mounted = find_mounted(resolved)) && is_dead(resolved)) {
+        free(TAKE(*mounted));
         if (!detach(resolved))
             return error_set(error, -ENOTCONN,
                              "mount point %s: its daemon has died, and it cannot be unmounted",

@@ -5,7 +5,7 @@
 #include "base/counters.h"
 #include "base/error.h"
 
-/* What only grows. */
+/* The counters, which only grow. */
 enum total {
     TOTAL_UPTIME,
     TOTAL_SAMPLES,
@@ -52,7 +52,7 @@ int mount_stats_read(const char *mountpoint, struct mount_stats *stats, struct e
 struct mount_stats mount_stats_since(const struct mount_stats *earlier,
                                      const struct mount_stats *later);
 
-/* The part of the bytes served that came from `tier`, from 0 to 1. */
+/* The fraction of the bytes served that came from `tier`, from 0 to 1. */
 double mount_stats_share(const struct mount_stats *stats, enum tier tier);
 
 /* One line on what is mounted. */

@@ -78,12 +78,12 @@ static int refuse_unknown(const char *name, struct error *error)
         return error_set(error, -EINVAL, "remount: not supported; unmount, and mount again");
     if (find_choice(generic_names, name) >= 0)
         return error_set(error, -EINVAL, "%s: takes no value", name);
-    struct suggestion spelling = {.word = name};
+    struct suggestion suggestion = {.word = name};
     for (const struct option_spec *spec = option_specs; spec->name; spec++)
-        suggest_consider(&spelling, slice_of(spec->name));
+        suggest_consider(&suggestion, slice_of(spec->name));
     for (struct slice rest = slice_of(generic_names); rest.size > 0;)
-        suggest_consider(&spelling, slice_split(&rest, '|'));
-    return error_set(error, -EINVAL, "%s: unknown option%s", name, suggest_hint(&spelling).text);
+        suggest_consider(&suggestion, slice_split(&rest, '|'));
+    return error_set(error, -EINVAL, "%s: unknown option%s", name, suggest_hint(&suggestion).text);
 }
 
 static int apply(char *option, struct options *options, struct error *error)

@@ -7,28 +7,28 @@
 #include "base/log.h"
 #include "base/thread.h"
 
-struct job {
+struct progress_task {
     int (*call)(void *context);
     void *context;
     int result;
 };
 
-static void *run_job(void *context)
+static void *run_task(void *context)
 {
-    struct job *job = context;
-    job->result = job->call(job->context);
+    struct progress_task *task = context;
+    task->result = task->call(task->context);
     return NULL;
 }
 
 int progress_run(const char *activity, int (*call)(void *context), void *context)
 {
-    struct job job = {.call = call, .context = context};
+    struct progress_task task = {.call = call, .context = context};
     pthread_t thread;
-    TRY(thread_start(&thread, run_job, &job));
+    TRY(thread_start(&thread, run_task, &task));
     int64_t started = clock_ms();
     do
         log_progress("%s: %" PRId64 " s", activity, (clock_ms() - started) / 1000);
     while (pthread_timedjoin_np(thread, NULL, &(struct timespec){.tv_sec = time(NULL) + 1}) != 0);
     log_progress_end();
-    return job.result;
+    return task.result;
 }

@@ -54,18 +54,18 @@ static void refresh_and_report(struct served_dataset *served)
                  served->dataset->version.number, index_header(served->dataset->index)->id);
 }
 
-static void hold_back(sigset_t *held, int signal_number)
+static void block_signal(sigset_t *blocked, int signal_number)
 {
-    sigaddset(held, signal_number);
-    pthread_sigmask(SIG_BLOCK, held, NULL);
+    sigaddset(blocked, signal_number);
+    pthread_sigmask(SIG_BLOCK, blocked, NULL);
 }
 
 static int run_serve(const struct arguments *arguments, struct error *error)
 {
     const struct source_set_options *options = &arguments->options.source_set;
-    sigset_t held;
-    sigemptyset(&held);
-    hold_back(&held, SIGHUP);
+    sigset_t blocked;
+    sigemptyset(&blocked);
+    block_signal(&blocked, SIGHUP);
     signal(SIGPIPE, SIG_IGN);
 
     AUTO(source_set_close) struct source_set *source_set = NULL;
@@ -77,11 +77,11 @@ static int run_serve(const struct arguments *arguments, struct error *error)
     TRY(daemon_open_dataset(source_set, &served.dataset, error));
 
     /* Until now these ended the process at once, so that indexing could be stopped. */
-    hold_back(&held, SIGINT);
-    hold_back(&held, SIGTERM);
+    block_signal(&blocked, SIGINT);
+    block_signal(&blocked, SIGTERM);
     TRY(server_start(server, current_dataset, &served, error));
     log_line("listening on %s", server_address(server));
-    while (TEMP_FAILURE_RETRY(sigwaitinfo(&held, NULL)) == SIGHUP)
+    while (TEMP_FAILURE_RETRY(sigwaitinfo(&blocked, NULL)) == SIGHUP)
         refresh_and_report(&served);
     return 0;
 }

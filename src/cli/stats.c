@@ -8,7 +8,7 @@
 static const struct row {
     const char *label;
     enum total total;
-    struct figure (*format)(double amount);
+    struct human_text (*format)(double amount);
 } rows[] = {
     {"samples", TOTAL_SAMPLES, humanize_count},
     {"sample bytes", TOTAL_SAMPLE_BYTES, humanize_bytes},

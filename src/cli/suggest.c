@@ -34,9 +34,9 @@ static size_t edit_distance(struct slice a, struct slice b)
     return cost[a.size][b.size];
 }
 
-void suggest_consider(struct suggestion *spelling, struct slice candidate)
+void suggest_consider(struct suggestion *suggestion, struct slice candidate)
 {
-    struct slice word = slice_of(spelling->word);
+    struct slice word = slice_of(suggestion->word);
     if (word.size > LONGEST_WORD || candidate.size > LONGEST_WORD)
         return;
     size_t distance = edit_distance(word, candidate);
@@ -44,17 +44,17 @@ void suggest_consider(struct suggestion *spelling, struct slice candidate)
     bool shares_start = MIN(word.size, candidate.size) >= 3 &&
                         (slice_starts_with(word, candidate) || slice_starts_with(candidate, word));
     bool is_near = 2 * distance <= MAX(word.size, candidate.size) || shares_start;
-    if (is_near && (spelling->nearest.size == 0 || distance < spelling->distance)) {
-        spelling->nearest = candidate;
-        spelling->distance = distance;
+    if (is_near && (suggestion->nearest.size == 0 || distance < suggestion->distance)) {
+        suggestion->nearest = candidate;
+        suggestion->distance = distance;
     }
 }
 
-struct suggest_hint suggest_hint(const struct suggestion *spelling)
+struct suggest_hint suggest_hint(const struct suggestion *suggestion)
 {
     struct suggest_hint hint = {""};
-    if (spelling->nearest.size > 0)
+    if (suggestion->nearest.size > 0)
         snprintf(hint.text, sizeof(hint.text), "; did you mean %.*s?",
-                 SLICE_ARG(spelling->nearest));
+                 SLICE_ARG(suggestion->nearest));
     return hint;
 }

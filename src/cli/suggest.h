@@ -10,11 +10,11 @@ struct suggestion {
     size_t distance;
 };
 
-void suggest_consider(struct suggestion *spelling, struct slice candidate);
+void suggest_consider(struct suggestion *suggestion, struct slice candidate);
 
 struct suggest_hint {
     char text[64];
 };
 
 /* "; did you mean NEAREST?", or nothing. */
-struct suggest_hint suggest_hint(const struct suggestion *spelling);
+struct suggest_hint suggest_hint(const struct suggestion *suggestion);

@@ -5,25 +5,26 @@
 #include "catalog/locate.h"
 #include "cli/command.h"
 
-static int print_version(const struct version_dir *store, uint32_t number, struct error *error)
+static int print_version(const struct version_dir *directory, uint32_t number, struct error *error)
 {
     AUTO(index_close) struct index *index = NULL;
-    TRY(version_dir_open_version(store, number, &index, error));
-    struct clock_text made = clock_format(version_dir_version_time(store, number));
+    TRY(version_dir_open_version(directory, number, &index, error));
+    struct clock_text made = clock_format(version_dir_version_time(directory, number));
     const struct index_header *header = index_header(index);
     printf("%" PRIu32 " " VERSION_ID_FORMAT " %s %" PRIu64 " files %" PRIu64 " bytes%s%s\n", number,
            header->id, made.text, header->file_count, header->file_bytes,
-           store->is_published ? " published" : "", index_has_checksums(index) ? " checksums" : "");
+           directory->is_published ? " published" : "",
+           index_has_checksums(index) ? " checksums" : "");
     return 0;
 }
 
-static int print_versions(const struct version_dir *store, struct error *error)
+static int print_versions(const struct version_dir *directory, struct error *error)
 {
     AUTO(buffer_release) struct buffer list = {0};
-    TRY(version_dir_list(store, &list, error));
+    TRY(version_dir_list(directory, &list, error));
     int result = 0;
     for (size_t i = 0; i < list.size / sizeof(uint32_t); i++) {
-        if (print_version(store, ((const uint32_t *)list.data)[i], error) < 0) {
+        if (print_version(directory, ((const uint32_t *)list.data)[i], error) < 0) {
             log_line("%s", error->message);
             result = -EBADMSG;
         }
@@ -32,28 +33,29 @@ static int print_versions(const struct version_dir *store, struct error *error)
     return result;
 }
 
-static int prune(struct version_dir *store, const struct arguments *arguments, struct error *error)
+static int prune(struct version_dir *directory, const struct arguments *arguments,
+                 struct error *error)
 {
-    if (store->is_published && !(arguments->given & FLAG_PUBLISH))
+    if (directory->is_published && !(arguments->given & FLAG_PUBLISH))
         return error_set(error, -EINVAL,
                          "%s: its versions are published, so --keep needs --publish",
                          arguments->operands[0]);
     AUTO(buffer_release) struct buffer list = {0};
-    TRY(version_dir_lock(store, error));
-    TRY(version_dir_list(store, &list, error));
+    TRY(version_dir_lock(directory, error));
+    TRY(version_dir_list(directory, &list, error));
     const uint32_t *numbers = (const uint32_t *)list.data;
     size_t count = list.size / sizeof(*numbers);
     if (count <= arguments->keep)
         return 0;
     /* Good versions must not go while the one that is to replace them is damaged. */
     AUTO(index_close) struct index *newest = NULL;
-    TRY(version_dir_open_version(store, numbers[count - 1], &newest, error));
+    TRY(version_dir_open_version(directory, numbers[count - 1], &newest, error));
     for (size_t i = 0; i < count - arguments->keep; i++)
-        TRY(version_dir_remove(store, numbers[i], error));
+        TRY(version_dir_remove(directory, numbers[i], error));
     return 0;
 }
 
-static int locate_versions(const struct source_set *source_set, struct version_dir **store,
+static int locate_versions(const struct source_set *source_set, struct version_dir **directory,
                            struct error *error)
 {
     AUTO(version_dir_close) struct version_dir *located = NULL;
@@ -63,23 +65,23 @@ static int locate_versions(const struct source_set *source_set, struct version_d
     if (newest == 0)
         return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first",
                          source_set->submounts[0].source->name);
-    *store = TAKE(located);
+    *directory = TAKE(located);
     return 0;
 }
 
 static int run_versions(const struct arguments *arguments, struct error *error)
 {
     AUTO(source_set_close) struct source_set *source_set = NULL;
-    AUTO(version_dir_close) struct version_dir *store = NULL;
+    AUTO(version_dir_close) struct version_dir *directory = NULL;
     TRY(source_set_open(arguments->operands[0], &arguments->options.source_set, &source_set,
                         error));
-    int result = locate_versions(source_set, &store, error);
+    int result = locate_versions(source_set, &directory, error);
     if (result == -ENOENT && versions_adopt_archives(source_set, error) == 0)
-        result = locate_versions(source_set, &store, error);
+        result = locate_versions(source_set, &directory, error);
     TRY(result);
     if (arguments->given & FLAG_KEEP)
-        TRY(prune(store, arguments, error));
-    return print_versions(store, error);
+        TRY(prune(directory, arguments, error));
+    return print_versions(directory, error);
 }
 
 const struct command versions_command = {

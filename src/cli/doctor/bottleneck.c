@@ -9,11 +9,11 @@
 #define PACK "`batchfs pack SOURCE DEST`"
 
 /* A value for cache_size= that leaves room for the cache's own records. */
-static struct figure size_to_hold(double bytes)
+static struct human_text size_to_hold(double bytes)
 {
     double mebibytes = 1.25 * bytes / MIB + 1;
     bool is_large = mebibytes >= 10 * KIB;
-    struct figure size;
+    struct human_text size;
     snprintf(size.text, sizeof(size.text), "%.0f%c", is_large ? mebibytes / KIB : mebibytes,
              is_large ? 'G' : 'M');
     return size;
@@ -24,7 +24,7 @@ static void explain_small_cache(const struct probes *probes)
     double bytes = probes->mount.source.bytes;
     wrap_print("The cache is too small. It holds %.0f%% of the dataset's %s, so every epoch "
                "%s the rest again. Mount with `-o cache=DIR,cache_size=%s`, on a fast disk.",
-               100 * ratio(probes->room, bytes), humanize_bytes(bytes).text,
+               100 * ratio(probes->cache_capacity, bytes), humanize_bytes(bytes).text,
                probes->mount.source.is_remote ? "fetches" : "expands", size_to_hold(bytes).text);
 }
 

@@ -43,7 +43,7 @@ static void add_trial(struct chart *chart, const char *label, const struct trial
                  100 * fetched);
 }
 
-static void draw(const char *title, const struct chart *chart, struct figure (*format)(double))
+static void draw(const char *title, const struct chart *chart, struct human_text (*format)(double))
 {
     const char *block = strcmp(nl_langinfo(CODESET), "UTF-8") == 0 ? "\u2587" : "#";
     double longest = 0;

@@ -73,7 +73,7 @@ static void report_readers(const struct probes *probes)
     double alone = trial_rate(&probes->trials[TEST_SWEEP]);
     const struct trial *enough = probes_step_for(probes, 0.85 * most);
     /* A cache that filled during the sweep would pass for a gain from readers. */
-    if (probes->room > 0 && probes_cache_warmed(&probes->trials[TEST_SWEEP], enough))
+    if (probes->cache_capacity > 0 && probes_cache_warmed(&probes->trials[TEST_SWEEP], enough))
         return;
     const char *scope = probes->sweep_is_of_new_samples ? "" : " on cached data";
     if (trial_rate(enough) > 1.3 * alone)
@@ -159,7 +159,7 @@ static void report_other_readers(const struct trial *steady)
         wrap_print("Others were reading the mount, and these rates are what they left.");
 }
 
-bool verdict_print(const struct probes *probes, double need)
+bool diagnosis_print(const struct probes *probes, double need)
 {
     const struct trial *trials = probes->trials;
     puts("\nVerdict");

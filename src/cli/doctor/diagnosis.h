@@ -5,4 +5,4 @@
 
 /* Prints whether the mount gives `need` samples a second (0 for no such rate), what limits it, and
  * what would help. Returns whether the mount could be read well enough to tell. */
-bool verdict_print(const struct probes *probes, double need);
+bool diagnosis_print(const struct probes *probes, double need);

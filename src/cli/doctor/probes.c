@@ -17,33 +17,33 @@ enum {
     GRACE_SECONDS = 5,
 };
 
-/* Each test's part of the time. A step of the sweep has a share of TEST_SWEEP's. */
+/* Each test's share of the time. A step of the sweep has a share of TEST_SWEEP's. */
 static const double time_shares[] = {
     [TEST_FIRST] = 0.22,       [TEST_REPEAT] = 0.06,  [TEST_FILES] = 0.06,
     [TEST_FILES_AGAIN] = 0.03, [TEST_COPYING] = 0.06, [TEST_COPY_COLD] = 0.04,
     [TEST_COPY_WARM] = 0.03,   [TEST_STEADY] = 0.15,  [TEST_SWEEP] = 0.35,
 };
 
-struct examiner {
+struct prober {
     struct probes *probes;
-    struct patient patient;
+    struct workload workload;
     double seconds;
     int64_t start_us;
     unsigned sweep_steps;
     size_t next_unread; /* a position among the names */
 };
 
-static int run_test(struct examiner *examiner, enum test test, struct trial_plan plan,
+static int run_test(struct prober *prober, enum test test, struct trial_plan plan,
                     struct error *error)
 {
-    log_progress("testing: %.0f s of about %.0f", (double)(clock_us() - examiner->start_us) / 1e6,
-                 examiner->seconds);
+    log_progress("testing: %.0f s of about %.0f", (double)(clock_us() - prober->start_us) / 1e6,
+                 prober->seconds);
     plan.readers = MAX(plan.readers, 1);
-    plan.seconds = examiner->seconds * time_shares[MIN(test, TEST_SWEEP)] /
-                   (test < TEST_SWEEP ? 1 : examiner->sweep_steps);
-    plan.limit_us = examiner->start_us + (int64_t)((2 * examiner->seconds + GRACE_SECONDS) * 1e6);
-    TRY(trial_run(&examiner->patient, &plan, &examiner->probes->trials[test], error));
-    examiner->probes->ran_out_of_time = clock_us() >= plan.limit_us;
+    plan.seconds = prober->seconds * time_shares[MIN(test, TEST_SWEEP)] /
+                   (test < TEST_SWEEP ? 1 : prober->sweep_steps);
+    plan.limit_us = prober->start_us + (int64_t)((2 * prober->seconds + GRACE_SECONDS) * 1e6);
+    TRY(trial_run(&prober->workload, &plan, &prober->probes->trials[test], error));
+    prober->probes->ran_out_of_time = clock_us() >= plan.limit_us;
     return 0;
 }
 
@@ -56,7 +56,7 @@ bool probes_began_cold(const struct probes *probes)
         return first->work.totals[TOTAL_SOURCE_BYTES] > 0.05 * first->bytes;
     if (first->work.totals[TOTAL_DISK_READ_BYTES] > 0.25 * first->bytes)
         return true;
-    /* Expanding, or a network file system, shows in no disk's counts. */
+    /* Decompression, or a network file system, shows in no disk's counts. */
     bool had_cause = probes->mount.source.is_compressed ||
                      (first->cpu_seconds < 0.1 * first->seconds && first->seconds > 0.2);
     return had_cause && trial_rate(&probes->trials[TEST_REPEAT]) > 4 * trial_rate(first);
@@ -88,74 +88,75 @@ const struct trial *probes_step_for(const struct probes *probes, double rate)
 }
 
 /* The first pass leaves most of a large dataset unread, for the later tests. */
-static int test_passes(struct examiner *examiner, struct error *error)
+static int test_passes(struct prober *prober, struct error *error)
 {
-    const struct trial *trials = examiner->probes->trials;
-    size_t count = examiner->patient.names.count;
+    const struct trial *trials = prober->probes->trials;
+    size_t count = prober->workload.names.count;
     struct trial_plan plan = {.count =
-                                  MAX(count / 3, MIN(count, 16 * examiner->patient.batch_size))};
-    TRY(run_test(examiner, TEST_FIRST, plan, error));
-    examiner->next_unread = plan.count = trials[TEST_FIRST].taken;
+                                  MAX(count / 3, MIN(count, 16 * prober->workload.batch_size))};
+    TRY(run_test(prober, TEST_FIRST, plan, error));
+    prober->next_unread = plan.count = trials[TEST_FIRST].taken;
     plan.loops = true;
-    TRY(run_test(examiner, TEST_REPEAT, plan, error));
+    TRY(run_test(prober, TEST_REPEAT, plan, error));
 
-    plan = (struct trial_plan){.way = WAY_FILES, .count = plan.count};
-    TRY(run_test(examiner, TEST_FILES, plan, error));
+    plan = (struct trial_plan){.mode = MODE_FILES, .count = plan.count};
+    TRY(run_test(prober, TEST_FILES, plan, error));
     plan.count = trials[TEST_FILES].taken;
     plan.loops = true;
-    return run_test(examiner, TEST_FILES_AGAIN, plan, error);
+    return run_test(prober, TEST_FILES_AGAIN, plan, error);
 }
 
-static int test_local_copy(struct examiner *examiner, struct error *error)
+static int test_local_copy(struct prober *prober, struct error *error)
 {
-    struct trial *trials = examiner->probes->trials;
+    struct trial *trials = prober->probes->trials;
     AUTO(scratch_remove) struct scratch scratch = {0};
     if (scratch_create(&scratch, error) < 0) {
         slice_escape(error->message, trials[TEST_COPYING].failure, sizeof(trials->failure));
         return 0;
     }
-    examiner->patient.copy_directory = scratch.path;
-    struct trial_plan plan = {.way = WAY_COPYING,
+    prober->workload.copy_directory = scratch.path;
+    struct trial_plan plan = {.mode = MODE_COPYING,
                               .count = MIN(trials[TEST_FILES].taken, COPY_FILE_LIMIT)};
-    TRY(run_test(examiner, TEST_COPYING, plan, error));
-    plan = (struct trial_plan){.way = WAY_FROM_COPY, .count = (size_t)trials[TEST_COPYING].samples};
-    TRY(run_test(examiner, TEST_COPY_COLD, plan, error));
+    TRY(run_test(prober, TEST_COPYING, plan, error));
+    plan =
+        (struct trial_plan){.mode = MODE_FROM_COPY, .count = (size_t)trials[TEST_COPYING].samples};
+    TRY(run_test(prober, TEST_COPY_COLD, plan, error));
     plan.count = trials[TEST_COPY_COLD].taken;
     plan.loops = true;
-    return run_test(examiner, TEST_COPY_WARM, plan, error);
+    return run_test(prober, TEST_COPY_WARM, plan, error);
 }
 
 /* Reads as a job would go on. A dataset that cannot stay cached goes round in epochs. One that can
  * gives `share` new samples while they last, and else those of the first pass. */
-static int test_as_a_job(struct examiner *examiner, enum test test, unsigned readers, size_t share,
+static int test_as_a_job(struct prober *prober, enum test test, unsigned readers, size_t share,
                          struct error *error)
 {
-    const struct probes *probes = examiner->probes;
-    struct trial_plan plan = {.readers = readers, .first = examiner->next_unread, .count = share};
+    const struct probes *probes = prober->probes;
+    struct trial_plan plan = {.readers = readers, .first = prober->next_unread, .count = share};
     plan.loops = !probes_dataset_fits(probes) || !probes->sweep_is_of_new_samples;
     if (!probes_dataset_fits(probes)) {
-        plan.count = examiner->patient.names.count;
+        plan.count = prober->workload.names.count;
     } else if (plan.loops) {
         plan.first = 0;
         plan.count = probes->trials[TEST_FIRST].taken;
     }
-    TRY(run_test(examiner, test, plan, error));
-    examiner->next_unread += probes->trials[test].taken;
+    TRY(run_test(prober, test, plan, error));
+    prober->next_unread += probes->trials[test].taken;
     return 0;
 }
 
-static int test_steady_reading(struct examiner *examiner, struct error *error)
+static int test_steady_reading(struct prober *prober, struct error *error)
 {
-    struct probes *probes = examiner->probes;
+    struct probes *probes = prober->probes;
     /* The unread samples are shared out by readers, and the steady test counts for the most. */
-    size_t most_readers = (size_t)1 << (examiner->sweep_steps - 1);
-    size_t each = (examiner->patient.names.count - examiner->next_unread) / (3 * most_readers);
+    size_t most_readers = (size_t)1 << (prober->sweep_steps - 1);
+    size_t each = (prober->workload.names.count - prober->next_unread) / (3 * most_readers);
     probes->sweep_is_of_new_samples =
         !probes_dataset_fits(probes) ||
-        (probes_began_cold(probes) && each >= 2 * examiner->patient.batch_size);
-    TRY(test_as_a_job(examiner, TEST_STEADY, 1, each * most_readers, error));
-    for (unsigned step = 0; step < examiner->sweep_steps; step++)
-        TRY(test_as_a_job(examiner, TEST_SWEEP + step, 1U << step, each << step, error));
+        (probes_began_cold(probes) && each >= 2 * prober->workload.batch_size);
+    TRY(test_as_a_job(prober, TEST_STEADY, 1, each * most_readers, error));
+    for (unsigned step = 0; step < prober->sweep_steps; step++)
+        TRY(test_as_a_job(prober, TEST_SWEEP + step, 1U << step, each << step, error));
 
     /* A cache fills ahead of its readers, so new samples may have been in it all the same. */
     if (probes_dataset_fits(probes) &&
@@ -164,54 +165,54 @@ static int test_steady_reading(struct examiner *examiner, struct error *error)
     return 0;
 }
 
-static void size_up(struct examiner *examiner)
+static void choose_sizes(struct prober *prober)
 {
-    struct probes *probes = examiner->probes;
+    struct probes *probes = prober->probes;
     const struct mount_stats *mount = &probes->mount;
     double fitting = BATCH_BYTES / MAX(ratio(mount->source.bytes, mount->source.files), 1);
-    probes->batch_size = examiner->patient.batch_size =
-        MIN((size_t)MIN(MAX(fitting, 1), LARGEST_BATCH), examiner->patient.names.count);
+    probes->batch_size = prober->workload.batch_size =
+        MIN((size_t)MIN(MAX(fitting, 1), LARGEST_BATCH), prober->workload.names.count);
 
     cpu_set_t allowed;
     bool is_known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
     probes->processors = is_known ? CPU_COUNT(&allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-    examiner->sweep_steps = FEWEST_SWEEP_STEPS;
-    while (examiner->sweep_steps < MOST_SWEEP_STEPS &&
-           1U << examiner->sweep_steps <= probes->processors)
-        examiner->sweep_steps++;
+    prober->sweep_steps = FEWEST_SWEEP_STEPS;
+    while (prober->sweep_steps < MOST_SWEEP_STEPS &&
+           1U << prober->sweep_steps <= probes->processors)
+        prober->sweep_steps++;
 }
 
 /* A mount of local compressed data opens its disk tier only when it first needs it. */
-static void find_room(struct probes *probes)
+static void find_cache_capacity(struct probes *probes)
 {
     const struct mount_stats *mount = &probes->mount;
     double disk = MAX(mount->tiers[TIER_DISK].capacity,
                       probes->trials[TEST_FIRST].work.tiers[TIER_DISK].capacity);
     double page_cache = 0.8 * (double)memory_limit();
-    probes->room = MAX(mount->tiers[TIER_RAM].capacity, disk);
+    probes->cache_capacity = MAX(mount->tiers[TIER_RAM].capacity, disk);
     if (!mount->source.is_remote && !mount->source.is_compressed)
-        probes->room = MAX(probes->room, page_cache);
+        probes->cache_capacity = MAX(probes->cache_capacity, page_cache);
 }
 
-static int examine(struct examiner *examiner, struct error *error)
+static int run_tests(struct prober *prober, struct error *error)
 {
-    const char *mountpoint = examiner->patient.mountpoint;
-    TRY(mount_stats_read(mountpoint, &examiner->probes->mount, error));
-    TRY(sample_list_choose(mountpoint, &examiner->patient.names, error));
-    size_up(examiner);
-    examiner->start_us = clock_us();
-    TRY(test_passes(examiner, error));
-    find_room(examiner->probes);
-    TRY(test_local_copy(examiner, error));
-    return test_steady_reading(examiner, error);
+    const char *mountpoint = prober->workload.mountpoint;
+    TRY(mount_stats_read(mountpoint, &prober->probes->mount, error));
+    TRY(sample_list_choose(mountpoint, &prober->workload.names, error));
+    choose_sizes(prober);
+    prober->start_us = clock_us();
+    TRY(test_passes(prober, error));
+    find_cache_capacity(prober->probes);
+    TRY(test_local_copy(prober, error));
+    return test_steady_reading(prober, error);
 }
 
 int probes_run(const char *mountpoint, double seconds, struct probes *probes, struct error *error)
 {
-    struct examiner examiner = {
-        .probes = probes, .patient.mountpoint = mountpoint, .seconds = seconds};
-    int result = examine(&examiner, error);
+    struct prober prober = {
+        .probes = probes, .workload.mountpoint = mountpoint, .seconds = seconds};
+    int result = run_tests(&prober, error);
     log_progress_end();
-    sample_list_release(&examiner.patient.names);
+    sample_list_release(&prober.workload.names);
     return result;
 }

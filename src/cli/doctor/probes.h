@@ -25,7 +25,7 @@ struct probes {
     struct mount_stats mount; /* at the start */
     size_t batch_size;
     unsigned processors;
-    double room; /* bytes of the dataset that can stay cached */
+    double cache_capacity; /* bytes of the dataset that can stay cached */
     bool sweep_is_of_new_samples;
     bool ran_out_of_time;
     struct trial trials[TEST_COUNT];
@@ -37,7 +37,7 @@ int probes_run(const char *mountpoint, double seconds, struct probes *probes, st
 
 static inline bool probes_dataset_fits(const struct probes *probes)
 {
-    return probes->mount.source.bytes <= probes->room;
+    return probes->mount.source.bytes <= probes->cache_capacity;
 }
 
 /* Whether the first pass waited on the source or peers, and did not just find everything in memory.

@@ -9,24 +9,24 @@ enum {
     LARGEST_BATCH = 128
 };
 
-enum way {
-    WAY_BATCHES,
-    WAY_FILES,
-    WAY_COPYING,   /* from the mount to the local copy, leaving that out of the page cache */
-    WAY_FROM_COPY, /* only what was copied, by the same positions */
+enum read_mode {
+    MODE_BATCHES,
+    MODE_FILES,
+    MODE_COPYING,   /* from the mount to the local copy, leaving that out of the page cache */
+    MODE_FROM_COPY, /* only what was copied, by the same positions */
 };
 
 /* What is under test. */
-struct patient {
+struct workload {
     const char *mountpoint;
     struct sample_list names;
     size_t batch_size;
     const char *copy_directory;
 };
 
-struct reading {
-    const struct patient *patient;
-    enum way way;
+struct trial_reader {
+    const struct workload *workload;
+    enum read_mode mode;
     int fd; /* the control file, or the directory of the files */
     int64_t deadline_us;
     uint64_t bytes;
@@ -34,10 +34,10 @@ struct reading {
     struct buffer chunk;
 };
 
-/* Set `patient` and `way` first. It lasts as long as its process. */
-int reading_start(struct reading *reading, struct error *error);
+/* Set `workload` and `mode` first. It lasts as long as its process. */
+int reader_start(struct trial_reader *reader, struct error *error);
 
 /* Reads one batch, or else one file, and returns how many samples that was. A very large one is
  * given up at the deadline, and counts in part. */
-double reading_take(struct reading *reading, const size_t *positions, size_t count,
-                    struct error *error);
+double reader_read(struct trial_reader *reader, const size_t *positions, size_t count,
+                   struct error *error);

@@ -12,7 +12,7 @@ enum {
 };
 
 struct trial_plan {
-    enum way way;
+    enum read_mode mode;
     unsigned readers;
     size_t first, count; /* positions among the names */
     bool loops;          /* goes round them until the time is up */
@@ -40,7 +40,7 @@ struct trial {
 };
 
 /* Reads that fail are results. Past the plan's limit it does nothing. */
-int trial_run(const struct patient *patient, const struct trial_plan *plan, struct trial *trial,
+int trial_run(const struct workload *workload, const struct trial_plan *plan, struct trial *trial,
               struct error *error);
 
 /* Samples a second. */

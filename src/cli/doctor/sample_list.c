@@ -12,8 +12,8 @@
 #define LIST_PATH RESERVED_NAME "/list0"
 
 enum {
-    PIECE_SIZE = 3 * PATH_LIMIT, /* so that one holds a whole name, wherever it starts */
-    PIECE_COUNT = 2048,
+    CHUNK_SIZE = 3 * PATH_LIMIT, /* so that one holds a whole name, wherever it starts */
+    CHUNK_COUNT = 2048,
 };
 
 static uint64_t random_below(uint64_t *state, uint64_t limit)
@@ -22,16 +22,16 @@ static uint64_t random_below(uint64_t *state, uint64_t limit)
     return *state % limit;
 }
 
-static int read_pieces(int list, uint64_t size, uint64_t *random, struct buffer *text)
+static int read_chunks(int list, uint64_t size, uint64_t *random, struct buffer *text)
 {
-    uint64_t stride = size / PIECE_COUNT;
-    for (uint64_t i = 0; i < PIECE_COUNT; i++) {
-        char piece[PIECE_SIZE];
-        uint64_t offset = i * stride + random_below(random, stride - PIECE_SIZE + 1);
-        ssize_t count = file_read_at(list, piece, sizeof(piece), offset);
+    uint64_t stride = size / CHUNK_COUNT;
+    for (uint64_t i = 0; i < CHUNK_COUNT; i++) {
+        char chunk[CHUNK_SIZE];
+        uint64_t offset = i * stride + random_below(random, stride - CHUNK_SIZE + 1);
+        ssize_t count = file_read_at(list, chunk, sizeof(chunk), offset);
         TRY((int)count);
-        const char *first_end = memchr(piece, '\0', (size_t)count);
-        const char *last_end = memrchr(piece, '\0', (size_t)count);
+        const char *first_end = memchr(chunk, '\0', (size_t)count);
+        const char *last_end = memrchr(chunk, '\0', (size_t)count);
         if (first_end)
             TRY(buffer_append(text, first_end + 1, (size_t)(last_end - first_end)));
     }
@@ -43,9 +43,9 @@ static int read_list(int list, uint64_t *random, struct buffer *text)
     struct stat status;
     if (fstat(list, &status) < 0)
         return -errno;
-    if (status.st_size > PIECE_COUNT * PIECE_SIZE)
-        return read_pieces(list, (uint64_t)status.st_size, random, text);
-    return file_read_all(list, text, PIECE_COUNT * PIECE_SIZE);
+    if (status.st_size > CHUNK_COUNT * CHUNK_SIZE)
+        return read_chunks(list, (uint64_t)status.st_size, random, text);
+    return file_read_all(list, text, CHUNK_COUNT * CHUNK_SIZE);
 }
 
 static int shuffle(struct sample_list *names, uint64_t *random)

@@ -1,5 +1,5 @@
 /* The samples that the tests read: a mount's files in a random order. Of a list that is too large
- * to hold, it takes pieces from all over. */
+ * to hold, it takes chunks from all over. */
 #pragma once
 
 #include "base/buffer.h"

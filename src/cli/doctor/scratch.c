@@ -6,13 +6,13 @@
 
 #include "base/file.h"
 
-__attribute__((noreturn)) static void remove_when_closed(int lifeline, const char *path)
+__attribute__((noreturn)) static void remove_when_closed(int pipe_fd, const char *path)
 {
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     char nothing;
-    while (read(lifeline, &nothing, 1) > 0)
+    while (read(pipe_fd, &nothing, 1) > 0)
         continue;
     _exit(file_remove_tree(path) < 0);
 }
@@ -33,14 +33,14 @@ int scratch_create(struct scratch *scratch, struct error *error)
     if (result < 0)
         rmdir(scratch->path);
     cleanup_close(&ends[0]);
-    scratch->lifeline = ends[1];
+    scratch->pipe_fd = ends[1];
     return result;
 }
 
 void cleanup_scratch_remove(struct scratch *scratch)
 {
     if (scratch->remover != 0)
-        cleanup_close(&scratch->lifeline);
+        cleanup_close(&scratch->pipe_fd);
     if (scratch->remover > 0)
         TEMP_FAILURE_RETRY(waitpid(scratch->remover, NULL, 0));
     free(scratch->path);

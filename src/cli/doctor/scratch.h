@@ -8,8 +8,8 @@
 
 struct scratch {
     char *path;
-    pid_t remover; /* a process that waits for `lifeline` to close */
-    int lifeline;
+    pid_t remover; /* a process that waits for `pipe_fd` to close */
+    int pipe_fd;
 };
 
 /* In file_temporary_directory(). */

@@ -34,7 +34,7 @@ static int compare_seconds(const void *a, const void *b)
     return COMPARE(*(const float *)a, *(const float *)b);
 }
 
-static double quantile(const struct timing *timings, size_t count, double part)
+static double quantile(const struct timing *timings, size_t count, double fraction)
 {
     if (count == 0)
         return 0;
@@ -42,12 +42,12 @@ static double quantile(const struct timing *timings, size_t count, double part)
     for (size_t i = 0; i < count; i++)
         seconds[i] = timings[i].seconds;
     qsort(seconds, count, sizeof(*seconds), compare_seconds);
-    return seconds[MIN((size_t)(part * (double)count), count - 1)];
+    return seconds[MIN((size_t)(fraction * (double)count), count - 1)];
 }
 
-double timings_quantile(const struct trial *trial, double part)
+double timings_quantile(const struct trial *trial, double fraction)
 {
-    return quantile(trial->timings, trial->timing_count, part);
+    return quantile(trial->timings, trial->timing_count, fraction);
 }
 
 struct stalls timings_stalls(const struct trial *trial)

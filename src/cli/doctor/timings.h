@@ -3,11 +3,11 @@
 
 #include "cli/doctor/run.h"
 
-/* Samples a second between two moments, given as parts of the whole from 0 to 1. */
+/* Samples a second between two moments, given as fractions of the whole from 0 to 1. */
 double timings_rate_between(const struct trial *trial, double from, double to);
 
-/* The seconds that a part of the batches, from 0 to 1, took at most. */
-double timings_quantile(const struct trial *trial, double part);
+/* The seconds that a fraction of the batches, from 0 to 1, took at most. */
+double timings_quantile(const struct trial *trial, double fraction);
 
 struct stalls {
     size_t count;

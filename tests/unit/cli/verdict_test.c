@@ -15,7 +15,7 @@ static void describe(double first_rate, double later_rate)
     probes.mount.source.files = 10000;
     probes.mount.source.objects = 1;
     probes.mount.source.bytes = 10 * MIB;
-    probes.room = 100 * MIB;
+    probes.cache_capacity = 100 * MIB;
     probes.processors = 2;
     for (enum test test = 0; test < TEST_COUNT; test++) {
         struct trial *trial = &probes.trials[test];
@@ -29,7 +29,7 @@ static void describe(double first_rate, double later_rate)
 static void assert_says(double need, const char *words)
 {
     ck_assert_ptr_nonnull(freopen("verdict", "w", stdout));
-    ck_assert(verdict_print(&probes, need));
+    ck_assert(diagnosis_print(&probes, need));
     fflush(stdout);
     AUTO(free) char *printed = NULL;
     assert_ok(file_read_line("verdict", &printed));
@@ -46,7 +46,7 @@ START_TEST(a_disk_is_blamed_only_if_the_first_pass_read_from_it)
     assert_says(0, "The source's disk limits the first epoch");
 }
 
-START_TEST(expanding_is_blamed_only_if_the_repeat_pass_is_much_faster)
+START_TEST(decompression_is_blamed_only_if_the_repeat_pass_is_much_faster)
 {
     probes.mount.source.is_compressed = true;
     describe(100, 1000);
@@ -68,5 +68,5 @@ START_TEST(the_need_is_held_against_both_passes_over_a_store)
 }
 
 TEST_CASE(verdict, a_disk_is_blamed_only_if_the_first_pass_read_from_it,
-          expanding_is_blamed_only_if_the_repeat_pass_is_much_faster,
+          decompression_is_blamed_only_if_the_repeat_pass_is_much_faster,
           the_need_is_held_against_both_passes_over_a_store)
