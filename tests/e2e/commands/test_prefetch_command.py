@@ -37,11 +37,11 @@ def test_only_wait_waits_for_the_store(site, cold, tmp_path):
         output_of(BATCHFS, "prefetch", fs.root, tmp_path / "list")
         wait_until(lambda: held, "the fetching starts")
         waiter = subprocess.Popen([BATCHFS, "prefetch", fs.root, tmp_path / "list", "--wait"])
-        with started(BATCHFS, "prefetch", fs.root, tmp_path / "list", "--wait") as waiter:
+        with started(BATCHFS, "prefetch", fs.root, tmp_path / "list", "--wait") as cancelled:
             with pytest.raises(subprocess.TimeoutExpired):
                 waiter.wait(0.3)
-            waiter.terminate()
-            assert waiter.wait(PATIENCE) < 0
+            cancelled.terminate()
+            assert cancelled.wait(PATIENCE) < 0
     assert waiter.wait(PATIENCE) == 0
 
 

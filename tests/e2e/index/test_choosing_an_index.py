@@ -48,7 +48,8 @@ def test_version_takes_what_the_version_file_gives(mount, source, shard):
 
 def test_id_decides_in_a_version_line_and_the_number_breaks_a_tie(mount, source, shard):
     _, first = mount.reindex(source)
-    assert mount.reindex(source, "--checksum") == (2, first)
+    (source / "a.tar").chmod(0o600)
+    assert mount.reindex(source) == (2, first)
     write_file(source / "added", b"2")
     _, third = mount.reindex(source)
     assert mount(source, f"version=1 {first}").version() == (1, first)
