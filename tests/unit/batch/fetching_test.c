@@ -79,7 +79,7 @@ static void open_dataset(void)
 {
     static const struct reader_operations operations = {
         .read = note_read, .prefetch = note_prefetch, .is_cold = always};
-    static struct reader reader = {&operations, READAHEAD_FACTOR};
+    static struct reader reader = {&operations, .readahead_factor = READAHEAD_FACTOR};
     ck_assert_int_eq(mkdir("data", 0755) | mkdir("data/d", 0755), 0);
     for (int i = 0; i < FILES; i++) {
         char path[32];
