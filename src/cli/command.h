@@ -1,6 +1,8 @@
 /* A subcommand: what it accepts, and how it runs. */
 #pragma once
 
+#include <stdio.h>
+
 #include "cli/options.h"
 
 enum flag {
@@ -24,9 +26,9 @@ struct arguments {
     bool is_bare;   /* the command was left out, as mount.fuse3 does */
     unsigned given; /* enum flag */
     struct options options;
-    uint64_t keep;
-    uint64_t shard_size;
-    uint64_t seed;
+    int64_t keep;
+    int64_t shard_size;
+    int64_t seed;
     double need;
     double seconds;
 };
@@ -36,8 +38,8 @@ struct command {
     const char *usage;
     const char *summary;
     const char *details;
-    int fewest_operands;
-    int most_operands;
+    int required_operands;
+    int optional_operands;
     unsigned flags;
     enum option_use option_use; /* with FLAG_OPTIONS */
     /* Fails for wrong usage that the fields above do not cover. May be NULL. */
@@ -58,13 +60,7 @@ extern const struct command stats_command;
 extern const struct command doctor_command;
 extern const struct command serve_command;
 
+/* The `main` of mount.batchfs and mount.fuse.batchfs. */
+int mount_helper_main(int count, char **words);
+
 #define PUBLISHED_NOTICE "the published index is in use; `batchfs index --publish` takes in changes"
-
-enum {
-    ARGUMENTS_WANT_HELP = 1
-};
-
-/* `words[0]` is skipped. Returns 0, ARGUMENTS_WANT_HELP or -EINVAL. */
-int arguments_parse(const struct command *command, int count, char **words,
-                    struct arguments *arguments, struct error *error);
-void command_print_help(const struct command *command);

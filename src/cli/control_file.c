@@ -2,9 +2,15 @@
 
 #include <batchfs.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sys/stat.h>
 
+#include "base/cleanup.h"
+#include "base/clock.h"
 #include "base/file.h"
+#include "base/log.h"
+#include "base/number.h"
+#include "base/thread.h"
 #include "batch/manifest.h"
 
 int control_file_open(const char *mountpoint, const char *path, struct error *error)
@@ -18,6 +24,15 @@ int control_file_open(const char *mountpoint, const char *path, struct error *er
     if (control < 0)
         return error_system(error, -errno, "%s/%s", mountpoint, path);
     return control;
+}
+
+int control_file_read(const char *mountpoint, const char *path, struct buffer *text,
+                      struct error *error)
+{
+    AUTO(close) int fd = control_file_open(mountpoint, path, error);
+    TRY(fd);
+    int result = file_read_all(fd, text, MIB);
+    return result < 0 ? error_system(error, result, "%s/%s", mountpoint, path) : 0;
 }
 
 int control_file_load_manifest(const char *path, struct buffer *manifest, struct error *error)
@@ -36,4 +51,30 @@ int control_file_load_manifest(const char *path, struct buffer *manifest, struct
 int control_file_relay(int result, struct error *error)
 {
     return result < 0 ? error_set(error, result, "%s", batchfs_error()) : result;
+}
+
+struct progress_task {
+    int (*call)(void *context);
+    void *context;
+    int result;
+};
+
+static void *run_task(void *context)
+{
+    struct progress_task *task = context;
+    task->result = task->call(task->context);
+    return NULL;
+}
+
+int control_file_wait(const char *activity, int (*call)(void *context), void *context)
+{
+    struct progress_task task = {.call = call, .context = context};
+    pthread_t thread;
+    TRY(thread_start(&thread, run_task, &task));
+    int64_t started = clock_ms();
+    do
+        log_progress("%s: %" PRId64 " s", activity, (clock_ms() - started) / 1000);
+    while (pthread_timedjoin_np(thread, NULL, &(struct timespec){.tv_sec = time(NULL) + 1}) != 0);
+    log_progress_end();
+    return task.result;
 }

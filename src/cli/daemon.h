@@ -1,10 +1,8 @@
-/* Going into the background. The fork comes first, since threads, rings and LMDB do not survive
- * one; the child keeps the terminal until it is ready, so the user sees its progress and errors. */
+/* Starting a daemon. The fork comes first, since threads, rings and LMDB do not survive one. The
+ * child keeps the terminal until it is ready, so the user sees its progress and errors. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "base/error.h"
+#include "dataset/dataset.h"
 
 struct daemon {
     bool is_parent;
@@ -19,3 +17,7 @@ void daemon_detach(struct daemon *daemon);
 
 /* Writes one line to syslog alone, before detaching or after. */
 void daemon_log(int priority, const char *mountpoint, const char *event, const char *detail);
+
+/* Indexes the sources first if they have no index, and tunes the allocator for a long life. */
+int daemon_open_dataset(struct source_set *source_set, struct dataset **dataset,
+                        struct error *error);

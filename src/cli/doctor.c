@@ -26,8 +26,7 @@ const struct command doctor_command = {
                "copies up to 256 MiB of them to $TMPDIR or /var/tmp, and removes that.\n\n"
                "  --need RATE                the samples a second that the job takes\n"
                "  --seconds SECONDS          about how long to test, up to 3,600 (default: 15)\n",
-    .fewest_operands = 1,
-    .most_operands = 1,
+    .required_operands = 1,
     .flags = FLAG_NEED | FLAG_SECONDS,
     .run = run_doctor,
 };

@@ -46,7 +46,7 @@ const struct command get_command = {
     .details =
         "The manifest comes from the file, or else from standard input. batchfs(5) describes\n"
         "manifests and streams.\n",
-    .fewest_operands = 1,
-    .most_operands = 2,
+    .required_operands = 1,
+    .optional_operands = 1,
     .run = run_get,
 };

@@ -46,8 +46,7 @@ const struct command index_command = {
                "  --publish                  store the index beside the data, for other machines\n"
                "  --checksum                 record each sample's XXH3, as --publish does\n"
                "  --no-checksum              record none, so that no sample has to be read\n",
-    .fewest_operands = 1,
-    .most_operands = 1,
+    .required_operands = 1,
     .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_CHECKSUM | FLAG_NO_CHECKSUM,
     .option_use = FOR_INDEX,
     .check = check_index,

@@ -1,5 +1,7 @@
-#include "cli/mount.h"
-
+/* Mounting: as a command, and as mount.TYPE, with the flags and exit statuses of mount(8). */
+#include <fcntl.h>
+#include <getopt.h>
+#include <sched.h>
 #include <sys/statfs.h>
 #include <syslog.h>
 
@@ -7,14 +9,27 @@
 #include "base/number.h"
 #include "cli/command.h"
 #include "cli/daemon.h"
-#include "cli/daemon_init.h"
-#include "cli/mount_name.h"
-#include "cli/mount_point.h"
+#include "cli/mount_table.h"
 #include "cli/umount_helper.h"
 #include "server/server.h"
 
+#define HELPER_USAGE "Usage: mount.batchfs SOURCE MOUNTPOINT [-sfnv] [-N NAMESPACE] [-o OPTIONS]\n"
+#define HELPER_FLAGS ":sfnvhN:o:t:"
+
 enum {
-    ALREADY_MOUNTED = 1
+    ALREADY_MOUNTED = 1,
+    EXIT_WRONG_INVOCATION = 1,
+    EXIT_SYSTEM_ERROR = 2,
+    EXIT_MOUNT_FAILURE = 32,
+};
+
+struct mount_request {
+    const char *source;
+    const char *mountpoint;
+    const struct options *options;
+    bool in_foreground;
+    /* Then it is no failure that the source is mounted already, or absent under `nofail`. */
+    bool is_from_mount8;
 };
 
 /* Returns 0 if it is free, or ALREADY_MOUNTED. One mount never hides another of ours. */
@@ -88,7 +103,9 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
     return 0;
 }
 
-int mount_run(const struct mount_request *request, struct error *error)
+/* Returns in the caller once the mount serves, and in the daemon once it has ended. A failure that
+ * has already been reported leaves `error` empty. */
+static int mount_run(const struct mount_request *request, struct error *error)
 {
     int result = check_mount_point(request, error);
     if (result != 0)
@@ -132,9 +149,100 @@ const struct command mount_command = {
         "hold a quoted brace range: 'train-{000..127}.tar'. It returns once the mount\n"
         "serves. `umount` or `fusermount3 -u` ends it. For fstab, see mount.batchfs(8).\n\n"
         "  -f, --foreground           stay in the foreground, and log to standard error\n",
-    .fewest_operands = 2,
-    .most_operands = 2,
+    .required_operands = 2,
     .flags = FLAG_OPTIONS | FLAG_FOREGROUND,
     .option_use = FOR_MOUNT,
     .run = run_mount,
 };
+
+/* What mount(8) passes to its helper. */
+struct invocation {
+    struct options options;
+    const char *namespace;
+    bool is_fake;
+    bool is_verbose;
+    bool wants_help;
+};
+
+static int next_flag(int count, char **words)
+{
+    static const struct option long_flags[] = {{"help", no_argument, NULL, 'h'}, {0}};
+    return getopt_long(count, words, HELPER_FLAGS, long_flags, NULL);
+}
+
+static int parse_flags(int count, char **words, struct invocation *invocation, struct error *error)
+{
+    for (int flag; (flag = next_flag(count, words)) != -1;) {
+        if (flag == '?' || flag == ':')
+            return error_set(error, -EINVAL, "%s: %s", words[optind - 1],
+                             flag == ':' ? "needs a value" : "unknown flag");
+        if (flag == 'N')
+            invocation->namespace = optarg;
+        invocation->options.skips_unknown |= flag == 's';
+        invocation->is_fake |= flag == 'f';
+        invocation->is_verbose |= flag == 'v';
+        invocation->wants_help |= flag == 'h';
+    }
+    if (count - optind != 2 && !invocation->wants_help)
+        return error_set(error, -EINVAL, "expected a source and a mount point");
+    return 0;
+}
+
+/* A second pass, since -s may come after them. */
+static int parse_options(int count, char **words, struct options *options, struct error *error)
+{
+    optind = 0;
+    for (int flag; (flag = next_flag(count, words)) != -1;) {
+        if (flag == 'o')
+            TRY(options_parse(optarg, options, error));
+    }
+    return 0;
+}
+
+static int enter_namespace(const char *path, struct error *error)
+{
+    AUTO(close) int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 || setns(fd, CLONE_NEWNS) < 0 ? error_system(error, -errno, "-N %s", path) : 0;
+}
+
+/* At boot nobody may be reading standard error. */
+static int report(const char *mountpoint, const struct error *error, int status)
+{
+    if (error->message[0]) {
+        log_line("%s", error->message);
+        daemon_log(LOG_ERR, mountpoint, "failed: ", error->message);
+    }
+    return status;
+}
+
+int mount_helper_main(int count, char **words)
+{
+    struct invocation invocation = {0};
+    struct error error = {{0}};
+    if (parse_flags(count, words, &invocation, &error) < 0) {
+        log_line("%s", error.message);
+        fputs(HELPER_USAGE, stderr);
+        return EXIT_WRONG_INVOCATION;
+    }
+    if (invocation.wants_help) {
+        fputs(HELPER_USAGE, stdout);
+        options_print_help(FOR_MOUNT);
+        return EXIT_SUCCESS;
+    }
+    struct mount_request request = {
+        .source = words[optind],
+        .mountpoint = words[optind + 1],
+        .options = &invocation.options,
+        .is_from_mount8 = true,
+    };
+    if (parse_options(count, words, &invocation.options, &error) < 0)
+        return report(request.mountpoint, &error, EXIT_WRONG_INVOCATION);
+    if (invocation.namespace && enter_namespace(invocation.namespace, &error) < 0)
+        return report(request.mountpoint, &error, EXIT_SYSTEM_ERROR);
+    if (invocation.is_verbose)
+        log_line("%s: %s", request.mountpoint,
+                 invocation.is_fake ? "the options are valid" : "mounting, unless it is served");
+    if (!invocation.is_fake && mount_run(&request, &error) < 0)
+        return report(request.mountpoint, &error, EXIT_MOUNT_FAILURE);
+    return EXIT_SUCCESS;
+}

@@ -1,13 +1,8 @@
 #include "cli/mount_stats.h"
 
-#include "base/file.h"
 #include "base/json.h"
-#include "base/number.h"
-#include "base/path.h"
 #include "cli/control_file.h"
 #include "cli/humanize.h"
-
-#define STATS_PATH RESERVED_NAME "/stats"
 
 static const char *const total_names[TOTAL_COUNT] = {
     [TOTAL_UPTIME] = "uptime_seconds",
@@ -27,14 +22,6 @@ static const char *const total_names[TOTAL_COUNT] = {
     [TOTAL_CPU] = "cpu_seconds",
     [TOTAL_DISK_READ_BYTES] = "disk_read_bytes",
 };
-
-int mount_stats_read_text(const char *mountpoint, struct buffer *text, struct error *error)
-{
-    AUTO(close) int fd = control_file_open(mountpoint, STATS_PATH, error);
-    TRY(fd);
-    int result = file_read_all(fd, text, MIB);
-    return result < 0 ? error_system(error, result, "%s/" STATS_PATH, mountpoint) : 0;
-}
 
 /* 0 for what a daemon of another release does not give. */
 static double number_in(const json_t *object, const char *key)
@@ -56,7 +43,7 @@ static void take_source(const json_t *source, struct mount_stats *stats)
 int mount_stats_read(const char *mountpoint, struct mount_stats *stats, struct error *error)
 {
     AUTO(buffer_release) struct buffer text = {0};
-    TRY(mount_stats_read_text(mountpoint, &text, error));
+    TRY(control_file_read(mountpoint, STATS_PATH, &text, error));
     AUTO(json_decref) json_t *root = json_loadb(buffer_slice(&text).data, text.size, 0, NULL);
     if (!json_is_number(json_object_get(root, total_names[TOTAL_SAMPLES])))
         return error_set(error, -EBADMSG, "%s/" STATS_PATH ": not a mount's statistics",

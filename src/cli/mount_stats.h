@@ -1,9 +1,11 @@
 /* A mount's `.batchfs/stats`, as its clients read it. */
 #pragma once
 
-#include "base/buffer.h"
 #include "base/counters.h"
 #include "base/error.h"
+#include "base/path.h"
+
+#define STATS_PATH RESERVED_NAME "/stats"
 
 /* The counters, which only grow. */
 enum total {
@@ -45,7 +47,6 @@ struct mount_stats {
     } source;
 };
 
-int mount_stats_read_text(const char *mountpoint, struct buffer *text, struct error *error);
 int mount_stats_read(const char *mountpoint, struct mount_stats *stats, struct error *error);
 
 /* `later`, with totals, hits and bytes that count only from `earlier` on. */

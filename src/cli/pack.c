@@ -10,8 +10,8 @@
 static int run_pack(const struct arguments *arguments, struct error *error)
 {
     struct pack_options options = {
-        .shard_size =
-            arguments->given & FLAG_SHARD_SIZE ? arguments->shard_size : DEFAULT_SHARD_SIZE,
+        .shard_size = arguments->given & FLAG_SHARD_SIZE ? (uint64_t)arguments->shard_size
+                                                         : DEFAULT_SHARD_SIZE,
         .shuffles = arguments->given & FLAG_SHUFFLE,
         .seed = arguments->seed,
     };
@@ -31,8 +31,7 @@ const struct command pack_command = {
         "If it is stopped, run it again: it goes on from the finished shards.\n\n"
         "  --shard-size SIZE          the most for a shard; takes K, M, G, T (default: 256M)\n"
         "  --shuffle SEED             mix the samples across shards\n",
-    .fewest_operands = 2,
-    .most_operands = 2,
+    .required_operands = 2,
     .flags = FLAG_OPTIONS | FLAG_SHARD_SIZE | FLAG_SHUFFLE,
     .option_use = FOR_PACK,
     .run = run_pack,

@@ -1,6 +1,5 @@
 #include "cli/command.h"
 #include "cli/control_file.h"
-#include "cli/progress.h"
 #include "client/request.h"
 
 static int queue(int control, const char *path, struct error *error)
@@ -24,7 +23,7 @@ static int run_prefetch(const struct arguments *arguments, struct error *error)
     TRY(queue(control, arguments->operands[1], error));
     if (!(arguments->given & FLAG_WAIT))
         return 0;
-    int result = progress_run("prefetching", await_fetches, &control);
+    int result = control_file_wait("prefetching", await_fetches, &control);
     return result < 0 ? control_file_relay(request_explain(control, result, mountpoint), error) : 0;
 }
 
@@ -35,8 +34,8 @@ const struct command prefetch_command = {
     .details = "The manifest comes from the file, or else from standard input. The mount fetches\n"
                "in its order, in the background, behind any reader.\n\n"
                "  --wait                     return only once it is all fetched\n",
-    .fewest_operands = 1,
-    .most_operands = 2,
+    .required_operands = 1,
+    .optional_operands = 1,
     .flags = FLAG_WAIT,
     .run = run_prefetch,
 };

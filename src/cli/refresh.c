@@ -4,11 +4,6 @@
 #include "catalog/versions.h"
 #include "cli/command.h"
 #include "cli/control_file.h"
-#include "cli/progress.h"
-
-enum {
-    VERSION_LINE_CAPACITY = 32
-};
 
 struct refresh_call {
     int control;
@@ -21,36 +16,26 @@ static int send_request(void *context)
     return ioctl(request->control, BATCHFS_REFRESH, &request->outcome) < 0 ? -errno : 0;
 }
 
-static int read_version(const char *mountpoint, char line[VERSION_LINE_CAPACITY],
-                        struct error *error)
-{
-    AUTO(close) int fd = control_file_open(mountpoint, RESERVED_NAME "/version", error);
-    TRY(fd);
-    if (read(fd, line, VERSION_LINE_CAPACITY - 1) < 0)
-        return error_system(error, -errno, "%s", mountpoint);
-    return 0;
-}
-
 static int run_refresh(const struct arguments *arguments, struct error *error)
 {
     const char *mountpoint = arguments->operands[0];
     AUTO(close) int control = control_file_open(mountpoint, BATCHFS_CONTROL_PATH, error);
     TRY(control);
-    char before[VERSION_LINE_CAPACITY] = "";
-    TRY(read_version(mountpoint, before, error));
+    AUTO(buffer_release) struct buffer before = {0};
+    TRY(control_file_read(mountpoint, RESERVED_NAME "/version", &before, error));
     struct refresh_call request = {.control = control};
-    int result = progress_run("refreshing", send_request, &request);
+    int result = control_file_wait("refreshing", send_request, &request);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
     const struct batchfs_refresh *outcome = &request.outcome;
     if (outcome->error != 0)
         return error_set(error, -EIO, "%s", outcome->failure.message);
-    char after[VERSION_LINE_CAPACITY];
+    char after[32];
     snprintf(after, sizeof(after), "%" PRIu32 " " VERSION_ID_FORMAT "\n", outcome->version,
              outcome->id);
     printf("version %s", after);
     /* A user who sees no change may have forgotten to publish. */
-    if (outcome->is_published && slice_starts_with(slice_of(before), slice_of(after)))
+    if (outcome->is_published && slice_starts_with(buffer_slice(&before), slice_of(after)))
         log_line("%s: " PUBLISHED_NOTICE, mountpoint);
     return 0;
 }
@@ -60,7 +45,6 @@ const struct command refresh_command = {
     .usage = "MOUNTPOINT",
     .summary = "Index again, and move a live mount to the new version.",
     .details = "Open files and running batches finish on their own version.\n",
-    .fewest_operands = 1,
-    .most_operands = 1,
+    .required_operands = 1,
     .run = run_refresh,
 };

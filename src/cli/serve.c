@@ -4,7 +4,7 @@
 #include "base/log.h"
 #include "catalog/versions.h"
 #include "cli/command.h"
-#include "cli/daemon_init.h"
+#include "cli/daemon.h"
 #include "server/server.h"
 
 /* Only the main thread changes the dataset, so it alone may look without the mutex. */
@@ -27,31 +27,26 @@ static struct dataset *current_dataset(void *context)
 
 static void replace(struct served_dataset *served, struct dataset *dataset)
 {
-    LOCKED(&served->mutex);
-    served->dataset = dataset;
-}
-
-static int refresh(struct served_dataset *served, struct error *error)
-{
+    pthread_mutex_lock(&served->mutex);
     struct dataset *old = served->dataset;
-    struct dataset *dataset;
-    TRY(versions_renew(old, &dataset, error));
-    if (!dataset)
-        return 0;
-    replace(served, dataset);
+    served->dataset = dataset;
+    pthread_mutex_unlock(&served->mutex);
     old->reader->operations->retire(old->reader);
     dataset_unref(old);
-    return 0;
 }
 
-static void refresh_and_report(struct served_dataset *served)
+static void refresh(struct served_dataset *served)
 {
     struct error error;
-    if (refresh(served, &error) < 0)
+    struct dataset *renewed;
+    if (versions_renew(served->dataset, &renewed, &error) < 0) {
         log_line("refresh failed, and nothing has changed: %s", error.message);
-    else
-        log_line("refreshed: version %" PRIu32 " " VERSION_ID_FORMAT,
-                 served->dataset->version.number, index_header(served->dataset->index)->id);
+        return;
+    }
+    if (renewed)
+        replace(served, renewed);
+    log_line("refreshed: version %" PRIu32 " " VERSION_ID_FORMAT, served->dataset->version.number,
+             index_header(served->dataset->index)->id);
 }
 
 static void block_signal(sigset_t *blocked, int signal_number)
@@ -82,7 +77,7 @@ static int run_serve(const struct arguments *arguments, struct error *error)
     TRY(server_start(server, current_dataset, &served, error));
     log_line("listening on %s", server_address(server));
     while (TEMP_FAILURE_RETRY(sigwaitinfo(&blocked, NULL)) == SIGHUP)
-        refresh_and_report(&served);
+        refresh(&served);
     return 0;
 }
 
@@ -98,8 +93,7 @@ const struct command serve_command = {
     .usage = "SOURCE -o listen=ADDR:PORT[,OPTIONS]",
     .summary = "Serve batches and the cache over HTTP, with no mount.",
     .details = "It stays in the foreground until SIGTERM or SIGINT. SIGHUP refreshes it.\n",
-    .fewest_operands = 1,
-    .most_operands = 1,
+    .required_operands = 1,
     .flags = FLAG_OPTIONS,
     .option_use = FOR_SERVE,
     .check = check_serve,

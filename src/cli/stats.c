@@ -1,5 +1,6 @@
 #include "base/number.h"
 #include "cli/command.h"
+#include "cli/control_file.h"
 #include "cli/humanize.h"
 #include "cli/mount_stats.h"
 
@@ -69,7 +70,7 @@ static void print_screen(const struct mount_stats *earlier, const struct mount_s
 static int print_json(const char *mountpoint, struct error *error)
 {
     AUTO(buffer_release) struct buffer text = {0};
-    TRY(mount_stats_read_text(mountpoint, &text, error));
+    TRY(control_file_read(mountpoint, STATS_PATH, &text, error));
     printf("%.*s", SLICE_ARG(buffer_slice(&text)));
     return 0;
 }
@@ -101,8 +102,7 @@ const struct command stats_command = {
     .details = "On a terminal it draws them again each second, until Ctrl-C. Otherwise it watches\n"
                "for one second, and prints them once.\n\n"
                "  --json                     print the totals as JSON, at once\n",
-    .fewest_operands = 1,
-    .most_operands = 1,
+    .required_operands = 1,
     .flags = FLAG_JSON,
     .run = run_stats,
 };

@@ -45,12 +45,12 @@ static int prune(struct version_dir *directory, const struct arguments *argument
     TRY(version_dir_list(directory, &list, error));
     const uint32_t *numbers = (const uint32_t *)list.data;
     size_t count = list.size / sizeof(*numbers);
-    if (count <= arguments->keep)
+    if (count <= (size_t)arguments->keep)
         return 0;
     /* Good versions must not go while the one that is to replace them is damaged. */
     AUTO(index_close) struct index *newest = NULL;
     TRY(version_dir_open_version(directory, numbers[count - 1], &newest, error));
-    for (size_t i = 0; i < count - arguments->keep; i++)
+    for (size_t i = 0; i < count - (size_t)arguments->keep; i++)
         TRY(version_dir_remove(directory, numbers[i], error));
     return 0;
 }
@@ -91,8 +91,7 @@ const struct command versions_command = {
     .details = "Each line has a version's number, id, time and size.\n\n"
                "  --keep COUNT               first delete all but the newest COUNT\n"
                "  --publish                  let --keep delete published versions\n",
-    .fewest_operands = 1,
-    .most_operands = 1,
+    .required_operands = 1,
     .flags = FLAG_OPTIONS | FLAG_KEEP | FLAG_PUBLISH,
     .option_use = FOR_VERSIONS,
     .run = run_versions,

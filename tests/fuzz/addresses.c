@@ -1,6 +1,6 @@
 /* Where users say that something is. The parsers are private, since what leads to them resolves a
  * name or opens a connection. */
-#include "cli/mount_name.h"
+#include "cli/mount_table.h"
 #include "support.h"
 
 #include "backend/remote.c" /* NOLINT(bugprone-suspicious-include) */

@@ -15,7 +15,7 @@ executable(
   'support.c',
   '../../src/cli/control_file.c',
   '../../src/cli/humanize.c',
-  '../../src/cli/mount_name.c',
+  '../../src/cli/mount_table.c',
   '../../src/cli/mount_stats.c',
   '../../src/cli/option_table.c',
   '../../src/cli/options.c',

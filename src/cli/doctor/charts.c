@@ -5,7 +5,7 @@
 #include <stdio.h>
 
 #include "base/number.h"
-#include "cli/doctor/timings.h"
+#include "cli/doctor/trial.h"
 
 enum {
     BAR_WIDTH = 26,
@@ -74,7 +74,7 @@ static void draw_start_up(const struct trial *first)
         char label[48];
         snprintf(label, sizeof(label), "until %s",
                  humanize_time(to * first->timings[first->timing_count - 1].end).text);
-        add_bar(&chart, label, timings_rate_between(first, to - 1.0 / TIME_SLICES, to));
+        add_bar(&chart, label, trial_rate_between(first, to - 1.0 / TIME_SLICES, to));
     }
     draw("Start-up against sustained rate", &chart, humanize_count);
 }
@@ -128,12 +128,12 @@ static void draw_latencies(const struct trial *steady)
 {
     struct chart chart = {0};
     if (steady->timing_count > 0) {
-        struct bar *bar = add_bar(&chart, "P50", timings_quantile(steady, 0.5));
+        struct bar *bar = add_bar(&chart, "P50", trial_quantile(steady, 0.5));
         snprintf(bar->note, sizeof(bar->note), "of %s",
                  humanize_count((double)steady->timing_count).text);
-        add_bar(&chart, "P95", timings_quantile(steady, 0.95));
-        add_bar(&chart, "P99", timings_quantile(steady, 0.99));
-        add_bar(&chart, "slowest", timings_quantile(steady, 1));
+        add_bar(&chart, "P95", trial_quantile(steady, 0.95));
+        add_bar(&chart, "P99", trial_quantile(steady, 0.99));
+        add_bar(&chart, "slowest", trial_quantile(steady, 1));
     }
     draw("Slow batches", &chart, humanize_time);
 }

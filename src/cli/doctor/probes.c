@@ -1,13 +1,18 @@
 #include "cli/doctor/probes.h"
 
+#include <fcntl.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
 
+#include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/error.h"
+#include "base/file.h"
 #include "base/log.h"
 #include "base/memory_limit.h"
 #include "base/number.h"
-#include "cli/doctor/scratch.h"
 
 #define BATCH_BYTES (32.0 * MIB)
 
@@ -32,6 +37,53 @@ struct prober {
     unsigned sweep_steps;
     size_t next_unread; /* a position among the names */
 };
+
+/* A private directory that goes away however this process ends, even by SIGKILL. */
+struct scratch {
+    char *path;
+    pid_t remover; /* a process that waits for `pipe_fd` to close */
+    int pipe_fd;
+};
+
+__attribute__((noreturn)) static void remove_when_closed(int pipe_fd, const char *path)
+{
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, NULL);
+    char nothing;
+    while (read(pipe_fd, &nothing, 1) > 0)
+        continue;
+    _exit(file_remove_tree(path) < 0);
+}
+
+static int scratch_create(struct scratch *scratch, struct error *error)
+{
+    const char *parent = file_temporary_directory();
+    scratch->path = file_join(parent, "batchfs-doctor.XXXXXX");
+    if (!scratch->path || !mkdtemp(scratch->path))
+        return error_system(error, -errno, "%s", parent);
+    int ends[2] = {-1, -1};
+    scratch->remover = pipe2(ends, O_CLOEXEC) == 0 ? fork() : -1;
+    if (scratch->remover == 0) {
+        close(ends[1]);
+        remove_when_closed(ends[0], scratch->path);
+    }
+    int result = scratch->remover < 0 ? error_system(error, -errno, "starting a process") : 0;
+    if (result < 0)
+        rmdir(scratch->path);
+    cleanup_close(&ends[0]);
+    scratch->pipe_fd = ends[1];
+    return result;
+}
+
+static void cleanup_scratch_remove(struct scratch *scratch)
+{
+    if (scratch->remover != 0)
+        cleanup_close(&scratch->pipe_fd);
+    if (scratch->remover > 0)
+        TEMP_FAILURE_RETRY(waitpid(scratch->remover, NULL, 0));
+    free(scratch->path);
+}
 
 static int run_test(struct prober *prober, enum test test, struct trial_plan plan,
                     struct error *error)

@@ -1,7 +1,7 @@
 /* The tests, and what they measured. */
 #pragma once
 
-#include "cli/doctor/run.h"
+#include "cli/doctor/trial.h"
 
 enum {
     MOST_SWEEP_STEPS = 7 /* 1 reader to MOST_READERS */

@@ -1,4 +1,4 @@
-/* The name of a mount in the kernel's table, for one that mount(8) asked for.
+/* The kernel's table of mounts: what ours are called there, and what is at a mount point.
  *
  * `mount -a` passes over a line whose source it finds in that table, even if the daemon is dead,
  * and mounts again one that is spelt another way. So the name has a prefix that no line has:
@@ -18,3 +18,7 @@ bool mount_names_agree(const char *first, const char *second);
 
 /* Whether `source` is a path that leads nowhere, or a pattern in such a directory. */
 bool mount_source_is_absent(const char *source);
+
+/* Takes away any batchfs mount at `path` whose daemon has died. `*mounted` is then the kernel's
+ * name for the live one that is there, to be freed, or NULL. */
+int mount_point_prepare(const char *path, char **mounted, struct error *error);

@@ -1,17 +1,124 @@
-#include "cli/doctor/run.h"
+#include "cli/doctor/trial.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "base/number.h"
+#include "cli/control_file.h"
+#include "client/request.h"
+
+#define COPY_BYTE_LIMIT (256 * MIB)
+#define VERY_LARGE (64 * MIB)
+#define STALL_FACTOR 5
+#define SHORTEST_STALL_SECONDS 0.05
+
+enum {
+    NEIGHBOURS = 7 /* on each side */
+};
+
+struct trial_reader {
+    const struct workload *workload;
+    enum read_mode mode;
+    int fd; /* the control file, or the directory of the files */
+    int64_t deadline_us;
+    uint64_t bytes;
+    struct buffer manifest;
+    struct buffer chunk;
+};
+
+/* What it opens lasts as long as the reader's process. */
+static int reader_start(struct trial_reader *reader, struct error *error)
+{
+    const struct workload *workload = reader->workload;
+    if (buffer_resize(&reader->chunk, MIB) < 0)
+        return error_no_memory(error);
+    if (reader->mode == MODE_BATCHES)
+        return reader->fd = control_file_open(workload->mountpoint, BATCHFS_CONTROL_PATH, error);
+    const char *path =
+        reader->mode == MODE_FROM_COPY ? workload->copy_directory : workload->mountpoint;
+    reader->fd = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return reader->fd < 0 ? error_system(error, -errno, "%s", path) : 0;
+}
+
+/* Returns the fraction that was read, up to 1. Writes it to `copy` too, unless that is negative. */
+static double drain(struct trial_reader *reader, int fd, uint64_t size, int copy)
+{
+    for (uint64_t done = 0; done < size;) {
+        if (done > 0 && size > VERY_LARGE && copy < 0 && clock_us() > reader->deadline_us)
+            return (double)done / (double)size;
+        ssize_t count = file_read_at(fd, reader->chunk.data, MIN(size - done, MIB), done);
+        if (count <= 0)
+            return count < 0 ? (double)count : -EIO;
+        if (copy >= 0)
+            TRY(file_write_all(copy, reader->chunk.data, (size_t)count));
+        done += (uint64_t)count;
+        reader->bytes += (uint64_t)count;
+    }
+    return 1;
+}
+
+/* This and read_file return how many samples they read. A very large one is given up at the
+ * deadline, and counts in part. */
+static double read_batch(struct trial_reader *reader, const size_t *positions, size_t count,
+                         struct error *error)
+{
+    const char *names[LARGEST_BATCH];
+    for (size_t i = 0; i < count; i++)
+        names[i] = sample_list_at(&reader->workload->names, positions[i]);
+    struct buffer *manifest = &reader->manifest;
+    struct batchfs_send answer;
+    manifest->size = 0;
+    TRY(control_file_relay(request_encode(manifest, NULL, names, NULL, count), error));
+    TRY(control_file_relay(
+        request_send(reader->fd, buffer_slice(manifest), BATCHFS_SEND_EXACT, &answer), error));
+    double fraction = drain(reader, reader->fd, answer.stream_size, -1);
+    if (fraction < 0)
+        return control_file_relay(request_explain(reader->fd, (int)fraction, "reading a batch"),
+                                  error);
+    return fraction * (double)count;
+}
+
+static double copy_file(struct trial_reader *reader, int fd, uint64_t size, const char *name)
+{
+    if (reader->bytes + size > COPY_BYTE_LIMIT)
+        return -EFBIG;
+    AUTO(free) char *path = file_join(reader->workload->copy_directory, name);
+    AUTO(close) int copy = path ? open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600) : -1;
+    if (copy < 0)
+        return -errno;
+    TRY((int)drain(reader, fd, size, copy));
+    sync_file_range(copy, 0, 0, SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER);
+    posix_fadvise(copy, 0, 0, POSIX_FADV_DONTNEED);
+    return 1;
+}
+
+static double read_file(struct trial_reader *reader, size_t position, struct error *error)
+{
+    char number[24];
+    snprintf(number, sizeof(number), "%zu", position);
+    const char *name = sample_list_at(&reader->workload->names, position);
+    AUTO(close)
+    int fd = openat(reader->fd, reader->mode == MODE_FROM_COPY ? number : name, O_RDONLY);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return error_system(error, -errno, "%s", name);
+    uint64_t size = (uint64_t)status.st_size;
+    double fraction = reader->mode == MODE_COPYING ? copy_file(reader, fd, size, number)
+                                                   : drain(reader, fd, size, -1);
+    return fraction < 0 ? error_system(error, (int)fraction, "%s", name) : fraction;
+}
 
 /* Shared with the readers. Each writes only its own totals and the timings that it has taken. */
 struct trial_shared {
@@ -64,7 +171,8 @@ static void read_until_deadline(const struct reader_group *group, struct trial_r
     struct error error;
     for (size_t count; (count = take_positions(group, positions)) > 0;) {
         int64_t began_us = clock_us();
-        double samples = reader_read(reader, positions, count, &error);
+        double samples = reader->mode == MODE_BATCHES ? read_batch(reader, positions, count, &error)
+                                                      : read_file(reader, positions[0], &error);
         if (samples < 0)
             note_failure(shared, &error);
         /* A copy must have no gaps. */
@@ -184,4 +292,59 @@ int trial_run(const struct workload *workload, const struct trial_plan *plan, st
     trial->work = mount_stats_since(&before, &after);
     trial->cpu_seconds += trial->work.totals[TOTAL_CPU];
     return 0;
+}
+
+static double duration(const struct trial *trial)
+{
+    return trial->timing_count > 0 ? trial->timings[trial->timing_count - 1].end : 0;
+}
+
+double trial_rate_between(const struct trial *trial, double from, double to)
+{
+    from *= duration(trial);
+    to *= duration(trial);
+    double samples = 0;
+    for (size_t i = 0; i < trial->timing_count; i++) {
+        const struct timing *timing = &trial->timings[i];
+        double overlap = MIN(to, timing->end) - MAX(from, timing->end - timing->seconds);
+        samples += timing->samples * ratio(MAX(overlap, 0), timing->seconds);
+    }
+    return ratio(samples, to - from);
+}
+
+static int compare_seconds(const void *a, const void *b)
+{
+    return COMPARE(*(const float *)a, *(const float *)b);
+}
+
+static double quantile(const struct timing *timings, size_t count, double fraction)
+{
+    if (count == 0)
+        return 0;
+    float seconds[MOST_TIMINGS];
+    for (size_t i = 0; i < count; i++)
+        seconds[i] = timings[i].seconds;
+    qsort(seconds, count, sizeof(*seconds), compare_seconds);
+    return seconds[MIN((size_t)(fraction * (double)count), count - 1)];
+}
+
+double trial_quantile(const struct trial *trial, double fraction)
+{
+    return quantile(trial->timings, trial->timing_count, fraction);
+}
+
+struct stalls trial_stalls(const struct trial *trial)
+{
+    struct stalls stalls = {0};
+    for (size_t i = 0; i < trial->timing_count; i++) {
+        double seconds = trial->timings[i].seconds;
+        size_t first = i - MIN(i, NEIGHBOURS);
+        size_t count = MIN(i + NEIGHBOURS + 1, trial->timing_count) - first;
+        if (seconds >= SHORTEST_STALL_SECONDS &&
+            seconds > STALL_FACTOR * quantile(trial->timings + first, count, 0.25)) {
+            stalls.count++;
+            stalls.share += ratio(seconds, duration(trial));
+        }
+    }
+    return stalls;
 }
