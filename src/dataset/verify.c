@@ -70,7 +70,7 @@ static int finish_compressed_tar(struct verifier *verifier, struct error *error)
     return 0;
 }
 
-static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
+static int check_file(void *context, uint32_t number, int result, uint64_t hash,
                       struct error *error)
 {
     struct verifier *verifier = context;
@@ -83,16 +83,16 @@ static int judge_file(void *context, uint32_t number, int result, uint64_t hash,
         start_container(verifier, file);
     }
 
-    /* A checksum cannot vouch for a loose file that has grown, or an empty one that has gone. */
+    /* A checksum says nothing of a loose file that has grown, or an empty one that has gone. */
     uint64_t expected = index_checksum(index, file);
     bool is_member = index_object(index, verifier->container)->flags & INDEX_OBJECT_ARCHIVE;
-    bool is_vouched_for = expected != 0 && is_member && file->size > 0;
+    bool checksum_suffices = expected != 0 && is_member && file->size > 0;
     const char *why = NULL;
     if (result < 0)
         why = error->message;
     else if (expected != 0 && hash != expected)
         why = "does not match its checksum";
-    else if (verifier->container_result < 0 && !is_vouched_for)
+    else if (verifier->container_result < 0 && !checksum_suffices)
         why = verifier->container_error.message;
     if (why) {
         report(verifier, file, why);
@@ -107,7 +107,7 @@ int verify_dataset(struct dataset *dataset, struct verification *verification, s
                                 .verification = verification,
                                 .container = INDEX_NONE,
                                 .unfinished = INDEX_NONE};
-    struct scrubber scrubber = {.activity = "verifying", .visit = judge_file, .context = &verifier};
+    struct scrubber scrubber = {.activity = "verifying", .visit = check_file, .context = &verifier};
     TRY(scrub_files(dataset, file_temporary_directory(), &scrubber, error));
     return finish_compressed_tar(&verifier, error);
 }

@@ -161,68 +161,66 @@ static int check_file(int fd, const char *path, uint64_t *digest, struct error *
     return result < 0 ? error_no_memory(error) : 0;
 }
 
-static int get_value(const struct index_file *container, char *name, size_t smallest,
-                     const char **data)
+static int get_value(const struct index_file *file, char *name, size_t smallest, const char **data)
 {
     MDB_dbi database;
     MDB_val key = {strlen(name), name};
     MDB_val value;
-    TRY(from_lmdb(mdb_dbi_open(container->transaction, NULL, 0, &database)));
-    TRY(from_lmdb(mdb_get(container->transaction, database, &key, &value)));
+    TRY(from_lmdb(mdb_dbi_open(file->transaction, NULL, 0, &database)));
+    TRY(from_lmdb(mdb_get(file->transaction, database, &key, &value)));
     *data = value.mv_data;
     return value.mv_size >= smallest ? 0 : -EBADMSG;
 }
 
-static int find_segments(struct index_file *container, unsigned array)
+static int find_segments(struct index_file *file, unsigned array)
 {
-    uint64_t size = container->header.array_sizes[array];
+    uint64_t size = file->header.array_sizes[array];
     if (size > (uint64_t)UINT16_MAX * INDEX_SEGMENT_BYTES)
         return -EBADMSG;
-    container->segments[array] = calloc(segment_count(size) + 1, sizeof(char *));
-    if (!container->segments[array])
+    file->segments[array] = calloc(segment_count(size) + 1, sizeof(char *));
+    if (!file->segments[array])
         return -ENOMEM;
     for (unsigned segment = 0; segment < segment_count(size); segment++) {
         char key[KEY_CAPACITY];
         const char *data;
         snprintf(key, sizeof(key), INDEX_SEGMENT_KEY, array, segment);
-        TRY(get_value(container, key, INDEX_SEGMENT_PADDING + segment_size(size, segment), &data));
+        TRY(get_value(file, key, INDEX_SEGMENT_PADDING + segment_size(size, segment), &data));
         if ((uintptr_t)data % sizeof(uint64_t) != 0)
             return -EBADMSG;
-        container->segments[array][segment] = data + INDEX_SEGMENT_PADDING;
+        file->segments[array][segment] = data + INDEX_SEGMENT_PADDING;
     }
     return 0;
 }
 
-static int open_database(int fd, struct index_file *container)
+static int open_database(int fd, struct index_file *file)
 {
-    TRY(from_lmdb(mdb_env_create(&container->environment)));
+    TRY(from_lmdb(mdb_env_create(&file->environment)));
     TRY(from_lmdb(
-        mdb_env_open(container->environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_RDONLY, 0)));
-    TRY(from_lmdb(
-        mdb_txn_begin(container->environment, NULL, MDB_RDONLY, &container->transaction)));
+        mdb_env_open(file->environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_RDONLY, 0)));
+    TRY(from_lmdb(mdb_txn_begin(file->environment, NULL, MDB_RDONLY, &file->transaction)));
 
     char key[] = INDEX_HEADER_KEY;
     const char *header;
-    TRY(get_value(container, key, sizeof(container->header), &header));
-    memcpy(&container->header, header, sizeof(container->header));
+    TRY(get_value(file, key, sizeof(file->header), &header));
+    memcpy(&file->header, header, sizeof(file->header));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
-        TRY(find_segments(container, array));
+        TRY(find_segments(file, array));
     return 0;
 }
 
-int index_file_open(int fd, const char *path, struct index_file *container, struct error *error)
+int index_file_open(int fd, const char *path, struct index_file *file, struct error *error)
 {
-    TRY(check_file(fd, path, &container->digest, error));
-    int result = open_database(fd, container);
+    TRY(check_file(fd, path, &file->digest, error));
+    int result = open_database(fd, file);
     if (result == -EBADMSG)
         return error_set(error, result, "%s: damaged: its arrays are incomplete", path);
     return result < 0 ? error_system(error, result, "%s", path) : 0;
 }
 
-void index_file_close(struct index_file *container)
+void index_file_close(struct index_file *file)
 {
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
-        free(container->segments[array]);
-    cleanup_mdb_txn_abort(&container->transaction);
-    cleanup_mdb_env_close(&container->environment);
+        free(file->segments[array]);
+    cleanup_mdb_txn_abort(&file->transaction);
+    cleanup_mdb_env_close(&file->environment);
 }

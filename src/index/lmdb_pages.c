@@ -24,7 +24,7 @@ struct page_header {
     uint16_t nodes_start;
 };
 
-struct tree {
+struct lmdb_tree {
     uint32_t page_size; /* in the first tree only */
     uint16_t flags;
     uint16_t depth;
@@ -38,14 +38,14 @@ struct meta_page {
     uint32_t version;
     uint64_t address;
     uint64_t map_size;
-    struct tree free_pages;
-    struct tree data;
+    struct lmdb_tree free_pages;
+    struct lmdb_tree data;
     uint64_t last_page;
     uint64_t transaction;
 };
 
 /* Its key follows it, and in a leaf its value or the number of that value's first page. */
-struct node {
+struct lmdb_node {
     uint32_t size; /* of the value; in a branch, with `flags`, a child's page */
     uint16_t flags;
     uint16_t key_size;
@@ -64,7 +64,7 @@ static bool tree_is_valid(struct database *database, uint64_t number, unsigned d
 static bool node_is_valid(struct database *database, const char *page, uint32_t offset,
                           bool is_leaf, unsigned depth)
 {
-    struct node node;
+    struct lmdb_node node;
     if (offset % 2 != 0 || !range_fits(offset, sizeof(node), database->page_size))
         return false;
     memcpy(&node, page + offset, sizeof(node));
