@@ -53,8 +53,8 @@ static int add_payloads(const struct plan *plan, const struct out_range *out, st
         struct read_hint read_hint = {.start = entry->start,
                                       .end = entry->start + plan_payload_size(entry)};
         if (payload.size > 0)
-            TRY(readv_add_part(readv, entry->file, read_hint, entry->start + payload.skipped,
-                               payload.size, payload.data));
+            TRY(readv_add_hinted(readv, entry->file, read_hint, entry->start + payload.skipped,
+                                 payload.size, payload.data));
     }
     return 0;
 }

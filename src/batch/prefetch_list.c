@@ -151,7 +151,7 @@ static int fetch_group(const struct prefetch_list *list, bool skips_changed,
         cursor->bytes_done += size;
         if (offset + size == read_hint.end)
             pass_node(list, cursor, next);
-        TRY(readv_add_part(&readv, file, read_hint, offset, size, NULL));
+        TRY(readv_add_hinted(&readv, file, read_hint, offset, size, NULL));
     }
     return readv_flush(&readv);
 }

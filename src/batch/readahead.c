@@ -147,8 +147,8 @@ ssize_t readahead_read(struct readahead *readahead, const struct tree_read *read
     fitted.size = MIN(read->size, file->size - read->offset);
     struct readv readv;
     readv_start(&readv, readahead->dataset, error);
-    TRY(readv_add_part(&readv, file, read_hint_of(readahead, file, &fitted), fitted.offset,
-                       fitted.size, fitted.data));
+    TRY(readv_add_hinted(&readv, file, read_hint_of(readahead, file, &fitted), fitted.offset,
+                         fitted.size, fitted.data));
     struct hints hints = follow_scan(readahead, read);
     for (uint32_t number = hints.first; number < hints.end; number++) {
         const struct index_node *next = index_node(index, number);

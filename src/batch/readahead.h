@@ -18,6 +18,6 @@ struct tree_read {
     uint64_t offset;
 };
 
-/* As dataset_read_file. */
+/* As readv_file. */
 ssize_t readahead_read(struct readahead *readahead, const struct tree_read *read,
                        struct error *error);

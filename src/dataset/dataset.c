@@ -1,7 +1,6 @@
 #include "dataset/dataset.h"
 
 #include "base/number.h"
-#include "dataset/readv.h"
 #include "dataset/verified_files.h"
 #include "decompress/decompress_reader.h"
 
@@ -178,17 +177,4 @@ void dataset_forget(struct dataset *dataset)
 {
     dataset->reader->operations->forget(dataset->reader);
     bitset_clear(&dataset->damaged, index_node_count(dataset->index));
-}
-
-ssize_t dataset_read_file(struct dataset *dataset, const struct index_node *file, char *data,
-                          size_t size, uint64_t offset, struct error *error)
-{
-    if (offset >= file->size)
-        return 0;
-    size = MIN(size, file->size - offset);
-    struct readv readv;
-    readv_start(&readv, dataset, error);
-    TRY(readv_add(&readv, file, offset, size, data));
-    TRY(readv_flush(&readv));
-    return (ssize_t)size;
 }

@@ -67,10 +67,6 @@ void dataset_forget(struct dataset *dataset);
 int dataset_recall_damage(const struct dataset *dataset, const struct index_node *file,
                           struct error *error);
 
-/* Returns the count read, which is less than `size` only at the end of the file. */
-ssize_t dataset_read_file(struct dataset *dataset, const struct index_node *file, char *data,
-                          size_t size, uint64_t offset, struct error *error);
-
 /* To programs that read the mount, damage is an I/O error. */
 static inline int dataset_public_errno(int code)
 {

@@ -72,12 +72,12 @@ int readv_flush(struct readv *readv)
 int readv_add(struct readv *readv, const struct index_node *file, uint64_t offset, size_t size,
               char *destination)
 {
-    return readv_add_part(readv, file, (struct read_hint){.end = file->size}, offset, size,
-                          destination);
+    return readv_add_hinted(readv, file, (struct read_hint){.end = file->size}, offset, size,
+                            destination);
 }
 
-int readv_add_part(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
-                   uint64_t offset, size_t size, char *destination)
+int readv_add_hinted(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
+                     uint64_t offset, size_t size, char *destination)
 {
     struct range_list *list = &readv->list;
     struct file_piece piece = {file, read_hint, offset, size, destination};
@@ -96,4 +96,17 @@ int readv_add_part(struct readv *readv, const struct index_node *file, struct re
     }
     readv->wholes[readv->whole_count++] = (struct whole_read){file, destination};
     return ranges_add(list, piece);
+}
+
+ssize_t readv_file(struct dataset *dataset, const struct index_node *file, char *data, size_t size,
+                   uint64_t offset, struct error *error)
+{
+    if (offset >= file->size)
+        return 0;
+    size = MIN(size, file->size - offset);
+    struct readv readv;
+    readv_start(&readv, dataset, error);
+    TRY(readv_add(&readv, file, offset, size, data));
+    TRY(readv_flush(&readv));
+    return (ssize_t)size;
 }

@@ -23,7 +23,11 @@ int readv_add(struct readv *readv, const struct index_node *file, uint64_t offse
               char *destination);
 
 /* The same for a piece of `read_hint`. readv_add hints at the whole file. */
-int readv_add_part(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
-                   uint64_t offset, size_t size, char *destination);
+int readv_add_hinted(struct readv *readv, const struct index_node *file, struct read_hint read_hint,
+                     uint64_t offset, size_t size, char *destination);
 
 int readv_flush(struct readv *readv);
+
+/* Reads one piece by itself. The count is less than `size` only at the end of the file. */
+ssize_t readv_file(struct dataset *dataset, const struct index_node *file, char *data, size_t size,
+                   uint64_t offset, struct error *error);

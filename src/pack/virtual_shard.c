@@ -1,6 +1,7 @@
 #include "pack/virtual_shard.h"
 
 #include "base/out_range.h"
+#include "dataset/readv.h"
 
 /* Returns the offset after the member. */
 static int64_t put_member(const struct virtual_shard *view, uint64_t position, uint64_t offset,
@@ -18,8 +19,8 @@ static int64_t put_member(const struct virtual_shard *view, uint64_t position, u
     }
     struct overlap payload = out_range_overlap(range, offset + header_size, member.size);
     if (payload.size > 0)
-        TRY((int)dataset_read_file(view->dataset, index_node(index, number), payload.data,
-                                   payload.size, payload.skipped, error));
+        TRY((int)readv_file(view->dataset, index_node(index, number), payload.data, payload.size,
+                            payload.skipped, error));
     return (int64_t)(offset + header_size + round_up(member.size, TAR_BLOCK));
 }
 

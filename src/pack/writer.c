@@ -56,7 +56,7 @@ static int write_large_member(const struct chunk_task *task)
         return error_no_memory(task->error);
     for (uint64_t done = 0; done < file->size; done += LAYOUT_CHUNK_BYTES) {
         ssize_t count =
-            dataset_read_file(dataset, file, task->data, LAYOUT_CHUNK_BYTES, done, task->error);
+            readv_file(dataset, file, task->data, LAYOUT_CHUNK_BYTES, done, task->error);
         if (count < 0)
             return (int)count;
         hash_stream_add(hash, task->data, (size_t)count);

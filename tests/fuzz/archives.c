@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "catalog/versions.h"
+#include "dataset/readv.h"
 #include "scan/formats.h"
 #include "support.h"
 
@@ -115,7 +116,7 @@ static void read_ends(struct dataset *dataset, const struct index_node *file)
     size_t size = MIN(file->size, sizeof(data));
     for (int at_end = 0; at_end <= 1; at_end++) {
         ssize_t count =
-            dataset_read_file(dataset, file, data, size, at_end ? file->size - size : 0, &failure);
+            readv_file(dataset, file, data, size, at_end ? file->size - size : 0, &failure);
         REQUIRE(count == (ssize_t)size || count == -EBADMSG);
     }
 }
