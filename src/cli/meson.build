@@ -18,7 +18,6 @@ program_sources += doctor_sources + files(
   'main.c',
   'mount.c',
   'mount_table.c',
-  'option_table.c',
   'options.c',
   'pack.c',
   'prefetch.c',

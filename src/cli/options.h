@@ -1,7 +1,5 @@
-/* The `-o` options. One table, in option_table.c, drives both their parsing and `--help`. */
+/* The `-o` options. One table drives both their parsing and `--help`. */
 #pragma once
-
-#include <stdio.h>
 
 #include "dataset/source_set.h"
 #include "fuse/mount.h"
@@ -26,6 +24,26 @@ struct options {
     bool source_may_be_absent; /* fstab's `nofail` */
     bool skips_unknown;        /* mount(8)'s `-s` */
 };
+
+/* What an option was given. */
+struct option_value {
+    char *text; /* not empty; NULL for an option that takes none */
+    int choice; /* its position among the choices, or -1 */
+};
+
+struct option_spec {
+    const char *name;
+    const char *value; /* a placeholder in capitals, the choices in their enum's order, or NULL */
+    unsigned commands; /* enum option_use: whose help has this row */
+    const char *help;
+    /* Returns whether the value is acceptable. */
+    bool (*set)(void *field, struct option_value value);
+    size_t field; /* an offset in struct options */
+    size_t given; /* likewise, of a bool to set; 0 for none */
+};
+
+/* Ends with a NULL name. */
+extern const struct option_spec option_specs[];
 
 /* Applies a comma-separated list, which it cuts up and `options` then borrows from. */
 int options_parse(char *list, struct options *options, struct error *error);

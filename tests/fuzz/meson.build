@@ -17,7 +17,6 @@ executable(
   '../../src/cli/humanize.c',
   '../../src/cli/mount_table.c',
   '../../src/cli/mount_stats.c',
-  '../../src/cli/option_table.c',
   '../../src/cli/options.c',
   '../../src/cli/suggest.c',
   '../../src/client/process.c',

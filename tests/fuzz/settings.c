@@ -1,8 +1,10 @@
 /* What users configure. It is only parsed: no file, host or command that it names is used. */
+#include <stdio.h>
+
 #include "backend/auth/aws_providers.h"
 #include "backend/auth/token.h"
 #include "backend/braces.h"
-#include "cli/option_table.h"
+#include "cli/options.h"
 #include "httpc/url.h"
 #include "support.h"
 
