@@ -1,12 +1,26 @@
+#include "cache/cache.h"
+
 #include <inttypes.h>
 
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/memory_limit.h"
-#include "cache/cache_state.h"
+#include "cache/writeback.h"
 
 enum {
     SHARE_OF_MEMORY = 8
+};
+
+struct cache {
+    struct cache_options options;
+    struct policy policy;
+    struct ram_tier ram;
+    struct peer_tier peer_tier;
+
+    pthread_mutex_t opening;
+    atomic_bool is_disk_settled; /* it is open, or never will be */
+    struct disk *disk;
+    struct writeback *writeback;
 };
 
 int cache_create(const struct cache_options *options, struct cache **cache)
@@ -19,12 +33,9 @@ int cache_create(const struct cache_options *options, struct cache **cache)
         return -ENOMEM;
     created->options = *options;
     created->options.disk.directory = TAKE(directory);
+    created->policy.fetch = options->fetch;
     created->is_disk_settled = !has_disk;
     pthread_mutex_init(&created->opening, NULL);
-    pthread_mutex_init(&created->mutex, NULL);
-    pthread_cond_init(&created->changed, NULL);
-    pthread_cond_init(&created->has_work, NULL);
-    STAILQ_INIT(&created->for_disk);
     ram_tier_start(&created->ram, &created->policy);
     *cache = TAKE(created);
     return 0;
@@ -36,7 +47,7 @@ void cache_free(struct cache *cache)
         return;
     if (cache->disk) {
         disk_mark_closing(cache->disk);
-        writeback_stop(cache);
+        writeback_stop(cache->writeback);
         disk_close(cache->disk);
     }
     ram_tier_end(&cache->ram);
@@ -52,15 +63,15 @@ void cache_set_ram_size(struct cache *cache, int64_t size)
     if (wanted > most)
         log_line("ram_size= is cut to %" PRIu64 " MiB, three quarters of the memory limit",
                  most / MIB);
-    LOCKED(&cache->mutex);
+    LOCKED(&cache->ram.mutex);
     cache->ram.capacity = MIN(wanted, most);
     memory_set_aside(cache->ram.capacity);
     counters_add(COUNTER_RAM_CAPACITY, cache->ram.capacity);
 }
 
-void cache_set_peers(struct cache *cache, struct peers *peers)
+void cache_set_peers(struct cache *cache, struct peer_tier peers)
 {
-    cache->peers = peers;
+    cache->peer_tier = peers;
 }
 
 void cache_distrust_disk(struct cache *cache)
@@ -75,7 +86,7 @@ int cache_open_disk(struct cache *cache, struct error *error)
         return 0;
     int result =
         disk_open(&cache->options.disk, &cache->policy, cache->options.engine, &cache->disk, error);
-    if (result == 0 && writeback_start(cache) < 0) {
+    if (result == 0 && writeback_start(&cache->ram, cache->disk, &cache->writeback) < 0) {
         disk_close(TAKE(cache->disk));
         result = error_set(error, -EAGAIN, "cannot start a thread");
     }
@@ -96,4 +107,19 @@ struct disk *cache_disk(struct cache *cache)
 struct policy *cache_policy(struct cache *cache)
 {
     return &cache->policy;
+}
+
+struct ram_tier *cache_ram(struct cache *cache)
+{
+    return &cache->ram;
+}
+
+struct writeback *cache_writeback(struct cache *cache)
+{
+    return cache->writeback;
+}
+
+const struct peer_tier *cache_peers(const struct cache *cache)
+{
+    return cache->peer_tier.peers ? &cache->peer_tier : NULL;
 }

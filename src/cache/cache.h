@@ -1,9 +1,11 @@
-/* The tiers, which all of a dataset's versions share. It costs nothing until it is used. */
+/* The tiers, which all versions of a dataset share. They cost nothing until they are used.
+ *
+ * caching_reader.c reads through them. It has lookup.c find each block or make an entry for it,
+ * fetch.c fills such entries from a peer or the source, and writeback.c takes them to the disk. */
 #pragma once
 
 #include "cache/disk.h"
-#include "cache/fetch_mode.h"
-#include "cluster/peers.h"
+#include "cache/peer_tier.h"
 
 struct cache;
 
@@ -19,7 +21,7 @@ int cache_create(const struct cache_options *options, struct cache **cache);
 /* No request of its own may be left. What waits for the disk is written first. */
 void cache_free(struct cache *cache);
 
-/* Until this is called there is no RAM tier. A negative size gives the default. */
+/* Until this is called the RAM tier keeps nothing. A negative size gives the default. */
 void cache_set_ram_size(struct cache *cache, int64_t size);
 
 /* For reads that checksums will be made of: nothing has checked what the disk tier holds, so it is
@@ -27,12 +29,15 @@ void cache_set_ram_size(struct cache *cache, int64_t size);
 void cache_distrust_disk(struct cache *cache);
 
 /* Call it before any read. */
-void cache_set_peers(struct cache *cache, struct peers *peers);
+void cache_set_peers(struct cache *cache, struct peer_tier peers);
 
 /* Opens the disk tier now, and not at its first use, where a failure is only logged. */
 int cache_open_disk(struct cache *cache, struct error *error);
 
-/* NULL when there is none. */
-struct disk *cache_disk(struct cache *cache);
-
 struct policy *cache_policy(struct cache *cache);
+struct ram_tier *cache_ram(struct cache *cache);
+
+/* These give NULL when there is no such tier. The writeback exists once the disk tier is open. */
+struct disk *cache_disk(struct cache *cache);
+struct writeback *cache_writeback(struct cache *cache);
+const struct peer_tier *cache_peers(const struct cache *cache);

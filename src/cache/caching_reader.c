@@ -1,12 +1,66 @@
+/* A read first starts fetching all that it misses, then copies what is at hand, and only then
+ * waits. */
+#include "cache/caching_reader.h"
+
 #include "backend/validate.h"
 #include "base/clock.h"
-#include "cache/cache_read.h"
+#include "base/lock.h"
+#include "cache/lookup.h"
+#include "io/multicopy.h"
+
+#define AHEAD_STEP (4 * MIB)
 
 enum {
     READAHEAD_FACTOR = 8,
+    DISK_GROUP = 256,
     /* A read may meet a replaced copy, and then a fetch of it that was already under way. */
     MOST_TRIES = 3,
 };
+
+struct caching_reader {
+    struct reader base;
+    struct caching caching;
+    struct object_catalog catalog;
+    struct lookup_ctx ctx;
+    struct reader *local;
+
+    pthread_mutex_t names_mutex;
+    struct u64_map numbers; /* of objects, plus one, by the names that peers use */
+    uint32_t named_count;
+};
+
+/* One try of a read or a prefetch. */
+struct cache_read {
+    struct caching_reader *reader;
+    enum lookup_purpose purpose;
+    int64_t deadline_ms;
+    struct error *error;
+    struct buffer blocks;    /* struct block_read */
+    struct buffer bypassing; /* struct read_range, for the local reader */
+    struct buffer unbound;   /* uint32_t: objects whose version is not known yet */
+    size_t needed_unbound;   /* how many of the first of those the read cannot do without */
+};
+
+static struct object object_of(const struct caching_reader *reader, uint32_t number)
+{
+    return reader->catalog.find(reader->catalog.context, number);
+}
+
+/* Whether the object is the local reader's alone. */
+static bool bypasses(const struct caching_reader *reader, uint32_t number)
+{
+    if (!reader->local)
+        return false;
+    struct object object = object_of(reader, number);
+    return !caching_takes(&reader->caching, &object);
+}
+
+/* Returns false for an object of which nothing can be in the cache. */
+static bool find_version(const struct caching_reader *reader, uint32_t object,
+                         struct object_version *version)
+{
+    return !bypasses(reader, object) && object_versions_find(reader->ctx.versions, object, version);
+}
 
 /* A request's own timeout comes a moment sooner, and knows the cause. */
 static int64_t deadline_of(const struct caching_reader *reader)
@@ -14,17 +68,219 @@ static int64_t deadline_of(const struct caching_reader *reader)
     return clock_us() / 1000 + reader->caching.timeout_ms + 50;
 }
 
-static int run_with_retries(struct cache_read blank,
-                            int (*run)(struct cache_read *, const struct read_range *, size_t),
-                            const struct read_range *ranges, size_t count)
+static struct block_read *blocks_of(const struct cache_read *read)
 {
-    const struct object_versions *versions = blank.reader->ctx.versions;
+    return (struct block_read *)read->blocks.data;
+}
+
+static size_t block_count(const struct cache_read *read)
+{
+    return read->blocks.size / sizeof(struct block_read);
+}
+
+static void cleanup_cache_read(struct cache_read *read)
+{
+    if (block_count(read) > 0)
+        lookup_release(read->reader->ctx.cache, blocks_of(read), block_count(read), read->purpose);
+    buffer_release(&read->blocks);
+    buffer_release(&read->bypassing);
+    buffer_release(&read->unbound);
+}
+
+static int note_unbound(struct cache_read *read, struct u64_map *noted,
+                        const struct read_range *range)
+{
+    uint64_t key =
+        (range->object + 1ULL) << 32 | (uint32_t)hash_bytes(&range->object, sizeof(range->object));
+    if (u64_map_find(noted, key) != 0)
+        return 0;
+    TRY(u64_map_set(noted, key, 1));
+    if (range->destination || read->purpose == LOOKUP_PREFETCH)
+        read->needed_unbound = noted->count;
+    return buffer_append(&read->unbound, &range->object, sizeof(range->object));
+}
+
+/* What to read ahead after `range`. It grows in large steps, so that its requests are large. */
+static struct read_range range_ahead(const struct read_range *range)
+{
+    uint64_t start = range->offset + range->size;
+    uint64_t end = start + range->ahead;
+    if (range->ahead < range->file.after)
+        end = MAX(start, end - end % (range->ahead < 2 * AHEAD_STEP ? CACHE_BLOCK : AHEAD_STEP));
+    struct context_range file =
+        context_range_within(range->offset - range->file.before,
+                             MAX(end, start + range->file.after), start, end - start);
+    return (struct read_range){range->object, (uint32_t)(end - start), start, NULL, file, file, 0};
+}
+
+/* Fills the read's three lists. What is only read ahead comes after all that was asked for. */
+static int classify(struct cache_read *read, const struct read_range *ranges, size_t count)
+{
+    AUTO(u64_map_release) struct u64_map noted = {0};
+    struct object_version version;
+    read->blocks.size = read->bypassing.size = read->unbound.size = read->needed_unbound = 0;
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        if (bypasses(read->reader, range->object))
+            TRY(buffer_append(&read->bypassing, range, sizeof(*range)));
+        else if (object_versions_find(read->reader->ctx.versions, range->object, &version))
+            TRY(lookup_cut(range, &version, &read->blocks));
+        else
+            TRY(note_unbound(read, &noted, range));
+    }
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        if (range->ahead > 0 && find_version(read->reader, range->object, &version)) {
+            struct read_range ahead = range_ahead(range);
+            TRY(lookup_cut(&ahead, &version, &read->blocks));
+        }
+    }
+    return 0;
+}
+
+static int start_read(struct cache_read *read, const struct read_range *ranges, size_t count)
+{
+    struct lookup_ctx *ctx = &read->reader->ctx;
+    int result = classify(read, ranges, count);
+    if (result == 0 && read->unbound.size > 0) {
+        TRY(object_versions_sample(ctx->versions, (const uint32_t *)read->unbound.data,
+                                   read->unbound.size / sizeof(uint32_t), read->needed_unbound,
+                                   read->deadline_ms, read->error));
+        result = classify(read, ranges, count);
+    }
+    if (result == 0 && read->needed_unbound > 0)
+        result = -ESTALE;
+    if (result == 0 && block_count(read) > 0)
+        result = lookup_run(ctx, blocks_of(read), block_count(read), read->purpose);
+    if (result == -ENOSPC)
+        return error_set(read->error, result, "the cache is full; see cache_size= and ram_size=");
+    return result < 0 ? error_system(read->error, result, "reading through the cache") : 0;
+}
+
+static void copy_entries(const struct cache_read *read, bool that_came_later)
+{
+    struct multicopy multicopy = {0};
+    for (size_t i = 0; i < block_count(read); i++) {
+        const struct block_read *block = &blocks_of(read)[i];
+        if (block->entry && block->had_to_wait == that_came_later)
+            multicopy_add(&multicopy, block->entry->data + block_read_skipped(block),
+                          block->destination, block->size);
+    }
+    multicopy_flush(&multicopy);
+}
+
+/* Leaves a disk offset only in the blocks whose records were damaged, and returns their number. */
+static size_t read_records(const struct cache_read *read)
+{
+    struct disk_read reads[DISK_GROUP];
+    struct block_read *owners[DISK_GROUP];
+    struct served served = {0};
+    size_t damaged_count = 0;
+    for (size_t next = 0; next < block_count(read);) {
+        size_t count = 0;
+        for (; next < block_count(read) && count < DISK_GROUP; next++) {
+            struct block_read *block = owners[count] = &blocks_of(read)[next];
+            if (block->disk_offset != 0)
+                reads[count++] = block_read_on_disk(block);
+        }
+        if (count > 0)
+            disk_read(cache_disk(read->reader->ctx.cache), reads, count);
+        for (size_t i = 0; i < count; i++) {
+            served.hits += reads[i].is_valid;
+            served.bytes += reads[i].is_valid ? reads[i].range.size : 0;
+            if (reads[i].is_valid || !reads[i].destination)
+                owners[i]->disk_offset = 0;
+            damaged_count += owners[i]->disk_offset != 0;
+        }
+    }
+    if (read->purpose != LOOKUP_FOR_PEER)
+        counters_add_served(TIER_DISK, served.hits, served.bytes);
+    return damaged_count;
+}
+
+static int refetch_damaged(const struct cache_read *read)
+{
+    for (size_t i = 0; i < block_count(read); i++) {
+        struct block_read *block = &blocks_of(read)[i];
+        if (block->disk_offset == 0)
+            continue;
+        block->disk_offset = 0;
+        block->skips_disk = true;
+        int result = lookup_run(&read->reader->ctx, block, 1, read->purpose);
+        if (result < 0)
+            return error_system(read->error, result, "reading through the cache");
+        block->had_to_wait = true;
+    }
+    return 0;
+}
+
+/* Every object that has changed is reported, so that one more try with `continue` succeeds. */
+static int await_entries(const struct cache_read *read)
+{
+    const struct lookup_ctx *ctx = &read->reader->ctx;
+    uint32_t late = 0;
+    int result = lookup_wait(ctx->cache, blocks_of(read), block_count(read), read->purpose,
+                             read->deadline_ms, &late);
+    const char *cause = result == -EINTR ? "interrupted" : "timed out: the source does not answer";
+    if (result < 0)
+        return object_versions_report(ctx->versions, late, result, cause, read->error);
+    for (size_t i = 0; i < block_count(read); i++) {
+        const struct block_read *block = &blocks_of(read)[i];
+        if (block->entry && block->entry->state == ENTRY_FAILED)
+            result = object_versions_report(ctx->versions, block->object, block->entry->failure,
+                                            block->entry->cause, read->error);
+    }
+    return result;
+}
+
+static void count_demand(struct lookup_ctx *ctx, const struct read_range *ranges, size_t count)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count && ranges[i].destination; i++)
+        bytes += ranges[i].size;
+    cache_policy(ctx->cache)->now += bytes;
+    if (ctx->cold_ranges_left > 0)
+        ctx->cold_ranges_left -= (int64_t)count;
+}
+
+static int try_read(struct cache_read *read, const struct read_range *ranges, size_t count)
+{
+    struct reader *local = read->reader->local;
+    count_demand(&read->reader->ctx, ranges, count);
+    TRY(start_read(read, ranges, count));
+    copy_entries(read, false);
+    if (read_records(read) > 0)
+        TRY(refetch_damaged(read));
+    if (read->bypassing.size > 0)
+        TRY(local->operations->read(local, (const struct read_range *)read->bypassing.data,
+                                    read->bypassing.size / sizeof(*ranges), read->error));
+    TRY(await_entries(read));
+    copy_entries(read, true);
+    return 0;
+}
+
+static int try_prefetch(struct cache_read *read, const struct read_range *ranges, size_t count)
+{
+    struct reader *local = read->reader->local;
+    TRY(start_read(read, ranges, count));
+    if (read->bypassing.size > 0)
+        TRY(local->operations->prefetch(local, (const struct read_range *)read->bypassing.data,
+                                        read->bypassing.size / sizeof(*ranges), read->error));
+    return await_entries(read);
+}
+
+static int run_with_retries(struct reader *base, enum lookup_purpose purpose,
+                            const struct read_range *ranges, size_t count, struct error *error)
+{
+    struct caching_reader *reader = (struct caching_reader *)base;
+    bool is_prefetch = purpose == LOOKUP_PREFETCH;
+    int64_t deadline_ms = is_prefetch ? INT64_MAX : deadline_of(reader);
     for (int tries = 1;; tries++) {
-        uint64_t suspicions = object_versions_suspicions(versions);
-        AUTO(cache_read_end) struct cache_read read = blank;
-        int result = run(&read, ranges, count);
+        uint64_t suspicions = object_versions_suspicions(reader->ctx.versions);
+        AUTO(cache_read)
+        struct cache_read read = {
+            .reader = reader, .purpose = purpose, .deadline_ms = deadline_ms, .error = error};
+        int result = (is_prefetch ? try_prefetch : try_read)(&read, ranges, count);
         if (result != -ESTALE || tries == MOST_TRIES ||
-            object_versions_suspicions(versions) == suspicions)
+            object_versions_suspicions(reader->ctx.versions) == suspicions)
             return result;
     }
 }
@@ -32,18 +288,13 @@ static int run_with_retries(struct cache_read blank,
 static int caching_read(struct reader *base, const struct read_range *ranges, size_t count,
                         struct error *error)
 {
-    struct caching_reader *reader = (struct caching_reader *)base;
-    struct cache_read read = {.reader = reader, .deadline_ms = deadline_of(reader), .error = error};
-    return run_with_retries(read, cache_read_read, ranges, count);
+    return run_with_retries(base, LOOKUP_READ, ranges, count, error);
 }
 
 static int caching_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
                             struct error *error)
 {
-    struct caching_reader *reader = (struct caching_reader *)base;
-    struct cache_read read = {
-        .reader = reader, .purpose = LOOKUP_PREFETCH, .deadline_ms = INT64_MAX, .error = error};
-    return run_with_retries(read, cache_read_prefetch, ranges, count);
+    return run_with_retries(base, LOOKUP_PREFETCH, ranges, count, error);
 }
 
 static int caching_evict(struct reader *base, const struct read_range *ranges, size_t count,
@@ -52,16 +303,15 @@ static int caching_evict(struct reader *base, const struct read_range *ranges, s
     struct caching_reader *reader = (struct caching_reader *)base;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
         struct object_version version;
-        if (caching_bypasses(reader, range->object) ||
-            !object_versions_find(reader->ctx.versions, range->object, &version))
+        if (!find_version(reader, range->object, &version))
             continue;
         bitset_add(&reader->ctx.avoids_peers, range->object);
 
         AUTO(buffer_release) struct buffer cut = {0};
         int result = lookup_cut(range, &version, &cut);
-        const struct block_read *parts = (const struct block_read *)cut.data;
-        for (size_t i = 0; i < cut.size / sizeof(*parts) && result == 0; i++)
-            result = lookup_evict(reader->caching.cache, &parts[i], deadline_of(reader));
+        const struct block_read *blocks = (const struct block_read *)cut.data;
+        for (size_t i = 0; i < cut.size / sizeof(*blocks) && result == 0; i++)
+            result = lookup_evict(reader->ctx.cache, &blocks[i], deadline_of(reader));
         if (result < 0)
             return object_versions_report(reader->ctx.versions, range->object, result,
                                           strerror(-result), error);
@@ -72,31 +322,31 @@ static int caching_evict(struct reader *base, const struct read_range *ranges, s
 static bool caching_locate(struct reader *base, const struct read_range *range, struct place *place)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
-    if (caching_bypasses(reader, range->object))
+    if (bypasses(reader, range->object))
         return reader->local->operations->locate(reader->local, range, place);
     struct object_version version;
-    AUTO(buffer_release) struct buffer parts = {0};
-    if (!cache_disk(reader->caching.cache) || range->size == 0 ||
+    if (!cache_disk(reader->ctx.cache) || range->size == 0 ||
         !object_versions_find(reader->ctx.versions, range->object, &version))
         return false;
     struct read_range first = *range;
     first.size = (uint32_t)MIN(range->size, CACHE_BLOCK - range->offset % CACHE_BLOCK);
     if (first.size < range->size)
         first.file.after = first.wanted.after = 0;
-    if (lookup_cut(&first, &version, &parts) < 0 ||
-        !lookup_only_on_disk(reader->caching.cache, (struct block_read *)parts.data))
+    AUTO(buffer_release) struct buffer cut = {0};
+    if (lookup_cut(&first, &version, &cut) < 0 ||
+        !lookup_only_on_disk(reader->ctx.cache, (struct block_read *)cut.data))
         return false;
-    const struct block_read *part = (const struct block_read *)parts.data;
+    struct disk_read found = block_read_on_disk((const struct block_read *)cut.data);
     *place = (struct place){
-        PLACE_CACHE,        part->size, part->disk_offset, part->range.key, part->range.record_size,
-        part->range.skipped};
-    cache_policy(reader->caching.cache)->now += part->size;
+        PLACE_CACHE,        first.size, found.offset, found.range.key, found.range.record_size,
+        found.range.skipped};
+    cache_policy(reader->ctx.cache)->now += first.size;
     return true;
 }
 
-static int ask_source(struct caching_reader *reader, uint32_t number, struct error *error)
+static int check_at_source(struct caching_reader *reader, uint32_t number, struct error *error)
 {
-    struct copy copy = {.object = caching_object(reader, number)};
+    struct copy copy = {.object = object_of(reader, number)};
     validate_copies(&copy, 1, deadline_of(reader));
     AUTO(free) char *cause = copy.cause;
     return copy.result < 0
@@ -111,10 +361,10 @@ static int caching_check(struct reader *base, uint32_t object, struct error *err
     TRY(object_versions_check(reader->ctx.versions, object, error));
     if (!reader->local && !reader->caching.ignores_changes)
         return 0;
-    struct object described = caching_object(reader, object);
+    struct object described = object_of(reader, object);
     if (source_is_remote(described.source))
         return reader->caching.ignores_changes && described.is_archive
-                   ? ask_source(reader, object, error)
+                   ? check_at_source(reader, object, error)
                    : 0;
     if (reader->caching.fronts_local && !described.is_archive)
         return 0;
@@ -125,7 +375,7 @@ static bool caching_is_cold(struct reader *base)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
     const struct disk *disk = cache_disk(reader->caching.cache);
-    return reader->ctx.async_countdown_left > 0 || (disk && disk_is_cold(disk)) ||
+    return reader->ctx.cold_ranges_left > 0 || (disk && disk_is_cold(disk)) ||
            (reader->local && reader->local->operations->is_cold(reader->local));
 }
 
@@ -180,12 +430,12 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
     *created = (struct caching_reader){
         .base = {.operations = &operations, .readahead_factor = READAHEAD_FACTOR},
         .caching = *caching,
+        .catalog = catalog,
         .ctx = {.cache = caching->cache,
-                .catalog = catalog,
                 .versions = versions,
                 .dataset_bytes = caching->dataset_bytes,
                 .asks_peers = caching->asks_peers,
-                .async_countdown_left = 1},
+                .cold_ranges_left = 1},
         .names_mutex = PTHREAD_MUTEX_INITIALIZER,
         .local = local,
     };
@@ -194,5 +444,62 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         return -ENOMEM;
     }
     *reader = &TAKE(created)->base;
+    return 0;
+}
+
+static bool has_name(const struct caching_reader *reader, uint32_t number, object_namer *name_of,
+                     struct wide_hash name)
+{
+    if (number >= reader->catalog.count)
+        return false;
+    struct object object = object_of(reader, number);
+    struct wide_hash own = name_of(&object);
+    return object.is_file && caching_takes(&reader->caching, &object) && own.low == name.low &&
+           own.high == name.high;
+}
+
+/* The table is made only if a peer turns out to number its objects differently. */
+static uint32_t search_by_name(struct caching_reader *reader, object_namer *name_of,
+                               struct wide_hash name)
+{
+    LOCKED(&reader->names_mutex);
+    for (; reader->named_count < reader->catalog.count; reader->named_count++) {
+        struct object object = object_of(reader, reader->named_count);
+        if (object.is_file &&
+            u64_map_set(&reader->numbers, name_of(&object).low | 1, reader->named_count + 1) < 0)
+            break;
+    }
+    return (uint32_t)u64_map_find(&reader->numbers, name.low | 1) - 1;
+}
+
+bool caching_reader_resolve(struct reader *base, object_namer *name_of, struct wide_hash name,
+                            struct read_range *range)
+{
+    struct caching_reader *reader = (struct caching_reader *)base;
+    if (!has_name(reader, range->object, name_of, name)) {
+        range->object = search_by_name(reader, name_of, name);
+        if (!has_name(reader, range->object, name_of, name))
+            return false;
+    }
+    return range_fits(range->offset, range->size, object_of(reader, range->object).size);
+}
+
+int caching_reader_read_for_peer(struct reader *base, const struct read_range *ranges,
+                                 const uint64_t *stamps, size_t count, int64_t deadline_ms)
+{
+    struct caching_reader *reader = (struct caching_reader *)base;
+    struct error ignored;
+    AUTO(cache_read)
+    struct cache_read read = {.reader = reader,
+                              .purpose = LOOKUP_FOR_PEER,
+                              .deadline_ms = deadline_ms,
+                              .error = &ignored};
+    TRY(try_read(&read, ranges, count));
+    for (size_t i = 0; i < count; i++) {
+        const struct block_read *block = &blocks_of(&read)[i];
+        if (object_versions_validator(reader->ctx.versions, block->object, &block->version).stamp !=
+            stamps[i])
+            return -ESTALE;
+    }
     return 0;
 }

@@ -1,3 +1,4 @@
+/* The reader that serves objects from the tiers, and fetches what they lack. */
 #pragma once
 
 #include "cache/cache.h"
@@ -22,3 +23,17 @@ static inline bool caching_takes(const struct caching *caching, const struct obj
  * may be NULL if every object is remote, even when it fails. */
 int caching_reader_create(struct object_catalog catalog, const struct caching *caching,
                           struct reader *local, struct reader **reader);
+
+/* The rest are for answering peers, and take only a reader that was made above. */
+
+typedef struct wide_hash object_namer(const struct object *object);
+
+/* Points `range` at the cached object that has this name, trying the one that it has first. Returns
+ * false if there is none, or the range lies outside it. `name_of` must always be the same. */
+bool caching_reader_resolve(struct reader *reader, object_namer *name_of, struct wide_hash name,
+                            struct read_range *range);
+
+/* Reads ranges that each lie in one block, from the tiers or the source and never from a peer. It
+ * fails with -ESTALE unless each object is held to the stamp that is given for its range. */
+int caching_reader_read_for_peer(struct reader *reader, const struct read_range *ranges,
+                                 const uint64_t *stamps, size_t count, int64_t deadline_ms);

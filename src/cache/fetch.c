@@ -1,28 +1,44 @@
+#include "cache/fetch.h"
+
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/out_range.h"
-#include "cache/fetch_state.h"
-#include "cluster/peer_format.h"
+#include "cache/writeback.h"
 #include "io/file_signature.h"
 
-/* A reader's request stays small enough for several to share its wait. */
+/* A request that a reader waits for stays small, so that several run side by side. */
 #define LARGEST_DEMAND MIB
 #define LARGEST_REQUEST (4 * MIB)
 #define LARGEST_GAP (64 * KIB)
 /* A tar's padding and headers, pax's too. */
 #define FRAMING_GAP (2 * KIB + 512)
 
-/* Entries are in order of their starts, and may overlap. */
+/* A request to a source, and the entries that it fills unless a peer does so first. */
+struct fetch {
+    struct peer_fetch from_peer; /* first, so that it can be cast to the whole */
+    struct request request;
+    struct cache *cache;
+    struct executor *executor;
+    char *path;
+    bool is_started;
+    bool checks_fingerprint;
+    bool is_second_try; /* one bad answer is not taken for a change */
+    uint64_t fingerprint;
+    size_t first_unfilled;
+    size_t count;
+    struct cache_entry *entries[]; /* in order of their offsets; they may overlap */
+};
+
 static void receive(struct request *request, uint64_t position, const char *data, size_t size)
 {
     struct fetch *fetch = request->context;
+    uint64_t offset = request->offset + position;
     for (size_t i = fetch->first_unfilled;
-         i < fetch->count && fetch->shares[i].start < position + size; i++) {
-        const struct cache_entry *entry = fetch->shares[i].entry;
-        struct out_range target = {entry->data, fetch->shares[i].start,
-                                   fetch->shares[i].start + entry->size};
-        out_range_put(&target, position, data, size);
-        if (i == fetch->first_unfilled && target.end <= position + size)
+         i < fetch->count && fetch->entries[i]->offset < offset + size; i++) {
+        const struct cache_entry *entry = fetch->entries[i];
+        struct out_range target = {entry->data, entry->offset, entry->offset + entry->size};
+        out_range_put(&target, offset, data, size);
+        if (i == fetch->first_unfilled && target.end <= offset + size)
             fetch->first_unfilled++;
     }
 }
@@ -30,6 +46,7 @@ static void receive(struct request *request, uint64_t position, const char *data
 static void finish_entry(struct cache *cache, struct cache_entry *entry, int result,
                          const char *cause)
 {
+    struct ram_tier *ram = cache_ram(cache);
     entry->fetch = NULL;
     entry->state = result < 0 ? ENTRY_FAILED : ENTRY_READY;
     entry->failure = result;
@@ -37,185 +54,205 @@ static void finish_entry(struct cache *cache, struct cache_entry *entry, int res
         entry->cause = strdup(cause);
         entry->awaits_disk = false;
     } else {
-        rate_meter_add(&cache->rate_meter, clock_ms(), entry->size);
+        rate_meter_add(&ram->arrivals, clock_ms(), entry->size);
     }
     if (entry->awaits_disk)
-        writeback_queue(cache, entry);
+        writeback_queue(cache_writeback(cache), entry);
     if (entry->is_awaited)
-        pthread_cond_broadcast(&cache->changed);
-    ram_tier_settle(&cache->ram, entry);
+        pthread_cond_broadcast(&ram->changed);
+    ram_tier_settle(ram, entry);
 }
 
-void fetch_end(struct fetch *fetch, int result, const char *cause)
+static void finish_fetch(struct fetch *fetch, int result, const char *cause)
 {
     for (size_t i = 0; i < fetch->count; i++)
-        finish_entry(fetch->cache, fetch->shares[i].entry, result, cause);
+        finish_entry(fetch->cache, fetch->entries[i], result, cause);
     source_unref(fetch->request.source);
     request_release(&fetch->request);
     free(fetch->path);
     free(fetch);
 }
 
-void fetch_from_source(struct fetch *fetch)
+static void ask_source(struct fetch *fetch)
 {
     for (size_t i = 0; i < fetch->count; i++)
-        fetch->shares[i].entry->origin = TIER_SOURCE;
+        fetch->entries[i]->origin = TIER_SOURCE;
     fetch->is_started = true;
+    fetch->first_unfilled = 0;
     fetch->executor->start(fetch->executor, &fetch->request);
 }
 
-static void finish(struct request *request)
+static void source_done(struct request *request)
 {
     struct fetch *fetch = request->context;
-    struct cache *cache = fetch->cache;
-    const struct cache_entry *first = fetch->shares[0].entry;
+    const struct cache_entry *first = fetch->entries[0];
     bool differs = request->result == 0 && fetch->checks_fingerprint &&
                    (request->found.size != first->size ||
                     signature_fingerprint_of(first->size, first->data) != fetch->fingerprint);
 
-    LOCKED(&cache->mutex);
+    LOCKED(&cache_ram(fetch->cache)->mutex);
     if (differs && !fetch->is_second_try) {
         fetch->is_second_try = true;
-        fetch->first_unfilled = 0;
-        fetch_from_source(fetch);
+        ask_source(fetch);
         return;
     }
     int result =
         differs ? request_fail(request, -ESTALE, "changed since it was indexed") : request->result;
-    fetch_end(fetch, result, request_cause(request));
+    finish_fetch(fetch, result, request_cause(request));
 }
 
-/* NULL when memory has run out, and the entries have failed. */
-static struct fetch *make_fetch(struct cache *cache, const struct object *object,
-                                struct validator expected, const struct miss *misses, size_t count,
-                                uint64_t end)
+static void peer_done(struct peer_fetch *list)
 {
-    AUTO(free) struct fetch *fetch = malloc(sizeof(*fetch) + count * sizeof(*fetch->shares));
-    AUTO(free) char *path = strdup(object->path);
-    if (!fetch || !path) {
-        for (size_t i = 0; i < count; i++)
-            finish_entry(cache, misses[i].entry, -ENOMEM, "out of memory");
+    LOCKED(&cache_ram(((struct fetch *)list)->cache)->mutex);
+    for (struct peer_fetch *next; list; list = next) {
+        next = list->next;
+        if (list->is_filled)
+            finish_fetch((struct fetch *)list, 0, NULL);
+        else
+            ask_source((struct fetch *)list);
+    }
+}
+
+/* Misses that share a request. */
+struct miss_run {
+    const struct miss *misses;
+    size_t count;
+    uint64_t end;
+    enum priority priority; /* the highest among them */
+    size_t rank;            /* the lowest */
+};
+
+static struct fetch *create_fetch(struct cache *cache, struct object_versions *versions,
+                                  const struct miss_run *run)
+{
+    const struct miss *first = run->misses;
+    struct object object = object_versions_object(versions, first->object);
+    AUTO(free) struct fetch *fetch = malloc(sizeof(*fetch) + run->count * sizeof(void *));
+    char *path = fetch ? strdup(object.path) : NULL;
+    if (!path)
         return NULL;
-    }
     *fetch = (struct fetch){
-        .request = source_request(object->source, REQUEST_RANGE, path),
+        .request = source_request(object.source, REQUEST_RANGE, path),
         .cache = cache,
-        .executor = object->source->executor,
-        .checks_fingerprint = misses[0].version->is_fetched_whole,
-        .fingerprint = object->fingerprint,
-        .peer = misses[0].peer,
-        .name = misses[0].peer ? peer_name(object) : (struct wide_hash){0},
-        .object = misses[0].object,
-        .count = count,
+        .executor = object.source->executor,
+        .path = path,
+        .checks_fingerprint = first->version->is_fetched_whole,
+        .fingerprint = object.fingerprint,
+        .count = run->count,
     };
-    /* It may outlast the version that it was made for. */
-    fetch->path = TAKE(path);
-    source_ref(object->source);
-    struct request *request = &fetch->request;
-    request->priority = PRIORITY_BACKGROUND;
-    request->offset = misses[0].offset;
-    request->size = end - misses[0].offset;
-    request->expected = expected;
-    request->receive = receive;
-    request->done = finish;
-    request->context = fetch;
-    for (size_t i = 0; i < count; i++) {
-        fetch->shares[i].entry = misses[i].entry;
-        fetch->shares[i].start = misses[i].offset - request->offset;
-        misses[i].entry->fetch = fetch;
-        request->priority = MIN(request->priority, misses[i].priority);
+    for (size_t i = 0; i < run->count; i++) {
+        fetch->entries[i] = run->misses[i].entry;
+        fetch->entries[i]->fetch = fetch;
     }
+    /* The fetch may outlast the version that it was made for. */
+    source_ref(object.source);
+    struct request *request = &fetch->request;
+    request->priority = run->priority;
+    request->offset = first->entry->offset;
+    request->size = run->end - request->offset;
+    request->expected = object_versions_validator(versions, first->object, first->version);
+    request->receive = receive;
+    request->done = source_done;
+    request->context = fetch;
+    if (first->peer)
+        fetch->from_peer = (struct peer_fetch){
+            .peer = first->peer,
+            .name = cache_peers(cache)->name(&object),
+            .object = first->object,
+            .stamp = request->expected.stamp,
+            .is_background = run->priority == PRIORITY_BACKGROUND,
+            .entries = fetch->entries,
+            .count = run->count,
+            .done = peer_done,
+        };
     return TAKE(fetch);
+}
+
+static void fail_misses(struct cache *cache, const struct miss *misses, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        finish_entry(cache, misses[i].entry, -ENOMEM, "out of memory");
+}
+
+static bool is_background(const struct miss *miss)
+{
+    return miss->priority == PRIORITY_BACKGROUND;
 }
 
 static int compare_misses(const void *left, const void *right)
 {
     const struct miss *a = left;
     const struct miss *b = right;
-    bool a_is_idle = a->priority == PRIORITY_BACKGROUND;
-    bool b_is_idle = b->priority == PRIORITY_BACKGROUND;
-    if (a_is_idle != b_is_idle)
-        return COMPARE(a_is_idle, b_is_idle);
-    return a->object != b->object ? COMPARE(a->object, b->object) : COMPARE(a->offset, b->offset);
+    if (is_background(a) != is_background(b))
+        return COMPARE(is_background(a), is_background(b));
+    return a->object != b->object ? COMPARE(a->object, b->object)
+                                  : COMPARE(a->entry->offset, b->entry->offset);
+}
+
+static int compare_ranks(const void *a, const void *b)
+{
+    return COMPARE(((const struct miss_run *)a)->rank, ((const struct miss_run *)b)->rank);
 }
 
 /* Beyond framing, a gap is worth no more bytes than the entry that it leads to. */
-static bool continues(const struct miss *first, uint64_t end, const struct miss *next,
-                      bool is_urgent)
+static bool can_join(const struct miss_run *run, const struct miss *next)
 {
-    uint64_t gap = next->offset - MIN(next->offset, end);
+    const struct miss *first = run->misses;
+    const struct cache_entry *entry = next->entry;
+    uint64_t gap = entry->offset - MIN(entry->offset, run->end);
+    bool is_awaited = MIN(run->priority, next->priority) == PRIORITY_DEMAND;
     return first->peer == next->peer && first->version->key.low == next->version->key.low &&
-           first->object == next->object &&
-           (first->priority == PRIORITY_BACKGROUND) == (next->priority == PRIORITY_BACKGROUND) &&
-           gap <= MAX(FRAMING_GAP, MIN(next->entry->size, LARGEST_GAP)) &&
-           next->offset + next->entry->size - first->offset <=
-               (is_urgent ? LARGEST_DEMAND : LARGEST_REQUEST);
+           first->object == next->object && is_background(first) == is_background(next) &&
+           gap <= MAX(FRAMING_GAP, MIN(entry->size, LARGEST_GAP)) &&
+           entry->offset + entry->size - first->entry->offset <=
+               (is_awaited ? LARGEST_DEMAND : LARGEST_REQUEST);
 }
 
-/* A run of misses that share a request. */
-struct run {
-    size_t first;
-    size_t count;
-    uint64_t end;
-    size_t rank; /* the earliest of its misses */
-};
-
-static int compare_runs(const void *a, const void *b)
+static struct miss_run take_run(const struct miss *misses, size_t count)
 {
-    return COMPARE(((const struct run *)a)->rank, ((const struct run *)b)->rank);
-}
-
-static struct run take_run(const struct miss *misses, size_t first, size_t count)
-{
-    struct run run = {first, 0, misses[first].offset, SIZE_MAX};
-    bool is_urgent = false;
-    uint64_t bytes = 0;
-    for (const struct miss *next = &misses[first]; first + run.count < count; next++, run.count++) {
-        is_urgent |= next->priority == PRIORITY_DEMAND;
-        if (run.count > 0 &&
-            (!continues(&misses[first], run.end, next, is_urgent) ||
-             (next->peer && (run.count == PEER_MOST_RANGES || bytes > LARGEST_REQUEST))))
+    struct miss_run run = {.misses = misses, .priority = PRIORITY_BACKGROUND, .rank = SIZE_MAX};
+    for (uint64_t bytes = 0; run.count < count; run.count++) {
+        const struct miss *next = &misses[run.count];
+        bool fills_peer_request =
+            next->peer && (run.count == PEER_FETCH_MOST_ENTRIES || bytes > LARGEST_REQUEST);
+        if (run.count > 0 && (fills_peer_request || !can_join(&run, next)))
             break;
         bytes += next->entry->size;
-        run.end = MAX(run.end, next->offset + next->entry->size);
+        run.end = MAX(run.end, next->entry->offset + next->entry->size);
+        run.priority = MIN(run.priority, next->priority);
         run.rank = MIN(run.rank, next->rank);
     }
     return run;
 }
 
-/* Requests go out in the order in which their entries will be read. */
-void fetch_start(struct cache *cache, struct object_catalog catalog,
-                 struct object_versions *versions, struct miss *misses, size_t count)
+struct peer_fetch *fetch_start(struct cache *cache, struct object_versions *versions,
+                               struct miss *misses, size_t count)
 {
-    AUTO(free) struct run *runs = count > 0 ? malloc(count * sizeof(*runs)) : NULL;
+    AUTO(free) struct miss_run *runs = count > 0 ? malloc(count * sizeof(*runs)) : NULL;
     if (!runs) {
-        for (size_t i = 0; i < count; i++)
-            finish_entry(cache, misses[i].entry, -ENOMEM, "out of memory");
-        return;
+        fail_misses(cache, misses, count);
+        return NULL;
     }
-    for (size_t i = 0; i < count; i++)
-        misses[i].rank = i;
     qsort(misses, count, sizeof(*misses), compare_misses);
     size_t run_count = 0;
     for (size_t first = 0; first < count; first += runs[run_count++].count)
-        runs[run_count] = take_run(misses, first, count);
-    qsort(runs, run_count, sizeof(*runs), compare_runs);
-    struct fetch *for_peers = NULL;
-    struct fetch **end = &for_peers;
-    for (size_t i = 0; i < run_count; i++) {
-        const struct miss *first = &misses[runs[i].first];
-        struct object object = catalog.find(catalog.context, first->object);
-        struct fetch *fetch = make_fetch(
-            cache, &object, object_versions_validator(versions, first->object, first->version),
-            first, runs[i].count, runs[i].end);
-        if (fetch && fetch->peer) {
-            *end = fetch;
-            end = &fetch->next;
-        } else if (fetch) {
-            fetch_from_source(fetch);
+        runs[run_count] = take_run(misses + first, count - first);
+    qsort(runs, run_count, sizeof(*runs), compare_ranks);
+
+    struct peer_fetch *for_peers = NULL;
+    struct peer_fetch **end = &for_peers;
+    for (const struct miss_run *run = runs; run < runs + run_count; run++) {
+        struct fetch *fetch = create_fetch(cache, versions, run);
+        if (!fetch) {
+            fail_misses(cache, run->misses, run->count);
+        } else if (run->misses->peer) {
+            *end = &fetch->from_peer;
+            end = &fetch->from_peer.next;
+        } else {
+            ask_source(fetch);
         }
     }
-    fetch_from_peers(cache, for_peers);
+    return for_peers;
 }
 
 void fetch_promote(const struct cache_entry *entry)

@@ -1,24 +1,23 @@
-/* Turns entries that are coming into as few requests as is wise. */
+/* Fills pending entries from a peer or the source, with one request for those that lie close. */
 #pragma once
 
-#include "cache/cache_state.h"
 #include "cache/object_version.h"
 
-/* An entry that has been listed, and not yet asked for. */
+/* A pending entry that nobody has been asked for yet. */
 struct miss {
     struct cache_entry *entry;
     uint32_t object;
     const struct object_version *version;
     struct peer *peer; /* to ask first, or NULL */
     enum priority priority;
-    uint64_t offset;
-    size_t rank; /* fetch_start sets it */
+    size_t rank; /* lower ones are asked for sooner */
 };
 
-/* These need the cache's mutex. `misses` is reordered. The requests need none of the arguments but
- * the cache, and the objects' sources. */
-void fetch_start(struct cache *cache, struct object_catalog catalog,
-                 struct object_versions *versions, struct miss *misses, size_t count);
+/* These need the RAM tier's mutex. This one reorders `misses`, starts the requests to sources, and
+ * returns the fetches that the caller must give to the peer tier. Each entry ends up ready or
+ * failed, for which only the cache and the objects' sources have to last. */
+struct peer_fetch *fetch_start(struct cache *cache, struct object_versions *versions,
+                               struct miss *misses, size_t count);
 
 /* Says that a reader now waits for an entry. */
 void fetch_promote(const struct cache_entry *entry);

@@ -18,6 +18,7 @@
 #include <stdint.h>
 
 #include "base/hash.h"
+#include "base/number.h"
 #include "cache/chunk_checksum.h"
 #include "httpc/request.h"
 
@@ -97,4 +98,26 @@ static inline struct cache_key cache_key(struct wide_hash object, uint64_t offse
     const uint64_t facts[] = {object.low, object.high, offset, size};
     struct wide_hash hash = hash_wide(facts, sizeof(facts));
     return (struct cache_key){hash.low + (hash.low == 0), hash.high};
+}
+
+/* The bytes of an object that one record holds. */
+struct extent {
+    uint64_t start;
+    uint64_t end;
+};
+
+static inline struct extent block_at(uint64_t offset, uint64_t object_size)
+{
+    uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
+    return (struct extent){start, MIN(start + CACHE_BLOCK, object_size)};
+}
+
+static inline uint32_t extent_size(struct extent extent)
+{
+    return (uint32_t)(extent.end - extent.start);
+}
+
+static inline struct cache_key extent_key(struct wide_hash object, struct extent extent)
+{
+    return cache_key(object, extent.start, extent_size(extent));
 }

@@ -1,26 +1,21 @@
-/* Finds where each part of a read lies, and sends for what no tier has.
- *
- * A part is a range cut at the edges of blocks. It may be held in one of three extents, each cut
- * the same way: its whole block, its file, or what its caller wants of that file. Each has its own
- * key. */
+/* Finds where the bytes of a read lie. For what no tier has, it decides how much to fetch and which
+ * tiers are to keep it, and starts the fetch. Any thread may call these. */
 #pragma once
 
 #include "base/bitset.h"
 #include "base/buffer.h"
-#include "cache/fetch.h"
+#include "cache/object_version.h"
 
-struct extent {
-    uint64_t start;
-    uint64_t end;
-};
-
-enum {
+/* The same bytes may be cached as part of any of three extents, each with a key of its own. All are
+ * cut off at the edges of the block. */
+enum extent_kind {
     EXTENT_BLOCK,
-    EXTENT_FILE,
-    EXTENT_WANTED,
+    EXTENT_FILE,   /* the file that holds them */
+    EXTENT_WANTED, /* what the caller is going to read of that file */
     EXTENT_COUNT,
 };
 
+/* As much of a read's range as lies in one block. */
 struct block_read {
     uint32_t object;
     uint32_t size;
@@ -32,50 +27,66 @@ struct block_read {
     bool is_streamed; /* its reader will not come back for what lies before it */
     bool skips_disk;  /* its record was found damaged */
 
-    /* What lookup_run found: an entry, which it holds; or a record's offset; or neither. */
+    /* Which extent the lookup chose, and where that is: in an entry, to which this holds a
+     * reference; or in a record of the disk tier; or nowhere. */
+    enum extent_kind kind;
     struct cache_entry *entry;
     bool had_to_wait;
     uint64_t disk_offset;
-    uint64_t slot;
-    struct chunk_range range;
 };
 
-/* One reader's use of the cache. */
+/* How much of the chosen extent comes before the bytes. */
+static inline uint32_t block_read_skipped(const struct block_read *block)
+{
+    return (uint32_t)(block->offset - block->extents[block->kind].start);
+}
+
+static inline struct disk_read block_read_on_disk(const struct block_read *block)
+{
+    struct cache_key key = block->keys[block->kind];
+    struct chunk_range range = {key.tag, extent_size(block->extents[block->kind]),
+                                block_read_skipped(block), block->size};
+    return (struct disk_read){key.slot, range, block->disk_offset, block->destination, false};
+}
+
+/* What one reader's lookups share. */
 struct lookup_ctx {
     struct cache *cache;
-    struct object_catalog catalog;
     struct object_versions *versions;
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
     bool asks_peers;
     struct bitset avoids_peers; /* objects with bytes that were found wrong, as a peer's may be */
-    uint64_t missed_bytes;      /* these two are under the cache's mutex */
+    uint64_t missed_bytes;      /* these two are under the RAM tier's mutex */
     uint64_t miss_count;
-    _Atomic int64_t async_countdown_left;
+    _Atomic int64_t cold_ranges_left; /* to be read with no miss before the reader counts as warm */
 };
-
-/* Appends a range's parts, and works out their keys. It needs no lock. */
-int lookup_cut(const struct read_range *range, const struct object_version *version,
-               struct buffer *parts);
 
 enum lookup_purpose {
     LOOKUP_READ,
-    LOOKUP_FOR_PEER, /* it never goes on to another peer, and fails with -EDEADLK if it would wait
-                        for one */
+    LOOKUP_FOR_PEER, /* it asks no other peer, and fails with -EDEADLK rather than wait for one */
     LOOKUP_PREFETCH,
 };
 
-/* Only a read's own parts, and a prefetch's, get entries. A prefetch fails with -ENOSPC, before it
- * has sent for anything, when it would have nowhere to put it. Release the parts even after a
- * failure. */
-int lookup_run(struct lookup_ctx *ctx, struct block_read *parts, size_t count,
+/* Cuts a range at the edges of blocks, and appends a struct block_read for each. */
+int lookup_cut(const struct read_range *range, const struct object_version *version,
+               struct buffer *blocks);
+
+/* Only blocks with a destination, and those of a prefetch, get entries. A prefetch fails with
+ * -ENOSPC, before it has started any fetch, when it would have nowhere to put the bytes. Release
+ * the blocks even after a failure. */
+int lookup_run(struct lookup_ctx *ctx, struct block_read *blocks, size_t count,
                enum lookup_purpose purpose);
 
-/* Whether the disk tier, which must be open, has the part, and RAM does not. It sends for nothing.
- */
-bool lookup_only_on_disk(struct cache *cache, struct block_read *part);
+/* Waits until the blocks' entries are ready or have failed; for a prefetch, until they are on the
+ * disk too. If it fails, with -EINTR or -ETIMEDOUT, `late` is the object that it waited for. */
+int lookup_wait(struct cache *cache, const struct block_read *blocks, size_t count,
+                enum lookup_purpose purpose, int64_t deadline_ms, uint32_t *late);
 
-void lookup_release(struct cache *cache, struct block_read *parts, size_t count,
+void lookup_release(struct cache *cache, struct block_read *blocks, size_t count,
                     enum lookup_purpose purpose);
 
-/* Drops the part from both tiers, in each of its extents. */
-int lookup_evict(struct cache *cache, const struct block_read *part, int64_t deadline_ms);
+/* Whether the disk tier, which must be open, has the bytes and RAM does not. It fetches nothing. */
+bool lookup_only_on_disk(struct cache *cache, struct block_read *block);
+
+/* Drops each of the block's extents from both tiers. */
+int lookup_evict(struct cache *cache, const struct block_read *block, int64_t deadline_ms);

@@ -1,13 +1,11 @@
 core_sources += files(
   'cache.c',
-  'cache_read.c',
   'caching_reader.c',
   'chunk_checksum.c',
   'disk.c',
   'disk_file.c',
   'fetch.c',
   'lookup.c',
-  'miss.c',
   'object_input.c',
   'object_version.c',
   'policy.c',

@@ -69,7 +69,7 @@ void object_versions_free(struct object_versions *versions)
     free(versions);
 }
 
-static struct object object_of(const struct object_versions *versions, uint32_t number)
+struct object object_versions_object(const struct object_versions *versions, uint32_t number)
 {
     return versions->catalog.find(versions->catalog.context, number);
 }
@@ -96,7 +96,7 @@ static void bind_unpinned(struct object_versions *versions, struct binding *bind
 static int bind_copy(struct object_versions *versions, uint32_t number,
                      const struct validator *validator, bool replaces)
 {
-    struct object object = object_of(versions, number);
+    struct object object = object_versions_object(versions, number);
     struct pinned_etag *pin = malloc(sizeof(*pin));
     if (!pin)
         return -ENOMEM;
@@ -131,7 +131,7 @@ static void save_pin(struct object_versions *versions, const struct object *obje
 
 static void bind_if_known(struct object_versions *versions, uint32_t number)
 {
-    struct object object = object_of(versions, number);
+    struct object object = object_versions_object(versions, number);
     struct binding *binding = &versions->objects[number];
     struct disk *disk = cache_disk(versions->cache);
     struct validator pin;
@@ -182,7 +182,7 @@ static int accept_copy(struct object_versions *versions, uint32_t number, const 
 static int record_failure(struct object_versions *versions, uint32_t object, int failure,
                           const char *cause, struct error *error)
 {
-    struct object described = object_of(versions, object);
+    struct object described = object_versions_object(versions, object);
     if (failure != -ESTALE && failure != -ENOENT)
         return error_set(error, failure == -EINTR ? -EINTR : -EIO, "%s: %s", described.path,
                          cause ? cause : "out of memory");
@@ -203,7 +203,7 @@ static int sample_group(struct object_versions *versions, const uint32_t *object
         if (binding->state == STATE_SUSPECT ||
             (!is_bound(binding) && binding->state == STATE_VALID)) {
             positions[taken] = i;
-            copies[taken++] = (struct copy){.object = object_of(versions, objects[i])};
+            copies[taken++] = (struct copy){.object = object_versions_object(versions, objects[i])};
         }
     }
     validate_copies(copies, taken, deadline_ms);
@@ -253,7 +253,7 @@ int object_versions_sample(struct object_versions *versions, const uint32_t *obj
 struct validator object_versions_validator(struct object_versions *versions, uint32_t object,
                                            const struct object_version *version)
 {
-    struct object described = object_of(versions, object);
+    struct object described = object_versions_object(versions, object);
     const struct binding *binding = &versions->objects[object];
     const struct pinned_etag *pin = binding->pin;
     if (version->is_fetched_whole || (versions->ignores_changes && described.is_archive))
@@ -289,13 +289,14 @@ int object_versions_check(struct object_versions *versions, uint32_t object, str
     if (state == STATE_VALID || state == STATE_SUSPECT)
         return 0;
     return error_set(error, -ESTALE, "%s: %s since it was indexed",
-                     object_of(versions, object).path, state == STATE_GONE ? "gone" : "changed");
+                     object_versions_object(versions, object).path,
+                     state == STATE_GONE ? "gone" : "changed");
 }
 
 int object_versions_report(struct object_versions *versions, uint32_t object, int failure,
                            const char *cause, struct error *error)
 {
-    struct object described = object_of(versions, object);
+    struct object described = object_versions_object(versions, object);
     if (failure != -ESTALE || versions->ignores_changes ||
         (!validate_may_be_copy(&described) && !(described.allows_copy && described.is_checked)))
         return record_failure(versions, object, failure, cause, error);

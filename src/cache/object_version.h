@@ -24,6 +24,9 @@ int object_versions_create(struct object_catalog catalog, struct cache *cache, b
                            struct object_versions **versions);
 void object_versions_free(struct object_versions *versions);
 
+/* What the index knows of the object. */
+struct object object_versions_object(const struct object_versions *versions, uint32_t number);
+
 /* Returns false for a copy that has to be sampled first. */
 bool object_versions_find(struct object_versions *versions, uint32_t object,
                           struct object_version *version);

@@ -1,4 +1,5 @@
-/* What a full tier may give up. Time is the number of bytes that readers have asked for.
+/* What a miss fetches, and what a full tier may give up. Time is the number of bytes that readers
+ * have asked for.
  *
  * An epoch reads everything once, so in a dataset that is in use nothing stays idle for two of
  * them, nor while something else is missed three times. Only what does is stale. */
@@ -13,7 +14,14 @@ enum {
     POLICY_START = 1,
 };
 
+enum fetch_mode {
+    FETCH_AUTO,    /* blocks, once an epoch is under way over a dataset that the cache can hold */
+    FETCH_SAMPLES, /* only what is asked for */
+    FETCH_BLOCKS,  /* the blocks around it */
+};
+
 struct policy {
+    enum fetch_mode fetch;
     _Atomic uint64_t now;
     _Atomic uint64_t dataset_bytes; /* 0: not known */
     struct recent_miss *misses;

@@ -59,7 +59,8 @@ static char *get_block(struct block_pool *pool)
 
 void ram_tier_start(struct ram_tier *ram, struct policy *policy)
 {
-    *ram = (struct ram_tier){.policy = policy};
+    *ram = (struct ram_tier){
+        .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .policy = policy};
     for (size_t i = 0; i < COUNT_OF(ram->lists); i++)
         TAILQ_INIT(&ram->lists[i]);
 }

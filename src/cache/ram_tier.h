@@ -1,8 +1,12 @@
 /* Extents of objects in memory: those that the RAM tier keeps, what is on its way from a source,
- * and what waits for its reader or for the disk. The cache's mutex guards all of it but an entry's
- * data, which only its fetch writes, and which never changes once it is ready. */
+ * and what waits for its reader or for the disk.
+ *
+ * The caller holds `mutex`, which guards all of it but an entry's data. Only its fetch writes that,
+ * and it never changes once it is ready. An executor's or the disk tier's lock may be taken under
+ * the mutex, and never the other way round. */
 #pragma once
 
+#include <pthread.h>
 #include <sys/queue.h>
 
 #include "base/counters.h"
@@ -10,6 +14,7 @@
 #include "base/u64_map.h"
 #include "cache/format.h"
 #include "cache/policy.h"
+#include "cache/rate_meter.h"
 
 #define STAGING_LIMIT (64 * MIB)
 
@@ -25,6 +30,7 @@ enum staging {
 struct cache_entry {
     struct cache_key key;
     char *data;
+    uint64_t offset; /* in its object; only its fetch needs it */
     uint32_t size;
     enum {
         ENTRY_PENDING,
@@ -35,24 +41,26 @@ struct cache_entry {
     enum staging staging;
     enum tier origin;
     bool is_listed;
-    bool is_kept;
-    bool is_fresh; /* fetched for a read that has not had it yet */
-
+    bool is_kept;     /* the RAM tier has admitted it */
+    bool is_fresh;    /* fetched for a read that has not had it yet */
     bool is_finished; /* it has been read to its end, or is on disk */
     bool is_awaited;  /* a thread sleeps until it changes */
     bool awaits_disk;
+    int failure;
     uint64_t last_use;
     uint64_t admit_priority;
     int64_t needed_until_ms; /* after which it may be dropped to stage another */
     struct fetch *fetch;     /* while it is pending */
-    int failure;
-    char *cause;
+    char *cause;             /* of its failure */
     TAILQ_ENTRY(cache_entry) link;
     STAILQ_ENTRY(cache_entry) disk_link;
 };
 
 struct ram_tier {
+    pthread_mutex_t mutex;
+    pthread_cond_t changed; /* an entry that is awaited has come, failed or reached the disk */
     struct policy *policy;
+    struct rate_meter arrivals;
     struct u64_map entries;
     uint64_t capacity;
     uint64_t kept_bytes;

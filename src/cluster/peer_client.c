@@ -1,7 +1,7 @@
-#include "base/clock.h"
-#include "base/lock.h"
-#include "cache/fetch_state.h"
+#include "cluster/peer_client.h"
+
 #include "cluster/peer_format.h"
+#include "cluster/peers.h"
 
 #define USUAL_BYTES (2 * MIB)
 
@@ -10,30 +10,31 @@ enum {
     MOST_ROUNDS = 10
 };
 
+static_assert((int)PEER_FETCH_MOST_ENTRIES <= PEER_MOST_RANGES, "any one fetch fits a request");
+
+/* One request to a peer, for a list of fetches. */
 struct peer_rpc {
     struct request request;
-    struct cache *cache;
-    struct peer *peer;
-    struct fetch *fetches;
+    struct peers *peers;
+    struct peer_fetch *fetches;
     unsigned round;
     struct buffer body;
 };
 
-static void send_rpc(struct cache *cache, struct fetch *fetches, unsigned round);
+static void send_rpc(struct peers *peers, struct peer_fetch *fetches, unsigned round);
 
-static struct peer_range range_of(const struct fetch *fetch, size_t share)
+static struct peer_range range_of(const struct peer_fetch *fetch, const struct cache_entry *entry)
 {
-    return (struct peer_range){fetch->name, fetch->request.expected.stamp,
-                               fetch->request.offset + fetch->shares[share].start,
-                               fetch->shares[share].entry->size, fetch->object};
+    return (struct peer_range){fetch->name, fetch->stamp, entry->offset, entry->size,
+                               fetch->object};
 }
 
-/* Returns the worst of the statuses on its entries, or -EBADMSG. */
-static int take_answers(const struct fetch *fetch, struct slice *reply)
+/* Returns the worst status among its entries, or -EBADMSG. */
+static int take_answers(const struct peer_fetch *fetch, struct slice *reply)
 {
     int worst = PEER_GIVEN;
     for (size_t i = 0; i < fetch->count; i++) {
-        struct peer_range range = range_of(fetch, i);
+        struct peer_range range = range_of(fetch, fetch->entries[i]);
         struct peer_answer answer;
         if (reply->size < sizeof(answer))
             return -EBADMSG;
@@ -44,53 +45,44 @@ static int take_answers(const struct fetch *fetch, struct slice *reply)
             continue;
         if (reply->size < range.size || peer_check(&range, reply->data) != answer.check)
             return -EBADMSG;
-        memcpy(fetch->shares[i].entry->data, reply->data, range.size);
+        memcpy(fetch->entries[i]->data, reply->data, range.size);
         *reply = slice_after(*reply, range.size);
     }
     return worst;
 }
 
-static void for_each(struct fetch *list, void (*act)(struct fetch *fetch))
+static void rpc_free(struct peer_rpc *rpc)
 {
-    for (struct fetch *next; list; list = next) {
-        next = list->next;
-        act(list);
-    }
+    request_release(&rpc->request);
+    buffer_release(&rpc->body);
+    free(rpc);
 }
-
-static void end_well(struct fetch *fetch)
-{
-    fetch_end(fetch, 0, NULL);
-}
+DEFINE_CLEANUP(struct peer_rpc, rpc_free)
 
 static void finish_rpc(struct request *request)
 {
-    AUTO(free) struct peer_rpc *rpc = request->context;
-    struct cache *cache = rpc->cache;
-    struct fetch *sorted[PEER_REFUSED + 1] = {0};
+    AUTO(rpc_free) struct peer_rpc *rpc = request->context;
+    struct peer *peer = rpc->fetches->peer;
+    struct peer_fetch *over = NULL;
+    struct peer_fetch *pending = NULL;
     struct slice reply = buffer_slice(&request->reply);
     const char *fault = request->result < 0 ? request_cause(request) : NULL;
-    for (struct fetch *fetch = rpc->fetches, *next; fetch; fetch = next) {
-        next = fetch->next;
+    for (struct peer_fetch *fetch = rpc->fetches, *next; fetch; fetch = next) {
         int status = fault ? PEER_REFUSED : take_answers(fetch, &reply);
         if (status < 0)
             fault = "its answer is damaged";
-        if (status < 0 || (status == PEER_PENDING && rpc->round == MOST_ROUNDS))
-            status = PEER_REFUSED;
-        fetch->next = sorted[status];
-        sorted[status] = fetch;
+        fetch->is_filled = status == PEER_GIVEN;
+        struct peer_fetch **list =
+            status == PEER_PENDING && rpc->round < MOST_ROUNDS ? &pending : &over;
+        next = fetch->next;
+        fetch->next = *list;
+        *list = fetch;
     }
-    peers_report(cache->peers, rpc->peer, fault);
-    {
-        LOCKED(&cache->mutex);
-        for_each(sorted[PEER_GIVEN], end_well);
-        for_each(sorted[PEER_REFUSED], fetch_from_source);
-        if (sorted[PEER_PENDING])
-            send_rpc(cache, sorted[PEER_PENDING], rpc->round + 1);
-    }
-
-    request_release(request);
-    buffer_release(&rpc->body);
+    peers_report(rpc->peers, peer, fault);
+    if (over)
+        over->done(over);
+    if (pending)
+        send_rpc(rpc->peers, pending, rpc->round + 1);
 }
 
 static int write_body(struct peer_rpc *rpc)
@@ -98,60 +90,51 @@ static int write_body(struct peer_rpc *rpc)
     struct peer_header header = {.wait_ms = (uint32_t)(rpc->request.timeout_ms / 2)};
     memcpy(header.magic, PEER_MAGIC, sizeof(header.magic));
     TRY(buffer_append(&rpc->body, &header, sizeof(header)));
-    for (const struct fetch *fetch = rpc->fetches; fetch; fetch = fetch->next) {
+    for (const struct peer_fetch *fetch = rpc->fetches; fetch; fetch = fetch->next) {
         for (size_t i = 0; i < fetch->count; i++) {
-            struct peer_range range = range_of(fetch, i);
+            struct peer_range range = range_of(fetch, fetch->entries[i]);
             TRY(buffer_append(&rpc->body, &range, sizeof(range)));
         }
     }
     return 0;
 }
 
-static void send_rpc(struct cache *cache, struct fetch *fetches, unsigned round)
+static void send_rpc(struct peers *peers, struct peer_fetch *fetches, unsigned round)
 {
-    struct peer_rpc *rpc = malloc(sizeof(*rpc));
+    AUTO(rpc_free) struct peer_rpc *rpc = malloc(sizeof(*rpc));
+    struct request request = peers_request(peers, fetches->peer, PEER_RANGES_PATH);
     if (rpc)
-        *rpc = (struct peer_rpc){peers_request(cache->peers, fetches->peer, PEER_RANGES_PATH),
-                                 cache,
-                                 fetches->peer,
-                                 fetches,
-                                 round,
-                                 {0}};
+        *rpc = (struct peer_rpc){request, peers, fetches, round, {0}};
     if (!rpc || write_body(rpc) < 0) {
-        if (rpc)
-            buffer_release(&rpc->body);
-        free(rpc);
-        for_each(fetches, fetch_from_source);
+        fetches->done(fetches);
         return;
     }
     rpc->request.method = "POST";
     rpc->request.body = buffer_slice(&rpc->body);
     rpc->request.done = finish_rpc;
     rpc->request.context = rpc;
-    peers_send(cache->peers, &rpc->request);
+    peers_send(peers, &TAKE(rpc)->request);
 }
 
-/* Takes the first fetch off the list, with those that can go along. What is only background does
- * not hold up what is not. */
-static struct fetch *take_batch(struct fetch **list)
+/* Takes the first fetch off the list, with those that can share its request. Background fetches go
+ * by themselves, so that they hold up no reader. */
+static struct peer_fetch *take_batch(struct peer_fetch **list)
 {
-    const struct fetch *first = *list;
-    bool is_background = first->request.priority == PRIORITY_BACKGROUND;
-    struct fetch *batch = NULL;
-    struct fetch **end = &batch;
+    const struct peer_fetch *first = *list;
+    struct peer_fetch *batch = NULL;
+    struct peer_fetch **end = &batch;
     size_t range_count = 0;
     uint64_t bytes = 0;
-    for (struct fetch **link = list; *link && bytes < USUAL_BYTES;) {
-        struct fetch *fetch = *link;
-        if (fetch->peer != first->peer ||
-            (fetch->request.priority == PRIORITY_BACKGROUND) != is_background ||
+    for (struct peer_fetch **link = list; *link && bytes < USUAL_BYTES;) {
+        struct peer_fetch *fetch = *link;
+        if (fetch->peer != first->peer || fetch->is_background != first->is_background ||
             range_count + fetch->count > PEER_MOST_RANGES) {
             link = &fetch->next;
             continue;
         }
         range_count += fetch->count;
         for (size_t i = 0; i < fetch->count; i++)
-            bytes += fetch->shares[i].entry->size;
+            bytes += fetch->entries[i]->size;
         *link = TAKE(fetch->next);
         *end = fetch;
         end = &fetch->next;
@@ -159,8 +142,18 @@ static struct fetch *take_batch(struct fetch **list)
     return batch;
 }
 
-void fetch_from_peers(struct cache *cache, struct fetch *list)
+static void start_fetches(struct peers *peers, struct peer_fetch *list)
 {
     while (list)
-        send_rpc(cache, take_batch(&list), 1);
+        send_rpc(peers, take_batch(&list), 1);
+}
+
+static struct peer *block_owner(struct peers *peers, const struct object *object, uint64_t offset)
+{
+    return peers_owner(peers, peer_placement(object, offset));
+}
+
+struct peer_tier peer_client_tier(struct peers *peers)
+{
+    return (struct peer_tier){peers, peers_sharing, block_owner, peer_name, start_fetches};
 }

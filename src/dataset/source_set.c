@@ -5,6 +5,8 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/number.h"
+#include "cluster/peer_client.h"
+#include "cluster/peers.h"
 
 static char *user_cache_directory(void)
 {
@@ -135,9 +137,10 @@ int source_set_expect_serving(struct source_set *source_set, struct error *error
         return error_set(error, -EINVAL, "peers= needs a remote source, or cache= for a local one");
     if (!uses_cache)
         return 0;
-    if (options->cluster.peers)
+    if (options->cluster.peers) {
         TRY(peers_start(&options->cluster, &source_set->peers, error));
-    cache_set_peers(source_set->cache, source_set->peers);
+        cache_set_peers(source_set->cache, peer_client_tier(source_set->peers));
+    }
     cache_set_ram_size(source_set->cache, options->ram_size_given ? options->ram_size : -1);
     int result = options->cache_directory ? cache_open_disk(source_set->cache, error) : 0;
     /* A disk that is full or failing is no reason to refuse the data. */

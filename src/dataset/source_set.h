@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/reader.h"
+#include "cluster/cluster_options.h"
 #include "decompress/decompressed_cache.h"
 #include "scan/scan.h"
 

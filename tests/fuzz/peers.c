@@ -1,22 +1,16 @@
 /* What peers say to each other: a request to the real service, and a reply to the real client. */
-#include "cache/cache_read.h"
-#include "cache/caching_reader.h"
 #include "cluster/peer_service.h"
 #include "support.h"
 
-/* Its parser is private, and all that leads there needs a connection. */
-#include "cluster/peer_client.c" /* NOLINT(bugprone-suspicious-include) */
+/* The parser of replies is private, as are the objects of a reader. */
+#include "cache/caching_reader.c" /* NOLINT(bugprone-suspicious-include) */
+#include "cluster/peer_client.c"  /* NOLINT(bugprone-suspicious-include) */
 
 enum {
     ENTRIES = 3
 };
 
 static struct dataset *dataset;
-
-static struct object object_of(uint32_t number)
-{
-    return caching_object((const struct caching_reader *)dataset->cached, number);
-}
 
 static void prepare_request(void)
 {
@@ -28,7 +22,7 @@ static void prepare_request(void)
     MUST(buffer_append(&request, &header, sizeof(header)));
     size_t count = 0;
     for (uint32_t number = 0; number < index_object_count(dataset->index); number++) {
-        struct object object = object_of(number);
+        struct object object = object_of((const struct caching_reader *)dataset->cached, number);
         /* A larger one would need the stamp of this very copy. */
         if (!object.is_file || object.size > CACHE_BLOCK)
             continue;
@@ -62,20 +56,17 @@ static void run_request(struct slice input)
     REQUIRE(rest.size == 0);
 }
 
-static struct fetch *awaited;
+static struct cache_entry entries[ENTRIES] = {{.size = 1}, {.size = 40}, {.size = 7}};
+static struct cache_entry *const listed[ENTRIES] = {entries, entries + 1, entries + 2};
+static const struct peer_fetch awaited = {.entries = listed, .count = ENTRIES};
 
 static void prepare_reply(void)
 {
-    static struct cache_entry entries[ENTRIES] = {{.size = 1}, {.size = 40}, {.size = 7}};
-    awaited = calloc(1, sizeof(*awaited) + ENTRIES * sizeof(*awaited->shares));
-    REQUIRE(awaited);
-    awaited->count = ENTRIES;
     AUTO(buffer_release) struct buffer reply = {0};
     for (size_t i = 0; i < ENTRIES; i++) {
         entries[i].data = calloc(entries[i].size, 1);
         REQUIRE(entries[i].data);
-        awaited->shares[i].entry = &entries[i];
-        struct peer_range range = range_of(awaited, i);
+        struct peer_range range = range_of(&awaited, &entries[i]);
         struct peer_answer answer = {.check = peer_check(&range, entries[i].data)};
         MUST(buffer_append(&reply, &answer, sizeof(answer)));
         MUST(buffer_append(&reply, entries[i].data, range.size));
@@ -86,13 +77,13 @@ static void prepare_reply(void)
 static void run_reply(struct slice input)
 {
     struct slice rest = input;
-    int status = take_answers(awaited, &rest);
+    int status = take_answers(&awaited, &rest);
     REQUIRE(status == -EBADMSG || (status >= PEER_GIVEN && status <= PEER_REFUSED));
     for (size_t i = 0; i < ENTRIES && status == PEER_GIVEN; i++) {
-        struct peer_range range = range_of(awaited, i);
+        struct peer_range range = range_of(&awaited, &entries[i]);
         struct peer_answer answer;
         take(&input, &answer, sizeof(answer));
-        REQUIRE(answer.check == peer_check(&range, awaited->shares[i].entry->data));
+        REQUIRE(answer.check == peer_check(&range, entries[i].data));
         input = slice_after(input, range.size);
     }
 }
