@@ -9,10 +9,22 @@
 #include "decompress/decompress_reader.h"
 
 #include "base/bitset.h"
+#include "base/lock.h"
 #include "base/number.h"
-#include "decompress/decoder_pool.h"
+#include "decompress/decompressor.h"
 
 #define SMALL_MEMBER (256 * KIB)
+
+enum {
+    DECODER_POOL_SLOTS = 8
+};
+
+/* A few decompressors, kept where they stopped. */
+struct decoder_pool {
+    pthread_mutex_t mutex;
+    struct decompressor *idle[DECODER_POOL_SLOTS];
+    size_t next_evicted;
+};
 
 struct decompress_reader {
     struct reader base;
@@ -23,6 +35,42 @@ struct decompress_reader {
     struct bitset damaged; /* by object */
     struct decoder_pool decoder_pool;
 };
+
+/* Frees those of the object, or with INDEX_NONE all of them. */
+static void decoder_pool_drop(struct decoder_pool *pool, uint32_t object)
+{
+    LOCKED(&pool->mutex);
+    for (size_t i = 0; i < DECODER_POOL_SLOTS; i++) {
+        struct decompressor **idle = &pool->idle[i];
+        if (*idle && (object == INDEX_NONE || decompressor_can_reach(*idle, object, UINT64_MAX)))
+            decompressor_free(TAKE(*idle));
+    }
+}
+
+/* One that reaches `offset` of the object by going forward, or NULL. */
+static struct decompressor *decoder_pool_take(struct decoder_pool *pool, uint32_t object,
+                                              uint64_t offset)
+{
+    LOCKED(&pool->mutex);
+    for (size_t i = 0; i < DECODER_POOL_SLOTS; i++) {
+        if (pool->idle[i] && decompressor_can_reach(pool->idle[i], object, offset))
+            return TAKE(pool->idle[i]);
+    }
+    return NULL;
+}
+
+/* Takes the decompressor, and frees another if there is no room. */
+static void decoder_pool_put(struct decoder_pool *pool, struct decompressor *decompressor)
+{
+    LOCKED(&pool->mutex);
+    size_t slot = 0;
+    while (slot < DECODER_POOL_SLOTS && pool->idle[slot])
+        slot++;
+    if (slot == DECODER_POOL_SLOTS)
+        slot = pool->next_evicted++ % DECODER_POOL_SLOTS;
+    decompressor_free(pool->idle[slot]);
+    pool->idle[slot] = decompressor;
+}
 
 static int read_streaming(struct decompress_reader *reader, const struct read_range *range,
                           struct error *error)
@@ -77,38 +125,16 @@ static struct decompressed_object decompressed_object_of(const struct decompress
         reader->catalog.find(reader->catalog.context, object->compressed.container);
     const struct wide_hash facts[] = {object_key(&container, container.stamp),
                                       {container.fingerprint, object->compressed.offset}};
-    return (struct decompressed_object){hash_wide(facts, sizeof(facts)), object->size};
-}
-
-struct filling {
-    struct decompress_reader *reader;
-    uint32_t object;
-    struct decompressor *decompressor; /* made only if there is something to fill */
-};
-
-static int read_for_filling(void *context, char *data, size_t size, uint64_t offset,
-                            struct error *error)
-{
-    struct filling *filling = context;
-    const struct decompress_reader *reader = filling->reader;
-    if (!filling->decompressor)
-        TRY(decompressor_create(reader->index, filling->object, reader->files,
-                                &filling->decompressor, error));
-    return decompressor_read(filling->decompressor, data, size, offset, error);
+    return (struct decompressed_object){hash_wide(facts, sizeof(facts)), object->size,
+                                        reader->index, reader->files};
 }
 
 /* Returns 1 if the cache gave the ranges, which are all of one object. */
 static int read_cached(struct decompress_reader *reader, const struct read_range *ranges,
                        size_t count, struct error *error)
 {
-    struct decompressed_object expansion = decompressed_object_of(reader, ranges[0].object);
-    if (decompressed_cache_read(reader->cache, expansion, ranges, count))
-        return 1;
-    struct filling filling = {reader, ranges[0].object, NULL};
-    int result = decompressed_cache_fill(
-        reader->cache, expansion, (struct expansion_filler){read_for_filling, &filling}, error);
-    decompressor_free(filling.decompressor);
-    return result < 0 ? result : decompressed_cache_read(reader->cache, expansion, ranges, count);
+    struct decompressed_object object = decompressed_object_of(reader, ranges[0].object);
+    return decompressed_cache_read(reader->cache, &object, ranges, count, error);
 }
 
 static bool is_read_whole(const struct index_object *object, const struct read_range *range)
@@ -141,8 +167,9 @@ static int evict_compressed(struct decompress_reader *reader, uint32_t object, s
 {
     decoder_pool_drop(&reader->decoder_pool, object);
     TRY(decompressor_evict(reader->index, object, reader->files, error));
+    struct decompressed_object cached = decompressed_object_of(reader, object);
     if (reader->cache)
-        decompressed_cache_evict(reader->cache, decompressed_object_of(reader, object));
+        decompressed_cache_evict(reader->cache, &cached);
     return 0;
 }
 
@@ -333,7 +360,7 @@ int decompress_reader_create(const struct index *index, struct object_catalog ca
     created->files = files;
     created->cache = cache;
     created->catalog = catalog;
-    decoder_pool_start(&created->decoder_pool);
+    pthread_mutex_init(&created->decoder_pool.mutex, NULL);
     *reader = &TAKE(created)->base;
     return 0;
 }

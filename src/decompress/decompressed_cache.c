@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/u64_map.h"
+#include "decompress/decompressor.h"
 
 enum {
     GROUP = 256
@@ -14,7 +15,7 @@ struct decompressed_cache {
     struct cache *cache;
     pthread_mutex_t mutex;
     pthread_cond_t filled;
-    struct u64_map filling;
+    struct u64_map filling; /* the objects that some thread is decompressing */
     _Atomic uint64_t filled_bytes;
     atomic_bool has_warned;
 };
@@ -36,73 +37,61 @@ void decompressed_cache_free(struct decompressed_cache *self)
     free(self);
 }
 
-static struct cache_key commit_record_key(struct decompressed_object object)
+static struct cache_key commit_record_key(const struct decompressed_object *object)
 {
-    return cache_key(object.key, object.size + 1, 0);
+    return cache_key(object->key, object->size + 1, 0);
 }
 
 /* A read of as much of [offset, end) as lies in one block, with no offset if the disk lacks it. */
-static struct disk_read find_block(struct disk *disk, struct decompressed_object object,
+static struct disk_read find_block(struct disk *disk, const struct decompressed_object *object,
                                    uint64_t offset, uint64_t end)
 {
-    uint64_t start = offset / CACHE_BLOCK * CACHE_BLOCK;
-    uint32_t size = (uint32_t)MIN(object.size - start, (uint64_t)CACHE_BLOCK);
-    struct cache_key key = cache_key(object.key, start, size);
-    return (struct disk_read){
-        .slot = key.slot,
-        .range = {key.tag, size, (uint32_t)(offset - start),
-                  (uint32_t)(MIN(end, start + size) - offset)},
-        .offset = disk_find(disk, key.slot),
-    };
+    struct extent block = block_at(offset, object->size);
+    struct cache_key key = extent_key(object->key, block);
+    struct chunk_range range = {key.tag, extent_size(block), (uint32_t)(offset - block.start),
+                                (uint32_t)(MIN(end, block.end) - offset)};
+    return (struct disk_read){key.slot, range, disk_find(disk, key.slot), NULL, false};
 }
 
-struct reads {
-    struct disk *disk;
-    bool is_valid;
-    size_t count;
-    struct disk_read group[GROUP];
-};
-
-static void flush(struct reads *reads)
+static bool read_group(struct disk *disk, struct disk_read *reads, size_t count)
 {
-    disk_read(reads->disk, reads->group, reads->count);
-    for (; reads->count > 0; reads->count--)
-        reads->is_valid &= reads->group[reads->count - 1].is_valid;
+    disk_read(disk, reads, count);
+    while (count > 0 && reads[count - 1].is_valid)
+        count--;
+    return count == 0;
 }
 
-bool decompressed_cache_read(struct decompressed_cache *self, struct decompressed_object object,
-                             const struct read_range *ranges, size_t count)
+/* Returns whether all of the ranges were there, and undamaged. */
+static bool read_blocks(struct cache *cache, const struct decompressed_object *object,
+                        const struct read_range *ranges, size_t count)
 {
-    struct reads reads;
-    reads.disk = cache_disk(self->cache);
-    reads.count = 0;
+    struct disk *disk = cache_disk(cache);
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
         bytes += ranges[i].size;
-    cache_policy(self->cache)->now += bytes;
-    uint64_t commit_record = reads.disk ? disk_find(reads.disk, commit_record_key(object).slot) : 0;
-    reads.is_valid = commit_record != 0;
+    cache_policy(cache)->now += bytes;
+    uint64_t commit_record = disk ? disk_find(disk, commit_record_key(object).slot) : 0;
+    if (commit_record == 0)
+        return false;
+
+    struct disk_read group[GROUP];
+    size_t grouped = 0;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
-        for (uint64_t done = 0; done < range->size && reads.is_valid;) {
-            struct disk_read *read = &reads.group[reads.count++];
-            *read =
-                find_block(reads.disk, object, range->offset + done, range->offset + range->size);
-            if (read->offset == 0)
-                return false;
+        for (uint64_t done = 0; done < range->size; grouped %= GROUP) {
+            struct disk_read *read = &group[grouped++];
+            *read = find_block(disk, object, range->offset + done, range->offset + range->size);
             read->destination = range->destination + done;
             done += read->range.size;
-            if (reads.count == GROUP)
-                flush(&reads);
+            if (read->offset == 0 || (grouped == GROUP && !read_group(disk, group, grouped)))
+                return false;
         }
     }
-    if (reads.is_valid)
-        flush(&reads);
     /* A fill that has begun meanwhile writes blocks that are yet to be proved. */
-    reads.is_valid =
-        reads.is_valid && disk_find(reads.disk, commit_record_key(object).slot) == commit_record;
-    if (reads.is_valid)
-        counters_add_served(TIER_DISK, count, bytes);
-    return reads.is_valid;
+    if (!read_group(disk, group, grouped) ||
+        disk_find(disk, commit_record_key(object).slot) != commit_record)
+        return false;
+    counters_add_served(TIER_DISK, count, bytes);
+    return true;
 }
 
 static void warn_once(struct decompressed_cache *self)
@@ -124,77 +113,86 @@ static int begin_fill(struct decompressed_cache *self, uint64_t key)
     return 0;
 }
 
-/* A block that is left of an earlier expansion stays if it is the same: that one may have failed.
+/* A block that is left of an earlier fill, which may have failed, stays only if it is the same.
  * `spare` has room for a block. */
-static bool keep_block(struct disk *disk, struct disk_read known, const char *block, char *spare)
+static bool keep_block(struct disk *disk, struct disk_record record, char *spare)
 {
-    if (known.offset != 0) {
-        known.destination = spare;
-        disk_read(disk, &known, 1);
-        if (known.is_valid && memcmp(spare, block, known.range.size) == 0)
-            return true;
-        disk_remove(disk, known.slot);
-    }
-    struct disk_record record = {.key = {known.slot, known.range.key},
-                                 .content = block,
-                                 .admit_priority = ADMIT_ALWAYS,
-                                 .size = known.range.size};
+    if (disk_get(disk, record.key, spare, record.size) != 0 &&
+        memcmp(spare, record.content, record.size) == 0)
+        return true;
+    disk_remove(disk, record.key.slot);
     disk_write(disk, &record, 1);
     return record.is_written;
 }
 
-/* Blocks that are left of an earlier expansion are marked as used first, so that they stay. */
-static int write_blocks(struct disk *disk, struct decompressed_object object,
-                        struct expansion_filler filler, struct error *error)
+/* Blocks that are left of an earlier fill are marked as used first, so that they stay. */
+static int write_blocks(struct disk *disk, const struct decompressed_object *object,
+                        uint32_t number, struct error *error)
 {
-    struct cache_key commit_record = commit_record_key(object);
-    bool is_whole = disk_find(disk, commit_record.slot) != 0;
-    for (uint64_t offset = 0; offset < object.size; offset += CACHE_BLOCK)
+    struct disk_record commit = {.key = commit_record_key(object), .admit_priority = ADMIT_ALWAYS};
+    bool is_whole = disk_find(disk, commit.key.slot) != 0;
+    for (uint64_t offset = 0; offset < object->size; offset += CACHE_BLOCK)
         is_whole &= find_block(disk, object, offset, offset).offset != 0;
     if (is_whole)
         return 0;
 
-    AUTO(free) char *blocks = malloc((size_t)2 * CACHE_BLOCK);
-    if (!blocks)
+    AUTO(free) char *data = malloc((size_t)2 * CACHE_BLOCK);
+    if (!data)
         return error_no_memory(error);
-    disk_remove(disk, commit_record.slot);
-    for (uint64_t offset = 0; offset < object.size; offset += CACHE_BLOCK) {
-        size_t size = MIN(object.size - offset, (uint64_t)CACHE_BLOCK);
-        TRY(filler.read(filler.context, blocks, size, offset, error));
-        if (!keep_block(disk, find_block(disk, object, offset, object.size), blocks,
-                        blocks + CACHE_BLOCK))
+    disk_remove(disk, commit.key.slot);
+    AUTO(decompressor_free) struct decompressor *decompressor = NULL;
+    TRY(decompressor_create(object->index, number, object->files, &decompressor, error));
+    for (uint64_t offset = 0; offset < object->size; offset += CACHE_BLOCK) {
+        struct extent block = block_at(offset, object->size);
+        struct disk_record record = {.key = extent_key(object->key, block),
+                                     .content = data,
+                                     .admit_priority = ADMIT_ALWAYS,
+                                     .size = extent_size(block)};
+        TRY(decompressor_read(decompressor, data, record.size, offset, error));
+        if (!keep_block(disk, record, data + CACHE_BLOCK))
             return 0;
     }
-    disk_write(disk, &(struct disk_record){.key = commit_record, .admit_priority = ADMIT_ALWAYS},
-               1);
+    disk_write(disk, &commit, 1);
     return 0;
 }
 
-void decompressed_cache_evict(struct decompressed_cache *self, struct decompressed_object object)
-{
-    struct disk *disk = cache_disk(self->cache);
-    if (disk)
-        disk_remove(disk, commit_record_key(object).slot);
-}
-
-int decompressed_cache_fill(struct decompressed_cache *self, struct decompressed_object object,
-                            struct expansion_filler filler, struct error *error)
+/* If another thread is at it, this waits instead. Lack of room is no failure. */
+static int fill(struct decompressed_cache *self, const struct decompressed_object *object,
+                uint32_t number, struct error *error)
 {
     struct disk *disk = cache_disk(self->cache);
     uint64_t capacity = disk ? disk_capacity(disk) : 0;
-    if (self->filled_bytes + object.size > capacity)
+    if (self->filled_bytes + object->size > capacity)
         warn_once(self);
-    if (round_up(object.size + 1, CACHE_BLOCK) > capacity)
+    if (round_up(object->size + 1, CACHE_BLOCK) > capacity)
         return 0;
     int result = begin_fill(self, commit_record_key(object).slot);
     if (result <= 0)
         return result < 0 ? error_set(error, result, "interrupted") : 0;
     cache_policy(self->cache)->now++;
-    result = write_blocks(disk, object, filler, error);
-    self->filled_bytes += object.size;
+    result = write_blocks(disk, object, number, error);
+    self->filled_bytes += object->size;
 
     LOCKED(&self->mutex);
     u64_map_remove(&self->filling, commit_record_key(object).slot);
     pthread_cond_broadcast(&self->filled);
     return result;
+}
+
+int decompressed_cache_read(struct decompressed_cache *self,
+                            const struct decompressed_object *object,
+                            const struct read_range *ranges, size_t count, struct error *error)
+{
+    if (read_blocks(self->cache, object, ranges, count))
+        return 1;
+    TRY(fill(self, object, ranges[0].object, error));
+    return read_blocks(self->cache, object, ranges, count);
+}
+
+void decompressed_cache_evict(struct decompressed_cache *self,
+                              const struct decompressed_object *object)
+{
+    struct disk *disk = cache_disk(self->cache);
+    if (disk)
+        disk_remove(disk, commit_record_key(object).slot);
 }

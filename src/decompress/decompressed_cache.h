@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "index/index.h"
 
 struct decompressed_cache;
 
@@ -13,21 +14,16 @@ void decompressed_cache_free(struct decompressed_cache *self);
 struct decompressed_object {
     struct wide_hash key;
     uint64_t size;
+    const struct index *index;
+    struct reader *files; /* reads its container */
 };
 
-/* Returns whether all of the ranges were there, and undamaged. */
-bool decompressed_cache_read(struct decompressed_cache *self, struct decompressed_object object,
-                             const struct read_range *ranges, size_t count);
+/* Reads ranges that are all of `object`, and decompresses it first if need be. Returns 1 if it gave
+ * them, and 0 if the cache has no room for the object. */
+int decompressed_cache_read(struct decompressed_cache *self,
+                            const struct decompressed_object *object,
+                            const struct read_range *ranges, size_t count, struct error *error);
 
-struct expansion_filler {
-    /* Gives the content in order. */
-    int (*read)(void *context, char *data, size_t size, uint64_t offset, struct error *error);
-    void *context;
-};
-
-/* Makes the object, unless another thread is, or there is no room, which is no failure. */
-int decompressed_cache_fill(struct decompressed_cache *self, struct decompressed_object object,
-                            struct expansion_filler filler, struct error *error);
-
-/* Has the next read make the expansion again. */
-void decompressed_cache_evict(struct decompressed_cache *self, struct decompressed_object object);
+/* Has the next read decompress the object again. */
+void decompressed_cache_evict(struct decompressed_cache *self,
+                              const struct decompressed_object *object);

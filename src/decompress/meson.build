@@ -1,5 +1,4 @@
 core_sources += files(
-  'decoder_pool.c',
   'decompress_reader.c',
   'decompressed_cache.c',
   'decompressor.c',
