@@ -123,16 +123,14 @@ static struct segment scan_segment(struct disk *disk, const struct segment *segm
     }
 }
 
-static void read_headers(struct disk *disk)
+/* A segment whose header is not valid stays empty. */
+static void read_header(const struct disk *disk, struct segment *segment)
 {
-    for (size_t i = 0; i < disk->segment_count; i++) {
-        struct segment *segment = &disk->segments[i];
-        struct cache_segment_header header = {0};
-        file_read_at(disk->file.fd, &header, sizeof(header), segment_offset(disk, segment));
-        if (header.check == segment_check(&header) && header.size > sizeof(header) &&
-            header.size <= segment_room(disk, segment))
-            segment->header = header;
-    }
+    struct cache_segment_header header = {0};
+    file_read_at(disk->file.fd, &header, sizeof(header), segment_offset(disk, segment));
+    if (header.check == segment_check(&header) && header.size > sizeof(header) &&
+        header.size <= segment_room(disk, segment))
+        segment->header = header;
 }
 
 static int compare_serials(const void *a, const void *b)
@@ -147,9 +145,10 @@ static int load(struct disk *disk, bool adds_records)
     AUTO(free) struct segment **by_age = calloc(disk->segment_count + 1, sizeof(*by_age));
     if (!by_age)
         return -ENOMEM;
-    read_headers(disk);
-    for (size_t i = 0; i < disk->segment_count; i++)
+    for (size_t i = 0; i < disk->segment_count; i++) {
         by_age[i] = &disk->segments[i];
+        read_header(disk, by_age[i]);
+    }
     qsort(by_age, disk->segment_count, sizeof(*by_age), compare_serials);
     for (size_t i = 0; i < disk->segment_count; i++) {
         struct segment *segment = by_age[i];
@@ -524,18 +523,13 @@ static void invalidate_entry(struct disk *disk, const struct segment *segment, u
     }
 }
 
-static uint64_t take_from_table(struct disk *disk, uint64_t slot)
-{
-    LOCKED(&disk->mutex);
-    uint64_t offset = u64_map_find(&disk->offsets, slot);
-    u64_map_remove(&disk->offsets, slot);
-    return offset;
-}
-
 void disk_remove(struct disk *disk, uint64_t slot)
 {
     LOCKED(&disk->writing);
-    uint64_t offset = take_from_table(disk, slot);
+    pthread_mutex_lock(&disk->mutex);
+    uint64_t offset = u64_map_find(&disk->offsets, slot);
+    u64_map_remove(&disk->offsets, slot);
+    pthread_mutex_unlock(&disk->mutex);
     if (offset != 0)
         invalidate_entry(disk, segment_at(disk, offset), offset);
 }

@@ -1,7 +1,5 @@
 #include "cache/object_version.h"
 
-#include <stdio.h>
-
 #include "backend/validate.h"
 #include "base/cancel.h"
 #include "base/clock.h"
@@ -18,7 +16,9 @@ enum object_state {
 /* One object's version. Nothing in it is read before `pin` or `is_unpinned` says that it is bound.
  */
 struct binding {
-    struct object_version version;
+    struct wide_hash key; /* these three are the version's, unless there is a pin */
+    uint64_t size;
+    bool is_fetched_whole;
     _Atomic(struct pinned_etag *) pin; /* a copy's */
     atomic_bool is_unpinned;
     atomic_bool was_sampled; /* it has been sampled since object_versions_clear_stale */
@@ -85,11 +85,16 @@ static bool is_bound(const struct binding *binding)
 }
 
 static void bind_unpinned(struct object_versions *versions, struct binding *binding,
-                          struct object_version version)
+                          const struct object *object, bool is_fetched_whole)
 {
+    struct wide_hash key =
+        object_key(object, is_fetched_whole ? object->fingerprint : object->stamp);
     LOCKED(&versions->mutex);
-    if (!binding->is_unpinned)
-        binding->version = version;
+    if (binding->is_unpinned)
+        return;
+    binding->key = key;
+    binding->size = object->size;
+    binding->is_fetched_whole = is_fetched_whole;
     binding->is_unpinned = true;
 }
 
@@ -101,9 +106,10 @@ static int bind_copy(struct object_versions *versions, uint32_t number,
     if (!pin)
         return -ENOMEM;
     LOCKED(&versions->mutex);
-    *pin = (struct pinned_etag){{object_key(&object, validator->stamp), object.size, false},
-                                *validator,
-                                versions->latest_pin};
+    *pin = (struct pinned_etag){
+        {object_key(&object, validator->stamp), object.size, false, &pin->validator},
+        *validator,
+        versions->latest_pin};
     versions->latest_pin = pin;
     if (replaces || !versions->objects[number].pin)
         versions->objects[number].pin = pin;
@@ -136,13 +142,9 @@ static void bind_if_known(struct object_versions *versions, uint32_t number)
     struct disk *disk = cache_disk(versions->cache);
     struct validator pin;
     if (!validate_may_be_copy(&object) || (versions->ignores_changes && object.is_archive))
-        bind_unpinned(
-            versions, binding,
-            (struct object_version){object_key(&object, object.stamp), object.size, false});
+        bind_unpinned(versions, binding, &object, false);
     else if (signature_sampling(object.size).count == 1)
-        bind_unpinned(
-            versions, binding,
-            (struct object_version){object_key(&object, object.fingerprint), object.size, true});
+        bind_unpinned(versions, binding, &object, true);
     else if (disk && recall_pin(disk, &object, &pin))
         bind_copy(versions, number, &pin, false);
 }
@@ -158,7 +160,9 @@ bool object_versions_find(struct object_versions *versions, uint32_t object,
     const struct pinned_etag *pin = binding->pin;
     if (!pin && !binding->is_unpinned)
         return false;
-    *version = pin ? pin->version : binding->version;
+    *version =
+        pin ? pin->version
+            : (struct object_version){binding->key, binding->size, binding->is_fetched_whole, NULL};
     return true;
 }
 
@@ -170,7 +174,7 @@ static int accept_copy(struct object_versions *versions, uint32_t number, const 
     if (pin && binding->was_sampled && !copy->object.is_checked &&
         pin->validator.stamp != copy->found.stamp)
         return -ESTALE;
-    if (!binding->is_unpinned || !binding->version.is_fetched_whole) {
+    if (!binding->is_unpinned || !binding->is_fetched_whole) {
         save_pin(versions, &copy->object, &copy->found);
         TRY(bind_copy(versions, number, &copy->found, true));
     }
@@ -254,18 +258,9 @@ struct validator object_versions_validator(struct object_versions *versions, uin
                                            const struct object_version *version)
 {
     struct object described = object_versions_object(versions, object);
-    const struct binding *binding = &versions->objects[object];
-    const struct pinned_etag *pin = binding->pin;
     if (version->is_fetched_whole || (versions->ignores_changes && described.is_archive))
         return (struct validator){.size = described.size};
-    if (binding->is_unpinned && binding->version.key.low == version->key.low)
-        return object_validator(&described);
-    /* The object may have been bound anew since the caller looked. */
-    LOCKED(&versions->mutex);
-    for (pin = pin && pin->version.key.low == version->key.low ? pin : versions->latest_pin;
-         pin->version.key.low != version->key.low;)
-        pin = pin->earlier;
-    return pin->validator;
+    return version->pin ? *version->pin : object_validator(&described);
 }
 
 /* A copy that was replaced may be as good a copy as before, so it is sampled again. */

@@ -17,6 +17,7 @@ struct object_version {
     struct wide_hash key;
     uint64_t size;
     bool is_fetched_whole;
+    const struct validator *pin; /* a sampled copy's, or NULL; it lasts as long as the versions */
 };
 
 /* With `ignores_changes`, an archive is bound to whatever it holds. */
