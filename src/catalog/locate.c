@@ -28,12 +28,10 @@ int locate_published(const struct source_set *source_set, const struct source *s
     AUTO(free) char *identity = identity_of(archives, source->pattern);
     if (!identity)
         return error_no_memory(error);
-    if (source_is_remote(source)) {
+    if (source_is_remote(source))
         TRY(need_index_directory(source_set, error));
-        return version_dir_open_remote(source, source_set->index_directory, label, identity, dir,
-                                       error);
-    }
-    return version_dir_open_local(source, source_set->index_directory, label, identity, dir, error);
+    return version_dir_open_published(source, source_set->index_directory, label, identity, dir,
+                                      error);
 }
 
 static int open_unpublished(const struct source_set *source_set, const char *label,

@@ -88,15 +88,6 @@ static int copy_and_open(int fd, const struct index_trailer *trailer, const char
                      file_temporary_directory());
 }
 
-int private_copy_open(int fd, const char *path, const char *directory, struct index **index,
-                      struct error *error)
-{
-    struct index_trailer trailer;
-    TRY(index_file_read_trailer(fd, path, &trailer, error));
-    AUTO(close) int copy_fd = copy_and_open(fd, &trailer, path, directory, index, error);
-    return MIN(copy_fd, 0);
-}
-
 static struct copy_name name_for(const char *path, const struct stat *status, uint64_t digest)
 {
     struct copy_name name;
@@ -162,16 +153,19 @@ static DIR *open_copies(const char *path)
     return copies;
 }
 
-int private_copy_open_cached(int fd, const char *path, const char *directory, struct index **index,
-                             struct error *error)
+int private_copy_open(int fd, const char *path, const char *directory, bool keeps,
+                      struct index **index, struct error *error)
 {
     struct index_trailer trailer;
     struct stat status;
     TRY(index_file_read_trailer(fd, path, &trailer, error));
-    AUTO(free) char *copies_path = directory ? file_join(directory, COPIES_NAME) : NULL;
+    AUTO(free) char *copies_path = keeps && directory ? file_join(directory, COPIES_NAME) : NULL;
     AUTO(closedir) DIR *copies = open_copies(copies_path);
-    if (!copies || fstat(fd, &status) < 0)
-        return private_copy_open(fd, path, NULL, index, error);
+    if (!copies || fstat(fd, &status) < 0) {
+        AUTO(close)
+        int unnamed_fd = copy_and_open(fd, &trailer, path, keeps ? NULL : directory, index, error);
+        return MIN(unnamed_fd, 0);
+    }
 
     struct copy_name name = name_for(path, &status, trailer.digest);
     if (reuse(copies, name, trailer.digest, index))

@@ -7,11 +7,8 @@
 /* Whether no other user can write to the file. */
 bool private_copy_is_needless(int fd);
 
-/* Opens a copy of the index at `fd`, which is the file `path`. The copy has no name. It lies under
- * `directory`, which may be NULL, or else in the temporary directory, or else in memory. */
-int private_copy_open(int fd, const char *path, const char *directory, struct index **index,
-                      struct error *error);
-
-/* The same, but the copy is kept in `directory`, and serves again while the file is unchanged. */
-int private_copy_open_cached(int fd, const char *path, const char *directory, struct index **index,
-                             struct error *error);
+/* Opens a copy of the index at `fd`, which is the file `path`. The copy lies under
+ * `directory`, which may be NULL, or else in the temporary directory, or else in memory.
+ * With `keeps`, it gets a name in `directory`, and serves again while the file is unchanged. */
+int private_copy_open(int fd, const char *path, const char *directory, bool keeps,
+                      struct index **index, struct error *error);

@@ -7,7 +7,6 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "base/number.h"
-#include "catalog/version_dir.h"
 
 #define SMALLEST_CHUNK MIB
 #define LARGEST_CHUNK (8 * MIB)
@@ -50,6 +49,7 @@ static int take_version_list(struct remote_versions *remote, const struct reques
                              struct error *error)
 {
     struct slice text = buffer_slice(&request->reply);
+    remote->entries.size = 0;
     int result = request->result < 0 ? request->result : version_list_parse(text, &remote->entries);
     if (result == 0)
         remote->version_list = request->found;
@@ -242,7 +242,6 @@ static int write_version_list(struct remote_versions *remote, struct error *erro
                          "%s: its index was published from elsewhere meanwhile; try again",
                          source->name);
     TRY(result);
-    remote->entries.size = 0;
     return remote_versions_read_lists(&remote, 1, error);
 }
 

@@ -3,7 +3,6 @@
 #include <ctype.h>
 #include <dirent.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -77,22 +76,8 @@ int version_dir_open(const char *parent, const char *label, const char *identity
     return 0;
 }
 
-int version_dir_open_local(const struct source *source, const char *parent, const char *label,
-                           const char *identity, struct version_dir **dir, struct error *error)
-{
-    AUTO(free) char *reserved = file_join(source->reachable_root, RESERVED_NAME);
-    if (!reserved)
-        return error_no_memory(error);
-    TRY(version_dir_open(reserved, label, identity, dir, error));
-    (*dir)->is_published = true;
-    (*dir)->copies_parent = parent;
-    (*dir)->root_fd = source->root_fd;
-    (*dir)->root_size = strlen(reserved) - strlen(RESERVED_NAME);
-    return 0;
-}
-
-int version_dir_open_remote(const struct source *source, const char *parent, const char *label,
-                            const char *identity, struct version_dir **dir, struct error *error)
+static int open_remote(const struct source *source, const char *parent, const char *label,
+                       const char *identity, struct version_dir **dir, struct error *error)
 {
     AUTO(free) char *whole = NULL;
     AUTO(version_dir_close) struct version_dir *opened = NULL;
@@ -110,6 +95,22 @@ int version_dir_open_remote(const struct source *source, const char *parent, con
     if (!opened->remote->prefix)
         return error_no_memory(error);
     *dir = TAKE(opened);
+    return 0;
+}
+
+int version_dir_open_published(const struct source *source, const char *parent, const char *label,
+                               const char *identity, struct version_dir **dir, struct error *error)
+{
+    if (source_is_remote(source))
+        return open_remote(source, parent, label, identity, dir, error);
+    AUTO(free) char *reserved = file_join(source->reachable_root, RESERVED_NAME);
+    if (!reserved)
+        return error_no_memory(error);
+    TRY(version_dir_open(reserved, label, identity, dir, error));
+    (*dir)->is_published = true;
+    (*dir)->copies_parent = parent;
+    (*dir)->root_fd = source->root_fd;
+    (*dir)->root_size = strlen(reserved) - strlen(RESERVED_NAME);
     return 0;
 }
 
@@ -216,8 +217,7 @@ static int open_file(const struct version_dir *dir, const char *path, bool keeps
     /* Even its owner rewrites a published index, by copying one dataset over another. */
     if (!is_shared(dir) && private_copy_is_needless(fd))
         return index_open(fd, path, index, error);
-    return keeps_copy ? private_copy_open_cached(fd, path, dir->copies_parent, index, error)
-                      : private_copy_open(fd, path, dir->copies_parent, index, error);
+    return private_copy_open(fd, path, dir->copies_parent, keeps_copy, index, error);
 }
 
 static int open_version(const struct version_dir *dir, uint32_t version, bool keeps_copy,
@@ -286,7 +286,6 @@ int version_dir_lock(struct version_dir *dir, struct error *error)
     TRY(take_lock(dir, error));
     if (!dir->remote)
         return write_version_list(dir, error);
-    dir->remote->entries.size = 0;
     int result = remote_versions_read_lists(&dir->remote, 1, error);
     return result == -EACCES ? 0 : result;
 }

@@ -3,14 +3,9 @@
  */
 #pragma once
 
-#include <inttypes.h>
-
-#include "base/buffer.h"
 #include "catalog/remote_versions.h"
 #include "index/builder.h"
 #include "index/index.h"
-
-#define INDEX_FILE_NAME "%" PRIu32 ".index"
 
 struct version_dir {
     char *directory; /* made when it is first locked */
@@ -22,24 +17,17 @@ struct version_dir {
      * name. Such a path has `root_size` bytes to leave out. Elsewhere these are AT_FDCWD and 0. */
     int root_fd;
     size_t root_size;
-    struct remote_versions
-        *remote; /* set if the directory only holds copies of a remote store's versions */
+    struct remote_versions *remote; /* set if this only holds copies of what a store has */
 };
 
 /* Names the directory for `identity` under `parent`, the index directory, which must outlive it. */
 int version_dir_open(const char *parent, const char *label, const char *identity,
                      struct version_dir **dir, struct error *error);
 
-/* The directory that is published beside a local source. It is readable by all. `parent` may be
- * NULL.
- */
-int version_dir_open_local(const struct source *source, const char *parent, const char *label,
-                           const char *identity, struct version_dir **dir, struct error *error);
-
-/* The directory that is published beside a remote source, with its copies under `parent`. It has no
- * versions until its version list is read. */
-int version_dir_open_remote(const struct source *source, const char *parent, const char *label,
-                            const char *identity, struct version_dir **dir, struct error *error);
+/* The directory that is published beside a source. A local one is readable by all, and needs no
+ * `parent`. A remote one has copies under `parent`, and no versions until its list is read. */
+int version_dir_open_published(const struct source *source, const char *parent, const char *label,
+                               const char *identity, struct version_dir **dir, struct error *error);
 
 void version_dir_close(struct version_dir *dir);
 DEFINE_CLEANUP(struct version_dir, version_dir_close)

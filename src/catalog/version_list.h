@@ -5,9 +5,12 @@
  *   NUMBER SIZE DIGEST      for each, oldest first; the digest is its trailer's, in hexadecimal */
 #pragma once
 
+#include <inttypes.h>
+
 #include "base/buffer.h"
 
 #define VERSION_LIST_NAME "versions"
+#define INDEX_FILE_NAME "%" PRIu32 ".index"
 
 struct version_list_entry {
     uint32_t number;

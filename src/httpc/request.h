@@ -6,6 +6,7 @@
 #include <time.h>
 
 #include "base/buffer.h"
+#include "base/cleanup.h"
 #include "base/error.h"
 
 struct source;
@@ -105,11 +106,7 @@ void request_receive_in_place(struct request *request, uint64_t position, const 
 
 /* Frees what a finished request holds. */
 void request_release(struct request *request);
-
-static inline void cleanup_request_release(struct request *request)
-{
-    request_release(request);
-}
+DEFINE_RELEASE(struct request, request_release)
 
 /* Sets the cause, and evaluates to `code`. */
 #define request_fail(request, code, ...) (request_set_cause(request, __VA_ARGS__), (code))

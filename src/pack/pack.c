@@ -126,10 +126,7 @@ static int publish(const struct destination *destination, struct dataset *datase
     return 0;
 }
 
-static void cleanup_tmp_array_close(struct tmp_array *tmp_array)
-{
-    tmp_array_close(tmp_array);
-}
+DEFINE_RELEASE(struct tmp_array, tmp_array_close)
 
 static int write_pack(struct dataset *dataset, const struct layout *layout,
                       const struct destination *destination, struct error *error)
