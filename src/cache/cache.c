@@ -86,9 +86,10 @@ int cache_open_disk(struct cache *cache, struct error *error)
         return 0;
     int result =
         disk_open(&cache->options.disk, &cache->policy, cache->options.engine, &cache->disk, error);
-    if (result == 0 && writeback_start(&cache->ram, cache->disk, &cache->writeback) < 0) {
+    if (result == 0 &&
+        (result = writeback_start(&cache->ram, cache->disk, &cache->writeback)) < 0) {
         disk_close(TAKE(cache->disk));
-        result = error_set(error, -EAGAIN, "cannot start a thread");
+        result = error_system(error, result, "starting the cache's writer");
     }
     cache->is_disk_settled = true;
     return result;

@@ -35,8 +35,11 @@ static int choose_directories(struct source_set *source_set, struct error *error
     const struct source_set_options *options = &source_set->options;
     source_set->index_directory =
         options->index_directory ? file_absolute(options->index_directory) : user_cache_directory();
-    AUTO(free)
-    char *cache = options->cache_directory ? file_absolute(options->cache_directory) : NULL;
+    if (options->index_directory && !source_set->index_directory)
+        return error_system(error, -errno, "index directory %s", options->index_directory);
+    AUTO(free) char *cache = NULL;
+    if (options->cache_directory && !(cache = file_absolute(options->cache_directory)))
+        return error_system(error, -errno, "cache directory %s", options->cache_directory);
     int result = cache ? file_make_directories(cache, 0700) : 0;
     if (result < 0)
         return error_system(error, result, "cache directory %s", cache);

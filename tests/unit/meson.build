@@ -34,4 +34,18 @@ if check.found()
     dependencies: [core, check],
   )
   test('unit', unit, timeout: 300)
+
+  wraps = []
+  foreach name : ['malloc', 'calloc', 'realloc', 'aligned_alloc', 'strdup', 'strndup', 'realpath',
+                  'asprintf', 'vasprintf', 'mmap64']
+    wraps += '-Wl,--wrap=' + name
+  endforeach
+  allocation = executable(
+    'allocation',
+    'allocation_test.c',
+    'support.c',
+    link_args: wraps,
+    dependencies: [core, check],
+  )
+  test('allocation', allocation, timeout: 300)
 endif
