@@ -17,6 +17,8 @@ if check.found()
     'httpc/retry_policy_test.c',
     'httpc/url_test.c',
     'cache/disk_test.c',
+    'cache/lookup_test.c',
+    'cache/policy_test.c',
     'cache/rate_meter_test.c',
     'base/u64_map_test.c',
     'cache/chunk_checksum_test.c',

@@ -51,5 +51,5 @@ START_TEST(valid_chunks_of_another_record_or_position_are_refused)
     ck_assert(!decode((struct chunk_range){KEY, SIZE, 0, 1}));
 }
 
-TEST_CASE(leaves, any_range_comes_back, every_flipped_byte_is_caught,
+TEST_CASE(chunk_checksum, any_range_comes_back, every_flipped_byte_is_caught,
           valid_chunks_of_another_record_or_position_are_refused)
