@@ -12,7 +12,7 @@ struct ownership {
     bool has_umask;
     uid_t uid;
     gid_t gid;
-    mode_t umask;
+    mode_t umask; /* directories get 0777 less this, and files 0666 or, if executable, 0777 */
 };
 
 /* The owner and mode that the tree shows, and so what the kernel and these checks go by. */

@@ -79,9 +79,6 @@ static int start_filesystem(struct filesystem *filesystem, struct dataset *datas
                             const struct mount_options *options)
 {
     filesystem->options = *options;
-    filesystem->ownership =
-        (struct ownership){options->has_uid, options->has_gid, options->has_umask,
-                           options->uid,     options->gid,     options->umask};
     stats_start();
     pthread_mutex_init(&filesystem->error_cache.mutex, NULL);
     generations_start(&filesystem->generations);

@@ -36,7 +36,7 @@ int call_find_cred(const struct call *call, struct cred **cred)
     if (!call->filesystem->options.allow_other)
         return 0;
     struct identity identity = {.uid = call->ctx.uid, .gid = call->gid};
-    return caller_find_cred(call->thread, identity, &call->filesystem->ownership, cred);
+    return caller_find_cred(call->thread, identity, &call->filesystem->options.ownership, cred);
 }
 
 int call_hold_user_node(const struct call *call, struct user_node **node)

@@ -75,7 +75,6 @@ static inline uint64_t node_versioned_id(enum node_kind kind, const struct gener
 /* What the kinds of node share. The mount owns it. */
 struct filesystem {
     struct mount_options options;
-    struct ownership ownership;
     struct quota *quota;
     struct generations generations;
     struct user_node_cache *user_nodes;

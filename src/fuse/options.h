@@ -1,8 +1,6 @@
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-#include <sys/types.h>
+#include "access/perm.h"
 
 /* A zeroed struct gives the defaults. */
 struct mount_options {
@@ -11,11 +9,5 @@ struct mount_options {
     bool allow_root;
     bool noexec;
     int64_t user_memory; /* each user's quota under allow_other; 0: the default */
-    /* These override what the tree shows, and so what is enforced. */
-    bool has_uid;
-    bool has_gid;
-    bool has_umask;
-    uid_t uid;
-    gid_t gid;
-    mode_t umask; /* directories get 0777 less this, and files 0666 or, if executable, 0777 */
+    struct ownership ownership;
 };

@@ -51,7 +51,7 @@ static int tree_getattr(const struct call *call, struct stat *status)
     if (!permissions_are_known(dataset_of(call)->permissions, node))
         workers_may_block();
     struct protection effective =
-        ownership_apply(&call->filesystem->ownership, dataset_of(call), node);
+        ownership_apply(&call->filesystem->options.ownership, dataset_of(call), node);
     *status = index_stat(index_of(call), index_node(index_of(call), node->inode));
     status->st_mode = effective.mode;
     status->st_uid = effective.uid;
