@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <sys/xattr.h>
 
+#include "base/file.h"
 #include "base/number.h"
 
 enum {
@@ -54,18 +55,6 @@ struct protection protection_intersect(struct protection own, struct protection 
     return best;
 }
 
-struct descriptor_path {
-    char text[sizeof("/proc/self/fd/2147483647")];
-};
-
-/* An O_PATH descriptor has extended attributes only by this name. */
-static struct descriptor_path path_of(int fd)
-{
-    struct descriptor_path path;
-    snprintf(path.text, sizeof(path.text), "/proc/self/fd/%d", fd);
-    return path;
-}
-
 /* With an ACL, the mode's group bits are only a mask. A named user may be in the group or not, and
  * a named group's users may be among the others. Returns whether anyone loses a right to read. */
 static bool apply_acl(const struct posix_acl_xattr_entry *entries, size_t count, mode_t *mode)
@@ -105,7 +94,8 @@ static int describe(int fd, struct protection *protection)
         struct posix_acl_xattr_header header;
         struct posix_acl_xattr_entry entries[MOST_ACL_ENTRIES];
     } acl;
-    ssize_t size = getxattr(path_of(fd).text, "system.posix_acl_access", &acl, sizeof(acl));
+    /* An O_PATH descriptor has extended attributes only by this name. */
+    ssize_t size = getxattr(file_fd_path(fd).text, "system.posix_acl_access", &acl, sizeof(acl));
     if (size < 0 && (errno == ENODATA || errno == ENOTSUP))
         return 0;
     if (size < (ssize_t)sizeof(acl.header) ||
@@ -143,7 +133,7 @@ static bool is_at_or_above(const char *directory, const char *path)
 static int require_search(struct route *route)
 {
     char directory[PATH_MAX];
-    TRY(read_link(AT_FDCWD, path_of(route->fd).text, directory));
+    TRY(read_link(AT_FDCWD, file_fd_path(route->fd).text, directory));
     if (is_at_or_above(directory, route->start) || is_at_or_above(directory, route->source->root))
         return 0;
     struct protection own;
@@ -198,7 +188,7 @@ static int describe_with_route(const struct source *source, const char *known, c
     TRY(path_set(&copy, path_parent(slice_of(known))));
     AUTO(close) int start_fd = source_open_path(source, copy.size > 0 ? copy.data : ".", O_PATH);
     TRY(start_fd);
-    TRY(read_link(AT_FDCWD, path_of(start_fd).text, route.start));
+    TRY(read_link(AT_FDCWD, file_fd_path(start_fd).text, route.start));
     struct slice rest = slice_of(path);
     bool is_below = path_skip_directory(&rest, path_slice(&copy));
     TRY(path_set(&copy, rest));

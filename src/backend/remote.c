@@ -275,11 +275,8 @@ static int add_probed(struct remote_walk *walk, const struct request *probe)
 /* After a failure, `result`, it only tidies up. */
 static int run_probes(struct remote_walk *walk, int result)
 {
-    struct executor *executors[PROBES_AT_ONCE];
-    for (size_t i = 0; i < walk->probe_count; i++)
-        executors[i] = walk->source->executor;
     if (result == 0)
-        request_run_all(executors, walk->probes, walk->probe_count, INT64_MAX);
+        request_run_all(walk->probes, walk->probe_count, INT64_MAX);
     for (size_t i = 0; i < walk->probe_count; i++) {
         if (result == 0)
             result = add_probed(walk, &walk->probes[i]);

@@ -102,8 +102,11 @@ enum {
 static inline struct request source_request(const struct source *source, enum request_kind kind,
                                             const char *path)
 {
-    return (struct request){
-        .kind = kind, .endpoint = source->endpoint, .source = source, .path = path};
+    return (struct request){.kind = kind,
+                            .executor = source->executor,
+                            .endpoint = source->endpoint,
+                            .source = source,
+                            .path = path};
 }
 
 static inline bool source_is_remote(const struct source *source)

@@ -137,7 +137,6 @@ struct validation {
     struct copy *copies;
     char *samples[VALIDATE_AT_ONCE]; /* of those whose stamp is not the index's */
     size_t count;
-    struct executor *executors[MOST_REQUESTS];
     struct request requests[MOST_REQUESTS];
     size_t owners[MOST_REQUESTS];
 };
@@ -154,7 +153,6 @@ static struct request *add_request(struct validation *validation, size_t owner,
                                    enum request_kind kind)
 {
     const struct object *object = &validation->copies[owner].object;
-    validation->executors[validation->count] = object->source->executor;
     validation->owners[validation->count] = owner;
     validation->requests[validation->count] = source_request(object->source, kind, object->path);
     return &validation->requests[validation->count++];
@@ -162,7 +160,7 @@ static struct request *add_request(struct validation *validation, size_t owner,
 
 static void run_requests(struct validation *validation, int64_t deadline_ms)
 {
-    request_run_all(validation->executors, validation->requests, validation->count, deadline_ms);
+    request_run_all(validation->requests, validation->count, deadline_ms);
     for (size_t i = 0; i < validation->count; i++) {
         struct request *request = &validation->requests[i];
         struct copy *copy = &validation->copies[validation->owners[i]];

@@ -71,15 +71,13 @@ int remote_versions_read_lists(struct remote_versions *const *remotes, size_t co
     if (source_recent_outage(source))
         return error_set(error, -EHOSTDOWN, "%s: %s", source->name, source_recent_outage(source));
     struct path paths[VERSION_LISTS_AT_ONCE];
-    struct executor *executors[VERSION_LISTS_AT_ONCE];
     struct request requests[VERSION_LISTS_AT_ONCE];
     for (size_t i = 0; i < count; i++) {
         paths[i] = published_path(remotes[i], 0);
-        executors[i] = source->executor;
         requests[i] = source_request(source, REQUEST_WHOLE, paths[i].data);
         requests[i].most_tries = SOURCE_FIRST_TRIES;
     }
-    request_run_all(executors, requests, count, INT64_MAX);
+    request_run_all(requests, count, INT64_MAX);
     int result = 0;
     bool has_any = false;
     for (size_t i = 0; i < count; i++) {
@@ -141,19 +139,17 @@ static int download_to(const struct remote_versions *remote, const struct versio
     uint64_t chunk = MIN(MAX(entry->size / CHUNKS_AT_ONCE + 1, SMALLEST_CHUNK), LARGEST_CHUNK);
     int result = 0;
     for (uint64_t offset = 0; offset < entry->size && result == 0 && download.failure == 0;) {
-        struct executor *executors[CHUNKS_AT_ONCE];
         struct request requests[CHUNKS_AT_ONCE];
         size_t count = 0;
         log_progress("fetching the index: %" PRIu64 "%%", 100 * offset / entry->size);
         for (; count < CHUNKS_AT_ONCE && offset < entry->size; offset += chunk, count++) {
-            executors[count] = remote->source->executor;
             requests[count] = source_request(remote->source, REQUEST_RANGE, path.data);
             requests[count].offset = offset;
             requests[count].size = MIN(chunk, entry->size - offset);
             requests[count].receive = write_received;
             requests[count].target = &download;
         }
-        request_run_all(executors, requests, count, INT64_MAX);
+        request_run_all(requests, count, INT64_MAX);
         futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = requests[0].mtime}});
         for (size_t i = 0; i < count; i++) {
             if (requests[i].result < 0)

@@ -161,16 +161,13 @@ static size_t find_due(struct peers *peers, struct peer **due)
 static void probe_down_peers(struct peers *peers)
 {
     struct peer *due[PROBES_AT_ONCE];
-    struct executor *executors[PROBES_AT_ONCE];
     size_t count = find_due(peers, due);
     AUTO(free) struct request *probes = count > 0 ? calloc(count, sizeof(*probes)) : NULL;
     if (!probes)
         return;
-    for (size_t i = 0; i < count; i++) {
-        executors[i] = http_client_executor(peers->http);
+    for (size_t i = 0; i < count; i++)
         probes[i] = peers_request(peers, due[i], PEER_HEALTH_PATH);
-    }
-    request_run_all(executors, probes, count, INT64_MAX);
+    request_run_all(probes, count, INT64_MAX);
     LOCKED(&peers->mutex);
     for (size_t i = 0; i < count; i++) {
         due[i]->is_down = probes[i].result < 0;
@@ -305,8 +302,11 @@ struct peer *peers_owner(struct peers *peers, uint64_t placement)
 
 struct request peers_request(const struct peers *peers, const struct peer *peer, const char *path)
 {
-    return (struct request){
-        .endpoint = peer->endpoint, .path = path, .timeout_ms = peers->timeout_ms, .most_tries = 1};
+    return (struct request){.executor = http_client_executor(peers->http),
+                            .endpoint = peer->endpoint,
+                            .path = path,
+                            .timeout_ms = peers->timeout_ms,
+                            .most_tries = 1};
 }
 
 void peers_send(struct peers *peers, struct request *request)

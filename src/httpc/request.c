@@ -68,8 +68,8 @@ static void leave_wait_group(struct request *request)
         pthread_cond_signal(&wait_group->finished);
 }
 
-static int await_wait_group(struct wait_group *wait_group, struct executor *const *executors,
-                            struct request *requests, size_t count, int64_t deadline_ms)
+static int await_wait_group(struct wait_group *wait_group, struct request *requests, size_t count,
+                            int64_t deadline_ms)
 {
     LOCKED(&wait_group->mutex);
     int result = 0;
@@ -77,23 +77,22 @@ static int await_wait_group(struct wait_group *wait_group, struct executor *cons
         result = cancel_cond_wait(&wait_group->finished, &wait_group->mutex, deadline_ms);
     for (size_t i = 0; i < count; i++) {
         if (requests[i].context)
-            executors[i]->cancel(executors[i], &requests[i]);
+            requests[i].executor->cancel(requests[i].executor, &requests[i]);
     }
     while (wait_group->pending > 0)
         pthread_cond_wait(&wait_group->finished, &wait_group->mutex);
     return result;
 }
 
-int request_run_all(struct executor *const *executors, struct request *requests, size_t count,
-                    int64_t deadline_ms)
+int request_run_all(struct request *requests, size_t count, int64_t deadline_ms)
 {
     struct wait_group wait_group = {PTHREAD_MUTEX_INITIALIZER, PTHREAD_COND_INITIALIZER, count};
     for (size_t i = 0; i < count; i++) {
         requests[i].done = leave_wait_group;
         requests[i].context = &wait_group;
-        executors[i]->start(executors[i], &requests[i]);
+        requests[i].executor->start(requests[i].executor, &requests[i]);
     }
-    int waited = await_wait_group(&wait_group, executors, requests, count, deadline_ms);
+    int waited = await_wait_group(&wait_group, requests, count, deadline_ms);
     int result = 0;
     for (size_t i = count; i-- > 0;) {
         struct request *request = &requests[i];
@@ -108,5 +107,6 @@ int request_run_all(struct executor *const *executors, struct request *requests,
 
 int request_run(struct executor *executor, struct request *request)
 {
-    return request_run_all(&executor, request, 1, INT64_MAX);
+    request->executor = executor;
+    return request_run_all(request, 1, INT64_MAX);
 }

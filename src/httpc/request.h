@@ -38,7 +38,8 @@ enum request_kind {
 struct request {
     enum request_kind kind;
     enum priority priority;
-    unsigned most_tries; /* that fail to connect; 0: as many as there is time for */
+    unsigned most_tries;       /* that fail to connect; 0: as many as there is time for */
+    struct executor *executor; /* for request_run_all */
     struct endpoint *endpoint;
     const struct source *source; /* set by source_request */
     const char *path;  /* under the endpoint's root, not encoded; NULL for a bucket itself */
@@ -131,7 +132,6 @@ struct executor {
 /* Runs requests together, setting their `done` and `context`, and waits for all. They are cancelled
  * at `deadline_ms` on clock_ms, or when the thread's caller gives up. Returns the first one's
  * failure. */
-int request_run_all(struct executor *const *executors, struct request *requests, size_t count,
-                    int64_t deadline_ms);
+int request_run_all(struct request *requests, size_t count, int64_t deadline_ms);
 
 int request_run(struct executor *executor, struct request *request);
