@@ -7,7 +7,7 @@ import subprocess
 from support.checkout import clone_of_working_tree
 from support.data import samples, write_shard
 from support.machine import new_machine
-from support.programs import ENVIRONMENT, PATIENCE, output_of, run
+from support.programs import ENVIRONMENT, TIMEOUT, output_of, run
 from support.streams import entries, manifest, tar_entries
 
 CLIENT = """
@@ -32,7 +32,7 @@ int main(int count, char **words)
 def build_package(clone):
     """Unoptimised, which halves the time. Gives the package and its build directory."""
     result = subprocess.run(
-        [clone / "tools/package"], capture_output=True, text=True, timeout=20 * PATIENCE,
+        [clone / "tools/package"], capture_output=True, text=True, timeout=20 * TIMEOUT,
         env={**ENVIRONMENT, "DEB_BUILD_OPTIONS": "noopt"},
     )
     assert result.returncode == 0, result.stderr

@@ -8,7 +8,7 @@ import pytest
 
 from support.data import samples, write_files
 from support.machine import new_machine
-from support.programs import PATIENCE, wait_until
+from support.programs import TIMEOUT, wait_until
 from support.trees import files_in
 
 FILES = samples("cat/{}.jpg", 5, 700)
@@ -47,7 +47,7 @@ def test_disk_of_the_source_is_free_when_umount_returns(machine, mounter, unmoun
         assert umount.poll() is None
     finally:
         machine.shell(f"kill -CONT {daemon}")
-    assert umount.wait(PATIENCE) == 0
+    assert umount.wait(TIMEOUT) == 0
     assert machine.daemons() == []
     machine.output_of("umount", "/srv/disk")
 

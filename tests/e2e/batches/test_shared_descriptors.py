@@ -10,7 +10,7 @@ import pytest
 
 from support import library, protocol
 from support.data import KIB, MIB
-from support.programs import FORK, PATIENCE, forked, run, shell
+from support.programs import FORK, TIMEOUT, forked, run, shell
 from support.streams import (
     RAW, exchange, fails_with, manifest, raw_entries, receive, send, tar_entries)
 
@@ -45,7 +45,7 @@ def other_process(ctl):
 
     def ask(*call):
         ours.send(call)
-        assert ours.poll(PATIENCE)
+        assert ours.poll(TIMEOUT)
         if isinstance(answer := ours.recv(), OSError):
             raise answer
         return answer
@@ -53,7 +53,7 @@ def other_process(ctl):
     with forked(serve) as child:
         yield ask
         ours.send(None)
-        child.join(PATIENCE)
+        child.join(TIMEOUT)
 
 
 def read(ctl, size):

@@ -12,7 +12,7 @@ import pytest
 from support.archives import archive_of
 from support.daemon import detach
 from support.data import KIB, MIB, MTIME, content, flip_bit, samples, write_files, write_shard
-from support.programs import PATIENCE, output_of, started, wait_until
+from support.programs import TIMEOUT, output_of, started, wait_until
 from support.proxy import traffic
 from support.stores import assert_reads, mount_cold, read_epoch, size_of
 from support.watch import files_read_in
@@ -94,7 +94,7 @@ def test_kills_while_it_fills_never_give_wrong_bytes(mount, site, options):
         with site.proxy.fault(kill_once_the_disk_holds(fs, size)), pytest.raises(OSError):
             for epoch in range(20):
                 read_epoch(fs, files, f"{size} {epoch}", batch=16)
-        assert fs.daemon.wait(PATIENCE) == -signal.SIGKILL
+        assert fs.daemon.wait(TIMEOUT) == -signal.SIGKILL
         fs.discard()
     fs = mount(source, *options)
     assert_reads(fs, files)

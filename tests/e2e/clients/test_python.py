@@ -14,7 +14,7 @@ import pytest
 
 from support import library
 from support.data import KIB, MIB, content, damage, samples, write_files, write_shard
-from support.programs import BATCHFS, PATIENCE, REPOSITORY, exit_code, forked, output_of
+from support.programs import BATCHFS, REPOSITORY, TIMEOUT, exit_code, forked, output_of
 
 sys.path.insert(0, str(REPOSITORY / "python"))
 import batchfs  # noqa: E402
@@ -162,7 +162,7 @@ def read_in_worker(client, name):
 
 def test_spawned_worker_is_given_the_client(client, files):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        assert pool.apply_async(read_in_worker, (client, "big")).get(PATIENCE) == files["big"]
+        assert pool.apply_async(read_in_worker, (client, "big")).get(TIMEOUT) == files["big"]
 
 
 def test_direct_reads_through_a_read_only_bind_mount(fs, files, tmp_path):

@@ -7,7 +7,8 @@ import ssl
 import pytest
 
 from kit.servers import make_certificate
-from support.cluster import ANY_PORT, MOSS, PATIENT, RANGES, Client, batch_of, peers, served
+from support.cluster import (
+    ANY_PORT, LONG_PEER_TIMEOUT, MOSS, RANGES, Client, batch_of, peers, served)
 from support.data import write_file
 from support.programs import failure_of, output_of, run
 from support.stores import UNCACHED, assert_reads, size_of
@@ -71,7 +72,7 @@ def test_unusable_token_file_is_named_but_not_shown(mount, source, tmp_path):
 
 def test_peers_need_the_token_too(site, shards, mount, serve, token_file, tmp_path):
     source, files = shards(site, each=10)
-    options = peers(serve(source, token_file).address), PATIENT, *UNCACHED
+    options = peers(serve(source, token_file).address), LONG_PEER_TIMEOUT, *UNCACHED
     fs = mount(source, *options, token_file)
     assert_reads(fs, files)
     assert served(fs, "peer") == size_of(files)
@@ -142,7 +143,7 @@ def test_peers_talk_tls_only_to_a_certificate_for_their_name(
         ((name, f"peer_ca={public}"), True), ((name, ANY_PORT, *tls), True),
         ((name, f"peer_ca={stranger}"), False), ((peers(node.address), f"peer_ca={public}"), False),
     ):
-        fs = mount(source, *options, token_file, PATIENT, *UNCACHED)
+        fs = mount(source, *options, token_file, LONG_PEER_TIMEOUT, *UNCACHED)
         assert_reads(fs, files)
         assert served(fs, "peer") == is_trusted * size_of(files), fs.log()
         assert is_trusted or "certificate" in fs.log()

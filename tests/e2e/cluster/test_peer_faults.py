@@ -8,9 +8,9 @@ import pytest
 
 from support import faults
 from support.cap import tries
-from support.cluster import PATIENT, RANGES, address_of, is_ask, peers, served
+from support.cluster import LONG_PEER_TIMEOUT, RANGES, address_of, is_ask, peers, served
 from support.data import KIB, flip_bit
-from support.programs import PATIENCE, started, wait_until
+from support.programs import TIMEOUT, started, wait_until
 from support.proxy import Reply, anything
 from support.stores import UNCACHED, assert_reads, read_epoch
 
@@ -86,7 +86,7 @@ def test_killed_peers_blocks_go_to_the_next_owner_until_it_is_back(
     source, files = shards(site, count=24, each=5)
     addresses = reserve(), reserve()
     doomed, _ = [serve(source, f"listen={address}") for address in addresses]
-    fs = mount(source, peers(*addresses), PATIENT, *UNCACHED)
+    fs = mount(source, peers(*addresses), LONG_PEER_TIMEOUT, *UNCACHED)
     with site.proxy.fault(faults.hold) as held, ThreadPoolExecutor(1) as pool:
         epoch = pool.submit(read_epoch, fs, files, 0)
         wait_until(lambda: held and doomed.stats()["source_requests"], "it has work in hand")
@@ -106,7 +106,7 @@ def test_killed_peers_blocks_go_to_the_next_owner_until_it_is_back(
 def test_restart_between_batches_goes_unnoticed(site, shards, mount, serve, reserve):
     source, files = shards(site)
     address = reserve()
-    fs = mount(source, peers(address), PATIENT, *UNCACHED)
+    fs = mount(source, peers(address), LONG_PEER_TIMEOUT, *UNCACHED)
     for seed in 0, 1:
         node = serve(source, f"listen={address}")
         read_epoch(fs, files, seed)
@@ -151,25 +151,25 @@ def test_peer_cut_off_from_the_store_is_passed_over(
 @pytest.mark.parametrize("stopped", ["asker", "owner"])
 @pytest.mark.concurrent
 def test_stopping_with_a_peers_request_in_flight(site, tier, mount, stopped):
-    fs = mount(tier.source, peers(tier.node.address), f"peer_timeout={10 * PATIENCE}")
+    fs = mount(tier.source, peers(tier.node.address), f"peer_timeout={10 * TIMEOUT}")
     name = next(iter(tier.files))
     with site.proxy.fault(faults.hold, times=1) as held, \
             started("cat", fs.root / name) as reader:
         wait_until(lambda: held, "the store is asked")
         if stopped == "owner":
             tier.node.stop()
-            assert reader.wait(PATIENCE) == 0
+            assert reader.wait(TIMEOUT) == 0
         else:
             reader.kill()
             fs.daemon.terminate()
-            assert fs.daemon.wait(PATIENCE) == 0, fs.log()
+            assert fs.daemon.wait(TIMEOUT) == 0, fs.log()
             fs.discard()
 
 
 @tries("a peer's request")
 def test_only_ranges_of_indexed_objects_are_given(site, tier, mount):
     first = next(iter(tier.files))
-    assert_reads(mount(tier.source, *tier.options, PATIENT), tier.files, [first])
+    assert_reads(mount(tier.source, *tier.options, LONG_PEER_TIMEOUT), tier.files, [first])
     (ask,) = tier.front.requests
     header = ask.body[:HEADER.size]
     usual = dict(zip(("name", "stamp", "offset", "size", "number"),

@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support.cluster import PATIENT, peers
+from support.cluster import LONG_PEER_TIMEOUT, peers
 from support.data import KIB, samples, write_files
 from support.machine import PATH, new_machine
 from support.manual import example
@@ -58,7 +58,7 @@ def test_name_stands_for_all_its_addresses_and_is_resolved_again(site, serve, re
     set_hosts(machine, tier=hosts[:2])
     names = peers(f"tier.internal:{port}", f"late.internal:{port}")
     machine.output_of("batchfs", "mount", source, "/srv/mnt/data", "-o",
-                      ",".join([names, PATIENT, *UNCACHED, "index=/srv/index"]))
+                      ",".join([names, LONG_PEER_TIMEOUT, *UNCACHED, "index=/srv/index"]))
     indexed = tiers(machine)["source"]
     assert asked() == [True, True, False, False]
     set_hosts(machine, tier=hosts[1:3], late=hosts[3:])

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support.cluster import PATIENT, address_of, client_of, is_ask, peers, served
+from support.cluster import LONG_PEER_TIMEOUT, address_of, client_of, is_ask, peers, served
 from support.data import KIB, content, members, samples, tar_of, under, write_files
 from support.programs import output_of
 from support.proxy import traffic
@@ -17,7 +17,7 @@ from support.trees import files_in
 def cluster(mount, reserve):
     def start(count, source, *options):
         addresses = [reserve() for _ in range(count)]
-        shared = peers(*addresses), PATIENT, "hedge=off", *options
+        shared = peers(*addresses), LONG_PEER_TIMEOUT, "hedge=off", *options
         mounts = [mount(source, f"listen={address}", *shared) for address in addresses]
         for fs in mounts:
             client_of(fs)
@@ -64,13 +64,13 @@ def test_serve_nodes_are_a_tier_that_outlasts_its_trainers(bucket, shards, mount
     source, files = shards(bucket, size=20 * KIB)
     tier = [reserve(), reserve()]
     for address in tier:
-        serve(source, f"listen={address}", peers(*tier), PATIENT, "hedge=off")
+        serve(source, f"listen={address}", peers(*tier), LONG_PEER_TIMEOUT, "hedge=off")
     with bucket.proxy.recording() as seen:
-        read_epoch(mount(source, peers(*tier), PATIENT, *UNCACHED), files, 0, batch=8)
+        read_epoch(mount(source, peers(*tier), LONG_PEER_TIMEOUT, *UNCACHED), files, 0, batch=8)
         bucket.proxy.settle()
     assert traffic(seen) <= 1.25 * size_of(files)
     with bucket.proxy.recording() as seen:
-        fs = mount(source, peers(*tier), PATIENT, *UNCACHED)
+        fs = mount(source, peers(*tier), LONG_PEER_TIMEOUT, *UNCACHED)
         read_epoch(fs, files, 1)
         assert (served(fs, "peer"), served(fs, "source")) == (size_of(files), 0)
         assert files_in(fs.root) == files
@@ -80,7 +80,7 @@ def test_serve_nodes_are_a_tier_that_outlasts_its_trainers(bucket, shards, mount
 def test_many_ranges_go_in_one_request(site, shards, mount, serve, proxies):
     source, files = shards(site)
     front = proxies(serve(source).port)
-    fs = mount(source, peers(address_of(front)), PATIENT, *UNCACHED)
+    fs = mount(source, peers(address_of(front)), LONG_PEER_TIMEOUT, *UNCACHED)
     names = list(files)[::3]
     with front.recording(is_ask) as asks:
         assert_reads(fs, files, names)
@@ -90,7 +90,7 @@ def test_many_ranges_go_in_one_request(site, shards, mount, serve, proxies):
 
 def test_batch_of_more_ranges_than_a_request_holds(site, mount, serve):
     source, files = site.put_shards(1, 3000, size=3)
-    fs = mount(source, peers(serve(source).address), PATIENT, *UNCACHED)
+    fs = mount(source, peers(serve(source).address), LONG_PEER_TIMEOUT, *UNCACHED)
     read_epoch(fs, files, 0, batch=len(files))
     assert served(fs, "peer") == size_of(files)
 
@@ -102,7 +102,8 @@ def test_blocks_spread_evenly_and_only_a_missing_peers_blocks_move(site, mount, 
 
     def placement(listed):
         starts = [len(front.requests) for front in fronts]
-        assert_reads(mount(source, peers(*map(address_of, listed)), PATIENT, *UNCACHED), files)
+        assert_reads(mount(source, peers(*map(address_of, listed)), LONG_PEER_TIMEOUT, *UNCACHED),
+                     files)
         return [{ask.body[at:at + 40] for ask in front.requests[start:]
                  for at in range(8, len(ask.body), 40)} for front, start in zip(fronts, starts)]
 
@@ -116,7 +117,7 @@ def test_members_that_disagree_about_the_list_still_finish(site, shards, mount, 
     source, files = shards(site, count=12, each=10)
     a, b, c = reserve(), reserve(), reserve()
     lists = {a: [b], b: [c, b], c: [a, b, c]}
-    mounts = [mount(source, f"listen={own}", peers(*listed), PATIENT, *UNCACHED)
+    mounts = [mount(source, f"listen={own}", peers(*listed), LONG_PEER_TIMEOUT, *UNCACHED)
               for own, listed in lists.items()]
     epoch_on_each(mounts, files, 0, batch=100)
     assert not any("skipped" in fs.log() for fs in mounts)
@@ -126,7 +127,7 @@ def test_members_that_disagree_about_the_list_still_finish(site, shards, mount, 
 def test_two_that_name_only_each_other_do_not_wait_for_each_other(site, shards, mount, reserve):
     source, files = shards(site)
     a, b = reserve(), reserve()
-    mounts = [mount(source, f"listen={own}", peers(other), PATIENT)
+    mounts = [mount(source, f"listen={own}", peers(other), LONG_PEER_TIMEOUT)
               for own, other in ((a, b), (b, a))]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(assert_reads, mounts, [files] * 2))
@@ -139,7 +140,8 @@ def test_loose_objects_are_shared_by_machines_that_indexed_apart(bucket, mount, 
     assert_reads(node, files)
     # It comes first, so that the two number their objects differently.
     bucket.put({"!": b"only the newer index has it"})
-    fs = mount(bucket.url, f"index={tmp_path}/other", peers(node.address), PATIENT, *UNCACHED)
+    fs = mount(bucket.url, f"index={tmp_path}/other", peers(node.address), LONG_PEER_TIMEOUT,
+               *UNCACHED)
     with bucket.proxy.recording() as seen:
         assert_reads(fs, files)
     assert seen == [] and served(fs, "peer") == size_of(files)
@@ -151,14 +153,15 @@ def test_copy_of_a_published_pack_is_shared(store, mount, serve, source, tmp_pat
     output_of(*mount.command("pack", source, "--shard-size 600K"), tmp_path / "packed")
     store.upload(tmp_path / "packed")
     node = serve(store.url, f"index={tmp_path}/one")
-    fs = mount(store.url, f"index={tmp_path}/two", peers(node.address), PATIENT, *UNCACHED)
+    fs = mount(store.url, f"index={tmp_path}/two", peers(node.address), LONG_PEER_TIMEOUT,
+               *UNCACHED)
     assert sorted(fs.raw(*fs.names())) == sorted(files.values())
     assert served(fs, "peer") >= size_of(files) and served(fs, "source") == 0
 
 
 def test_local_source_with_a_cache_is_shared(mount, serve, source, files, tmp_path):
     node = serve(source, f"cache={tmp_path}/one")
-    fs = mount(source, f"cache={tmp_path}/two", peers(node.address), PATIENT)
+    fs = mount(source, f"cache={tmp_path}/two", peers(node.address), LONG_PEER_TIMEOUT)
     assert_reads(fs, files)
     assert served(fs, "peer") > 0 == served(fs, "source")
 
@@ -167,7 +170,7 @@ def test_peer_with_another_dataset_is_passed_over(site, shards, mount, serve, no
     source, files = shards(site)
     site.put({"other/0.tar": tar_of(*members(samples("other{}", 100, 10 * KIB)))})
     others = node.address, serve(site.url + "other/{0..0}.tar").address
-    fs = mount(source, peers(*others), PATIENT, *UNCACHED)
+    fs = mount(source, peers(*others), LONG_PEER_TIMEOUT, *UNCACHED)
     assert_reads(fs, files)
     assert served(fs, "peer") == 0 and "skipped" not in fs.log()
 
@@ -176,8 +179,8 @@ def test_replaced_object_never_mixes_with_its_older_self(store, shards, mount, s
     source, old = shards(store, count=2, each=20)
     node = serve(source)
     assert_reads(node, old)
-    behind = mount(source, peers(node.address), PATIENT, *UNCACHED)
-    ahead = mount(source, peers(node.address), PATIENT, *UNCACHED)
+    behind = mount(source, peers(node.address), LONG_PEER_TIMEOUT, *UNCACHED)
+    ahead = mount(source, peers(node.address), LONG_PEER_TIMEOUT, *UNCACHED)
     inside = {name: data[::-1] for name, data in samples("0-{:04}", 20, 10 * KIB).items()}
     store.put({"0.tar": tar_of(*members(inside))})
     new = old | under("0.tar", inside)
@@ -196,7 +199,7 @@ def test_replaced_object_never_mixes_with_its_older_self(store, shards, mount, s
 
 def test_object_replaced_before_anyone_fetched_it_is_stale(site, shards, mount, serve):
     source, files = shards(site, count=2, each=20)
-    fs = mount(source, peers(serve(source).address), PATIENT)
+    fs = mount(source, peers(serve(source).address), LONG_PEER_TIMEOUT)
     site.put({"0.tar": (site.folder / "0.tar").read_bytes()[::-1]})
     assert fs.failure(manifest("0.tar/0-0000")) == "ESTALE"
     assert_reads(fs, files, [name for name in files if name.startswith("1.tar")])

@@ -9,7 +9,7 @@ import signal
 import pytest
 
 from support.daemon import detach, is_mounted, mount_options
-from support.programs import BATCHFS, PATIENCE, output_of, run
+from support.programs import BATCHFS, TIMEOUT, output_of, run
 from support.streams import entries, manifest, send, tar_entries
 from support.trees import files_in
 
@@ -70,7 +70,7 @@ def test_signal_unmounts_and_exits_cleanly_with_a_batch_open(fs, stop):
         send(ctl, manifest("big"))
         ctl.read(1)
         fs.daemon.send_signal(stop)
-        fs.daemon.wait(PATIENCE)
+        fs.daemon.wait(TIMEOUT)
     assert fs.daemon.returncode == 0, fs.log()
     assert not is_mounted(fs.root)
     fs.discard()

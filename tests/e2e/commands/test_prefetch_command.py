@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 from support import faults
-from support.programs import BATCHFS, PATIENCE, failure_of, output_of, started, wait_until
+from support.programs import BATCHFS, TIMEOUT, failure_of, output_of, started, wait_until
 from support.stores import assert_reads, mount_cold
 from support.streams import manifest
 
@@ -41,8 +41,8 @@ def test_only_wait_waits_for_the_store(site, cold, tmp_path):
             with pytest.raises(subprocess.TimeoutExpired):
                 waiter.wait(0.3)
             cancelled.terminate()
-            assert cancelled.wait(PATIENCE) < 0
-    assert waiter.wait(PATIENCE) == 0
+            assert cancelled.wait(TIMEOUT) < 0
+    assert waiter.wait(TIMEOUT) == 0
 
 
 def test_wait_fails_with_the_cause(site, cold):

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from support.data import KIB, samples, write_shard
-from support.programs import PATIENCE, started
+from support.programs import TIMEOUT, started
 
 ERASE_LINE = b"\r\033[K"
 
@@ -31,7 +31,7 @@ def slow_stderr(command, reading, writing):
         with contextlib.suppress(OSError):
             while piece := output.read(KIB):
                 said += piece
-        assert process.wait(PATIENCE) == 0, said
+        assert process.wait(TIMEOUT) == 0, said
     return said
 
 

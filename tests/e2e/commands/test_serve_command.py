@@ -8,7 +8,7 @@ import signal
 import pytest
 
 from support.data import write_files
-from support.programs import PATIENCE, failure_of, started, wait_until
+from support.programs import TIMEOUT, failure_of, started, wait_until
 from support.streams import request, tar_entries
 
 LISTEN = "listen=127.0.0.1:0"
@@ -22,7 +22,7 @@ def await_line(log, pattern):
 def get(log, name):
     """The sample, or the status with which it is refused."""
     address = await_line(log, r"listening on (.+)\n")[1]
-    with contextlib.closing(http.client.HTTPConnection(address, timeout=PATIENCE)) as connection:
+    with contextlib.closing(http.client.HTTPConnection(address, timeout=TIMEOUT)) as connection:
         connection.request("GET", "/v1/ml/moss/data", request({"objname": name}, strm=True))
         reply = connection.getresponse()
         return tar_entries(reply.read())[0][1] if reply.status == 200 else reply.status
@@ -41,7 +41,7 @@ def test_serves_until_a_signal_ends_it_cleanly(server, stop):
     process, log = server
     assert get(log, "old") == b"first"
     process.send_signal(stop)
-    assert process.wait(PATIENCE) == 0, log()
+    assert process.wait(TIMEOUT) == 0, log()
 
 
 def test_sighup_refreshes_and_a_failure_keeps_the_version(server, source):
@@ -60,7 +60,7 @@ def test_sighup_refreshes_and_a_failure_keeps_the_version(server, source):
     await_line(log, "refreshed: version 2 ")
     assert (get(log, "old"), get(log, "new")) == (b"first", b"second")
     process.terminate()
-    assert process.wait(PATIENCE) == 0, log()
+    assert process.wait(TIMEOUT) == 0, log()
 
 
 def test_mount_that_listens_serves_its_newest_version(mount, source):
@@ -94,4 +94,4 @@ def test_sighup_moves_to_a_directory_that_replaced_the_source(server, source):
     await_line(log, "refreshed: version 2 ")
     assert get(log, "old") == b"second"
     process.terminate()
-    assert process.wait(PATIENCE) == 0, log()
+    assert process.wait(TIMEOUT) == 0, log()

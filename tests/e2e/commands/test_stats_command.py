@@ -8,7 +8,7 @@ import select
 import subprocess
 
 from support import faults
-from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, failure_of, output_of, run
+from support.programs import BATCHFS, ENVIRONMENT, TIMEOUT, failure_of, output_of, run
 from support.stores import assert_reads, mount_cold
 from support.streams import manifest
 
@@ -50,7 +50,7 @@ def test_tiers_requests_and_retries_are_those_that_the_store_saw(site, mount):
 
 def screens_of(terminal):
     text = ""
-    while select.select([terminal], [], [], PATIENCE)[0]:
+    while select.select([terminal], [], [], TIMEOUT)[0]:
         text += os.read(terminal, 1 << 16).decode()
         if re.search(r"(?m)^source  .*\n", text):
             yield text
@@ -69,7 +69,7 @@ def test_terminal_is_drawn_again_until_the_mount_goes(fs):
             assert screen.startswith("\033[H") and row(screen, "samples")[0] != "0"
             fs.unmount()
             fs.discard()
-            assert stats.wait(PATIENCE) == 1
+            assert stats.wait(TIMEOUT) == 1
             assert b"not a batchfs mount point" in stats.stderr.read()
         finally:
             stats.kill()

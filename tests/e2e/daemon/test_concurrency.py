@@ -13,7 +13,7 @@ import signal
 import pytest
 
 from support.data import KIB, evict_file, samples, write_shard
-from support.programs import FORK, PATIENCE, exit_code, forked, wait_until
+from support.programs import FORK, TIMEOUT, exit_code, forked, wait_until
 from support.streams import RAW, entries, exchange, manifest, receive, send, tar_entries
 
 PIDFD_GETFD = 438
@@ -30,7 +30,7 @@ def test_64_processes_each_get_only_their_own_bytes(fs, files):
             for _ in range(5):
                 wanted = choose.choices(names, k=30)
                 send(ctl, manifest(*wanted[:15]))
-                together.wait(PATIENCE)
+                together.wait(TIMEOUT)
                 assert tar_entries(exchange(ctl, manifest(*wanted[15:]))) == entries(files, wanted)
 
     with contextlib.ExitStack() as stack:
@@ -64,7 +64,7 @@ def test_killed_readers_batch_is_freed(fs):
     for _ in range(10):
         holding = FORK.Event()
         with forked(hold_batch, holding) as reader:
-            assert holding.wait(PATIENCE)
+            assert holding.wait(TIMEOUT)
             held.append(fs.memory() - idle)
             reader.kill()
             assert exit_code(reader) == -signal.SIGKILL
@@ -190,11 +190,11 @@ def test_reader_blocked_in_mid_stream_dies_when_killed(slow):
             send(ctl, manifest(*slow.files))
             ctl.read(1)
             started.set()
-            stalled.wait(PATIENCE)
+            stalled.wait(TIMEOUT)
             receive(ctl)
 
     with forked(client) as reader:
-        assert started.wait(PATIENCE)
+        assert started.wait(TIMEOUT)
         with slow.stalled():
             stalled.set()
             slow.await_blocked(reader)

@@ -12,7 +12,7 @@ import pytest
 
 from support import faults
 from support.archives import archive_of, zip_of
-from support.cluster import PATIENT, client_of, peers, reserved
+from support.cluster import LONG_PEER_TIMEOUT, client_of, peers, reserved
 from support.data import (
     KIB, MIB, content, damage, flip_bit, members, samples, tar_of, write_file, write_files,
     write_shard,
@@ -178,7 +178,7 @@ def test_wrong_bytes_that_a_peer_holds_are_fetched_from_the_store(mount, site):
     files = samples("{:02}", 40, 256 * KIB)
     url = put_checked(mount, site, files)
     with reserved() as first, reserved() as second:
-        shared = peers(first, second), PATIENT, "hedge=off"
+        shared = peers(first, second), LONG_PEER_TIMEOUT, "hedge=off"
         spoilt = mount(url, f"listen={first}", "checksums=off", *shared)
         client_of(spoilt)
         with site.proxy.fault(spoil, when=is_large_read):

@@ -11,7 +11,7 @@ from support.data import (
     END_MARKER, MANY, MIB, header, member, path_of_length, write_file, write_shard,
 )
 from support.programs import (
-    BATCHFS, ENVIRONMENT, LAST_STEPS, PATIENCE, anonymous_memory, failure_of, killed_at, kills_of,
+    BATCHFS, ENVIRONMENT, LAST_STEPS, TIMEOUT, anonymous_memory, failure_of, killed_at, kills_of,
     output_of, run,
 )
 from support.streams import entries, manifest
@@ -149,7 +149,7 @@ def test_indexing_holds_less_in_memory_than_the_names_it_sorts(mount, source):
             file.write(template.replace(b"######", b"%06d" % (number * 7919 % count)))
         file.write(END_MARKER)
 
-    peak, deadline = 0, time.monotonic() + 3 * PATIENCE
+    peak, deadline = 0, time.monotonic() + 3 * TIMEOUT
     with subprocess.Popen(mount.index_command(shard), env=ENVIRONMENT) as indexer:
         while indexer.poll() is None and time.monotonic() < deadline:
             peak = max(peak, anonymous_memory(indexer.pid))

@@ -14,7 +14,7 @@ from support.data import (
     KIB, MANY, MIB, content, member, samples, under, write_file, write_files, write_shard,
 )
 from support.programs import (
-    BATCHFS, PATIENCE, failure_of, growing_delays, kills_of, started, wait_until,
+    BATCHFS, TIMEOUT, failure_of, growing_delays, kills_of, started, wait_until,
 )
 from support.streams import (
     CONTINUE, exchange, fails_with, manifest, read_until_failure, receive, send, tar_entries,
@@ -292,7 +292,7 @@ def test_daemon_killed_in_a_refresh_leaves_one_whole_version(mount, source, grow
         with started(BATCHFS, "refresh", fs.root) as refresh:
             time.sleep(delay)
             fs.daemon.kill()
-            assert refresh.wait(PATIENCE) in (0, 1)
+            assert refresh.wait(TIMEOUT) in (0, 1)
         fs.discard()
 
         fs = mount(source)

@@ -8,7 +8,7 @@ import pytest
 from support.cap import capped
 from support.data import MIB
 from support.declared import calls_of
-from support.programs import BATCHFS, PATIENCE, REPOSITORY, output_of
+from support.programs import BATCHFS, REPOSITORY, TIMEOUT, output_of
 from support.streams import send
 
 # Its scratch files alone would take 480 GB.
@@ -28,6 +28,6 @@ def test_cap_ends_a_daemon_that_passes_it(mount, source):
         fs = mount(source)
     with contextlib.suppress(OSError), fs.ctl() as ctl:
         send(ctl, b"#" * (64 * MIB))
-        fs.daemon.wait(PATIENCE)
-    assert fs.daemon.wait(PATIENCE) != 0 and "hard rss limit exhausted" in fs.log()
+        fs.daemon.wait(TIMEOUT)
+    assert fs.daemon.wait(TIMEOUT) != 0 and "hard rss limit exhausted" in fs.log()
     fs.discard()

@@ -14,7 +14,7 @@ from support import faults, protocol, streams
 from support.cap import tries
 from support.data import KIB, MIB, path_of_length, write_files
 from support.limits import allow_many_descriptors
-from support.programs import FORK, PATIENCE, forked, wait_until
+from support.programs import FORK, TIMEOUT, forked, wait_until
 from support.stores import UNCACHED
 from support.streams import CONTINUE, RAW, fails_with, manifest, raw_entries
 
@@ -161,12 +161,12 @@ def test_open_control_files(share):
     # One process may not have so many descriptors.
     def hold_all(user):
         counts.put(count_until_refused(lambda _: user.hold("ctl"), 4096))
-        time.sleep(6 * PATIENCE)
+        time.sleep(6 * TIMEOUT)
 
     with contextlib.ExitStack() as holders:
         for user in users[:8]:
             holders.enter_context(forked(hold_all, user))
-            assert counts.get(timeout=PATIENCE) == 4096
+            assert counts.get(timeout=TIMEOUT) == 4096
         with fails_with("EDQUOT"):
             users[8].open("ctl")
         assert fs.raw("a") == [b"1"]

@@ -21,7 +21,7 @@ from typing import Callable, NamedTuple
 from support import library
 from support.cluster import MOSS, client_of
 from support.data import BLOCK, KIB, MIB
-from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, run
+from support.programs import BATCHFS, ENVIRONMENT, TIMEOUT, run
 from support.streams import CONTINUE, RAW, manifest, request, send
 
 
@@ -66,7 +66,7 @@ class Client:
 
         def finish():
             process.stdin.close()
-            assert process.wait(PATIENCE) == 0
+            assert process.wait(TIMEOUT) == 0
 
         self._cleanup.callback(finish)
         return process

@@ -12,7 +12,7 @@ from support.archives import archive_of
 from support.daemon import detach
 from support.data import KIB, samples
 from support.issuer import Issuer
-from support.programs import PATIENCE, output_of, run, wait_until
+from support.programs import TIMEOUT, output_of, run, wait_until
 from support.proxy import Reply, anything
 from support.stores import UNCACHED, assert_reads, mount_cold
 from support.streams import CONTINUE, manifest
@@ -226,7 +226,7 @@ def test_failing_issuer_fails_the_mount(
 ):
     """A silent issuer stays so until the mount has failed, which only `timeout=` brings about."""
     options = issuer.offer(kind, environment, home)
-    timeout = "timeout=1" if "1 s" in cause else f"timeout={PATIENCE}"
+    timeout = "timeout=1" if "1 s" in cause else f"timeout={TIMEOUT}"
     with issuer.proxy.fault(fault, when=anything):
         message = mount.failure(bucket.url, timeout, *options)
     assert kind in message and cause in message and "half-a-secret" not in message

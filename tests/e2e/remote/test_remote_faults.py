@@ -9,7 +9,7 @@ import pytest
 
 from support import faults
 from support.data import KIB, samples
-from support.programs import BATCHFS, PATIENCE, failure_of, started, wait_until
+from support.programs import BATCHFS, TIMEOUT, failure_of, started, wait_until
 from support.proxy import anything
 from support.stores import FILES, UNCACHED, assert_reads, mount_cold, mount_files
 from support.streams import CONTINUE, fails_with, manifest
@@ -156,7 +156,7 @@ def test_waiting_reader_can_be_interrupted(mount, site, tmp_path, way, number):
         with started("env", "--default-signal", *command) as reader:
             wait_until(lambda: held, "the reader waits")
             reader.send_signal(number)
-            assert reader.wait(PATIENCE / 4) == -number
+            assert reader.wait(TIMEOUT / 4) == -number
     fs.assert_serves(FILES)
 
 
@@ -181,8 +181,8 @@ def test_daemon_stops_while_a_request_is_under_way(mount, site):
     with site.proxy.fault(faults.hold) as held, started("cat", fs.root / "3") as reader:
         wait_until(lambda: held, "the reader waits")
         fs.daemon.terminate()
-        assert fs.daemon.wait(PATIENCE / 2) == 0, fs.log()
-        assert reader.wait(PATIENCE) == 1
+        assert fs.daemon.wait(TIMEOUT / 2) == 0, fs.log()
+        assert reader.wait(TIMEOUT) == 1
     fs.discard()
 
 

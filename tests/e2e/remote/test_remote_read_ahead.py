@@ -8,7 +8,7 @@ import pytest
 
 from support import faults
 from support.data import KIB, MIB, content, samples, write_sparse
-from support.programs import BATCHFS, PATIENCE, output_of, run, started, wait_until
+from support.programs import BATCHFS, TIMEOUT, output_of, run, started, wait_until
 from support.proxy import traffic
 from support.stores import UNCACHED, assert_reads, mount_cold, size_of
 from support.streams import RAW, manifest
@@ -100,7 +100,7 @@ def test_unmounting_and_interrupting_do_not_wait_for_prefetching(mount, site, tm
         with started(BATCHFS, "prefetch", fs.root, tmp_path / "manifest", "--wait") as command:
             wait_until(lambda: held, "prefetching starts")
             command.terminate()
-            command.wait(PATIENCE / 4)
+            command.wait(TIMEOUT / 4)
         fs.unmount()
 
 

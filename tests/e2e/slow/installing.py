@@ -6,7 +6,7 @@ from support.checkout import clone_of_working_tree
 from support.data import samples, write_shard
 from support.machine import new_machine
 from support.manual import example, listed_names
-from support.programs import PATIENCE
+from support.programs import TIMEOUT
 
 
 def test_newcomer_installs_mounts_and_runs_the_demo(tmp_path):
@@ -20,5 +20,5 @@ def test_newcomer_installs_mounts_and_runs_the_demo(tmp_path):
         output = subprocess.check_output(
             machine.command("env", "HOME=/srv/home/root", "bash", "-euo", "pipefail", "-c",
                             f"cd {clone}\n{script}"),
-            stdin=subprocess.DEVNULL, timeout=60 * PATIENCE)
+            stdin=subprocess.DEVNULL, timeout=60 * TIMEOUT)
     assert len(listed_names(output)) == 128 and b"the rate of per-file reads" in output

@@ -9,7 +9,7 @@ from support.cap import tries
 from support.cluster import ANY_PORT, client_of
 from support.data import KIB, MIB, member, write_tar
 from support.limits import ENTRY_LIMIT
-from support.programs import PATIENCE, wait_until
+from support.programs import TIMEOUT, wait_until
 from support.stores import UNCACHED, assert_reads, mount_cold
 from support.streams import fails_with, manifest
 
@@ -38,7 +38,7 @@ def test_prefetch_without_room_and_idle_connection_are_dropped(mount, site):
         time.sleep(29)
         assert fs.errors() == ""
         wait_until(lambda: "dropped the rest" in fs.errors(), "the prefetch is dropped")
-        idle.sock.settimeout(30 + PATIENCE)
+        idle.sock.settimeout(30 + TIMEOUT)
         assert idle.sock.recv(1) == b"" and time.monotonic() - start > 59
     assert client_of(fs).raw(*list(files)[:2]) == list(files.values())[:2]
 
@@ -46,8 +46,8 @@ def test_prefetch_without_room_and_idle_connection_are_dropped(mount, site):
 @tries("files in an epoch's shard", mebibytes=4096)
 def test_shard_of_over_16_million_files(mount, source, monkeypatch):
     """One archive under a thousand names spares writing 8 GB."""
-    monkeypatch.setattr("support.programs.PATIENCE", 30 * PATIENCE)
-    monkeypatch.setattr("support.daemon.PATIENCE", 30 * PATIENCE)
+    monkeypatch.setattr("support.programs.TIMEOUT", 30 * TIMEOUT)
+    monkeypatch.setattr("support.daemon.TIMEOUT", 30 * TIMEOUT)
     part = write_tar(source / "part.tar", *(member(str(n)) for n in range(ENTRY_LIMIT // 1000)))
     fs = mount(write_tar(source / "one.tar", member("a", b"1")),
                *(f"mount={number}={part}" for number in range(1000)))

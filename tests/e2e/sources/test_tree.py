@@ -11,7 +11,7 @@ import pytest
 from support.data import (
     KIB, MIB, content, directory, hard_link, member, members, samples, symlink, write_tar,
 )
-from support.programs import PATIENCE, output_of, run, shell
+from support.programs import TIMEOUT, output_of, run, shell
 from support.streams import fails_with
 from support.trees import extract, paths_in, snapshot
 
@@ -184,4 +184,4 @@ def test_kernel_caches_entries_attributes_listings_and_pages(fs):
             found = pool.submit(
                 lambda: (sorted(os.listdir(listing)), file.read(MIB), path.stat().st_size)
             )
-            assert found.result(PATIENCE) == expected
+            assert found.result(TIMEOUT) == expected

@@ -2,7 +2,7 @@
 
 AddressSanitizer reserves terabytes of addresses, which rules out RLIMIT_AS and RLIMIT_DATA. So the
 cap is its own, on resident memory, and other builds run without one. The cap on time is every
-test's: PATIENCE.
+test's: TIMEOUT.
 """
 
 import contextlib

@@ -11,7 +11,7 @@ import socket
 import subprocess
 
 from kit.service import HOST
-from support.programs import ENVIRONMENT, PATIENCE, wait_until
+from support.programs import ENVIRONMENT, TIMEOUT, wait_until
 from support.streams import request, tar_entries
 
 MOSS = "/v1/ml/moss"
@@ -19,7 +19,7 @@ RANGES = "/v1/peer/ranges"
 ANY_PORT = f"listen={HOST}:0"
 
 # So that a busy machine does not pass for a slow peer.
-PATIENT = f"peer_timeout={PATIENCE}"
+LONG_PEER_TIMEOUT = f"peer_timeout={TIMEOUT}"
 
 
 class Client:
@@ -29,8 +29,8 @@ class Client:
 
     def connect(self):
         if self.tls:
-            return http.client.HTTPSConnection(self.address, timeout=PATIENCE, context=self.tls)
-        return http.client.HTTPConnection(self.address, timeout=PATIENCE)
+            return http.client.HTTPSConnection(self.address, timeout=TIMEOUT, context=self.tls)
+        return http.client.HTTPConnection(self.address, timeout=TIMEOUT)
 
     @contextlib.contextmanager
     def asking(self, path, body=None, method="GET", **headers):
@@ -101,7 +101,7 @@ class Node(Client):
     def kill(self):
         self._is_killed = True
         self.daemon.kill()
-        self.daemon.wait(PATIENCE)
+        self.daemon.wait(TIMEOUT)
 
     def stop(self, how=signal.SIGTERM):
         """Sanitizers report through the exit status, so every test checks it."""
@@ -109,7 +109,7 @@ class Node(Client):
             return
         try:
             self.daemon.send_signal(how)
-            assert self.daemon.wait(PATIENCE) == 0, self.log()
+            assert self.daemon.wait(TIMEOUT) == 0, self.log()
         finally:
             self.kill()
 

@@ -9,7 +9,7 @@ import subprocess
 import threading
 
 from support import programs, streams
-from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, run, wait_until
+from support.programs import BATCHFS, ENVIRONMENT, TIMEOUT, run, wait_until
 from support.trees import files_in
 
 
@@ -52,7 +52,7 @@ class Mount:
                 command, stdin=subprocess.DEVNULL, stderr=log, env=ENVIRONMENT
             )
         # No signal frees a test that waits on a hung daemon, but the daemon's death does.
-        self._watchdog = threading.Timer(6 * PATIENCE, self.daemon.kill)
+        self._watchdog = threading.Timer(6 * TIMEOUT, self.daemon.kill)
         self._watchdog.start()
 
     def wait_for_start(self):
@@ -74,7 +74,7 @@ class Mount:
         try:
             result = run("fusermount3", "-u", self.root)
             assert result.returncode == 0, result.stderr + self.log()
-            assert self.daemon.wait(PATIENCE) == 0, self.log()
+            assert self.daemon.wait(TIMEOUT) == 0, self.log()
         finally:
             self.discard()
 
@@ -83,7 +83,7 @@ class Mount:
         self._watchdog.cancel()
         self.daemon.kill()
         detach(self.root)
-        self.daemon.wait(PATIENCE)
+        self.daemon.wait(TIMEOUT)
 
     @contextlib.contextmanager
     def paused(self):

@@ -8,7 +8,7 @@ import sys
 import textwrap
 
 from support.data import MIB
-from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, REPOSITORY, output_of
+from support.programs import BATCHFS, ENVIRONMENT, REPOSITORY, TIMEOUT, output_of
 
 BUILD = BATCHFS.parent
 LIBRARY = BUILD / "src/client/libbatchfs.so.0"
@@ -121,6 +121,6 @@ def connected(root, flags=0, prefix=()):
             library.call("open", flags, root)
             yield library
             process.stdin.close()
-            assert process.wait(PATIENCE) == 0
+            assert process.wait(TIMEOUT) == 0
         finally:
             process.kill()

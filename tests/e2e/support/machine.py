@@ -16,7 +16,7 @@ import sys
 import pytest
 
 from support import programs
-from support.programs import BATCHFS, ENVIRONMENT, PATIENCE, forked, wait_until
+from support.programs import BATCHFS, ENVIRONMENT, TIMEOUT, forked, wait_until
 
 USERS = {"owner": 61001, "member": 61002, "stranger": 61003}
 TEAM = 61100  # A group, which is not the first of `owner` or of `member`.
@@ -72,9 +72,9 @@ class Machine:
         job = user, writing, function, arguments
         with open(reading, "rb") as answers, forked(self._enter, *job) as process:
             os.close(writing)
-            assert select.select([answers], [], [], 3 * PATIENCE)[0], "the call hangs"
+            assert select.select([answers], [], [], 3 * TIMEOUT)[0], "the call hangs"
             value, failure = pickle.load(answers)
-            process.join(PATIENCE)
+            process.join(TIMEOUT)
         if failure:
             raise failure
         return value
@@ -171,4 +171,4 @@ def new_machine(folder):
             machine.shut_down()
         finally:
             first.stdin.close()
-            first.wait(PATIENCE)
+            first.wait(TIMEOUT)

@@ -15,7 +15,7 @@ REPOSITORY = pathlib.Path(__file__).resolve().parents[3]
 BATCHFS = pathlib.Path(os.environ.get("BATCHFS", REPOSITORY / "build/batchfs")).absolute()
 
 # Seconds after which something counts as hung. Nothing that passes comes near it.
-PATIENCE = 20
+TIMEOUT = 20
 
 # Nothing that a test starts may find the user's own keys, stores or proxies.
 PRIVATE = re.compile(r"AWS_.*|SSL_CERT_.*|.*_proxy", re.IGNORECASE)
@@ -47,7 +47,7 @@ def run(*command, stdin=b"", stdout=subprocess.PIPE, cwd=None):
     """Standard output stays bytes; standard error becomes text."""
     result = subprocess.run(
         command, input=stdin, stdout=stdout, stderr=subprocess.PIPE, cwd=cwd, env=ENVIRONMENT,
-        timeout=3 * PATIENCE,
+        timeout=3 * TIMEOUT,
     )
     result.stderr = os.fsdecode(result.stderr)
     return result
@@ -117,7 +117,7 @@ def killed_at(system_calls, *command):
 
 
 def wait_until(condition, what):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not condition():
         if time.monotonic() > deadline:
             raise AssertionError(f"gave up waiting until {what}")
@@ -141,10 +141,10 @@ def forked(function, *arguments):
         yield process
     finally:
         process.kill()
-        process.join(PATIENCE)
+        process.join(TIMEOUT)
 
 
 def exit_code(process):
     """None if the process does not end."""
-    process.join(PATIENCE)
+    process.join(TIMEOUT)
     return process.exitcode

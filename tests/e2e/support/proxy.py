@@ -16,7 +16,7 @@ import time
 import urllib.parse
 
 from kit.service import HOST
-from support.programs import PATIENCE
+from support.programs import TIMEOUT
 
 
 class Link:
@@ -107,7 +107,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
     def handle(self):
         port = self.server.upstream_port
-        self.upstream = port and http.client.HTTPConnection(HOST, port, timeout=PATIENCE)
+        self.upstream = port and http.client.HTTPConnection(HOST, port, timeout=TIMEOUT)
         try:
             super().handle()
         finally:

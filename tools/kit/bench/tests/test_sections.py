@@ -19,7 +19,7 @@ from kit.route import proxied
 from kit.servers import S3, Keys, web_server
 from support.daemon import Mounter
 from support.data import MIB, content, write_files
-from support.programs import BATCHFS, PATIENCE, REPOSITORY, output_of, using, wait_until
+from support.programs import BATCHFS, REPOSITORY, TIMEOUT, output_of, using, wait_until
 
 BENCH = (REPOSITORY / "tools/bench", "--batchfs", BATCHFS, "--scale", "0.002")
 
@@ -97,4 +97,4 @@ def test_interrupted_benchmark_unmounts(tmp_path: Path, temporary: Path,
             wait_until(lambda: sum(map(os.path.ismount, temporary.iterdir())) == 2, "it mounts")
         finally:
             bench.send_signal(stop)
-        assert bench.wait(PATIENCE) == 128 + stop
+        assert bench.wait(TIMEOUT) == 128 + stop
