@@ -46,7 +46,7 @@ static int answer_stats(struct http_request *request, struct error *error)
                                                                         : 0;
 }
 
-static const struct route routes[] = {
+static const struct http_route routes[] = {
     {"/v1/ml/moss", "GET, POST", .takes_more = true, .is_batch = true, .body_limit = 64 * MIB,
      .answer = getbatch_answer},
     {"/" PEER_RANGES_PATH, "POST",
@@ -58,9 +58,9 @@ static const struct route routes[] = {
     {"/stats", "GET, HEAD", .answer = answer_stats},
 };
 
-const struct route *routes_find(struct slice *path)
+const struct http_route *routes_find(struct slice *path)
 {
-    for (const struct route *route = routes; route < routes + COUNT_OF(routes); route++) {
+    for (const struct http_route *route = routes; route < routes + COUNT_OF(routes); route++) {
         struct slice rest = *path;
         if (slice_skip(&rest, route->path) &&
             (rest.size == 0 || (route->takes_more && slice_skip(&rest, "/")))) {
@@ -71,7 +71,7 @@ const struct route *routes_find(struct slice *path)
     return NULL;
 }
 
-bool routes_allow(const struct route *route, const char *method)
+bool routes_allow(const struct http_route *route, const char *method)
 {
     for (struct slice rest = slice_of(route->methods); rest.size > 0;) {
         if (slice_is(slice_trim(slice_split(&rest, ',')), method))

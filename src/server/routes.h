@@ -2,7 +2,7 @@
 
 #include "server/http_request.h"
 
-struct route {
+struct http_route {
     const char *path;
     const char *methods; /* as the header Allow lists them */
     bool takes_more;     /* after a slash */
@@ -12,9 +12,9 @@ struct route {
 };
 
 /* NULL when there is none. It takes the route's own path off `path`. */
-const struct route *routes_find(struct slice *path);
+const struct http_route *routes_find(struct slice *path);
 
-bool routes_allow(const struct route *route, const char *method);
+bool routes_allow(const struct http_route *route, const char *method);
 
 unsigned routes_status_for(int failure);
 

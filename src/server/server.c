@@ -45,7 +45,7 @@ struct server {
 };
 
 struct pending_request {
-    const struct route *route;
+    const struct http_route *route;
     bool is_counted;
     struct buffer body;
     uint64_t received;
@@ -128,7 +128,7 @@ static enum MHD_Result begin(struct server *server, struct MHD_Connection *conne
         return refuse(connection, pending, MHD_HTTP_UNAUTHORIZED,
                       "this needs the header Authorization: Bearer TOKEN");
     pending->request.rest = slice_of(path);
-    const struct route *route = pending->route = routes_find(&pending->request.rest);
+    const struct http_route *route = pending->route = routes_find(&pending->request.rest);
     if (!route)
         return refuse(connection, pending, MHD_HTTP_NOT_FOUND,
                       "no such route; batches are at /v1/ml/moss/BUCKET");

@@ -198,7 +198,7 @@ static void run_http(struct slice input)
 {
     struct slice path = slice_split(&input, '\n');
     AUTO(free) char *method = terminated(slice_split(&path, ' '));
-    const struct route *route = routes_find(&path);
+    const struct http_route *route = routes_find(&path);
     if (!route || !routes_allow(route, method) || input.size > route->body_limit)
         return;
     struct http_request exchange = {.dataset = dataset, .rest = path, .body = input, .ctx = ctx};
