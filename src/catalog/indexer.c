@@ -112,9 +112,10 @@ int indexer_scan(const struct index_task *task, struct version *version, struct 
         .input_override = task->input_override,
     };
     uint64_t state = 0;
-    int outcome = scan_source(task->source_set->submounts[task->submount].source, &options, builder,
-                              &state, error);
+    const struct source *source = task->source_set->submounts[task->submount].source;
+    int outcome = scan_source(source, &options, builder, &state, error);
     TRY(outcome);
+    TRY(version_dir_restrict(dir, source, error));
     if (outcome == SCAN_UNCHANGED) {
         *version = (struct version){
             .index = TAKE(previous), .number = newest, .is_published = dir->is_published};

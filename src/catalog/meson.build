@@ -1,4 +1,5 @@
 core_sources += files(
+  'index_mode.c',
   'indexer.c',
   'locate.c',
   'private_copy.c',

@@ -11,6 +11,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/number.h"
+#include "catalog/index_mode.h"
 #include "catalog/private_copy.h"
 
 #define UNFINISHED_NAME "unfinished"
@@ -212,6 +213,11 @@ static int open_file(const struct version_dir *dir, const char *path, bool keeps
     AUTO(close)
     int fd =
         openat(dir->root_fd, path + dir->root_size, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 && errno == EACCES && is_shared(dir))
+        return error_set(
+            error, -EACCES,
+            "%s: %s; a published index is closed to whoever cannot read all of its data", path,
+            strerror(EACCES));
     if (fd < 0)
         return error_system(error, -errno, "%s", path);
     /* Even its owner rewrites a published index, by copying one dataset over another. */
@@ -297,6 +303,23 @@ time_t version_dir_version_time(const struct version_dir *dir, uint32_t version)
     return fstatat(dir->root_fd, path.text + dir->root_size, &status, 0) == 0 ? status.st_mtime : 0;
 }
 
+int version_dir_restrict(struct version_dir *dir, const struct source *source, struct error *error)
+{
+    if (!is_shared(dir))
+        return 0;
+    AUTO(buffer_release) struct buffer versions = {0};
+    TRY(index_mode_find(source, dir->copies_parent, &dir->readers, error));
+    TRY(version_dir_list(dir, &versions, error));
+    for (size_t i = 0; i < versions.size / sizeof(uint32_t); i++) {
+        struct file_path path = version_path(dir, ((const uint32_t *)versions.data)[i]);
+        int result = index_mode_restrict(dir->directory_fd, path_base(slice_of(path.text)).data,
+                                         dir->readers);
+        if (result < 0)
+            log_line("%s: cannot be closed: %s", path.text, strerror(-result));
+    }
+    return 0;
+}
+
 int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
                         struct error *error)
 {
@@ -327,7 +350,9 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_
                        struct error *error)
 {
     struct file_path path = path_of(dir, UNFINISHED_NAME);
-    AUTO(close) int fd = file_create(dir->directory_fd, UNFINISHED_NAME, file_mode(dir));
+    AUTO(close)
+    int fd = is_shared(dir) ? index_mode_create(dir->directory_fd, UNFINISHED_NAME, dir->readers)
+                            : file_create(dir->directory_fd, UNFINISHED_NAME, 0600);
     if (fd < 0)
         return error_system(error, fd, "%s", path.text);
     int result = builder_write(builder, fd, path.text, error);

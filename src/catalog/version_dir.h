@@ -3,6 +3,7 @@
  */
 #pragma once
 
+#include "backend/protection.h"
 #include "catalog/remote_versions.h"
 #include "index/builder.h"
 #include "index/index.h"
@@ -17,6 +18,7 @@ struct version_dir {
      * name. Such a path has `root_size` bytes to leave out. Elsewhere these are AT_FDCWD and 0. */
     int root_fd;
     size_t root_size;
+    struct protection readers;      /* of new versions in a local source; nobody until it is set */
     struct remote_versions *remote; /* set if this only holds copies of what a store has */
 };
 
@@ -24,7 +26,7 @@ struct version_dir {
 int version_dir_open(const char *parent, const char *label, const char *identity,
                      struct version_dir **dir, struct error *error);
 
-/* The directory that is published beside a source. A local one is readable by all, and needs no
+/* The directory that is published beside a source. A local one needs no
  * `parent`. A remote one has copies under `parent`, and no versions until its list is read. */
 int version_dir_open_published(const struct source *source, const char *parent, const char *label,
                                const char *identity, struct version_dir **dir, struct error *error);
@@ -52,6 +54,10 @@ time_t version_dir_version_time(const struct version_dir *dir, uint32_t version)
 /* Waits until no other process is changing the directory. The lock lasts until it is closed, and
  * the rest of these need it. */
 int version_dir_lock(struct version_dir *dir, struct error *error);
+
+/* Closes the versions that are published in a local source, and those to come, to whoever cannot
+ * read all of `source`. Any other directory is private already. */
+int version_dir_restrict(struct version_dir *dir, const struct source *source, struct error *error);
 
 /* Opens what a sealed builder holds so far, without making it a version. */
 int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,

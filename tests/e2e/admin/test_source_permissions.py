@@ -333,6 +333,47 @@ def test_admins_override_opens_a_closed_shard(machine, data, archives, name, opt
     assert readers(machine, name) == expected
 
 
+def index_readers(machine):
+    """For each published version, the users who can read it."""
+    found = sorted(machine.path("/srv/data").glob(".batchfs/*/*.index"))
+    names = [path.relative_to(machine.path("/srv/data")) for path in found]
+    return [{user for user in USERS
+             if machine.call(user, opened, "/srv/data", [name]) != [-errno.EACCES]}
+            for name in names]
+
+
+@pytest.mark.parametrize("source, change, expected", [
+    ("", "chmod 600 sub/a.tar", set()), ("", "chmod 600 x", set()), ("", "chmod 711 sub", set()),
+    ("", "chmod 711 .", set()), ("", "chmod 700 ../vault", set()),
+    ("", "chgrp team x; chmod 640 x", {"owner", "member"}),
+    ("/{sub,two}/a.tar", "chmod 700 sub", set()),
+])
+def test_published_index_is_closed_with_its_data(machine, data, source, change, expected):
+    write_file(data / "x", SECRET)
+    write_secret_shard(data / "sub/a.tar")
+    write_secret_shard(data / "two/a.tar")
+    write_secret_shard(machine.path("/srv/vault/1"))
+    (data / "b.tar").symlink_to("../vault/1")
+    command = "batchfs", "index", "/srv/data" + source, "--publish"
+    assert "not open" not in machine.run(*command).stderr
+    assert index_readers(machine) == [set(USERS)]
+    machine.shell(f"cd /srv/data; {change}; touch two/a.tar")
+    assert "so neither is the published index" in machine.run(*command).stderr
+    first, second = index_readers(machine)
+    assert first <= second == expected
+    refusal = machine.run("batchfs", "verify", command[2], "-o", "index=/srv/home/stranger",
+                          user="stranger")
+    assert refusal.returncode == 1 and "a published index is closed" in refusal.stderr
+
+
+def test_index_stays_open_when_only_the_root_or_a_member_is_closed(machine, data):
+    write_tar(data / "a.tar", member("x", mode=0o600))
+    data.chmod(0o700)
+    publish(machine)
+    data.chmod(0o755)
+    assert index_readers(machine) == [set(USERS)]
+
+
 def pack(source, destination, *flags):
     """Its warnings, and each shard's rights for its group and others."""
     result = run("sh", "-c", 'umask 022; exec "$@"', "sh", *flags, source, destination)
@@ -359,6 +400,8 @@ def test_pack_closes_the_shards_that_hold_closed_files(source, tmp_path):
 def test_pack_of_a_closed_shard_is_closed(source, tmp_path):
     write_secret_shard(source / "a.tar").chmod(0o600)
     assert pack(source, tmp_path / "out", BATCHFS, "pack", "-o", "archives=merge")[1] == [0]
+    (index,) = (tmp_path / "out").glob(".batchfs/*/1.index")
+    assert stat.S_IMODE(index.stat().st_mode) == 0o600
 
 
 def test_pack_to_a_bucket_warns_of_closed_files(bucket, source):
