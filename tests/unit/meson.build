@@ -14,6 +14,7 @@ if check.found()
     'base/timer_test.c',
     'backend/braces_test.c',
     'backend/reader_test.c',
+    'backend/source_test.c',
     'httpc/retry_policy_test.c',
     'httpc/url_test.c',
     'cache/disk_test.c',
