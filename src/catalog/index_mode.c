@@ -25,7 +25,7 @@ static bool is_everyone(struct protection readers)
 static void require(struct survey *survey, struct slice path, bool is_listed)
 {
     struct path terminated;
-    struct protection found;
+    struct protection found = {0};
     int result = path_set(&terminated, path);
     if (result == 0)
         result = protection_read(survey->source, terminated.data, &found);

@@ -273,7 +273,7 @@ static struct protection stat_hard_link(struct permissions *permissions,
     const struct source *source = submount_of_path(permissions, &relative)->source;
     const char *original = index_object_path(permissions->index, link->object);
     struct path path;
-    struct protection found;
+    struct protection found = {0};
     int result = path_set(&path, relative);
     if (result == 0)
         result = protection_read_hard_link(source, path.data, original, &found);
