@@ -10,7 +10,7 @@ enum {
     SOURCE_SET_EXTRA_LIMIT = 1024
 };
 
-/* A zeroed struct gives the defaults. Its strings must outlive the collection. */
+/* A zeroed struct gives the defaults. Its strings must outlive the set. */
 struct source_set_options {
     const char *index_directory;
     const char *cache_directory;
