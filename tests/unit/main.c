@@ -6,7 +6,7 @@
         apply(builder) apply(damage) apply(tar_fields) apply(manifest) apply(plan) apply(fetching) \
             apply(u64_map) apply(chunk_checksum) apply(lookup) apply(policy) apply(rate_meter)     \
                 apply(disk) apply(url) apply(version_list) apply(peer_format) apply(multicopy)     \
-                    apply(guard) apply(memory_limit) apply(verdict) apply(retry_policy)            \
+                    apply(guard) apply(memory_limit) apply(diagnosis) apply(retry_policy)          \
                         apply(timer) apply(fd_cache)
 
 #define DECLARE(name) TCase *name##_tests(void);

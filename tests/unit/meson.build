@@ -31,7 +31,7 @@ if check.found()
     'batch/fetching_test.c',
     'batch/manifest_test.c',
     'batch/plan_test.c',
-    'cli/verdict_test.c',
+    'cli/diagnosis_test.c',
     client_sources,
     doctor_sources,
     dependencies: [core, check],

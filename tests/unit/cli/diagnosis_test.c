@@ -28,11 +28,11 @@ static void describe(double first_rate, double later_rate)
 
 static void assert_says(double need, const char *words)
 {
-    ck_assert_ptr_nonnull(freopen("verdict", "w", stdout));
+    ck_assert_ptr_nonnull(freopen("diagnosis", "w", stdout));
     ck_assert(diagnosis_print(&probes, need));
     fflush(stdout);
     AUTO(free) char *printed = NULL;
-    assert_ok(file_read_line("verdict", &printed));
+    assert_ok(file_read_line("diagnosis", &printed));
     for (char *end; (end = strstr(printed, "\n    "));)
         memmove(end, end + 4, strlen(end + 4) + 1);
     ck_assert_msg(strstr(printed, words), "\"%s\" lacks \"%s\"", printed, words);
@@ -67,6 +67,6 @@ START_TEST(the_need_is_held_against_both_passes_over_a_store)
     assert_says(500, "Fast enough. ");
 }
 
-TEST_CASE(verdict, a_disk_is_blamed_only_if_the_first_pass_read_from_it,
+TEST_CASE(diagnosis, a_disk_is_blamed_only_if_the_first_pass_read_from_it,
           decompression_is_blamed_only_if_the_repeat_pass_is_much_faster,
           the_need_is_held_against_both_passes_over_a_store)
