@@ -114,8 +114,8 @@ enum batchfs_place_kind {
      * apart whatever the version, so it can be the key of a table of descriptors. */
     BATCHFS_PLACE_SOURCE = 1,
     /* `size` bytes after the first `skipped` of a record's content, which is `record_size` long.
-     * The record is at `offset` in the cache's file, in leaves whose hashes are bound to the key
-     * `proof`, as in format 1 of that file. They count only if their leaves are sound. */
+     * The record is at `offset` in the cache's file, in chunks whose hashes are bound to the key
+     * `proof`, as in format 1 of that file. They count only if their chunks are valid. */
     BATCHFS_PLACE_CACHE = 2,
 };
 

@@ -310,7 +310,8 @@ static int add_everything(struct remote_walk *walk)
         return list_prefix(walk, "");
     return error_set(walk->error, -ENOENT,
                      "%s: no archive or published dataset is found there, and HTTP has no listing; "
-                     "name an archive or a brace range",
+                     "name an archive or a brace range, or if a dataset is published there, "
+                     "leave archives= out",
                      source->name);
 }
 

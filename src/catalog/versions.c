@@ -75,8 +75,10 @@ static int open_named(const struct source_set *source_set, bool may_cache, struc
         if (open_if_id(dir, numbers[i], id.data, may_cache, version, error))
             return 0;
     }
-    return error_set(error, -ENOENT, "%s: no version %s; `batchfs versions` lists them",
-                     source_set->submounts[0].source->name, wanted);
+    return error_set(
+        error, -ENOENT,
+        "%s: no version %s; `batchfs versions` lists them, for each archives= and mount=",
+        source_set->submounts[0].source->name, wanted);
 }
 
 static int open_submount(const struct source_set *source_set, size_t submount,
@@ -191,7 +193,17 @@ int versions_open(struct source_set *source_set, bool may_scan, struct version *
     int result = open_existing(source_set, may_scan, version, error);
     if (result != -ENOENT)
         return result;
-    TRY(versions_adopt_archives(source_set, error));
+    struct error choices = {0};
+    if (versions_adopt_archives(source_set, &choices) == 0)
+        return open_existing(source_set, may_scan, version, error);
+    if (*choices.message)
+        *error = choices;
+    if (*choices.message || !may_scan || strlen(source_set->options.version) < ID_DIGITS)
+        return -ENOENT;
+
+    /* An id means the same data everywhere, so this machine may only have yet to index it. */
+    TRY(open_newest(source_set, SCAN_IF_UNINDEXED, (struct update){0}, version, error));
+    index_close(TAKE(version->index));
     return open_existing(source_set, may_scan, version, error);
 }
 

@@ -167,7 +167,7 @@ const struct option_spec option_specs[] = {
      "how archives are packed (default for a directory: files)", .set = NULL},
     {"version", "N", FOR_READERS | FOR_VERIFY,
      "a version's number, id or both (default: the newest)", set_version, AT(source_set.version)},
-    {"mount", "NAME=SOURCE", FOR_ALL, "up to 1,024 more sources, each under a new file name",
+    {"mount", "NAME=SOURCE", FOR_ALL, "up to 1,024 more sources, each in a directory NAME",
      add_source, AT(source_set)},
     {"checksums", "on|off", FOR_READERS, "check samples as they are read (default: on)", set_if_off,
      AT(source_set.skips_checksums)},

@@ -1,5 +1,7 @@
 """Commands find the index and the version that the user means."""
 
+import shutil
+
 import pytest
 
 from support.data import write_file, write_shard
@@ -73,3 +75,12 @@ def test_refresh_advises_publishing_only_when_it_finds_nothing_new(mount, source
     result = run(BATCHFS, "refresh", fs.root)
     assert (result.returncode, result.stderr) == (0, "")
     assert result.stdout.startswith(b"version 2 ")
+
+
+@pytest.mark.parametrize("sources", [1, 2])
+def test_id_opens_on_a_machine_that_has_yet_to_index(mount, source, shard, sources):
+    others = [f"mount=more={source}"] * (sources - 1)
+    version = mount.reindex(source, *others)
+    shutil.rmtree(mount.index)
+    assert mount(source, f"version={version[1]}", *others).version() == version
+    assert "no version" in mount.failure(source, f"version={'0' * 16}", *others)

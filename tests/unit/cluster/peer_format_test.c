@@ -31,7 +31,8 @@ START_TEST(blocks_have_the_owners_of_format_1)
     char owners[49] = "";
     for (uint64_t i = 0; i < sizeof(owners) - 1; i++) {
         const struct peer *owner = peers_owner(&peers, peer_placement(&object, i * 262144 + i));
-        owners[i] = owner->address.text[strlen(owner->address.text) - 1];
+        const char *address = owner ? owner->address.text : "?";
+        owners[i] = address[strlen(address) - 1];
     }
     ck_assert_str_eq(owners, "111211132232111222121222332213223122322132131123");
 }
