@@ -10,6 +10,7 @@ from support.programs import REPOSITORY
 ABOUT_TOOLS = {"docs/internals/testing.md", "docs/reference/performance.md"}
 
 NOT_RUN = [
+    ("docs/internals/architecture.md", "direct"),  # A diagram.
     ("docs/reference/library.md", "docker run"),  # test_library.py uses a read-only bind mount.
     ("docs/guides/admin.md", "apt install"),  # test_install.py takes the steps of these two.
     ("docs/guides/admin.md", "meson install"),
