@@ -11,5 +11,6 @@ exec 3<>"$control/ctl"
 for ((batch = 1; batch <= batches; batch++)); do
     echo "batch $batch"
     shuf --zero-terminated --head-count=128 "$control/list0" >&3
-    tar --list --verbose --file=- <&3
+    # The stream starts in the middle of the descriptor, where GNU tar 1.35 cannot seek.
+    tar --no-seek --list --verbose --file=- <&3
 done

@@ -167,8 +167,9 @@ const struct option_spec option_specs[] = {
      "how archives are packed (default for a directory: files)", .set = NULL},
     {"version", "N", FOR_READERS | FOR_VERIFY,
      "a version's number, id or both (default: the newest)", set_version, AT(source_set.version)},
-    {"mount", "NAME=SOURCE", FOR_ALL, "up to 1,024 more sources, each in a directory NAME",
-     add_source, AT(source_set)},
+    {"mount", "NAME=SOURCE", FOR_ALL,
+     "up to 1,024 more sources, each in a directory with a new file name", add_source,
+     AT(source_set)},
     {"checksums", "on|off", FOR_READERS, "check samples as they are read (default: on)", set_if_off,
      AT(source_set.skips_checksums)},
     {"bucket", "NAME", FOR_DAEMONS, "the bucket in JSON manifests (default: SOURCE's name)",
@@ -281,7 +282,7 @@ static bool apply_generic(const char *name, const char *value, struct options *o
     if (strncasecmp(name, "x-", 2) == 0)
         return true;
     if (value)
-        return strcmp(name, "user") == 0 || strcmp(name, "comment") == 0;
+        return find_choice("user|comment|user_id|group_id", name) >= 0;
     if (strcmp(name, "nofail") == 0)
         options->source_may_be_absent = true;
     if (strcmp(name, "exec") == 0 || strcmp(name, "noexec") == 0)

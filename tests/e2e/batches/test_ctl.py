@@ -16,7 +16,7 @@ SECOND = ["dog/7.jpg", "train/a.tar/a0.jpg"]
 
 
 def test_shell_descriptor_feeds_gnu_tar(fs):
-    script = "exec 3<>ctl; shuf -n 30 list | tee /dev/fd/4 >&3; tar tf - <&3"
+    script = "exec 3<>ctl; shuf -n 30 list | tee /dev/fd/4 >&3; tar --no-seek -tf - <&3"
     names = shell(f"exec 4>&1; {script}", fs.control).splitlines()
     assert len(names) == 60
     assert names[:30] == names[30:]
