@@ -31,6 +31,12 @@ struct local_reader {
     _Atomic int64_t async_countdown_left;
 };
 
+struct local_ticket {
+    struct read_ticket base;
+    const struct read_range *ranges;
+    size_t count;
+};
+
 struct pin {
     struct open_file *file;
     bool was_read;
@@ -200,10 +206,28 @@ static int read_in_groups(struct local_reader *reader, const struct read_range *
     return 0;
 }
 
-static int local_read(struct reader *base, const struct read_range *ranges, size_t count,
-                      struct error *error)
+static int local_submit(struct reader *base, const struct read_range *ranges, size_t count,
+                        struct read_ticket **ticket, struct error *error)
 {
-    TRY(read_in_groups((struct local_reader *)base, ranges, count, error));
+    struct local_ticket *created = malloc(sizeof(*created));
+    if (!created)
+        return error_no_memory(error);
+    *created = (struct local_ticket){{base}, ranges, count};
+    *ticket = &created->base;
+    return 0;
+}
+
+static void local_cancel(struct read_ticket *ticket)
+{
+    free(ticket);
+}
+
+static int local_wait(struct read_ticket *base, struct error *error)
+{
+    AUTO(free) struct local_ticket *ticket = (struct local_ticket *)base;
+    const struct read_range *ranges = ticket->ranges;
+    size_t count = ticket->count;
+    TRY(read_in_groups((struct local_reader *)base->reader, ranges, count, error));
     struct served served = {0};
     for (; served.hits < count && ranges[served.hits].destination; served.hits++)
         served.bytes += ranges[served.hits].size;
@@ -279,7 +303,9 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
 {
     static const struct reader_operations operations = {
         .check = local_check,
-        .read = local_read,
+        .submit = local_submit,
+        .wait = local_wait,
+        .cancel = local_cancel,
         .prefetch = local_prefetch,
         .locate = local_locate,
         .is_cold = local_is_cold,

@@ -1,7 +1,10 @@
 /* A reader fetches byte ranges of one index version's objects. Any number of threads may use it at
  * once. It gives the indexed bytes or fails: -ESTALE when the object changed or is gone, -EBADMSG
  * when its content is damaged for good, -EINTR when the thread's caller has given up
- * (base/cancel.h), and -EIO otherwise. */
+ * (base/cancel.h), and -EIO otherwise.
+ *
+ * A read is submitted, which gives a ticket, and later awaited or cancelled, by any one thread. So
+ * a caller can have several reads in flight, and go on to other work meanwhile. */
 #pragma once
 
 #include "backend/source.h"
@@ -78,12 +81,23 @@ struct place {
 
 struct reader;
 
+/* A read in flight. Each kind of reader keeps its own state after this. */
+struct read_ticket {
+    struct reader *reader;
+};
+
 struct reader_operations {
     /* Whether the object is still as it was indexed. */
     int (*check)(struct reader *reader, uint32_t object, struct error *error);
-    /* Fills every destination. Ranges without one come last, and never fail the read. */
-    int (*read)(struct reader *reader, const struct read_range *ranges, size_t count,
-                struct error *error);
+    /* Starts on the ranges, and waits for none of their bytes. They and their destinations must
+     * last as long as the ticket. Ranges without a destination come last, and never fail the read.
+     */
+    int (*submit)(struct reader *reader, const struct read_range *ranges, size_t count,
+                  struct read_ticket **ticket, struct error *error);
+    /* Fills every destination, and ends the ticket even if it fails. A timeout runs from here. */
+    int (*wait)(struct read_ticket *ticket, struct error *error);
+    /* Ends the ticket, and leaves its destinations alone from then on. */
+    void (*cancel)(struct read_ticket *ticket);
     /* Brings ranges that have no destinations close, behind every other read, and returns when they
      * are. Fails with -ENOSPC when there is no room until some have been read. */
     int (*prefetch)(struct reader *reader, const struct read_range *ranges, size_t count,
@@ -110,6 +124,33 @@ struct reader {
     unsigned readahead_factor; /* how many times farther than for a disk it pays to fetch ahead */
     bool is_local;
 };
+
+static inline int reader_submit(struct reader *reader, const struct read_range *ranges,
+                                size_t count, struct read_ticket **ticket, struct error *error)
+{
+    return reader->operations->submit(reader, ranges, count, ticket, error);
+}
+
+static inline int read_ticket_wait(struct read_ticket *ticket, struct error *error)
+{
+    return ticket->reader->operations->wait(ticket, error);
+}
+
+/* It takes NULL. */
+static inline void read_ticket_cancel(struct read_ticket *ticket)
+{
+    if (ticket)
+        ticket->reader->operations->cancel(ticket);
+}
+
+/* Submits and waits. */
+static inline int reader_read(struct reader *reader, const struct read_range *ranges, size_t count,
+                              struct error *error)
+{
+    struct read_ticket *ticket;
+    TRY(reader_submit(reader, ranges, count, &ticket, error));
+    return read_ticket_wait(ticket, error);
+}
 
 /* A range to evict costs memory by its size, so callers cut a larger one up. */
 #define READER_LARGEST_EVICTION (64 * MIB)

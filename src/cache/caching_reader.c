@@ -1,5 +1,5 @@
-/* A read first starts fetching all that it misses, then copies what is at hand, and only then
- * waits. */
+/* Submitting a read starts fetching all that it misses. Waiting for it copies what is at hand, and
+ * only then sleeps. */
 #include "cache/caching_reader.h"
 
 #include "backend/validate.h"
@@ -39,6 +39,16 @@ struct cache_read {
     struct buffer bypassing; /* struct read_range, for the local reader */
     struct buffer unbound;   /* uint32_t: objects whose version is not known yet */
     size_t needed_unbound;   /* how many of the first of those the read cannot do without */
+    struct read_ticket *local_ticket; /* of the ranges that bypass the cache */
+};
+
+struct caching_ticket {
+    struct read_ticket base;
+    const struct read_range *ranges;
+    size_t count;
+    uint64_t suspicions; /* before the first try */
+    int start_result;
+    struct cache_read first_try;
 };
 
 static struct object object_of(const struct caching_reader *reader, uint32_t number)
@@ -80,6 +90,7 @@ static size_t block_count(const struct cache_read *read)
 
 static void cleanup_cache_read(struct cache_read *read)
 {
+    read_ticket_cancel(read->local_ticket);
     if (block_count(read) > 0)
         lookup_release(read->reader->ctx.cache, blocks_of(read), block_count(read), read->purpose);
     buffer_release(&read->blocks);
@@ -241,20 +252,32 @@ static void count_demand(struct lookup_ctx *ctx, const struct read_range *ranges
         ctx->cold_ranges_left -= (int64_t)count;
 }
 
-static int try_read(struct cache_read *read, const struct read_range *ranges, size_t count)
+static int begin_read(struct cache_read *read, const struct read_range *ranges, size_t count)
 {
-    struct reader *local = read->reader->local;
     count_demand(&read->reader->ctx, ranges, count);
     TRY(start_read(read, ranges, count));
+    if (read->bypassing.size == 0)
+        return 0;
+    return reader_submit(read->reader->local, (const struct read_range *)read->bypassing.data,
+                         read->bypassing.size / sizeof(*ranges), &read->local_ticket, read->error);
+}
+
+static int finish_read(struct cache_read *read)
+{
     copy_entries(read, false);
     if (read_records(read) > 0)
         TRY(refetch_damaged(read));
-    if (read->bypassing.size > 0)
-        TRY(local->operations->read(local, (const struct read_range *)read->bypassing.data,
-                                    read->bypassing.size / sizeof(*ranges), read->error));
+    if (read->local_ticket)
+        TRY(read_ticket_wait(TAKE(read->local_ticket), read->error));
     TRY(await_entries(read));
     copy_entries(read, true);
     return 0;
+}
+
+static int try_read(struct cache_read *read, const struct read_range *ranges, size_t count)
+{
+    TRY(begin_read(read, ranges, count));
+    return finish_read(read);
 }
 
 static int try_prefetch(struct cache_read *read, const struct read_range *ranges, size_t count)
@@ -267,34 +290,86 @@ static int try_prefetch(struct cache_read *read, const struct read_range *ranges
     return await_entries(read);
 }
 
-static int run_with_retries(struct reader *base, enum lookup_purpose purpose,
-                            const struct read_range *ranges, size_t count, struct error *error)
+/* `suspicions` is their count before the try that gave `result`. */
+static bool is_worth_another_try(const struct caching_reader *reader, int result,
+                                 uint64_t suspicions)
 {
-    struct caching_reader *reader = (struct caching_reader *)base;
-    bool is_prefetch = purpose == LOOKUP_PREFETCH;
-    int64_t deadline_ms = is_prefetch ? INT64_MAX : deadline_of(reader);
-    for (int tries = 1;; tries++) {
-        uint64_t suspicions = object_versions_suspicions(reader->ctx.versions);
-        AUTO(cache_read)
-        struct cache_read read = {
-            .reader = reader, .purpose = purpose, .deadline_ms = deadline_ms, .error = error};
-        int result = (is_prefetch ? try_prefetch : try_read)(&read, ranges, count);
-        if (result != -ESTALE || tries == MOST_TRIES ||
-            object_versions_suspicions(reader->ctx.versions) == suspicions)
+    return result == -ESTALE && object_versions_suspicions(reader->ctx.versions) != suspicions;
+}
+
+/* `fresh` is what each try starts as. */
+static int run_with_retries(struct cache_read fresh, int tries, const struct read_range *ranges,
+                            size_t count)
+{
+    for (;;) {
+        uint64_t suspicions = object_versions_suspicions(fresh.reader->ctx.versions);
+        AUTO(cache_read) struct cache_read read = fresh;
+        int result =
+            (read.purpose == LOOKUP_PREFETCH ? try_prefetch : try_read)(&read, ranges, count);
+        if (--tries == 0 || !is_worth_another_try(fresh.reader, result, suspicions))
             return result;
     }
 }
 
-static int caching_read(struct reader *base, const struct read_range *ranges, size_t count,
-                        struct error *error)
+static struct cache_read fresh_read(struct caching_reader *reader, struct error *error)
 {
-    return run_with_retries(base, LOOKUP_READ, ranges, count, error);
+    return (struct cache_read){.reader = reader,
+                               .purpose = LOOKUP_READ,
+                               .deadline_ms = deadline_of(reader),
+                               .error = error};
+}
+
+static void caching_cancel(struct read_ticket *ticket)
+{
+    cleanup_cache_read(&((struct caching_ticket *)ticket)->first_try);
+    free(ticket);
+}
+
+static int caching_submit(struct reader *base, const struct read_range *ranges, size_t count,
+                          struct read_ticket **ticket, struct error *error)
+{
+    struct caching_reader *reader = (struct caching_reader *)base;
+    struct caching_ticket *created = malloc(sizeof(*created));
+    if (!created)
+        return error_no_memory(error);
+    *created = (struct caching_ticket){
+        .base = {base},
+        .ranges = ranges,
+        .count = count,
+        .suspicions = object_versions_suspicions(reader->ctx.versions),
+        .first_try = fresh_read(reader, error),
+    };
+    int result = created->start_result = begin_read(&created->first_try, ranges, count);
+    if (result < 0 && !is_worth_another_try(reader, result, created->suspicions)) {
+        caching_cancel(&created->base);
+        return result;
+    }
+    *ticket = &created->base;
+    return 0;
+}
+
+static int caching_wait(struct read_ticket *base, struct error *error)
+{
+    AUTO(free) struct caching_ticket *ticket = (struct caching_ticket *)base;
+    struct caching_reader *reader = (struct caching_reader *)base->reader;
+    struct cache_read fresh = fresh_read(reader, error);
+    ticket->first_try.deadline_ms = fresh.deadline_ms;
+    ticket->first_try.error = error;
+    int result = ticket->start_result < 0 ? ticket->start_result : finish_read(&ticket->first_try);
+    cleanup_cache_read(&ticket->first_try);
+    if (!is_worth_another_try(reader, result, ticket->suspicions))
+        return result;
+    return run_with_retries(fresh, MOST_TRIES - 1, ticket->ranges, ticket->count);
 }
 
 static int caching_prefetch(struct reader *base, const struct read_range *ranges, size_t count,
                             struct error *error)
 {
-    return run_with_retries(base, LOOKUP_PREFETCH, ranges, count, error);
+    struct cache_read fresh = {.reader = (struct caching_reader *)base,
+                               .purpose = LOOKUP_PREFETCH,
+                               .deadline_ms = INT64_MAX,
+                               .error = error};
+    return run_with_retries(fresh, MOST_TRIES, ranges, count);
 }
 
 static int caching_evict(struct reader *base, const struct read_range *ranges, size_t count,
@@ -410,7 +485,9 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
 {
     static const struct reader_operations operations = {
         .check = caching_check,
-        .read = caching_read,
+        .submit = caching_submit,
+        .wait = caching_wait,
+        .cancel = caching_cancel,
         .prefetch = caching_prefetch,
         .evict = caching_evict,
         .locate = caching_locate,

@@ -39,7 +39,7 @@ static ssize_t object_read_at(struct input *base, void *data, size_t size, uint6
     if ((input->no_readahead || offset / CACHE_BLOCK == input->run_start / CACHE_BLOCK) &&
         buffer_append(&input->short_reads, &range, sizeof(range)) < 0)
         return error_no_memory(error);
-    int result = input->reader->operations->read(input->reader, &range, 1, error);
+    int result = reader_read(input->reader, &range, 1, error);
     if (result < 0)
         input->failure = result;
     return result < 0 ? result : (ssize_t)range.size;
@@ -81,5 +81,5 @@ void object_input_hint(struct object_input *input, uint64_t offset, uint32_t siz
 {
     struct error ignored;
     struct read_range range = {.size = size, .offset = offset};
-    input->reader->operations->read(input->reader, &range, 1, &ignored);
+    reader_read(input->reader, &range, 1, &ignored);
 }

@@ -23,7 +23,7 @@ int ranges_flush(struct range_list *list)
         return reader_evict(reader, list->ranges, count, list->error);
     return list->action == RANGES_PREFETCH
                ? reader->operations->prefetch(reader, list->ranges, count, list->error)
-               : reader->operations->read(reader, list->ranges, count, list->error);
+               : reader_read(reader, list->ranges, count, list->error);
 }
 
 static int add_range(struct range_list *list, struct read_range range)

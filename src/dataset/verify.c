@@ -59,7 +59,7 @@ static int finish_compressed_tar(struct verifier *verifier, struct error *error)
                                .offset = index_object(index, object)->size - 1,
                                .destination = &last};
     struct error cause;
-    int result = reader->operations->read(reader, &range, 1, &cause);
+    int result = reader_read(reader, &range, 1, &cause);
     if (ends_the_run(verifier->dataset, object, result))
         return error_set(error, result, "%s", cause.message);
     for (uint32_t number = 0; result < 0 && number < index_node_count(index); number++) {

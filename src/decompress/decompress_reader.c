@@ -36,6 +36,14 @@ struct decompress_reader {
     struct decoder_pool decoder_pool;
 };
 
+struct decompress_ticket {
+    struct read_ticket base;
+    struct read_ticket *plain;
+    struct read_range *compressed;
+    size_t compressed_count;
+    struct read_range ranges[]; /* the plain ones, and then as much room for the compressed */
+};
+
 /* Frees those of the object, or with INDEX_NONE all of them. */
 static void decoder_pool_drop(struct decoder_pool *pool, uint32_t object)
 {
@@ -113,7 +121,7 @@ static int read_in_place(struct decompress_reader *reader, const struct read_ran
 {
     struct read_range moved = *range;
     TRY(find_in_place(reader, &moved, error));
-    return reader->files->operations->read(reader->files, &moved, 1, error);
+    return reader_read(reader->files, &moved, 1, error);
 }
 
 /* The same in every version that has the object, so a refresh keeps what is decompressed. */
@@ -210,13 +218,15 @@ static int read_all_compressed(struct decompress_reader *reader, struct read_ran
 
 /* Members are decompressed one at a time, so unless they are in memory they are first all asked
  * for. */
-static int decompress_read(struct reader *base, const struct read_range *ranges, size_t count,
-                           struct error *error)
+static int decompress_submit(struct reader *base, const struct read_range *ranges, size_t count,
+                             struct read_ticket **ticket, struct error *error)
 {
     struct decompress_reader *reader = (struct decompress_reader *)base;
-    AUTO(free) struct read_range *plain = malloc(2 * count * sizeof(*plain));
-    if (!plain)
+    AUTO(free)
+    struct decompress_ticket *created = malloc(sizeof(*created) + 2 * count * sizeof(*ranges));
+    if (!created)
         return error_no_memory(error);
+    struct read_range *plain = created->ranges;
     struct read_range *compressed = plain + count;
     size_t plain_count = 0;
     size_t compressed_count = 0;
@@ -232,8 +242,26 @@ static int decompress_read(struct reader *base, const struct read_range *ranges,
         if (is_read_whole(object, &ranges[i]) && object->compressed.size > 0)
             plain[plain_count++] = decompressor_member_range(reader->index, ranges[i].object);
     }
-    TRY(reader->files->operations->read(reader->files, plain, plain_count, error));
-    return read_all_compressed(reader, compressed, compressed_count, error);
+    created->base.reader = base;
+    created->compressed = compressed;
+    created->compressed_count = compressed_count;
+    TRY(reader_submit(reader->files, plain, plain_count, &created->plain, error));
+    *ticket = &TAKE(created)->base;
+    return 0;
+}
+
+static int decompress_wait(struct read_ticket *base, struct error *error)
+{
+    AUTO(free) struct decompress_ticket *ticket = (struct decompress_ticket *)base;
+    TRY(read_ticket_wait(ticket->plain, error));
+    return read_all_compressed((struct decompress_reader *)base->reader, ticket->compressed,
+                               ticket->compressed_count, error);
+}
+
+static void decompress_cancel(struct read_ticket *ticket)
+{
+    read_ticket_cancel(((struct decompress_ticket *)ticket)->plain);
+    free(ticket);
 }
 
 static int decompress_check(struct reader *base, uint32_t object, struct error *error)
@@ -339,7 +367,9 @@ int decompress_reader_create(const struct index *index, struct object_catalog ca
 {
     static const struct reader_operations operations = {
         .check = decompress_check,
-        .read = decompress_read,
+        .submit = decompress_submit,
+        .wait = decompress_wait,
+        .cancel = decompress_cancel,
         .prefetch = decompress_prefetch,
         .evict = decompress_evict,
         .locate = decompress_locate,

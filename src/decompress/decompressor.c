@@ -49,7 +49,7 @@ static ssize_t read_container(struct input *input, void *data, size_t size, uint
     struct decompressor *decompressor = (struct decompressor *)input;
     struct read_range range =
         range_within(decompressor->index, decompressor->object, offset, size, data);
-    TRY(decompressor->files->operations->read(decompressor->files, &range, 1, error));
+    TRY(reader_read(decompressor->files, &range, 1, error));
     return (ssize_t)size;
 }
 
@@ -98,7 +98,7 @@ int decompressor_find_data(const struct index *index, uint32_t object, struct re
     struct zip_local local = {0};
     struct read_range range = header_range(index, record, &local);
     if (range_fits(*offset, sizeof(local), container_size))
-        TRY(files->operations->read(files, &range, 1, error));
+        TRY(reader_read(files, &range, 1, error));
     *offset += sizeof(local) + local.member.name_size + local.member.extra_size;
     if (local.magic == ZIP_LOCAL_MAGIC &&
         range_fits(*offset, record->compressed.size, container_size))

@@ -103,7 +103,7 @@ START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
     struct object_catalog catalog = make_shard();
     assert_ok(local_reader_create(catalog, IO_ENGINE_AUTO, false, &reader));
     struct read_range range = {.size = 100, .destination = received[0]};
-    assert_ok(reader->operations->read(reader, &range, 1, &failure));
+    assert_ok(reader_read(reader, &range, 1, &failure));
 
     struct stat before;
     ck_assert_int_eq(stat("shard", &before), 0);
@@ -111,7 +111,7 @@ START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
     write_file("shard", shard, sizeof(shard));
     ck_assert_int_eq(
         utimensat(AT_FDCWD, "shard", (struct timespec[]){before.st_atim, before.st_mtim}, 0), 0);
-    ck_assert_int_eq(reader->operations->read(reader, &range, 1, &failure), -ESTALE);
+    ck_assert_int_eq(reader_read(reader, &range, 1, &failure), -ESTALE);
     assert_mentions("shard: changed");
     reader->operations->free(reader);
 }

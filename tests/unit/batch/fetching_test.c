@@ -35,10 +35,12 @@ static struct {
     char groups[16]; /* prefetched: B for the big file, and s for small ones */
 } notes;
 
-static int note_read(struct reader *reader, const struct read_range *ranges, size_t count,
-                     struct error *error)
+static int note_submit(struct reader *reader, const struct read_range *ranges, size_t count,
+                       struct read_ticket **ticket, struct error *error)
 {
-    (void)reader;
+    static struct read_ticket only;
+    only.reader = reader;
+    *ticket = &only;
     (void)error;
     for (const struct read_range *range = ranges; range < ranges + count; range++) {
         if (range->destination) {
@@ -51,6 +53,13 @@ static int note_read(struct reader *reader, const struct read_range *ranges, siz
         }
     }
     notes.hinting_calls += !ranges[count - 1].destination;
+    return 0;
+}
+
+static int do_not_wait(struct read_ticket *read, struct error *error)
+{
+    (void)read;
+    (void)error;
     return 0;
 }
 
@@ -78,7 +87,7 @@ static bool always(struct reader *reader)
 static void open_dataset(void)
 {
     static const struct reader_operations operations = {
-        .read = note_read, .prefetch = note_prefetch, .is_cold = always};
+        .submit = note_submit, .wait = do_not_wait, .prefetch = note_prefetch, .is_cold = always};
     static struct reader reader = {&operations, .readahead_factor = READAHEAD_FACTOR};
     ck_assert_int_eq(mkdir("data", 0755) | mkdir("data/d", 0755), 0);
     for (int i = 0; i < FILES; i++) {
