@@ -30,7 +30,7 @@ static struct request *take_request(struct io_pool *pool)
             continue;
         TAILQ_REMOVE(&pool->queues[priority], request, progress.link);
         pool->queued_count--;
-        request->progress.stage = RUNNING;
+        request->progress.stage = STAGE_RUNNING;
         return request;
     }
     return NULL;
@@ -65,7 +65,7 @@ static void start_request(struct executor *base, struct request *request)
 {
     struct io_pool *pool = (struct io_pool *)base;
     LOCKED(&pool->mutex);
-    request->progress = (struct progress){.stage = QUEUED};
+    request->progress = (struct progress){.stage = STAGE_QUEUED};
     TAILQ_INSERT_TAIL(&pool->queues[request->priority], request, progress.link);
     if (++pool->queued_count > pool->idle_count && pool->thread_count < MOST_THREADS &&
         thread_start(&pool->threads[pool->thread_count], work, pool) == 0)
@@ -77,7 +77,7 @@ static void promote_request(struct executor *base, struct request *request)
 {
     struct io_pool *pool = (struct io_pool *)base;
     LOCKED(&pool->mutex);
-    if (request->progress.stage != QUEUED || request->priority == PRIORITY_DEMAND)
+    if (request->progress.stage != STAGE_QUEUED || request->priority == PRIORITY_DEMAND)
         return;
     TAILQ_REMOVE(&pool->queues[request->priority], request, progress.link);
     request->priority = PRIORITY_DEMAND;

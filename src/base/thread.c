@@ -1,5 +1,6 @@
 #include "base/thread.h"
 
+#include <sched.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -29,6 +30,13 @@ int thread_start(pthread_t *thread, void *(*run)(void *context), void *context)
     int result = pthread_create(thread, NULL, run, context);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return -result;
+}
+
+unsigned thread_processors(void)
+{
+    cpu_set_t allowed;
+    return sched_getaffinity(0, sizeof(allowed), &allowed) == 0 ? (unsigned)CPU_COUNT(&allowed)
+                                                                : CPU_SETSIZE;
 }
 
 static void create_scratch_key(void)

@@ -11,5 +11,8 @@ sigset_t thread_block_endings(void);
 /* Starts a thread that leaves the signals that end the process to the main thread. */
 int thread_start(pthread_t *thread, void *(*run)(void *context), void *context);
 
+/* How many processors this thread may run on. */
+unsigned thread_processors(void);
+
 /* This thread's page-aligned scratch memory, or NULL. It lasts until the thread's next call. */
 char *thread_scratch(size_t size);

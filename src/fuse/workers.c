@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <linux/fuse.h>
 #include <poll.h>
-#include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/queue.h>
@@ -292,12 +291,9 @@ static bool wake_all(struct workers *workers)
 
 int workers_run(struct fuse_session *session, atomic_bool *is_ending)
 {
-    cpu_set_t allowed;
     struct workers workers = {
         .session = session,
-        .processors = sched_getaffinity(0, sizeof(allowed), &allowed) == 0
-                          ? (unsigned)CPU_COUNT(&allowed)
-                          : CPU_SETSIZE,
+        .processors = thread_processors(),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
     sem_init(&workers.changed, 0, 0);

@@ -1,5 +1,5 @@
 /* Where requests go: a prefix in a bucket, or a directory on a web server. Its operations
- * run on the thread that drives the requests, so they must not wait. */
+ * run one at a time, on the threads that drive the requests, so they must not wait. */
 #pragma once
 
 #include "httpc/response.h"

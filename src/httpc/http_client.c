@@ -1,6 +1,10 @@
-/* A request is in one list at a time: a queue, `running`, `paused` or `over`. The thread holds the
- * mutex except while it moves bytes and while it calls `done`, so those callbacks may take locks
- * that are held around the executor's operations. */
+/* Requests wait in shared queues, and are then dealt out to loops, each of which is a thread with
+ * connections of its own. Small and large requests go to different loops, so that a sample never
+ * waits while megabytes of read-ahead are received.
+ *
+ * A request is in one list at a time: a queue, or one of its loop's. A loop holds the mutex except
+ * while it moves bytes and while it calls `done`, so those callbacks may take locks that are held
+ * around the executor's operations. */
 #include "httpc/http_client.h"
 
 #include <signal.h>
@@ -14,61 +18,92 @@
 #include "httpc/curl_loop.h"
 #include "httpc/retry_policy.h"
 
+#define LARGEST_SMALL_REQUEST (256 * KIB)
+
 enum {
     TICK_MS = 5,
     IDLE_MS = 60 * 1000,
     MOST_TRANSFERS_AT_ONCE = 3,
     SHORTEST_STALL_US = 5 * 1000 * 1000,
+    MOST_LOOPS = 8, /* of each size */
+    /* Another loop starts once each has this many requests. */
+    SMALL_LOOP_LOAD = 64,
+    LARGE_LOOP_LOAD = 4,
+};
+
+struct http_loop {
+    struct http_client *http;
+    pthread_t thread;
+    struct curl_loop *curl;
+    bool is_awake;                          /* it will look at its lists again without being told */
+    struct request_list lists[STAGE_COUNT]; /* but for STAGE_QUEUED */
+    unsigned load;                          /* its requests that take a connection */
+    int64_t next_tick_us;
+};
+
+struct loop_pool {
+    size_t count;
+    struct http_loop loops[MOST_LOOPS];
 };
 
 struct http_client {
     struct executor base;
     struct remote_options options;
     char *ca_file;
-    pthread_t thread;
-    struct curl_loop *loop;
+    size_t most_loops;
 
     pthread_mutex_t mutex;
     bool stopping;
-    bool is_awake; /* it will look at the queues again without being told */
+    struct loop_pool small; /* its first loop is always there */
+    struct loop_pool large;
     struct request_list queues[PRIORITY_COUNT];
-    struct request_list running;
-    struct request_list paused;
-    struct request_list over;
     unsigned running_counts[PRIORITY_COUNT];
     struct retry_policy retry_policy;
     int64_t succeeded_at_us;
-    int64_t next_tick_us;
 };
 
 static struct request_list *list_of(struct http_client *http, const struct request *request)
 {
-    struct request_list *const lists[] = {[QUEUED] = &http->queues[request->priority],
-                                          [RUNNING] = &http->running,
-                                          [PAUSED] = &http->paused,
-                                          [OVER] = &http->over};
-    return lists[request->progress.stage];
+    const struct progress *progress = &request->progress;
+    return progress->stage == STAGE_QUEUED ? &http->queues[request->priority]
+                                           : &progress->loop->lists[progress->stage];
+}
+
+static void count_running(struct http_client *http, const struct request *request, int change)
+{
+    if (request->progress.stage != STAGE_ASSIGNED && request->progress.stage != STAGE_RUNNING)
+        return;
+    http->running_counts[request->priority] += (unsigned)change;
+    request->progress.loop->load += (unsigned)change;
 }
 
 static void unlink_request(struct http_client *http, struct request *request)
 {
     TAILQ_REMOVE(list_of(http, request), request, progress.link);
-    http->running_counts[request->priority] -= request->progress.stage == RUNNING;
+    count_running(http, request, -1);
 }
 
 static void link_request(struct http_client *http, struct request *request)
 {
     TAILQ_INSERT_TAIL(list_of(http, request), request, progress.link);
-    http->running_counts[request->priority] += request->progress.stage == RUNNING;
+    count_running(http, request, 1);
 }
 
-static void move(struct http_client *http, struct request *request, int stage)
+static void move(struct http_client *http, struct request *request, enum request_stage stage)
 {
-    while (stage != RUNNING && request->progress.transfer_count > 0)
-        curl_loop_drop(http->loop, LIST_FIRST(&request->progress.transfers));
+    struct progress *progress = &request->progress;
+    while (stage != STAGE_RUNNING && progress->transfer_count > 0)
+        curl_loop_drop(progress->loop->curl, LIST_FIRST(&progress->transfers));
     unlink_request(http, request);
-    request->progress.stage = stage;
+    progress->stage = stage;
     link_request(http, request);
+}
+
+static void wake(struct http_loop *loop)
+{
+    if (!loop->is_awake)
+        curl_loop_wake(loop->curl);
+    loop->is_awake = true;
 }
 
 static void finish(struct http_client *http, struct request *request, int result)
@@ -79,13 +114,13 @@ static void finish(struct http_client *http, struct request *request, int result
         http->succeeded_at_us = clock_us();
     else if (request->kind == REQUEST_RANGE && result != -ECANCELED)
         counters_add(COUNTER_SOURCE_ERRORS, 1);
-    move(http, request, OVER);
+    move(http, request, STAGE_OVER);
 }
 
 static void pause_for(struct http_client *http, struct request *request, int64_t pause_us)
 {
     request->progress.due_us = clock_us() + pause_us;
-    move(http, request, PAUSED);
+    move(http, request, STAGE_PAUSED);
 }
 
 /* A redirect may have been to a URL that has expired, so a retry starts at the endpoint again. */
@@ -99,7 +134,7 @@ static void retry(struct http_client *http, struct request *request)
 
 static int begin_transfer(struct http_client *http, struct request *request)
 {
-    TRY(curl_loop_begin(http->loop, request, http->ca_file));
+    TRY(curl_loop_begin(request->progress.loop->curl, request, http->ca_file));
     request->progress.due_us = clock_us();
     counters_add(COUNTER_SOURCE_REQUESTS, !request->endpoint->is_direct);
     return 0;
@@ -113,7 +148,7 @@ static void run(struct http_client *http, struct request *request)
     else if (result < 0)
         finish(http, request, result);
     else
-        move(http, request, RUNNING);
+        move(http, request, STAGE_RUNNING);
 }
 
 static int64_t timeout_us(const struct http_client *http, const struct request *request)
@@ -130,25 +165,58 @@ static bool has_room(const struct http_client *http, enum priority priority)
            (priority != PRIORITY_BACKGROUND || counts[priority] < MAX(limit / 2, 1));
 }
 
-/* Waiting its turn behind requests that succeed does not count against a request. */
-static void run_queued(struct http_client *http)
+static void *drive(void *context);
+
+static int add_loop(struct http_client *http, struct loop_pool *pool)
 {
-    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+    struct http_loop *loop = &pool->loops[pool->count];
+    *loop = (struct http_loop){.http = http};
+    for (enum request_stage stage = 0; stage < STAGE_COUNT; stage++)
+        TAILQ_INIT(&loop->lists[stage]);
+    TRY(curl_loop_create(2 * remote_connections(&http->options), &loop->curl));
+    int result = thread_start(&loop->thread, drive, loop);
+    if (result < 0)
+        curl_loop_free(loop->curl);
+    pool->count += result == 0;
+    return result;
+}
+
+static struct http_loop *choose_loop(struct http_client *http, const struct request *request)
+{
+    bool is_large = request->size > LARGEST_SMALL_REQUEST;
+    struct loop_pool *pool = is_large ? &http->large : &http->small;
+    struct http_loop *idlest = pool->count > 0 ? pool->loops : http->small.loops;
+    for (struct http_loop *loop = pool->loops; loop < pool->loops + pool->count; loop++)
+        idlest = loop->load < idlest->load ? loop : idlest;
+    bool needs_another =
+        pool->count == 0 || idlest->load >= (is_large ? LARGE_LOOP_LOAD : SMALL_LOOP_LOAD);
+    if (needs_another && pool->count < http->most_loops && add_loop(http, pool) == 0)
+        return &pool->loops[pool->count - 1];
+    return idlest;
+}
+
+/* Waiting its turn behind requests that succeed does not count against a request. */
+static void assign_queued(struct http_client *http)
+{
+    for (enum priority priority = 0; priority < PRIORITY_COUNT && !http->stopping; priority++) {
         for (struct request *request; (request = TAILQ_FIRST(&http->queues[priority]));) {
             if (!has_room(http, priority))
                 return;
-            request->progress.moved_at_us =
-                MAX(request->progress.moved_at_us, http->succeeded_at_us);
+            struct progress *progress = &request->progress;
+            progress->moved_at_us = MAX(progress->moved_at_us, http->succeeded_at_us);
             retry_policy_note_request(&http->retry_policy, request->size);
-            run(http, request);
+            progress->loop = choose_loop(http, request);
+            move(http, request, STAGE_ASSIGNED);
+            wake(progress->loop);
         }
     }
 }
 
-static void conclude_transfers(struct http_client *http)
+static void conclude_transfers(struct http_loop *loop)
 {
+    struct http_client *http = loop->http;
     CURLcode code;
-    for (struct transfer *transfer; (transfer = curl_loop_next_ended(http->loop, &code));) {
+    for (struct transfer *transfer; (transfer = curl_loop_next_ended(loop->curl, &code));) {
         struct request *request = transfer->request;
         int result = transfer_conclude(transfer, code);
         if (result == 0 && !request->method) {
@@ -156,7 +224,7 @@ static void conclude_transfers(struct http_client *http)
             retry_policy_note_answer(&http->retry_policy, transfer->started_us,
                                      transfer->answered_us);
         }
-        curl_loop_drop(http->loop, transfer);
+        curl_loop_drop(loop->curl, transfer);
         if (result == TRANSFER_REDIRECTED)
             run(http, request);
         else if (result != -EAGAIN)
@@ -167,7 +235,7 @@ static void conclude_transfers(struct http_client *http)
 }
 
 /* Once one transfer brings new bytes, the others could only bring them again. */
-static void drop_losing_transfers(struct http_client *http, struct progress *progress)
+static void drop_losing_transfers(struct progress *progress)
 {
     if (progress->transfer_count < 2 || progress->moved_at_us <= progress->due_us)
         return;
@@ -178,14 +246,14 @@ static void drop_losing_transfers(struct http_client *http, struct progress *pro
          transfer = next) {
         next = LIST_NEXT(transfer, link);
         if (transfer != leader)
-            curl_loop_drop(http->loop, transfer);
+            curl_loop_drop(progress->loop->curl, transfer);
     }
 }
 
 static void check_running(struct http_client *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
-    drop_losing_transfers(http, progress);
+    drop_losing_transfers(progress);
     int64_t heard_us = progress->due_us;
     for (struct transfer *transfer = LIST_FIRST(&progress->transfers); transfer;
          transfer = LIST_NEXT(transfer, link)) {
@@ -210,7 +278,7 @@ static void check_request(struct http_client *http, struct request *request, int
 {
     struct progress *progress = &request->progress;
     int64_t since_us =
-        MAX(progress->moved_at_us, progress->stage == QUEUED ? http->succeeded_at_us : 0);
+        MAX(progress->moved_at_us, progress->stage == STAGE_QUEUED ? http->succeeded_at_us : 0);
     if (http->stopping || progress->is_cancelled) {
         finish(http, request, request_fail(request, -ECANCELED, "cancelled"));
     } else if (now_us - since_us >= timeout_us(http, request)) {
@@ -218,108 +286,109 @@ static void check_request(struct http_client *http, struct request *request, int
                           (double)timeout_us(http, request) / 1e6,
                           request->cause ? request->cause : "the server does not answer");
         finish(http, request, -EHOSTDOWN);
-    } else if (progress->stage == RUNNING) {
+    } else if (progress->stage == STAGE_RUNNING) {
         check_running(http, request, now_us);
-    } else if (progress->stage == PAUSED && now_us >= progress->due_us &&
+    } else if (progress->stage == STAGE_PAUSED && now_us >= progress->due_us &&
                has_room(http, request->priority)) {
         run(http, request);
     }
 }
 
-static void note_traffic(struct http_client *http)
+static void note_traffic(struct http_loop *loop)
 {
-    for (struct request *request = TAILQ_FIRST(&http->running); request;
+    for (struct request *request = TAILQ_FIRST(&loop->lists[STAGE_RUNNING]); request;
          request = TAILQ_NEXT(request, progress.link)) {
         for (struct transfer *transfer = LIST_FIRST(&request->progress.transfers); transfer;
              transfer = LIST_NEXT(transfer, link)) {
             if (transfer->answered_us != 0)
-                retry_policy_note_progress(&http->retry_policy, transfer->moved_at_us);
+                retry_policy_note_progress(&loop->http->retry_policy, transfer->moved_at_us);
         }
     }
 }
 
 /* A queue is in order of age, so only its front can have timed out. */
-static void check_all(struct http_client *http)
+static void check_all(struct http_loop *loop)
 {
+    struct http_client *http = loop->http;
     int64_t now_us = clock_us();
-    if (now_us < http->next_tick_us && !http->stopping && TAILQ_EMPTY(&http->paused))
+    if (now_us < loop->next_tick_us && !http->stopping && TAILQ_EMPTY(&loop->lists[STAGE_PAUSED]))
         return;
-    http->next_tick_us = now_us + TICK_MS * 1000L;
-    note_traffic(http);
-    struct request_list *const lists[] = {&http->paused, &http->running, &http->queues[0],
-                                          &http->queues[1], &http->queues[2]};
+    loop->next_tick_us = now_us + TICK_MS * 1000L;
+    note_traffic(loop);
+    struct request_list *const lists[] = {&loop->lists[STAGE_PAUSED], &loop->lists[STAGE_RUNNING],
+                                          &http->queues[0], &http->queues[1], &http->queues[2]};
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         for (struct request *request = TAILQ_FIRST(lists[i]), *next; request; request = next) {
             next = TAILQ_NEXT(request, progress.link);
+            request->progress.loop = loop;
             check_request(http, request, now_us);
-            if (request->progress.stage == QUEUED)
+            if (request->progress.stage == STAGE_QUEUED)
                 break;
         }
     }
 }
 
 /* Returns how long the thread may sleep, or -1 when it is to end. */
-static int advance(struct http_client *http, struct request_list *over)
+static int advance(struct http_loop *loop, struct request_list *over)
 {
+    struct http_client *http = loop->http;
     LOCKED(&http->mutex);
-    conclude_transfers(http);
-    check_all(http);
-    run_queued(http);
-    TAILQ_CONCAT(over, &http->over, progress.link);
-    http->is_awake = false;
+    loop->is_awake = true;
+    conclude_transfers(loop);
+    check_all(loop);
+    assign_queued(http);
+    for (struct request *request; (request = TAILQ_FIRST(&loop->lists[STAGE_ASSIGNED]));) {
+        run(http, request);
+        assign_queued(http);
+    }
+    TAILQ_CONCAT(over, &loop->lists[STAGE_OVER], progress.link);
+    loop->is_awake = false;
+    bool is_idle = loop->load == 0 && TAILQ_EMPTY(&loop->lists[STAGE_PAUSED]);
     if (http->stopping)
-        return TAILQ_EMPTY(over) ? -1 : 0;
-    return TAILQ_EMPTY(&http->running) && TAILQ_EMPTY(&http->paused) ? IDLE_MS : TICK_MS;
+        return is_idle && TAILQ_EMPTY(over) ? -1 : 0;
+    return is_idle ? IDLE_MS : TICK_MS;
 }
 
 static void *drive(void *context)
 {
-    struct http_client *http = context;
+    struct http_loop *loop = context;
     sigset_t broken_pipe;
     sigemptyset(&broken_pipe);
     sigaddset(&broken_pipe, SIGPIPE);
     pthread_sigmask(SIG_BLOCK, &broken_pipe, NULL);
     for (int sleep_ms = 0; sleep_ms >= 0;) {
-        curl_loop_run(http->loop, sleep_ms);
+        curl_loop_run(loop->curl, sleep_ms);
         struct request_list over = TAILQ_HEAD_INITIALIZER(over);
-        sleep_ms = advance(http, &over);
+        sleep_ms = advance(loop, &over);
         for (struct request *request = TAILQ_FIRST(&over), *next; request; request = next) {
             next = TAILQ_NEXT(request, progress.link);
             request->done(request);
         }
     }
-    curl_loop_free(TAKE(http->loop));
     return NULL;
-}
-
-static void wake(struct http_client *http)
-{
-    if (!http->is_awake)
-        curl_loop_wake(http->loop);
-    http->is_awake = true;
 }
 
 static void start_request(struct executor *base, struct request *request)
 {
     struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
-    request->progress = (struct progress){.stage = QUEUED, .moved_at_us = clock_us()};
+    request->progress = (struct progress){.moved_at_us = clock_us(), .loop = http->small.loops};
     link_request(http, request);
-    wake(http);
+    assign_queued(http);
 }
 
 static void promote_request(struct executor *base, struct request *request)
 {
     struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
-    if (request->progress.stage == OVER || request->priority == PRIORITY_DEMAND)
+    if (request->progress.stage == STAGE_OVER || request->priority == PRIORITY_DEMAND)
         return;
     unlink_request(http, request);
     request->priority = PRIORITY_DEMAND;
     link_request(http, request);
-    if (request->progress.stage == QUEUED) {
+    if (request->progress.stage == STAGE_QUEUED) {
         request->progress.moved_at_us = clock_us();
-        wake(http);
+        assign_queued(http);
     }
 }
 
@@ -328,9 +397,9 @@ static void cancel_request(struct executor *base, struct request *request)
     struct http_client *http = (struct http_client *)base;
     LOCKED(&http->mutex);
     request->progress.is_cancelled = true;
-    if (request->progress.stage == QUEUED)
+    if (request->progress.stage == STAGE_QUEUED)
         pause_for(http, request, 0);
-    wake(http);
+    wake(request->progress.loop);
 }
 
 static int choose_ca_file(struct http_client *http, struct error *error)
@@ -357,19 +426,14 @@ int http_client_start(const struct remote_options *options, struct http_client *
     *started = (struct http_client){
         .base = {start_request, promote_request, cancel_request},
         .options = *options,
+        .most_loops = MIN(thread_processors(), (unsigned)MOST_LOOPS),
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++)
         TAILQ_INIT(&started->queues[priority]);
-    TAILQ_INIT(&started->running);
-    TAILQ_INIT(&started->paused);
-    TAILQ_INIT(&started->over);
     TRY(choose_ca_file(started, error));
-    int result = curl_loop_create(2 * remote_connections(options), &started->loop);
-    if (result == 0)
-        result = thread_start(&started->thread, drive, started);
+    int result = add_loop(started, &started->small);
     if (result < 0) {
-        curl_loop_free(started->loop);
         free(started->ca_file);
         return error_system(error, result, "starting libcurl");
     }
@@ -377,16 +441,34 @@ int http_client_start(const struct remote_options *options, struct http_client *
     return 0;
 }
 
+/* No loop is added once the client is stopping. */
+static void stop_loops(struct http_client *http, struct loop_pool *pool)
+{
+    for (struct http_loop *loop = pool->loops; loop < pool->loops + pool->count; loop++) {
+        pthread_mutex_lock(&http->mutex);
+        wake(loop);
+        pthread_mutex_unlock(&http->mutex);
+        pthread_join(loop->thread, NULL);
+    }
+}
+
+static void free_loops(struct loop_pool *pool)
+{
+    for (size_t i = 0; i < pool->count; i++)
+        curl_loop_free(pool->loops[i].curl);
+}
+
 void http_client_stop(struct http_client *http)
 {
     if (!http)
         return;
-    {
-        LOCKED(&http->mutex);
-        http->stopping = true;
-        wake(http);
-    }
-    pthread_join(http->thread, NULL);
+    pthread_mutex_lock(&http->mutex);
+    http->stopping = true;
+    pthread_mutex_unlock(&http->mutex);
+    stop_loops(http, &http->large);
+    stop_loops(http, &http->small);
+    free_loops(&http->large);
+    free_loops(&http->small);
     free(http->ca_file);
     free(http);
 }

@@ -1,4 +1,4 @@
-/* Runs requests to endpoints on one thread of its own: the most urgent first, so many at a time,
+/* Runs requests to endpoints on threads of its own: the most urgent first, so many at a time,
  * with retries, hedges and redirects. A request fails once it has got nowhere for its timeout. */
 #pragma once
 

@@ -35,6 +35,15 @@ enum request_kind {
     REQUEST_PROBE, /* only `found` is wanted */
 };
 
+enum request_stage {
+    STAGE_QUEUED,
+    STAGE_ASSIGNED, /* to a thread, which is about to run it */
+    STAGE_RUNNING,
+    STAGE_PAUSED,
+    STAGE_OVER,
+    STAGE_COUNT,
+};
+
 struct request {
     enum request_kind kind;
     enum priority priority;
@@ -75,12 +84,8 @@ struct request {
 
     /* Private to whoever runs it. */
     struct progress {
-        enum {
-            QUEUED,
-            RUNNING,
-            PAUSED,
-            OVER
-        } stage;
+        enum request_stage stage;
+        struct http_loop *loop;
         bool is_cancelled;
         bool is_empty_object;
         unsigned failures;

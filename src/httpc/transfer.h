@@ -1,5 +1,4 @@
-/* One try at a request: a libcurl transfer. Only the thread that drives the requests calls these.
- */
+/* One try at a request: a libcurl transfer. Only the thread of its loop calls these. */
 #pragma once
 
 #include <curl/curl.h>
