@@ -86,6 +86,11 @@ struct read_ticket {
     struct reader *reader;
 };
 
+/* Keeps some ranges close. */
+struct hold {
+    void (*release)(struct hold *hold);
+};
+
 struct reader_operations {
     /* Whether the object is still as it was indexed. */
     int (*check)(struct reader *reader, uint32_t object, struct error *error);
@@ -102,6 +107,11 @@ struct reader_operations {
      * are. Fails with -ENOSPC when there is no room until some have been read. */
     int (*prefetch)(struct reader *reader, const struct read_range *ranges, size_t count,
                     struct error *error);
+    /* Starts fetching neighbouring ranges that have no destinations, and keeps them until the hold
+     * is released. It fails with -ENOSPC while other holds take all the room, and with -ETIMEDOUT
+     * if the disk tier is still behind at `deadline_ms`. NULL in a reader that keeps nothing. */
+    int (*hold)(struct reader *reader, const struct read_range *ranges, size_t count,
+                int64_t deadline_ms, struct hold **hold);
     /* Drops every cached copy that a read of these ranges would use, since their bytes were found
      * wrong. The next read goes to the source itself. NULL in a reader that keeps nothing. */
     int (*evict)(struct reader *reader, const struct read_range *ranges, size_t count,
@@ -150,6 +160,23 @@ static inline int reader_read(struct reader *reader, const struct read_range *ra
     struct read_ticket *ticket;
     TRY(reader_submit(reader, ranges, count, &ticket, error));
     return read_ticket_wait(ticket, error);
+}
+
+/* `*hold` may stay NULL: the kernel decides how long local data stays in memory. */
+static inline int reader_hold(struct reader *reader, const struct read_range *ranges, size_t count,
+                              int64_t deadline_ms, struct hold **hold)
+{
+    struct error ignored;
+    *hold = NULL;
+    return reader->operations->hold
+               ? reader->operations->hold(reader, ranges, count, deadline_ms, hold)
+               : reader_read(reader, ranges, count, &ignored);
+}
+
+static inline void hold_release(struct hold *hold)
+{
+    if (hold)
+        hold->release(hold);
 }
 
 /* A range to evict costs memory by its size, so callers cut a larger one up. */

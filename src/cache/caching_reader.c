@@ -5,7 +5,7 @@
 #include "backend/validate.h"
 #include "base/clock.h"
 #include "base/lock.h"
-#include "cache/lookup.h"
+#include "cache/hold.h"
 #include "io/multicopy.h"
 
 #define AHEAD_STEP (4 * MIB)
@@ -147,7 +147,7 @@ static int classify(struct cache_read *read, const struct read_range *ranges, si
     return 0;
 }
 
-static int start_read(struct cache_read *read, const struct read_range *ranges, size_t count)
+static int bind_and_classify(struct cache_read *read, const struct read_range *ranges, size_t count)
 {
     struct lookup_ctx *ctx = &read->reader->ctx;
     int result = classify(read, ranges, count);
@@ -159,8 +159,15 @@ static int start_read(struct cache_read *read, const struct read_range *ranges, 
     }
     if (result == 0 && read->needed_unbound > 0)
         result = -ESTALE;
-    if (result == 0 && block_count(read) > 0)
-        result = lookup_run(ctx, blocks_of(read), block_count(read), read->purpose);
+    return result < 0 ? error_system(read->error, result, "reading through the cache") : 0;
+}
+
+static int start_read(struct cache_read *read, const struct read_range *ranges, size_t count)
+{
+    TRY(bind_and_classify(read, ranges, count));
+    int result = block_count(read) == 0 ? 0
+                                        : lookup_run(&read->reader->ctx, blocks_of(read),
+                                                     block_count(read), read->purpose);
     if (result == -ENOSPC)
         return error_set(read->error, result, "the cache is full; see cache_size= and ram_size=");
     return result < 0 ? error_system(read->error, result, "reading through the cache") : 0;
@@ -372,6 +379,23 @@ static int caching_prefetch(struct reader *base, const struct read_range *ranges
     return run_with_retries(fresh, MOST_TRIES, ranges, count);
 }
 
+static int caching_hold(struct reader *base, const struct read_range *ranges, size_t count,
+                        int64_t deadline_ms, struct hold **hold)
+{
+    struct caching_reader *reader = (struct caching_reader *)base;
+    struct error ignored;
+    AUTO(cache_read) struct cache_read read = fresh_read(reader, &ignored);
+    TRY(bind_and_classify(&read, ranges, count));
+    if (read.bypassing.size > 0)
+        TRY(reader_read(reader->local, (const struct read_range *)read.bypassing.data,
+                        read.bypassing.size / sizeof(*ranges), &ignored));
+    /* The hold takes the blocks' references. */
+    size_t taken = block_count(&read);
+    read.blocks.size = 0;
+    return taken > 0 ? cache_hold_start(&reader->ctx, blocks_of(&read), taken, deadline_ms, hold)
+                     : 0;
+}
+
 static int caching_evict(struct reader *base, const struct read_range *ranges, size_t count,
                          struct error *error)
 {
@@ -475,6 +499,7 @@ static void caching_free(struct reader *base)
     if (reader->local)
         reader->local->operations->free(reader->local);
     object_versions_free(reader->ctx.versions);
+    working_set_unref(reader->ctx.expected);
     bitset_release(&reader->ctx.avoids_peers);
     u64_map_release(&reader->numbers);
     free(reader);
@@ -489,6 +514,7 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         .wait = caching_wait,
         .cancel = caching_cancel,
         .prefetch = caching_prefetch,
+        .hold = caching_hold,
         .evict = caching_evict,
         .locate = caching_locate,
         .is_cold = caching_is_cold,
@@ -522,6 +548,16 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
     }
     *reader = &TAKE(created)->base;
     return 0;
+}
+
+void caching_reader_expect(struct reader *base, struct working_set *set)
+{
+    lookup_expect(&((struct caching_reader *)base)->ctx, set);
+}
+
+uint64_t caching_reader_hold_capacity(struct reader *base)
+{
+    return cache_hold_capacity(((struct caching_reader *)base)->ctx.cache);
 }
 
 static bool has_name(const struct caching_reader *reader, uint32_t number, object_namer *name_of,

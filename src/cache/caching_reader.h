@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cache/cache.h"
+#include "cache/working_set.h"
 
 struct caching {
     struct cache *cache;
@@ -24,7 +25,15 @@ static inline bool caching_takes(const struct caching *caching, const struct obj
 int caching_reader_create(struct object_catalog catalog, const struct caching *caching,
                           struct reader *local, struct reader **reader);
 
-/* The rest are for answering peers, and take only a reader that was made above. */
+/* The rest take only a reader that was made above. */
+
+/* Says what is going to be read, for about as long as reading it takes. NULL says anything. */
+void caching_reader_expect(struct reader *reader, struct working_set *set);
+
+/* The most that holds can have between them. */
+uint64_t caching_reader_hold_capacity(struct reader *reader);
+
+/* These are for answering peers. */
 
 typedef struct wide_hash object_namer(const struct object *object);
 

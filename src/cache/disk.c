@@ -2,9 +2,9 @@
  * made by starting the stalest segment afresh. A table in memory, which is built from the segments'
  * directories at the start, gives each record's offset.
  *
- * `mutex` guards the table and the segments, and is never held during I/O. `writing` lets one
- * thread at a time append or make room. Readers hold nothing while they read, since a record that
- * is overwritten meanwhile fails its checksums. */
+ * `mutex` guards the segments and changes to the table, and is never held during I/O. `writing`
+ * lets one thread at a time append or make room. Readers hold nothing while they read, since a
+ * record that is overwritten meanwhile fails its checksums. */
 #include "cache/disk.h"
 
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "base/u64_map.h"
+#include "base/shared_map.h"
 #include "io/fault_probe.h"
 #include "io/file_read.h"
 #include "io/multicopy.h"
@@ -36,7 +36,7 @@ struct segment {
     struct cache_segment_header header; /* its serial is 0 while it is empty */
     uint32_t filled;                    /* by the header and the records */
     uint32_t entry_count;
-    uint64_t last_use;
+    uint32_t held_count; /* of its records; while there are any, it is not started afresh */
 };
 
 struct disk {
@@ -52,11 +52,16 @@ struct disk {
     char *write_buffer;
 
     pthread_mutex_t mutex;
-    struct u64_map offsets;
-    struct segment *open; /* where records are appended, or NULL */
+    struct shared_map offsets;
+    struct u64_map holds; /* how many each slot has, be it written yet or not */
+    uint64_t held_bytes;
+    struct segment *victim; /* the latest that find_room chose, or NULL */
+    uint64_t least_use;     /* no segment that could be chosen was last used before this */
+    struct segment *open;   /* where records are appended, or NULL */
     int64_t refuses_until_ms;
     size_t segment_count;
     struct segment *segments;
+    _Atomic uint64_t *last_uses; /* by segment */
 };
 
 static uint64_t segment_offset(const struct disk *disk, const struct segment *segment)
@@ -67,6 +72,35 @@ static uint64_t segment_offset(const struct disk *disk, const struct segment *se
 static struct segment *segment_at(const struct disk *disk, uint64_t offset)
 {
     return &disk->segments[(offset - CACHE_PAGE) / disk->file.segment_size];
+}
+
+static _Atomic uint64_t *last_use_of(const struct disk *disk, const struct segment *segment)
+{
+    return &disk->last_uses[segment - disk->segments];
+}
+
+static void count_held(struct disk *disk, uint64_t offset, int change)
+{
+    if (offset == 0)
+        return;
+    struct segment *segment = segment_at(disk, offset);
+    segment->held_count += (uint32_t)change;
+    if (segment->held_count == 0)
+        disk->least_use = MIN(disk->least_use, (uint64_t)*last_use_of(disk, segment));
+}
+
+/* Puts a record in the table, or takes it out if `offset` is 0. It needs the mutex. */
+static int set_offset(struct disk *disk, uint64_t slot, uint64_t offset)
+{
+    bool is_held = u64_map_find(&disk->holds, slot) != 0;
+    uint64_t earlier = is_held ? shared_map_find(&disk->offsets, slot) : 0;
+    if (offset == 0)
+        shared_map_remove(&disk->offsets, slot);
+    else
+        TRY(shared_map_set(&disk->offsets, slot, offset));
+    count_held(disk, earlier, -1);
+    count_held(disk, is_held ? offset : 0, 1);
+    return 0;
 }
 
 /* The size that the segment gets when it is next started. */
@@ -93,9 +127,9 @@ static bool apply_entry(struct disk *disk, uint64_t base, struct segment *found,
         entry->check != dir_entry_check(&found->header, entry) || !fits(found, entry->size))
         return false;
     if (adds)
-        u64_map_set(&disk->offsets, entry->slot, base + found->filled);
-    else if (u64_map_find(&disk->offsets, entry->slot) == base + found->filled)
-        u64_map_remove(&disk->offsets, entry->slot);
+        set_offset(disk, entry->slot, base + found->filled);
+    else if (shared_map_find(&disk->offsets, entry->slot) == base + found->filled)
+        set_offset(disk, entry->slot, 0);
     found->filled += chunks_stored_size(entry->size);
     found->entry_count++;
     return true;
@@ -158,7 +192,7 @@ static int load(struct disk *disk, bool adds_records)
         disk->last_serial = segment->header.serial;
         counters_add(COUNTER_DISK_USED, segment_used(segment));
         if (segment->header.owner == disk->owner) {
-            segment->last_use = POLICY_START;
+            *last_use_of(disk, segment) = POLICY_START;
             disk->open = segment;
         }
     }
@@ -198,7 +232,8 @@ int disk_open(const struct disk_options *options, struct policy *policy, enum io
         opened->segment_count =
             round_up(file->length - CACHE_PAGE, file->segment_size) / file->segment_size;
     opened->segments = calloc(opened->segment_count + 1, sizeof(*opened->segments));
-    if (!opened->segments || load(opened, !options->ignores_records) < 0)
+    opened->last_uses = calloc(opened->segment_count + 1, sizeof(*opened->last_uses));
+    if (!opened->segments || !opened->last_uses || load(opened, !options->ignores_records) < 0)
         return error_no_memory(error);
     map_file(opened);
     counters_add(COUNTER_DISK_CAPACITY, file->length);
@@ -219,7 +254,9 @@ void disk_close(struct disk *disk)
     if (disk->mapping)
         munmap((void *)disk->mapping, disk->file.length);
     disk_file_close(&disk->file);
-    u64_map_release(&disk->offsets);
+    shared_map_release(&disk->offsets);
+    u64_map_release(&disk->holds);
+    free(disk->last_uses);
     free(disk->segments);
     free(disk->write_buffer);
     free(disk);
@@ -243,11 +280,48 @@ uint64_t disk_capacity(struct disk *disk)
 
 uint64_t disk_find(struct disk *disk, uint64_t slot)
 {
-    LOCKED(&disk->mutex);
-    uint64_t offset = u64_map_find(&disk->offsets, slot);
+    uint64_t offset = shared_map_find(&disk->offsets, slot);
     if (offset != 0)
-        segment_at(disk, offset)->last_use = disk->policy->now;
+        atomic_store_explicit(last_use_of(disk, segment_at(disk, offset)), disk->policy->now,
+                              memory_order_relaxed);
     return offset;
+}
+
+/* One held record keeps a whole segment, so holds cannot count on all of the room. */
+uint64_t disk_hold_capacity(struct disk *disk)
+{
+    return disk_capacity(disk) / 4 * 3;
+}
+
+uint64_t disk_room_to_hold(struct disk *disk)
+{
+    uint64_t capacity = disk_capacity(disk);
+    LOCKED(&disk->mutex);
+    return capacity - MIN(disk->held_bytes, capacity);
+}
+
+int disk_hold(struct disk *disk, uint64_t slot, uint32_t size)
+{
+    LOCKED(&disk->mutex);
+    uint64_t count = u64_map_find(&disk->holds, slot);
+    TRY(u64_map_set(&disk->holds, slot, count + 1));
+    if (count == 0) {
+        disk->held_bytes += size;
+        count_held(disk, shared_map_find(&disk->offsets, slot), 1);
+    }
+    return 0;
+}
+
+void disk_unhold(struct disk *disk, uint64_t slot, uint32_t size)
+{
+    LOCKED(&disk->mutex);
+    uint64_t count = u64_map_find(&disk->holds, slot);
+    u64_map_remove(&disk->holds, slot);
+    /* A key has just gone, so this needs no memory. */
+    if (count > 1 && u64_map_set(&disk->holds, slot, count - 1) == 0)
+        return;
+    disk->held_bytes -= size;
+    count_held(disk, shared_map_find(&disk->offsets, slot), -1);
 }
 
 struct mapped_reads {
@@ -331,9 +405,9 @@ static void note_damage(struct disk *disk, const struct disk_read *read)
 {
     static atomic_flag said = ATOMIC_FLAG_INIT;
     LOCKED(&disk->mutex);
-    if (u64_map_find(&disk->offsets, read->slot) != read->offset)
+    if (shared_map_find(&disk->offsets, read->slot) != read->offset)
         return;
-    u64_map_remove(&disk->offsets, read->slot);
+    set_offset(disk, read->slot, 0);
     counters_add(COUNTER_DAMAGED_RECORDS, 1);
     if (!atomic_flag_test_and_set(&said))
         log_line("cache %s: a record is damaged, and is fetched again", disk->file.path);
@@ -370,23 +444,44 @@ uint64_t disk_get(struct disk *disk, struct cache_key key, void *content, uint32
     return read.is_valid ? read.offset : 0;
 }
 
-/* The first empty segment, or else the stalest that `admit_priority` can have. */
+static bool is_available(const struct disk *disk, const struct segment *segment, uint32_t size)
+{
+    return segment->held_count == 0 &&
+           sizeof(segment->header) + record_footprint(size) <= segment_room(disk, segment);
+}
+
+/* The first empty segment, or else the stalest that `admit_priority` can have. Failing that, a hold
+ * takes the newest, which an earlier hold has filled, and so leaves what is kept across epochs. */
 static struct segment *find_room(struct disk *disk, uint32_t size, uint64_t admit_priority)
 {
     struct segment *stalest = NULL;
+    struct segment *newest = NULL;
+    uint64_t stalest_use = UINT64_MAX;
+    disk->least_use = UINT64_MAX;
     for (size_t i = 0; i < disk->segment_count; i++) {
         struct segment *segment = &disk->segments[i];
-        if (sizeof(segment->header) + record_footprint(size) > segment_room(disk, segment))
+        uint64_t last_use = *last_use_of(disk, segment);
+        if (segment->held_count == 0 && segment_room(disk, segment) == disk->file.segment_size)
+            disk->least_use = MIN(disk->least_use, last_use);
+        if (!is_available(disk, segment, size))
             continue;
-        if (segment->header.serial == 0)
+        if (segment->header.serial == 0) {
+            disk->least_use = POLICY_NEVER_USED;
             return segment;
-        if (!stalest || segment->last_use < stalest->last_use ||
-            (segment->last_use == stalest->last_use &&
-             segment->header.serial < stalest->header.serial))
+        }
+        if (!newest || segment->header.serial > newest->header.serial)
+            newest = segment;
+        if (!stalest || last_use < stalest_use ||
+            (last_use == stalest_use && segment->header.serial < stalest->header.serial)) {
             stalest = segment;
+            stalest_use = last_use;
+        }
     }
-    return stalest && policy_is_stale(disk->policy, stalest->last_use, admit_priority) ? stalest
-                                                                                       : NULL;
+    disk->least_use = MIN(disk->least_use, stalest_use);
+    bool is_held = admit_priority == ADMIT_HELD;
+    if (stalest && policy_is_stale(disk->policy, stalest_use, is_held ? 0 : admit_priority))
+        return stalest;
+    return is_held ? newest : NULL;
 }
 
 /* The segment that is to take a record, or NULL. */
@@ -398,9 +493,22 @@ static struct segment *choose_segment(struct disk *disk, uint32_t size, uint64_t
     return fits(disk->open, size) ? disk->open : find_room(disk, size, admit_priority);
 }
 
+/* Every miss asks this, so it goes through the segments only if the last answer may have changed.
+ */
 bool disk_would_take(struct disk *disk, uint32_t size, uint64_t admit_priority)
 {
-    return choose_segment(disk, size, admit_priority) != NULL;
+    LOCKED(&disk->mutex);
+    const struct segment *victim = disk->victim;
+    if (clock_ms() < disk->refuses_until_ms)
+        return false;
+    if (fits(disk->open, size) ||
+        (victim && is_available(disk, victim, size) &&
+         policy_is_stale(disk->policy, *last_use_of(disk, victim), admit_priority)))
+        return true;
+    if (!policy_is_stale(disk->policy, disk->least_use, admit_priority))
+        return false;
+    disk->victim = find_room(disk, size, admit_priority);
+    return disk->victim != NULL;
 }
 
 static bool write_or_refuse(struct disk *disk, const void *data, size_t size, uint64_t offset)
@@ -427,7 +535,8 @@ static bool start_segment(struct disk *disk, struct segment *segment)
         return false;
     LOCKED(&disk->mutex);
     counters_subtract(COUNTER_DISK_USED, segment_used(segment));
-    *segment = (struct segment){header, sizeof(header), 0, disk->policy->now};
+    *segment = (struct segment){header, sizeof(header), 0, segment->held_count};
+    *last_use_of(disk, segment) = disk->policy->now;
     counters_add(COUNTER_DISK_USED, segment_used(segment));
     disk->open = segment;
     return true;
@@ -439,12 +548,12 @@ static void enter_records(struct disk *disk, struct disk_record *records, size_t
     struct segment *segment = disk->open;
     for (size_t i = 0; i < count; i++) {
         uint64_t offset = segment_offset(disk, segment) + segment->filled;
-        records[i].is_written = u64_map_set(&disk->offsets, records[i].key.slot, offset) == 0;
+        records[i].is_written = set_offset(disk, records[i].key.slot, offset) == 0;
         segment->filled += chunks_stored_size(records[i].size);
         segment->entry_count++;
         counters_add(COUNTER_DISK_USED, record_footprint(records[i].size));
     }
-    segment->last_use = disk->policy->now;
+    *last_use_of(disk, segment) = disk->policy->now;
 }
 
 static bool write_buffered(struct disk *disk, size_t size, bool is_in_ram)
@@ -527,8 +636,8 @@ void disk_remove(struct disk *disk, uint64_t slot)
 {
     LOCKED(&disk->writing);
     pthread_mutex_lock(&disk->mutex);
-    uint64_t offset = u64_map_find(&disk->offsets, slot);
-    u64_map_remove(&disk->offsets, slot);
+    uint64_t offset = shared_map_find(&disk->offsets, slot);
+    set_offset(disk, slot, 0);
     pthread_mutex_unlock(&disk->mutex);
     if (offset != 0)
         invalidate_entry(disk, segment_at(disk, offset), offset);

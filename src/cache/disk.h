@@ -24,6 +24,14 @@ uint64_t disk_capacity(struct disk *disk);
 /* Where the record lies, or 0. It counts as a use. */
 uint64_t disk_find(struct disk *disk, uint64_t slot);
 
+/* A record that is held stays, once it is written. Holds on one slot nest. */
+int disk_hold(struct disk *disk, uint64_t slot, uint32_t size);
+void disk_unhold(struct disk *disk, uint64_t slot, uint32_t size);
+
+/* How much content holds can rely on in all, and how much more they may try now. */
+uint64_t disk_hold_capacity(struct disk *disk);
+uint64_t disk_room_to_hold(struct disk *disk);
+
 struct disk_read {
     uint64_t slot;
     struct chunk_range range; /* its key is the tag of the cache_key */

@@ -10,8 +10,6 @@
 #define LARGEST_DEMAND MIB
 #define LARGEST_REQUEST (4 * MIB)
 #define LARGEST_GAP (64 * KIB)
-/* A tar's padding and headers, pax's too. */
-#define FRAMING_GAP (2 * KIB + 512)
 
 /* A request to a source, and the entries that it fills unless a peer does so first. */
 struct fetch {
@@ -140,10 +138,8 @@ static struct fetch *create_fetch(struct cache *cache, struct object_versions *v
         .fingerprint = object.fingerprint,
         .count = run->count,
     };
-    for (size_t i = 0; i < run->count; i++) {
+    for (size_t i = 0; i < run->count; i++)
         fetch->entries[i] = run->misses[i].entry;
-        fetch->entries[i]->fetch = fetch;
-    }
     /* The fetch may outlast the version that it was made for. */
     source_ref(object.source);
     struct request *request = &fetch->request;
@@ -170,8 +166,22 @@ static struct fetch *create_fetch(struct cache *cache, struct object_versions *v
 
 static void fail_misses(struct cache *cache, const struct miss *misses, size_t count)
 {
+    LOCKED(&cache_ram(cache)->mutex);
     for (size_t i = 0; i < count; i++)
         finish_entry(cache, misses[i].entry, -ENOMEM, "out of memory");
+}
+
+/* A reader may have come to wait for one of the entries since they were listed. */
+static void launch(struct fetch *fetch)
+{
+    LOCKED(&cache_ram(fetch->cache)->mutex);
+    for (size_t i = 0; i < fetch->count; i++) {
+        fetch->entries[i]->fetch = fetch;
+        if (fetch->entries[i]->is_demanded)
+            fetch->request.priority = PRIORITY_DEMAND;
+    }
+    if (!fetch->from_peer.peer)
+        ask_source(fetch);
 }
 
 static bool is_background(const struct miss *miss)
@@ -203,7 +213,7 @@ static bool can_join(const struct miss_run *run, const struct miss *next)
     bool is_awaited = MIN(run->priority, next->priority) == PRIORITY_DEMAND;
     return first->peer == next->peer && first->version->key.low == next->version->key.low &&
            first->object == next->object && is_background(first) == is_background(next) &&
-           gap <= MAX(FRAMING_GAP, MIN(entry->size, LARGEST_GAP)) &&
+           gap <= MAX(FETCH_FRAMING_GAP, MIN(entry->size, LARGEST_GAP)) &&
            entry->offset + entry->size - first->entry->offset <=
                (is_awaited ? LARGEST_DEMAND : LARGEST_REQUEST);
 }
@@ -245,18 +255,22 @@ struct peer_fetch *fetch_start(struct cache *cache, struct object_versions *vers
         struct fetch *fetch = create_fetch(cache, versions, run);
         if (!fetch) {
             fail_misses(cache, run->misses, run->count);
-        } else if (run->misses->peer) {
+            continue;
+        }
+        if (run->misses->peer) {
             *end = &fetch->from_peer;
             end = &fetch->from_peer.next;
-        } else {
-            ask_source(fetch);
         }
+        launch(fetch);
     }
     return for_peers;
 }
 
-void fetch_promote(const struct cache_entry *entry)
+void fetch_promote(struct cache_entry *entry)
 {
+    if (entry->is_demanded)
+        return;
+    entry->is_demanded = true;
     struct fetch *fetch = entry->fetch;
     if (fetch && fetch->is_started)
         fetch->executor->promote(fetch->executor, &fetch->request);

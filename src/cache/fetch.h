@@ -3,6 +3,9 @@
 
 #include "cache/object_version.h"
 
+/* A tar's padding and headers, pax's too. */
+#define FETCH_FRAMING_GAP (2 * KIB + 512)
+
 /* A pending entry that nobody has been asked for yet. */
 struct miss {
     struct cache_entry *entry;
@@ -13,11 +16,11 @@ struct miss {
     size_t rank; /* lower ones are asked for sooner */
 };
 
-/* These need the RAM tier's mutex. This one reorders `misses`, starts the requests to sources, and
- * returns the fetches that the caller must give to the peer tier. Each entry ends up ready or
- * failed, for which only the cache and the objects' sources have to last. */
+/* Reorders `misses`, starts the requests to sources, and returns the fetches that the caller must
+ * give to the peer tier. Each entry ends up ready or failed, for which only the cache and the
+ * objects' sources have to last. */
 struct peer_fetch *fetch_start(struct cache *cache, struct object_versions *versions,
                                struct miss *misses, size_t count);
 
-/* Says that a reader now waits for an entry. */
-void fetch_promote(const struct cache_entry *entry);
+/* Says that a reader now waits for an entry. It needs the RAM tier's mutex. */
+void fetch_promote(struct cache_entry *entry);

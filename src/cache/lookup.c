@@ -1,5 +1,6 @@
-/* A lookup holds the RAM tier's mutex throughout. A miss adds a pending entry to that tier at once,
- * so whoever wants the same bytes later finds the entry and shares its fetch. */
+/* A miss adds a pending entry to the RAM tier at once, so whoever wants the same bytes later finds
+ * the entry and shares its fetch. Only that step takes the tier's mutex: hits, the search for an
+ * owner among the peers, and the making of requests go without it. */
 #include "cache/lookup.h"
 
 #include "base/cancel.h"
@@ -8,9 +9,10 @@
 #include "cache/fetch.h"
 #include "cache/writeback.h"
 
-/* A block that is missed takes this much around it along, and the far span if there is room. */
-#define NEAR_SPAN MIB
-#define FAR_SPAN (4 * MIB)
+/* A miss has this much around it filled in the background. */
+#define FILL_SPAN (4 * MIB)
+#define LARGEST_LONE_SAMPLE (32 * KIB)
+#define LEAST_REQUEST_COST (8 * KIB)
 #define BYTES_BEFORE_BLOCKS (4 * MIB)
 #define MOST_FILL_BYTES (4 * STAGING_LIMIT)
 
@@ -21,6 +23,7 @@ enum {
     SHARE_BEFORE_BLOCKS = 32,
     /* Tiny samples cost their requests, and not their bytes. */
     MISSES_BEFORE_BLOCKS = 512,
+    FILLED_FOR_EACH_LONE_BYTE = 20,
 };
 
 struct lookup {
@@ -30,6 +33,8 @@ struct lookup {
     struct disk *disk;             /* or NULL */
     const struct peer_tier *peers; /* or NULL */
     enum lookup_purpose purpose;
+    bool has_missed; /* the rest is set then */
+    struct working_set *expected;
     bool takes_blocks;       /* misses fetch whole blocks, where this process is the owner */
     bool takes_peers_blocks; /* and where a peer is */
     bool keeps_all;          /* the tiers keep what peers own, too */
@@ -101,24 +106,42 @@ static bool find_on_disk(struct disk *disk, struct block_read *block)
     return block->disk_offset != 0;
 }
 
-static struct cache_entry *find_in_ram(const struct ram_tier *ram, struct block_read *block,
-                                       bool only_ready)
+static struct cache_entry *acquire_ready(struct ram_tier *ram, struct block_read *block)
 {
     for (enum extent_kind kind = 0; kind < EXTENT_COUNT; kind++) {
         struct cache_entry *entry =
-            repeats(block, kind) ? NULL : ram_tier_find(ram, block->keys[kind]);
+            repeats(block, kind) ? NULL : ram_tier_acquire(ram, block->keys[kind]);
         block->kind = kind;
-        if (entry && (!only_ready || entry->state == ENTRY_READY))
+        if (entry && entry->state == ENTRY_READY)
             return entry;
+        if (entry)
+            ram_tier_release(ram, entry);
     }
     return NULL;
 }
 
 bool lookup_only_on_disk(struct cache *cache, struct block_read *block)
 {
-    struct disk *disk = cache_disk(cache);
-    LOCKED(&cache_ram(cache)->mutex);
-    return !find_in_ram(cache_ram(cache), block, true) && find_on_disk(disk, block);
+    struct cache_entry *entry = acquire_ready(cache_ram(cache), block);
+    if (entry)
+        ram_tier_release(cache_ram(cache), entry);
+    return !entry && find_on_disk(cache_disk(cache), block);
+}
+
+void lookup_expect(struct lookup_ctx *ctx, struct working_set *set)
+{
+    AUTO(working_set_unref) struct working_set *earlier = NULL;
+    LOCKED(&cache_ram(ctx->cache)->mutex);
+    earlier = ctx->expected;
+    ctx->expected = working_set_ref(set);
+    ctx->expected_until = cache_policy(ctx->cache)->now + (set ? set->file_bytes : 0);
+}
+
+static struct working_set *ref_expected(const struct lookup *lookup)
+{
+    LOCKED(&lookup->ram->mutex);
+    const struct lookup_ctx *ctx = lookup->ctx;
+    return lookup->policy->now <= ctx->expected_until ? working_set_ref(ctx->expected) : NULL;
 }
 
 /* How much must be missed sample by sample before it seems that an epoch is under way. */
@@ -147,9 +170,13 @@ static bool takes_blocks_of(const struct lookup *lookup, uint64_t bytes)
 /* One of several peers keeps only its share, unless it has room for everything. */
 static void choose_fetch_size(struct lookup *lookup)
 {
-    uint64_t bytes = lookup->ctx->dataset_bytes;
+    lookup->has_missed = true;
+    lookup->expected = ref_expected(lookup);
+    uint64_t bytes = lookup->expected ? lookup->expected->dense_bytes : lookup->ctx->dataset_bytes;
     unsigned sharing = lookup->peers ? lookup->peers->sharing(lookup->peers->peers) : 0;
     lookup->keeps_all = sharing == 0 || can_hold(lookup, bytes);
+    if (lookup->purpose == LOOKUP_HOLD)
+        return;
     lookup->takes_peers_blocks = lookup->keeps_all && takes_blocks_of(lookup, bytes);
     lookup->takes_blocks =
         sharing == 0 ? lookup->takes_peers_blocks : takes_blocks_of(lookup, bytes / sharing);
@@ -175,6 +202,21 @@ static struct admission admit(const struct lookup *lookup, struct peer *owner, s
         lookup->disk &&
         (admission.in_ram || lookup->ram->staged_bytes[STAGING_READS] < 2 * STAGING_LIMIT) &&
         disk_would_take(lookup->disk, extent_size(extent), admit_priority);
+    return admission;
+}
+
+/* Its record is held too, unless RAM has room. */
+static struct admission admit_held(const struct lookup *lookup, struct peer *owner, uint32_t size)
+{
+    struct admission admission = {owner, 0, ram_tier_make_room(lookup->ram, size, ADMIT_HELD),
+                                  false};
+    if (!lookup->disk)
+        return admission;
+    if (!admission.in_ram)
+        admission.admit_priority = ADMIT_HELD;
+    admission.on_disk =
+        !(admission.in_ram && writeback_is_behind(cache_writeback(lookup->ctx->cache))) &&
+        disk_would_take(lookup->disk, size, admission.admit_priority);
     return admission;
 }
 
@@ -208,17 +250,37 @@ static struct cache_entry *add_miss(struct lookup *lookup, struct miss miss, str
     return miss.entry;
 }
 
-/* Sets the block's `kind`. A whole block that no tier would keep is not worth fetching. */
-static struct admission choose_extent(const struct lookup *lookup, struct block_read *block)
+static enum extent_kind sample_kind(const struct block_read *block)
 {
     const struct extent *extents = block->extents;
     bool wants_half = extent_size(extents[EXTENT_FILE]) <= 2 * extent_size(extents[EXTENT_WANTED]);
-    enum extent_kind sample = wants_half ? EXTENT_FILE : EXTENT_WANTED;
-    struct peer *owner =
-        lookup->purpose == LOOKUP_FOR_PEER ? NULL : owner_of(lookup, block->object, block->offset);
+    return wants_half ? EXTENT_FILE : EXTENT_WANTED;
+}
+
+/* A small sample comes far sooner alone than in its block. That fetches it twice, so it is paid for
+ * out of a share of what has been filled. */
+static bool may_fetch_alone(const struct lookup *lookup, const struct block_read *block)
+{
+    return lookup->purpose == LOOKUP_READ && lookup->policy->fetch == FETCH_AUTO &&
+           lookup->ctx->lone_credit > 0 &&
+           extent_size(block->extents[sample_kind(block)]) <= LARGEST_LONE_SAMPLE;
+}
+
+/* Sets the block's `kind`. A whole block that no tier would keep is not worth fetching. */
+static struct admission choose_extent(const struct lookup *lookup, struct block_read *block,
+                                      struct peer *owner)
+{
+    const struct extent *extents = block->extents;
+    enum extent_kind sample = sample_kind(block);
+    uint32_t size = extent_size(extents[sample]);
     /* Misses count by sample: a block is wanted many times an epoch, which proves nothing stale. */
     uint64_t admit_priority = policy_note_miss(lookup->policy, block->keys[sample].slot);
-    if (owner ? lookup->takes_peers_blocks : lookup->takes_blocks) {
+    bool takes_block = (owner ? lookup->takes_peers_blocks : lookup->takes_blocks) &&
+                       working_set_covers(lookup->expected, block->object, extents[EXTENT_BLOCK]);
+    if (may_fetch_alone(lookup, block) &&
+        (takes_block || ram_tier_has(lookup->ram, block->keys[EXTENT_BLOCK]))) {
+        lookup->ctx->lone_credit -= (int64_t)MAX(size, LEAST_REQUEST_COST);
+    } else if (takes_block) {
         block->kind = EXTENT_BLOCK;
         struct admission admission = admit(lookup, owner, extents[EXTENT_BLOCK], admit_priority);
         if (admission.in_ram || admission.on_disk || lookup->policy->fetch == FETCH_BLOCKS)
@@ -229,35 +291,42 @@ static struct admission choose_extent(const struct lookup *lookup, struct block_
 }
 
 /* Gives the block a pending entry, unless it is only read ahead and there is no room. */
-static int handle_miss(struct lookup *lookup, struct block_read *block)
+static int handle_miss(struct lookup *lookup, struct block_read *block, struct peer *owner)
 {
-    bool is_prefetch = lookup->purpose == LOOKUP_PREFETCH;
-    if (!is_prefetch) {
-        lookup->ctx->cold_ranges_left = COLD_RANGES;
-        lookup->is_staging_full =
-            lookup->is_staging_full || !ram_tier_can_stage(lookup->ram, STAGING_READS);
-        if (lookup->is_staging_full && !block->destination)
-            return 0;
-    }
-    struct admission admission = choose_extent(lookup, block);
     struct miss miss = {.object = block->object,
                         .version = &block->version,
                         .priority = block->destination ? PRIORITY_DEMAND : PRIORITY_AHEAD};
     enum staging staging = STAGING_READS;
-    if (is_prefetch) {
+    struct admission admission;
+    if (lookup->purpose == LOOKUP_HOLD) {
+        block->kind = EXTENT_FILE;
+        admission = admit_held(lookup, owner, extent_size(block->extents[block->kind]));
+        staging = STAGING_FILL;
+        if (!admission.in_ram && !admission.on_disk)
+            return -ENOSPC;
+    } else if (lookup->purpose == LOOKUP_PREFETCH) {
+        admission = choose_extent(lookup, block, owner);
         staging = admission.in_ram || admission.on_disk ? STAGING_FILL : STAGING_PREFETCH;
         miss.priority = PRIORITY_BACKGROUND;
         if (!ram_tier_can_stage(lookup->ram, staging) && staging == STAGING_PREFETCH &&
             miss_count(lookup) == 0)
             return -ENOSPC;
+    } else {
+        lookup->is_staging_full =
+            lookup->is_staging_full || !ram_tier_can_stage(lookup->ram, STAGING_READS);
+        if (lookup->is_staging_full && !block->destination)
+            return 0;
+        admission = choose_extent(lookup, block, owner);
     }
-    lookup->ctx->missed_bytes += block->size;
-    lookup->ctx->miss_count++;
+    if (lookup->purpose != LOOKUP_HOLD) {
+        lookup->ctx->missed_bytes += block->size;
+        lookup->ctx->miss_count++;
+    }
     block->entry = add_miss(lookup, miss, block->extents[block->kind], block->keys[block->kind],
                             admission, staging);
     if (!block->entry)
         return -ENOMEM;
-    block->entry->is_fresh = !is_prefetch;
+    block->entry->is_fresh = lookup->purpose != LOOKUP_PREFETCH;
     return 0;
 }
 
@@ -269,51 +338,68 @@ static bool may_overfill(const struct lookup *lookup)
     return lookup->ram->staged_bytes[STAGING_FILL] < MIN(rate, MOST_FILL_BYTES);
 }
 
-/* Returns whether there is room for more. The far span shares the request of a miss that nobody
- * waits for yet, and otherwise follows in the background. */
-static bool add_blocks_around(struct lookup *lookup, struct miss miss, uint64_t span)
+static bool has_room_to_fill(const struct lookup *lookup)
 {
-    bool is_near = span == NEAR_SPAN;
-    enum staging staging = is_near ? STAGING_READS : STAGING_FILL;
-    bool has_room = ram_tier_can_stage(lookup->ram, staging);
-    if (!has_room && !is_near && !may_overfill(lookup))
+    LOCKED(&lookup->ram->mutex);
+    return ram_tier_can_stage(lookup->ram, STAGING_FILL) || may_overfill(lookup);
+}
+
+/* Returns false if no tier would keep it. */
+static bool add_guess(struct lookup *lookup, struct miss miss, struct extent extent,
+                      struct cache_key key, struct peer *owner)
+{
+    LOCKED(&lookup->ram->mutex);
+    if (ram_tier_has(lookup->ram, key))
+        return true;
+    struct admission admission = admit(lookup, owner, extent, 0);
+    bool is_kept =
+        admission.in_ram ||
+        (admission.on_disk && lookup->ram->staged_bytes[STAGING_FILL] < STAGING_LIMIT + FILL_SPAN);
+    struct cache_entry *entry =
+        is_kept ? add_miss(lookup, miss, extent, key, admission, STAGING_FILL) : NULL;
+    if (!entry)
         return false;
-    miss.priority =
-        is_near || miss.priority == PRIORITY_AHEAD ? PRIORITY_AHEAD : PRIORITY_BACKGROUND;
-    uint64_t first = miss.entry->offset / span * span;
-    uint64_t end = MIN(first + span, miss.version->size);
+    entry->is_guess = true;
+    lookup->ctx->lone_credit += entry->size / FILLED_FOR_EACH_LONE_BYTE;
+    return true;
+}
+
+/* Returns whether there is room for more. The blocks share the request of a missed block that
+ * nobody waits for yet, and otherwise follow in the background. */
+static bool fill_around(struct lookup *lookup, struct miss miss)
+{
+    bool joins = miss.priority == PRIORITY_AHEAD && miss.entry->size == CACHE_BLOCK;
+    miss.priority = joins ? PRIORITY_AHEAD : PRIORITY_BACKGROUND;
+    uint64_t first = miss.entry->offset / FILL_SPAN * FILL_SPAN;
+    uint64_t end = MIN(first + FILL_SPAN, miss.version->size);
     for (uint64_t start = first; start < end; start += CACHE_BLOCK) {
         struct extent extent = block_at(start, end);
         struct cache_key key = extent_key(miss.version->key, extent);
-        if (ram_tier_find(lookup->ram, key) ||
+        if (!working_set_covers(lookup->expected, miss.object, extent) ||
+            ram_tier_has(lookup->ram, key) ||
             (lookup->disk && disk_find(lookup->disk, key.slot) != 0))
             continue;
         struct peer *owner = owner_of(lookup, miss.object, start);
         if (owner && (!lookup->takes_peers_blocks || lookup->purpose == LOOKUP_FOR_PEER))
             continue;
-        struct admission admission = admit(lookup, owner, extent, 0);
-        bool is_kept = admission.in_ram || (admission.on_disk && has_room);
-        if (!is_kept || !add_miss(lookup, miss, extent, key, admission, staging))
+        if (!add_guess(lookup, miss, extent, key, owner))
             return false;
     }
     return true;
 }
 
-static void add_neighbours(struct lookup *lookup)
+static void fill_around_misses(struct lookup *lookup)
 {
-    const uint64_t spans[] = {NEAR_SPAN, FAR_SPAN};
-    size_t count = miss_count(lookup);
-    for (size_t pass = 0; pass < COUNT_OF(spans); pass++) {
-        for (size_t i = 0; i < count; i++) {
-            if (!add_blocks_around(lookup, ((struct miss *)lookup->misses.data)[i], spans[pass]))
-                break;
-        }
+    for (size_t i = 0, count = miss_count(lookup); i < count && has_room_to_fill(lookup); i++) {
+        if (!fill_around(lookup, ((struct miss *)lookup->misses.data)[i]))
+            break;
     }
 }
 
 /* Lets the blocks that a sequential reader has left behind be dropped. */
 static void mark_passed(const struct lookup *lookup, const struct block_read *block)
 {
+    LOCKED(&lookup->ram->mutex);
     uint64_t end = block->extents[EXTENT_BLOCK].start;
     for (int i = 0; i < PASSED_BLOCKS && end > 0; i++, end -= CACHE_BLOCK) {
         struct cache_key key = cache_key(block->version.key, end - CACHE_BLOCK, CACHE_BLOCK);
@@ -323,35 +409,95 @@ static void mark_passed(const struct lookup *lookup, const struct block_read *bl
     }
 }
 
+/* Takes an entry that is pending, or has just come. */
+static struct cache_entry *find_shared(const struct lookup *lookup, struct block_read *block)
+{
+    for (enum extent_kind kind = 0; kind < EXTENT_COUNT; kind++) {
+        struct cache_entry *entry =
+            repeats(block, kind) ? NULL : ram_tier_find(lookup->ram, block->keys[kind]);
+        block->kind = kind;
+        bool is_late = entry && entry->is_guess && entry->state == ENTRY_PENDING &&
+                       !entry->is_demanded && !repeats(block, EXTENT_FILE);
+        if (entry && !(is_late && may_fetch_alone(lookup, block)))
+            return entry;
+    }
+    return NULL;
+}
+
+/* Leaves a reference in the block if it gets an entry. */
+static int share_or_fetch(struct lookup *lookup, struct block_read *block)
+{
+    if (!lookup->has_missed)
+        choose_fetch_size(lookup);
+    struct peer *owner =
+        lookup->purpose == LOOKUP_FOR_PEER ? NULL : owner_of(lookup, block->object, block->offset);
+    LOCKED(&lookup->ram->mutex);
+    block->entry = find_shared(lookup, block);
+    if (!block->entry)
+        TRY(handle_miss(lookup, block, owner));
+    struct cache_entry *entry = block->entry;
+    if (!entry)
+        return 0;
+    entry->references++;
+    block->had_to_wait = entry->state != ENTRY_READY;
+    if (block->had_to_wait && lookup->purpose == LOOKUP_FOR_PEER && entry->origin == TIER_PEER)
+        return -EDEADLK;
+    if (block->had_to_wait && block->destination)
+        fetch_promote(entry);
+    return 0;
+}
+
+static void hold_block(const struct lookup *lookup, struct block_read *block)
+{
+    if (block->entry) {
+        LOCKED(&lookup->ram->mutex);
+        if (block->entry->is_kept) {
+            ram_tier_hold(lookup->ram, block->entry);
+            return;
+        }
+        ram_tier_release(lookup->ram, TAKE(block->entry));
+    }
+    block->is_held_on_disk =
+        lookup->disk && disk_hold(lookup->disk, block->keys[block->kind].slot,
+                                  extent_size(block->extents[block->kind])) == 0;
+}
+
 /* A ready entry is best, then a record on the disk, and then an entry that is still pending. */
 static int look_up_block(struct lookup *lookup, struct block_read *block)
 {
     if (block->is_streamed)
         mark_passed(lookup, block);
-    block->entry = find_in_ram(lookup->ram, block, true);
-    if (!block->entry && lookup->disk && !block->skips_disk && find_on_disk(lookup->disk, block)) {
-        if (block->destination)
+    block->entry = acquire_ready(lookup->ram, block);
+    if (!block->entry && !(lookup->disk && !block->skips_disk && find_on_disk(lookup->disk, block)))
+        TRY(share_or_fetch(lookup, block));
+
+    bool is_only_ahead =
+        !block->destination && lookup->purpose != LOOKUP_PREFETCH && lookup->purpose != LOOKUP_HOLD;
+    if (block->entry && is_only_ahead)
+        ram_tier_release(lookup->ram, TAKE(block->entry));
+    if (block->entry)
+        atomic_store_explicit(&block->entry->last_use, lookup->policy->now, memory_order_relaxed);
+    if (lookup->purpose == LOOKUP_HOLD)
+        hold_block(lookup, block);
+    return 0;
+}
+
+/* A promotion is not worth waiting for the mutex. */
+static void promote_records(const struct lookup *lookup, const struct block_read *blocks,
+                            size_t count)
+{
+    const struct block_read *block = blocks;
+    while (block < blocks + count && block->disk_offset == 0)
+        block++;
+    if (block == blocks + count || lookup->ram->capacity == 0 ||
+        pthread_mutex_trylock(&lookup->ram->mutex) != 0)
+        return;
+    for (; block < blocks + count && block->destination; block++) {
+        if (block->disk_offset != 0)
             writeback_promote(cache_writeback(lookup->ctx->cache), block->keys[block->kind],
                               extent_size(block->extents[block->kind]));
-        return 0;
     }
-    if (!block->entry)
-        block->entry = find_in_ram(lookup->ram, block, false);
-    if (!block->entry)
-        TRY(handle_miss(lookup, block));
-
-    struct cache_entry *entry = TAKE(block->entry);
-    if (!entry || (!block->destination && lookup->purpose != LOOKUP_PREFETCH))
-        return 0;
-    block->had_to_wait = entry->state != ENTRY_READY;
-    if (block->had_to_wait && lookup->purpose == LOOKUP_FOR_PEER && entry->origin == TIER_PEER)
-        return -EDEADLK;
-    block->entry = entry;
-    entry->references++;
-    entry->last_use = lookup->policy->now;
-    if (block->had_to_wait && block->destination)
-        fetch_promote(entry);
-    return 0;
+    pthread_mutex_unlock(&lookup->ram->mutex);
 }
 
 int lookup_run(struct lookup_ctx *ctx, struct block_read *blocks, size_t count,
@@ -364,19 +510,25 @@ int lookup_run(struct lookup_ctx *ctx, struct block_read *blocks, size_t count,
                             .peers = cache_peers(ctx->cache),
                             .purpose = purpose};
     int result = 0;
-    pthread_mutex_lock(&lookup.ram->mutex);
-    choose_fetch_size(&lookup);
     for (size_t i = 0; i < count && result == 0; i++)
         result = look_up_block(&lookup, &blocks[i]);
+    promote_records(&lookup, blocks, count);
+    if (lookup.has_missed && purpose != LOOKUP_PREFETCH)
+        ctx->cold_ranges_left = COLD_RANGES;
     if (lookup.takes_blocks && purpose != LOOKUP_PREFETCH)
-        add_neighbours(&lookup);
+        fill_around_misses(&lookup);
     struct peer_fetch *for_peers = fetch_start(
         ctx->cache, ctx->versions, (struct miss *)lookup.misses.data, miss_count(&lookup));
-    pthread_mutex_unlock(&lookup.ram->mutex);
     if (lookup.peers && for_peers)
         lookup.peers->start(lookup.peers->peers, for_peers);
     buffer_release(&lookup.misses);
+    working_set_unref(lookup.expected);
     return result;
+}
+
+static bool is_unfinished(const struct cache_entry *entry, enum lookup_purpose purpose)
+{
+    return entry->state == ENTRY_PENDING || (purpose == LOOKUP_PREFETCH && entry->awaits_disk);
 }
 
 /* The last entry usually comes last, so starting there saves being woken for each. */
@@ -384,11 +536,12 @@ int lookup_wait(struct cache *cache, const struct block_read *blocks, size_t cou
                 enum lookup_purpose purpose, int64_t deadline_ms, uint32_t *late)
 {
     struct ram_tier *ram = cache_ram(cache);
-    LOCKED(&ram->mutex);
     for (size_t i = count; i-- > 0;) {
         struct cache_entry *entry = blocks[i].entry;
-        while (entry && (entry->state == ENTRY_PENDING ||
-                         (purpose == LOOKUP_PREFETCH && entry->awaits_disk))) {
+        if (!entry || (entry->state != ENTRY_PENDING && purpose != LOOKUP_PREFETCH))
+            continue;
+        LOCKED(&ram->mutex);
+        while (is_unfinished(entry, purpose)) {
             *late = blocks[i].object;
             entry->is_awaited = true;
             TRY(cancel_cond_wait(&ram->changed, &ram->mutex, deadline_ms));
@@ -397,28 +550,35 @@ int lookup_wait(struct cache *cache, const struct block_read *blocks, size_t cou
     return 0;
 }
 
+/* Returns the tier that the read counts for. */
+static enum tier note_read(struct ram_tier *ram, const struct block_read *block)
+{
+    struct cache_entry *entry = block->entry;
+    if (entry->is_resident && !block->had_to_wait)
+        return TIER_RAM;
+    int64_t needed_until_ms = clock_ms() + PARTLY_READ_LIFE_MS;
+    LOCKED(&ram->mutex);
+    entry->is_fresh = false;
+    entry->needed_until_ms = needed_until_ms;
+    entry->is_finished |= block_read_skipped(block) + block->size == entry->size;
+    ram_tier_settle(ram, entry);
+    return entry->origin;
+}
+
 void lookup_release(struct cache *cache, struct block_read *blocks, size_t count,
                     enum lookup_purpose purpose)
 {
     struct ram_tier *ram = cache_ram(cache);
     struct served served[TIER_COUNT] = {0};
-    int64_t needed_until_ms = clock_ms() + PARTLY_READ_LIFE_MS;
-    LOCKED(&ram->mutex);
     for (struct block_read *block = blocks; block < blocks + count; block++) {
-        struct cache_entry *entry = TAKE(block->entry);
-        if (!entry)
+        if (!block->entry)
             continue;
-        if (block->destination && entry->state == ENTRY_READY) {
-            bool is_hit = entry->is_kept && !entry->is_fresh && !block->had_to_wait;
-            enum tier tier = is_hit ? TIER_RAM : entry->origin;
+        if (block->destination && block->entry->state == ENTRY_READY) {
+            enum tier tier = note_read(ram, block);
             served[tier].hits++;
             served[tier].bytes += block->size;
-            entry->is_fresh = false;
-            entry->needed_until_ms = needed_until_ms;
-            entry->is_finished |= block_read_skipped(block) + block->size == entry->size;
-            ram_tier_settle(ram, entry);
         }
-        ram_tier_release(ram, entry);
+        ram_tier_release(ram, TAKE(block->entry));
     }
     for (enum tier tier = 0; tier < TIER_COUNT && purpose != LOOKUP_FOR_PEER; tier++)
         counters_add_served(tier, served[tier].hits, served[tier].bytes);

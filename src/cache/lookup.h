@@ -5,6 +5,7 @@
 #include "base/bitset.h"
 #include "base/buffer.h"
 #include "cache/object_version.h"
+#include "cache/working_set.h"
 
 /* The same bytes may be cached as part of any of three extents, each with a key of its own. All are
  * cut off at the edges of the block. */
@@ -32,6 +33,7 @@ struct block_read {
     enum extent_kind kind;
     struct cache_entry *entry;
     bool had_to_wait;
+    bool is_held_on_disk;
     uint64_t disk_offset;
 };
 
@@ -56,8 +58,14 @@ struct lookup_ctx {
     uint64_t dataset_bytes; /* 0: misses never fetch more than their files */
     bool asks_peers;
     struct bitset avoids_peers; /* objects with bytes that were found wrong, as a peer's may be */
-    uint64_t missed_bytes;      /* these two are under the RAM tier's mutex */
-    uint64_t miss_count;
+    _Atomic uint64_t missed_bytes;
+    _Atomic uint64_t miss_count;
+
+    /* These are under the RAM tier's mutex. */
+    int64_t lone_credit; /* for samples that are fetched alone although their blocks are coming */
+    struct working_set *expected; /* or NULL */
+    uint64_t expected_until;      /* in the policy's time */
+
     _Atomic int64_t cold_ranges_left; /* to be read with no miss before the reader counts as warm */
 };
 
@@ -65,7 +73,11 @@ enum lookup_purpose {
     LOOKUP_READ,
     LOOKUP_FOR_PEER, /* it asks no other peer, and fails with -EDEADLK rather than wait for one */
     LOOKUP_PREFETCH,
+    LOOKUP_HOLD, /* each block gets a hold on its entry or its record, which cache/hold.h ends */
 };
+
+/* Says what is going to be read, for about as long as reading it takes. NULL says anything. */
+void lookup_expect(struct lookup_ctx *ctx, struct working_set *set);
 
 /* Cuts a range at the edges of blocks, and appends a struct block_read for each. */
 int lookup_cut(const struct read_range *range, const struct object_version *version,

@@ -5,10 +5,12 @@ core_sources += files(
   'disk.c',
   'disk_file.c',
   'fetch.c',
+  'hold.c',
   'lookup.c',
   'object_input.c',
   'object_version.c',
   'policy.c',
   'ram_tier.c',
+  'working_set.c',
   'writeback.c',
 )

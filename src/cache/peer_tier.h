@@ -28,7 +28,7 @@ struct peer_fetch {
     struct peer_fetch *next;
 };
 
-/* None of these may wait for the network. All but `start` are called under the RAM tier's mutex. */
+/* None of these may wait for the network. */
 struct peer_tier {
     struct peers *peers;
     /* Among how many processes the blocks are shared out, or 0 if this one is not among them. */

@@ -34,8 +34,10 @@ void policy_end(struct policy *policy);
  * Whatever has been idle since then makes way for it. One thread at a time may call this. */
 uint64_t policy_note_miss(struct policy *policy, uint64_t key);
 
-/* A priority that outranks anything. */
+/* Priorities that outrank anything but a hold. What has been idle longest makes way for the first,
+ * and what an earlier hold has released for the second. */
 #define ADMIT_ALWAYS UINT64_MAX
+#define ADMIT_HELD (UINT64_MAX - 1)
 
 static inline bool policy_is_stale(const struct policy *policy, uint64_t last_use,
                                    uint64_t admit_priority)

@@ -7,9 +7,8 @@
 #define SLAB_BYTES (2 * MIB)
 
 enum {
-    /* What an entry costs besides its data: itself, its slot and the allocator's header. */
-    OVERHEAD = sizeof(struct cache_entry) + 48,
     MOST_CANDIDATES = 8,
+    MOST_CANDIDATES_FOR_HOLD = 1024,
     MOST_STAGED_CANDIDATES = 256,
     UNREAD_LIFE_MS = 5 * 1000,
     /* Longer than a prefetch waits for room, or one that nobody reads would go on for ever. */
@@ -28,6 +27,7 @@ struct spare_block {
 
 static void put_block(struct block_pool *pool, char *block)
 {
+    LOCKED(&pool->mutex);
     if (pool->spare_count++ >= MOST_WARM_SPARES)
         madvise(block, CACHE_BLOCK, MADV_DONTNEED);
     struct spare_block *spare = (struct spare_block *)block;
@@ -39,6 +39,7 @@ static void put_block(struct block_pool *pool, char *block)
  * slab is left untouched here, since the mutex is held. */
 static char *get_block(struct block_pool *pool)
 {
+    LOCKED(&pool->mutex);
     if (pool->spare) {
         struct spare_block *spare = pool->spare;
         pool->spare = spare->next;
@@ -63,6 +64,18 @@ void ram_tier_start(struct ram_tier *ram, struct policy *policy)
         .mutex = PTHREAD_MUTEX_INITIALIZER, .changed = PTHREAD_COND_INITIALIZER, .policy = policy};
     for (size_t i = 0; i < COUNT_OF(ram->lists); i++)
         TAILQ_INIT(&ram->lists[i]);
+    TAILQ_INIT(&ram->held);
+}
+
+struct cache_entry *ram_tier_acquire(struct ram_tier *ram, struct cache_key key)
+{
+    struct map_stripe *stripe = shared_map_stripe(&ram->entries, key.slot);
+    LOCKED(&stripe->mutex);
+    struct cache_entry *entry = u64_map_find_pointer(&stripe->map, key.slot);
+    if (!entry || entry->key.tag != key.tag)
+        return NULL;
+    entry->references++;
+    return entry;
 }
 
 void ram_tier_release(struct ram_tier *ram, struct cache_entry *entry)
@@ -75,21 +88,27 @@ void ram_tier_release(struct ram_tier *ram, struct cache_entry *entry)
     free(entry);
 }
 
+static struct entry_list *list_of(struct ram_tier *ram, const struct cache_entry *entry)
+{
+    bool is_held = entry->staging == STAGING_NONE && entry->holds > 0;
+    return is_held ? &ram->held : &ram->lists[entry->staging];
+}
+
 static void leave_list(struct ram_tier *ram, struct cache_entry *entry)
 {
-    TAILQ_REMOVE(&ram->lists[entry->staging], entry, link);
+    TAILQ_REMOVE(list_of(ram, entry), entry, link);
     if (entry->staging != STAGING_NONE)
-        ram->staged_bytes[entry->staging] -= entry->size + OVERHEAD;
+        ram->staged_bytes[entry->staging] -= ram_tier_cost(entry->size);
 }
 
 void ram_tier_drop(struct ram_tier *ram, struct cache_entry *entry)
 {
     leave_list(ram, entry);
-    u64_map_remove(&ram->entries, entry->key.slot);
+    shared_map_remove(&ram->entries, entry->key.slot);
     entry->is_listed = false;
     if (entry->is_kept) {
-        ram->kept_bytes -= entry->size + OVERHEAD;
-        counters_subtract(COUNTER_RAM_USED, entry->size + OVERHEAD);
+        ram->kept_bytes -= ram_tier_cost(entry->size);
+        counters_subtract(COUNTER_RAM_USED, ram_tier_cost(entry->size));
     }
     ram_tier_release(ram, entry);
 }
@@ -107,16 +126,17 @@ void ram_tier_end(struct ram_tier *ram)
         free(slab->data);
         free(slab);
     }
-    u64_map_release(&ram->entries);
+    shared_map_release(&ram->entries);
 }
 
 /* The list turns like a clock's hand, so a hit need not move anything. */
 bool ram_tier_make_room(struct ram_tier *ram, uint32_t size, uint64_t admit_priority)
 {
     struct entry_list *kept = &ram->lists[STAGING_NONE];
-    for (int spared = 0; ram->kept_bytes + size + OVERHEAD > ram->capacity;) {
+    for (int spared = 0; ram->kept_bytes + ram_tier_cost(size) > ram->capacity;) {
         struct cache_entry *entry = TAILQ_FIRST(kept);
-        if (!entry || spared == MOST_CANDIDATES)
+        if (!entry ||
+            spared == (admit_priority == ADMIT_HELD ? MOST_CANDIDATES_FOR_HOLD : MOST_CANDIDATES))
             return false;
         if (!entry->awaits_disk && policy_is_stale(ram->policy, entry->last_use, admit_priority)) {
             ram_tier_drop(ram, entry);
@@ -127,6 +147,34 @@ bool ram_tier_make_room(struct ram_tier *ram, uint32_t size, uint64_t admit_prio
         }
     }
     return true;
+}
+
+static bool is_in_kept_lists(const struct cache_entry *entry)
+{
+    return entry->is_listed && entry->staging == STAGING_NONE;
+}
+
+void ram_tier_hold(struct ram_tier *ram, struct cache_entry *entry)
+{
+    if (entry->holds++ > 0)
+        return;
+    ram->held_bytes += ram_tier_cost(entry->size);
+    if (is_in_kept_lists(entry)) {
+        TAILQ_REMOVE(&ram->lists[STAGING_NONE], entry, link);
+        TAILQ_INSERT_TAIL(&ram->held, entry, link);
+    }
+}
+
+/* In an epoch, what has just been used is needed last. So it goes under the clock's hand. */
+void ram_tier_unhold(struct ram_tier *ram, struct cache_entry *entry)
+{
+    if (--entry->holds > 0)
+        return;
+    ram->held_bytes -= ram_tier_cost(entry->size);
+    if (is_in_kept_lists(entry)) {
+        TAILQ_REMOVE(&ram->held, entry, link);
+        TAILQ_INSERT_HEAD(&ram->lists[STAGING_NONE], entry, link);
+    }
 }
 
 bool ram_tier_can_stage(struct ram_tier *ram, enum staging staging)
@@ -171,28 +219,28 @@ struct cache_entry *ram_tier_add(struct ram_tier *ram, struct cache_key key, uin
         .needed_until_ms =
             clock_ms() + (staging == STAGING_PREFETCH ? PREFETCHED_LIFE_MS : UNREAD_LIFE_MS),
     };
-    if (u64_map_find(&ram->entries, key.slot) != 0 ||
-        u64_map_set(&ram->entries, key.slot, (uintptr_t)entry) < 0) {
+    if (ram_tier_has(ram, key) || shared_map_set(&ram->entries, key.slot, (uintptr_t)entry) < 0) {
         ram_tier_release(ram, entry);
         return NULL;
     }
     TAILQ_INSERT_TAIL(&ram->lists[staging], entry, link);
-    ram->staged_bytes[staging] += size + OVERHEAD;
+    ram->staged_bytes[staging] += ram_tier_cost(size);
     if (is_kept) {
-        ram->kept_bytes += size + OVERHEAD;
-        counters_add(COUNTER_RAM_USED, size + OVERHEAD);
+        ram->kept_bytes += ram_tier_cost(size);
+        counters_add(COUNTER_RAM_USED, ram_tier_cost(size));
     }
     return entry;
 }
 
 void ram_tier_settle(struct ram_tier *ram, struct cache_entry *entry)
 {
+    entry->is_resident = entry->state == ENTRY_READY && entry->is_kept && !entry->is_fresh;
     if (!entry->is_listed || entry->staging == STAGING_NONE || entry->state == ENTRY_PENDING)
         return;
     if (entry->state == ENTRY_READY && entry->is_kept) {
         leave_list(ram, entry);
         entry->staging = STAGING_NONE;
-        TAILQ_INSERT_TAIL(&ram->lists[STAGING_NONE], entry, link);
+        TAILQ_INSERT_TAIL(list_of(ram, entry), entry, link);
     } else if (entry->state == ENTRY_FAILED || (entry->is_finished && !entry->awaits_disk)) {
         ram_tier_drop(ram, entry);
     }

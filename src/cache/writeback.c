@@ -37,6 +37,11 @@ void writeback_queue(struct writeback *writeback, struct cache_entry *entry)
     pthread_cond_signal(&writeback->has_work);
 }
 
+bool writeback_is_behind(const struct writeback *writeback)
+{
+    return writeback->queued_bytes >= STAGING_LIMIT;
+}
+
 void writeback_promote(struct writeback *writeback, struct cache_key key, uint32_t size)
 {
     if (writeback->promotion_count == MOST_PROMOTIONS ||

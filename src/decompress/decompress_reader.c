@@ -307,6 +307,22 @@ static int decompress_prefetch(struct reader *base, const struct read_range *ran
                                                plain.size / sizeof(*ranges), error);
 }
 
+/* A compressed shard can only be expanded whole, which its first read does. */
+static int decompress_hold(struct reader *base, const struct read_range *ranges, size_t count,
+                           int64_t deadline_ms, struct hold **hold)
+{
+    struct decompress_reader *reader = (struct decompress_reader *)base;
+    AUTO(buffer_release) struct buffer plain = {0};
+    struct error ignored;
+    for (const struct read_range *range = ranges; range < ranges + count; range++) {
+        const struct index_object *object = index_object(reader->index, range->object);
+        if (object->codec == CODEC_NONE || is_read_whole(object, range))
+            TRY(prefetch_compressed(reader, range, &plain, &ignored));
+    }
+    return reader_hold(reader->files, (const struct read_range *)plain.data,
+                       plain.size / sizeof(*ranges), deadline_ms, hold);
+}
+
 static int decompress_evict(struct reader *base, const struct read_range *ranges, size_t count,
                             struct error *error)
 {
@@ -371,6 +387,7 @@ int decompress_reader_create(const struct index *index, struct object_catalog ca
         .wait = decompress_wait,
         .cancel = decompress_cancel,
         .prefetch = decompress_prefetch,
+        .hold = decompress_hold,
         .evict = decompress_evict,
         .locate = decompress_locate,
         .is_cold = decompress_is_cold,

@@ -289,13 +289,14 @@ START_TEST(a_full_tier_gives_way_only_to_a_third_miss)
     close_cache();
 }
 
-START_TEST(a_block_brings_its_neighbours_and_the_far_ones_in_the_background)
+START_TEST(a_block_brings_its_neighbours_in_the_background)
 {
     open_cache((struct cache_options){.fetch = FETCH_BLOCKS}, 8 * MIB, OBJECT_SIZE);
     struct test_read read = start_one(LOOKUP_READ, wanted(300000, SAMPLE));
-    ck_assert_uint_eq(request_count, 2);
-    assert_request(0, 0, MIB, PRIORITY_DEMAND);
-    assert_request(1, MIB, 3 * MIB, PRIORITY_BACKGROUND);
+    ck_assert_uint_eq(request_count, 3);
+    assert_request(0, CACHE_BLOCK, CACHE_BLOCK, PRIORITY_DEMAND);
+    assert_request(1, 0, CACHE_BLOCK, PRIORITY_BACKGROUND);
+    assert_request(2, 2 * CACHE_BLOCK, 14 * CACHE_BLOCK, PRIORITY_BACKGROUND);
     finish(read);
     ck_assert_uint_eq(bytes_fetched_for(wanted(3 * MIB + 1, SAMPLE)), 0);
     close_cache();
@@ -424,7 +425,7 @@ TEST_CASE(lookup, a_miss_takes_its_file_if_half_of_it_is_wanted,
           readers_share_a_pending_fetch_and_promote_it,
           a_failure_reaches_every_reader_and_is_not_kept, a_fetch_outlives_a_reader_that_gives_up,
           what_no_tier_keeps_is_dropped_once_it_is_read, a_full_tier_gives_way_only_to_a_third_miss,
-          a_block_brings_its_neighbours_and_the_far_ones_in_the_background,
+          a_block_brings_its_neighbours_in_the_background,
           blocks_are_taken_after_a_trial_and_only_if_the_dataset_fits,
           a_prefetch_with_nowhere_to_go_is_refused, the_disk_keeps_a_miss_until_it_is_evicted,
           eviction_leaves_an_entry_to_the_reader_that_holds_it,
