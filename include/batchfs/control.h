@@ -40,12 +40,24 @@ struct batchfs_refresh {
     uint32_t version;
     uint64_t id;
     uint32_t is_published;
-    uint32_t reserved;
+    union {
+        uint32_t unpinned; /* the number of the version that the mount was pinned to, if this ended
+                              that */
+        uint32_t reserved;
+    };
     struct batchfs_failure failure;
 };
 
 /* Does what `batchfs refresh` does. */
 #define BATCHFS_REFRESH _IOR(0xBF, 2, struct batchfs_refresh)
+
+struct batchfs_refresh_to {
+    char version[64]; /* in: terminated; a number, an id, or both with a space between */
+    struct batchfs_refresh outcome;
+};
+
+/* Does what `batchfs refresh --version` does. */
+#define BATCHFS_REFRESH_TO _IOWR(0xBF, 7, struct batchfs_refresh_to)
 
 /* The manifest ends with this piece. It is planned at once, and its stream starts at offset 0,
  * whatever the descriptor's position. If planning fails, so does the ioctl, just as a first read
@@ -67,6 +79,8 @@ struct batchfs_refresh {
 /* Saves a direct client a round trip: `data` comes back as the `struct batchfs_places` that
  * BATCHFS_GET_PLACES would give for the stream's start. */
 #define BATCHFS_SEND_PLACES 0x20U
+/* Unless the manifest names a version itself, it is of the one that has `version_id`. */
+#define BATCHFS_SEND_VERSION 0x40U
 
 struct batchfs_send {
     uint64_t stream_size; /* out, at the end: 0 for a compressed or zip stream */
@@ -77,7 +91,11 @@ struct batchfs_send {
      * through a cache. A client that can keep them all open gains from reading even small samples
      * directly. */
     uint32_t local_files;
-    uint32_t reserved[2];
+    union {
+        /* In, with BATCHFS_SEND_VERSION. Out, at the end: the id of the batch's version. */
+        uint64_t version_id;
+        uint32_t reserved[2];
+    };
     char data[16320];
 };
 

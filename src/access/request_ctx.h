@@ -7,6 +7,7 @@
 #include "base/process_id.h"
 
 struct error_log;
+struct open_versions;
 
 struct request_ctx {
     struct error_log *error_log; /* where failures go */
@@ -14,5 +15,6 @@ struct request_ctx {
     const char *context; /* goes before each message, unless NULL */
     struct cred *cred;
     struct account *account;
-    struct process_id process; /* that makes this call, which need not be the opener */
+    struct open_versions *versions; /* that it may name; NULL: only the current one */
+    struct process_id process;      /* that makes this call, which need not be the opener */
 };

@@ -4,6 +4,7 @@
 #include "access/quota.h"
 #include "base/buffer.h"
 #include "base/error.h"
+#include "catalog/version_name.h"
 #include "format/codec.h"
 
 enum {
@@ -31,6 +32,7 @@ struct manifest_entry {
     uint16_t path_size;
     uint16_t bucket_size;
     uint16_t member_size;
+    bool is_refused; /* it stands for a sample in a directory that the user cannot list */
     int64_t start;
     int64_t length;
 };
@@ -41,6 +43,8 @@ struct manifest {
     enum codec codec; /* around a tar */
     bool continue_on_error;
     bool names_have_bucket;
+    bool selects_samples; /* each entry stands for all the files of its sample */
+    struct version_name version;
     const char *names;
     struct buffer entries;
     struct buffer storage; /* the names, where they are not the input's own bytes */

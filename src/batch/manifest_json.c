@@ -1,6 +1,8 @@
 /* AIStore's GetBatch request. Jansson parses one value at a time while this file steps through the
  * outer object and its list: a tree of the whole request would take twenty times its size. */
 
+#include <stdio.h>
+
 #include "base/cleanup.h"
 #include "base/json.h"
 #include "base/number.h"
@@ -212,12 +214,25 @@ static int set_mime(struct parser *parser, const json_t *value)
                      mime.data);
 }
 
+static int set_version(struct parser *parser, const json_t *value)
+{
+    char number[32];
+    snprintf(number, sizeof(number), "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    const char *text = json_is_integer(value) ? number : json_string_value(value);
+    if (!text)
+        return error_set(parser->error, -EINVAL,
+                         "\"dataset_version\" must be a whole number or a string");
+    return version_name_parse(slice_of(text), &parser->manifest->version, parser->error);
+}
+
 static int set_option(struct parser *parser, const char *key, const json_t *value)
 {
     if (json_is_null(value))
         return 0;
     if (strcmp(key, "mime") == 0)
         return set_mime(parser, value);
+    if (strcmp(key, "dataset_version") == 0)
+        return set_version(parser, value);
     bool is_coer = strcmp(key, "coer") == 0;
     bool is_strm = parser->request && strcmp(key, "strm") == 0;
     if (!is_coer && !is_strm && strcmp(key, "onob") != 0)

@@ -10,6 +10,22 @@
 
 #define QUOTED(text) SLICE_ARG(slice_at_most(text, 200))
 
+/* Lists of two versions that were joined end to end are a mistake, whichever would win. */
+static int parse_version(struct slice text, struct manifest *manifest, struct error *error)
+{
+    struct version_name name;
+    struct version_name *earlier = &manifest->version;
+    TRY(version_name_parse(text, &name, error));
+    bool agrees =
+        name.has_id && earlier->has_id ? name.id == earlier->id : name.number == earlier->number;
+    if (version_name_is_set(earlier) && !agrees)
+        return error_set(error, -EINVAL, "version %s: an earlier line names version %s",
+                         version_name_format(&name).text, version_name_format(earlier).text);
+    if (!earlier->has_id)
+        *earlier = name;
+    return 0;
+}
+
 static int parse_comment(struct slice line, struct manifest *manifest, struct error *error)
 {
     struct slice value = slice_trim(line);
@@ -23,6 +39,13 @@ static int parse_comment(struct slice line, struct manifest *manifest, struct er
         if (!slice_is(value, "fail") && !slice_is(value, "continue"))
             return error_set(error, -EINVAL, "%.*s: on-error is fail or continue", QUOTED(line));
         manifest->continue_on_error = slice_is(value, "continue");
+    } else if (slice_skip(&value, "#select=")) {
+        value = slice_trim(value);
+        if (!slice_is(value, "files") && !slice_is(value, "samples"))
+            return error_set(error, -EINVAL, "%.*s: select is files or samples", QUOTED(line));
+        manifest->selects_samples = slice_is(value, "samples");
+    } else if (slice_skip(&value, "#version=")) {
+        return parse_version(value, manifest, error);
     }
     return 0;
 }
@@ -95,6 +118,17 @@ static int parse_record(struct slice record, bool is_last, uint32_t number,
     return add_path(record, entry, manifest, error);
 }
 
+static int refuse_ranges(const struct manifest *manifest, struct error *error)
+{
+    for (size_t i = 0; i < manifest_count(manifest); i++) {
+        const struct manifest_entry *entry = manifest_entry(manifest, i);
+        if (entry->start != 0 || entry->length != MANIFEST_TO_END)
+            return error_set(error, -EINVAL, "line %u: %.*s: #select=samples takes no byte ranges",
+                             entry->line, QUOTED(manifest_path(manifest, entry)));
+    }
+    return 0;
+}
+
 static int parse_text(struct slice input, struct manifest *manifest, struct error *error)
 {
     manifest->names = input.data;
@@ -113,7 +147,7 @@ static int parse_text(struct slice input, struct manifest *manifest, struct erro
         if (result < 0)
             return error_wrap(error, result, "%s %u", manifest_unit(manifest), number);
     }
-    return 0;
+    return manifest->selects_samples ? refuse_ranges(manifest, error) : 0;
 }
 
 static int decode(struct slice *input, struct buffer *decoded, struct charge *charge,

@@ -9,6 +9,7 @@ core_sources += files(
   'prefetcher.c',
   'readahead.c',
   'resolve.c',
+  'selection.c',
   'stream.c',
   'stream_encoder.c',
   'zip_writer.c',

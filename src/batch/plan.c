@@ -4,6 +4,7 @@
 
 #include "base/number.h"
 #include "batch/resolve.h"
+#include "batch/selection.h"
 #include "batch/zip_writer.h"
 
 #define MISSING_PREFIX "__404__/"
@@ -200,12 +201,14 @@ static struct plan *end_plan(struct plan *plan)
 int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
                         const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
+    AUTO(selection_release) struct selection selection = {0};
+    TRY(selection_make(dataset, manifest, ctx, &selection, error));
     AUTO(plan_unref) struct plan *built = NULL;
-    struct planner planner = {.manifest = manifest, .ctx = ctx, .error = error};
-    TRY(start_plan(&planner, dataset, manifest_count(manifest), &built));
+    struct planner planner = {.manifest = selection.manifest, .ctx = ctx, .error = error};
+    TRY(start_plan(&planner, selection.dataset, manifest_count(selection.manifest), &built));
     /* With `continue`, a change decides the stream's layout. */
     if (!manifest->continue_on_error && !plan_needs_encoding(built) &&
-        reader_is_local(dataset->reader))
+        reader_is_local(built->dataset->reader))
         planner.first_read = size;
     TRY(plan_entries(&planner));
     *plan = end_plan(TAKE(built));

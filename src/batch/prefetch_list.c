@@ -2,6 +2,7 @@
 
 #include "base/number.h"
 #include "batch/resolve.h"
+#include "batch/selection.h"
 #include "dataset/readv.h"
 
 #define GROUP_BYTES (16 * MIB)
@@ -90,8 +91,11 @@ int prefetch_list_from_manifest(struct dataset *dataset, const struct manifest *
                                 const struct request_ctx *ctx, struct prefetch_list **list,
                                 struct error *error)
 {
+    AUTO(selection_release) struct selection selection = {0};
+    TRY(selection_make(dataset, manifest, ctx, &selection, error));
+    manifest = selection.manifest;
     AUTO(prefetch_list_free) struct prefetch_list *made = NULL;
-    int result = create(dataset, manifest_count(manifest), ctx, &made);
+    int result = create(selection.dataset, manifest_count(manifest), ctx, &made);
     if (result < 0)
         return account_refuse(ctx->account, RESOURCE_MEMORY, result, error);
     made->continues = manifest->continue_on_error;

@@ -71,6 +71,13 @@ static bool is_absent(int result)
     return result == -ENOENT || result == -ENAMETOOLONG;
 }
 
+struct slice resolve_backslashes(struct slice path, char *slashed)
+{
+    for (size_t i = 0; i < path.size; i++)
+        slashed[i] = (char)(path.data[i] == '\\' ? '/' : path.data[i]);
+    return (struct slice){slashed, path.size};
+}
+
 static int resolve_loosely(const struct scope *scope, struct slice path, struct path *name,
                            const struct index_node **file)
 {
@@ -81,12 +88,7 @@ static int resolve_loosely(const struct scope *scope, struct slice path, struct 
         return result;
 
     char slashed[2 * PATH_LIMIT];
-    memcpy(slashed, path.data, path.size);
-    for (size_t i = 0; i < path.size; i++) {
-        if (slashed[i] == '\\')
-            slashed[i] = '/';
-    }
-    return resolve_loosely(scope, (struct slice){slashed, path.size}, name, file);
+    return resolve_loosely(scope, resolve_backslashes(path, slashed), name, file);
 }
 
 static int find_in_submount(const struct scope *scope, const struct submount *submount,
@@ -183,6 +185,8 @@ int resolve_entry(const struct dataset *dataset, const struct cred *cred,
     else
         result = resolve_path(&scope, path, name, file);
 
+    if (entry->is_refused && result != -ENAMETOOLONG)
+        return error_set(error, -EACCES, "no permission to list the sample's directory");
     if (result == -ENOENT && !submount)
         return error_set(error, result, "no bucket %.*s here; the mount's own is %s",
                          SLICE_ARG(bucket), dataset->source_set->bucket);

@@ -9,6 +9,9 @@
  * spells it, and index_find then does all that resolve_entry would for a NULL `cred`. */
 struct slice resolve_relative(const struct dataset *dataset, struct slice path);
 
+/* Copies `path` to `slashed`, with slashes for its backslashes. */
+struct slice resolve_backslashes(struct slice path, char *slashed);
+
 /* Sets `name` to the tidied path whether or not there is such a file, except when it fails with
  * -ENAMETOOLONG. Other failures are -ENOENT, -EACCES, -ELOOP, -EINVAL, and -EISDIR, which sets
  * `file`. */

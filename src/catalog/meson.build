@@ -2,9 +2,11 @@ core_sources += files(
   'index_mode.c',
   'indexer.c',
   'locate.c',
+  'open_versions.c',
   'private_copy.c',
   'remote_versions.c',
   'version_dir.c',
   'version_list.c',
+  'version_name.c',
   'versions.c',
 )

@@ -1,15 +1,10 @@
 #include "catalog/versions.h"
 
-#include <stdio.h>
-
 #include "base/cancel.h"
 #include "base/log.h"
+#include "base/number.h"
 #include "catalog/indexer.h"
 #include "catalog/locate.h"
-
-enum {
-    ID_DIGITS = 16
-};
 
 enum scanning {
     SCAN_NEVER,
@@ -32,53 +27,49 @@ static int open_number(const struct version_dir *dir, uint32_t number, bool may_
                      dir->is_published ? " --publish" : "");
 }
 
-/* Returns whether the version opens and has that id. */
-static bool open_if_id(const struct version_dir *dir, uint32_t number, const char *id,
-                       bool may_cache, struct version *version, struct error *error)
+/* Returns 1 if the version has that id. One that is damaged, or has just been deleted, has none. */
+static int open_if_id(const struct version_dir *dir, uint32_t number,
+                      const struct version_name *wanted, bool may_cache, struct version *version,
+                      struct error *error)
 {
-    if (open_number(dir, number, may_cache, version, error) < 0)
-        return false;
-    char actual[ID_DIGITS + 1];
-    snprintf(actual, sizeof(actual), VERSION_ID_FORMAT, index_header(version->index)->id);
-    if (strcasecmp(actual, id) != 0)
+    int result = open_number(dir, number, may_cache, version, error);
+    if (result < 0)
+        return result == -EHOSTDOWN || result == -EIO || result == -EINTR || result == -ENOMEM
+                   ? result
+                   : 0;
+    if (!version_name_matches(wanted, version))
         index_close(TAKE(version->index));
     return version->index != NULL;
 }
 
-/* Numbers differ between machines, so in "NUMBER ID" the id decides. Of several versions with one
- * id, that number comes first, and then the newest, which is likeliest to match the files. */
-static int open_named(const struct source_set *source_set, bool may_cache, struct version *version,
-                      struct error *error)
+/* Of several versions with one id, that with the wanted number comes first, and then the newest,
+ * which is likeliest to match the files. */
+static int open_named(const struct source_set *source_set, const struct version_name *wanted,
+                      bool may_cache, struct version *version, struct error *error)
 {
-    const char *wanted = source_set->options.version;
     AUTO(version_dir_close) struct version_dir *dir = NULL;
     AUTO(buffer_release) struct buffer list = {0};
     TRY(locate_source_set(source_set, &dir, error));
     TRY(version_dir_list(dir, &list, error));
 
-    struct slice id = slice_of(wanted);
-    struct slice first = slice_split(&id, ' ');
-    int64_t wanted_number = 0;
-    if (first.size == ID_DIGITS || !slice_to_integer(first, &wanted_number))
-        id = first;
     const uint32_t *numbers = (const uint32_t *)list.data;
     size_t count = list.size / sizeof(*numbers);
+    int found = 0;
     for (size_t i = 0; i < count; i++) {
-        if (numbers[i] != wanted_number)
+        if (numbers[i] != wanted->number)
             continue;
-        if (id.size == 0)
+        if (!wanted->has_id)
             return open_number(dir, numbers[i], may_cache, version, error);
-        if (open_if_id(dir, numbers[i], id.data, may_cache, version, error))
-            return 0;
+        found = open_if_id(dir, numbers[i], wanted, may_cache, version, error);
     }
-    for (size_t i = count; id.size > 0 && i-- > 0;) {
-        if (open_if_id(dir, numbers[i], id.data, may_cache, version, error))
-            return 0;
-    }
-    return error_set(
-        error, -ENOENT,
-        "%s: no version %s; `batchfs versions` lists them, for each archives= and mount=",
-        source_set->submounts[0].source->name, wanted);
+    for (size_t i = count; wanted->has_id && found == 0 && i-- > 0;)
+        found = open_if_id(dir, numbers[i], wanted, may_cache, version, error);
+    if (found != 0)
+        return MIN(found, 0);
+    return error_set(error, -ENOENT,
+                     "%s: no version %s: it was deleted, or never made here; `batchfs versions` "
+                     "lists them, for each archives= and mount=",
+                     source_set->submounts[0].source->name, version_name_format(wanted).text);
 }
 
 static int open_submount(const struct source_set *source_set, size_t submount,
@@ -177,34 +168,51 @@ int versions_adopt_archives(struct source_set *source_set, struct error *error)
     return 0;
 }
 
-static int open_existing(const struct source_set *source_set, bool may_cache,
-                         struct version *version, struct error *error)
+static int open_existing(const struct source_set *source_set, const struct version_name *wanted,
+                         bool may_cache, struct version *version, struct error *error)
 {
-    return source_set->options.version
-               ? open_named(source_set, may_cache, version, error)
+    return version_name_is_set(wanted)
+               ? open_named(source_set, wanted, may_cache, version, error)
                : open_newest(source_set, SCAN_NEVER, (struct update){0}, version, error);
+}
+
+/* An id means the same data everywhere, so this machine may only have yet to index it. */
+static int scan_for_id(const struct source_set *source_set, enum scanning scanning,
+                       const struct version_name *wanted, struct version *version,
+                       struct error *error)
+{
+    TRY(open_newest(source_set, scanning, (struct update){0}, version, error));
+    index_close(TAKE(version->index));
+    return open_named(source_set, wanted, true, version, error);
+}
+
+static int open_wanted(struct source_set *source_set, const struct version_name *wanted,
+                       bool may_scan, struct version *version, struct error *error)
+{
+    if (may_scan && !version_name_is_set(wanted))
+        return open_newest(source_set, SCAN_IF_UNINDEXED, (struct update){0}, version, error);
+    int result = open_existing(source_set, wanted, may_scan, version, error);
+    if (result != -ENOENT)
+        return result;
+    struct error choices = {0};
+    if (versions_adopt_archives(source_set, &choices) == 0)
+        return open_existing(source_set, wanted, may_scan, version, error);
+    if (*choices.message)
+        *error = choices;
+    if (*choices.message || !may_scan || !wanted->has_id)
+        return -ENOENT;
+    return scan_for_id(source_set, SCAN_IF_UNINDEXED, wanted, version, error);
 }
 
 int versions_open(struct source_set *source_set, bool may_scan, struct version *version,
                   struct error *error)
 {
-    if (may_scan && !source_set->options.version)
-        return open_newest(source_set, SCAN_IF_UNINDEXED, (struct update){0}, version, error);
-    int result = open_existing(source_set, may_scan, version, error);
-    if (result != -ENOENT)
-        return result;
-    struct error choices = {0};
-    if (versions_adopt_archives(source_set, &choices) == 0)
-        return open_existing(source_set, may_scan, version, error);
-    if (*choices.message)
-        *error = choices;
-    if (*choices.message || !may_scan || strlen(source_set->options.version) < ID_DIGITS)
-        return -ENOENT;
-
-    /* An id means the same data everywhere, so this machine may only have yet to index it. */
-    TRY(open_newest(source_set, SCAN_IF_UNINDEXED, (struct update){0}, version, error));
-    index_close(TAKE(version->index));
-    return open_existing(source_set, may_scan, version, error);
+    struct version_name wanted = {0};
+    if (source_set->options.version)
+        TRY(version_name_parse(slice_of(source_set->options.version), &wanted, error));
+    TRY(open_wanted(source_set, &wanted, may_scan, version, error));
+    version->is_pinned = version_name_is_set(&wanted);
+    return 0;
 }
 
 int versions_update(const struct source_set *source_set, struct update update,
@@ -222,17 +230,34 @@ static bool has_same_sources(const struct source_set *a, const struct source_set
     return true;
 }
 
-int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error)
+static int open_for_refresh(const struct source_set *source_set, const struct version_name *wanted,
+                            struct version *version, struct error *error)
+{
+    if (!wanted)
+        return versions_update(source_set, (struct update){0}, version, error);
+    int result = open_named(source_set, wanted, true, version, error);
+    if (result == -ENOENT && wanted->has_id)
+        result = scan_for_id(source_set, SCAN_ALWAYS, wanted, version, error);
+    version->is_pinned = true;
+    return result;
+}
+
+int versions_renew(struct dataset *current, const struct version_name *wanted,
+                   struct dataset **renewed, struct error *error)
 {
     struct version version;
     *renewed = NULL;
     AUTO(source_set_free_copy) struct source_set *source_set = NULL;
     TRY(source_set_reopen(current->source_set, &source_set, error));
-    TRY(versions_update(source_set, (struct update){0}, &version, error));
+    TRY(open_for_refresh(source_set, wanted, &version, error));
+    if (current->version.is_pinned && !wanted)
+        log_line("version %" PRIu32 " was pinned, and this refresh ends that",
+                 current->version.number);
     if (index_has_checksums(current->index) && !index_has_checksums(version.index))
         log_line("version %" PRIu32 " has no checksums, so samples are no longer checked",
                  version.number);
     if (version.number != current->version.number ||
+        version.is_pinned != current->version.is_pinned ||
         index_digest(version.index) != index_digest(current->index) ||
         !has_same_sources(source_set, current->source_set) ||
         permissions_have_changed(current->permissions)) {
@@ -242,6 +267,22 @@ int versions_renew(struct dataset *current, struct dataset **renewed, struct err
     }
     index_close(version.index);
     dataset_forget(current);
+    return 0;
+}
+
+int versions_open_beside(const struct dataset *current, const struct version_name *wanted,
+                         struct dataset **dataset, struct error *error)
+{
+    struct version version;
+    AUTO(source_set_free_copy) struct source_set *source_set = NULL;
+    TRY(source_set_copy(current->source_set, &source_set, error));
+    TRY(open_named(source_set, wanted, true, &version, error));
+    /* A new dataset tells the cache its size, and a small old one must not pass for all. */
+    struct policy *policy = cache_policy(source_set->cache);
+    uint64_t bytes = policy->dataset_bytes;
+    TRY(dataset_create(source_set, 0, version, DATASET_SERVE, dataset, error));
+    policy->dataset_bytes = MAX(bytes, (uint64_t)policy->dataset_bytes);
+    (*dataset)->owned_set = TAKE(source_set);
     return 0;
 }
 
@@ -258,7 +299,7 @@ static int present_state(const struct source_set *source_set, size_t submount,
     uint32_t number = 0;
     struct version newest;
     TRY(version_dir_newest(dir, &number, error));
-    TRY(open_number(dir, number, !source_set->options.version, &newest, error));
+    TRY(open_number(dir, number, true, &newest, error));
     *state = indexer_version_state(&newest);
     index_close(newest.index);
     return 0;

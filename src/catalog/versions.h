@@ -1,11 +1,8 @@
 /* Which version a command gets. The caller owns the index of each version that these give. */
 #pragma once
 
-#include <inttypes.h>
-
 #include "catalog/indexer.h"
-
-#define VERSION_ID_FORMAT "%016" PRIx64
+#include "catalog/version_name.h"
 
 /* The one that version= names, or else the newest. With `may_scan`, a source that has none is
  * indexed first; without, that fails with -ENOENT. Where it may not index, it falls back on
@@ -28,9 +25,15 @@ struct update {
 int versions_update(const struct source_set *source_set, struct update update,
                     struct version *version, struct error *error);
 
-/* Updates the versions, and gives a dataset for the newest. If that is `current` still, it gives
- * NULL, and `current` forgets what it found changed or damaged. */
-int versions_renew(struct dataset *current, struct dataset **renewed, struct error *error);
+/* Gives a dataset for the version `wanted`, or if that is NULL, updates the versions and gives one
+ * for the newest. If that is `current` still, it gives NULL, and `current` forgets what it found
+ * changed or damaged. */
+int versions_renew(struct dataset *current, const struct version_name *wanted,
+                   struct dataset **renewed, struct error *error);
+
+/* Gives a dataset for another version of the sources that `current` reads. It scans nothing. */
+int versions_open_beside(const struct dataset *current, const struct version_name *wanted,
+                         struct dataset **dataset, struct error *error);
 
 /* Returns 1 if versions_update would give something else. It lists sources, and reads none. */
 int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancelled,

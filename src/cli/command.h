@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "catalog/version_name.h"
 #include "cli/options.h"
 
 enum flag {
@@ -18,6 +19,7 @@ enum flag {
     FLAG_NEED = 1 << 9,
     FLAG_SECONDS = 1 << 10,
     FLAG_NO_CHECKSUM = 1 << 11,
+    FLAG_VERSION = 1 << 12,
 };
 
 struct arguments {
@@ -31,6 +33,7 @@ struct arguments {
     int64_t seed;
     double need;
     double seconds;
+    struct version_name version;
 };
 
 struct command {

@@ -29,6 +29,7 @@ static const struct option long_flags[] = {
     {"json", no_argument, NULL, FIRST_LONG *FLAG_JSON},
     {"need", required_argument, NULL, FIRST_LONG *FLAG_NEED},
     {"seconds", required_argument, NULL, FIRST_LONG *FLAG_SECONDS},
+    {"version", required_argument, NULL, FIRST_LONG *FLAG_VERSION},
     {0},
 };
 
@@ -71,6 +72,11 @@ static int apply_value(unsigned flag, char *value, struct arguments *arguments, 
         if (!options_parse_real(value, 0.1, 3600, &arguments->seconds))
             return error_set(error, -EINVAL, "--seconds %s: expected 0.1 to 3600", value);
         return 0;
+    case FLAG_VERSION: {
+        /* It may be all of .batchfs/version, whose first line names it. */
+        struct slice lines = slice_of(value);
+        return version_name_parse(slice_split(&lines, '\n'), &arguments->version, error);
+    }
     default:
         return 0;
     }

@@ -66,11 +66,6 @@ static int open_and_mount(const struct mount_request *request, struct source_set
     return mount_create(dataset, source_set->mountpoints[0], &options, mount, error);
 }
 
-static struct dataset *current_dataset(void *mount)
-{
-    return mount_dataset(mount);
-}
-
 /* `daemon` is NULL in the foreground. */
 static int serve(const struct mount_request *request, struct daemon *daemon, struct error *error)
 {
@@ -87,7 +82,7 @@ static int serve(const struct mount_request *request, struct daemon *daemon, str
     if (mount)
         umount_helper_register(source_set->mountpoints[0]);
     if (mount && server)
-        TRY(server_start(server, current_dataset, mount, error));
+        TRY(server_start(server, mount_versions(mount), error));
     if (daemon)
         daemon_detach(daemon);
     if (!mount)

@@ -7,13 +7,16 @@
 
 struct refresh_call {
     int control;
-    struct batchfs_refresh outcome;
+    struct batchfs_refresh_to asked;
 };
 
 static int send_request(void *context)
 {
     struct refresh_call *request = context;
-    return ioctl(request->control, BATCHFS_REFRESH, &request->outcome) < 0 ? -errno : 0;
+    struct batchfs_refresh_to *asked = &request->asked;
+    int result = *asked->version ? ioctl(request->control, BATCHFS_REFRESH_TO, asked)
+                                 : ioctl(request->control, BATCHFS_REFRESH, &asked->outcome);
+    return result < 0 ? -errno : 0;
 }
 
 static int run_refresh(const struct arguments *arguments, struct error *error)
@@ -24,27 +27,36 @@ static int run_refresh(const struct arguments *arguments, struct error *error)
     AUTO(buffer_release) struct buffer before = {0};
     TRY(control_file_read(mountpoint, RESERVED_NAME "/version", &before, error));
     struct refresh_call request = {.control = control};
+    snprintf(request.asked.version, sizeof(request.asked.version), "%s",
+             version_name_format(&arguments->version).text);
     int result = control_file_wait("refreshing", send_request, &request);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
-    const struct batchfs_refresh *outcome = &request.outcome;
+    const struct batchfs_refresh *outcome = &request.asked.outcome;
     if (outcome->error != 0)
         return error_set(error, -EIO, "%s", outcome->failure.message);
     char after[32];
     snprintf(after, sizeof(after), "%" PRIu32 " " VERSION_ID_FORMAT "\n", outcome->version,
              outcome->id);
     printf("version %s", after);
+    if (outcome->unpinned > 0)
+        log_line("%s: was pinned to version %" PRIu32 ", and no longer is; `batchfs refresh "
+                 "--version %" PRIu32 "` goes back",
+                 mountpoint, outcome->unpinned, outcome->unpinned);
     /* A user who sees no change may have forgotten to publish. */
-    if (outcome->is_published && slice_starts_with(buffer_slice(&before), slice_of(after)))
+    if (!*request.asked.version && outcome->is_published &&
+        slice_starts_with(buffer_slice(&before), slice_of(after)))
         log_line("%s: " PUBLISHED_NOTICE, mountpoint);
     return 0;
 }
 
 const struct command refresh_command = {
     .name = "refresh",
-    .usage = "MOUNTPOINT",
+    .usage = "MOUNTPOINT [--version VERSION]",
     .summary = "Index again, and move a live mount to the new version.",
-    .details = "Open files and running batches finish on their own version.\n",
+    .details = "Open files, running batches and pinned jobs stay on their own version.\n\n"
+               "  --version VERSION          pin the mount to this number or id, older or newer\n",
     .required_operands = 1,
+    .flags = FLAG_VERSION,
     .run = run_refresh,
 };

@@ -1,52 +1,34 @@
 #include <signal.h>
 
-#include "base/lock.h"
 #include "base/log.h"
 #include "catalog/versions.h"
 #include "cli/command.h"
 #include "cli/daemon.h"
 #include "server/server.h"
 
-/* Only the main thread changes the dataset, so it alone may look without the mutex. */
-struct served_dataset {
-    pthread_mutex_t mutex;
-    struct dataset *dataset;
-};
-
-static void cleanup_served_dataset(struct served_dataset *served)
+static int open_served(struct source_set *source_set, struct open_versions **versions,
+                       struct error *error)
 {
-    cleanup_dataset_unref(&served->dataset);
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    TRY(daemon_open_dataset(source_set, &dataset, error));
+    struct open_versions_options keeping = {.idle_ms = OPEN_VERSIONS_IDLE_MS};
+    int result = open_versions_create(dataset, keeping, versions);
+    return result < 0 ? error_system(error, result, "%s", dataset->submounts[0].source->name) : 0;
 }
 
-static struct dataset *current_dataset(void *context)
-{
-    struct served_dataset *served = context;
-    LOCKED(&served->mutex);
-    return dataset_ref(served->dataset);
-}
-
-static void replace(struct served_dataset *served, struct dataset *dataset)
-{
-    pthread_mutex_lock(&served->mutex);
-    struct dataset *old = served->dataset;
-    served->dataset = dataset;
-    pthread_mutex_unlock(&served->mutex);
-    old->reader->operations->retire(old->reader);
-    dataset_unref(old);
-}
-
-static void refresh(struct served_dataset *served)
+static void refresh(struct open_versions *versions)
 {
     struct error error;
-    struct dataset *renewed;
-    if (versions_renew(served->dataset, &renewed, &error) < 0) {
+    AUTO(dataset_unref) struct dataset *old = open_versions_current(versions);
+    AUTO(dataset_unref) struct dataset *renewed = NULL;
+    if (versions_renew(old, NULL, &renewed, &error) < 0) {
         log_line("refresh failed, and nothing has changed: %s", error.message);
         return;
     }
-    if (renewed)
-        replace(served, renewed);
-    log_line("refreshed: version %" PRIu32 " " VERSION_ID_FORMAT, served->dataset->version.number,
-             index_header(served->dataset->index)->id);
+    open_versions_renew(versions, renewed);
+    const struct version *version = renewed ? &renewed->version : &old->version;
+    log_line("refreshed: version %" PRIu32 " " VERSION_ID_FORMAT, version->number,
+             index_header(version->index)->id);
 }
 
 static void block_signal(sigset_t *blocked, int signal_number)
@@ -64,20 +46,20 @@ static int run_serve(const struct arguments *arguments, struct error *error)
     signal(SIGPIPE, SIG_IGN);
 
     AUTO(source_set_close) struct source_set *source_set = NULL;
-    AUTO(served_dataset) struct served_dataset served = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    AUTO(open_versions_free) struct open_versions *versions = NULL;
     AUTO(server_free) struct server *server = NULL;
     TRY(server_open(&options->cluster, arguments->options.mount.user_memory, &server, error));
     TRY(source_set_open(arguments->operands[0], options, &source_set, error));
     TRY(source_set_expect_serving(source_set, error));
-    TRY(daemon_open_dataset(source_set, &served.dataset, error));
+    TRY(open_served(source_set, &versions, error));
 
     /* Until now these ended the process at once, so that indexing could be stopped. */
     block_signal(&blocked, SIGINT);
     block_signal(&blocked, SIGTERM);
-    TRY(server_start(server, current_dataset, &served, error));
+    TRY(server_start(server, versions, error));
     log_line("listening on %s", server_address(server));
     while (TEMP_FAILURE_RETRY(sigwaitinfo(&blocked, NULL)) == SIGHUP)
-        refresh(&served);
+        refresh(versions);
     return 0;
 }
 

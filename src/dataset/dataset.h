@@ -10,7 +10,8 @@ struct version {
     struct index *index;
     uint32_t number;
     bool is_published;
-    bool is_new; /* this process has just made it */
+    bool is_new;    /* this process has just made it */
+    bool is_pinned; /* the user named it, and did not ask for the newest */
 };
 
 enum dataset_use {

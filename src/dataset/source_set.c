@@ -96,19 +96,30 @@ void source_set_close(struct source_set *source_set)
     free(source_set);
 }
 
+int source_set_copy(const struct source_set *source_set, struct source_set **copy,
+                    struct error *error)
+{
+    size_t count = source_set->submount_count;
+    size_t size = sizeof(*source_set) + count * sizeof(struct submount);
+    *copy = malloc(size);
+    if (!*copy)
+        return error_no_memory(error);
+    memcpy(*copy, source_set, size);
+    for (size_t i = 0; i < count; i++)
+        source_ref((*copy)->submounts[i].source);
+    return 0;
+}
+
 int source_set_reopen(const struct source_set *source_set, struct source_set **copy,
                       struct error *error)
 {
-    size_t count = source_set->submount_count;
-    AUTO(source_set_free_copy)
-    struct source_set *made = malloc(sizeof(*made) + count * sizeof(struct submount));
-    if (!made)
-        return error_no_memory(error);
-    *made = *source_set;
-    for (made->submount_count = 0; made->submount_count < count; made->submount_count++) {
-        struct submount *submount = &made->submounts[made->submount_count];
-        *submount = source_set->submounts[made->submount_count];
-        TRY(source_reopen(submount->source, made->mountpoints[0], &submount->source, error));
+    AUTO(source_set_free_copy) struct source_set *made = NULL;
+    TRY(source_set_copy(source_set, &made, error));
+    for (size_t i = 0; i < made->submount_count; i++) {
+        struct source *reopened;
+        TRY(source_reopen(made->submounts[i].source, made->mountpoints[0], &reopened, error));
+        source_unref(made->submounts[i].source);
+        made->submounts[i].source = reopened;
     }
     *copy = TAKE(made);
     return 0;

@@ -60,8 +60,12 @@ int source_set_open(const char *location, const struct source_set_options *optio
 void source_set_close(struct source_set *source_set);
 DEFINE_CLEANUP(struct source_set, source_set_close)
 
-/* A copy whose sources are what their names now lead to: see source_reopen. It shares all else with
- * the set from source_set_open, which must outlive it. */
+/* A copy has its own references to the sources. It shares all else with the set from
+ * source_set_open, which must outlive it. */
+int source_set_copy(const struct source_set *source_set, struct source_set **copy,
+                    struct error *error);
+
+/* A copy whose sources are what their names now lead to: see source_reopen. */
 int source_set_reopen(const struct source_set *source_set, struct source_set **copy,
                       struct error *error);
 void source_set_free_copy(struct source_set *copy);

@@ -25,10 +25,11 @@ static const struct control_file {
 
 /* The kernel shares a node's pages among its readers, and lets in one writer at a time. So what is
  * private has a node for each user, or for each lookup. */
-static int identify(const struct call *call, const struct control_file *file, uint64_t *id)
+static int identify(const struct call *call, const struct control_file *file, const char *name,
+                    uint64_t *id)
 {
     if (file->kind == NODE_LIST)
-        return list_identify(call, file->name, file->number, id);
+        return list_identify(call, name, file->number, id);
     uint64_t number = file->number;
     if (file->kind == NODE_CTL || file->kind == NODE_PREFETCH)
         number = ++call->filesystem->private_lookups;
@@ -41,8 +42,11 @@ static int identify(const struct call *call, const struct control_file *file, ui
 static int control_lookup(const struct call *call, const char *name, uint64_t *id)
 {
     for (size_t i = 0; i < COUNT_OF(control_files); i++) {
-        if (strcmp(name, control_files[i].name) == 0)
-            return identify(call, &control_files[i], id);
+        const struct control_file *file = &control_files[i];
+        struct slice rest = slice_of(name);
+        if (slice_skip(&rest, file->name) &&
+            (rest.size == 0 || (file->kind == NODE_LIST && rest.data[0] == '@')))
+            return identify(call, file, name, id);
     }
     return -ENOENT;
 }

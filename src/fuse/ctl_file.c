@@ -38,11 +38,11 @@ static int ctl_flush(const struct call *call)
     return 0;
 }
 
-static int refresh(const struct call *call, struct batchfs_refresh *outcome)
+static int refresh(const struct call *call, const char *named, struct batchfs_refresh *outcome)
 {
     if (call->ctx.uid == 0 || call->ctx.uid == geteuid()) {
         workers_may_block();
-        refresher_run(call->filesystem->refresher, outcome);
+        refresher_run(call->filesystem->refresher, named, outcome);
     } else {
         *outcome = (struct batchfs_refresh){.error = EPERM};
         error_log_describe("only root and the user who mounted it may refresh it",
@@ -55,7 +55,12 @@ static int ctl_ioctl(const struct call *call, unsigned command, void *data)
 {
     call_may_block(call);
     if (command == BATCHFS_REFRESH)
-        return refresh(call, data);
+        return refresh(call, NULL, data);
+    if (command == BATCHFS_REFRESH_TO) {
+        struct batchfs_refresh_to *request = data;
+        request->version[sizeof(request->version) - 1] = '\0';
+        return (int)sizeof(request->version) + refresh(call, request->version, &request->outcome);
+    }
     return session_ioctl(call->state, dataset_of(call), command, data, &call->ctx);
 }
 

@@ -110,7 +110,8 @@ static bool node_is_current(const struct call *parent, uint64_t id)
 
 static struct request_ctx request_ctx_of(const struct filesystem *filesystem, uid_t uid)
 {
-    struct request_ctx ctx = {.error_log = filesystem->error_log, .uid = uid};
+    struct request_ctx ctx = {
+        .error_log = filesystem->error_log, .uid = uid, .versions = filesystem->versions};
     bool is_shared = filesystem->options.allow_other;
     if (is_shared)
         ctx.cred = cred_none();

@@ -1,4 +1,5 @@
-/* `list`, `list0` and `links0`: a generation has one of each. On a shared mount, each user has. */
+/* `list`, `list0` and `links0`: a generation has one of each. On a shared mount, each user has.
+ * So has each user who names a version, as in `list@3`. */
 #include "base/lock.h"
 #include "fuse/node.h"
 
@@ -51,16 +52,35 @@ static int make_list(struct user_node *node, struct sample_set *samples, const v
                             &node->list);
 }
 
+/* The kernel would remember ENOENT here, though the version may yet be made. */
+static int find_named(const struct call *call, const char *name, struct dataset **dataset)
+{
+    struct error error;
+    struct version_name version;
+    int result = version_name_parse(slice_of(strchr(name, '@') + 1), &version, &error);
+    if (result == 0)
+        result = open_versions_find(call->filesystem->versions, &version, dataset, &error);
+    if (result == 0)
+        return 0;
+    error_prepend(&error, "%s", name);
+    return error_log_failure(&call->ctx, result == -ENOENT ? -ESTALE : result, &error);
+}
+
 int list_identify(const struct call *call, const char *name, enum file_list_kind kind, uint64_t *id)
 {
-    if (!call->filesystem->options.allow_other) {
+    AUTO(dataset_unref) struct dataset *named = NULL;
+    if (strchr(name, '@')) {
+        TRY(find_named(call, name, &named));
+    } else if (!call->filesystem->options.allow_other) {
         *id = node_versioned_id(NODE_LIST, call->generation, kind);
         return 0;
     }
     AUTO(cred_unref) struct cred *cred = NULL;
     TRY(call_find_cred(call, &cred));
-    struct user_node_key key = {
-        .name = name, .uid = call->ctx.uid, .dataset = dataset_of(call), .cred = cred};
+    struct user_node_key key = {.name = name,
+                                .uid = call->ctx.uid,
+                                .dataset = named ? named : dataset_of(call),
+                                .cred = cred};
     struct user_node_maker maker = {make_list, &kind};
     uint32_t serial;
     TRY(user_node_cache_find_or_make(call->filesystem->user_nodes, &key, maker, &serial));

@@ -84,6 +84,8 @@ static int start_filesystem(struct filesystem *filesystem, struct dataset *datas
     generations_start(&filesystem->generations);
     clock_gettime(CLOCK_REALTIME, &filesystem->mounted_at);
     TRY(generations_advance(&filesystem->generations, dataset));
+    struct open_versions_options keeping = {OPEN_VERSIONS_IDLE_MS, workers_may_block};
+    TRY(open_versions_create(dataset, keeping, &filesystem->versions));
     TRY(quota_create((uint64_t)options->user_memory, &filesystem->quota));
     TRY(user_node_cache_create(&filesystem->user_nodes));
     TRY(error_log_create(&filesystem->error_log));
@@ -117,11 +119,9 @@ int mount_serve(struct mount *mount, struct error *error)
     return result < 0 ? error_system(error, result, "/dev/fuse") : 0;
 }
 
-struct dataset *mount_dataset(struct mount *mount)
+struct open_versions *mount_versions(struct mount *mount)
 {
-    AUTO(generation_unref)
-    struct generation *generation = generations_current(&mount->filesystem.generations);
-    return dataset_ref(generation->dataset);
+    return mount->filesystem.versions;
 }
 
 void mount_free(struct mount *mount)
@@ -140,6 +140,7 @@ void mount_free(struct mount *mount)
     user_node_cache_free(filesystem->user_nodes);
     quota_free(filesystem->quota);
     error_log_free(filesystem->error_log);
+    open_versions_free(filesystem->versions);
     generations_end(&filesystem->generations);
     if (filesystem->session)
         fuse_session_destroy(filesystem->session);

@@ -1,7 +1,7 @@
 /* A dataset, mounted. */
 #pragma once
 
-#include "dataset/dataset.h"
+#include "catalog/open_versions.h"
 #include "fuse/options.h"
 
 struct mount;
@@ -13,8 +13,8 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
 /* Serves until the file system is unmounted, or SIGTERM, SIGINT or SIGHUP arrives. */
 int mount_serve(struct mount *mount, struct error *error);
 
-/* A new reference to the dataset that it shows now. Any thread may ask. */
-struct dataset *mount_dataset(struct mount *mount);
+/* They last as long as the mount. */
+struct open_versions *mount_versions(struct mount *mount);
 
 /* Unmounts, if that is still to do. */
 void mount_free(struct mount *mount);

@@ -26,7 +26,7 @@ struct stat control_status(const struct call *call, mode_t mode, uint64_t size)
 void call_may_block(const struct call *call)
 {
     struct reader *reader = dataset_of(call)->reader;
-    if (reader->operations->is_cold(reader))
+    if (reader->operations->is_cold(reader) || open_versions_are_cold(call->filesystem->versions))
         workers_may_block();
 }
 

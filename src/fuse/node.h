@@ -6,6 +6,7 @@
 
 #include "access/error_log.h"
 #include "batch/prefetcher.h"
+#include "catalog/open_versions.h"
 #include "fuse/error_cache.h"
 #include "fuse/generation.h"
 #include "fuse/options.h"
@@ -77,6 +78,7 @@ struct filesystem {
     struct mount_options options;
     struct quota *quota;
     struct generations generations;
+    struct open_versions *versions;
     struct user_node_cache *user_nodes;
     struct error_log *error_log;
     struct named_batches *named_batches;
@@ -173,7 +175,7 @@ struct stat control_status(const struct call *call, mode_t mode, uint64_t size);
 /* Calls workers_may_block if the call may wait for a disk or a store. */
 void call_may_block(const struct call *call);
 
-/* The node that the caller gets for one of the lists. */
+/* The node that the caller gets for one of the lists. `name` may end with @VERSION. */
 int list_identify(const struct call *call, const char *name, enum file_list_kind kind,
                   uint64_t *id);
 

@@ -31,7 +31,7 @@ static void *check_source(void *context)
     struct generation *generation = generations_current(&refresher->filesystem->generations);
     struct error error;
     int result = versions_is_behind(generation->dataset, &refresher->filesystem->is_ending, &error);
-    if (result == 0 || refresher->filesystem->is_ending)
+    if (result == 0 || generation->is_old || refresher->filesystem->is_ending)
         return NULL;
     if (result < 0)
         log_line("checking the source: %s", error.message);
@@ -51,10 +51,8 @@ int refresher_start(struct filesystem *filesystem, struct refresher **refresher)
 
     AUTO(generation_unref)
     struct generation *generation = generations_current(&filesystem->generations);
-    const struct dataset *dataset = generation->dataset;
-    bool is_newest_published =
-        dataset->version.is_published && !dataset->source_set->options.version;
-    if (dataset->version.is_new || is_newest_published)
+    const struct version *version = &generation->dataset->version;
+    if (version->is_new || version->is_published || version->is_pinned)
         return 0;
     TRY(thread_start(&started->checker, check_source, started));
     started->has_checker = true;
@@ -117,36 +115,41 @@ static void invalidate_root(struct fuse_session *session, const struct index *ol
     fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, 0, 0);
 }
 
-static int move_to_newest(struct refresher *refresher, struct batchfs_refresh *outcome,
-                          struct error *error)
+static int move_to(struct refresher *refresher, const char *named, struct batchfs_refresh *outcome,
+                   struct error *error)
 {
     struct filesystem *filesystem = refresher->filesystem;
     AUTO(generation_unref) struct generation *old = generations_current(&filesystem->generations);
     AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(versions_renew(old->dataset, &dataset, error));
+    struct version_name wanted;
+    if (named)
+        TRY(version_name_parse(slice_of(named), &wanted, error));
+    TRY(versions_renew(old->dataset, named ? &wanted : NULL, &dataset, error));
     const struct version *version = dataset ? &dataset->version : &old->dataset->version;
     outcome->version = version->number;
     outcome->id = index_header(version->index)->id;
     outcome->is_published = version->is_published;
+    if (old->dataset->version.is_pinned && !named)
+        outcome->unpinned = old->dataset->version.number;
+    if (dataset && generations_advance(&filesystem->generations, dataset) < 0)
+        return error_no_memory(error);
+    open_versions_renew(filesystem->versions, dataset);
     if (!dataset) {
         old->is_behind = false;
         return 0;
     }
-    if (generations_advance(&filesystem->generations, dataset) < 0)
-        return error_no_memory(error);
     invalidator_wake(&refresher->invalidator);
     user_node_cache_retire(filesystem->user_nodes);
     invalidate_root(filesystem->session, old->dataset->index, dataset->index);
-    old->dataset->reader->operations->retire(old->dataset->reader);
     return 0;
 }
 
-void refresher_run(struct refresher *refresher, struct batchfs_refresh *outcome)
+void refresher_run(struct refresher *refresher, const char *named, struct batchfs_refresh *outcome)
 {
     LOCKED(&refresher->mutex);
     struct error error;
     *outcome = (struct batchfs_refresh){0};
-    outcome->error = -move_to_newest(refresher, outcome, &error);
+    outcome->error = -move_to(refresher, named, outcome, &error);
     if (outcome->error != 0)
         snprintf(outcome->failure.message, sizeof(outcome->failure.message), "%.8000s",
                  error.message);

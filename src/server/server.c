@@ -34,8 +34,7 @@ struct server {
     char *key;
     unsigned most_batches;
 
-    struct dataset *(*current)(void *context);
-    void *context;
+    struct open_versions *versions;
     struct error_log *error_log;
     struct quota *quota;
     atomic_uint batch_count;
@@ -112,6 +111,7 @@ static struct request_ctx request_ctx_of(const struct server *server,
                         ? hash_bytes(&client->v4.sin_addr, sizeof(struct in_addr))
                         : hash_bytes(&client->v6.sin6_addr, sizeof(struct in6_addr));
     return (struct request_ctx){.error_log = server->error_log,
+                                .versions = server->versions,
                                 .account = quota_account(server->quota, hash % CLIENT_ACCOUNTS)};
 }
 
@@ -168,7 +168,7 @@ static int answer(struct server *server, struct pending_request *pending, struct
         return error_set(error, -EDQUOT,
                          "%u batches are under way already (http_batches=); try again",
                          server->most_batches);
-    AUTO(dataset_unref) struct dataset *dataset = server->current(server->context);
+    AUTO(dataset_unref) struct dataset *dataset = open_versions_current(server->versions);
     pending->request.dataset = dataset;
     pending->request.body = buffer_slice(&pending->body);
     TRY(pending->route->answer(&pending->request, error));
@@ -319,11 +319,9 @@ static struct MHD_Daemon *start_daemon(struct server *server)
                             server, MHD_OPTION_ARRAY, items, MHD_OPTION_END);
 }
 
-int server_start(struct server *server, struct dataset *(*current)(void *context), void *context,
-                 struct error *error)
+int server_start(struct server *server, struct open_versions *versions, struct error *error)
 {
-    server->current = current;
-    server->context = context;
+    server->versions = versions;
     if (listen(server->fd, SOMAXCONN) < 0)
         return error_system(error, -errno, "listen: %s", server->address.text);
     sigset_t previous = thread_block_endings();

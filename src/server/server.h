@@ -2,7 +2,7 @@
  * a slow client holds up only itself. */
 #pragma once
 
-#include "dataset/dataset.h"
+#include "catalog/open_versions.h"
 
 struct server;
 
@@ -11,9 +11,8 @@ struct server;
 int server_open(const struct cluster_options *options, uint64_t client_memory,
                 struct server **server, struct error *error);
 
-/* `current` gives a new reference to the dataset that is to be served, on any thread. */
-int server_start(struct server *server, struct dataset *(*current)(void *context), void *context,
-                 struct error *error);
+/* `versions` must outlive it. */
+int server_start(struct server *server, struct open_versions *versions, struct error *error);
 
 /* Ends every connection, and waits for their threads. */
 void server_free(struct server *server);

@@ -22,7 +22,8 @@ int manifest_buffer_add(struct manifest_buffer *pending, struct slice data)
 int manifest_buffer_check_chunk(const struct batchfs_send *chunk)
 {
     const uint32_t known = BATCHFS_SEND_END | BATCHFS_SEND_START | BATCHFS_SEND_EXACT |
-                           BATCHFS_SEND_CONTINUE | BATCHFS_SEND_AHEAD | BATCHFS_SEND_PLACES;
+                           BATCHFS_SEND_CONTINUE | BATCHFS_SEND_AHEAD | BATCHFS_SEND_PLACES |
+                           BATCHFS_SEND_VERSION;
     return chunk->flags & ~known || chunk->size > sizeof(chunk->data) ? -EINVAL : 0;
 }
 
@@ -34,6 +35,7 @@ int manifest_buffer_add_chunk(struct manifest_buffer *pending, const struct batc
     if (!(chunk->flags & BATCHFS_SEND_END))
         return result;
     pending->flags = chunk->flags;
+    pending->version_id = chunk->version_id;
     return 0;
 }
 
@@ -48,6 +50,8 @@ int manifest_buffer_parse(const struct manifest_buffer *pending, struct manifest
                                             : manifest_parse(text, manifest, error));
     if (pending->flags & BATCHFS_SEND_CONTINUE)
         manifest->continue_on_error = true;
+    if (pending->flags & BATCHFS_SEND_VERSION && !version_name_is_set(&manifest->version))
+        manifest->version = (struct version_name){.has_id = true, .id = pending->version_id};
     return 0;
 }
 

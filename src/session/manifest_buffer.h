@@ -11,6 +11,7 @@ struct manifest_buffer {
     uint64_t written;
     int failure;
     uint32_t flags; /* of the BATCHFS_SEND that ended it */
+    uint64_t version_id;
 };
 
 /* A write that failed would make the rest of the manifest pass for a new one. So a manifest that

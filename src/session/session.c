@@ -192,8 +192,9 @@ static int describe_stream(struct stream *stream, const struct request_ctx *ctx,
     chunk->stream_size = plan_needs_encoding(plan) ? 0 : plan->stream_size;
     chunk->count = (uint32_t)plan->count;
     chunk->local_files = reader_is_local(dataset->reader) ? index_object_count(dataset->index) : 0;
+    chunk->version_id = index_header(dataset->index)->id;
     if (!(chunk->flags & BATCHFS_SEND_PLACES))
-        return offsetof(struct batchfs_send, reserved);
+        return offsetof(struct batchfs_send, data);
 
     _Static_assert(sizeof(struct batchfs_places) <= sizeof(chunk->data), "an answer fits");
     struct batchfs_places *places = (struct batchfs_places *)chunk->data;

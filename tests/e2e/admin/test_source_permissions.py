@@ -14,7 +14,8 @@ from support.data import KIB, content, directory, member, write_file, write_file
 from support.machine import TEAM, USERS, new_machine
 from support.programs import BATCHFS, run
 from support.users import (
-    CONTROL, ROOT, by_every_route, discovered, opened, places_of, share, write_guarded_tree)
+    CONTROL, ROOT, by_every_route, discovered, opened, places_of, raw, share,
+    write_guarded_tree)
 
 SECRET = b"not for everyone"
 OWNER, MEMBER, STRANGER = USERS.values()
@@ -242,6 +243,37 @@ def test_chmod_after_publishing_revokes_and_grants(machine, data, closed, name, 
         (data / closed).chmod(mode)
         refresh(machine)
         assert readers(machine, name) == expected
+
+
+def from_version_one(*names):
+    return raw("#version=1", *names), (CONTROL / "list@1").read_text().split()
+
+
+@pytest.mark.parametrize("options", [(), ("cache=/srv/cache",)], ids=["plain", "cache"])
+def test_older_version_follows_the_permissions_of_today(machine, data, options):
+    write_files(data, {"x": SECRET, "sub/x": SECRET, "moved": SECRET})
+    share(machine, *options)
+    names = ["moved", "sub/x", "x"]
+    assert machine.call("stranger", from_version_one, *names) == ([SECRET] * 3, names)
+    protect(data / "x", 0o600)
+    protect((data / "moved").rename(data / "elsewhere"), 0o600)
+    refresh(machine)
+    assert machine.call("stranger", from_version_one, *names)[0] == [
+        -errno.ESTALE, SECRET, -errno.EACCES]
+    protect(data / "sub", 0o700)
+    refresh(machine)
+    assert machine.call("stranger", from_version_one, "sub/x") == ([-errno.EACCES], ["moved"])
+    assert machine.call("owner", from_version_one, "sub/x") == ([SECRET], names)
+
+
+def test_sample_needs_a_listable_directory_and_is_never_cut_short_in_silence(machine, data):
+    write_files(data, {f"{folder}/x.{end}": SECRET for folder in "ab" for end in ("cls", "jpg")})
+    protect(data / "a", 0o711)
+    protect(data / "b/x.cls", 0o600)
+    share(machine)
+    lines = "#select=samples", "a/x", "a/x.jpg", "a/absent.jpg", "b/x"
+    assert machine.call("stranger", raw, *lines) == [-errno.EACCES] * 4 + [SECRET]
+    assert machine.call("owner", raw, *lines) == [SECRET] * 4 + [-errno.ENOENT] + [SECRET] * 2
 
 
 def opened_from(directory_fd, names):

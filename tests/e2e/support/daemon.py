@@ -124,8 +124,9 @@ class Mount:
     def refresh_is_due(self):
         return "\nrefresh due" in (self.control / "version").read_text()
 
-    def refresh(self):
-        return reported_version(programs.output_of(BATCHFS, "refresh", self.root))
+    def refresh(self, version=None):
+        flags = [] if version is None else ["--version", str(version)]
+        return reported_version(programs.output_of(BATCHFS, "refresh", self.root, *flags))
 
     def assert_serves(self, files):
         """These files and no others, in the list, in a batch and in the tree."""

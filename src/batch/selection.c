@@ -1,0 +1,214 @@
+#include "batch/selection.h"
+
+#include "batch/resolve.h"
+#include "catalog/open_versions.h"
+
+struct expander {
+    const struct dataset *dataset;
+    const struct index *index;
+    const struct cred *cred;
+    struct manifest *expanded;
+    struct error *error;
+};
+
+/* A line's sample, as far as its name tells. */
+struct sample {
+    struct slice prefix; /* the line up to its base name, which each file's entry starts with */
+    struct slice base;
+    uint32_t directory;
+    struct path key; /* as the index spells it, and then a dot */
+};
+
+static int add_entry(struct expander *expander, struct manifest_entry entry, struct slice prefix,
+                     struct slice base)
+{
+    struct buffer *names = &expander->expanded->storage;
+    if (names->size + prefix.size + base.size > MANIFEST_BYTE_LIMIT)
+        return error_set(expander->error, -E2BIG, "the samples' paths come to more than 1 GiB");
+    entry.offset = (uint32_t)names->size;
+    entry.path_size = (uint16_t)(prefix.size + base.size);
+    if (buffer_append(names, prefix.data, prefix.size) < 0 ||
+        buffer_append(names, base.data, base.size) < 0)
+        return error_no_memory(expander->error);
+    return manifest_add(expander->expanded, &entry, expander->error);
+}
+
+/* Returns whether the line lies in a directory. */
+static bool find_directory(const struct expander *expander, struct slice line,
+                           struct sample *sample)
+{
+    sample->base = path_base(line);
+    sample->prefix = slice_first(line, line.size - sample->base.size);
+    return sample->base.size > 0 &&
+           resolve_directory(expander->dataset, expander->cred, sample->prefix, &sample->directory,
+                             expander->error) == 0;
+}
+
+/* Returns whether the line is a key, or names a file that is there. */
+static bool find_key(const struct expander *expander, struct sample *sample)
+{
+    struct path *key = &sample->key;
+    struct slice parent =
+        index_path(expander->index, index_node(expander->index, sample->directory));
+    if (path_join(key, parent, sample->base) < 0)
+        return false;
+    size_t size = path_sample(path_slice(key)).size;
+    if (size < key->size) {
+        uint32_t named = index_find(expander->index, path_slice(key));
+        if (named == INDEX_NONE || S_ISDIR(index_node(expander->index, named)->mode))
+            return false;
+    }
+    /* The dot takes the terminator's place, so a key of the greatest length has room for it. */
+    key->data[size] = '.';
+    key->size = size + 1;
+    return true;
+}
+
+/* Nodes are sorted as if a directory's path ended with a slash, which comes after a dot. */
+static bool is_before(const struct index *index, uint32_t number, struct slice key_and_dot)
+{
+    const struct index_node *node = index_node(index, number);
+    struct slice path = index_path(index, node);
+    if (S_ISDIR(node->mode) && path.size < key_and_dot.size && slice_starts_with(key_and_dot, path))
+        return (unsigned char)key_and_dot.data[path.size] > '/';
+    return slice_compare(path, key_and_dot) < 0;
+}
+
+static uint32_t first_with_prefix(const struct index *index, const struct sample *sample)
+{
+    uint32_t low = sample->directory + 1;
+    for (uint32_t high = index_node(index, sample->directory)->end; low < high;) {
+        uint32_t middle = low + (high - low) / 2;
+        /* A node that was replaced no longer says whether it is sorted as a directory. */
+        uint32_t probe = middle;
+        while (probe < high && index_node(index, probe)->mode == 0)
+            probe++;
+        if (probe < high && is_before(index, probe, path_slice(&sample->key)))
+            low = probe + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+/* A link counts as a file unless it leads to a directory, so that a broken one is reported. */
+static int add_if_file(struct expander *expander, const struct manifest_entry *line,
+                       const struct sample *sample, uint32_t number)
+{
+    const struct index_node *node = index_node(expander->index, number);
+    struct slice path = index_path(expander->index, node);
+    uint32_t target;
+    if (!S_ISREG(node->mode) &&
+        (!S_ISLNK(node->mode) ||
+         resolve_directory(expander->dataset, expander->cred, path, &target, expander->error) == 0))
+        return 0;
+    return add_entry(expander, *line, sample->prefix, path_base(path));
+}
+
+static int add_files(struct expander *expander, const struct manifest_entry *line,
+                     const struct sample *sample)
+{
+    const struct index *index = expander->index;
+    struct slice key_and_dot = path_slice(&sample->key);
+    uint32_t bare = index_find(index, slice_first(key_and_dot, key_and_dot.size - 1));
+    if (bare != INDEX_NONE)
+        TRY(add_if_file(expander, line, sample, bare));
+    uint32_t end = index_node(index, sample->directory)->end;
+    for (uint32_t number = first_with_prefix(index, sample); number < end;
+         number = index_next_sibling(index, number)) {
+        const struct index_node *node = index_node(index, number);
+        struct slice path = index_path(index, node);
+        if (node->mode == 0)
+            continue;
+        if (!slice_starts_with(path, key_and_dot))
+            break;
+        TRY(add_if_file(expander, line, sample, number));
+    }
+    return 0;
+}
+
+/* Returns 1 if `spelling` is of a sample. */
+static int add_sample(struct expander *expander, const struct manifest_entry *line,
+                      struct slice spelling)
+{
+    struct sample sample;
+    if (!find_directory(expander, spelling, &sample))
+        return 0;
+    size_t before = manifest_count(expander->expanded);
+    if (!perm_allows(expander->cred, expander->dataset,
+                     index_node(expander->index, sample.directory), R_OK | X_OK)) {
+        struct manifest_entry refused = *line;
+        refused.is_refused = true;
+        TRY(add_entry(expander, refused, sample.prefix, sample.base));
+    } else if (find_key(expander, &sample)) {
+        TRY(add_files(expander, line, &sample));
+    }
+    return manifest_count(expander->expanded) > before;
+}
+
+/* It forgives what resolve_entry does. */
+static int add_sample_loosely(struct expander *expander, const struct manifest_entry *line,
+                              struct slice spelling)
+{
+    int result = add_sample(expander, line, spelling);
+    if (result == 0 && slice_trim(spelling).size < spelling.size)
+        result = add_sample(expander, line, slice_trim(spelling));
+    if (result != 0 || !slice_contains(spelling, '\\'))
+        return result;
+    char slashed[2 * PATH_LIMIT];
+    return add_sample_loosely(expander, line, resolve_backslashes(spelling, slashed));
+}
+
+static int expand(struct expander *expander, const struct manifest *manifest)
+{
+    for (size_t i = 0; i < manifest_count(manifest); i++) {
+        const struct manifest_entry *line = manifest_entry(manifest, i);
+        struct slice path = manifest_path(manifest, line);
+        int result = manifest->syntax == MANIFEST_LINES ? add_sample_loosely(expander, line, path)
+                                                        : add_sample(expander, line, path);
+        if (result == 0)
+            result = add_entry(expander, *line, slice_of(""), path);
+        if (result < 0)
+            return error_wrap(expander->error, result, "%s %u", manifest_unit(manifest),
+                              line->line);
+    }
+    expander->expanded->names = buffer_slice(&expander->expanded->storage).data;
+    return 0;
+}
+
+static int find_version(struct dataset *current, const struct version_name *name,
+                        const struct request_ctx *ctx, struct dataset **dataset,
+                        struct error *error)
+{
+    if (ctx->versions)
+        return open_versions_find(ctx->versions, name, dataset, error);
+    if (!version_name_matches(name, &current->version))
+        return error_set(error, -ENOENT, "no version %s", version_name_format(name).text);
+    *dataset = dataset_ref(current);
+    return 0;
+}
+
+int selection_make(struct dataset *current, const struct manifest *manifest,
+                   const struct request_ctx *ctx, struct selection *selection, struct error *error)
+{
+    if (version_name_is_set(&manifest->version))
+        TRY(find_version(current, &manifest->version, ctx, &selection->named, error));
+    selection->dataset = selection->named ? selection->named : current;
+    selection->manifest = manifest;
+    if (!manifest->selects_samples)
+        return 0;
+    struct manifest *expanded = &selection->expanded;
+    *expanded = *manifest;
+    expanded->entries = expanded->storage = (struct buffer){0};
+    expanded->charge = (struct charge){.account = ctx->account};
+    selection->manifest = expanded;
+    return expand(&(struct expander){selection->dataset, selection->dataset->index, ctx->cred,
+                                     expanded, error},
+                  manifest);
+}
+
+void selection_release(struct selection *selection)
+{
+    cleanup_dataset_unref(&selection->named);
+    manifest_release(&selection->expanded);
+}

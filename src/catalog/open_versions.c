@@ -1,0 +1,258 @@
+#include "catalog/open_versions.h"
+
+#include "base/cancel.h"
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/number.h"
+#include "base/timer.h"
+#include "catalog/versions.h"
+
+enum {
+    MOST_IDLE = 4,
+    MOST_OPEN = 100,
+    CHECKS_IN_IDLE_TIME = 60,
+};
+
+struct open_version {
+    struct dataset *dataset;
+    int64_t named_ms; /* when it last was */
+    bool was_named;
+};
+
+struct open_versions {
+    struct open_versions_options options;
+    struct timer timer;
+    pthread_mutex_t mutex;
+    pthread_cond_t opening_ended;
+    bool is_opening; /* one thread at a time, so that workers that start together open it once */
+    struct open_version current;
+    atomic_size_t count;
+    struct open_version others[MOST_OPEN + 1]; /* the latest first; the spare is for a refresh */
+};
+
+/* References that are dropped after the mutex is, since closing a dataset can take long. */
+struct dataset_list {
+    size_t count;
+    struct dataset *datasets[MOST_OPEN + 2];
+};
+
+static void cleanup_dataset_list(struct dataset_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        dataset_unref(list->datasets[i]);
+}
+
+static struct dataset *remove_at(struct open_versions *versions, size_t at)
+{
+    struct open_version *others = versions->others;
+    struct dataset *removed = others[at].dataset;
+    memmove(others + at, others + at + 1, (--versions->count - at) * sizeof(*others));
+    return removed;
+}
+
+static void put_first(struct open_versions *versions, struct dataset *dataset)
+{
+    struct open_version *others = versions->others;
+    memmove(others + 1, others, versions->count++ * sizeof(*others));
+    others[0] = (struct open_version){dataset, clock_ms(), true};
+}
+
+/* Those that are not held go when they are too old or too many, or if room is needed. */
+static void remove_idle(struct open_versions *versions, struct dataset_list *removed)
+{
+    size_t idle_count = 0;
+    for (size_t at = 0; at < versions->count;) {
+        const struct open_version *version = &versions->others[at];
+        if (version->dataset->references == 1 &&
+            (++idle_count > MOST_IDLE || versions->count >= MOST_OPEN ||
+             clock_ms() - version->named_ms >= versions->options.idle_ms))
+            removed->datasets[removed->count++] = remove_at(versions, at);
+        else
+            at++;
+    }
+}
+
+static int64_t close_idle(void *context)
+{
+    struct open_versions *versions = context;
+    AUTO(dataset_list) struct dataset_list removed = {0};
+    if (versions->count == 0)
+        return TIMER_NEVER;
+    if (timer_may_block() == 0) {
+        LOCKED(&versions->mutex);
+        remove_idle(versions, &removed);
+    }
+    return versions->options.idle_ms / CHECKS_IN_IDLE_TIME + 1;
+}
+
+int open_versions_create(struct dataset *current, struct open_versions_options options,
+                         struct open_versions **versions)
+{
+    AUTO(open_versions_free) struct open_versions *created = malloc(sizeof(*created));
+    if (!created)
+        return -ENOMEM;
+    *created = (struct open_versions){
+        .options = options,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
+        .opening_ended = PTHREAD_COND_INITIALIZER,
+        .current.dataset = dataset_ref(current),
+    };
+    TRY(timer_start(&created->timer, TIMER_NEVER, close_idle, created));
+    *versions = TAKE(created);
+    return 0;
+}
+
+void open_versions_free(struct open_versions *versions)
+{
+    if (!versions)
+        return;
+    timer_stop(&versions->timer);
+    while (versions->count > 0)
+        dataset_unref(remove_at(versions, 0));
+    dataset_unref(versions->current.dataset);
+    free(versions);
+}
+
+struct dataset *open_versions_current(struct open_versions *versions)
+{
+    LOCKED(&versions->mutex);
+    return dataset_ref(versions->current.dataset);
+}
+
+static struct dataset *find_open(struct open_versions *versions, const struct version_name *name)
+{
+    struct open_version *current = &versions->current;
+    if (version_name_matches(name, &current->dataset->version)) {
+        *current = (struct open_version){current->dataset, clock_ms(), true};
+        return dataset_ref(current->dataset);
+    }
+    for (size_t at = 0; at < versions->count; at++) {
+        if (version_name_matches(name, &versions->others[at].dataset->version)) {
+            put_first(versions, remove_at(versions, at));
+            return dataset_ref(versions->others[0].dataset);
+        }
+    }
+    return NULL;
+}
+
+/* Leaves `*dataset` NULL if it is now the caller's turn to open the version. */
+static int find_or_take_turn(struct open_versions *versions, const struct version_name *name,
+                             struct dataset **dataset, struct error *error)
+{
+    LOCKED(&versions->mutex);
+    while (!(*dataset = find_open(versions, name))) {
+        if (versions->options.may_block)
+            versions->options.may_block();
+        if (!versions->is_opening) {
+            versions->is_opening = true;
+            return 0;
+        }
+        if (cancel_cond_wait(&versions->opening_ended, &versions->mutex, INT64_MAX) == -EINTR)
+            return error_set(error, -EINTR, "interrupted");
+    }
+    return 0;
+}
+
+static int make_room(struct open_versions *versions, struct error *error)
+{
+    AUTO(dataset_list) struct dataset_list removed = {0};
+    LOCKED(&versions->mutex);
+    remove_idle(versions, &removed);
+    if (versions->count < MOST_OPEN)
+        return 0;
+    return error_set(error, -EDQUOT, "batches and epochs hold %d other versions open", MOST_OPEN);
+}
+
+static int open_another(struct open_versions *versions, const struct version_name *name,
+                        struct dataset **dataset, struct error *error)
+{
+    TRY(make_room(versions, error));
+    AUTO(dataset_unref) struct dataset *current = open_versions_current(versions);
+    int result = versions_open_beside(current, name, dataset, error);
+    if (result < 0)
+        return result == -EHOSTDOWN || result == -ENOTSUP ? -EIO : dataset_public_errno(result);
+    (*dataset)->reader->operations->retire((*dataset)->reader);
+    return 0;
+}
+
+int open_versions_find(struct open_versions *versions, const struct version_name *name,
+                       struct dataset **dataset, struct error *error)
+{
+    TRY(find_or_take_turn(versions, name, dataset, error));
+    if (*dataset)
+        return 0;
+    int result = open_another(versions, name, dataset, error);
+    timer_expedite(&versions->timer, 1 + versions->options.idle_ms / CHECKS_IN_IDLE_TIME);
+    LOCKED(&versions->mutex);
+    if (result == 0 && versions->count <= MOST_OPEN)
+        put_first(versions, dataset_ref(*dataset));
+    versions->is_opening = false;
+    pthread_cond_broadcast(&versions->opening_ended);
+    return result;
+}
+
+/* The old one is kept only if it has been named. Those who named its id move to the new one if
+ * that has the same. */
+static void replace_current(struct open_versions *versions, struct dataset *renewed)
+{
+    AUTO(dataset_list) struct dataset_list removed = {0};
+    LOCKED(&versions->mutex);
+    struct open_version old = versions->current;
+    bool is_wanted = old.was_named && clock_ms() - old.named_ms < versions->options.idle_ms;
+    bool has_same_id = index_header(old.dataset->index)->id == index_header(renewed->index)->id;
+    versions->current =
+        (struct open_version){dataset_ref(renewed), old.named_ms, is_wanted && has_same_id};
+    remove_idle(versions, &removed);
+    if (is_wanted && !has_same_id && versions->count <= MOST_OPEN)
+        put_first(versions, old.dataset);
+    else
+        removed.datasets[removed.count++] = old.dataset;
+}
+
+static void list_others(struct open_versions *versions, struct dataset_list *list)
+{
+    LOCKED(&versions->mutex);
+    for (; list->count < versions->count; list->count++)
+        list->datasets[list->count] = dataset_ref(versions->others[list->count].dataset);
+}
+
+/* The caller has a reference of its own. */
+static void remove_other(struct open_versions *versions, const struct dataset *dataset)
+{
+    LOCKED(&versions->mutex);
+    for (size_t at = 0; at < versions->count; at++) {
+        if (versions->others[at].dataset == dataset)
+            dataset_unref(remove_at(versions, at));
+    }
+}
+
+void open_versions_renew(struct open_versions *versions, struct dataset *renewed)
+{
+    if (renewed) {
+        AUTO(dataset_unref) struct dataset *old = open_versions_current(versions);
+        replace_current(versions, renewed);
+        old->reader->operations->retire(old->reader);
+        timer_expedite(&versions->timer, 1 + versions->options.idle_ms / CHECKS_IN_IDLE_TIME);
+    }
+    AUTO(dataset_list) struct dataset_list others = {0};
+    list_others(versions, &others);
+    for (size_t i = 0; i < others.count; i++) {
+        if (permissions_have_changed(others.datasets[i]->permissions))
+            remove_other(versions, others.datasets[i]);
+        else
+            dataset_forget(others.datasets[i]);
+    }
+}
+
+bool open_versions_are_cold(struct open_versions *versions)
+{
+    if (versions->count == 0)
+        return false;
+    LOCKED(&versions->mutex);
+    for (size_t at = 0; at < versions->count; at++) {
+        struct dataset *dataset = versions->others[at].dataset;
+        if (dataset->references > 1 && dataset->reader->operations->is_cold(dataset->reader))
+            return true;
+    }
+    return false;
+}
