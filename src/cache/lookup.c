@@ -314,7 +314,9 @@ static int handle_miss(struct lookup *lookup, struct block_read *block, struct p
     } else {
         lookup->is_staging_full =
             lookup->is_staging_full || !ram_tier_can_stage(lookup->ram, STAGING_READS);
-        if (lookup->is_staging_full && !block->destination)
+        /* What the RAM tier will keep costs no other memory. */
+        if (lookup->is_staging_full && !block->destination &&
+            !ram_tier_make_room(lookup->ram, CACHE_BLOCK, 0))
             return 0;
         admission = choose_extent(lookup, block, owner);
     }

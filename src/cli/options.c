@@ -203,7 +203,7 @@ const struct option_spec option_specs[] = {
      AT(source_set.remote.ca_file)},
     {"timeout", "SECONDS", FOR_ALL, "the longest wait on a store, up to a day (default: 60)",
      set_timeout, AT(source_set.remote.timeout_ms)},
-    {"connections", "COUNT", FOR_ALL, "requests at once, up to 1,024 (default: 64)",
+    {"connections", "COUNT", FOR_ALL, "requests at once, up to 1,024 (default: 256)",
      set_connections, AT(source_set.remote.connections)},
     {"hedge", "on|off", FOR_ALL, "repeat a request that is slow (default: on)", set_if_off,
      AT(source_set.remote.never_hedges)},

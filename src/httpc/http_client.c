@@ -25,6 +25,8 @@ enum {
     IDLE_MS = 60 * 1000,
     MOST_TRANSFERS_AT_ONCE = 3,
     SHORTEST_STALL_US = 5 * 1000 * 1000,
+    MOST_IN_BACKGROUND = 32,
+    CONNECTIONS_FOR_EACH_RESERVED = 4, /* for the background */
     MOST_LOOPS = 8, /* of each size */
     /* Another loop starts once each has this many requests. */
     SMALL_LOOP_LOAD = 64,
@@ -162,7 +164,20 @@ static bool has_room(const struct http_client *http, enum priority priority)
     unsigned limit = remote_connections(&http->options);
     const unsigned *counts = http->running_counts;
     return counts[PRIORITY_DEMAND] + counts[PRIORITY_AHEAD] + counts[PRIORITY_BACKGROUND] < limit &&
-           (priority != PRIORITY_BACKGROUND || counts[priority] < MAX(limit / 2, 1));
+           (priority != PRIORITY_BACKGROUND ||
+            counts[priority] < MIN(MAX(limit / 2, 1), (unsigned)MOST_IN_BACKGROUND));
+}
+
+/* Readers that miss all the time must not keep out the filling that would end their misses. */
+static struct request *next_queued(const struct http_client *http)
+{
+    struct request *background = TAILQ_FIRST(&http->queues[PRIORITY_BACKGROUND]);
+    if (background && http->running_counts[PRIORITY_BACKGROUND] <
+                          remote_connections(&http->options) / CONNECTIONS_FOR_EACH_RESERVED)
+        return background;
+    struct request *demand = TAILQ_FIRST(&http->queues[PRIORITY_DEMAND]);
+    struct request *ahead = TAILQ_FIRST(&http->queues[PRIORITY_AHEAD]);
+    return demand ? demand : ahead ? ahead : background;
 }
 
 static void *drive(void *context);
@@ -198,17 +213,14 @@ static struct http_loop *choose_loop(struct http_client *http, const struct requ
 /* Waiting its turn behind requests that succeed does not count against a request. */
 static void assign_queued(struct http_client *http)
 {
-    for (enum priority priority = 0; priority < PRIORITY_COUNT && !http->stopping; priority++) {
-        for (struct request *request; (request = TAILQ_FIRST(&http->queues[priority]));) {
-            if (!has_room(http, priority))
-                return;
-            struct progress *progress = &request->progress;
-            progress->moved_at_us = MAX(progress->moved_at_us, http->succeeded_at_us);
-            retry_policy_note_request(&http->retry_policy, request->size);
-            progress->loop = choose_loop(http, request);
-            move(http, request, STAGE_ASSIGNED);
-            wake(progress->loop);
-        }
+    struct request *request;
+    while (!http->stopping && (request = next_queued(http)) && has_room(http, request->priority)) {
+        struct progress *progress = &request->progress;
+        progress->moved_at_us = MAX(progress->moved_at_us, http->succeeded_at_us);
+        retry_policy_note_request(&http->retry_policy, request->size);
+        progress->loop = choose_loop(http, request);
+        move(http, request, STAGE_ASSIGNED);
+        wake(progress->loop);
     }
 }
 

@@ -36,5 +36,5 @@ static inline int64_t remote_timeout_ms(const struct remote_options *options)
 
 static inline unsigned remote_connections(const struct remote_options *options)
 {
-    return options->connections > 0 ? options->connections : 64;
+    return options->connections > 0 ? options->connections : 256;
 }

@@ -14,7 +14,7 @@ struct source;
 enum priority {
     PRIORITY_DEMAND,     /* someone waits for it */
     PRIORITY_AHEAD,      /* someone soon will */
-    PRIORITY_BACKGROUND, /* it runs only when nothing else is queued */
+    PRIORITY_BACKGROUND, /* beyond a small share, it runs only when nothing else is queued */
     PRIORITY_COUNT,
 };
 

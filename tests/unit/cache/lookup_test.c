@@ -1,5 +1,5 @@
 /* The miss path, over a source and a peer that answer only when a test has them do so. */
-#include "cache/lookup.h"
+#include "cache/hold.h"
 
 #include "../support.h"
 
@@ -86,6 +86,7 @@ static void open_ram(int64_t ram_size)
 static void close_cache(void)
 {
     ck_assert_uint_eq(request_count, 0);
+    lookup_expect(&ctx, NULL);
     object_versions_free(ctx.versions);
     cache_free(ctx.cache);
 }
@@ -145,7 +146,7 @@ static void finish(struct test_read read)
     answer_all(0);
     assert_ok(lookup_wait(ctx.cache, read.blocks, read.count, read.purpose, INT64_MAX, &late));
     for (const struct block_read *block = read.blocks; block < read.blocks + read.count; block++) {
-        if (!block->destination)
+        if (!block->destination || block->disk_offset != 0)
             continue;
         fill(expected, block->offset, block->size);
         ck_assert_int_eq(block->entry->state, ENTRY_READY);
@@ -313,6 +314,118 @@ START_TEST(blocks_are_taken_after_a_trial_and_only_if_the_dataset_fits)
     }
 }
 
+/* Misses until the cache takes it that all of object 0 is wanted. */
+static void pass_the_trial(void)
+{
+    open_cache((struct cache_options){0}, 2 * OBJECT_SIZE, OBJECT_SIZE);
+    for (uint64_t done = 0; done < 4 * MIB; done += MIB)
+        ck_assert_uint_eq(bytes_fetched_for(wanted(done, MIB)), MIB);
+}
+
+START_TEST(a_small_sample_does_not_wait_for_filling_while_there_is_credit)
+{
+    pass_the_trial();
+    struct test_read first = start_one(LOOKUP_READ, wanted(8 * MIB, SAMPLE));
+    ck_assert_uint_eq(request_count, 2);
+    promoted = NULL;
+    struct test_read lone[32];
+    size_t count = 0;
+    for (; !promoted; count++) {
+        lone[count] = start_one(LOOKUP_READ, wanted(9 * MIB + count * SAMPLE, SAMPLE));
+        promoted = promoted == requests[1] ? promoted : NULL;
+    }
+    assert_request(2, 9 * MIB, SAMPLE, PRIORITY_DEMAND);
+    ck_assert_uint_eq(request_count - 2, (4 * MIB - CACHE_BLOCK) / 20 / SAMPLE + 1);
+    finish(first);
+    while (count > 0)
+        finish(lone[--count]);
+    close_cache();
+}
+
+START_TEST(only_the_dense_parts_of_a_working_set_are_filled)
+{
+    pass_the_trial();
+    AUTO(working_set_unref) struct working_set *set = working_set_create(2);
+    for (uint64_t i = 0; i < 200; i++) {
+        working_set_add(set, 0, 9 * MIB + i * SAMPLE, SAMPLE);
+        working_set_add(set, 1, i * 4 * SAMPLE, SAMPLE);
+    }
+    working_set_finish(set);
+    lookup_expect(&ctx, set);
+    ck_assert_uint_eq(bytes_fetched_for(wanted(9 * MIB, SAMPLE)), 7 * (uint64_t)CACHE_BLOCK);
+    struct read_range scattered = wanted(0, SAMPLE);
+    scattered.object = 1;
+    ck_assert_uint_eq(bytes_fetched_for(scattered), SAMPLE);
+
+    cache_policy(ctx.cache)->now += set->file_bytes;
+    ck_assert_uint_ge(bytes_fetched_for(wanted(20 * MIB, SAMPLE)), 4 * MIB);
+    close_cache();
+}
+
+/* Holds the 100 samples from `offset`, and adds what that fetches to `*fetched`. */
+static int hold_run(uint64_t offset, struct hold **hold, uint64_t *fetched)
+{
+    AUTO(buffer_release) struct buffer blocks = {0};
+    struct object_version version;
+    ck_assert(object_versions_find(ctx.versions, 0, &version));
+    for (uint64_t i = 0; i < 100; i++) {
+        struct read_range range = ahead(offset + i * SAMPLE, SAMPLE);
+        assert_ok(lookup_cut(&range, &version, &blocks));
+    }
+    int result = cache_hold_start(&ctx, (struct block_read *)blocks.data,
+                                  blocks.size / sizeof(struct block_read), INT64_MAX, hold);
+    ck_assert_uint_le(request_count, 1);
+    *fetched += request_count > 0 ? requests[0]->size : 0;
+    answer_all(0);
+    return result;
+}
+
+static uint64_t bytes_fetched_for_run(uint64_t offset)
+{
+    uint64_t bytes = 0;
+    for (uint64_t i = 0; i < 100; i++)
+        bytes += bytes_fetched_for(wanted(offset + i * SAMPLE, SAMPLE));
+    return bytes;
+}
+
+START_TEST(holds_take_turns_in_the_room_that_they_need_and_leave_the_rest)
+{
+    const uint64_t run = 100 * (uint64_t)SAMPLE;
+    for (int on_disk = 0; on_disk < 2; on_disk++) {
+        struct cache_options options = {.disk = {.directory = ".", .capacity = on_disk * 8L << 20}};
+        open_cache(options, on_disk ? 0 : 8 * MIB, 0);
+        uint64_t fetched = 0;
+        struct hold *kept;
+        assert_ok(hold_run(100 * run, &kept, &fetched));
+        for (uint64_t i = 0; i < 30; i++) {
+            struct hold *hold;
+            assert_ok(hold_run(i * run, &hold, &fetched));
+            finish(start_one(LOOKUP_PREFETCH, ahead((i + 1) * run - SAMPLE, SAMPLE)));
+            ck_assert_uint_eq(bytes_fetched_for_run(i * run), 0);
+            hold_release(hold);
+        }
+        ck_assert_uint_eq(fetched, 31 * run);
+        ck_assert_uint_eq(bytes_fetched_for_run(100 * run) + bytes_fetched_for_run(run), 0);
+        hold_release(kept);
+        close_cache();
+    }
+}
+
+START_TEST(a_hold_with_no_room_is_refused_before_it_fetches)
+{
+    open_ram(3 * MIB / 2);
+    uint64_t fetched = 0;
+    struct hold *first;
+    struct hold *second;
+    assert_ok(hold_run(0, &first, &fetched));
+    ck_assert_int_eq(hold_run(8 * MIB, &second, &fetched), -ENOSPC);
+    ck_assert_uint_eq(fetched, 100 * (uint64_t)SAMPLE);
+    hold_release(first);
+    assert_ok(hold_run(8 * MIB, &second, &fetched));
+    hold_release(second);
+    close_cache();
+}
+
 START_TEST(a_prefetch_with_nowhere_to_go_is_refused)
 {
     open_ram(0);
@@ -427,6 +540,10 @@ TEST_CASE(lookup, a_miss_takes_its_file_if_half_of_it_is_wanted,
           what_no_tier_keeps_is_dropped_once_it_is_read, a_full_tier_gives_way_only_to_a_third_miss,
           a_block_brings_its_neighbours_in_the_background,
           blocks_are_taken_after_a_trial_and_only_if_the_dataset_fits,
+          a_small_sample_does_not_wait_for_filling_while_there_is_credit,
+          only_the_dense_parts_of_a_working_set_are_filled,
+          holds_take_turns_in_the_room_that_they_need_and_leave_the_rest,
+          a_hold_with_no_room_is_refused_before_it_fetches,
           a_prefetch_with_nowhere_to_go_is_refused, the_disk_keeps_a_miss_until_it_is_evicted,
           eviction_leaves_an_entry_to_the_reader_that_holds_it,
           the_source_gives_only_what_the_owner_does_not,
