@@ -54,6 +54,14 @@ const char *batchfs_version(void);
 /* `mountpoint` may be a read-only bind mount. */
 int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client);
 
+/* The same, for a client whose batches are all of one version of the dataset, whatever is refreshed
+ * meanwhile. `version` is its number, its id or both, or NULL for what the mount shows now. */
+int batchfs_open_pinned(const char *mountpoint, const char *version, unsigned flags,
+                        struct batchfs **client);
+
+/* The id of that version, or NULL if the client is not pinned. It lasts as long as the client. */
+const char *batchfs_pinned_version(const struct batchfs *client);
+
 /* Its batches must have been released. NULL is allowed. */
 void batchfs_close(struct batchfs *client);
 

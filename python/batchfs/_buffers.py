@@ -6,18 +6,19 @@ from __future__ import annotations
 import collections
 import contextlib
 import mmap
+import sys
+from typing import Any
 
 _HUGE_PAGE = 2 << 20
 _SMALLEST_MAPPED = _HUGE_PAGE // 2
 _LARGEST_KEPT = 256 << 20
-_MOST_KEPT = 3
 
 
 class Buffers:
     """Threads need no lock: a block belongs to whoever popped it."""
 
-    def __init__(self) -> None:
-        self._blocks: collections.deque[mmap.mmap] = collections.deque(maxlen=_MOST_KEPT)
+    def __init__(self, most_kept: int = 3) -> None:
+        self._blocks: collections.deque[mmap.mmap] = collections.deque(maxlen=most_kept)
 
     def take(self, size: int) -> memoryview:
         if size < _SMALLEST_MAPPED:
@@ -39,6 +40,28 @@ class Buffers:
                     return block
                 self._blocks.append(block)
         return None
+
+
+def writable_bytes(out: Any) -> memoryview:
+    """The memory of a caller's buffer, array or tensor, whatever its shape and type."""
+    torch = sys.modules.get("torch")
+    if torch and isinstance(out, torch.Tensor):
+        if out.device.type != "cpu":
+            raise ValueError(f"out is on {out.device}; give a CPU tensor, pinned for a GPU")
+        if not out.is_contiguous():
+            raise ValueError("out must be contiguous")
+        out = out.detach().view(-1).view(torch.uint8).numpy()
+    try:
+        view = memoryview(out)
+    except TypeError:
+        raise TypeError(f"out is a buffer, array or tensor, not {type(out).__name__}") from None
+    if view.readonly:
+        raise TypeError("out is read-only")
+    if getattr(getattr(out, "dtype", None), "hasobject", False):
+        raise TypeError("out holds Python objects, and not bytes")
+    if not view.c_contiguous:
+        raise ValueError("out must be contiguous")
+    return view.cast("B") if view.nbytes else memoryview(bytearray())
 
 
 def _is_viewed(block: mmap.mmap) -> bool:

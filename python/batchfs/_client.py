@@ -8,32 +8,36 @@ import itertools
 import os
 import re
 import struct
+import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Literal, overload
+from typing import Any, Literal, Union, overload
 
 from batchfs import _control, _listing, _manifest
-from batchfs._buffers import Buffers
+from batchfs._buffers import Buffers, writable_bytes
 from batchfs._control import Control
 from batchfs._direct import DirectReader, find_library
 from batchfs._errors import SampleError, sample_error
 from batchfs._manifest import Path, Request
 
 OnError = Literal["fail", "continue"]
+Version = Union[int, str]
+"""A number, an id, the line of .batchfs/version, or "current" for what the mount shows now."""
 
 _RAW_HEADER_SIZE = 8
 _MOST_IDLE_CONTROLS = 16
 
 
-def open(mountpoint: Path, *, direct: bool = True) -> Client:
+def open(mountpoint: Path, *, direct: bool = True, version: Version | None = None) -> Client:
     """Connects to a mount. With `direct` and libbatchfs, shards are read without a copy through
-    FUSE."""
-    return Client(mountpoint, direct)
+    FUSE. With a `version`, the client reads that one whatever is refreshed meanwhile."""
+    return Client(mountpoint, direct, version)
 
 
 class Client:
     """Threads may share one, a forked child may go on using it, and it can be pickled."""
 
-    def __init__(self, mountpoint: Path, direct: bool = True) -> None:
+    def __init__(self, mountpoint: Path, direct: bool = True,
+                 version: Version | None = None) -> None:
         given = os.fsdecode(mountpoint)
         self.mountpoint = os.path.realpath(given)
         names = dict.fromkeys([os.path.abspath(given), self.mountpoint])
@@ -47,21 +51,24 @@ class Client:
         except FileNotFoundError:
             os.stat(given)
             raise FileNotFoundError(errno.ENOENT, "not a batchfs mount point", given) from None
+        self._version_id = None if version is None else self._pin(version)
         library = find_library() if direct else None
         self._direct = DirectReader(library, self.mountpoint) if library else None
 
     @overload
-    def get(self, paths: Iterable[Request], *,
-            on_error: Literal["fail"] = ...) -> list[memoryview]: ...
+    def get(self, paths: Iterable[Request], *, on_error: Literal["fail"] = ...,
+            out: Any = ...) -> list[memoryview]: ...
 
     @overload
-    def get(self, paths: Iterable[Request], *,
-            on_error: Literal["continue"]) -> list[memoryview | SampleError]: ...
+    def get(self, paths: Iterable[Request], *, on_error: Literal["continue"],
+            out: Any = ...) -> list[memoryview | SampleError]: ...
 
-    def get(self, paths: Iterable[Request], *, on_error: OnError = "fail") -> list[Any]:
-        """The samples in order, as views of one buffer. A sample that fails raises SampleError, or
-        with on_error="continue" has that in its place."""
-        return Batch(self, paths, on_error, 0).result()
+    def get(self, paths: Iterable[Request], *, on_error: OnError = "fail",
+            out: Any = None) -> list[Any]:
+        """The samples in order, as views of one buffer. That is `out` if it is given, which then
+        has them back to back from its start. A sample that fails raises SampleError, or with
+        on_error="continue" has that in its place."""
+        return Batch(self, paths, on_error, 0).result(out)
 
     def submit(self, paths: Iterable[Request], *, on_error: OnError = "fail") -> Batch:
         """Starts a batch, whose `result()` gives what `get` would. Any number may be in flight."""
@@ -86,7 +93,7 @@ class Client:
         """Has the mount fetch samples, or whole directories, into its cache in the background."""
         manifest = _manifest.encode(_manifest.listed(paths), self._prefixes)
         with contextlib.closing(Control(self._control_path("prefetch"))) as queue:
-            queue.send(manifest, _control.SEND_EXACT)
+            queue.send(manifest, _control.SEND_EXACT, self._version_id)
             if wait:
                 queue.wait()
 
@@ -97,6 +104,11 @@ class Client:
     def links(self, directory: Path = "") -> Iterator[str]:
         """As `paths`, for symbolic links."""
         return map(os.fsdecode, self._names("links0", directory))
+
+    @property
+    def version(self) -> str | None:
+        """The id of the version that it is pinned to, or None if it follows the mount."""
+        return None if self._version_id is None else f"{self._version_id:016x}"
 
     @property
     def direct_bytes(self) -> int:
@@ -118,19 +130,54 @@ class Client:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def __reduce__(self) -> tuple[type[Client], tuple[str, bool]]:
-        return Client, (self.mountpoint, self._wants_direct)
+    def __reduce__(self) -> tuple[type[Client], tuple[str, bool, str | None]]:
+        return Client, (self.mountpoint, self._wants_direct, self.version)
 
     def __repr__(self) -> str:
-        return f"batchfs.open({self.mountpoint!r})"
+        pin = f", version={self.version!r}" if self.version else ""
+        return f"batchfs.open({self.mountpoint!r}{pin})"
+
+    def _pin(self, version: Version) -> int | None:
+        """The mount keeps a version for whoever has named it, and while a batch of it is open."""
+        line = str(version).strip().partition("\n")[0]
+        if not line.isprintable():
+            raise ValueError(f"{version!r} names no version")
+        control = self._take_control()
+        try:
+            manifest = b"" if line == "current" else os.fsencode(f"#version={line}")
+            version_id = control.send(manifest, 0)[2]
+            if version_id:
+                control.send(b"", 0, version_id)
+            elif line != "current":
+                raise OSError(errno.ENOTSUP, "the mount's daemon is too old to pin a version")
+            else:
+                warnings.warn(f"{self.mountpoint}: its daemon is too old to pin a version, so do "
+                              "not refresh it during an epoch", RuntimeWarning, stacklevel=4)
+        except OSError as error:
+            control.close()
+            raise OSError(error.errno, (error.strerror or "").removeprefix("line 1: ")) from None
+        self._return_control(control)
+        return version_id or None
+
+    def _size_of(self, path: Path) -> int:
+        """In this client's version, and with nothing read."""
+        with contextlib.closing(Batch(self, [path], "fail", 0)) as batch:
+            return batch.size
 
     def _names(self, list_name: str, directory: Path) -> Iterator[bytes]:
         path = os.path.join(self.mountpoint, os.fsdecode(directory))
         mountpoint, relative = _listing.find_mount(path)
         if mountpoint != self.mountpoint:
             raise OSError(errno.EINVAL, f"not inside {self.mountpoint}", path)
-        os.stat(os.path.join(path, ""))
-        return _listing.names_under(self._control_path(list_name), os.fsencode(relative))
+        list_path = self._control_path(f"{list_name}@{self.version}" if self.version else list_name)
+        names = functools.partial(_listing.names_under, list_path, os.fsencode(relative))
+        try:
+            os.stat(os.path.join(path, ""))
+        except (FileNotFoundError, NotADirectoryError):
+            # The tree may be of another version.
+            if not (self.version and any(names())):
+                raise
+        return names()
 
     def _control_path(self, name: str) -> str:
         if self._is_closed:
@@ -162,6 +209,16 @@ def _outcome(batch: Batch | OSError) -> list[Any]:
     return batch.result()
 
 
+def _fill(buffer: memoryview, read_at: Callable[[memoryview, int], int], offset: int) -> memoryview:
+    done = 0
+    while done < len(buffer):
+        count = read_at(buffer[done:], offset + done)
+        if count == 0:
+            raise OSError(errno.EPROTO, "the stream ends early")
+        done += count
+    return buffer
+
+
 class Batch:
     """A batch in flight, for one thread at a time. Dropping it drops the request."""
 
@@ -175,20 +232,43 @@ class Batch:
         self._flags = flags | _control.SEND_EXACT
         if on_error == "continue":
             self._flags |= _control.SEND_CONTINUE
+        self._header_size = _RAW_HEADER_SIZE + 8 * len(self._requests)
         self._samples: list[Any] | None = None
         self._control: Control | None = None
         self._control = self._plan()
 
-    def result(self) -> list[Any]:
+    @property
+    def size(self) -> int:
+        """The bytes that its samples take together."""
+        return self._size - self._header_size
+
+    def result(self, out: Any = None) -> list[Any]:
+        """What `get` gives. After a ValueError for too small an `out`, it can be called again."""
+        if self._samples is not None and out is not None:
+            raise ValueError("the batch has already been read")
         if self._samples is None:
+            room = None if out is None else self._fit(writable_bytes(out))
             control, self._control = self._control, None
             if control is None or control.is_inherited():
                 control = self._plan()
             try:
-                self._samples = self._split(control, self._read(control))
+                self._samples = self._split(control, *self._read(control, room))
             finally:
                 self._client._return_control(control)
         return self._samples
+
+    def close(self) -> None:
+        """Drops the request, unless it has been read."""
+        control, self._control = self._control, None
+        if control:
+            self._client._return_control(control)
+
+    def _fit(self, room: memoryview) -> memoryview:
+        if len(room) < self.size:
+            # The traceback would otherwise keep the mount busy.
+            self.close()
+            raise ValueError(f"the batch has {self.size:,} bytes, and out only {len(room):,}")
+        return room
 
     def _plan(self) -> Control:
         control = self._client._take_control()
@@ -202,20 +282,21 @@ class Batch:
 
     def _send(self, control: Control) -> None:
         try:
-            self._size, self._local_files = control.send(self._manifest, self._flags)
+            self._size, self._local_files, _ = control.send(
+                self._manifest, self._flags, self._client._version_id)
         except OSError as error:
             entry = re.match(r"\w+ (\d+): ", error.strerror or "")
             if not entry or not error.errno:
                 raise
             raise self._failure(int(entry[1]) - 1, error.errno, entry.string) from None
 
-    def _read(self, control: Control) -> memoryview:
+    def _read(self, control: Control, room: memoryview | None) -> tuple[memoryview, memoryview]:
         """The mount remembers what a read finds changed or damaged, so planning again tells which
         samples are to blame. If none is, the source itself has failed."""
         while True:
             size = self._size
             try:
-                return self._read_once(control)
+                return self._read_once(control, room)
             except OSError as error:
                 if error.errno not in (errno.ESTALE, errno.EIO):
                     raise
@@ -224,30 +305,31 @@ class Batch:
             if self._size == size:
                 raise OSError(*failure)
 
-    def _read_once(self, control: Control) -> memoryview:
-        stream = self._client._buffers.take(self._size)
+    def _read_once(self, control: Control,
+                   room: memoryview | None) -> tuple[memoryview, memoryview]:
+        """Gives the stream's header and its payloads."""
         direct = self._client._direct
         read_at: Callable[[memoryview, int], int] = control.read_at
         # The mount fetches ahead only what it reads itself.
         local_files = 0 if self._flags & _control.SEND_AHEAD else self._local_files
         if direct and direct.gains(self._size, len(self._requests), local_files):
             read_at = functools.partial(direct.read_at, control.fd)
-        done = 0
-        while done < self._size:
-            count = read_at(stream[done:], done)
-            if count == 0:
-                raise OSError(errno.EPROTO, "the stream ends early")
-            done += count
-        return stream
+        if room is None:
+            stream = _fill(self._client._buffers.take(self._size), read_at, 0)
+            return stream, stream[self._header_size:]
+        # It may have been planned again since it was measured.
+        payloads = self._fit(room)[:self.size]
+        header = _fill(memoryview(bytearray(self._header_size)), control.read_at, 0)
+        return header, _fill(payloads, read_at, self._header_size)
 
-    def _split(self, control: Control, stream: memoryview) -> list[Any]:
+    def _split(self, control: Control, header: memoryview, payloads: memoryview) -> list[Any]:
         count = len(self._requests)
-        sizes = lengths = struct.unpack_from(f"<{count}q", stream, _RAW_HEADER_SIZE)
+        sizes = lengths = struct.unpack_from(f"<{count}q", header, _RAW_HEADER_SIZE)
         has_failures = self._flags & _control.SEND_CONTINUE and min(lengths, default=0) < 0
         if has_failures:
             sizes = tuple(max(length, 0) for length in lengths)
-        edges = list(itertools.accumulate(sizes, initial=_RAW_HEADER_SIZE + 8 * count))
-        samples: list[Any] = [stream[start:end] for start, end in zip(edges, edges[1:])]
+        edges = list(itertools.accumulate(sizes, initial=0))
+        samples: list[Any] = [payloads[start:end] for start, end in zip(edges, edges[1:])]
         for entry, length in enumerate(lengths if has_failures else ()):
             if length < 0:
                 samples[entry] = self._failure(entry, -length, control.entry_failure(entry))

@@ -12,8 +12,9 @@ SEND_START = 0x2
 SEND_EXACT = 0x4
 SEND_CONTINUE = 0x8
 SEND_AHEAD = 0x10
+SEND_VERSION = 0x40
 
-_SEND_HEADER = struct.Struct("=QIIII8x")
+_SEND_HEADER = struct.Struct("=QIIIIQ")
 _SEND_DATA_SIZE = 16320
 _MESSAGE_SIZE = 8192
 _ENTRY_HEADER = struct.Struct("=I4x")
@@ -73,28 +74,31 @@ class Control:
         except (OSError, AttributeError, TypeError):  # the mount or the interpreter is gone
             pass
 
-    def send(self, manifest: bytes, flags: int) -> tuple[int, int]:
-        """Sends a whole manifest, and returns its `stream_size` and `local_files`."""
+    def send(self, manifest: bytes, flags: int,
+             version_id: int | None = None) -> tuple[int, int, int]:
+        """Sends a whole manifest, and returns its `stream_size`, `local_files` and `version_id`."""
+        if version_id is not None:
+            flags |= SEND_VERSION
         while True:
             try:
-                return self._send_pieces(manifest, flags)
+                return self._send_pieces(manifest, flags, version_id or 0)
             except InterruptedError:
                 continue
             except OSError as error:
                 raise self.explain(error) from None
 
-    def _send_pieces(self, manifest: bytes, flags: int) -> tuple[int, int]:
+    def _send_pieces(self, manifest: bytes, flags: int, version_id: int) -> tuple[int, int, int]:
         piece = self._piece
         for start in range(0, len(manifest) or 1, _SEND_DATA_SIZE):
             data = manifest[start:start + _SEND_DATA_SIZE]
             marks = SEND_START if start == 0 else 0
             if start + len(data) == len(manifest):
                 marks |= SEND_END | flags
-            _SEND_HEADER.pack_into(piece, 0, 0, 0, marks, len(data), 0)
+            _SEND_HEADER.pack_into(piece, 0, 0, 0, marks, len(data), 0, version_id)
             piece[_SEND_HEADER.size:_SEND_HEADER.size + len(data)] = data
             fcntl.ioctl(self.fd, _SEND, piece)
-        size, *_, local_files = _SEND_HEADER.unpack_from(piece)
-        return size, local_files
+        size, _, _, _, local_files, version_id = _SEND_HEADER.unpack_from(piece)
+        return size, local_files, version_id
 
     def read_at(self, buffer: memoryview, offset: int) -> int:
         try:

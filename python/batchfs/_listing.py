@@ -22,6 +22,12 @@ def find_mount(path: str) -> tuple[str, str]:
     return mountpoint, real[len(mountpoint):].lstrip("/")
 
 
+def shown_version(mountpoint: str) -> str:
+    """The id of the version that the mount's tree is of."""
+    with open(os.path.join(mountpoint, ".batchfs", "version")) as file:
+        return file.readline().split()[1]
+
+
 def names_under(list_path: str, directory: bytes) -> Iterator[bytes]:
     """What a NUL-separated list has below a directory, which is b"" for the root."""
     prefix = directory + b"/" if directory else b""

@@ -15,8 +15,7 @@ enum {
 
 struct open_version {
     struct dataset *dataset;
-    int64_t named_ms; /* when it last was */
-    bool was_named;
+    int64_t named_ms; /* when it last was, or stopped being current */
 };
 
 struct open_versions {
@@ -25,7 +24,8 @@ struct open_versions {
     pthread_mutex_t mutex;
     pthread_cond_t opening_ended;
     bool is_opening; /* one thread at a time, so that workers that start together open it once */
-    struct open_version current;
+    struct dataset *current;
+    bool current_was_named;
     atomic_size_t count;
     struct open_version others[MOST_OPEN + 1]; /* the latest first; the spare is for a refresh */
 };
@@ -54,7 +54,7 @@ static void put_first(struct open_versions *versions, struct dataset *dataset)
 {
     struct open_version *others = versions->others;
     memmove(others + 1, others, versions->count++ * sizeof(*others));
-    others[0] = (struct open_version){dataset, clock_ms(), true};
+    others[0] = (struct open_version){dataset, clock_ms()};
 }
 
 /* Those that are not held go when they are too old or too many, or if room is needed. */
@@ -95,7 +95,7 @@ int open_versions_create(struct dataset *current, struct open_versions_options o
         .options = options,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
         .opening_ended = PTHREAD_COND_INITIALIZER,
-        .current.dataset = dataset_ref(current),
+        .current = dataset_ref(current),
     };
     TRY(timer_start(&created->timer, TIMER_NEVER, close_idle, created));
     *versions = TAKE(created);
@@ -109,22 +109,21 @@ void open_versions_free(struct open_versions *versions)
     timer_stop(&versions->timer);
     while (versions->count > 0)
         dataset_unref(remove_at(versions, 0));
-    dataset_unref(versions->current.dataset);
+    dataset_unref(versions->current);
     free(versions);
 }
 
 struct dataset *open_versions_current(struct open_versions *versions)
 {
     LOCKED(&versions->mutex);
-    return dataset_ref(versions->current.dataset);
+    return dataset_ref(versions->current);
 }
 
 static struct dataset *find_open(struct open_versions *versions, const struct version_name *name)
 {
-    struct open_version *current = &versions->current;
-    if (version_name_matches(name, &current->dataset->version)) {
-        *current = (struct open_version){current->dataset, clock_ms(), true};
-        return dataset_ref(current->dataset);
+    if (version_name_matches(name, &versions->current->version)) {
+        versions->current_was_named = true;
+        return dataset_ref(versions->current);
     }
     for (size_t at = 0; at < versions->count; at++) {
         if (version_name_matches(name, &versions->others[at].dataset->version)) {
@@ -197,16 +196,15 @@ static void replace_current(struct open_versions *versions, struct dataset *rene
 {
     AUTO(dataset_list) struct dataset_list removed = {0};
     LOCKED(&versions->mutex);
-    struct open_version old = versions->current;
-    bool is_wanted = old.was_named && clock_ms() - old.named_ms < versions->options.idle_ms;
-    bool has_same_id = index_header(old.dataset->index)->id == index_header(renewed->index)->id;
-    versions->current =
-        (struct open_version){dataset_ref(renewed), old.named_ms, is_wanted && has_same_id};
+    struct dataset *old = versions->current;
+    bool has_same_id = index_header(old->index)->id == index_header(renewed->index)->id;
     remove_idle(versions, &removed);
-    if (is_wanted && !has_same_id && versions->count <= MOST_OPEN)
-        put_first(versions, old.dataset);
+    if (versions->current_was_named && !has_same_id && versions->count <= MOST_OPEN)
+        put_first(versions, old);
     else
-        removed.datasets[removed.count++] = old.dataset;
+        removed.datasets[removed.count++] = old;
+    versions->current = dataset_ref(renewed);
+    versions->current_was_named &= has_same_id;
 }
 
 static void list_others(struct open_versions *versions, struct dataset_list *list)

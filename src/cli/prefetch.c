@@ -7,7 +7,7 @@ static int queue(int control, const char *path, struct error *error)
     AUTO(buffer_release) struct buffer manifest = {0};
     struct batchfs_send answer;
     TRY(control_file_load_manifest(path, &manifest, error));
-    return control_file_relay(request_send(control, buffer_slice(&manifest), 0, &answer), error);
+    return control_file_relay(request_send(control, buffer_slice(&manifest), 0, 0, &answer), error);
 }
 
 static int await_fetches(void *control)

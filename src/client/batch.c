@@ -32,7 +32,8 @@ static int start_batch(struct batchfs *client, struct slice manifest, unsigned f
     uint32_t continues = flags & BATCHFS_CONTINUE ? BATCHFS_SEND_CONTINUE : 0;
     uint32_t places = is_exact && client->expects_direct ? BATCHFS_SEND_PLACES : 0;
     struct batchfs_send sent;
-    TRY(request_send(control, manifest, syntax | continues | places | BATCHFS_SEND_AHEAD, &sent));
+    TRY(client_send(client, control, manifest, syntax | continues | places | BATCHFS_SEND_AHEAD,
+                    &sent));
 
     *batch = calloc(1, sizeof(**batch));
     if (!*batch)

@@ -1,7 +1,9 @@
 #include "client/client.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <sched.h>
+#include <stdio.h>
 #include <sys/resource.h>
 
 #include "base/lock.h"
@@ -63,6 +65,13 @@ void client_return_control(struct batchfs *client, int control)
         client->idle_controls[client->idle_count++] = take_fd(&spare);
 }
 
+int client_send(const struct batchfs *client, int control, struct slice manifest, uint32_t flags,
+                struct batchfs_send *send)
+{
+    flags |= *client->version ? BATCHFS_SEND_VERSION : 0;
+    return request_send(control, manifest, flags, client->version_id, send);
+}
+
 static unsigned count_processors(void)
 {
     cpu_set_t allowed;
@@ -122,6 +131,42 @@ int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client
     return 0;
 }
 
+/* An empty batch tells the id. A second one names it, which makes the mount keep that version. */
+static int pin(struct batchfs *client, const char *version)
+{
+    char line[128] = "";
+    if (version)
+        snprintf(line, sizeof(line), "#version=%.*s", (int)strcspn(version, "\r\n"), version);
+    AUTO(close) int control = client_take_control(client);
+    TRY(control);
+    struct batchfs_send answer;
+    TRY(client_send(client, control, slice_of(line), 0, &answer));
+    if (answer.version_id == 0)
+        return error_set(process_error(), -ENOTSUP,
+                         "the mount's daemon is too old to pin a version");
+    client->version_id = answer.version_id;
+    snprintf(client->version, sizeof(client->version), "%016" PRIx64, client->version_id);
+    TRY(client_send(client, control, slice_of(""), 0, &answer));
+    client_return_control(client, take_fd(&control));
+    return 0;
+}
+
+int batchfs_open_pinned(const char *mountpoint, const char *version, unsigned flags,
+                        struct batchfs **client)
+{
+    *client = NULL;
+    AUTO(batchfs_close) struct batchfs *opened = NULL;
+    TRY(batchfs_open(mountpoint, flags, &opened));
+    TRY(pin(opened, version));
+    *client = TAKE(opened);
+    return 0;
+}
+
+const char *batchfs_pinned_version(const struct batchfs *client)
+{
+    return *client->version ? client->version : NULL;
+}
+
 void batchfs_close(struct batchfs *client)
 {
     if (!client)
@@ -144,7 +189,7 @@ int batchfs_prefetch(struct batchfs *client, const char *const *paths,
     AUTO(close) int queue = open_control_file(client, BATCHFS_PREFETCH_PATH);
     TRY(queue);
     struct batchfs_send answer;
-    TRY(request_send(queue, buffer_slice(&manifest), BATCHFS_SEND_EXACT, &answer));
+    TRY(client_send(client, queue, buffer_slice(&manifest), BATCHFS_SEND_EXACT, &answer));
     if ((flags & BATCHFS_WAIT) && TEMP_FAILURE_RETRY(fsync(queue)) < 0)
         return request_explain(queue, -errno, "prefetching");
     return 0;

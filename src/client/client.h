@@ -9,6 +9,8 @@
 struct batchfs {
     int root;
     struct mount_names names;
+    uint64_t version_id;
+    char version[17]; /* the same as text; empty unless it is pinned */
     bool allows_direct;
     bool allows_mapping;
     struct fd_cache files; /* those that it reads directly: see extent_list.c */
@@ -25,6 +27,10 @@ struct batchfs {
     size_t idle_count;
     int idle_controls[16];
 };
+
+/* As request_send, in the client's version. */
+int client_send(const struct batchfs *client, int control, struct slice manifest, uint32_t flags,
+                struct batchfs_send *send);
 
 /* Returns a descriptor of the control file. */
 int client_take_control(struct batchfs *client);

@@ -52,9 +52,11 @@ static int send_pieces(int control, struct slice manifest, uint32_t flags,
     return 0;
 }
 
-int request_send(int control, struct slice manifest, uint32_t flags, struct batchfs_send *send)
+int request_send(int control, struct slice manifest, uint32_t flags, uint64_t version_id,
+                 struct batchfs_send *send)
 {
     memset(send, 0, sizeof(*send));
+    send->version_id = version_id;
     if (TEMP_FAILURE_RETRY(send_pieces(control, manifest, flags, send)) < 0)
         return request_explain(control, -errno, "sending the manifest");
     return 0;

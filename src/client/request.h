@@ -16,8 +16,10 @@ struct mount_names {
 int request_encode(struct buffer *manifest, const struct mount_names *mount,
                    const char *const *paths, const struct batchfs_range *ranges, size_t count);
 
-/* Sends a whole manifest. `flags` are those of BATCHFS_SEND, whose answer is left in `send`. */
-int request_send(int control, struct slice manifest, uint32_t flags, struct batchfs_send *send);
+/* Sends a whole manifest. `flags` and `version_id` are those of BATCHFS_SEND, whose answer is left
+ * in `send`. */
+int request_send(int control, struct slice manifest, uint32_t flags, uint64_t version_id,
+                 struct batchfs_send *send);
 
 /* Reads the stream through the mount. The count is short only at its end. */
 ssize_t request_read(int control, void *data, size_t size, uint64_t offset);

@@ -83,6 +83,25 @@ static void call_open(void)
     free(mountpoint);
 }
 
+/* It takes the place of the client that is open. An empty version stands for NULL. */
+static void call_open_pinned(void)
+{
+    char *mountpoint = take_word();
+    char *version = take_word();
+    batchfs_close(client);
+    answer(batchfs_open_pinned(mountpoint, *version ? version : NULL, 0, &client));
+    free(version);
+    free(mountpoint);
+}
+
+static void call_has_version(void)
+{
+    char *expected = take_word();
+    const char *version = batchfs_pinned_version(client);
+    answer(strcmp(version ? version : "none", expected) == 0);
+    free(expected);
+}
+
 static void call_submit(void)
 {
     struct batchfs_batch **batch = &batches[take_number()];
@@ -236,7 +255,9 @@ static const struct {
     {"direct_bytes", call_direct_bytes},
     {"exit", call_exit},
     {"fork", call_fork},
+    {"has_version", call_has_version},
     {"open", call_open},
+    {"open_pinned", call_open_pinned},
     {"prefetch", call_prefetch},
     {"race", call_race},
     {"read", call_read},

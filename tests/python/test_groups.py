@@ -2,9 +2,11 @@
 
 import multiprocessing
 import re
+import zlib
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
+import pandas
 import pytest
 from torch.utils.data import DataLoader, Dataset
 
@@ -37,6 +39,67 @@ def test_a_batch_of_groups_is_one_request(mirrored):
     batches = [batch.tolist() for batch in DataLoader(data, 10, num_workers=2)]
     assert batches == [list(range(start, start + 20, 2)) for start in (0, 20, 40)]
     assert data.report()[:3] == (3, 30, 2 * (10 + 2 * 20))
+
+
+@pytest.fixture
+def uneven(mirrored):
+    names = ["d/a.cls", "d/a.jpg", "d/a.png", "d/a.txt", "d/b.cls", "d/b.png", "d/c.jpg",
+             "d/007.cls", "d/007.jpg", "e/a.jpg"]
+    return mirrored({name: name.encode() for name in names})[1].root
+
+
+def test_fields_may_be_optional_or_have_alternatives(uneven):
+    data = SampleGroups(uneven / "d", fields=["jpg|png", "cls", "txt?"])
+    assert list(data)[1:] == [
+        {"__key__": "d/a", "jpg|png": b"d/a.jpg", "cls": b"d/a.cls", "txt": b"d/a.txt"},
+        {"__key__": "d/b", "jpg|png": b"d/b.png", "cls": b"d/b.cls", "txt": None},
+    ]
+    assert data.epoch_settings() == {"version": data.version, "dir": "d", "has": "jpg|png+cls"}
+    named = SampleGroups(uneven / "d", fields={"image": "png|.jpg", "text": "json|txt?"})
+    assert [(item["image"], item["text"]) for item in named.__getitems__([1, 3])] == [
+        (b"d/a.png", b"d/a.txt"), (b"d/c.jpg", None)]
+    assert named.report().requests == 1
+
+
+def test_keys_choose_the_samples_and_their_order(uneven):
+    table = pandas.DataFrame({"key": ["d/c", "e/a", "d/a.txt", f"{uneven}/d/007", "d/c"]})
+    data = SampleGroups(uneven / "d", keys=table[table.key != "e/a"].key, fields=["jpg"])
+    assert [item["jpg"] for item in data] == [b"d/c.jpg", b"d/a.jpg", b"d/007.jpg", b"d/c.jpg"]
+    assert data.index_of("d/c") == 0 and list(data.items_by_path()) == [2, 1, 0, 3]
+    for keys, cause in ((["d/a", "a"], "keys.1., 'a', is no sample.* as in 'd/NAME'"),
+                        (["e/a"], "is no sample"), (["d/c.png"], "is no sample"),
+                        (["d/b"], "has only .cls, .png"), ([7], "dtype=str"), ([], "empty"),
+                        ("d/a", "the one name"), (table, "one column")):
+        with pytest.raises((FileNotFoundError, TypeError, ValueError), match=cause):
+            SampleGroups(uneven / "d", keys=keys, fields=["jpg"])
+
+
+def test_sample_is_looked_up_by_its_key(uneven):
+    data = SampleGroups(uneven)
+    keys = [item["__key__"] for item in data]
+    assert [data.index_of(key) for key in keys] == list(range(5))
+    assert data["d/c"] == data[f"{uneven}/d/c"] == {"__key__": "d/c", "jpg": b"d/c.jpg"}
+    with pytest.raises(KeyError):
+        data["d/z"]
+    loader = DataLoader(data, batch_sampler=[["e/a", "d/c"]], num_workers=1)
+    assert [batch["jpg"] for batch in loader] == [[b"e/a.jpg", b"d/c.jpg"]]
+
+
+def test_items_are_given_in_the_order_of_their_first_files(mirrored):
+    names = ["a/x", "a/x-1.png", "a/x.d/y.png", "a/x.png", "a-b/z.png", "b/1.png", "b/2.png"]
+    root = mirrored(dict.fromkeys(names, b""))[1].root
+    for data, expected in (
+        (SampleGroups(root, fields=["png"]), ["a-b/z", "a/x", "a/x-1", "a/x.d/y", "b/1", "b/2"]),
+        (ImageFolder(root), ["a-b/z", "a/x-1", "a/x.d/y", "a/x", "b/1", "b/2"]),
+    ):
+        assert [data.paths_of(index)[0][:-4] for index in data.items_by_path()] == expected
+    assert SampleGroups(root / "b").items_by_path() == range(2)
+
+
+def test_keys_with_one_hash_are_told_apart(mirrored):
+    assert zlib.crc32(b"plumless") == zlib.crc32(b"buckeroo")
+    data = SampleGroups(mirrored({"buckeroo.x": b"1", "plumless.x": b"2"})[1].root)
+    assert (data["buckeroo"]["x"], data["plumless"]["x"]) == (b"1", b"2")
 
 
 def private_memory():

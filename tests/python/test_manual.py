@@ -4,6 +4,9 @@ import functools
 import glob
 import operator
 
+import numpy
+import pandas
+import PIL.Image
 import pytest
 import torch
 import torchvision
@@ -83,6 +86,34 @@ def test_sample_groups_and_webdataset(serve, run, tmp_path):
     run(example("docs/reference/epochs.md", "webdataset", under=tmp_path), epoch=1)
     ((image, label),) = scope["data"]
     assert (image.size, label) == ((8, 8), 3)
+
+
+def test_files_from_a_table(serve, run, tmp_path, monkeypatch):
+    serve(PICTURES)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "labels.csv").write_text("path,label,split\ncat/1.jpg,3,val\ndog/7.jpg,5,train\n")
+    scope = run(example("docs/reference/python.md", "pandas", under=tmp_path), pandas=pandas,
+                PIL=PIL, transform=operator.attrgetter("size"))
+    assert list(scope["data"]) == [((8, 8), 5)]
+
+
+def test_token_windows(serve, run, tmp_path):
+    serve({f"train-{n}.bin": numpy.arange(2049, dtype="uint16").tobytes() for n in range(2)})
+    steps = []
+    run(example("docs/reference/python.md", "TokenWindows", under=tmp_path),
+        train_step=lambda given, following: steps.append((given, following)))
+    [(given, following)] = steps
+    assert given.shape == (4, 1024) and torch.equal(given + 1, following)
+
+
+def test_batches_for_a_gpu_on_the_cpu(serve, run, tmp_path):
+    serve(PICTURES)
+    seen = {}
+    run(example("docs/reference/python.md", "PinnedLoader", under=tmp_path), device="cpu",
+        torchvision=torchvision,
+        train_step=lambda images, labels: seen.update(zip(labels.tolist(), images)))
+    for label, name in enumerate(PICTURES):
+        assert torch.equal(seen[label], torchvision.io.decode_image(tmp_path / "source" / name))
 
 
 def test_resuming_gives_the_batches_that_were_left(serve, run, tmp_path):

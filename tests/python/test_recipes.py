@@ -83,26 +83,27 @@ def test_webdataset_shards_as_a_map_style_dataset(merged, run, tmp_path):
 
 def test_byte_ranges(mount, run, tmp_path):
     tokens = numpy.arange(10 * 1024 + 7, dtype="<u2")
-    write_files(tmp_path / "source", {"tokens.bin": tokens.tobytes()})
+    write_files(tmp_path / "source", {"tokens.bin": tokens.tobytes(),
+                                      "embeddings.bin": tokens.astype("<f2").tobytes()})
     (tmp_path / "mnt").mkdir()
     mount(tmp_path / "source", root=tmp_path / "mnt/data")
     scope = run(example("docs/guides/recipes/byte-ranges.md", "fs.get", under=tmp_path))
     assert [scope["first"], scope["rest"]] == [tokens[:8].tobytes(), tokens[8:].tobytes()]
     data = run(example("docs/guides/recipes/byte-ranges.md", "paths_of", under=tmp_path))["data"]
     windows = [window.tolist() for batch in DataLoader(data, 5) for window in batch]
-    assert windows == tokens[:-7].reshape(10, 1024).tolist()
+    assert windows == tokens[:-7].astype("<f2").reshape(10, 1024).tolist()
     assert data.report().requests == 2
 
 
 def test_a_dataset_of_ranges_resumes_at_another_mount_point(mount, run, tmp_path):
-    write_files(tmp_path / "source", {"tokens.bin": bytes(10 * 2048)})
+    write_files(tmp_path / "source", {"embeddings.bin": bytes(10 * 2048)})
     (tmp_path / "mnt").mkdir()
     first = mount(tmp_path / "source", root=tmp_path / "mnt/data")
     second = mount(tmp_path / "source")
     scope = run(example("docs/guides/recipes/byte-ranges.md", "paths_of", under=tmp_path))
 
-    def sampler(fs, tokens):
-        data = scope["TokenWindows"](f"{fs.root}/tokens.bin", tokens)
+    def sampler(fs, width):
+        data = scope["Embeddings"](f"{fs.root}/embeddings.bin", width)
         return batchfs.torch.PrefetchSampler(data, range(10), batch_size=5)
 
     saved = sampler(first, 1024)

@@ -150,18 +150,14 @@ def test_state_is_bound_to_the_version_wherever_that_is_mounted(mount, tmp_path)
     finished = sampler_of(data)
     list(finished)
 
-    loaded = sampler_of(data)
-    loaded.load_state_dict(state)
-
     write(5)
     fs.refresh()
-    with pytest.raises(ValueError, match=f"cannot resume: .* on version {saved_on}"):
-        list(loaded)
-    for changed in data, numbers(fs), Subset(data, range(4)):
+    for changed in numbers(fs), Subset(numbers(fs), range(4)):
         with pytest.raises(ValueError, match=f"cannot resume: .* on version {saved_on}"):
             resumed(changed, state)
     with pytest.warns(RuntimeWarning, match=f"on version {saved_on}"):
-        assert resumed(data, finished.state_dict()) == [[0, 1], [2, 3]]
+        assert resumed(numbers(fs), finished.state_dict()) == [[0, 1], [2, 3]]
+    assert resumed(data, state) == [[2, 3]]
     assert resumed(numbers(mount(tmp_path / "copy")), state) == [[2, 3]]
 
 

@@ -1,21 +1,29 @@
 """Datasets that ask a mount for a whole batch at once, and a sampler that prefetches for them."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from batchfs.torch._dataset import BatchedDataset
+from batchfs.torch._files import Files
 from batchfs.torch._groups import SampleGroups
+from batchfs.torch._pinned import PinnedBatch, PinnedLoader
 from batchfs.torch._report import Report
 from batchfs.torch._sampler import PrefetchSampler
 
 if TYPE_CHECKING:
     from batchfs.torch._folder import ImageFolder
+    from batchfs.torch._tokens import TokenWindows
 
-__all__ = ["BatchedDataset", "ImageFolder", "PrefetchSampler", "Report", "SampleGroups"]
+__all__ = [
+    "BatchedDataset", "Files", "ImageFolder", "PinnedBatch", "PinnedLoader", "PrefetchSampler",
+    "Report", "SampleGroups", "TokenWindows",
+]
+
+# Only these need torchvision, or NumPy.
+_IMPORTED_LATE = {"ImageFolder": "_folder", "TokenWindows": "_tokens"}
 
 
 def __getattr__(name: str) -> object:
-    """Only ImageFolder needs torchvision."""
-    if name != "ImageFolder":
+    if name not in _IMPORTED_LATE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from batchfs.torch import _folder
-    return _folder.ImageFolder
+    return getattr(importlib.import_module(f"{__name__}.{_IMPORTED_LATE[name]}"), name)

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+import functools
+import io
 import os
 import threading
 import time
@@ -27,12 +29,18 @@ _serving = _Serving()
 
 class BatchedDataset(Dataset):
     """A map-style dataset whose batches take one request each. A subclass gives `__len__`,
-    `paths_of` and `build`. One that overrides `__getitem__` is batched all the same."""
+    `paths_of` and `build`. One that overrides `__getitem__` is batched all the same. It reads one
+    version for as long as it lives: `version`, or else the one that the mount shows now."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, *, version: batchfs.Version | None = None) -> None:
         mountpoint, self.directory = find_mount(os.path.expanduser(os.fsdecode(root)))
-        self.client = batchfs.open(mountpoint)
+        self.client = batchfs.open(mountpoint, version="current" if version is None else version)
         self._tally = Tally()
+
+    @functools.cached_property
+    def version(self) -> str | None:
+        """The id of the version that it reads."""
+        return self.client.version
 
     def paths_of(self, index: int) -> Sequence[Request]:
         """The files that an item needs, from the mount's root. Each may be a byte range."""
@@ -49,6 +57,15 @@ class BatchedDataset(Dataset):
             raise content
         return self.client.get([path])[0] if content is None else content
 
+    def epoch_settings(self) -> dict[str, str]:
+        """Settings of an epoch that has every sample that this has items of, and maybe more."""
+        return {"version": self.client.version} if self.client.version else {}
+
+    def items_by_path(self) -> Sequence[int]:
+        """All indices, in the order in which an epoch numbers their samples: by the bytes of each
+        one's first path. A dataset whose items are not whole samples keeps its own order."""
+        return range(len(self) if isinstance(self, Sized) else 0)
+
     def report(self, reset: bool = False) -> Report:
         """Time spent waiting for storage against time spent decoding, in all workers."""
         return self._tally.read(reset)
@@ -60,6 +77,18 @@ class BatchedDataset(Dataset):
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         return self._serve(indices, self.__getitem__)
+
+    def _from_mount(self, path: Path) -> str:
+        """The path without the mount point, if it starts with that."""
+        name = os.fsdecode(path)
+        for prefix in map(os.fsdecode, self.client._prefixes if name.startswith("/") else ()):
+            if name.startswith(prefix):
+                return name[len(prefix):]
+        return name
+
+    def _settings_of_directory(self) -> dict[str, str]:
+        settings = BatchedDataset.epoch_settings(self)
+        return {**settings, "dir": self.directory} if self.directory else settings
 
     def _describe_items(self) -> Iterable[bytes | memoryview]:
         """Bytes that differ if any index means other files, wherever the mount point is."""
@@ -82,3 +111,14 @@ class BatchedDataset(Dataset):
         self._tally.add(
             Report(1, len(items), size, fetched - started, time.perf_counter() - fetched))
         return items
+
+
+class NamedBytes(io.BytesIO):
+    """A file for a decoder. PIL names one that it cannot identify by its repr."""
+
+    def __init__(self, content: memoryview, name: str) -> None:
+        super().__init__(content)
+        self.name = name
+
+    def __repr__(self) -> str:
+        return repr(self.name)

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 import bisect
-import io
+import errno
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -11,9 +11,10 @@ import PIL.Image
 from torchvision import datasets
 
 import batchfs
-from batchfs._listing import find_mount
+from batchfs._listing import find_mount, shown_version
 from batchfs._shared import SharedStrings
-from batchfs.torch._dataset import BatchedDataset
+from batchfs.torch._dataset import BatchedDataset, NamedBytes
+from batchfs.torch._keys import OrderCheck, indices_by
 
 
 def decode_image(file: BinaryIO) -> Any:
@@ -29,8 +30,10 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
                  target_transform: Callable[..., Any] | None = None,
                  loader: Callable[[str], Any] | None = None,
                  is_valid_file: Callable[[str], bool] | None = None, allow_empty: bool = False, *,
-                 decoder: Callable[[BinaryIO], Any] = decode_image) -> None:
-        BatchedDataset.__init__(self, root)
+                 decoder: Callable[[BinaryIO], Any] = decode_image,
+                 version: batchfs.Version | None = None) -> None:
+        BatchedDataset.__init__(self, root, version=version)
+        self._check_tree()
         datasets.VisionDataset.__init__(
             self, root, transform=transform, target_transform=target_transform)
         self.decoder = decoder
@@ -43,6 +46,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
         self.samples: Sequence[tuple[str, int]] = self._find_samples(
             is_valid_file or datasets.folder.is_image_file, allow_empty)
         self.imgs = self.samples
+        self._check_tree()
 
     def __getattr__(self, name: str) -> Any:
         """`targets` is a true list, so it is made only for those who ask."""
@@ -69,7 +73,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
             if not os.path.exists(path):
                 raise
             content = None
-        with open(path, "rb") if content is None else _NamedBytes(content, path) as file:
+        with open(path, "rb") if content is None else NamedBytes(content, path) as file:
             return self.decoder(file)
 
     def paths_of(self, index: int) -> Sequence[str]:
@@ -80,6 +84,26 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
 
     def build(self, index: int) -> Any:
         return datasets.ImageFolder.__getitem__(self, index)
+
+    def epoch_settings(self) -> dict[str, str]:
+        settings = self._settings_of_directory()
+        endings = "|".join(ending.removeprefix(".") for ending in self.extensions or ())
+        return {**settings, "has": endings} if endings else settings
+
+    def items_by_path(self) -> Sequence[int]:
+        if isinstance(self.samples, _Samples) and self.samples.is_sorted:
+            return range(len(self.samples))
+        return indices_by(os.fspath(path) for path, _ in self.samples)
+
+    def _check_tree(self) -> None:
+        """The classes and the links come from the tree, which has only one version."""
+        wanted, shown = self.client.version, shown_version(self.client.mountpoint)
+        if wanted and wanted != shown:
+            self.client.close()
+            raise OSError(
+                errno.ESTALE, f"an ImageFolder of version {wanted} needs a mount that shows that, "
+                f"and not {shown}; `batchfs refresh --version {wanted}` moves it there",
+                self.client.mountpoint)
 
     def _describe_items(self) -> Iterable[bytes | memoryview]:
         if isinstance(self.samples, _Samples):
@@ -102,6 +126,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
 
     def _find_samples(self, is_valid: Callable[[str], bool], allow_empty: bool) -> _Samples:
         counts = dict.fromkeys(sorted(self.class_to_idx), 0)
+        order = OrderCheck()
 
         def names() -> Iterator[bytes]:
             for name in counts:
@@ -109,7 +134,9 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
                 found = sorted(self._files_in(self._prefix + name), key=_directory_then_name)
                 for path in filter(is_valid, found):
                     counts[name] += 1
-                    yield os.fsencode(path[len(self._prefix):])
+                    encoded = os.fsencode(path[len(self._prefix):])
+                    order.see(encoded)
+                    yield encoded
 
         strings = SharedStrings(names())
         empty = [name for name, count in counts.items() if count == 0]
@@ -118,7 +145,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
             raise FileNotFoundError(
                 f"Found no valid file for the classes {', '.join(empty)}.{endings}")
         runs = [(self.class_to_idx[name], count) for name, count in counts.items()]
-        return _Samples(self._prefix, strings, runs)
+        return _Samples(self._prefix, strings, runs, order.is_sorted)
 
     def _files_in(self, directory: str) -> Iterator[str]:
         """What os.walk finds when it follows links."""
@@ -140,21 +167,12 @@ def _directory_then_name(path: str) -> tuple[str, str, str]:
     return path.rpartition("/")
 
 
-class _NamedBytes(io.BytesIO):
-    """PIL names a file that it cannot identify by its repr."""
-
-    def __init__(self, content: memoryview, name: str) -> None:
-        super().__init__(content)
-        self.name = name
-
-    def __repr__(self) -> str:
-        return repr(self.name)
-
-
 class _Samples(Sequence[tuple[str, int]]):
     """Stands in for a list of (path, target), with no object for each sample."""
 
-    def __init__(self, prefix: str, names: SharedStrings, runs: list[tuple[int, int]]) -> None:
+    def __init__(self, prefix: str, names: SharedStrings, runs: list[tuple[int, int]],
+                 is_sorted: bool) -> None:
+        self.is_sorted = is_sorted
         self._prefix = prefix
         self._names = names
         self._runs = runs

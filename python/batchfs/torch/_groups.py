@@ -1,32 +1,50 @@
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
+from batchfs import Version
 from batchfs._manifest import Path
 from batchfs._shared import SharedStrings
 from batchfs.torch._dataset import BatchedDataset
+from batchfs.torch._keys import KeyTable, OrderCheck, indices_by, key_of, listed_names
+
+# In place of the ending of an optional file that a sample lacks. No ending has a slash.
+_ABSENT = "/"
+
+
+class _Field(NamedTuple):
+    name: str
+    endings: list[str]
+    """The alternatives, each with its dot."""
+    is_optional: bool
 
 
 class SampleGroups(BatchedDataset):
     """The samples below `root`, where a sample is the files whose paths agree up to the first dot
     of the base name. An item is {"__key__": "train/x", "jpg": b"...", "cls": b"..."}, or what
-    `transform` makes of that. With `fields`, only those files are read, and only samples that have
-    them all count."""
+    `transform` makes of that.
+
+    With `fields`, only those files are read, and only samples that have them all count. "jpg|png"
+    takes the first that a sample has, and "txt?" gives None where it has none. A mapping gives the
+    fields names of their own. With `keys`, the items are those samples, in that order."""
+
+    _fields: list[_Field] | None = None
 
     def __init__(self, root: Path, transform: Callable[[dict[str, Any]], Any] | None = None, *,
-                 fields: Iterable[str] | None = None) -> None:
-        if isinstance(fields, str):
-            raise TypeError(f"fields is a list of extensions, not the one string {fields!r}")
-        super().__init__(root)
+                 fields: Iterable[str] | Mapping[str, str] | None = None,
+                 keys: Iterable[Path] | None = None, version: Version | None = None) -> None:
+        self._fields = None if fields is None else _parse_fields(fields)
+        super().__init__(root, version=version)
         self.root = root
         self.transform = transform
+        self._order = OrderCheck()
         groups = _group(self.client.paths(self.directory))
-        if fields is not None:
-            groups = _select(groups, ["." + field.removeprefix(".") for field in fields])
-        # Each is a key and its files' endings, between NULs.
-        self._groups = SharedStrings(os.fsencode("\0".join(group)) for group in groups)
+        if keys is not None:
+            groups = self._pick(groups, listed_names(keys, "keys"))
+        self._groups = SharedStrings(self._encode(groups))
         if not self._groups:
             having = "" if fields is None else f" with all of {fields}"
             raise FileNotFoundError(f"found no sample{having} in {os.fsdecode(root)}")
@@ -34,21 +52,92 @@ class SampleGroups(BatchedDataset):
     def __len__(self) -> int:
         return len(self._groups)
 
+    def __getitem__(self, index: int | str) -> Any:
+        return super().__getitem__(self.index_of(index) if isinstance(index, str) else index)
+
+    def __getitems__(self, indices: Sequence[int | str]) -> list[Any]:
+        return super().__getitems__(
+            [self.index_of(index) if isinstance(index, str) else index for index in indices])
+
+    def index_of(self, key: Path) -> int:
+        """Of the first item with that `__key__`. Raises KeyError if there is none."""
+        inside = self._from_mount(key)
+        for index in self._key_table.candidates(inside):
+            if self._key_of(index) == inside:
+                return index
+        raise KeyError(key)
+
     def paths_of(self, index: int) -> Sequence[str]:
         key, *endings = os.fsdecode(self._groups[index]).split("\0")
-        return [key + ending for ending in endings]
+        return [key + ending for ending in endings if ending != _ABSENT]
 
     def build(self, index: int) -> Any:
         key, *endings = os.fsdecode(self._groups[index]).split("\0")
+        names = [field.name for field in self._fields or ()] or [end[1:] for end in endings]
         sample: dict[str, Any] = {"__key__": key}
-        for ending in endings:
-            sample[ending[1:]] = bytes(self.read(key + ending))
+        for name, ending in zip(names, endings):
+            sample[name] = None if ending == _ABSENT else bytes(self.read(key + ending))
         return sample if self.transform is None else self.transform(sample)
+
+    def epoch_settings(self) -> dict[str, str]:
+        settings = self._settings_of_directory()
+        # has= cannot say an ending that is empty or holds a plus sign.
+        needed = "+".join(
+            "|".join(ending[1:] for ending in field.endings) for field in self._fields or ()
+            if not field.is_optional and all(e != "." and "+" not in e for e in field.endings))
+        return {**settings, "has": needed} if needed else settings
+
+    def items_by_path(self) -> Sequence[int]:
+        if self._order.is_sorted:
+            return range(len(self))
+        firsts = {key: key + first for key, first, *_ in _group(self.client.paths(self.directory))}
+        return indices_by(firsts[self._key_of(index)] for index in range(len(self)))
+
+    @functools.cached_property
+    def _key_table(self) -> KeyTable:
+        return KeyTable(map(self._key_of, range(len(self))))
+
+    def _encode(self, groups: Iterable[list[str]]) -> Iterator[bytes]:
+        """Each that counts, as its key and the endings of its fields, between NULs."""
+        for group in groups:
+            if selected := group if self._fields is None else _select(group, self._fields):
+                self._order.see(os.fsencode(group[0] + group[1]))
+                yield os.fsencode("\0".join(selected))
+
+    def _key_of(self, index: int) -> str:
+        return os.fsdecode(self._groups[index].partition(b"\0")[0])
+
+    def _pick(self, groups: Iterable[list[str]], names: list[str]) -> Iterator[list[str]]:
+        """None is left out in silence, since the items must line up with the caller's table."""
+        paths = [self._from_mount(name) for name in names]
+        wanted = set(map(key_of, paths))
+        found = {group[0]: group for group in groups if group[0] in wanted}
+        for position, path in enumerate(paths):
+            key = key_of(path)
+            group = found.get(key)
+            what = f"keys[{position}], {names[position]!r},"
+            if not group or (path != key and path[len(key):] not in group[1:]):
+                raise FileNotFoundError(
+                    f"{what} is no sample or file in {os.fsdecode(self.root)}; a key starts from "
+                    f"the mount point, as in {os.path.join(self.directory, 'NAME')!r}")
+            if self._fields and not _select(group, self._fields):
+                raise FileNotFoundError(f"{what} has only {', '.join(group[1:])}; a field that "
+                                        "ends with ? is optional")
+            yield group
 
     def _describe_items(self) -> Iterable[bytes | memoryview]:
         if type(self).paths_of is SampleGroups.paths_of:
             return self._groups.pieces()
         return super()._describe_items()
+
+
+def _parse_fields(fields: Iterable[str] | Mapping[str, str]) -> list[_Field]:
+    if isinstance(fields, str):
+        raise TypeError(f"fields is a list of extensions, not the one string {fields!r}")
+    named = fields.items() if isinstance(fields, Mapping) else [
+        (text.removeprefix(".").removesuffix("?"), text) for text in fields]
+    return [_Field(name, ["." + one.removeprefix(".") for one in text.removesuffix("?").split("|")],
+                   text.endswith("?")) for name, text in named]
 
 
 def _group(paths: Iterable[str]) -> Iterator[list[str]]:
@@ -66,7 +155,17 @@ def _group(paths: Iterable[str]) -> Iterator[list[str]]:
     yield from reversed(unfinished)
 
 
-def _select(groups: Iterable[list[str]], endings: list[str]) -> Iterator[list[str]]:
-    for key, *present in groups:
-        if all(ending in present for ending in endings):
-            yield [key, *endings]
+def _select(group: list[str], fields: list[_Field]) -> list[str]:
+    """The key and an ending for each field, or nothing if a field that is needed has none."""
+    key, *present = group
+    selected = [key]
+    for field in fields:
+        for ending in field.endings:
+            if ending in present:
+                break
+        else:
+            if not field.is_optional:
+                return []
+            ending = _ABSENT
+        selected.append(ending)
+    return selected

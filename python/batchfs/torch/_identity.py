@@ -4,24 +4,20 @@ from __future__ import annotations
 
 import array
 import hashlib
-import os
 from collections.abc import Iterator, Sized
 from typing import Any
 
 from torch.utils.data import ConcatDataset, Subset
 
+from batchfs._listing import shown_version
 from batchfs.torch._dataset import BatchedDataset
 
 
 def versions_of(dataset: Any) -> list[str]:
-    """The id of the version that each mount serves now. Its number differs between machines."""
-    ids: dict[str, str] = {}
-    mountpoints = [
-        part.client.mountpoint for part in _parts(dataset) if isinstance(part, BatchedDataset)]
-    for mountpoint in dict.fromkeys(mountpoints):
-        with open(os.path.join(mountpoint, ".batchfs", "version")) as file:
-            ids[mountpoint] = file.readline().split()[1]
-    return list(dict.fromkeys(ids.values()))
+    """The ids of the versions that it reads. Their numbers differ between machines."""
+    return list(dict.fromkeys(
+        part.client.version or shown_version(part.client.mountpoint)
+        for part in _parts(dataset) if isinstance(part, BatchedDataset)))
 
 
 def digest_of(dataset: Any) -> str:

@@ -82,7 +82,7 @@ static double read_batch(struct trial_reader *reader, const size_t *positions, s
     manifest->size = 0;
     TRY(control_file_relay(request_encode(manifest, NULL, names, NULL, count), error));
     TRY(control_file_relay(
-        request_send(reader->fd, buffer_slice(manifest), BATCHFS_SEND_EXACT, &answer), error));
+        request_send(reader->fd, buffer_slice(manifest), BATCHFS_SEND_EXACT, 0, &answer), error));
     double fraction = drain(reader, reader->fd, answer.stream_size, -1);
     if (fraction < 0)
         return control_file_relay(request_explain(reader->fd, (int)fraction, "reading a batch"),

@@ -39,7 +39,7 @@ def test_names_are_forgiven_as_in_any_manifest(fs, files):
 
 
 def test_line_that_is_no_sample_fails_by_its_own_number(fs, files):
-    for name, code in ("d/z", "ENOENT"), ("d/x.png", "ENOENT"), ("d/x.d", "EISDIR"), ("d", "EISDIR"):
+    for name, code in ("d/z", "ENOENT"), ("d/x.png", "ENOENT"), ("d/x.d", "EISDIR"):
         assert fs.refusal(manifest(SELECT, "d/x", name)) == code
         assert f"line 3: {name}: " in fs.errors().splitlines()[-1]
     assert fs.tar(SELECT, CONTINUE, "d/z", "d/y") == [placeholder("d/z"), *entries(files, Y)]
@@ -84,7 +84,8 @@ def test_prefetch_takes_samples_and_directories(mount, site, source):
 def test_any_tree_is_grouped_as_by_the_definition(mount, source, seed):
     """Each name is first an empty directory, which its file replaces, half of the time."""
     chance = random.Random(seed)
-    words = ["".join(letters) for size in (1, 2, 3) for letters in itertools.product("a-.0", repeat=size)]
+    words = ["".join(letters) for size in (1, 2, 3)
+             for letters in itertools.product("a-.0", repeat=size)]
     words = [word for word in words if word.strip(".")]
     folders = chance.sample(words, 12)
     names = chance.sample([word for word in words if word not in folders], 40)

@@ -1,7 +1,10 @@
 """The Python client, with nothing but the standard library."""
 
+import array
 import concurrent.futures
+import ctypes
 import errno
+import mmap
 import multiprocessing
 import os
 import pathlib
@@ -122,6 +125,83 @@ def test_bad_arguments(client, source):
     client.close()
     with pytest.raises(ValueError, match="closed"):
         client.get(["big"])
+
+
+def test_callers_buffer_is_filled_from_its_start_and_no_further(client, files):
+    names = ["dog/7.jpg", "big", "empty", "cat/1.jpg"]
+    joined = b"".join(files[name] for name in names)
+    size = 2 * MIB
+    for out in (bytearray(size), mmap.mmap(-1, size), array.array("d", bytes(size)),
+                (ctypes.c_int32 * 2 * (size // 8))(), memoryview(bytearray(size + 1))[1:]):
+        whole = memoryview(out).cast("B")
+        whole[:] = b"?" * size
+        got = client.get(names, out=out)
+        assert got == [files[name] for name in names] and whole == joined.ljust(size, b"?")
+        whole[0] ^= 1
+        assert got[0] != files[names[0]]
+    out = bytearray(1003)
+    dog, lost, cat = client.get(["dog/7.jpg", "lost", "cat/1.jpg"], on_error="continue", out=out)
+    assert out == bytes(dog) + cat == files["dog/7.jpg"] + files["cat/1.jpg"]
+    assert lost.filename == "lost"
+    assert client.get(["empty"], out=bytearray()) == [b""] and client.get([], out=out) == []
+
+
+def test_buffer_that_will_not_do_is_refused_untouched(client, files):
+    batch, small = client.submit(["cat/1.jpg"]), bytearray(999)
+    with pytest.raises(ValueError, match="has 1,000 bytes, and out only 999"):
+        batch.result(small)
+    assert small == bytes(999)
+    assert batch.result(bytearray(batch.size)) == [files["cat/1.jpg"]]
+    with pytest.raises(ValueError, match="already been read"):
+        batch.result(bytearray(batch.size))
+    for out, cause in ((bytes(9), "read-only"), ([0] * 9, "not list"),
+                       (memoryview(small)[::2], "contiguous")):
+        with pytest.raises((TypeError, ValueError), match=cause):
+            client.get(["dog/7.jpg"], out=out)
+
+
+def test_direct_reads_go_into_the_callers_buffer(fs, files, source):
+    output = library.run_python("""
+        fs, out = batchfs.open(sys.argv[1]), bytearray(2 << 20)
+        size = sum(map(len, fs.get(["train/a.tar/a1.jpg", "big"], out=out)))
+        assert fs.direct_bytes == size, fs.direct_bytes
+        sys.stdout.buffer.write(out[:size])
+        batch = fs.submit(["train/a.tar/a1.jpg", "big"], on_error="continue")
+        os.utime(sys.argv[2])
+        stale, big = batch.result(out)
+        assert isinstance(stale, batchfs.SampleError)
+        sys.stdout.buffer.write(out[:len(big)])
+        """, fs.root, source / "train/a.tar")
+    assert output == files["train/a.tar/a1.jpg"] + files["big"] * 2
+
+
+def test_pinned_client_keeps_its_version_and_a_plain_one_follows(client, fs, files, source):
+    _, first = fs.version()
+    (source / "link").symlink_to("dog/7.jpg")
+    write_files(source, {"old/x": b"1"})
+    _, second = fs.refresh()
+    with batchfs.open(fs.root, direct=False, version="current") as pinned:
+        (source / "link").unlink()
+        (source / "link").symlink_to("cat/1.jpg")
+        shutil.rmtree(source / "old")
+        write_files(source, {"cat/new": b"new"})
+        fs.refresh()
+        assert (pinned.version, client.version) == (second, None)
+        assert client.get(["link"]) == [files["cat/1.jpg"]]
+        with pickle.loads(pickle.dumps(pinned)) as copy:
+            assert pinned.get(["link"]) == copy.get(["link"]) == [files["dog/7.jpg"]]
+        assert list(pinned.paths("cat")) == ["cat/1.jpg", "cat/2.jpg"]
+        assert list(pinned.paths("old")) == ["old/x"]
+        with pytest.raises(FileNotFoundError):
+            pinned.prefetch(["cat/new"])
+    for name in 1, first, f"1 {first}\nrefresh due":
+        with batchfs.open(fs.root, direct=False, version=name) as pinned:
+            assert pinned.version == first and list(pinned.links()) == []
+    with pytest.raises(FileNotFoundError, match="no version 9"):
+        batchfs.open(fs.root, version=9)
+    for name in "newest", "", 0, "1\rbig", 1.5:
+        with pytest.raises((OSError, ValueError), match="names no version"):
+            batchfs.open(fs.root, version=name)
 
 
 def test_batches_in_flight(client, files):

@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 
+from support import library
 from support.cap import tries
 from support.data import under, write_file, write_files, write_shard
 from support.programs import BATCHFS, failure_of, output_of, run, wait_until
@@ -100,6 +101,26 @@ def test_version_in_use_outlasts_the_replacing_of_the_source(mount, tmp_path):
     assert fs.raw(pin, "x") + fs.raw("x") == [b"old", b"new"]
 
 
+def test_library_pins_a_client(mount, source, history):
+    fs = mount(source, "version=2")
+    first, second, _ = history
+    with library.connected(fs.root) as client:
+        assert client.call("has_version", "none")
+        client.call("open_pinned", fs.root, "")
+        fs.refresh()
+        assert client.call("has_version", second[1]) and client.get(["latest"]) == [b"2"]
+        with fails_with("ENOENT"):
+            client.prefetch(["3.tar/x"])
+        with pytest.raises(FileNotFoundError, match="no version 9"):
+            client.call("open_pinned", fs.root, 9)
+        client.call("open_pinned", fs.root, 1)
+        assert client.call("has_version", first[1]) and client.get(["latest"]) == [b"1"]
+        for lines, expected in (["latest"], b"1"), (["#version=3", "latest"], b"3"):
+            batch = client.submit_manifest(manifest(*lines))
+            assert tar_entries(client.read(batch, 1 << 20)) == [("latest", expected)]
+            client.call("release", batch)
+
+
 def test_old_version_gives_no_new_bytes(mount, source, history):
     fs = mount(source)
     write_shard(source, "1.tar", {"x": b"!"})
@@ -122,7 +143,7 @@ def test_versions_of_joined_sources(mount, tmp_path, source):
     assert fs.names() == sorted(first | under("labels", labels))
 
 
-def test_published_version_is_fetched_and_an_outage_is_not_taken_for_its_loss(mount, bucket, source):
+def test_published_version_is_fetched_and_an_outage_is_not_its_loss(mount, bucket, source):
     ids = []
     for number in 1, 2, 3:
         write_shard(source, f"{number}.tar", {"x": b"%d" % number})
