@@ -1,10 +1,11 @@
-/* bench-fetcher: the one HTTP client, for GETs of single samples and for GetBatch alike.
+/* bench-fetcher: the one HTTP client, for GETs of single samples, GetBatch and bare downloads.
  *
- *     bench-fetcher gets|getbatch URL LIST SIZE CONNECTIONS BATCHES
+ *     bench-fetcher gets|getbatch|ranges URL LIST SIZE CONNECTIONS BATCHES
  *
- * `gets` asks for URL/PATH, signed with the keys in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.
- * `getbatch` asks URL for a streamed tar of each batch. Connections are kept alive, and a free one
- * takes the next request at once, unless that would put more than BATCHES batches under way.
+ * `gets` asks for URL/PATH, signed if AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY hold keys.
+ * `getbatch` asks URL for a streamed tar of each batch. For `ranges`, LIST holds PATH/FIRST-LAST,
+ * and only the length of each reply is checked. Connections are kept alive, and a free one takes
+ * the next request at once, unless that would put more than BATCHES batches under way.
  *
  * The samples are those of synthetic.py, whose paths need no escaping. Replies are checked as they
  * arrive and are not kept. samples.h gives the check and the output. */
@@ -26,6 +27,12 @@ enum {
     TIMEOUT_SECONDS = 120,
 };
 
+enum way {
+    GETS,
+    GETBATCH,
+    RANGES,
+};
+
 /* Where a reply holds its samples. */
 struct framing {
     size_t samples;
@@ -42,11 +49,12 @@ struct connection {
     char *request;
     const struct sample *samples; /* NULL while it is free */
     size_t count;
+    uint64_t expected;
     uint64_t received;
 };
 
 struct fetcher {
-    bool batched;
+    enum way way;
     const char *url;
     struct framing framing;
     const struct sample *samples;
@@ -102,6 +110,15 @@ static size_t receive(char *data, size_t unit, size_t size, void *argument)
     return size;
 }
 
+static size_t discard(char *data, size_t unit, size_t size, void *argument)
+{
+    struct connection *connection = argument;
+
+    (void)data;
+    connection->received += unit * size;
+    return size;
+}
+
 static struct framing framing_of(bool batched, uint64_t size)
 {
     struct framing framing = {.samples = 1, .size = size, .stride = size};
@@ -109,7 +126,7 @@ static struct framing framing_of(bool batched, uint64_t size)
     if (batched) {
         framing.samples = BATCH_SAMPLES;
         framing.header = TAR_BLOCK;
-        framing.stride = TAR_BLOCK + size + -size % TAR_BLOCK;
+        framing.stride = member_size(size);
         framing.trailer = 2 * TAR_BLOCK;
         snprintf(framing.size_field, sizeof(framing.size_field), "%011" PRIo64, size);
     }
@@ -125,26 +142,45 @@ static void prepare(struct fetcher *fetcher, struct connection *connection)
     *connection = (struct connection){
         .curl = curl, .framing = &fetcher->framing, .request = allocate(REQUEST_SIZE)};
     curl_easy_setopt(curl, CURLOPT_PRIVATE, connection);
-    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
+    curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, fetcher->way == RANGES ? discard : receive);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, connection);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_SIZE);
     curl_easy_setopt(curl, CURLOPT_TIMEOUT, (long)TIMEOUT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_HTTPHEADER, fetcher->headers);
-    if (fetcher->batched) {
+    if (fetcher->way == GETBATCH) {
         curl_easy_setopt(curl, CURLOPT_URL, fetcher->url);
         curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, "GET");
-    } else {
+    } else if (getenv("AWS_ACCESS_KEY_ID")) {
         curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, "aws:amz:us-east-1:s3");
         curl_easy_setopt(curl, CURLOPT_USERNAME, getenv("AWS_ACCESS_KEY_ID"));
         curl_easy_setopt(curl, CURLOPT_PASSWORD, getenv("AWS_SECRET_ACCESS_KEY"));
     }
 }
 
+static void word_range(const struct fetcher *fetcher, struct connection *connection)
+{
+    const char *path = connection->samples->path, *range = basename(path);
+    const char *dash = strchr(range, '-');
+
+    if (range == path || !dash)
+        errx(1, "%s: not a range of an object", path);
+    snprintf(connection->request, REQUEST_SIZE, "%s/%.*s", fetcher->url, (int)(range - 1 - path),
+             path);
+    curl_easy_setopt(connection->curl, CURLOPT_URL, connection->request);
+    curl_easy_setopt(connection->curl, CURLOPT_RANGE, range);
+    connection->expected = strtoull(dash + 1, NULL, 10) + 1 - strtoull(range, NULL, 10);
+}
+
 static void word_request(const struct fetcher *fetcher, struct connection *connection)
 {
-    if (!fetcher->batched) {
+    if (fetcher->way == RANGES) {
+        word_range(fetcher, connection);
+        return;
+    }
+    connection->expected = connection->count * fetcher->framing.stride + fetcher->framing.trailer;
+    if (fetcher->way == GETS) {
         snprintf(connection->request, REQUEST_SIZE, "%s/%s", fetcher->url,
                  connection->samples->path);
         curl_easy_setopt(connection->curl, CURLOPT_URL, connection->request);
@@ -187,7 +223,7 @@ static void finish(struct fetcher *fetcher, CURL *curl, CURLcode result)
     curl_easy_getinfo(curl, CURLINFO_PRIVATE, &connection);
     if (result != CURLE_OK)
         errx(1, "%s: %s", connection->samples->path, curl_easy_strerror(result));
-    if (connection->received != connection->count * framing->stride + framing->trailer)
+    if (connection->received != connection->expected)
         errx(1, "%s: a reply of the wrong length", connection->samples->path);
     size_t batch = (size_t)(connection->samples - fetcher->samples) / BATCH_SAMPLES;
 
@@ -198,6 +234,8 @@ static void finish(struct fetcher *fetcher, CURL *curl, CURLcode result)
         fetcher->tally.latencies[batch] += now();
         fetcher->tally.batches++;
         fetcher->free_batches++;
+        if (!hand_over_batch())
+            fetcher->count = fetcher->asked;
     }
     connection->samples = NULL;
     curl_multi_remove_handle(fetcher->multi, curl);
@@ -218,14 +256,26 @@ static void fetch_all(struct fetcher *fetcher)
     }
 }
 
+static enum way find_way(const char *name)
+{
+    if (strcmp(name, "gets") == 0)
+        return GETS;
+    if (strcmp(name, "getbatch") == 0)
+        return GETBATCH;
+    if (strcmp(name, "ranges") == 0)
+        return RANGES;
+    errx(2, "%s: unknown way", name);
+}
+
 int main(int argc, char **argv)
 {
-    if (argc != 7 || (strcmp(argv[1], "gets") != 0 && strcmp(argv[1], "getbatch") != 0))
-        errx(2, "usage: bench-fetcher gets|getbatch URL LIST SIZE CONNECTIONS BATCHES");
+    if (argc != 7)
+        errx(2, "usage: bench-fetcher gets|getbatch|ranges URL LIST SIZE CONNECTIONS BATCHES");
 
-    bool batched = strcmp(argv[1], "getbatch") == 0;
+    enum way way = find_way(argv[1]);
+    bool batched = way == GETBATCH;
     struct fetcher fetcher = {
-        .batched = batched,
+        .way = way,
         .url = argv[2],
         .framing = framing_of(batched, strtoull(argv[4], NULL, 10)),
         .connection_count = strtoul(argv[5], NULL, 10),

@@ -7,6 +7,7 @@
  *     library   receives through libbatchfs, with the next batch submitted already
  *     files     opens, reads and closes each sample
  *     table     makes one pread for each; LIST holds SHARD/OFFSET/NUMBER
+ *     shards    reads tars from start to end; LIST holds a tar's path once for each of its samples
  *     ready     reads as much as a stream has from bench-ready's file, ROOT/ready
  *
  * `again` starts the list over when it ends. THREADS share each batch of `files` or `table`.
@@ -51,6 +52,7 @@ struct loader {
     struct batch next;
 
     int stream;
+    const char *shard; /* that `stream` reads, if any */
     char *manifest;
     struct batchfs *library;
     struct batchfs_batch *ahead;
@@ -69,14 +71,10 @@ struct way {
     ssize_t (*read_one)(const struct loader *loader, const struct sample *sample, char *data);
 };
 
-/* Returns where the samples start. */
-static const char *read_framed(struct loader *loader)
+static void read_exactly(int fd, char *data, size_t size)
 {
-    size_t framing = RAW_HEADER + loader->current.count * sizeof(uint64_t);
-    size_t size = framing + loader->current.count * loader->size;
-
     for (size_t done = 0; done < size;) {
-        ssize_t got = read(loader->stream, loader->buffer + done, size - done);
+        ssize_t got = read(fd, data + done, size - done);
 
         if (got < 0)
             err(1, "reading a batch");
@@ -84,6 +82,14 @@ static const char *read_framed(struct loader *loader)
             errx(1, "a batch ends early");
         done += (size_t)got;
     }
+}
+
+/* Returns where the samples start. */
+static const char *read_framed(struct loader *loader)
+{
+    size_t framing = RAW_HEADER + loader->current.count * sizeof(uint64_t);
+
+    read_exactly(loader->stream, loader->buffer, framing + loader->current.count * loader->size);
     return loader->buffer + framing;
 }
 
@@ -103,6 +109,37 @@ static void read_stream(struct loader *loader)
     for (size_t i = 0; i < batch.count; i++)
         check_sample(&batch.samples[i], loader->size, data + i * loader->size,
                      load_u64(sizes + i * sizeof(uint64_t)));
+}
+
+static void turn_to_shard(struct loader *loader, const char *path)
+{
+    if (loader->shard && strcmp(loader->shard, path) == 0)
+        return;
+    if (loader->shard)
+        close(loader->stream);
+    loader->stream = open_at(loader->root, path, O_RDONLY);
+    loader->shard = path;
+}
+
+/* Knows plain ustar members only, which is all that the benchmark's short names need. */
+static void read_members(struct loader *loader)
+{
+    struct batch batch = loader->current;
+    size_t stride = member_size(loader->size);
+
+    for (size_t first = 0, end = 0; first < batch.count; first = end) {
+        turn_to_shard(loader, batch.samples[first].path);
+        while (end < batch.count && strcmp(batch.samples[end].path, loader->shard) == 0)
+            end++;
+        read_exactly(loader->stream, loader->buffer + first * stride, (end - first) * stride);
+    }
+    for (size_t i = 0; i < batch.count; i++) {
+        const char *header = loader->buffer + i * stride;
+        struct sample member = sample_at(header);
+
+        check_sample(&member, loader->size, header + TAR_BLOCK,
+                     strtoull(header + TAR_SIZE_FIELD, NULL, 8));
+    }
 }
 
 static void open_ready(struct loader *loader)
@@ -250,6 +287,7 @@ static const struct way *find_way(const char *name)
         {.name = "library", .prepare = open_library, .read_batch = receive},
         {.name = "files", .read_batch = read_each, .read_one = read_file},
         {.name = "table", .prepare = build_table, .read_batch = read_each, .read_one = read_place},
+        {.name = "shards", .read_batch = read_members},
         {.name = "ready", .prepare = open_ready, .read_batch = read_ready},
     };
 
@@ -285,7 +323,7 @@ static void run(struct loader *loader, double seconds, bool again)
         tally.latencies[tally.batches++] = end - last;
         tally.samples += batch.count;
         last = end;
-    } while (loader->next.count && last - start < seconds &&
+    } while (hand_over_batch() && loader->next.count && last - start < seconds &&
              tally.batches < MOST_SAMPLES / BATCH_SAMPLES);
     tally.bytes = tally.samples * loader->size;
     report(&tally, last - start);
@@ -305,7 +343,8 @@ int main(int argc, char **argv)
     loader.threads = loader.way->read_one ? (unsigned)strtoul(argv[7], NULL, 10) : 1;
     if (loader.size < 16 || loader.threads < 1 || loader.threads > BATCH_SAMPLES)
         errx(2, "SIZE must be at least 16, and THREADS from 1 to %d", BATCH_SAMPLES);
-    loader.buffer = allocate(smaller(loader.all.count, BATCH_SAMPLES) * loader.size + PAGE);
+    loader.buffer =
+        allocate(smaller(loader.all.count, BATCH_SAMPLES) * member_size(loader.size) + PAGE);
     if (loader.way->prepare)
         loader.way->prepare(&loader);
     start_helpers(&loader);

@@ -26,10 +26,13 @@ class Mount:
 
 
 def mounted(batchfs: Path, source: str | Path, index: Path, *options: str,
-            environment: Mapping[str, str] | None = None) -> AbstractContextManager[Mount]:
+            environment: Mapping[str, str] | None = None,
+            launcher: Sequence[str] = ()) -> AbstractContextManager[Mount]:
+    """`launcher` goes in front of the daemon's command line."""
     option_list = ",".join([f"index={index}", *options])
-    return mounted_by(lambda root: [batchfs, "mount", source, root, "-f", "-o", option_list],
-                      source, environment)
+    return mounted_by(
+        lambda root: [*launcher, batchfs, "mount", source, root, "-f", "-o", option_list],
+        source, environment)
 
 
 @contextmanager

@@ -6,17 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
 
 from kit.command import temporary_folder
 from kit.mount import Mount, mounted
 from kit.programs import Programs
+from kit.proxy import Counts, Proxy, delay_proxy
 from kit.servers import S3
-from kit.service import HOST
 
 BUCKET = "bench"
-STALL_MS = 1000
-STALL_SEED = 1
 
 
 @dataclass(frozen=True)
@@ -32,10 +29,8 @@ class Route:
 
     @property
     def environment(self) -> dict[str, str]:
-        """Free of the user's own keys, endpoints and proxies, so all requests stay on loopback."""
-        kept = {name: value for name, value in os.environ.items()
-                if not name.startswith(("AWS", "RCLONE_")) and not name.lower().endswith("_proxy")}
-        return {**kept, **self.s3.environment(), "AWS_ENDPOINT_URL": self.endpoint,
+        return {**loopback_environment(), **self.s3.environment(),
+                "AWS_ENDPOINT_URL": self.endpoint,
                 "AWS_CONFIG_FILE": os.devnull, "AWS_SHARED_CREDENTIALS_FILE": os.devnull}
 
     def publish(self, folder: Path, scratch: Path) -> None:
@@ -57,25 +52,17 @@ class Route:
 
 
 @dataclass(frozen=True)
-class Counts:
-    requests: int
-    stalls: int
-    size: int  # Of the replies, with their headers.
-
-    def __sub__(self, other: "Counts") -> "Counts":
-        return Counts(self.requests - other.requests, self.stalls - other.stalls,
-                      self.size - other.size)
-
-
-@dataclass(frozen=True)
 class ProxiedRoute(Route):
-    questions: IO[bytes]
-    answers: IO[bytes]
+    proxy: Proxy
 
     def counts(self) -> Counts:
-        self.questions.write(b"\n")
-        self.questions.flush()
-        return Counts(*map(int, self.answers.readline().split()))
+        return self.proxy.counts()
+
+
+def loopback_environment() -> dict[str, str]:
+    """Free of the user's own keys, endpoints and proxies, so all requests stay on loopback."""
+    return {name: value for name, value in os.environ.items()
+            if not name.startswith(("AWS", "RCLONE_")) and not name.lower().endswith("_proxy")}
 
 
 def source_of(folder: Path) -> str:
@@ -89,9 +76,5 @@ def straight(programs: Programs, s3: S3) -> Route:
 @contextmanager
 def proxied(programs: Programs, s3: S3, delay_ms: int = 0,
             stall_share: float = 0) -> Iterator[ProxiedRoute]:
-    numbers = (s3.port, delay_ms, stall_share, STALL_MS, STALL_SEED)
-    with subprocess.Popen([programs.helper("proxy"), *map(str, numbers)], stdin=subprocess.PIPE,
-                          stdout=subprocess.PIPE, start_new_session=True) as proxy:
-        assert proxy.stdin and proxy.stdout
-        endpoint = f"http://{HOST}:{int(proxy.stdout.readline())}"
-        yield ProxiedRoute(programs, s3, endpoint, delay_ms, proxy.stdin, proxy.stdout)
+    with delay_proxy(programs, s3.port, delay_ms, stall_share) as proxy:
+        yield ProxiedRoute(programs, s3, proxy.url, delay_ms, proxy)

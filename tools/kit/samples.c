@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -132,8 +133,25 @@ struct tally tally_for(size_t count)
     return (struct tally){.latencies = allocate((count / BATCH_SAMPLES + 1) * sizeof(double))};
 }
 
+static int accelerator(void)
+{
+    const char *number = getenv("BENCH_ACCELERATOR");
+
+    return number ? (int)strtol(number, NULL, 10) : -1;
+}
+
+bool hand_over_batch(void)
+{
+    int fd = accelerator();
+    char byte = 0;
+
+    return fd < 0 || (write(fd, &byte, 1) == 1 && read(fd, &byte, 1) == 1);
+}
+
 void report(const struct tally *tally, double seconds)
 {
+    if (accelerator() >= 0)
+        shutdown(accelerator(), SHUT_WR);
     printf("%" PRIu64 " %" PRIu64 " %.9f\n", tally->samples, tally->bytes, seconds);
     for (size_t i = 0; i < tally->batches; i++)
         printf("%.9f\n", tally->latencies[i]);

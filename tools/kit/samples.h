@@ -36,6 +36,12 @@ static inline size_t smaller(uint64_t a, uint64_t b)
     return (size_t)(a < b ? a : b);
 }
 
+/* What a sample takes in a tar, with its header. */
+static inline uint64_t member_size(uint64_t size)
+{
+    return TAR_BLOCK + size + -size % TAR_BLOCK;
+}
+
 uint64_t load_u64(const char *bytes);
 
 /* Page-aligned, zeroed and already faulted in, which keeps those faults out of the timing. */
@@ -60,6 +66,10 @@ struct tally tally_for(size_t count);
  * at once, it prints an empty line and reads that time from standard input. The report then ends
  * with an empty line too, and waits for the input to end. */
 double begin(void);
+
+/* Ends a batch. With BENCH_ACCELERATOR set to the number of a socket, it sends a byte there, and
+ * waits for one that allows the next batch. Returns false once the accelerator has stopped. */
+bool hand_over_batch(void);
 
 /* Prints samples, bytes and seconds, and then each batch's seconds. */
 void report(const struct tally *tally, double seconds);

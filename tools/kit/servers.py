@@ -160,11 +160,11 @@ def web_server(folder: Path, root: Path, directives: str = "") -> Iterator[Web]:
                for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi"))
     (folder / "nginx.conf").write_text(f"""
         daemon off; master_process off; pid nginx.pid;
-        events {{ worker_connections 1000; }}
+        events {{ worker_connections 4096; }}
         http {{
             access_log off; sendfile on; keepalive_requests 1000000; {" ".join(scratch)}
             server {{
-                listen {HOST}:{port}; listen {HOST}:{tls_port} ssl;
+                listen {HOST}:{port} backlog=4096; listen {HOST}:{tls_port} ssl;
                 ssl_certificate "{web.certificate}"; ssl_certificate_key "{web.key}";
                 root "{root}";
                 location = /ready {{ return 200; }}

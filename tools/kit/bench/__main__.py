@@ -12,6 +12,7 @@ from kit import programs
 from kit.bench import machine
 from kit.bench.figure import Figure, render
 from kit.bench.matrix import command as matrix
+from kit.bench.matrix.grid import STATES
 from kit.bench.workbench import Workbench
 from kit.command import progress, run_main, temporary_folder
 
@@ -28,15 +29,17 @@ DELAYS_MS = [0, 20]
 def parse_arguments() -> argparse.Namespace:
     summaries = [f"  {name:15}{str(module.__doc__).splitlines()[0]}"
                  for name, module in SECTIONS.items()]
+    states = [f"  {name:15}{state.summary}" for name, state in STATES.items()]
     parser = argparse.ArgumentParser(
-        prog="tools/bench", description=__doc__, epilog="\n".join(["sections:", *summaries]),
+        prog="tools/bench", description=__doc__,
+        epilog="\n".join(["states:", *states, "", "sections:", *summaries]),
         formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", metavar="SECTION",
                         help="measure these instead of the matrix")
     parser.add_argument("--scale", type=float, default=1,
-                        help="multiply every sample count; at 1 the matrix takes 30 GB of disk")
-    parser.add_argument("--rounds", type=int,
-                        help="timed rounds (default: 3 for the matrix, 5 for sections)")
+                        help="multiply every sample count; at 1 the matrix takes 20 GB of disk")
+    parser.add_argument("--rounds", type=int, default=5,
+                        help="timed rounds, for every contender (default: 5)")
     parser.add_argument("--delay", type=int, action="append", metavar="MS",
                         help="in sections, add this to each request to S3; may repeat "
                              "(default: 0, then 20)")
@@ -46,8 +49,6 @@ def parse_arguments() -> argparse.Namespace:
     matrix.add_options(parser)
     arguments = parser.parse_args()
     matrix.check_options(parser, arguments)
-    if arguments.rounds is None:
-        arguments.rounds = 5 if arguments.sections else 3
     for name in arguments.sections:
         if name not in SECTIONS:
             parser.error(f"no section {name!r}; choose from {', '.join(SECTIONS)}")

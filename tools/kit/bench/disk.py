@@ -1,5 +1,6 @@
 """Making data cold or warm, and checking that it was cold."""
 
+import mmap
 import os
 import resource
 from pathlib import Path
@@ -26,12 +27,21 @@ def drop(path: str | bytes | Path, size: int = 0) -> None:
 
 def warm(folder: Path) -> None:
     """Bring every file below into the page cache."""
-    buffer = bytearray(1 << 20)
-    for parent, _, names in os.walk(folder):
-        for name in names:
-            with open(os.path.join(parent, name), "rb", buffering=0) as file:
-                while file.readinto(buffer):
-                    pass
+    with open(os.devnull, "wb") as nowhere:
+        for parent, _, names in os.walk(folder):
+            for name in names:
+                with open(os.path.join(parent, name), "rb", buffering=0) as file:
+                    while os.sendfile(nowhere.fileno(), file.fileno(), None, 1 << 30):
+                        pass
+
+
+def touch_memory(size: int) -> None:
+    """Use that much memory, and free it. A virtual machine may return free memory to its host
+    within seconds, and whoever touches it next pays for getting it back."""
+    if size:
+        with mmap.mmap(-1, size, mmap.MAP_PRIVATE) as memory:
+            memory.madvise(mmap.MADV_HUGEPAGE)
+            memory[::mmap.PAGESIZE] = bytes(len(range(0, size, mmap.PAGESIZE)))
 
 
 def disk_bytes() -> int:

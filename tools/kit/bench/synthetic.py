@@ -28,11 +28,13 @@ class Layout:
     count: int
     size: int
     per_shard: int
+    classes: int = CLASSES
 
     @property
     def label(self) -> str:
         form = f"shards-of-{self.per_shard}" if self.per_shard else "loose"
-        return f"{self.count}x{self.size}-{form}"
+        classes = "" if self.classes == CLASSES else f"-{self.classes}-classes"
+        return f"{self.count}x{self.size}-{form}{classes}"
 
     @property
     def file_count(self) -> int:
@@ -41,13 +43,13 @@ class Layout:
     def paths(self, ids: Iterable[int]) -> list[bytes]:
         """Where the samples are, below a mount of the dataset."""
         if not self.per_shard:
-            return [_name(sample) for sample in ids]
-        return [_shard_name(sample // self.per_shard) + b"/" + _name(sample) for sample in ids]
+            return [self._name(sample) for sample in ids]
+        return [shard_name(sample // self.per_shard) + b"/" + self._name(sample) for sample in ids]
 
     def places(self, ids: Iterable[int]) -> list[bytes]:
         """SHARD/OFFSET/NUMBER for each sample, which is what an offset table knows."""
-        stride = BLOCKSIZE + self.size + -self.size % BLOCKSIZE
-        return [b"%b/%d/%d" % (_shard_name(sample // self.per_shard),
+        stride = member_size(self.size)
+        return [b"%b/%d/%d" % (shard_name(sample // self.per_shard),
                                sample % self.per_shard * stride + BLOCKSIZE, sample)
                 for sample in ids]
 
@@ -60,13 +62,13 @@ class Layout:
     def _write_shards(self, folder: Path) -> None:
         for shard, first in enumerate(range(0, self.count, self.per_shard)):
             ids = range(first, min(first + self.per_shard, self.count))
-            members = ((_name(sample), self.content(sample)) for sample in ids)
-            write_shard(folder / _shard_name(shard).decode(), members)
+            members = ((self._name(sample), self.content(sample)) for sample in ids)
+            write_shard(folder / shard_name(shard).decode(), members)
 
     def _write_loose(self, folder: Path) -> None:
         for sample in range(self.count):
-            path = folder / _name(sample).decode()
-            if sample < CLASSES:
+            path = folder / self._name(sample).decode()
+            if sample < self.classes:
                 path.parent.mkdir()
             path.write_bytes(self.content(sample))
 
@@ -75,11 +77,15 @@ class Layout:
         filler = _NOISE[start:start + self.size - 2 * _ID.size]
         return _ID.pack(sample) + filler + _ID.pack(sample ^ _ID_MASK)
 
+    def _name(self, sample: int) -> bytes:
+        # Classes take turns, so a shard is not in name order and the indexer has to sort it.
+        return b"class-%03d/%09d.bin" % (sample % self.classes, sample)
 
-def _name(sample: int) -> bytes:
-    # Classes take turns, so a shard is not in name order and the indexer has to sort it.
-    return b"class-%03d/%09d.bin" % (sample % CLASSES, sample)
+
+def member_size(size: int) -> int:
+    """What a sample takes in a tar, with its header."""
+    return BLOCKSIZE + size + -size % BLOCKSIZE
 
 
-def _shard_name(shard: int) -> bytes:
+def shard_name(shard: int) -> bytes:
     return b"shard-%06d.tar" % shard

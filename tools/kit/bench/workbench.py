@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,9 +29,12 @@ class Dataset:
     folder: Path
 
     def files(self) -> list[Path]:
-        return sorted(path for path in self.folder.rglob("*") if path.is_file())
+        """All but those of a published index."""
+        index = self.folder / ".batchfs"
+        return sorted(path for path in self.folder.rglob("*")
+                      if path.is_file() and not path.is_relative_to(index))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(path.stat().st_size for path in self.files())
 

@@ -24,12 +24,16 @@ def shards() -> Path:
     return generate_once(REPOSITORY / "build" / "fashion-mnist", _convert) / "shards"
 
 
+def pixels_and_labels(split: str) -> tuple[bytes, bytes]:
+    return (_unpack(f"{SPLITS[split]}-images-idx3-ubyte.gz")[IMAGES_HEADER_SIZE:],
+            _unpack(f"{SPLITS[split]}-labels-idx1-ubyte.gz")[LABELS_HEADER_SIZE:])
+
+
 def _convert(folder: Path) -> None:
     (folder / "CREDIT").write_text(f"{CREDIT}.\nConverted from Debian's dataset-fashion-mnist.\n")
     (folder / "shards").mkdir()
-    for split, prefix in SPLITS.items():
-        pixels = _unpack(f"{prefix}-images-idx3-ubyte.gz")[IMAGES_HEADER_SIZE:]
-        labels = _unpack(f"{prefix}-labels-idx1-ubyte.gz")[LABELS_HEADER_SIZE:]
+    for split in SPLITS:
+        pixels, labels = pixels_and_labels(split)
         for shard, first in enumerate(range(0, len(labels), SHARD_IMAGES)):
             images = range(len(labels))[first:first + SHARD_IMAGES]
             write_shard(folder / "shards" / f"{split}-{shard:06}.tar",

@@ -9,8 +9,8 @@ from matplotlib.lines import Line2D  # type: ignore[import]
 from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter  # type: ignore[import]
 
 from kit.bench.matrix.goals import beats_batchfs
-from kit.bench.matrix.grid import (CLIENTS, CONTENDERS, SIZES, STATES, Cell, Role, clients_label,
-                                   size_label)
+from kit.bench.matrix.grid import (CLIENTS, CONTENDERS, MAIN_STATES, SIZES, STATES, Cell, Role,
+                                   clients_label, size_label)
 from kit.bench.matrix.results import Results
 
 MARKERS = dict(zip(CLIENTS, ["o", "s", "^"]))
@@ -21,13 +21,14 @@ KEY = {"batchfs": BLUE, "a rival": GREY, "a rival that beats batchfs": ORANGE, "
 def draw(results: Results, path: Path) -> None:
     names = {state: [name for name in CONTENDERS
                      if any(cell.state == state for cell, each in results.series if each == name)]
-             for state in STATES}
-    heights = [len(names[state]) + 1 for state in STATES]
+             for state in MAIN_STATES}
+    heights = [len(names[state]) + 1 for state in MAIN_STATES]
     # Text stays text, and the same results give the same bytes.
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "batchfs", "font.size": 9}):
         figure = Figure(figsize=(11, 2.2 + 0.21 * sum(heights)), layout="constrained")
-        rows = figure.subplots(len(STATES), len(SIZES), sharey="row", height_ratios=heights)
-        for state, panels in zip(STATES, rows):
+        rows = figure.subplots(len(MAIN_STATES), len(SIZES), sharey="row",
+                               height_ratios=heights)
+        for state, panels in zip(MAIN_STATES, rows):
             for size, panel in zip(SIZES.values(), panels):
                 _panel(panel, results, state, size, names[state])
         figure.supxlabel("samples a second, on log scales", fontsize=9)
@@ -55,6 +56,9 @@ def _panel(panel: Any, results: Results, state: str, size: int, names: list[str]
     panel.xaxis.set_minor_formatter(NullFormatter())
     panel.grid(axis="x", color="#d0d0d0", linewidth=0.5)
     panel.tick_params(axis="y", length=0)
+    if size not in STATES[state].sizes:
+        panel.xaxis.set_visible(False)
+        panel.set_title("")
     panel.spines[["top", "right", "left"]].set_visible(False)
 
 

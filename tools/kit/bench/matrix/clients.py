@@ -1,48 +1,96 @@
 """Runs client processes together, and meters them. samples.h says what they read and print."""
 
 import os
+import socket
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 
+from kit.bench.disk import touch_memory
+from kit.bench.matrix import accelerators
+from kit.bench.matrix.driver import Setup, Workload
 from kit.bench.matrix.results import Turn
 from kit.command import Failure
+from kit.programs import REPOSITORY, conda_program
 from kit.reader import listed, parse_report
+from kit.route import loopback_environment
+from kit.service import TOOLS
 
-Command = Callable[[str], Sequence[object]]  # Given the path of a client's list.
+LOADERS = TOOLS.parent / "loaders"  # tools/test-loaders makes this environment.
 
 
-def run_together(command: Command, names: Sequence[bytes], clients: int, daemon: int | None = None,
-                 environment: Mapping[str, str] | None = None) -> Turn:
-    """Deal `names` out. The clock starts once every client is ready, and stops with the last."""
+@dataclass(frozen=True)
+class Client:
+    """Its command line is `start`, the path of a list of `names`, and `rest`."""
+
+    start: Sequence[object]
+    names: Sequence[bytes]
+    rest: Sequence[object]
+
+
+def dealt(names: Sequence[bytes], clients: int) -> list[Sequence[bytes]]:
+    return [names[first::clients] for first in range(min(clients, len(names)))]
+
+
+def python_module(name: str, package: str) -> list[str | Path]:
+    """The command for a module beside this one, under an interpreter that has the package."""
+    python = (LOADERS / "bin/python" if (LOADERS / "complete").exists()
+              else conda_program("python", package))
+    return [python, "-sP", "-m", f"{__package__}.{name}"]
+
+
+def environment(setup: Setup) -> dict[str, str]:
+    library = setup.bench.programs.batchfs.parent / "src/client/libbatchfs.so.0"
+    return {**loopback_environment(), "OMP_NUM_THREADS": "1",
+            "PYTHONPATH": f"{REPOSITORY / 'tools'}:{REPOSITORY / 'python'}",
+            **({"BATCHFS_LIBRARY": str(library)} if library.exists() else {})}
+
+
+def run_together(setup: Setup, workload: Workload, clients: Sequence[Client],
+                 daemons: Sequence[int] = ()) -> Turn:
+    """The clock starts once every client is ready, and stops with the last."""
     with ExitStack() as stack:
-        processes = [_start(stack, command, names[first::clients], environment or os.environ)
-                     for first in range(clients)]
+        links = [stack.enter_context(accelerators.link()) if workload.fed_seconds else None
+                 for _ in clients]
+        processes = [_start(stack, setup, client, link.client_end if link else None)
+                     for client, link in zip(clients, links)]
         for process in processes:
             _read_report(process)
-        metered = [process.pid for process in processes] + ([daemon] if daemon else [])
+        touch_memory(workload.memory)
+        metered = [*(process.pid for process in processes), *daemons]
         cpu, disk = _used(metered)
         start = b"%.9f\n" % time.monotonic()
         for process in processes:
             assert process.stdin
             os.write(process.stdin.fileno(), start)
+        figures = {}
+        if workload.fed_seconds:
+            figures["busy"] = accelerators.train(list(filter(None, links)), workload.fed_seconds)
         reports = [_read_report(process) for process in processes]
         cpu_after, disk_after = _used(metered)
     readings = list(map(parse_report, reports))
     return Turn(sum(reading.samples for reading in readings),
                 max(reading.seconds for reading in readings), cpu_after - cpu, disk_after - disk,
-                [round(each * 1e6) for reading in readings for each in reading.batch_seconds])
+                [round(each * 1e6) for reading in readings for each in reading.batch_seconds],
+                figures)
 
 
-def _start(stack: ExitStack, command: Command, names: Sequence[bytes],
-           environment: Mapping[str, str]) -> "subprocess.Popen[bytes]":
-    listing = stack.enter_context(listed(names))
+def _start(stack: ExitStack, setup: Setup, client: Client,
+           accelerator: socket.socket | None) -> "subprocess.Popen[bytes]":
+    listing = stack.enter_context(listed(client.names))
+    settings = {**environment(setup), "BENCH_TOGETHER": "1"}
+    if accelerator:
+        settings["BENCH_ACCELERATOR"] = str(accelerator.fileno())
     process = stack.enter_context(subprocess.Popen(
-        list(map(str, command(listing))), stdin=subprocess.PIPE, stdout=subprocess.PIPE,
-        env={**environment, "BENCH_TOGETHER": "1"}))
+        list(map(str, [*setup.launcher, *client.start, listing, *client.rest])),
+        stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=settings,
+        pass_fds=[accelerator.fileno()] if accelerator else []))
     stack.callback(process.kill)
+    if accelerator:
+        accelerator.close()  # So that the client's end is the end of its batches.
     return process
 
 

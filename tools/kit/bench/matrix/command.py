@@ -4,12 +4,13 @@ import argparse
 import importlib
 import itertools
 import math
+import time
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from kit.bench import machine
 from kit.bench.matrix import pages, tables
-from kit.bench.matrix.grid import CELLS, CLIENTS, CONTENDERS, GROWTH, SIZES, STATES, Cell
+from kit.bench.matrix.grid import CELLS, CLIENTS, CONTENDERS, SIZES, STATES, Cell
 from kit.bench.matrix.results import Results, load
 from kit.bench.matrix.rounds import Schedule, measure_row
 from kit.bench.workbench import Workbench
@@ -17,8 +18,8 @@ from kit.command import Failure, progress
 from kit.programs import REPOSITORY
 
 DEFAULT_RESULTS = REPOSITORY / "build/bench/results.json"
-TURN_SECONDS = 0.5
-FILTERS = {"sizes": list(SIZES), "states": [*STATES, GROWTH.state],
+TURN_SECONDS = 0.3
+FILTERS = {"sizes": list(SIZES), "states": list(STATES),
            "clients": list(map(str, CLIENTS)), "contenders": list(CONTENDERS)}
 
 
@@ -29,8 +30,6 @@ def add_options(parser: argparse.ArgumentParser) -> None:
                            help=f"only some of: {', '.join(choices)}")
     group.add_argument("--seconds", type=float,
                        help=f"a local turn's length (default: {TURN_SECONDS})")
-    group.add_argument("--slow-rounds", type=int, metavar="N",
-                       help="how many of the rounds the slow rivals join (default: 1)")
     group.add_argument("-o", dest="options", action="append", metavar="OPTION",
                        help="an option for batchfs's mounts; may repeat")
     group.add_argument("--results", type=Path, metavar="FILE",
@@ -54,7 +53,7 @@ def _some_of(choices: Iterable[str]) -> Callable[[str], list[str]]:
 
 
 def check_options(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
-    measuring = [*FILTERS, "seconds", "slow_rounds", "options", "results"]
+    measuring = [*FILTERS, "seconds", "options", "results"]
     given = any(getattr(arguments, name) is not None for name in measuring)
     if arguments.sections and (given or arguments.render):
         parser.error("the matrix's options do not go with sections")
@@ -62,25 +61,27 @@ def check_options(parser: argparse.ArgumentParser, arguments: argparse.Namespace
         parser.error("--render measures nothing, and takes no option but --docs")
     if arguments.docs and not arguments.render:
         parser.error("--docs needs --render")
-    if any(value is not None and not 0 < value < math.inf
-           for value in (arguments.seconds, arguments.slow_rounds)):
-        parser.error("--seconds and --slow-rounds must be above 0")
+    if arguments.seconds is not None and not 0 < arguments.seconds < math.inf:
+        parser.error("--seconds must be above 0")
 
 
 def _chosen_cells(arguments: argparse.Namespace) -> list[Cell]:
-    sizes, states, clients = (getattr(arguments, name) or FILTERS[name]
-                              for name in ("sizes", "states", "clients"))
-    cells = [cell for cell in CELLS if cell.state in states and str(cell.clients) in clients
-             and cell.size in map(SIZES.get, sizes)]
-    growth = GROWTH.state in states and (arguments.states or not (arguments.sizes
-                                                                  or arguments.clients))
-    return [*cells, GROWTH] if growth else cells
+    """A state that has one cell is measured whenever it is named."""
+    def is_chosen(cell: Cell) -> bool:
+        if arguments.states and cell.state not in arguments.states:
+            return False
+        return bool(arguments.states and cell.is_whole_state) or (
+            (not arguments.sizes or cell.size in map(SIZES.get, arguments.sizes))
+            and (not arguments.clients or str(cell.clients) in arguments.clients))
+
+    return list(filter(is_chosen, CELLS))
 
 
 def measure(bench: Workbench, arguments: argparse.Namespace) -> None:
     schedule = Schedule([name for name in CONTENDERS if name in (arguments.contenders or [name])],
-                        arguments.slow_rounds or 1, arguments.seconds or TURN_SECONDS)
+                        arguments.seconds or TURN_SECONDS)
     fresh = Results(machine.describe(bench.data), bench.scale, arguments.options or [])
+    whole = not any(getattr(arguments, name) for name in FILTERS)
     path = arguments.results or DEFAULT_RESULTS
     path.parent.mkdir(parents=True, exist_ok=True)
     kept = load(path) if arguments.results and path.exists() else fresh
@@ -90,19 +91,25 @@ def measure(bench: Workbench, arguments: argparse.Namespace) -> None:
         kept.merge(fresh)
         kept.save(path)
 
+    took: dict[str, float] = {}
     try:
-        for _, row in itertools.groupby(_chosen_cells(arguments),
-                                        lambda cell: (cell.state, cell.size)):
-            measure_row(bench, schedule, list(row), fresh, save)
+        for (state, _), row in itertools.groupby(_chosen_cells(arguments),
+                                                 lambda cell: (cell.state, cell.size)):
+            cells, start = list(row), time.monotonic()
+            if schedule.names_in(cells):
+                measure_row(bench, schedule, cells, fresh, save)
+                took[state] = took.get(state, 0) + time.monotonic() - start
     finally:
         # A late failure or Ctrl-C should not cost the turns that are done.
         if fresh.series:
             save()
-            _show(fresh)
+            _show(fresh, whole)
+            progress("seconds, with generating the data: " + ", ".join(
+                f"{state} {seconds:.0f}" for state, seconds in took.items()))
             progress(f"results: {path}")
     if not fresh.series:
         raise Failure("nothing was measured: no such contender can take part in those cells")
-    if not any(getattr(arguments, name) for name in FILTERS):
+    if whole:
         _draw(fresh, path.with_suffix(".svg"))
 
 
@@ -112,15 +119,19 @@ def render(arguments: argparse.Namespace) -> None:
         results.merge(newer)
     if not results.series:
         raise Failure(f"{arguments.render[0]}: holds no turns")
-    _show(results)
+    _show(results, True)
     if arguments.docs:
         pages.rewrite(arguments.docs, results)
     _draw(results, arguments.docs / pages.CHART if arguments.docs
           else arguments.render[0].with_suffix(".svg"))
 
 
-def _show(results: Results) -> None:
-    print(tables.full(results), tables.goals(results), sep="\n\n")
+def _show(results: Results, every_goal: bool) -> None:
+    parts = [tables.full(results),
+             *(tables.other_figures(name, results) for name in tables.FIGURE_TABLES),
+             tables.goal_cells(results), tables.goals(results) if every_goal else "",
+             tables.conditions(results)]
+    print(*filter(None, parts), sep="\n\n")
 
 
 def _draw(results: Results, path: Path) -> None:

@@ -3,147 +3,99 @@
 import os
 import shlex
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import lru_cache, partial
 
-from kit.bench import other_mounts
-from kit.bench.matrix import fio, forms
-from kit.bench.matrix.clients import run_together
+from kit.bench.matrix import accuracy, epochs, fio, forms
+from kit.bench.matrix.clients import Client, dealt, python_module, run_together
+from kit.bench.matrix.driver import Driver, Read, Setup, Workload
 from kit.bench.matrix.results import Turn
 from kit.bench.synthetic import Layout
-from kit.bench.workbench import Dataset, Workbench
+from kit.bench.workbench import MIB
 from kit.mount import Mount, mounted_by
-from kit.programs import conda_program
-from kit.route import BUCKET, Route
-from kit.servers import S3
-from kit.service import TOOLS
+from kit.reader import BATCH_SAMPLES
 
-REQUESTS = 64  # That a remote rival's clients have under way in all: batchfs's connections.
+REQUESTS = 256  # That a remote rival's clients have under way in all: batchfs's connections.
+RANGES = 64  # That a bare download has under way.
+RANGE_SIZE = 4 * MIB
 POLL_US = 50
+FEEDING_THREADS = 8  # For each accelerator, as MLPerf Storage has.
 
 
-@dataclass(frozen=True)
-class Setup:
-    bench: Workbench
-    dataset: Dataset
-    route: Route | None  # To the dataset's copy in S3, if that is to be read.
-    options: Sequence[str]  # For batchfs's mounts.
-
-
-@dataclass(frozen=True)
-class Workload:
-    ids: Sequence[int]
-    clients: int
-    seconds: float
-    again: bool = False
-
-    @property
-    def passes(self) -> str:
-        return "again" if self.again else "once"
-
-
-Read = Callable[[Workload], Turn]
-
-
-@dataclass(frozen=True)
-class Driver:
-    form: Callable[[Workbench, int], Dataset]
-    open: Callable[[Setup], AbstractContextManager[Read]]
-    # Warm turns keep to this many samples, where warming all of them would take too long.
-    warm_samples: int | None = None
-    first_reads: bool = False  # Even a warm turn has a new mount, and reads nothing twice.
-    steady: bool = False  # Its rate does not grow as a first epoch goes on.
-
-
-def _loader(setup: Setup, mode: str, mount: Mount | None,
+def _loader(setup: Setup, way: str, mount: Mount | None, threads: int = 1,
             naming: Callable[[Layout, Sequence[int]], list[bytes]] = Layout.paths) -> Read:
     layout = setup.dataset.layout
-    start = [setup.bench.programs.helper("loader"), mode,
+    start = [setup.bench.programs.helper("loader"), way,
              mount.root if mount else setup.dataset.folder]
+    names_of = lru_cache(1)(partial(naming, layout))  # Warm turns all have the same.
 
     def read(workload: Workload) -> Turn:
-        threads = REQUESTS // workload.clients if setup.route else 1
-        return run_together(
-            lambda listing: [*start, listing, layout.size, workload.seconds, workload.passes,
-                             threads],
-            naming(layout, workload.ids), workload.clients, mount.pid if mount else None)
+        rest = [layout.size, workload.seconds, workload.passes, threads]
+        lists = dealt(names_of(tuple(workload.ids)), workload.clients)
+        return run_together(setup, workload, [Client(start, names, rest) for names in lists],
+                            [mount.pid] if mount else [])
 
     return read
 
 
 @contextmanager
-def _batchfs(mode: str, setup: Setup) -> Iterator[Read]:
-    with (setup.route.mount(setup.dataset.folder, setup.bench.scratch, *setup.options)
-          if setup.route else setup.bench.mount(setup.dataset, *setup.options)) as mount:
-        yield _loader(setup, mode, mount)
+def _batchfs(way: str, setup: Setup, options: Sequence[str] = ()) -> Iterator[Read]:
+    with setup.mount(*options) as mount:
+        yield _loader(setup, way, mount)
 
 
 @contextmanager
-def _loose(setup: Setup) -> Iterator[Read]:
-    yield _loader(setup, "files", None)
+def _loose(threads: int, setup: Setup) -> Iterator[Read]:
+    yield _loader(setup, "files", None, FEEDING_THREADS if setup.state == "fed-local" else threads)
 
 
 @contextmanager
 def _table(setup: Setup) -> Iterator[Read]:
-    yield _loader(setup, "table", None, Layout.places)
-
-
-@contextmanager
-def _squashfuse(setup: Setup) -> Iterator[Read]:
-    [image] = setup.dataset.files()
-    with other_mounts.squashfuse(image) as mount:
-        yield _loader(setup, "files", mount)
-
-
-@contextmanager
-def _ratarmount(setup: Setup) -> Iterator[Read]:
-    [tar] = setup.dataset.files()
-    with other_mounts.ratarmount(tar) as mount:
-        yield _loader(setup, "files", mount, forms.bare_paths)
-
-
-@contextmanager
-def _store_mount(mounter: other_mounts.StoreMounter, setup: Setup) -> Iterator[Read]:
-    assert setup.route
-    with mounter(setup.route, setup.dataset, setup.bench.scratch) as mount:
-        by_file = forms.is_loose(setup.dataset)
-        yield (_loader(setup, "files", mount) if by_file
-               else _loader(setup, "table", mount, Layout.places))
+    yield _loader(setup, "table", None, naming=Layout.places)
 
 
 @contextmanager
 def _gets(setup: Setup) -> Iterator[Read]:
-    assert setup.route
-    layout, environment = setup.dataset.layout, setup.route.environment
-    start = [setup.bench.programs.helper("fetcher"), "gets",
-             f"{setup.route.endpoint}/{BUCKET}/{layout.label}"]
-    yield lambda workload: run_together(
-        lambda listing: [*start, listing, layout.size, REQUESTS // workload.clients, 2],
-        layout.paths(workload.ids), workload.clients, environment=environment)
+    layout = setup.dataset.layout
+    start = [setup.bench.programs.helper("fetcher"), "gets", setup.url]
+
+    def read(workload: Workload) -> Turn:
+        # A client that waits for its accelerator serves no connection, so none may be busy then.
+        requests, batches = ((BATCH_SAMPLES, 1) if workload.fed_seconds
+                             else (REQUESTS // workload.clients, 2))
+        return run_together(setup, workload, [
+            Client(start, names, [layout.size, requests, batches])
+            for names in dealt(layout.paths(workload.ids), workload.clients)])
+
+    yield read
+
+
+@contextmanager
+def _download(delayed: bool, setup: Setup) -> Iterator[Read]:
+    """A process for each core, however many clients the cell has."""
+    assert setup.server
+    url = setup.url if delayed else f"{setup.server.url}/{setup.dataset.folder.name}"
+    start = [setup.bench.programs.helper("fetcher"), "ranges", url]
+    sizes = {shard.name.encode(): shard.stat().st_size for shard in setup.dataset.files()}
+    ranges = [b"%b/%d-%d" % (name, first, min(first + RANGE_SIZE, size) - 1)
+              for name, size in sizes.items() for first in range(0, size, RANGE_SIZE)]
+    lists = dealt(ranges, min(len(os.sched_getaffinity(0)), RANGES))
+    clients = [Client(start, names, [RANGE_SIZE, RANGES // len(lists), len(names)])
+               for names in lists]
+    yield lambda workload: replace(run_together(setup, workload, clients),
+                                   samples=setup.dataset.layout.count, batch_us=[])
 
 
 @contextmanager
 def _webdataset(setup: Setup) -> Iterator[Read]:
-    of_tests = TOOLS.parent / "loaders"  # tools/test-loaders makes this one.
-    python = (of_tests / "bin/python" if (of_tests / "complete").exists()
-              else conda_program("python", "webdataset"))
-    start = [python, "-I", Path(__file__).with_name("webdataset_client.py")]
-    urls = [os.fsencode(url) for url in _shard_urls(setup)]
+    urls = [os.fsencode("pipe:" + shlex.join(["curl", "-q", "-sf", f"{setup.url}/{shard.name}"])
+                        if setup.server else shard) for shard in setup.dataset.files()]
+    start = python_module("webdataset_client", "webdataset")
     size = setup.dataset.layout.size
-    yield lambda workload: run_together(
-        lambda listing: [*start, listing, size, workload.seconds, workload.passes], urls,
-        workload.clients)
-
-
-def _shard_urls(setup: Setup) -> list[str]:
-    if not setup.route:
-        return list(map(str, setup.dataset.files()))
-    s3, port = setup.route.s3, int(setup.route.endpoint.rpartition(":")[2])
-    signer = S3(s3.name, port, s3.keys, s3.region)
-    return ["pipe:" + shlex.join(["curl", "-q", "-sf", "--noproxy", "*", signer.presign(
-        BUCKET, f"{setup.dataset.folder.name}/{shard.name}")]) for shard in setup.dataset.files()]
+    yield lambda workload: run_together(setup, workload, [
+        Client(start, names, [size, workload.seconds, workload.passes])
+        for names in dealt(urls, workload.clients)])
 
 
 @contextmanager
@@ -160,34 +112,45 @@ def _ready(poll_us: int, setup: Setup) -> Iterator[Read]:
 
 @contextmanager
 def _fio(direct: bool, setup: Setup) -> Iterator[Read]:
-    yield lambda workload: fio.random_reads(
-        setup.dataset, len(workload.ids), workload.clients, workload.seconds, direct)
+    reads = fio.sequential_reads if setup.state == "sequential" else fio.random_reads
+    yield partial(reads, setup.dataset, direct)
 
 
 _STREAM = partial(_batchfs, "stream")
-_RCLONE = partial(_store_mount, other_mounts.rclone_mount)
-_S3FS = partial(_store_mount, other_mounts.s3fs)
 
 DRIVERS = {
-    "stream": Driver(forms.shards, _STREAM),
-    "direct": Driver(forms.shards, partial(_batchfs, "library")),
-    "first": Driver(forms.shards, partial(_batchfs, "files"), first_reads=True),
-    "loose": Driver(forms.loose, _loose),
+    "stream": Driver(forms.for_batches, _STREAM),
+    "direct": Driver(forms.for_batches, partial(_batchfs, "library")),
+    "window": Driver(forms.shards, partial(epochs.stream, True), own_order=True),
+    "exact": Driver(forms.shards, partial(epochs.stream, False), own_order=True, steady=True),
+    "sampler": Driver(forms.shards, epochs.sampler, own_order=True, steady=True),
+    "window-webdataset": Driver(forms.shards, partial(epochs.webdataset, True), own_order=True,
+                                steady=True),
+    "exact-webdataset": Driver(forms.shards, partial(epochs.webdataset, False), own_order=True,
+                               steady=True),
+    "loose": Driver(forms.loose, partial(_loose, 1)),
+    "loose-32": Driver(forms.loose, partial(_loose, 32)),
     "table": Driver(forms.shards, _table),
-    "squashfuse": Driver(forms.image, _squashfuse, warm_samples=10_240),
-    "ratarmount": Driver(forms.one_tar, _ratarmount, warm_samples=10_240),
-    "webdataset": Driver(forms.shards, _webdataset, first_reads=True, steady=True),
-    "gets": Driver(forms.objects, _gets, steady=True),
-    "rclone-files": Driver(forms.objects, _RCLONE, steady=True),
-    "rclone-ranges": Driver(forms.shards, _RCLONE),
-    "s3fs-files": Driver(forms.objects, _S3FS, steady=True),
-    "s3fs-ranges": Driver(forms.shards, _S3FS),
-    "fuse": Driver(forms.shards, partial(_ready, 0), warm_samples=1_024),
-    "fuse-polling": Driver(forms.shards, partial(_ready, POLL_US), warm_samples=1_024),
-    "fio-direct": Driver(forms.shards, partial(_fio, True)),
-    "fio-buffered": Driver(forms.shards, partial(_fio, False)),
-    "large-index": Driver(lambda bench, size: bench.shards(size, 10_000_000), _STREAM,
-                          warm_samples=512_000),
-    "small-index": Driver(lambda bench, size: bench.shards(size, 100_000), _STREAM),
-    "spread-index": Driver(lambda bench, size: bench.shards(size, 100_000, per_shard=100), _STREAM),
+    "webdataset": Driver(forms.shards, _webdataset, own_order=True, steady=True),
+    "gets": Driver(forms.loose, _gets),
+    "fuse": Driver(forms.shards, partial(_ready, 0), most_samples=1_024),
+    "fuse-polling": Driver(forms.shards, partial(_ready, POLL_US), most_samples=1_024),
+    "fio-direct": Driver(forms.shards, partial(_fio, True), own_order=True),
+    "fio-buffered": Driver(forms.shards, partial(_fio, False), own_order=True),
+    "download": Driver(forms.shards, partial(_download, True), own_order=True),
+    "no-proxy": Driver(forms.shards, partial(_download, False), own_order=True),
+    "disk-tier": Driver(forms.shards, partial(_STREAM, options=["ram_size=0"])),
+    "local-shards": Driver(forms.local_shards, _STREAM),
+    "many-shards": Driver(partial(forms.spread, 1_000), _STREAM),
+    "few-shards": Driver(partial(forms.spread, 10), _STREAM),
+    "one-class": Driver(forms.classes_in_every_shard, partial(epochs.subset, "class-007"),
+                        own_order=True),
+    "one-shard": Driver(forms.small_shards, partial(epochs.subset, "shard-000007.tar"),
+                        own_order=True),
+    "open-10m": Driver(partial(forms.millions, 10), epochs.opening),
+    "open-1m": Driver(partial(forms.millions, 1), epochs.opening),
+    "train-exact": Driver(accuracy.sorted_shards, partial(accuracy.on_epoch, False, 1)),
+    "train-window": Driver(accuracy.sorted_shards, partial(accuracy.on_epoch, True, 1)),
+    "train-ranks": Driver(accuracy.sorted_shards, partial(accuracy.on_epoch, True, 8)),
+    "train-webdataset": Driver(accuracy.sorted_shards, accuracy.on_webdataset),
 }

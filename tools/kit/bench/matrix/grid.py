@@ -1,18 +1,51 @@
 """What the matrix holds: its cells, and who takes part in them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from kit.bench.workbench import KIB, MIB
 
 SIZES = {"1K": KIB, "10K": 10 * KIB, "100K": 100 * KIB, "1M": MIB}
-STATES = ["warm", "cold", "remote"]
 CLIENTS = [1, 2, 8]
+IMAGE_SIZE = 114_660  # ImageNet's mean, as MLPerf Storage has it.
+
+
+@dataclass(frozen=True)
+class State:
+    """One part of a run. It has a cell for each size and number of clients."""
+
+    summary: str
+    sizes: Sequence[int]
+    clients: Sequence[int] = (1,)
+    remote: bool = False
+
+
+_ALL = list(SIZES.values())
+_FROM_10K = _ALL[1:]
+STATES = {
+    "warm": State("local shards in memory", _ALL, CLIENTS),
+    "cold": State("local shards on the disk", _ALL, CLIENTS),
+    "remote": State("a first epoch over remote shards", _ALL, [1, 8], remote=True),
+    "large": State("remote shards, 15 times the cache", _FROM_10K, [2], remote=True),
+    "nodes": State("the same, with a mount for each client", _FROM_10K, [8], remote=True),
+    "sequential": State("a window over cold local shards", _FROM_10K, [2]),
+    "objects": State("a first epoch over remote loose objects", [10 * KIB], [1, 8], remote=True),
+    "second": State("a second epoch, from the disk tier", [10 * KIB, 100 * KIB], remote=True),
+    "spread": State("warm samples in many shards and in few", [KIB], [1, 8]),
+    "subset": State("an epoch of 2% of a remote dataset", [10 * KIB], remote=True),
+    "open": State("opening an epoch at any position", [16]),
+    "accuracy": State("training on class-sorted Fashion-MNIST", [785]),
+    "fed-local": State("accelerators fed from the disk", [IMAGE_SIZE]),
+    "fed-remote": State("accelerators fed from the server", [IMAGE_SIZE], remote=True),
+}
+MAIN_STATES = ["warm", "cold", "remote", "large"]  # Those of the summary and the chart.
+FED_STATES = ["fed-local", "fed-remote"]
 
 
 def size_label(size: int) -> str:
-    if size < KIB:
-        return f"{size} B"
+    if size % KIB:
+        return f"{size:,} B"
     return f"{size // MIB} MiB" if size >= MIB else f"{size // KIB} KiB"
 
 
@@ -26,21 +59,30 @@ class Cell:
     size: int
     clients: int
 
+    @property
+    def is_whole_state(self) -> bool:
+        return cells_of(self.state) == [self]
+
     def __str__(self) -> str:
+        if self.is_whole_state:
+            return self.state
         return f"{self.state} {size_label(self.size)} x{self.clients}"
 
 
-CELLS = [Cell(state, size, clients)
-         for state in STATES for size in SIZES.values() for clients in CLIENTS]
-# Beside the grid: the stream from a large index and from a small one.
-GROWTH = Cell("growth", 16, 1)
+def cells_of(*states: str, sizes: Sequence[int] = (), clients: int | None = None) -> list[Cell]:
+    return [Cell(state, size, count) for state in states for size in STATES[state].sizes
+            for count in STATES[state].clients
+            if size in (sizes or [size]) and clients in (None, count)]
+
+
+CELLS = cells_of(*STATES)
+LATENCY_CELL = Cell("remote", 10 * KIB, 8)
 
 
 class Role(Enum):
     BATCH = auto()  # batchfs, as it is meant to be used
-    OWN = auto()  # batchfs, as a baseline for itself
+    OWN = auto()  # batchfs in another way, or as a baseline for itself
     RIVAL = auto()
-    FILE_SYSTEM = auto()  # a rival too
     LIMIT = auto()
 
 
@@ -48,39 +90,52 @@ class Role(Enum):
 class Contender:
     label: str
     role: Role
-    states: tuple[str, ...]
-    slow: bool = False  # It gets fewer rounds.
+    cells: Sequence[Cell]
 
 
-_LOCAL = ("warm", "cold")
 CONTENDERS = {
-    "stream": Contender("batchfs stream", Role.BATCH, (*_LOCAL, "remote")),
-    "direct": Contender("batchfs direct", Role.BATCH, (*_LOCAL, "remote")),
-    "first": Contender("batchfs, first per-file reads", Role.OWN, ("warm",)),
-    "loose": Contender("loose files", Role.FILE_SYSTEM, _LOCAL),
-    "table": Contender("offset table", Role.RIVAL, _LOCAL),
-    "squashfuse": Contender("squashfuse_ll", Role.FILE_SYSTEM, _LOCAL),
-    "ratarmount": Contender("ratarmount", Role.FILE_SYSTEM, _LOCAL, slow=True),
-    "webdataset": Contender("WebDataset", Role.RIVAL, (*_LOCAL, "remote"), slow=True),
-    "gets": Contender("one GET a sample", Role.RIVAL, ("remote",), slow=True),
-    "rclone-files": Contender("rclone by file", Role.FILE_SYSTEM, ("remote",), slow=True),
-    "rclone-ranges": Contender("rclone by range", Role.FILE_SYSTEM, ("remote",), slow=True),
-    "s3fs-files": Contender("s3fs by file", Role.FILE_SYSTEM, ("remote",), slow=True),
-    "s3fs-ranges": Contender("s3fs by range", Role.FILE_SYSTEM, ("remote",), slow=True),
-    "fuse": Contender("FUSE limit, sleeping", Role.LIMIT, ("warm",)),
-    "fuse-polling": Contender("FUSE limit, polling", Role.LIMIT, ("warm",)),
-    "fio-direct": Contender("fio, direct", Role.LIMIT, ("cold",)),
-    "fio-buffered": Contender("fio, buffered", Role.LIMIT, ("cold",)),
-    "large-index": Contender("stream, 10 million indexed", Role.OWN, (GROWTH.state,)),
-    "small-index": Contender("stream, 100,000 indexed", Role.OWN, (GROWTH.state,)),
-    "spread-index": Contender("stream, 100,000 in 1,000 shards", Role.OWN, (GROWTH.state,)),
+    "stream": Contender("batchfs stream", Role.BATCH,
+                        cells_of("warm", "cold", "remote", "objects")),
+    "direct": Contender("batchfs direct", Role.BATCH,
+                        cells_of("warm", "cold", "remote", "objects", "fed-local")),
+    "window": Contender("batchfs stream, window", Role.BATCH,
+                        cells_of("large", "nodes", "sequential", *FED_STATES)),
+    "exact": Contender("batchfs stream, exact shuffle", Role.OWN, cells_of("large")),
+    "sampler": Contender("EpochSampler, window", Role.OWN, cells_of("large")),
+    "window-webdataset": Contender("WebDataset on batchfs, window", Role.OWN, cells_of("large")),
+    "exact-webdataset": Contender("WebDataset on batchfs, exact shuffle", Role.OWN,
+                                  cells_of("large")),
+    "loose": Contender("loose files", Role.RIVAL, cells_of("warm", "cold", "fed-local")),
+    "loose-32": Contender("loose files, 32 threads", Role.RIVAL, cells_of("cold", clients=1)),
+    "table": Contender("offset table", Role.RIVAL, cells_of("warm", "cold")),
+    "webdataset": Contender("WebDataset", Role.RIVAL, cells_of("warm", clients=2)
+                            + cells_of("cold", "remote", "large", *FED_STATES)),
+    "gets": Contender("one GET a sample", Role.RIVAL, cells_of("remote", "objects", "fed-remote")),
+    "fuse": Contender("FUSE limit, sleeping", Role.LIMIT, cells_of("warm")),
+    "fuse-polling": Contender("FUSE limit, polling", Role.LIMIT, cells_of("warm")),
+    "fio-direct": Contender("fio, direct", Role.LIMIT, cells_of("cold", "sequential")),
+    "fio-buffered": Contender("fio, buffered", Role.LIMIT, cells_of("cold", "sequential")),
+    "download": Contender("bare download", Role.LIMIT, cells_of("remote", "large")),
+    "no-proxy": Contender("bare download, no proxy", Role.LIMIT, cells_of("remote", clients=1)),
+    "disk-tier": Contender("stream, disk tier", Role.OWN, cells_of("second")),
+    "local-shards": Contender("stream, local shards", Role.OWN, cells_of("second")),
+    "many-shards": Contender("stream, 1,000 shards", Role.OWN, cells_of("spread")),
+    "few-shards": Contender("stream, 10 shards", Role.OWN, cells_of("spread")),
+    "one-class": Contender("one class of 50, in every shard", Role.OWN, cells_of("subset")),
+    "one-shard": Contender("one shard of 50", Role.OWN, cells_of("subset")),
+    "open-10m": Contender("10 million samples", Role.OWN, cells_of("open")),
+    "open-1m": Contender("1 million samples", Role.OWN, cells_of("open")),
+    "train-exact": Contender("exact shuffle", Role.OWN, cells_of("accuracy")),
+    "train-window": Contender("window", Role.OWN, cells_of("accuracy")),
+    "train-ranks": Contender("window, each batch from one rank of 8", Role.OWN,
+                             cells_of("accuracy")),
+    "train-webdataset": Contender("WebDataset's shuffle", Role.RIVAL, cells_of("accuracy")),
 }
 
 
-def having(*roles: Role) -> list[str]:
-    return [name for name, contender in CONTENDERS.items() if contender.role in roles]
+def having(role: Role) -> list[str]:
+    return [name for name, contender in CONTENDERS.items() if contender.role == role]
 
 
 BATCH_PATHS = having(Role.BATCH)
-RIVALS = having(Role.RIVAL, Role.FILE_SYSTEM)
-LIMITS = having(Role.LIMIT)
+RIVALS = having(Role.RIVAL)

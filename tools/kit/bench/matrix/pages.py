@@ -1,6 +1,8 @@
 """Puts the tables into the manual, each between the comments that name it."""
 
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from kit.bench.matrix import tables
@@ -15,8 +17,12 @@ def _headline(results: Results) -> str:
     return f"{tables.headline(results)}\n\n![The rate of every contender in every cell]({CHART})"
 
 
-BLOCKS = [("README.md", "headline", _headline), (SPEED, "rates", tables.compact),
-          (SPEED, "goals", tables.goals), (SPEED, "matrix", tables.full)]
+BLOCKS: list[tuple[str, str, Callable[[Results], str]]] = [
+    ("README.md", "headline", _headline), (SPEED, "rates", tables.compact),
+    (SPEED, "goals", tables.goals), (SPEED, "cells", tables.goal_cells),
+    (SPEED, "matrix", tables.full),
+    *((SPEED, name, partial(tables.other_figures, name)) for name in tables.FIGURE_TABLES),
+]
 
 
 def rewrite(checkout: Path, results: Results) -> None:
@@ -27,5 +33,5 @@ def rewrite(checkout: Path, results: Results) -> None:
         _, found, after = rest.partition(closing)
         if not found:
             raise Failure(f"{page}: lacks {opening} or the {closing} after it")
-        unpadded = re.sub("-{4,}", "---", re.sub(" {2,}", " ", table(results)))
+        unpadded = re.sub("-{4,}", "---", re.sub(" {2,}", " ", table(results) or "Not measured."))
         page.write_text(f"{before}{opening}\n\n{unpadded}\n\n{closing}{after}")

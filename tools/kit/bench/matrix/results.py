@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from statistics import median
 
@@ -19,6 +19,10 @@ class Turn:
     cpu_seconds: float
     disk_bytes: int
     batch_us: list[int]
+    figures: dict[str, float] = field(default_factory=dict)  # Those that only some states have.
+
+    def having(self, **figures: float) -> "Turn":
+        return replace(self, figures=self.figures | figures)
 
     @property
     def rate(self) -> float:

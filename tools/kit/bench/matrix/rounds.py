@@ -1,21 +1,22 @@
 """Measures the cells of one state and size, with the contenders taking turns in each round."""
 
+import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kit.bench.disk import evict, warm
-from kit.bench.matrix import forms
-from kit.bench.matrix.drivers import DRIVERS, Setup
-from kit.bench.matrix.grid import CONTENDERS, Cell
+from kit.bench.matrix.driver import Server, Setup, Take
+from kit.bench.matrix.drivers import DRIVERS
+from kit.bench.matrix.grid import CONTENDERS, STATES, Cell
 from kit.bench.matrix.results import Results
-from kit.bench.matrix.turns import TURNS, Take
-from kit.bench.store import serving
+from kit.bench.matrix.turns import TURNS
 from kit.bench.workbench import Dataset, Workbench
-from kit.command import progress
+from kit.command import progress, temporary_folder
 from kit.programs import Missing
-from kit.route import Route, proxied
+from kit.proxy import delay_proxy
+from kit.servers import web_server
 from kit.table import number
 
 DELAY_MS = 20
@@ -24,58 +25,62 @@ DELAY_MS = 20
 @dataclass(frozen=True)
 class Schedule:
     contenders: Sequence[str]
-    slow_rounds: int
     seconds: float
+
+    def names_in(self, cells: Sequence[Cell]) -> list[str]:
+        return [name for name in self.contenders if set(cells) & set(CONTENDERS[name].cells)]
 
 
 def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
-                results: Results, after_round: Callable[[], None]) -> None:
-    state, size = cells[0].state, cells[0].size
-    datasets = {name: DRIVERS[name].form(bench, size) for name in schedule.contenders
-                if state in CONTENDERS[name].states}
-    if not datasets:
-        return
+                results: Results, after_cell: Callable[[], None]) -> None:
+    state = cells[0].state
+    datasets = {name: DRIVERS[name].form(bench, cells[0]) for name in schedule.names_in(cells)}
     with ExitStack() as stack:
-        route = _prepare(stack, bench, state, set(datasets.values()))
+        # A new link to a shard changes its stamp, so no index is kept for a later row.
+        bench = replace(bench, scratch=stack.enter_context(temporary_folder(bench.scratch)))
+        server = stack.enter_context(_serving(bench)) if STATES[state].remote else None
+        if state in ("warm", "spread", "second", "remote", "large"):
+            _read_in_order(set(datasets.values()))
         takers: dict[str, Take] = {}
         for name, dataset in datasets.items():
             with _left_out_if_missing(name, takers):
-                setup = Setup(bench, dataset, route, results.options)
+                setup = Setup(bench, state, dataset, server, results.options)
                 takers[name] = stack.enter_context(
                     TURNS[state](DRIVERS[name], setup, schedule.seconds))
         for cell in cells:
             for position in range(bench.rounds):
-                # Odd rounds run backwards, so no contender always leads.
-                names = [name for name in takers
-                         if position < schedule.slow_rounds or not CONTENDERS[name].slow]
-                _run_round(cell, names[::-1] if position % 2 else names, takers, results)
-                after_round()
+                _run_round(cell, position, takers, results)
+            after_cell()
 
 
-def _prepare(stack: ExitStack, bench: Workbench, state: str,
-             datasets: set[Dataset]) -> Route | None:
-    if state == "remote":
-        plain = stack.enter_context(serving(bench, *datasets))
-        return stack.enter_context(proxied(bench.programs, plain.s3, DELAY_MS))
+@contextmanager
+def _serving(bench: Workbench) -> Iterator[Server]:
+    with (web_server(bench.scratch / "nginx", bench.data) as web,
+          delay_proxy(bench.programs, web.port, DELAY_MS) as proxy):
+        yield Server(web.url, proxy)
+
+
+def _read_in_order(datasets: set[Dataset]) -> None:
+    """Random reads leave smaller folios than reads in order do, so all shards start alike."""
     for dataset in datasets:
-        if state == "warm" and not forms.is_loose(dataset):
-            # Random reads leave smaller folios than reads in order do, so all start alike.
+        if dataset.layout.per_shard:
             evict(dataset.folder)
             warm(dataset.folder)
-    return None
 
 
-def _run_round(cell: Cell, names: Sequence[str], takers: dict[str, Take],
-               results: Results) -> None:
-    label = uuid.uuid4().hex[:12]
+def _run_round(cell: Cell, position: int, takers: dict[str, Take], results: Results) -> None:
+    label, start = uuid.uuid4().hex[:12], time.monotonic()
+    names = [name for name in takers if cell in CONTENDERS[name].cells]
     rates = {}
-    for name in names:
+    # Odd rounds run backwards, so no contender always leads.
+    for name in names[::-1] if position % 2 else names:
         with _left_out_if_missing(name, takers):
-            turn = takers[name](cell.clients)
+            turn = takers[name](cell.clients, position)
             results.series.setdefault((cell, name), {})[label] = turn
             rates[name] = f"{name} {number(turn.rate)}"
     if rates:
-        progress(f"{cell}: " + "; ".join(rates[name] for name in CONTENDERS if name in rates))
+        progress(f"{cell}: " + "; ".join(rates[name] for name in names if name in rates)
+                 + f" ({time.monotonic() - start:.1f} s)")
 
 
 @contextmanager

@@ -1,21 +1,17 @@
 """A client like bench-loader that reads whole shards in order, with the webdataset package.
 
-usage: webdataset_client.py LIST SIZE SECONDS once|again
+usage: webdataset_client LIST SIZE SECONDS once|again
 
-LIST holds the shards' URLs. It runs under an interpreter that has the package, and so stands alone.
+LIST holds the shards' URLs.
 """
 
-import importlib
-import itertools
-import os
-import struct
 import sys
-import time
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-BATCH_SAMPLES = 128
+from kit.bench.matrix.python_client import (batches_of, checked_count, import_webdataset, names_in,
+                                            run)
 
 
 def samples_of(dataset: Any, again: bool) -> Iterator[dict[str, Any]]:
@@ -24,32 +20,11 @@ def samples_of(dataset: Any, again: bool) -> Iterator[dict[str, Any]]:
         yield from dataset
 
 
-def read(dataset: Any, size: int, seconds: float, again: bool) -> tuple[int, list[float]]:
-    """The number of samples, and each batch's seconds."""
-    ends = struct.Struct(f"<q{size - 16}xq")
-    samples = samples_of(dataset, again)
-    print(flush=True)
-    start = last = float(input())
-    count, latencies = 0, []
-    while last - start < seconds and (batch := list(itertools.islice(samples, BATCH_SAMPLES))):
-        for sample in batch:
-            number = int(sample["__key__"].rpartition("/")[2])
-            if len(sample["bin"]) != size or ends.unpack(sample["bin"]) != (number, ~number):
-                sys.exit(f"{sample['__key__']}: wrong bytes")
-        count += len(batch)
-        latencies.append(time.monotonic() - last)
-        last += latencies[-1]
-    return count, latencies
-
-
 def main() -> None:
     listing, size, seconds, passes = sys.argv[1:]
-    sys.modules["torch"] = None  # type: ignore[assignment]  # Unneeded, and takes seconds to load.
-    urls = os.fsdecode(Path(listing).read_bytes()).split("\0")[:-1]
-    dataset = importlib.import_module("webdataset").WebDataset(urls, shardshuffle=False)
-    count, latencies = read(dataset, int(size), float(seconds), passes == "again")
-    print(count, count * int(size), sum(latencies), *latencies, end="\n\n", flush=True)
-    sys.stdin.read()
+    dataset = import_webdataset().WebDataset(names_in(listing), shardshuffle=False)
+    batches = batches_of(samples_of(dataset, passes == "again"))
+    run(map(partial(checked_count, int(size)), batches), int(size), float(seconds))
 
 
 if __name__ == "__main__":
