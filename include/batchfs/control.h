@@ -28,6 +28,20 @@ struct batchfs_raw_header {
     uint32_t count;
 };
 
+#define BATCHFS_ORDER_MAGIC "BFO1"
+
+/* The file `order` in an epoch's directory starts with this. Then comes a uint64_t for each source,
+ * with its number of samples, and then an entry for each sample that the rank takes. */
+struct batchfs_order_header {
+    char magic[4];
+    uint32_t source_count;
+};
+
+struct batchfs_order_entry {
+    uint32_t source;
+    uint32_t sample; /* from 0, in the byte order of the first files of that source's samples */
+};
+
 struct batchfs_failure {
     char message[8192]; /* terminated; empty when nothing has failed */
 };

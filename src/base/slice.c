@@ -1,5 +1,6 @@
 #include "base/slice.h"
 
+#include <ctype.h>
 #include <stdio.h>
 #include <strings.h>
 
@@ -84,6 +85,22 @@ bool slice_to_integer(struct slice text, int64_t *value)
     }
     *value = negative ? -total : total;
     return text.size > 0;
+}
+
+bool slice_to_size(struct slice text, int64_t *size)
+{
+    static const char units[] = "KMGT";
+    size_t digits = 0;
+    while (digits < text.size && isdigit((unsigned char)text.data[digits]))
+        digits++;
+    struct slice rest = slice_after(text, digits);
+    const char *unit =
+        rest.size > 0 ? memchr(units, toupper((unsigned char)*rest.data), strlen(units)) : NULL;
+    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
+    rest = slice_after(rest, unit != NULL);
+    bool well_ended = rest.size == 0 || slice_is(rest, "B") || (unit && slice_is(rest, "iB"));
+    return well_ended && slice_to_integer(slice_first(text, digits), size) &&
+           !__builtin_mul_overflow(*size, (int64_t)1 << shift, size);
 }
 
 void slice_escape(const char *string, char *escaped, size_t capacity)

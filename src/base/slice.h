@@ -78,6 +78,9 @@ struct slice slice_trim(struct slice text);
 /* Parses a whole decimal number with an optional minus sign. */
 bool slice_to_integer(struct slice text, int64_t *value);
 
+/* Bytes, or with K, M, G or T, powers of 1,024. */
+bool slice_to_size(struct slice text, int64_t *size);
+
 /* Copies `string` with its control characters written as \xNN, so that it stays on one line and
  * cannot drive a terminal. Cuts it to fit. */
 void slice_escape(const char *string, char *escaped, size_t capacity);

@@ -54,7 +54,7 @@ static int apply_value(unsigned flag, char *value, struct arguments *arguments, 
             return error_set(error, -EINVAL, "--keep %s: expected a count of at least 1", value);
         return 0;
     case FLAG_SHARD_SIZE:
-        if (!options_parse_size(value, &arguments->shard_size) || arguments->shard_size < 1)
+        if (!slice_to_size(slice_of(value), &arguments->shard_size) || arguments->shard_size < 1)
             return error_set(error, -EINVAL, "--shard-size %s: expected a size such as 256M",
                              value);
         return 0;

@@ -48,7 +48,7 @@ static bool set_role(void *field, struct option_value value)
 
 static bool set_size(void *field, struct option_value value)
 {
-    return options_parse_size(value.text, field);
+    return slice_to_size(slice_of(value.text), field);
 }
 
 static bool set_bucket(void *field, struct option_value value)
@@ -246,19 +246,6 @@ static const char generic_names[] =
     "nosuid|dev|nodev|atime|noatime|diratime|nodiratime|relatime|norelatime|strictatime|"
     "nostrictatime|lazytime|nolazytime|sync|async|dirsync|iversion|noiversion|mand|nomand|silent|"
     "loud|comment|default_permissions|nonempty";
-
-bool options_parse_size(const char *text, int64_t *size)
-{
-    static const char units[] = "KMGT";
-    size_t digits = strspn(text, "0123456789");
-    const char *rest = text + digits;
-    const char *unit = *rest ? strchr(units, toupper((unsigned char)*rest)) : NULL;
-    int shift = unit ? 10 * (int)(unit - units + 1) : 0;
-    rest += unit != NULL;
-    bool well_ended = !*rest || strcmp(rest, "B") == 0 || (unit && strcmp(rest, "iB") == 0);
-    return well_ended && slice_to_integer((struct slice){text, digits}, size) &&
-           !__builtin_mul_overflow(*size, (int64_t)1 << shift, size);
-}
 
 bool options_parse_real(const char *text, double least, double most, double *number)
 {

@@ -48,9 +48,6 @@ extern const struct option_spec option_specs[];
 /* Applies a comma-separated list, which it cuts up and `options` then borrows from. */
 int options_parse(char *list, struct options *options, struct error *error);
 
-/* Bytes, or with K, M, G or T, powers of 1,024. */
-bool options_parse_size(const char *text, int64_t *size);
-
 bool options_parse_real(const char *text, double least, double most, double *number);
 
 void options_print_help(enum option_use command);

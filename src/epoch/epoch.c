@@ -1,8 +1,10 @@
 #include "epoch/epoch.h"
 
+#include <batchfs/control.h>
+
 #include "base/lock.h"
-#include "base/number.h"
-#include "epoch/shuffle.h"
+#include "base/out_range.h"
+#include "batch/resolve.h"
 
 #define NO_SHARD UINT32_MAX
 
@@ -18,10 +20,9 @@ struct reader_stride {
 };
 
 struct epoch {
-    struct sample_set *samples;
-    struct epoch_order order;
-    struct shuffle shuffle;
-    uint64_t sample_count; /* of this rank */
+    struct dataset *dataset;
+    struct order *order;
+    uint64_t shard_samples;
     pthread_mutex_t mutex;
     uint32_t after_latest;
     struct reader_stride strides[STRIDE_SLOTS];
@@ -33,25 +34,85 @@ struct epoch_shard {
     _Atomic uint32_t next;
 };
 
-static uint64_t share_of(const struct epoch_order *order, uint64_t total)
+struct source_sets {
+    size_t count;
+    struct sample_set *sets[EPOCH_SOURCE_LIMIT];
+};
+
+static void source_sets_release(struct source_sets *sources)
 {
-    uint64_t share = total / order->world;
-    uint64_t left = total % order->world;
-    if (order->even == EVEN_NOT)
-        return share + (order->rank < left);
-    return share + (order->even == EVEN_PAD && left > 0);
+    for (size_t i = 0; i < sources->count; i++)
+        sample_set_unref(sources->sets[i]);
+}
+DEFINE_RELEASE(struct source_sets, source_sets_release)
+
+static void describe_empty_set(const struct sample_set *set, struct slice directory,
+                               struct error *error)
+{
+    directory = directory.size > 0 ? directory : slice_of("the dataset");
+    error_write(error, "%.*s %s", SLICE_ARG(directory), sample_set_why_empty(set));
 }
 
-int epoch_create(struct sample_set *samples, const struct epoch_order *order, struct epoch **epoch)
+static int add_source(const struct epoch_spec *spec, struct sample_filter filter,
+                      struct sample_set_finder finder, struct source_sets *sources,
+                      struct error *error)
 {
-    *epoch = malloc(sizeof(**epoch));
-    if (!*epoch)
-        return -ENOMEM;
+    struct slice name = spec->sources[sources->count].directory;
+    struct path path;
+    TRY(epoch_spec_decode(name, &path, error));
+    TRY(resolve_directory(filter.dataset, filter.cred, path_slice(&path), &filter.directory,
+                          error));
+    if (!filter.from &&
+        !perm_allows(filter.cred, filter.dataset,
+                     index_node(filter.dataset->index, filter.directory), R_OK | X_OK))
+        return error_set(error, -EACCES, "no permission to list the directory");
+    for (size_t i = 0; i < sources->count; i++) {
+        if (sample_set_is_of(sources->sets[i], &filter))
+            return error_set(error, -EINVAL, "mix= names %s twice", path.data);
+    }
+    struct sample_set *set = finder.find ? finder.find(finder.context, &filter) : NULL;
+    if (!set && sample_set_create(&filter, &set) < 0)
+        return error_no_memory(error);
+    sources->sets[sources->count++] = set;
+    if (spec->order.count > 0 && sample_set_sample_count(set) == 0) {
+        describe_empty_set(set, name, error);
+        return error_wrap(error, -EINVAL, "mix= cannot draw from an empty source");
+    }
+    return spec->order.window > 0 && sample_set_lay_out(set) < 0 ? error_no_memory(error) : 0;
+}
+
+static void report_empty(const struct order *order, const struct epoch_spec *spec,
+                         const struct request_ctx *ctx)
+{
+    struct error cause;
+    uintmax_t count = order_job_count(order);
+    if (count == 0)
+        describe_empty_set(order_source_set(order, 0), spec->sources->directory, &cause);
+    else if (spec->order.skip >= count)
+        error_write(&cause, "skip= leaves none of its %ju samples", count);
+    else
+        error_write(&cause, "%ju samples are too few for %ju ranks; even=pad repeats them",
+                    count - spec->order.skip, (uintmax_t)spec->order.world);
+    error_prepend(&cause, "the epoch is empty");
+    error_log_report(ctx, cause.message);
+}
+
+int epoch_create(const struct epoch_spec *spec, const struct sample_filter *filter,
+                 struct sample_set_finder finder, const struct request_ctx *ctx,
+                 struct epoch **epoch, struct error *error)
+{
+    AUTO(source_sets_release) struct source_sets sources = {0};
+    while (spec->sources->item_count == 0 && sources.count < spec->source_count)
+        TRY(add_source(spec, *filter, finder, &sources, error));
+    AUTO(order_free) struct order *order = NULL;
+    if (order_create(spec, sources.sets, &order) < 0 || !(*epoch = malloc(sizeof(**epoch))))
+        return error_no_memory(error);
+    if (order_count(order) == 0)
+        report_empty(order, spec, ctx);
     **epoch = (struct epoch){
-        .samples = sample_set_ref(samples),
-        .order = *order,
-        .shuffle = shuffle_of(order->seed, sample_set_sample_count(samples)),
-        .sample_count = share_of(order, sample_set_sample_count(samples)),
+        .dataset = dataset_ref(filter->dataset),
+        .order = TAKE(order),
+        .shard_samples = spec->order.size,
     };
     pthread_mutex_init(&(*epoch)->mutex, NULL);
     return 0;
@@ -59,52 +120,100 @@ int epoch_create(struct sample_set *samples, const struct epoch_order *order, st
 
 void epoch_free(struct epoch *epoch)
 {
-    if (epoch)
-        sample_set_unref(epoch->samples);
+    if (!epoch)
+        return;
+    order_free(epoch->order);
+    dataset_unref(epoch->dataset);
     free(epoch);
 }
 
-struct sample_set *epoch_samples(const struct epoch *epoch)
+struct sample_set *epoch_find_samples(const struct epoch *epoch, const struct sample_filter *filter)
 {
-    return epoch->samples;
+    for (size_t source = 0; source < order_source_count(epoch->order); source++) {
+        struct sample_set *set = order_source_set(epoch->order, source);
+        if (set && sample_set_is_of(set, filter))
+            return set;
+    }
+    return NULL;
+}
+
+static uint64_t first_entry_offset(const struct order *order)
+{
+    return sizeof(struct batchfs_order_header) + order_source_count(order) * sizeof(uint64_t);
+}
+
+uint64_t epoch_order_size(const struct epoch *epoch)
+{
+    return first_entry_offset(epoch->order) +
+           order_count(epoch->order) * sizeof(struct batchfs_order_entry);
+}
+
+static void put_order_header(const struct order *order, const struct out_range *out)
+{
+    struct batchfs_order_header header = {.source_count = (uint32_t)order_source_count(order)};
+    memcpy(header.magic, BATCHFS_ORDER_MAGIC, sizeof(header.magic));
+    out_range_put(out, 0, &header, sizeof(header));
+    for (size_t source = 0; source < header.source_count; source++) {
+        uint64_t count = order_source_size(order, source);
+        out_range_put(out, sizeof(header) + source * sizeof(count), &count, sizeof(count));
+    }
+}
+
+size_t epoch_order_read(struct epoch *epoch, char *data, size_t size, uint64_t offset)
+{
+    const struct order *order = epoch->order;
+    struct out_range out = {data, offset, offset + size};
+    put_order_header(order, &out);
+    struct batchfs_order_entry entry;
+    uint64_t start = first_entry_offset(order);
+    uint64_t first = (MAX(out.start, start) - start) / sizeof(entry);
+    uint64_t past = round_up(MAX(out.end, start) - start, sizeof(entry)) / sizeof(entry);
+    past = MIN(past, order_count(order));
+    for (uint64_t index = first; index < past; index++) {
+        struct order_sample sample = order_sample_at(order, index);
+        entry = (struct batchfs_order_entry){sample.source, sample.number};
+        out_range_put(&out, start + index * sizeof(entry), &entry, sizeof(entry));
+    }
+    return out_range_overlap(&out, 0, epoch_order_size(epoch)).size;
 }
 
 uint32_t epoch_shard_count(const struct epoch *epoch)
 {
-    return (uint32_t)(round_up(epoch->sample_count, epoch->order.size) / epoch->order.size);
+    uint64_t count = order_source_set(epoch->order, 0) ? order_count(epoch->order) : 0;
+    return (uint32_t)(round_up(count, epoch->shard_samples) / epoch->shard_samples);
 }
 
 struct shard_walk {
-    const struct epoch *epoch;
+    const struct order *order;
     uint64_t sample;
     uint64_t past;
+    const struct sample_set *set;
     uint32_t file;
 };
 
 static struct shard_walk walk_of(const struct epoch *epoch, uint32_t shard)
 {
-    uint64_t first = shard * epoch->order.size;
-    return (struct shard_walk){epoch, first, MIN(first + epoch->order.size, epoch->sample_count),
-                               INDEX_NONE};
+    uint64_t first = shard * epoch->shard_samples;
+    uint64_t past = MIN(first + epoch->shard_samples, order_count(epoch->order));
+    return (struct shard_walk){epoch->order, first, past, NULL, INDEX_NONE};
 }
 
 /* Moves to the shard's next file, if there is one. */
 static bool walk_on(struct shard_walk *walk)
 {
-    const struct epoch *epoch = walk->epoch;
     if (walk->file != INDEX_NONE)
-        walk->file = sample_set_next_file(epoch->samples, walk->file);
+        walk->file = sample_set_next_file(walk->set, walk->file);
     if (walk->file == INDEX_NONE && walk->sample < walk->past) {
-        uint64_t position = walk->sample++ * epoch->order.world + epoch->order.rank;
-        uint32_t sample = shuffle_at(&epoch->shuffle, (uint32_t)(position % epoch->shuffle.count));
-        walk->file = sample_set_first_file(epoch->samples, sample);
+        struct order_sample sample = order_sample_at(walk->order, walk->sample++);
+        walk->set = sample.set;
+        walk->file = sample.first_file;
     }
     return walk->file != INDEX_NONE;
 }
 
 uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
 {
-    const struct index *index = sample_set_dataset(epoch->samples)->index;
+    const struct index *index = epoch->dataset->index;
     uint64_t size = TAR_END_SIZE;
     for (struct shard_walk walk = walk_of(epoch, shard); walk_on(&walk);) {
         const struct index_node *file = index_node(index, walk.file);
@@ -118,7 +227,7 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
 static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
                       const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
-    struct dataset *dataset = sample_set_dataset(epoch->samples);
+    struct dataset *dataset = epoch->dataset;
     AUTO(buffer_release) struct buffer files = {0};
     size_t count = 0;
     for (struct shard_walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {

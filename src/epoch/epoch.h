@@ -1,19 +1,35 @@
-/* One rank's share of a shuffled sample set, cut into shards. Nothing is kept of a shard until it
- * is opened. Any thread may call these. */
+/* One rank's share of an order, as shards and as the file `order`. Nothing is kept of a shard until
+ * it is opened. Any thread may call these. */
 #pragma once
 
 #include "batch/stream.h"
-#include "epoch/epoch_spec.h"
-#include "epoch/sample_set.h"
+#include "epoch/order.h"
 
 struct epoch;
 
-int epoch_create(struct sample_set *samples, const struct epoch_order *order, struct epoch **epoch);
+/* Finds a reference to a set that another epoch has made, or NULL. */
+struct sample_set_finder {
+    struct sample_set *(*find)(void *context, const struct sample_filter *filter);
+    void *context;
+};
+
+/* `filter` is what all of the spec's sources have in common. One thread may call it at a time. If
+ * the epoch comes out empty, `ctx` is told why. */
+int epoch_create(const struct epoch_spec *spec, const struct sample_filter *filter,
+                 struct sample_set_finder finder, const struct request_ctx *ctx,
+                 struct epoch **epoch, struct error *error);
 void epoch_free(struct epoch *epoch);
 
-struct sample_set *epoch_samples(const struct epoch *epoch);
+/* One of its sets, or NULL. */
+struct sample_set *epoch_find_samples(const struct epoch *epoch,
+                                      const struct sample_filter *filter);
+
 uint32_t epoch_shard_count(const struct epoch *epoch);
 uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard);
+
+/* The file `order`, which <batchfs/control.h> describes. */
+uint64_t epoch_order_size(const struct epoch *epoch);
+size_t epoch_order_read(struct epoch *epoch, char *data, size_t size, uint64_t offset);
 
 /* An open shard. It starts on its reader's next one as it nears its end. */
 struct epoch_shard;

@@ -1,117 +1,133 @@
-/* In byte order a sample's files are not always neighbours: `a`, `a-b.jpg`, `a.cls`, `a.d/x`,
- * `a.jpg`. But all nodes that start with `a.` are, and `a` itself can be looked up. */
 #include "epoch/sample_set.h"
 
-#include "base/number.h"
+#include <strings.h>
 
-enum {
-    WORD_BITS = 64,
-    BLOCK_WORDS = 8,
-    BLOCK_BITS = BLOCK_WORDS * WORD_BITS,
-};
+#include "index/samples.h"
 
 struct sample_set {
     atomic_uint references;
-    struct dataset *dataset;
-    uint32_t first; /* the sets count from this node */
-    uint32_t end;
+    struct sample_filter filter;
+    struct sample_scope scope;
     struct bitset included;
-    struct bitset first_files; /* each sample's first file */
-    uint64_t *samples_before;  /* by block */
-    uint32_t block_count;
-    uint32_t sample_count;
+    bool lacks_some; /* samples, for want of the files that `has=` asks for */
+    uint32_t count;
+
+    /* The tables are the index's unless they are flat. */
+    struct index_blob marks;
+    uint32_t first_node;   /* from which the marks count */
+    uint32_t first_sample; /* in the marks */
+    struct index_blob layout;
+    struct sample_span span;
 };
 
-static struct slice path_of(const struct sample_set *set, uint32_t number)
+static const struct index *index_of(const struct sample_set *set)
 {
-    return index_path(set->dataset->index, index_node(set->dataset->index, number));
-}
-
-static bool is_included(const struct sample_set *set, uint32_t number)
-{
-    return number >= set->first && number < set->end &&
-           bitset_has(&set->included, number - set->first) &&
-           S_ISREG(index_node(set->dataset->index, number)->mode);
-}
-
-/* Whether `path` is `key`, then one byte from `lowest` to a dot, then anything. */
-static bool extends(struct slice path, struct slice key, unsigned char lowest)
-{
-    return path.size > key.size && slice_starts_with(path, key) &&
-           (unsigned char)path.data[key.size] >= lowest &&
-           (unsigned char)path.data[key.size] <= '.';
-}
-
-static bool is_in_sample(const struct sample_set *set, uint32_t number, struct slice key)
-{
-    struct slice rest = slice_after(path_of(set, number), key.size);
-    return rest.data[0] == '.' && !slice_contains(rest, '/') && is_included(set, number);
-}
-
-static bool is_first_file(const struct sample_set *set, uint32_t file, struct slice key,
-                          bool has_bare_names)
-{
-    for (uint32_t number = file - 1; number > set->first && extends(path_of(set, number), key, '.');
-         number--) {
-        if (is_in_sample(set, number, key))
-            return false;
-    }
-    return !has_bare_names || !is_included(set, index_find(set->dataset->index, key));
-}
-
-static void find_first_files(struct sample_set *set)
-{
-    bool has_bare_names = false;
-    for (uint32_t number = set->first; number < set->end; number++) {
-        uint32_t position = number - set->first;
-        if (position % BLOCK_BITS == 0)
-            set->samples_before[set->block_count++] = set->sample_count;
-        if (!is_included(set, number))
-            continue;
-        struct slice path = path_of(set, number);
-        struct slice key = path_sample(path);
-        has_bare_names |= key.size == path.size;
-        if (key.size == path.size || is_first_file(set, number, key, has_bare_names)) {
-            bitset_add(&set->first_files, position);
-            set->sample_count++;
-        }
-    }
+    return set->scope.index;
 }
 
 static void add_planned(struct sample_set *set, const struct plan *plan)
 {
-    const struct index *index = set->dataset->index;
+    const struct index *index = index_of(set);
     for (size_t i = 0; i < plan->count; i++) {
         const struct index_node *file = plan->entries[i].file;
         uint32_t number = file ? index_find(index, index_path(index, file)) : INDEX_NONE;
-        if (number >= set->first && number < set->end)
-            bitset_add(&set->included, number - set->first);
+        if (number >= set->scope.first && number < set->scope.end)
+            bitset_add(&set->included, number - set->scope.first);
     }
 }
 
-int sample_set_create(struct dataset *dataset, uint32_t directory, const struct plan *from,
-                      const struct cred *cred, struct sample_set **set)
+/* The scope goes on taking all files unless one is left out. */
+static int include_files(struct sample_set *set)
+{
+    const struct sample_filter *filter = &set->filter;
+    struct sample_scope *scope = &set->scope;
+    TRY(bitset_start(&set->included, scope->end - scope->first));
+    if (filter->from)
+        add_planned(set, filter->from);
+    else
+        perm_walk_all(filter->cred, filter->dataset, scope->first, &set->included);
+    for (uint32_t number = scope->first; number < scope->end && !scope->included; number++) {
+        if (S_ISREG(index_node(scope->index, number)->mode) &&
+            !bitset_has(&set->included, number - scope->first))
+            scope->included = &set->included;
+    }
+    return 0;
+}
+
+/* A file that stands alone has any ending that follows a dot, and others the one after the first.
+ */
+static bool has_ending(const struct sample_set *set, struct slice path, struct slice ending)
+{
+    size_t key_size = path_sample(path).size;
+    if (path.size <= key_size + ending.size)
+        return false;
+    size_t dot = path.size - ending.size - 1;
+    return (set->scope.files_stand_alone ? path.data[dot] == '.' : dot == key_size) &&
+           strncasecmp(path.data + dot + 1, ending.data, ending.size) == 0;
+}
+
+static bool has_all_files(void *context, uint32_t file)
+{
+    struct sample_set *set = context;
+    const struct sample_rules *rules = &set->filter.rules;
+    uint64_t missing = UINT64_MAX >> (64 - rules->needed_count);
+    for (; file != INDEX_NONE && missing != 0; file = sample_next_file(&set->scope, file)) {
+        struct slice path = index_path(index_of(set), index_node(index_of(set), file));
+        for (unsigned i = 0; i < rules->ending_count; i++) {
+            const struct sample_ending *ending = &rules->endings[i];
+            if (has_ending(set, path, (struct slice){rules->text + ending->start, ending->size}))
+                missing &= ~((uint64_t)1 << ending->meets);
+        }
+    }
+    set->lacks_some |= missing != 0;
+    return missing == 0;
+}
+
+static int write_marks(struct sample_set *set)
+{
+    uint64_t size = sample_marks_size(&set->scope);
+    struct index_sample_mark *marks = calloc(1, size);
+    if (!marks)
+        return -ENOMEM;
+    struct sample_chooser chooser = {set->filter.rules.needed_count > 0 ? has_all_files : NULL,
+                                     set};
+    sample_marks_write(&set->scope, chooser, marks);
+    set->marks = (struct index_blob){.flat = (char *)marks, .size = size};
+    set->first_node = set->scope.first;
+    return 0;
+}
+
+static int number_samples(struct sample_set *set)
+{
+    const struct sample_scope *scope = &set->scope;
+    set->marks = index_of(set)->file.samples[INDEX_SAMPLE_MARKS];
+    if (set->marks.size == 0 || scope->included || scope->files_stand_alone ||
+        set->filter.rules.needed_count > 0)
+        TRY(write_marks(set));
+    set->first_sample = sample_marks_rank(&set->marks, scope->first - set->first_node);
+    set->count = sample_marks_rank(&set->marks, scope->end - set->first_node) - set->first_sample;
+    return 0;
+}
+
+int sample_set_create(const struct sample_filter *filter, struct sample_set **set)
 {
     AUTO(sample_set_unref) struct sample_set *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
-    uint32_t size = index_node(dataset->index, directory)->end - directory;
+    const struct index *index = dataset_ref(filter->dataset)->index;
+    cred_ref(filter->cred);
     *created = (struct sample_set){
         .references = 1,
-        .dataset = dataset_ref(dataset),
-        .first = directory,
-        .end = directory + size,
-        .samples_before = malloc((size / BLOCK_BITS + 1) * sizeof(uint64_t)),
+        .filter = *filter,
+        .scope = {.index = index,
+                  .first = filter->directory,
+                  .end = index_node(index, filter->directory)->end,
+                  .files_stand_alone = filter->rules.files_stand_alone},
     };
-    if (!created->samples_before)
-        return -ENOMEM;
-    TRY(bitset_start(&created->included, size));
-    TRY(bitset_start(&created->first_files, size));
-    if (from)
-        add_planned(created, from);
-    else
-        perm_walk_all(cred, dataset, directory, &created->included);
-    find_first_files(created);
+    if (filter->from || filter->cred)
+        TRY(include_files(created));
+    created->filter.from = NULL;
+    TRY(number_samples(created));
     *set = TAKE(created);
     return 0;
 }
@@ -127,48 +143,99 @@ void sample_set_unref(struct sample_set *set)
     if (!set || --set->references > 0)
         return;
     bitset_release(&set->included);
-    bitset_release(&set->first_files);
-    free(set->samples_before);
-    dataset_unref(set->dataset);
+    free(set->marks.flat);
+    free(set->layout.flat);
+    cred_unref(set->filter.cred);
+    dataset_unref(set->filter.dataset);
     free(set);
 }
 
-struct dataset *sample_set_dataset(const struct sample_set *set)
+bool sample_set_is_of(const struct sample_set *set, const struct sample_filter *filter)
 {
-    return set->dataset;
+    const struct sample_filter *own = &set->filter;
+    return own->dataset == filter->dataset && own->directory == filter->directory &&
+           own->from_number == filter->from_number && cred_equal(own->cred, filter->cred) &&
+           memcmp(&own->rules, &filter->rules, sizeof(own->rules)) == 0;
 }
 
 uint32_t sample_set_sample_count(const struct sample_set *set)
 {
-    return set->sample_count;
+    return set->count;
+}
+
+const char *sample_set_why_empty(const struct sample_set *set)
+{
+    if (set->lacks_some)
+        return "has no sample with all the files that has= asks for";
+    if (!set->scope.included)
+        return "has no regular files";
+    return set->filter.from_number ? "has none of the files of the batch that from= names"
+                                   : "has no file that you may read";
 }
 
 uint32_t sample_set_first_file(const struct sample_set *set, uint32_t sample)
 {
-    uint32_t block =
-        (uint32_t)last_at_most(set->samples_before, sizeof(uint64_t), set->block_count, sample);
-    uint32_t left = sample - (uint32_t)set->samples_before[block];
-    uint32_t word = block * BLOCK_WORDS;
-    for (uint32_t count;
-         left >= (count = (uint32_t)__builtin_popcountll(set->first_files.words[word])); word++)
-        left -= count;
-    uint64_t bits = set->first_files.words[word];
-    for (; left > 0; left--)
-        bits &= bits - 1;
-    return set->first + word * WORD_BITS + (uint32_t)__builtin_ctzll(bits);
+    return set->first_node + sample_marks_select(&set->marks, set->first_sample + sample);
 }
 
 uint32_t sample_set_next_file(const struct sample_set *set, uint32_t file)
 {
-    struct slice key = path_sample(path_of(set, file));
-    for (uint32_t number = file + 1; number < set->end;
-         number = index_next_sibling(set->dataset->index, number)) {
-        if (index_node(set->dataset->index, number)->mode == 0)
-            continue;
-        if (!extends(path_of(set, number), key, 0))
-            break;
-        if (is_in_sample(set, number, key))
-            return number;
-    }
-    return INDEX_NONE;
+    return sample_next_file(&set->scope, file);
+}
+
+uint32_t sample_set_sample_of(const struct sample_set *set, uint32_t first_file)
+{
+    return sample_marks_rank(&set->marks, first_file - set->first_node) - set->first_sample;
+}
+
+static bool borrow_layout(struct sample_set *set)
+{
+    const struct sample_scope *scope = &set->scope;
+    const struct index_blob *stored = &index_of(set)->file.samples[INDEX_SAMPLE_LAYOUT];
+    if (stored->size == 0 || scope->included || scope->files_stand_alone || set->lacks_some ||
+        !sample_layout_span(stored, scope->first, scope->end, &set->span) ||
+        set->span.packed_count + set->span.loose_count != set->count)
+        return false;
+    set->layout = *stored;
+    return true;
+}
+
+static int allocate_layout(void *context, uint64_t size, char **data)
+{
+    struct index_blob *layout = context;
+    *data = calloc(1, size);
+    if (!*data)
+        return -ENOMEM;
+    *layout = (struct index_blob){.flat = *data, .size = size};
+    return 0;
+}
+
+int sample_set_lay_out(struct sample_set *set)
+{
+    if (set->layout.size > 0 || borrow_layout(set))
+        return 0;
+    TRY(sample_layout_write(&set->scope, &set->marks, set->first_node,
+                            (struct sample_allocator){allocate_layout, &set->layout}));
+    sample_layout_span(&set->layout, set->scope.first, set->scope.end, &set->span);
+    return 0;
+}
+
+uint32_t sample_set_packed_count(const struct sample_set *set)
+{
+    return set->span.packed_count;
+}
+
+uint32_t sample_set_file_at(const struct sample_set *set, uint32_t place)
+{
+    const struct sample_span *span = &set->span;
+    return sample_layout_file(&set->layout, place < span->packed_count
+                                                ? span->packed_start + place
+                                                : span->loose_start + (place - span->packed_count));
+}
+
+uint64_t sample_set_bytes(const struct sample_set *set, uint32_t first, uint32_t count)
+{
+    uint32_t place = set->span.packed_start + first;
+    return sample_layout_bytes_before(&set->layout, place + count) -
+           sample_layout_bytes_before(&set->layout, place);
 }

@@ -2,9 +2,12 @@
  * below the count permutes just those. */
 #include "epoch/shuffle.h"
 
+#define GOLDEN_GAMMA 0x9e3779b97f4a7c15
+
 enum {
+    ROUNDS = 8,
     /* A narrower network would favour some orders. */
-    FEWEST_HALF_BITS = 4
+    FEWEST_HALF_BITS = 4,
 };
 
 /* SplitMix64's. */
@@ -15,26 +18,30 @@ static uint64_t mix(uint64_t value)
     return value ^ value >> 31;
 }
 
-struct shuffle shuffle_of(uint64_t seed, uint32_t count)
+uint64_t shuffled(uint64_t seed, uint64_t count, uint64_t position)
 {
-    struct shuffle shuffle = {.count = count, .half_bits = FEWEST_HALF_BITS};
-    while ((uint64_t)1 << 2 * shuffle.half_bits < count)
-        shuffle.half_bits++;
-    for (uint64_t round = 0; round < SHUFFLE_ROUNDS; round++)
-        shuffle.keys[round] = mix(seed + (round + 1) * 0x9e3779b97f4a7c15);
-    return shuffle;
-}
+    if (count == 1)
+        return 0;
+    unsigned half_bits = FEWEST_HALF_BITS;
+    while ((uint64_t)1 << 2 * half_bits < count)
+        half_bits++;
+    uint64_t keys[ROUNDS];
+    for (uint64_t round = 0; round < ROUNDS; round++)
+        keys[round] = mix(seed + (round + 1) * GOLDEN_GAMMA);
 
-uint32_t shuffle_at(const struct shuffle *shuffle, uint32_t position)
-{
-    uint64_t mask = ((uint64_t)1 << shuffle->half_bits) - 1;
+    uint64_t mask = ((uint64_t)1 << half_bits) - 1;
     uint64_t value = position;
     do {
-        for (unsigned round = 0; round < SHUFFLE_ROUNDS; round++) {
+        for (unsigned round = 0; round < ROUNDS; round++) {
             uint64_t low = value & mask;
-            uint64_t high = value >> shuffle->half_bits;
-            value = low << shuffle->half_bits | (high ^ (mix(shuffle->keys[round] ^ low) & mask));
+            uint64_t high = value >> half_bits;
+            value = low << half_bits | (high ^ (mix(keys[round] ^ low) & mask));
         }
-    } while (value >= shuffle->count);
-    return (uint32_t)value;
+    } while (value >= count);
+    return value;
+}
+
+uint64_t shuffle_draw(uint64_t key, uint64_t number)
+{
+    return mix(mix(key + GOLDEN_GAMMA) ^ number);
 }

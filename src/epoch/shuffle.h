@@ -1,20 +1,17 @@
-/* The permutation behind epochs, which takes no memory. docs/reference/epochs.md defines it, and it
- * must never change. */
+/* The permutation and the random numbers behind epochs, which take no memory.
+ * docs/reference/epochs.md defines them, and they must never change. */
 #pragma once
 
 #include <stdint.h>
 
-enum {
-    SHUFFLE_ROUNDS = 8
-};
+/* Which item comes at `position`. Both are below `count`. */
+uint64_t shuffled(uint64_t seed, uint64_t count, uint64_t position);
 
-struct shuffle {
-    uint64_t count;
-    unsigned half_bits;
-    uint64_t keys[SHUFFLE_ROUNDS];
-};
+/* A random number that follows from the two. It can be the key of a further draw. */
+uint64_t shuffle_draw(uint64_t key, uint64_t number);
 
-struct shuffle shuffle_of(uint64_t seed, uint32_t count);
-
-/* Which item comes at `position`. Both are below the count. */
-uint32_t shuffle_at(const struct shuffle *shuffle, uint32_t position);
+/* How many of `count` things go to `taker`, when `takers` take one each in turn. */
+static inline uint64_t shuffle_share(uint64_t count, uint64_t takers, uint64_t taker)
+{
+    return count / takers + (taker < count % takers);
+}

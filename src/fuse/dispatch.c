@@ -52,6 +52,7 @@ static const struct node_operations *operations_of(uint64_t id)
         [NODE_EPOCHS] = &epochs_operations,
         [NODE_EPOCH] = &epoch_operations,
         [NODE_EPOCH_SHARD] = &epoch_shard_operations,
+        [NODE_EPOCH_ORDER] = &epoch_order_operations,
     };
     return by_kind[id >> NODE_KIND_SHIFT];
 }

@@ -1,54 +1,97 @@
 /* `epochs/`, the epochs in it, and their shards. Any name that describes an epoch is there, so the
- * directory lists none. */
+ * directory lists none. An epoch lists only its shards, for loaders that take all that they find.
+ */
 #include <limits.h>
 #include <stdio.h>
 
-#include "batch/resolve.h"
 #include "fuse/node.h"
 
 #define SHARD_NAME "%06u.tar"
+#define ORDER_NAME "order"
 
 enum {
     SHARD_NAME_CAPACITY = sizeof("4294967295.tar")
 };
 
 struct epoch_args {
+    const struct call *call;
     struct epoch_spec spec;
     struct plan *from;
+    struct error *error;
 };
 
-static int make_epoch(struct user_node *node, struct sample_set *shared, const void *context)
+static int make_epoch(struct user_node *node, const void *context)
 {
     const struct epoch_args *args = context;
-    const struct user_node_key *key = &node->key;
-    AUTO(sample_set_unref) struct sample_set *samples = NULL;
-    if (!shared)
-        TRY(sample_set_create(key->dataset, key->directory, args->from, key->cred, &samples));
-    return epoch_create(shared ? shared : samples, &args->spec.order, &node->epoch);
+    struct sample_filter filter = {
+        .dataset = node->key.dataset,
+        .from = args->from,
+        .from_number = node->key.from,
+        .cred = node->key.cred,
+        .rules = args->spec.rules,
+    };
+    struct sample_set_finder finder = {user_node_cache_find_samples, node->owner};
+    char label[sizeof("epochs/") + EPOCH_NAME_LIMIT];
+    snprintf(label, sizeof(label), "epochs/%s", node->name);
+    struct request_ctx ctx = args->call->ctx;
+    ctx.context = label;
+    return epoch_create(&args->spec, &filter, finder, &ctx, &node->epoch, args->error);
+}
+
+/* Gives a reference to the version that an epoch without `from=` is of. */
+static int find_dataset(const struct call *call, const struct epoch_spec *spec,
+                        struct dataset **dataset, struct error *error)
+{
+    if (version_name_is_set(&spec->version))
+        return open_versions_find(call->filesystem->versions, &spec->version, dataset, error);
+    *dataset = dataset_ref(dataset_of(call));
+    return 0;
+}
+
+static int find_batch(const struct call *call, const struct epoch_spec *spec, struct plan **plan,
+                      uint64_t *number, struct error *error)
+{
+    const char *name = spec->from.data;
+    if (named_batch_find_plan(call->filesystem->named_batches, call->ctx.uid, name, plan, number) <
+        0)
+        return error_set(error, -ENOENT, "there is no batches/%s" NAMED_BATCH_ARCHIVE_SUFFIX, name);
+    const struct version *version = &(*plan)->dataset->version;
+    if (version_name_is_set(&spec->version) && !version_name_matches(&spec->version, version))
+        return error_set(error, -EINVAL,
+                         "batches/%s was written against version %" PRIu32
+                         ", not the one that version= names",
+                         name, version->number);
+    return 0;
 }
 
 static int find_epoch(const struct call *call, struct user_node_key *key, uint32_t *serial,
                       struct error *error)
 {
-    struct epoch_args args;
+    struct epoch_args args = {.call = call, .error = error};
     TRY(epoch_spec_parse(slice_of(key->name), &args.spec, error));
-    const char *batch = args.spec.from.data;
     AUTO(plan_unref) struct plan *from = NULL;
-    if (*batch && named_batch_find_plan(call->filesystem->named_batches, key->uid, batch, &from,
-                                        &key->from) < 0)
-        return error_set(error, -ENOENT, "there is no batches/%s" NAMED_BATCH_ARCHIVE_SUFFIX,
-                         batch);
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    TRY(args.spec.from.size > 0 ? find_batch(call, &args.spec, &from, &key->from, error)
+                                : find_dataset(call, &args.spec, &dataset, error));
     args.from = from;
-    key->dataset = from ? from->dataset : dataset_of(call);
-    TRY(resolve_directory(key->dataset, key->cred, path_slice(&args.spec.directory),
-                          &key->directory, error));
-    if (!from && !perm_allows(key->cred, key->dataset,
-                              index_node(key->dataset->index, key->directory), R_OK | X_OK))
-        return error_set(error, -EACCES, "no permission to list the directory");
+    key->dataset = from ? from->dataset : dataset;
     struct user_node_maker maker = {make_epoch, &args};
-    return user_node_cache_find_or_make(call->filesystem->user_nodes, key, maker, serial) < 0
-               ? error_no_memory(error)
-               : 0;
+    int result = user_node_cache_find_or_make(call->filesystem->user_nodes, key, maker, serial);
+    return result == -ENOMEM ? error_no_memory(error) : result;
+}
+
+/* An open directory or shard keeps an epoch past a refresh, with the permissions it had. Asking for
+ * a named version also keeps it open. */
+static int check_permissions_hold(const struct call *call, const struct user_node *node)
+{
+    if (node->key.from != 0)
+        return 0;
+    struct epoch_spec spec;
+    struct error ignored;
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    if (epoch_spec_parse(slice_of(node->name), &spec, &ignored) == 0)
+        find_dataset(call, &spec, &dataset, &ignored);
+    return node->key.cred && node->key.dataset != dataset ? -ESTALE : 0;
 }
 
 static int epochs_lookup(const struct call *call, const char *name, uint64_t *id)
@@ -77,6 +120,10 @@ static int epoch_lookup(const struct call *call, const char *name, uint64_t *id)
 {
     AUTO(user_node_put) struct user_node *node = NULL;
     TRY(call_hold_user_node(call, &node));
+    if (strcmp(name, ORDER_NAME) == 0) {
+        *id = node_serial_id(NODE_EPOCH_ORDER, node->serial, 0);
+        return 0;
+    }
     uint32_t shard = (uint32_t)strtoul(name, NULL, 10);
     char canonical[SHARD_NAME_CAPACITY];
     snprintf(canonical, sizeof(canonical), SHARD_NAME, shard);
@@ -142,9 +189,7 @@ static int shard_open(const struct call *call, int flags, struct opened *opened)
     (void)flags;
     AUTO(user_node_put) struct user_node *node = NULL;
     TRY(call_hold_user_node(call, &node));
-    /* An open directory or shard keeps an epoch past a refresh, with the permissions it had. */
-    if (node->key.cred && node->key.from == 0 && node->key.dataset != dataset_of(call))
-        return -ESTALE;
+    TRY(check_permissions_hold(call, node));
     AUTO(free) struct open_shard *open = malloc(sizeof(*open));
     if (!open)
         return -ENOMEM;
@@ -182,4 +227,37 @@ const struct node_operations epoch_shard_operations = {
     .open = shard_open,
     .read = shard_read,
     .release = shard_release,
+};
+
+static int order_getattr(const struct call *call, struct stat *status)
+{
+    AUTO(user_node_put) struct user_node *node = NULL;
+    TRY(call_hold_user_node(call, &node));
+    *status = control_status(call, S_IFREG | 0444, epoch_order_size(node->epoch));
+    return 0;
+}
+
+/* A read tells where its reader is, so the kernel must not read ahead. */
+static int order_open(const struct call *call, int flags, struct opened *opened)
+{
+    (void)flags;
+    AUTO(user_node_put) struct user_node *node = NULL;
+    TRY(call_hold_user_node(call, &node));
+    TRY(check_permissions_hold(call, node));
+    *opened = (struct opened){.state = TAKE(node), .direct = true};
+    return 0;
+}
+
+static ssize_t order_read(const struct call *call, char *data, size_t size, uint64_t offset)
+{
+    const struct user_node *node = call->state;
+    return (ssize_t)epoch_order_read(node->epoch, data, size, offset);
+}
+
+const struct node_operations epoch_order_operations = {
+    .is_constant = true,
+    .getattr = order_getattr,
+    .open = order_open,
+    .read = order_read,
+    .release = user_node_release,
 };

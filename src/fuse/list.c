@@ -45,9 +45,8 @@ const struct node_operations list_operations = {
     .read = list_read,
 };
 
-static int make_list(struct user_node *node, struct sample_set *samples, const void *kind)
+static int make_list(struct user_node *node, const void *kind)
 {
-    (void)samples;
     return file_list_create(node->key.dataset, *(const enum file_list_kind *)kind, node->key.cred,
                             &node->list);
 }

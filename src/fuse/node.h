@@ -26,6 +26,7 @@ enum node_kind {
     NODE_EPOCHS,
     NODE_EPOCH,
     NODE_EPOCH_SHARD,
+    NODE_EPOCH_ORDER,
     NODE_KIND_COUNT,
 };
 
@@ -159,6 +160,7 @@ extern const struct node_operations ctl_operations;
 extern const struct node_operations epochs_operations;
 extern const struct node_operations epoch_operations;
 extern const struct node_operations epoch_shard_operations;
+extern const struct node_operations epoch_order_operations;
 extern const struct node_operations user_list_operations;
 extern const struct node_operations list_operations;
 extern const struct node_operations prefetch_operations;

@@ -61,18 +61,18 @@ void user_node_cache_free(struct user_node_cache *cache)
     free(cache);
 }
 
-static bool has_same_samples(const struct user_node *node, const struct user_node_key *key)
+static bool has_key(const struct user_node *node, const struct user_node_key *key)
 {
-    return node->key.dataset == key->dataset && node->key.directory == key->directory &&
-           node->key.from == key->from && cred_equal(node->key.cred, key->cred);
+    return node->key.uid == key->uid && strcmp(node->name, key->name) == 0 &&
+           node->key.dataset == key->dataset && node->key.from == key->from &&
+           cred_equal(node->key.cred, key->cred);
 }
 
 static bool find(struct user_node_cache *cache, const struct user_node_key *key, uint32_t *serial)
 {
     LOCKED(&cache->mutex);
     struct user_node *node = TAILQ_FIRST(&cache->all);
-    while (node && (node->is_retired || node->key.uid != key->uid ||
-                    strcmp(node->name, key->name) != 0 || !has_same_samples(node, key)))
+    while (node && (node->is_retired || !has_key(node, key)))
         node = TAILQ_NEXT(node, link);
     if (!node)
         return false;
@@ -82,14 +82,16 @@ static bool find(struct user_node_cache *cache, const struct user_node_key *key,
     return true;
 }
 
-static struct sample_set *find_samples(struct user_node_cache *cache,
-                                       const struct user_node_key *key)
+struct sample_set *user_node_cache_find_samples(void *context, const struct sample_filter *filter)
 {
+    struct user_node_cache *cache = context;
     LOCKED(&cache->mutex);
-    struct user_node *node = TAILQ_FIRST(&cache->all);
-    while (node && !(node->epoch && has_same_samples(node, key)))
-        node = TAILQ_NEXT(node, link);
-    return node ? sample_set_ref(epoch_samples(node->epoch)) : NULL;
+    for (struct user_node *node = TAILQ_FIRST(&cache->all); node; node = TAILQ_NEXT(node, link)) {
+        struct sample_set *set = node->epoch ? epoch_find_samples(node->epoch, filter) : NULL;
+        if (set)
+            return sample_set_ref(set);
+    }
+    return NULL;
 }
 
 static struct user_node *by_serial(const struct user_node_cache *cache, uint32_t serial)
@@ -133,8 +135,7 @@ int user_node_cache_find_or_make(struct user_node_cache *cache, const struct use
     node->key.name = memcpy(node->name, key->name, name_size);
     dataset_ref(key->dataset);
     cred_ref(key->cred);
-    AUTO(sample_set_unref) struct sample_set *samples = find_samples(cache, key);
-    TRY(maker.make(node, samples, maker.context));
+    TRY(maker.make(node, maker.context));
     *serial = add(cache, TAKE(node));
     return 0;
 }

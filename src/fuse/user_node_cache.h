@@ -12,10 +12,8 @@
 struct user_node_key {
     const char *name;
     uid_t uid;
-    /* Epochs that agree in these have the same samples. */
     struct dataset *dataset;
     struct cred *cred;
-    uint32_t directory;
     uint64_t from; /* the number of a named batch's archive, or 0 */
 };
 
@@ -36,14 +34,17 @@ int user_node_cache_create(struct user_node_cache **cache);
 /* None may be held. */
 void user_node_cache_free(struct user_node_cache *cache);
 
-/* Gives a new node its epoch or list. `samples` is a set to share, or NULL. */
+/* Gives a new node its epoch or list. One runs at a time. */
 struct user_node_maker {
-    int (*make)(struct user_node *node, struct sample_set *samples, const void *context);
+    int (*make)(struct user_node *node, const void *context);
     const void *context;
 };
 
 int user_node_cache_find_or_make(struct user_node_cache *cache, const struct user_node_key *key,
                                  struct user_node_maker maker, uint32_t *serial);
+
+/* For a sample_set_finder, with the cache as its context. */
+struct sample_set *user_node_cache_find_samples(void *context, const struct sample_filter *filter);
 
 /* A node stays while it is held. NULL if it has gone. */
 struct user_node *user_node_cache_hold(struct user_node_cache *cache, uint32_t serial);

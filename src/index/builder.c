@@ -1,10 +1,11 @@
-/* Entries are gathered in an external sort. Sealing then runs four stages, which follow one another
+/* Entries are gathered in an external sort. Sealing then runs five stages, which follow one another
  * in this file:
  *
  *   1. the tree: sorted entries become nodes and paths, with the directories that they imply;
  *   2. the hash table, which also settles a file against a directory of the same name;
  *   3. hard links get what their targets were when the links were made;
- *   4. the header: the files are counted and the id is derived.
+ *   4. the header: the files are counted and the id is derived;
+ *   5. the tables of samples.
  *
  * Every array lies in a scratch file, so memory does not grow with the dataset. The stages return
  * plain errno values for those, and -EEXIST, with the cause in `error`, for a clash of names. */
@@ -14,7 +15,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/tmp_array.h"
-#include "index/index_file.h"
+#include "index/samples.h"
 
 enum {
     DEEPEST = PATH_LIMIT / 2 + 2,
@@ -23,11 +24,13 @@ enum {
     LOOKAHEAD = 16,
 };
 
-/* The arrays that are not stored come after those that are. */
+/* The arrays that the header does not count come after those that it does. */
 enum {
     ORIGINS = INDEX_ARRAY_COUNT, /* a struct origin for each node */
     REPLACED, /* struct sort_entry, of those that were replaced; by node and sequence */
     LINKS,    /* struct hard_link, by sequence */
+    SAMPLE_MARKS,
+    SAMPLE_LAYOUT,
     ARRAY_COUNT,
 };
 
@@ -605,6 +608,49 @@ static void summarise(struct builder *builder)
     }
 }
 
+static struct index_header list_arrays(const struct builder *builder,
+                                       const char *arrays[INDEX_ARRAY_COUNT])
+{
+    struct index_header header = builder->header;
+    for (int array = 0; array < INDEX_ARRAY_COUNT; array++) {
+        arrays[array] = builder->arrays[array].data;
+        header.array_sizes[array] = builder->arrays[array].size;
+    }
+    return header;
+}
+
+/* Stage 5. The samples are found as a reader of the index would find them. */
+
+static struct index_blob blob_of(const struct tmp_array *array)
+{
+    return (struct index_blob){.flat = array->data, .size = array->size};
+}
+
+static int allocate_scratch(void *context, uint64_t size, char **data)
+{
+    struct tmp_array *array = context;
+    TRY(tmp_array_map_zeroes(array, size));
+    *data = array->data;
+    return 0;
+}
+
+static int write_samples(struct builder *builder)
+{
+    const char *arrays[INDEX_ARRAY_COUNT];
+    struct index_header header = list_arrays(builder, arrays);
+    AUTO(index_close) struct index *index = calloc(1, sizeof(*index));
+    if (!index)
+        return -ENOMEM;
+    TRY(index_file_borrow(&header, arrays, &index->file));
+    struct sample_scope all = {.index = index, .end = node_count(builder)};
+    TRY(tmp_array_map_zeroes(&builder->arrays[SAMPLE_MARKS], sample_marks_size(&all)));
+    struct index_blob marks = blob_of(&builder->arrays[SAMPLE_MARKS]);
+    sample_marks_write(&all, (struct sample_chooser){0}, (struct index_sample_mark *)marks.flat);
+    return sample_layout_write(
+        &all, &marks, INDEX_ROOT,
+        (struct sample_allocator){allocate_scratch, &builder->arrays[SAMPLE_LAYOUT]});
+}
+
 /* The arrays are mapped as they are finished. */
 static int run_stages(struct builder *builder, struct error *error)
 {
@@ -625,7 +671,7 @@ static int run_stages(struct builder *builder, struct error *error)
     TRY(write_table(builder, error));
     resolve_links(builder);
     summarise(builder);
-    return 0;
+    return write_samples(builder);
 }
 
 int builder_seal(struct builder *builder, uint64_t state, struct error *error)
@@ -646,12 +692,8 @@ int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct 
 
 int builder_write(struct builder *builder, int fd, const char *path, struct error *error)
 {
-    struct index_header header = builder->header;
     const char *arrays[INDEX_ARRAY_COUNT];
-    for (int array = 0; array < INDEX_ARRAY_COUNT; array++) {
-        arrays[array] = builder->arrays[array].data;
-        header.array_sizes[array] = builder->arrays[array].size;
-    }
+    struct index_header header = list_arrays(builder, arrays);
     const uint64_t *checksums = (const uint64_t *)arrays[INDEX_CHECKSUMS];
     for (uint32_t number = 0; checksums && number < node_count(builder); number++) {
         const struct index_node *node = node_at(builder, number);
@@ -660,5 +702,7 @@ int builder_write(struct builder *builder, int fd, const char *path, struct erro
     /* A fingerprint can miss a small edit, and a loose file has none. */
     if (checksums)
         header.id = hash_chain(header.id, checksums, header.array_sizes[INDEX_CHECKSUMS]);
-    return index_file_write(fd, path, &header, arrays, error);
+    struct index_blob samples[] = {blob_of(&builder->arrays[SAMPLE_MARKS]),
+                                   blob_of(&builder->arrays[SAMPLE_LAYOUT])};
+    return index_file_write(fd, path, &header, arrays, samples, error);
 }

@@ -1,7 +1,8 @@
 /* The index file, whole. docs/internals/index-format.md describes it for other programs.
  *
  * It is an LMDB database followed by a trailer. The database holds a header and eight flat arrays,
- * each cut into segments. Numbers are little-endian. A file never changes once it has its name.
+ * each cut into segments, and may hold two tables of samples in the same way. Numbers are
+ * little-endian. A file never changes once it has its name.
  *
  * Nodes are sorted by path, with a slash after a directory's. So files lie in byte order, a subtree
  * is a range of nodes, and a directory's next sibling is its `end`. */
@@ -14,6 +15,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are read in pl
 
 #define INDEX_MAGIC "batchfs"
 #define INDEX_HEADER_KEY "header"
+#define INDEX_SAMPLES_KEY "samples"
 #define INDEX_SEGMENT_KEY "%u.%u" /* the array, then the segment */
 #define INDEX_NONE UINT32_MAX
 
@@ -26,6 +28,8 @@ enum {
     /* Unused bytes before a segment's data. After LMDB's page header they reach a cache line. */
     INDEX_SEGMENT_PADDING = 48,
     INDEX_DIGEST_CHUNK = 1 << 20,
+    INDEX_SAMPLES_VERSION = 1,
+    INDEX_MARK_NODES = 7 * 64,
 };
 
 enum index_array {
@@ -131,12 +135,56 @@ struct index_extent {
     uint64_t object_offset;
 };
 
+/* The tables of samples follow from the nodes, and spare an epoch a pass over those. A reader may
+ * ignore them, and does if their version is not its own. As arrays, they are numbered on from the
+ * others. */
+enum index_sample_table {
+    INDEX_SAMPLE_MARKS,  /* struct index_sample_mark */
+    INDEX_SAMPLE_LAYOUT, /* starts with a struct index_sample_layout */
+    INDEX_SAMPLE_TABLE_COUNT,
+};
+
+struct index_samples_header {
+    uint64_t version;
+    uint64_t table_sizes[INDEX_SAMPLE_TABLE_COUNT]; /* in bytes */
+};
+
+/* A bit for each of INDEX_MARK_NODES nodes, which is set for the first file of a sample. */
+struct index_sample_mark {
+    uint64_t samples_before;
+    uint64_t words[INDEX_MARK_NODES / 64];
+};
+
+/* A sample is packed if its largest file has bytes in an archive, which is then its shard. Packed
+ * samples come first: shard by shard, in the order of their largest files there. The loose ones
+ * follow, in the order of their first files.
+ *
+ * After this come the shards, by `first_file`; then a uint64_t for each packed sample and one more,
+ * with the bytes of those before it; and then a uint32_t for each sample, with its first file. */
+struct index_sample_layout {
+    uint32_t count;
+    uint32_t packed_count;
+    uint32_t shard_count;
+    uint32_t reserved;
+};
+
+struct index_sample_shard {
+    uint32_t first_file;   /* the lowest of its samples' first files */
+    uint32_t highest_file; /* the highest, in it or in any shard before it */
+    uint32_t end;          /* the place after its last sample */
+    uint32_t reserved;
+};
+
 static_assert(sizeof(struct index_trailer) == 32, "stored layout");
 static_assert(sizeof(struct index_header) == 104, "stored layout");
 static_assert(sizeof(struct index_node) == 64, "stored layout");
 static_assert(sizeof(struct index_slot) == 8, "stored layout");
 static_assert(sizeof(struct index_object) == 48, "stored layout");
 static_assert(sizeof(struct index_extent) == 24, "stored layout");
+static_assert(sizeof(struct index_samples_header) == 24, "stored layout");
+static_assert(sizeof(struct index_sample_mark) == 64, "stored layout");
+static_assert(sizeof(struct index_sample_layout) == 16, "stored layout");
+static_assert(sizeof(struct index_sample_shard) == 16, "stored layout");
 
 static inline uint64_t index_home_slot(uint64_t hash, uint64_t slot_count)
 {

@@ -70,29 +70,49 @@ static int put_value(MDB_env *environment, char *name, size_t padding, struct sl
     return from_lmdb(mdb_txn_commit(TAKE(transaction)));
 }
 
+static int put_array(MDB_env *environment, unsigned array, const char *bytes, uint64_t size)
+{
+    for (unsigned segment = 0; segment < segment_count(size); segment++) {
+        char key[KEY_CAPACITY];
+        struct slice data = {bytes + (uint64_t)segment * INDEX_SEGMENT_BYTES,
+                             segment_size(size, segment)};
+        snprintf(key, sizeof(key), INDEX_SEGMENT_KEY, array, segment);
+        TRY(put_value(environment, key, INDEX_SEGMENT_PADDING, data, SMALLEST_SEGMENT_VALUE));
+    }
+    return 0;
+}
+
+static int put_samples(MDB_env *environment, const struct index_blob *samples)
+{
+    struct index_samples_header header = {.version = INDEX_SAMPLES_VERSION};
+    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
+        header.table_sizes[table] = samples[table].size;
+        TRY(put_array(environment, INDEX_ARRAY_COUNT + table, samples[table].flat,
+                      samples[table].size));
+    }
+    char key[] = INDEX_SAMPLES_KEY;
+    return put_value(environment, key, 0, (struct slice){(const char *)&header, sizeof(header)}, 0);
+}
+
 static int write_database(int fd, const struct index_header *header,
-                          const char *const arrays[INDEX_ARRAY_COUNT])
+                          const char *const arrays[INDEX_ARRAY_COUNT],
+                          const struct index_blob *samples)
 {
     uint64_t total = 0;
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         total += header->array_sizes[array];
+    for (unsigned table = 0; samples && table < INDEX_SAMPLE_TABLE_COUNT; table++)
+        total += samples[table].size;
     AUTO(mdb_env_close) MDB_env *environment = NULL;
     TRY(from_lmdb(mdb_env_create(&environment)));
     TRY(from_lmdb(mdb_env_set_mapsize(environment, round_up(total + total / 64, MIB) + 16 * MIB)));
     TRY(from_lmdb(mdb_env_open(environment, file_fd_path(fd).text, OPEN_FLAGS | MDB_NOSYNC, 0)));
 
-    char key[KEY_CAPACITY] = INDEX_HEADER_KEY;
+    char key[] = INDEX_HEADER_KEY;
     TRY(put_value(environment, key, 0, (struct slice){(const char *)header, sizeof(*header)}, 0));
-    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
-        uint64_t size = header->array_sizes[array];
-        for (unsigned segment = 0; segment < segment_count(size); segment++) {
-            struct slice data = {arrays[array] + (uint64_t)segment * INDEX_SEGMENT_BYTES,
-                                 segment_size(size, segment)};
-            snprintf(key, sizeof(key), INDEX_SEGMENT_KEY, array, segment);
-            TRY(put_value(environment, key, INDEX_SEGMENT_PADDING, data, SMALLEST_SEGMENT_VALUE));
-        }
-    }
-    return 0;
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
+        TRY(put_array(environment, array, arrays[array], header->array_sizes[array]));
+    return samples ? put_samples(environment, samples) : 0;
 }
 
 static int append_trailer(int fd)
@@ -119,9 +139,10 @@ static int refine_write_failure(int fd, int code)
 }
 
 int index_file_write(int fd, const char *path, const struct index_header *header,
-                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error)
+                     const char *const arrays[INDEX_ARRAY_COUNT], const struct index_blob *samples,
+                     struct error *error)
 {
-    int result = write_database(fd, header, arrays);
+    int result = write_database(fd, header, arrays, samples);
     if (result == 0)
         result = append_trailer(fd);
     return result < 0 ? error_system(error, refine_write_failure(fd, result), "%s", path) : 0;
@@ -172,13 +193,13 @@ static int get_value(const struct index_file *file, char *name, size_t smallest,
     return value.mv_size >= smallest ? 0 : -EBADMSG;
 }
 
-static int find_segments(struct index_file *file, unsigned array)
+static int find_segments(const struct index_file *file, unsigned array, uint64_t size,
+                         const char ***segments)
 {
-    uint64_t size = file->header.array_sizes[array];
     if (size > (uint64_t)UINT16_MAX * INDEX_SEGMENT_BYTES)
         return -EBADMSG;
-    file->segments[array] = calloc(segment_count(size) + 1, sizeof(char *));
-    if (!file->segments[array])
+    *segments = calloc(segment_count(size) + 1, sizeof(char *));
+    if (!*segments)
         return -ENOMEM;
     for (unsigned segment = 0; segment < segment_count(size); segment++) {
         char key[KEY_CAPACITY];
@@ -187,7 +208,24 @@ static int find_segments(struct index_file *file, unsigned array)
         TRY(get_value(file, key, INDEX_SEGMENT_PADDING + segment_size(size, segment), &data));
         if ((uintptr_t)data % sizeof(uint64_t) != 0)
             return -EBADMSG;
-        file->segments[array][segment] = data + INDEX_SEGMENT_PADDING;
+        (*segments)[segment] = data + INDEX_SEGMENT_PADDING;
+    }
+    return 0;
+}
+
+static int find_samples(struct index_file *file)
+{
+    char key[] = INDEX_SAMPLES_KEY;
+    const char *value;
+    struct index_samples_header header = {0};
+    if (get_value(file, key, sizeof(header), &value) == 0)
+        memcpy(&header, value, sizeof(header));
+    if (header.version != INDEX_SAMPLES_VERSION)
+        return 0;
+    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
+        struct index_blob *blob = &file->samples[table];
+        blob->size = header.table_sizes[table];
+        TRY(find_segments(file, INDEX_ARRAY_COUNT + table, blob->size, &blob->segments));
     }
     return 0;
 }
@@ -204,8 +242,8 @@ static int open_database(int fd, struct index_file *file)
     TRY(get_value(file, key, sizeof(file->header), &header));
     memcpy(&file->header, header, sizeof(file->header));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
-        TRY(find_segments(file, array));
-    return 0;
+        TRY(find_segments(file, array, file->header.array_sizes[array], &file->segments[array]));
+    return find_samples(file);
 }
 
 int index_file_open(int fd, const char *path, struct index_file *file, struct error *error)
@@ -217,8 +255,25 @@ int index_file_open(int fd, const char *path, struct index_file *file, struct er
     return result < 0 ? error_system(error, result, "%s", path) : 0;
 }
 
+int index_file_borrow(const struct index_header *header,
+                      const char *const arrays[INDEX_ARRAY_COUNT], struct index_file *file)
+{
+    file->header = *header;
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
+        uint64_t count = segment_count(header->array_sizes[array]);
+        file->segments[array] = calloc(count + 1, sizeof(char *));
+        if (!file->segments[array])
+            return -ENOMEM;
+        for (uint64_t segment = 0; segment < count; segment++)
+            file->segments[array][segment] = arrays[array] + segment * INDEX_SEGMENT_BYTES;
+    }
+    return 0;
+}
+
 void index_file_close(struct index_file *file)
 {
+    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++)
+        free(file->samples[table].segments);
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         free(file->segments[array]);
     cleanup_mdb_txn_abort(&file->transaction);

@@ -4,19 +4,28 @@
 #include "base/error.h"
 #include "index/format.h"
 
+/* An array that lies either in one piece or in the segments of a file. */
+struct index_blob {
+    char *flat;
+    const char **segments;
+    uint64_t size;
+};
+
 struct index_file {
     struct MDB_env *environment;
     struct MDB_txn *transaction;
     uint64_t digest;
     struct index_header header;
     const char **segments[INDEX_ARRAY_COUNT];
+    struct index_blob samples[INDEX_SAMPLE_TABLE_COUNT]; /* empty if it has none */
 };
 
 /* In these, `path` only names the file in messages. */
 
-/* Fills an empty file. It is not yet durable. */
+/* Fills an empty file. It is not yet durable. `samples` has the flat tables, or is NULL. */
 int index_file_write(int fd, const char *path, const struct index_header *header,
-                     const char *const arrays[INDEX_ARRAY_COUNT], struct error *error);
+                     const char *const arrays[INDEX_ARRAY_COUNT], const struct index_blob *samples,
+                     struct error *error);
 
 /* Fails as index_file_open would for a file that is cut off, or of a newer format. */
 int index_file_read_trailer(int fd, const char *path, struct index_trailer *trailer,
@@ -25,6 +34,10 @@ int index_file_read_trailer(int fd, const char *path, struct index_trailer *trai
 /* Checks the whole file before LMDB sees it. Fails with -EBADMSG when it is damaged, and -ENOTSUP
  * when its format is newer. `file` must be zeroed, and closed even after a failure. */
 int index_file_open(int fd, const char *path, struct index_file *file, struct error *error);
+
+/* Presents arrays that are in memory as a file, which is closed in the same way. */
+int index_file_borrow(const struct index_header *header,
+                      const char *const arrays[INDEX_ARRAY_COUNT], struct index_file *file);
 void index_file_close(struct index_file *file);
 
 /* The next INDEX_SEGMENT_OVERLAP bytes of the array are contiguous. */
@@ -32,4 +45,10 @@ static inline const void *index_file_at(const struct index_file *file, enum inde
                                         uint64_t offset)
 {
     return file->segments[array][offset / INDEX_SEGMENT_BYTES] + offset % INDEX_SEGMENT_BYTES;
+}
+
+static inline const void *index_blob_at(const struct index_blob *blob, uint64_t offset)
+{
+    return blob->flat ? blob->flat + offset
+                      : blob->segments[offset / INDEX_SEGMENT_BYTES] + offset % INDEX_SEGMENT_BYTES;
 }

@@ -5,5 +5,6 @@ core_sources += files(
   'index_file.c',
   'lmdb_pages.c',
   'node.c',
+  'samples.c',
   'validate.c',
 )

@@ -1,6 +1,7 @@
 #include "index/validate.h"
 
 #include "base/number.h"
+#include "index/samples.h"
 
 static uint64_t array_size(const struct index *index, enum index_array array)
 {
@@ -122,7 +123,7 @@ bool index_is_valid(const struct index *index)
         if (!node_is_valid(index, i))
             return false;
     }
-    return table_is_valid(index);
+    return table_is_valid(index) && sample_tables_are_valid(index);
 }
 
 bool index_stays_in_source(const struct index *index)

@@ -4,13 +4,15 @@
 
 #include "base/file.h"
 #include "catalog/version_list.h"
+#include "epoch/order.h"
 #include "index/incremental.h"
 #include "support.h"
 
 #define INPUT_PATH "input.index"
 
 enum {
-    CELL = 16
+    CELL = 16,
+    ALL_ARRAYS = INDEX_ARRAY_COUNT + INDEX_SAMPLE_TABLE_COUNT,
 };
 
 static void copy_everything(const struct index *index)
@@ -21,6 +23,25 @@ static void copy_everything(const struct index *index)
     if (accepted(incremental_create(index, builder, &incremental, &failure)) &&
         accepted(incremental_add_everything(incremental, slice_of("part"), 0, &failure)))
         accepted(builder_seal(builder, 0, &failure));
+}
+
+/* Whatever the tables claim, an order stays inside its directory. */
+static void order_samples(struct index *index, uint32_t directory, const char *name)
+{
+    struct dataset dataset = {.index = index, .references = 1};
+    struct epoch_spec spec;
+    AUTO(sample_set_unref) struct sample_set *set = NULL;
+    AUTO(order_free) struct order *order = NULL;
+    MUST(epoch_spec_parse(slice_of(name), &spec, &failure));
+    MUST(sample_set_create(&(struct sample_filter){.dataset = &dataset, .directory = directory},
+                           &set));
+    MUST(sample_set_lay_out(set));
+    MUST(order_create(&spec, &set, &order));
+    for (uint64_t i = 0; i < order_count(order); i++) {
+        uint32_t file = order_sample_at(order, i).first_file;
+        REQUIRE(file > directory && file < index_node(index, directory)->end);
+        REQUIRE(S_ISREG(index_node(index, file)->mode));
+    }
 }
 
 static void use_index(void)
@@ -38,20 +59,31 @@ static void use_index(void)
             touch(slice_of(index_link_target(index, node)));
         if (S_ISREG(node->mode))
             touch(slice_of(index_object_path(index, node->object)));
+        if (S_ISDIR(node->mode)) {
+            order_samples(index, number, "seed=1,size=1");
+            order_samples(index, number, "seed=1,size=1,window=16K,block=4K");
+        }
     }
     copy_everything(index);
 }
 
-/* An input is each array's size, in 16 bits, and then the arrays. */
+/* An input is each array's size, in 16 bits, and then the arrays. The tables of samples are last.
+ */
 static void seed_arrays(const struct index_file *container)
 {
     AUTO(buffer_release) struct buffer input = {0};
     const uint64_t *sizes = container->header.array_sizes;
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         MUST(buffer_append(&input, &sizes[array], sizeof(uint16_t)));
+    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++)
+        MUST(buffer_append(&input, &container->samples[table].size, sizeof(uint16_t)));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
         if (sizes[array] > 0)
             MUST(buffer_append(&input, index_file_at(container, array, 0), sizes[array]));
+    }
+    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
+        const struct index_blob *blob = &container->samples[table];
+        MUST(buffer_append(&input, index_blob_at(blob, 0), blob->size));
     }
     seed(buffer_slice(&input));
 }
@@ -63,7 +95,7 @@ static void prepare_arrays(void)
 
 static void write_arrays(struct slice input)
 {
-    uint16_t sizes[INDEX_ARRAY_COUNT];
+    uint16_t sizes[ALL_ARRAYS];
     struct index_header header = {0};
     const char *arrays[INDEX_ARRAY_COUNT];
     take(&input, sizes, sizeof(sizes));
@@ -72,8 +104,14 @@ static void write_arrays(struct slice input)
         header.array_sizes[array] = MIN(sizes[array], input.size);
         input = slice_after(input, header.array_sizes[array]);
     }
+    struct index_blob samples[INDEX_SAMPLE_TABLE_COUNT];
+    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
+        size_t size = MIN(sizes[INDEX_ARRAY_COUNT + table], input.size);
+        samples[table] = (struct index_blob){.flat = (char *)input.data, .size = size};
+        input = slice_after(input, size);
+    }
     AUTO(close) int fd = file_create(AT_FDCWD, INPUT_PATH, 0600);
-    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, &failure));
+    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, samples, &failure));
 }
 
 static void run_arrays(struct slice input)

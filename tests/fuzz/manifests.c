@@ -1,6 +1,6 @@
 /* Manifests, each also planned and read against the sample dataset; and the names of epochs. */
 #include "batch/plan.h"
-#include "epoch/epoch_spec.h"
+#include "epoch/epoch.h"
 #include "support.h"
 
 static struct dataset *dataset;
@@ -85,18 +85,35 @@ static void run_exact(struct slice input)
 
 static void prepare_epoch(void)
 {
+    prepare_planning();
     SEED("seed=1,size=100");
     SEED("seed=18446744073709551615,size=2,dir=cat%2Fa,from=mine,rank=1,world=4,even=pad");
+    SEED("seed=1,size=3,window=16K,block=2KiB,lanes=2,skip=1,has=txt|.CLS+cls,version=1");
+    SEED("seed=2,size=3,window=1G,mix=cat:0.25+shards:3,count=1000,unit=file,rank=0,world=3");
+    SEED("seed=3,size=1,items=7:1+4294967295:.000000001,count=4294967295,skip=4294967290");
 }
 
+/* A name that is accepted gives an order, whose two ends are read. */
 static void run_epoch(struct slice input)
 {
-    struct epoch_spec name;
-    if (!accepted(epoch_spec_parse(input, &name, &failure)))
+    struct epoch_spec spec;
+    if (!accepted(epoch_spec_parse(input, &spec, &failure)))
         return;
-    REQUIRE(name.order.size > 0 && name.order.rank < name.order.world);
-    REQUIRE(strlen(name.directory.data) == name.directory.size);
-    REQUIRE(strlen(name.from.data) == name.from.size);
+    const struct epoch_order *order = &spec.order;
+    REQUIRE(order->size > 0 && order->rank < order->world);
+    REQUIRE(order->lanes * order->block <= order->window && !order->lanes == !order->window);
+    REQUIRE(strlen(spec.from.data) == spec.from.size);
+    struct sample_filter filter = {.dataset = dataset, .rules = spec.rules};
+    struct epoch *epoch;
+    if (!accepted(
+            epoch_create(&spec, &filter, (struct sample_set_finder){0}, &ctx, &epoch, &failure)))
+        return;
+    char data[200];
+    uint64_t size = epoch_order_size(epoch);
+    size_t count = MIN(size, sizeof(data));
+    REQUIRE(epoch_order_read(epoch, data, sizeof(data), 0) == count);
+    REQUIRE(epoch_order_read(epoch, data, sizeof(data), size - count) == count);
+    epoch_free(epoch);
 }
 
 const struct target manifest_targets[] = {

@@ -31,6 +31,7 @@ if check.found()
     'batch/fetching_test.c',
     'batch/manifest_test.c',
     'batch/plan_test.c',
+    'epoch/order_test.c',
     'cli/diagnosis_test.c',
     client_sources,
     doctor_sources,

@@ -6,23 +6,12 @@ import os
 import pytest
 
 from support.data import MANY, MIB, content, write_file, write_files, write_shard
-from support.manual import example
+from support.orders import DOCUMENTED, samples_of
 from support.programs import output_of
 from support.streams import CONTINUE, entries, fails_with, manifest, tar_entries
 
-DOCUMENTED = {}
-exec(example("docs/reference/epochs.md", "WORD ="), DOCUMENTED)
-
 # Byte order parts the files of sample `a`, and puts other samples between them.
 AWKWARD = ["a", "a-b.jpg", "a.cls", "a.d/a.jpg", "a.d/z", "a.jpg", "a.x.y", "a0", ".x", ".y", "é.1"]
-
-
-def samples_of(names):
-    groups = {}
-    for name in sorted(names, key=os.fsencode):
-        folder, slash, base = name.rpartition("/")
-        groups.setdefault(folder + slash + base.partition(".")[0], []).append(name)
-    return list(groups.values())
 
 
 def shuffle(names, seed):

@@ -167,10 +167,11 @@ START_TEST(a_shuffled_reader_gets_no_hints)
 START_TEST(an_epochs_reader_finds_its_next_shard_on_the_way)
 {
     open_dataset();
-    AUTO(sample_set_unref) struct sample_set *split = NULL;
+    struct epoch_spec spec;
     struct epoch *epoch;
-    assert_ok(sample_set_create(dataset, node_of("d"), NULL, NULL, &split));
-    assert_ok(epoch_create(split, &(struct epoch_order){.size = 50, .world = 1}, &epoch));
+    assert_ok(epoch_spec_parse(slice_of("seed=0,size=50,dir=d"), &spec, &failure));
+    assert_ok(epoch_create(&spec, &(struct sample_filter){.dataset = dataset},
+                           (struct sample_set_finder){0}, &ctx, &epoch, &failure));
     for (uint32_t number = 2; number < epoch_shard_count(epoch); number += 4) {
         struct epoch_shard *shard;
         assert_ok(epoch_shard_open(epoch, number, 1, &ctx, &shard, &failure));
