@@ -6,14 +6,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from kit.command import temporary_folder
 from kit.mount import Mount, mounted
 from kit.programs import Programs
-from kit.proxy import Counts, Proxy, delay_proxy
 from kit.servers import S3
+from kit.service import HOST
 
 BUCKET = "bench"
+STALL_MS = 1000
+STALL_SEED = 1
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,25 @@ class Route:
 
 
 @dataclass(frozen=True)
+class Counts:
+    requests: int
+    stalls: int
+    size: int  # Of the replies, with their headers.
+
+    def __sub__(self, other: "Counts") -> "Counts":
+        return Counts(self.requests - other.requests, self.stalls - other.stalls,
+                      self.size - other.size)
+
+
+@dataclass(frozen=True)
 class ProxiedRoute(Route):
-    proxy: Proxy
+    questions: IO[bytes]
+    answers: IO[bytes]
 
     def counts(self) -> Counts:
-        return self.proxy.counts()
+        self.questions.write(b"\n")
+        self.questions.flush()
+        return Counts(*map(int, self.answers.readline().split()))
 
 
 def loopback_environment() -> dict[str, str]:
@@ -76,5 +93,9 @@ def straight(programs: Programs, s3: S3) -> Route:
 @contextmanager
 def proxied(programs: Programs, s3: S3, delay_ms: int = 0,
             stall_share: float = 0) -> Iterator[ProxiedRoute]:
-    with delay_proxy(programs, s3.port, delay_ms, stall_share) as proxy:
-        yield ProxiedRoute(programs, s3, proxy.url, delay_ms, proxy)
+    numbers = (s3.port, delay_ms, stall_share, STALL_MS, STALL_SEED)
+    with subprocess.Popen([programs.helper("proxy"), *map(str, numbers)], stdin=subprocess.PIPE,
+                          stdout=subprocess.PIPE, start_new_session=True) as proxy:
+        assert proxy.stdin and proxy.stdout
+        endpoint = f"http://{HOST}:{int(proxy.stdout.readline())}"
+        yield ProxiedRoute(programs, s3, endpoint, delay_ms, proxy.stdin, proxy.stdout)

@@ -163,6 +163,7 @@ def web_server(folder: Path, root: Path, directives: str = "") -> Iterator[Web]:
         events {{ worker_connections 4096; }}
         http {{
             access_log off; sendfile on; keepalive_requests 1000000; {" ".join(scratch)}
+            log_format sizes $bytes_sent;
             server {{
                 listen {HOST}:{port} backlog=4096; listen {HOST}:{tls_port} ssl;
                 ssl_certificate "{web.certificate}"; ssl_certificate_key "{web.key}";

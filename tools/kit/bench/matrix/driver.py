@@ -7,19 +7,11 @@ from dataclasses import dataclass
 from kit.bench.matrix.forms import Published
 from kit.bench.matrix.grid import Cell
 from kit.bench.matrix.results import Turn
+from kit.bench.matrix.server import Server
 from kit.bench.workbench import Dataset, Workbench
 from kit.command import temporary_folder
 from kit.mount import Mount, mounted
-from kit.proxy import Proxy
 from kit.route import loopback_environment
-
-
-@dataclass(frozen=True)
-class Server:
-    """nginx, which serves every dataset under its folder's name."""
-
-    url: str
-    proxy: Proxy  # The way to it for all but one contender.
 
 
 @dataclass(frozen=True)
@@ -27,14 +19,14 @@ class Setup:
     bench: Workbench
     state: str
     dataset: Dataset
-    server: Server | None
+    server: Server | None  # Has every dataset under its folder's name.
     options: Sequence[str]  # For batchfs's mounts.
     launcher: Sequence[str] = ()  # Goes in front of the command line of each client and daemon.
 
     @property
     def url(self) -> str:
         assert self.server
-        return f"{self.server.proxy.url}/{self.dataset.folder.name}"
+        return f"{self.server.url}/{self.dataset.folder.name}"
 
     @contextmanager
     def mount(self, *options: str) -> Iterator[Mount]:

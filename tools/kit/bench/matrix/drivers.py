@@ -72,11 +72,9 @@ def _gets(setup: Setup) -> Iterator[Read]:
 
 
 @contextmanager
-def _download(delayed: bool, setup: Setup) -> Iterator[Read]:
+def _download(setup: Setup) -> Iterator[Read]:
     """A process for each core, however many clients the cell has."""
-    assert setup.server
-    url = setup.url if delayed else f"{setup.server.url}/{setup.dataset.folder.name}"
-    start = [setup.bench.programs.helper("fetcher"), "ranges", url]
+    start = [setup.bench.programs.helper("fetcher"), "ranges", setup.url]
     sizes = {shard.name.encode(): shard.stat().st_size for shard in setup.dataset.files()}
     ranges = [b"%b/%d-%d" % (name, first, min(first + RANGE_SIZE, size) - 1)
               for name, size in sizes.items() for first in range(0, size, RANGE_SIZE)]
@@ -137,8 +135,7 @@ DRIVERS = {
     "fuse-polling": Driver(forms.shards, partial(_ready, POLL_US), most_samples=1_024),
     "fio-direct": Driver(forms.shards, partial(_fio, True), own_order=True),
     "fio-buffered": Driver(forms.shards, partial(_fio, False), own_order=True),
-    "download": Driver(forms.shards, partial(_download, True), own_order=True),
-    "no-proxy": Driver(forms.shards, partial(_download, False), own_order=True),
+    "download": Driver(forms.shards, _download, own_order=True),
     "disk-tier": Driver(forms.shards, partial(_STREAM, options=["ram_size=0"])),
     "local-shards": Driver(forms.local_shards, _STREAM),
     "many-shards": Driver(partial(forms.spread, 1_000), _STREAM),

@@ -116,7 +116,6 @@ CONTENDERS = {
     "fio-direct": Contender("fio, direct", Role.LIMIT, cells_of("cold", "sequential")),
     "fio-buffered": Contender("fio, buffered", Role.LIMIT, cells_of("cold", "sequential")),
     "download": Contender("bare download", Role.LIMIT, cells_of("remote", "large")),
-    "no-proxy": Contender("bare download, no proxy", Role.LIMIT, cells_of("remote", clients=1)),
     "disk-tier": Contender("stream, disk tier", Role.OWN, cells_of("second")),
     "local-shards": Contender("stream, local shards", Role.OWN, cells_of("second")),
     "many-shards": Contender("stream, 1,000 shards", Role.OWN, cells_of("spread")),

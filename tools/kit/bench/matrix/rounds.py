@@ -7,19 +7,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 
 from kit.bench.disk import evict, warm
-from kit.bench.matrix.driver import Server, Setup, Take
+from kit.bench.matrix.driver import Setup, Take
 from kit.bench.matrix.drivers import DRIVERS
 from kit.bench.matrix.grid import CONTENDERS, STATES, Cell
 from kit.bench.matrix.results import Results
+from kit.bench.matrix.server import distant_server
 from kit.bench.matrix.turns import TURNS
 from kit.bench.workbench import Dataset, Workbench
 from kit.command import progress, temporary_folder
 from kit.programs import Missing
-from kit.proxy import delay_proxy
-from kit.servers import web_server
 from kit.table import number
-
-DELAY_MS = 20
 
 
 @dataclass(frozen=True)
@@ -38,7 +35,8 @@ def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
     with ExitStack() as stack:
         # A new link to a shard changes its stamp, so no index is kept for a later row.
         bench = replace(bench, scratch=stack.enter_context(temporary_folder(bench.scratch)))
-        server = stack.enter_context(_serving(bench)) if STATES[state].remote else None
+        server = (stack.enter_context(distant_server(bench.scratch / "nginx", bench.data))
+                  if STATES[state].remote else None)
         if state in ("warm", "spread", "second", "remote", "large"):
             _read_in_order(set(datasets.values()))
         takers: dict[str, Take] = {}
@@ -51,13 +49,6 @@ def measure_row(bench: Workbench, schedule: Schedule, cells: Sequence[Cell],
             for position in range(bench.rounds):
                 _run_round(cell, position, takers, results)
             after_cell()
-
-
-@contextmanager
-def _serving(bench: Workbench) -> Iterator[Server]:
-    with (web_server(bench.scratch / "nginx", bench.data) as web,
-          delay_proxy(bench.programs, web.port, DELAY_MS) as proxy):
-        yield Server(web.url, proxy)
 
 
 def _read_in_order(datasets: set[Dataset]) -> None:

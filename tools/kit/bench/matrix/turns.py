@@ -2,7 +2,6 @@
 
 import math
 import os
-import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -16,7 +15,6 @@ from kit.bench.matrix.results import Turn
 from kit.bench.workbench import KIB, MIB
 from kit.command import Failure, progress
 from kit.programs import Missing
-from kit.proxy import Counts, Proxy
 from kit.reader import BATCH_SAMPLES
 
 # Small samples share pages, so a cold turn reads few enough that most had no neighbour read.
@@ -28,7 +26,6 @@ WARM_ATTEMPTS = 5
 WARMING_CLIENTS = 2
 STEADY_TURN = 5  # A turn that need not see an epoch's end lasts this many local ones.
 LONGEST_EPOCH_SECONDS = 30
-QUIET_SECONDS = 0.05  # Longer than a request takes to start arriving.
 LEAST_BUSY = 0.9
 DATASET_OVER_MEMORY = 5
 LEAST_MEMORY = 512 * MIB  # What the clients need, however far the dataset is scaled down.
@@ -109,19 +106,10 @@ def _remote_turn(driver: Driver, setup: Setup, workload: Workload) -> Turn:
     assert setup.server
     warm(setup.dataset.folder)
     with driver.open(setup) as read:
-        before = setup.server.proxy.counts()
+        setup.server.take_traffic()  # The index is fetched once for all epochs.
         turn = read(workload)
-        traffic = _settled(setup.server.proxy) - before
+        traffic = setup.server.take_traffic()
     return turn.having(fetched=traffic.size, requests=traffic.requests)
-
-
-def _settled(proxy: Proxy) -> Counts:
-    """The counts once whatever was being read ahead has come too."""
-    earlier, counts = None, proxy.counts()
-    while counts != earlier:
-        time.sleep(QUIET_SECONDS)
-        earlier, counts = counts, proxy.counts()
-    return counts
 
 
 @contextmanager
