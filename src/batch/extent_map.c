@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "base/counters.h"
+#include "batch/plan_observer.h"
 #include "batch/resolve.h"
 #include "metrics/stats.h"
 
@@ -90,7 +91,10 @@ static bool place_entry(struct finder *finder, size_t position)
         };
         counters_add_served(is_cached ? TIER_DISK : TIER_SOURCE, 1, place.size);
         finder->bytes += place.size;
-        finder->samples += offset + place.size == end;
+        if (offset + place.size == end) {
+            finder->samples++;
+            plan_observers_note_read(plan, position);
+        }
     }
     return true;
 }

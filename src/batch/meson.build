@@ -4,6 +4,7 @@ core_sources += files(
   'manifest_json.c',
   'manifest_text.c',
   'plan.c',
+  'plan_observer.c',
   'plan_read.c',
   'prefetch_list.c',
   'prefetcher.c',

@@ -80,7 +80,7 @@ static int add_readahead(const struct plan *plan, uint64_t position,
                          _Atomic uint64_t *fetched_until, struct readv *readv)
 {
     struct reader *reader = plan->dataset->reader;
-    if (!reader->operations->is_cold(reader))
+    if (!fetched_until || !reader->operations->is_cold(reader))
         return 0;
     struct out_range ahead = range_ahead(plan, position, fetched_until);
     return add_payloads(plan, &ahead, readv);

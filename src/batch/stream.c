@@ -3,11 +3,13 @@
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/out_range.h"
+#include "batch/plan_observer.h"
 #include "metrics/stats.h"
 
 void stream_open(struct stream *stream, struct plan *plan)
 {
     *stream = (struct stream){.plan = plan};
+    plan_observers_expect(plan);
 }
 
 void stream_close(struct stream *stream)
@@ -41,7 +43,10 @@ static void count_given(struct stream *stream, const struct out_range *given)
         uint64_t start = entry->stream_offset + entry->frame_size;
         uint64_t end = start + plan_payload_size(entry);
         bytes += out_range_overlap(given, start, end - start).size;
-        samples += entry->file && end > given->start && end <= given->end;
+        if (entry->file && end > given->start && end <= given->end) {
+            samples++;
+            plan_observers_note_read(plan, i);
+        }
     }
     stats_add_samples(samples, bytes);
     if (given->end >= plan->body_end && given->start < given->end)
@@ -53,7 +58,9 @@ static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t 
                        struct out_range *given, struct error *error)
 {
     if (!plan_needs_encoding(stream->plan)) {
-        ssize_t count = plan_read(stream->plan, data, size, offset, &stream->fetched_until, error);
+        ssize_t count =
+            plan_read(stream->plan, data, size, offset,
+                      stream->windows.is_disabled ? NULL : &stream->fetched_until, error);
         *given = (struct out_range){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
         return count;
     }

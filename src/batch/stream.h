@@ -8,6 +8,9 @@ struct stream {
     struct plan *plan;
     struct stream_encoder *encoder; /* made at the first read, if the plan needs it */
     _Atomic uint64_t fetched_until;
+    struct {
+        bool is_disabled;
+    } windows;
     atomic_int failure;
     _Atomic int64_t waited_us;
     atomic_bool is_counted;

@@ -36,6 +36,23 @@ void working_set_finish(struct working_set *set)
     }
 }
 
+void working_set_join(struct working_set *set, const struct working_set *other)
+{
+    set->file_bytes += other->file_bytes;
+    set->dense_bytes = 0;
+    for (uint32_t object = 0; object < set->object_count; object++) {
+        struct object_span *span = &set->spans[object];
+        const struct object_span *added = &other->spans[object];
+        if (added->extent.end > 0 && span->extent.end == 0)
+            *span = *added;
+        else if (added->extent.end > 0)
+            *span = (struct object_span){{MIN(span->extent.start, added->extent.start),
+                                          MAX(span->extent.end, added->extent.end)},
+                                         span->used + added->used};
+    }
+    working_set_finish(set);
+}
+
 struct working_set *working_set_ref(struct working_set *set)
 {
     if (set)

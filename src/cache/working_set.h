@@ -23,6 +23,9 @@ struct working_set *working_set_create(uint32_t object_count);
 void working_set_add(struct working_set *set, uint32_t object, uint64_t offset, uint64_t size);
 void working_set_finish(struct working_set *set);
 
+/* Adds one finished set to another, which is then finished too. */
+void working_set_join(struct working_set *set, const struct working_set *other);
+
 /* These take NULL. */
 struct working_set *working_set_ref(struct working_set *set);
 void working_set_unref(struct working_set *set);

@@ -115,6 +115,7 @@ int dataset_create(const struct source_set *source_set, size_t first_submount,
         .checks_samples = use == DATASET_SERVE && uses_checksums,
         .is_checked =
             use != DATASET_HASH && uses_checksums && header->checksum_count == header->file_count,
+        .observers_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP,
         .references = 1,
     };
     if (first_submount + version.index->root_count > source_set->submount_count)

@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/out_range.h"
 #include "batch/resolve.h"
+#include "epoch/order_follower.h"
 
 #define NO_SHARD UINT32_MAX
 
@@ -22,6 +23,8 @@ struct reader_stride {
 struct epoch {
     struct dataset *dataset;
     struct order *order;
+    struct window *window;           /* with `window=` */
+    struct working_set *working_set; /* without it; NULL for most of the dataset */
     uint64_t shard_samples;
     pthread_mutex_t mutex;
     uint32_t after_latest;
@@ -32,6 +35,17 @@ struct epoch_shard {
     const struct epoch *epoch;
     struct stream stream;
     _Atomic uint32_t next;
+
+    /* The rest is for a window. */
+    struct window_cursor cursor;
+    uint64_t first_sample;
+    struct buffer sample_starts; /* uint64_t: where each is in the stream, and then the end */
+    struct charge charge;
+};
+
+struct epoch_order_file {
+    const struct epoch *epoch;
+    struct order_follower *follower; /* with a window */
 };
 
 struct source_sets {
@@ -97,6 +111,23 @@ static void report_empty(const struct order *order, const struct epoch_spec *spe
     error_log_report(ctx, cause.message);
 }
 
+/* Returns a reference, or NULL. */
+static struct working_set *find_working_set(const struct source_sets *sources)
+{
+    AUTO(working_set_unref) struct working_set *joined = NULL;
+    for (size_t i = 0; i < sources->count; i++) {
+        struct working_set *set = sample_set_working_set(sources->sets[i]);
+        if (!set || sources->count == 1)
+            return working_set_ref(set);
+        if (!joined && !(joined = working_set_create(set->object_count)))
+            return NULL;
+        working_set_join(joined, set);
+    }
+    return TAKE(joined);
+}
+
+DEFINE_CLEANUP(struct epoch, epoch_free)
+
 int epoch_create(const struct epoch_spec *spec, const struct sample_filter *filter,
                  struct sample_set_finder finder, const struct request_ctx *ctx,
                  struct epoch **epoch, struct error *error)
@@ -104,17 +135,23 @@ int epoch_create(const struct epoch_spec *spec, const struct sample_filter *filt
     AUTO(source_sets_release) struct source_sets sources = {0};
     while (spec->sources->item_count == 0 && sources.count < spec->source_count)
         TRY(add_source(spec, *filter, finder, &sources, error));
-    AUTO(order_free) struct order *order = NULL;
-    if (order_create(spec, sources.sets, &order) < 0 || !(*epoch = malloc(sizeof(**epoch))))
+    AUTO(epoch_free) struct epoch *created = malloc(sizeof(*created));
+    if (!created)
         return error_no_memory(error);
-    if (order_count(order) == 0)
-        report_empty(order, spec, ctx);
-    **epoch = (struct epoch){
+    *created = (struct epoch){
         .dataset = dataset_ref(filter->dataset),
-        .order = TAKE(order),
         .shard_samples = spec->order.size,
+        .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
-    pthread_mutex_init(&(*epoch)->mutex, NULL);
+    if (order_create(spec, sources.sets, &created->order) < 0)
+        return error_no_memory(error);
+    if (order_count(created->order) == 0)
+        report_empty(created->order, spec, ctx);
+    else if (spec->order.window > 0)
+        TRY(window_create(created->dataset, created->order, &created->window, error));
+    else if (created->dataset->cached)
+        created->working_set = find_working_set(&sources);
+    *epoch = TAKE(created);
     return 0;
 }
 
@@ -122,9 +159,17 @@ void epoch_free(struct epoch *epoch)
 {
     if (!epoch)
         return;
+    window_free(epoch->window);
+    working_set_unref(epoch->working_set);
     order_free(epoch->order);
     dataset_unref(epoch->dataset);
     free(epoch);
+}
+
+static void announce_working_set(const struct epoch *epoch)
+{
+    if (epoch->dataset->cached && !epoch->window)
+        caching_reader_expect(epoch->dataset->cached, epoch->working_set);
 }
 
 struct sample_set *epoch_find_samples(const struct epoch *epoch, const struct sample_filter *filter)
@@ -159,8 +204,29 @@ static void put_order_header(const struct order *order, const struct out_range *
     }
 }
 
-size_t epoch_order_read(struct epoch *epoch, char *data, size_t size, uint64_t offset)
+int epoch_order_open(const struct epoch *epoch, const struct request_ctx *ctx,
+                     struct epoch_order_file **file)
 {
+    AUTO(free) struct epoch_order_file *opened = malloc(sizeof(*opened));
+    if (!opened)
+        return -ENOMEM;
+    *opened = (struct epoch_order_file){.epoch = epoch};
+    if (epoch->window)
+        TRY(order_follower_create(epoch->dataset, epoch->order, epoch->window, ctx->account,
+                                  &opened->follower));
+    *file = TAKE(opened);
+    return 0;
+}
+
+void epoch_order_close(struct epoch_order_file *file)
+{
+    order_follower_free(file->follower);
+    free(file);
+}
+
+size_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, uint64_t offset)
+{
+    const struct epoch *epoch = file->epoch;
     const struct order *order = epoch->order;
     struct out_range out = {data, offset, offset + size};
     put_order_header(order, &out);
@@ -174,6 +240,9 @@ size_t epoch_order_read(struct epoch *epoch, char *data, size_t size, uint64_t o
         entry = (struct batchfs_order_entry){sample.source, sample.number};
         out_range_put(&out, start + index * sizeof(entry), &entry, sizeof(entry));
     }
+    if (file->follower && first < past)
+        order_follower_announce(file->follower, first, past);
+    announce_working_set(epoch);
     return out_range_overlap(&out, 0, epoch_order_size(epoch)).size;
 }
 
@@ -223,14 +292,20 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
     return size;
 }
 
-/* Plans the shard's first `limit` files at most. */
+/* Plans the shard's first `limit` files at most. `sample_starts` may be NULL. */
 static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
-                      const struct request_ctx *ctx, struct plan **plan, struct error *error)
+                      struct buffer *sample_starts, const struct request_ctx *ctx,
+                      struct plan **plan, struct error *error)
 {
     struct dataset *dataset = epoch->dataset;
     AUTO(buffer_release) struct buffer files = {0};
-    size_t count = 0;
+    uint64_t count = 0;
+    uint64_t sample = UINT64_MAX;
     for (struct shard_walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
+        if (sample_starts && walk.sample != sample &&
+            buffer_append(sample_starts, &count, sizeof(count)) < 0)
+            return error_no_memory(error);
+        sample = walk.sample;
         if (count == MANIFEST_ENTRY_LIMIT)
             return error_set(error, -E2BIG,
                              "the shard has more than %d files; lower size=", MANIFEST_ENTRY_LIMIT);
@@ -238,7 +313,14 @@ static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
         if (buffer_append(&files, &walk.file, sizeof(walk.file)) < 0)
             return error_no_memory(error);
     }
-    return plan_build_of_files(dataset, (const uint32_t *)files.data, count, ctx, plan, error);
+    if (sample_starts && buffer_append(sample_starts, &count, sizeof(count)) < 0)
+        return error_no_memory(error);
+    TRY(plan_build_of_files(dataset, (const uint32_t *)files.data, count, ctx, plan, error));
+    for (size_t i = 0; sample_starts && i < sample_starts->size / sizeof(uint64_t); i++) {
+        uint64_t *start = (uint64_t *)sample_starts->data + i;
+        *start = plan_entry_start(*plan, *start);
+    }
+    return 0;
 }
 
 static uint32_t guess_next(struct epoch *epoch, uint32_t shard, pid_t reader)
@@ -255,23 +337,41 @@ static uint32_t guess_next(struct epoch *epoch, uint32_t shard, pid_t reader)
                                                                : NO_SHARD;
 }
 
+DEFINE_CLEANUP(struct epoch_shard, epoch_shard_close)
+
 int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader,
                      const struct request_ctx *ctx, struct epoch_shard **shard, struct error *error)
 {
-    AUTO(free) struct epoch_shard *opened = malloc(sizeof(*opened));
+    AUTO(epoch_shard_close) struct epoch_shard *opened = malloc(sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
+    *opened = (struct epoch_shard){.epoch = epoch, .charge.account = ctx->account};
+    struct buffer *starts = epoch->window ? &opened->sample_starts : NULL;
     struct plan *plan = NULL;
-    TRY(plan_shard(epoch, number, SIZE_MAX, ctx, &plan, error));
-    *opened = (struct epoch_shard){.epoch = epoch, .next = guess_next(epoch, number, reader)};
+    TRY(plan_shard(epoch, number, SIZE_MAX, starts, ctx, &plan, error));
     stream_open(&opened->stream, plan);
+    if (epoch->window) {
+        int result = charge_set(&opened->charge, starts->size);
+        if (result < 0)
+            return charge_refuse(&opened->charge, result, error);
+        struct shard_walk walk = walk_of(epoch, number);
+        opened->first_sample = walk.sample;
+        opened->stream.windows.is_disabled = true;
+        window_cursor_start(&opened->cursor, epoch->window, walk.sample, walk.past);
+    } else {
+        opened->next = guess_next(epoch, number, reader);
+        announce_working_set(epoch);
+    }
     *shard = TAKE(opened);
     return 0;
 }
 
 void epoch_shard_close(struct epoch_shard *shard)
 {
+    window_cursor_end(&shard->cursor);
     stream_close(&shard->stream);
+    buffer_release(&shard->sample_starts);
+    charge_set(&shard->charge, 0);
     free(shard);
 }
 
@@ -285,13 +385,38 @@ static void prefetch_next(struct epoch_shard *shard, const struct request_ctx *c
     AUTO(plan_unref) struct plan *plan = NULL;
     _Atomic uint64_t fetched_until = 0;
     size_t limit = (size_t)reader->readahead_factor * PLAN_AHEAD_ENTRIES;
-    if (next != NO_SHARD && plan_shard(shard->epoch, next, limit, ctx, &plan, &ignored) == 0)
+    if (next != NO_SHARD && plan_shard(shard->epoch, next, limit, NULL, ctx, &plan, &ignored) == 0)
         plan_start_fetching(plan, &fetched_until);
+}
+
+/* The rank's sample that holds this byte of the shard, or the one after the last. */
+static uint64_t sample_at(const struct epoch_shard *shard, uint64_t offset)
+{
+    return shard->first_sample + last_at_most((const uint64_t *)shard->sample_starts.data,
+                                              sizeof(uint64_t),
+                                              shard->sample_starts.size / sizeof(uint64_t), offset);
+}
+
+static ssize_t read_in_window(struct epoch_shard *shard, char *data, size_t size, uint64_t offset,
+                              const struct request_ctx *ctx)
+{
+    uint64_t first = sample_at(shard, offset);
+    uint64_t end = MIN(offset + size, shard->stream.plan->body_end);
+    if (offset < end)
+        window_cursor_expect(&shard->cursor, first, sample_at(shard, end - 1) + 1);
+    struct error error;
+    ssize_t count = stream_read(&shard->stream, data, size, offset, ctx, &error);
+    for (uint64_t sample = first, past = sample_at(shard, end); count > 0 && sample < past;
+         sample++)
+        window_note_read(shard->epoch->window, sample);
+    return count;
 }
 
 ssize_t epoch_shard_read(struct epoch_shard *shard, char *data, size_t size, uint64_t offset,
                          const struct request_ctx *ctx)
 {
+    if (shard->epoch->window)
+        return read_in_window(shard, data, size, offset, ctx);
     struct error error;
     struct stream *stream = &shard->stream;
     ssize_t count = stream_read(stream, data, size, offset, ctx, &error);

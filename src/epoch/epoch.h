@@ -29,7 +29,14 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard);
 
 /* The file `order`, which <batchfs/control.h> describes. */
 uint64_t epoch_order_size(const struct epoch *epoch);
-size_t epoch_order_read(struct epoch *epoch, char *data, size_t size, uint64_t offset);
+
+/* An open `order`. What is read of it is taken to be asked for soon. The epoch must outlive it. */
+struct epoch_order_file;
+
+int epoch_order_open(const struct epoch *epoch, const struct request_ctx *ctx,
+                     struct epoch_order_file **file);
+void epoch_order_close(struct epoch_order_file *file);
+size_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, uint64_t offset);
 
 /* An open shard. It starts on its reader's next one as it nears its end. */
 struct epoch_shard;

@@ -3,7 +3,9 @@ core_sources += files(
   'epoch_spec.c',
   'mix.c',
   'order.c',
+  'order_follower.c',
   'sample_set.c',
   'shuffle.c',
+  'window.c',
   'window_order.c',
 )

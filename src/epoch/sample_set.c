@@ -18,6 +18,7 @@ struct sample_set {
     uint32_t first_sample; /* in the marks */
     struct index_blob layout;
     struct sample_span span;
+    struct working_set *working_set; /* or NULL */
 };
 
 static const struct index *index_of(const struct sample_set *set)
@@ -143,6 +144,7 @@ void sample_set_unref(struct sample_set *set)
     if (!set || --set->references > 0)
         return;
     bitset_release(&set->included);
+    working_set_unref(set->working_set);
     free(set->marks.flat);
     free(set->layout.flat);
     cred_unref(set->filter.cred);
@@ -186,6 +188,31 @@ uint32_t sample_set_next_file(const struct sample_set *set, uint32_t file)
 uint32_t sample_set_sample_of(const struct sample_set *set, uint32_t first_file)
 {
     return sample_marks_rank(&set->marks, first_file - set->first_node) - set->first_sample;
+}
+
+struct working_set *sample_set_working_set(struct sample_set *set)
+{
+    const struct index *index = index_of(set);
+    bool is_filtered = set->scope.included || set->lacks_some;
+    bool is_small = set->scope.end - set->scope.first < index_node_count(index) / 2;
+    if (set->working_set || !(is_filtered || is_small) ||
+        !(set->working_set = working_set_create(index_object_count(index))))
+        return set->working_set;
+    for (uint32_t sample = 0; sample < set->count; sample++) {
+        for (uint32_t number = sample_set_first_file(set, sample); number != INDEX_NONE;
+             number = sample_set_next_file(set, number)) {
+            const struct index_node *file = index_node(index, number);
+            uint32_t container = index_container(index, file->object);
+            const struct index_object *object = index_object(index, file->object);
+            if (object->flags & INDEX_OBJECT_MEMBER)
+                working_set_add(set->working_set, container, object->compressed.offset,
+                                object->compressed.size);
+            else if (container == file->object && file->layout == INDEX_CONTIGUOUS)
+                working_set_add(set->working_set, container, file->offset, file->size);
+        }
+    }
+    working_set_finish(set->working_set);
+    return set->working_set;
 }
 
 static bool borrow_layout(struct sample_set *set)

@@ -36,6 +36,10 @@ uint32_t sample_set_next_file(const struct sample_set *set, uint32_t file);
 
 uint32_t sample_set_sample_of(const struct sample_set *set, uint32_t first_file);
 
+/* Where its files lie, which takes a pass over them the first time. NULL stands for most of the
+ * dataset. One thread may call it at a time. */
+struct working_set *sample_set_working_set(struct sample_set *set);
+
 /* Gives each sample a place, for the functions below: first those in shards, as they are stored,
  * and then the loose ones. One thread may call it at a time. */
 int sample_set_lay_out(struct sample_set *set);

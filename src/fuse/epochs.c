@@ -237,6 +237,11 @@ static int order_getattr(const struct call *call, struct stat *status)
     return 0;
 }
 
+struct open_order {
+    struct user_node *node;
+    struct epoch_order_file *file;
+};
+
 /* A read tells where its reader is, so the kernel must not read ahead. */
 static int order_open(const struct call *call, int flags, struct opened *opened)
 {
@@ -244,14 +249,25 @@ static int order_open(const struct call *call, int flags, struct opened *opened)
     AUTO(user_node_put) struct user_node *node = NULL;
     TRY(call_hold_user_node(call, &node));
     TRY(check_permissions_hold(call, node));
-    *opened = (struct opened){.state = TAKE(node), .direct = true};
+    AUTO(free) struct open_order *open = malloc(sizeof(*open));
+    TRY(open ? epoch_order_open(node->epoch, &call->ctx, &open->file) : -ENOMEM);
+    open->node = TAKE(node);
+    *opened = (struct opened){.state = TAKE(open), .direct = true};
     return 0;
 }
 
 static ssize_t order_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
-    const struct user_node *node = call->state;
-    return (ssize_t)epoch_order_read(node->epoch, data, size, offset);
+    const struct open_order *open = call->state;
+    return (ssize_t)epoch_order_read(open->file, data, size, offset);
+}
+
+static void order_release(const struct call *call)
+{
+    struct open_order *open = call->state;
+    epoch_order_close(open->file);
+    user_node_put(open->node);
+    free(open);
 }
 
 const struct node_operations epoch_order_operations = {
@@ -259,5 +275,5 @@ const struct node_operations epoch_order_operations = {
     .getattr = order_getattr,
     .open = order_open,
     .read = order_read,
-    .release = user_node_release,
+    .release = order_release,
 };
