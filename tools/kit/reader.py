@@ -51,10 +51,11 @@ def timed_read(reader: Path, mode: Mode, root: Path, names: Iterable[bytes], *,
 
 
 def run_client(client: Path, mode: str, place: str | Path, names: Iterable[bytes],
-               numbers: Iterable[float], environment: Mapping[str, str] | None = None) -> Reading:
+               settings: Iterable[float | str],
+               environment: Mapping[str, str] | None = None) -> Reading:
     """Any of the clients that are built on samples.h."""
     with listed(names) as listing:
-        output = subprocess.check_output([client, mode, place, listing, *map(str, numbers)],
+        output = subprocess.check_output([client, mode, place, listing, *map(str, settings)],
                                          env=environment)
     return parse_report(output)
 

@@ -20,7 +20,7 @@ from kit.command import progress, run_main, temporary_folder
 SECTIONS = {name: importlib.import_module("kit.bench." + name.replace("-", "_")) for name in """
     index growth many tgz pack reindex
     files epochs python
-    first-epoch loose-objects mounts second-epoch hedging first-batch traffic
+    mounts ranges hedging first-batch traffic
     peers failover getbatch
     """.split()}
 DELAYS_MS = [0, 20]

@@ -61,9 +61,8 @@ def gets(bench: Workbench, route: Route, loose: Dataset, reads: int = OBJECTS,
                       route.environment)
 
 
-def two_epochs(bench: Workbench, route: Route, shards: Dataset,
-               *options: str) -> tuple[float, float]:
+def two_epochs(bench: Workbench, route: Route, shards: Dataset) -> tuple[float, float]:
     """The rates of a new mount's first two epochs, with no pause between them."""
-    with route.mount(shards.folder, bench.scratch, *options) as mount:
+    with route.mount(shards.folder, bench.scratch) as mount:
         first = bench.rate("raw", mount.root, shards, SAMPLES)
         return first, bench.rate("raw", mount.root, shards, SAMPLES)

@@ -137,6 +137,7 @@ DRIVERS = {
     "fio-buffered": Driver(forms.shards, partial(_fio, False), own_order=True),
     "download": Driver(forms.shards, _download, own_order=True),
     "disk-tier": Driver(forms.shards, partial(_STREAM, options=["ram_size=0"])),
+    "ram-tier": Driver(forms.shards, _STREAM),
     "local-shards": Driver(forms.local_shards, _STREAM),
     "many-shards": Driver(partial(forms.spread, 1_000), _STREAM),
     "few-shards": Driver(partial(forms.spread, 10), _STREAM),

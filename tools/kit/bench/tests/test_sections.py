@@ -32,8 +32,7 @@ def test_benchmark_section_gives_figures(temporary: Path, section: str) -> None:
 
 
 def test_benchmark_sections_on_s3_give_figures(temporary: Path) -> None:
-    figures = {"first-epoch": "first epoch over shards", "loose-objects": "first epoch over loose",
-               "second-epoch": "second epoch", "hedging": "P99", "first-batch": "first batch",
+    figures = {"hedging": "P99", "first-batch": "first batch",
                "traffic": "fetched in a first epoch"}
     report = output_of(*using(temporary, *BENCH, "--rounds", "1", "--delay", "20", *figures))
     for figure in figures.values():
