@@ -21,6 +21,7 @@ from kit.mount import Mount
 from kit.reader import BATCH_SAMPLES
 
 SHARDS_IN_WINDOW = 8
+LANES_OF_RANK = 12
 OPENED_WINDOW = 64 * MIB
 OPENINGS = 3
 
@@ -65,6 +66,8 @@ def stream(windowed: bool, setup: Setup) -> Iterator[Read]:
     def read(workload: Workload) -> Turn:
         world, clients = workload.clients, []
         settings = _settings(setup, workload, windowed)
+        if workload.fed_seconds:  # The default lanes do not suit 5 or 7 ranks.
+            settings += f",lanes={world * LANES_OF_RANK}"
         for rank in range(world):
             count = len(range(rank, setup.dataset.layout.count, world))
             clients.append(_loader(setup, workload, mounts[rank % len(mounts)],

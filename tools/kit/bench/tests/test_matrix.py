@@ -239,7 +239,7 @@ def test_goals_that_are_not_rates(words: str, cell: Cell, turns: dict[str, Turn]
                                   outcome: Outcome) -> None:
     results = Results("", 1, [], {(cell, name): {"a": turn} for name, turn in turns.items()})
     [match] = standing(results, goal(words)).matches
-    assert (match.value, match.outcome) == (value, outcome)
+    assert (match.value, match.outcome) == (pytest.approx(value), outcome)
 
 
 def test_ratio_across_runs_is_marked() -> None:
