@@ -231,3 +231,14 @@ def test_coming_batches_of_an_endless_sampler_are_prefetched(fs):
     for taken in 1, 2:
         next(batches)
         assert fetched == [f"{(43 + n) % COUNT:02}.cls" for n in range(5 * (taken + 3))]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_loop_that_sets_no_epoch_finds_nothing_left_after_its_last_batch(fs, workers):
+    data = numbers(fs)
+    saved, resumed = (PrefetchSampler(data, SAMPLERS["own generator"](data), 10) for _ in range(2))
+    for step, _ in enumerate(DataLoader(data, batch_sampler=saved, num_workers=workers), 1):
+        state = saved.state_dict(consumed=step)
+    resumed.load_state_dict(through_a_file(state))
+    assert list(DataLoader(data, batch_sampler=resumed, num_workers=workers)) == []
+    assert list(resumed) == list(saved)

@@ -1,11 +1,13 @@
-"""Datasets that ask a mount for a whole batch at once, and a sampler that prefetches for them."""
+"""Datasets that ask a mount for a whole batch at once, and samplers that shuffle and prefetch."""
 
 import importlib
 from typing import TYPE_CHECKING
 
 from batchfs.torch._dataset import BatchedDataset
+from batchfs.torch._epoch_sampler import EpochSampler
 from batchfs.torch._files import Files
 from batchfs.torch._groups import SampleGroups
+from batchfs.torch._mix import Mix
 from batchfs.torch._pinned import PinnedBatch, PinnedLoader
 from batchfs.torch._report import Report
 from batchfs.torch._sampler import PrefetchSampler
@@ -15,8 +17,8 @@ if TYPE_CHECKING:
     from batchfs.torch._tokens import TokenWindows
 
 __all__ = [
-    "BatchedDataset", "Files", "ImageFolder", "PinnedBatch", "PinnedLoader", "PrefetchSampler",
-    "Report", "SampleGroups", "TokenWindows",
+    "BatchedDataset", "EpochSampler", "Files", "ImageFolder", "Mix", "PinnedBatch", "PinnedLoader",
+    "PrefetchSampler", "Report", "SampleGroups", "TokenWindows",
 ]
 
 # Only these need torchvision, or NumPy.

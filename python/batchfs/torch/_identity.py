@@ -17,7 +17,7 @@ def versions_of(dataset: Any) -> list[str]:
     """The ids of the versions that it reads. Their numbers differ between machines."""
     return list(dict.fromkeys(
         part.client.version or shown_version(part.client.mountpoint)
-        for part in _parts(dataset) if isinstance(part, BatchedDataset)))
+        for part in batched_parts(dataset)))
 
 
 def digest_of(dataset: Any) -> str:
@@ -31,6 +31,23 @@ def digest_of(dataset: Any) -> str:
             for piece in part._describe_items():
                 digest.update(piece)
     return digest.hexdigest()[:32]
+
+
+def data_difference(state: dict[str, Any], versions: list[str],
+                    items: str) -> tuple[str, str] | None:
+    """How a sampler's state was saved on other data than this, and what to do about it."""
+    if list(state["versions"]) != versions:
+        return (f"the state was saved on version {', '.join(state['versions'])} of the data, "
+                f"not {', '.join(versions)}",
+                "make the dataset with version=, or move the mount with `batchfs refresh --version`")
+    if state["items"] != items:
+        return ("the state was saved on a dataset with other items, or in another order",
+                "give it the same directory, selection and subsets")
+    return None
+
+
+def batched_parts(dataset: Any) -> list[BatchedDataset]:
+    return [part for part in _parts(dataset) if isinstance(part, BatchedDataset)]
 
 
 def _parts(dataset: Any) -> Iterator[Any]:

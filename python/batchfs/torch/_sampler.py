@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler, ConcatDataset, Sampler, Subset
 
 from batchfs import Client, Request
 from batchfs.torch._dataset import BatchedDataset
-from batchfs.torch._identity import digest_of, versions_of
+from batchfs.torch._identity import data_difference, digest_of, versions_of
 
 # Format 1 has no "versions" and no "items".
 _STATE_FORMAT = 2
@@ -43,7 +43,10 @@ class PrefetchSampler(Sampler):
         self._skipped = 0
         self._given = 0
         self._is_resuming = False
-        self._is_exhausted = False
+        self._is_exhausted = False  # the last batch has been given
+        self._has_ended = False  # and one more was asked for
+        self._has_unused_iterator = False
+        self._gives_one_empty_iterator = False
 
     def __len__(self) -> int:
         """Of a whole epoch, resumed or not."""
@@ -72,19 +75,26 @@ class PrefetchSampler(Sampler):
         state = {"format": _STATE_FORMAT, "epoch": self.epoch, "versions": list(self._versions),
                  "items": self._items}
         if self._origin is None or is_over:
-            return {**state, "is_over": is_over, "generator": self._generator_state()}
+            is_at_last_batch = is_over and (consumed is not None or not self._has_ended)
+            return {**state, "is_over": is_over, "is_at_last_batch": is_at_last_batch,
+                    "generator": self._generator_state()}
         return {**state, "done": done, **self._origin}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """The next iteration goes on from there, and reads nothing that it skips."""
-        if "format" not in state:
+        if "format" not in state or "kind" in state:
             raise ValueError("not the state of a PrefetchSampler")
         if state["format"] > _STATE_FORMAT:
             raise ValueError(f"sampler state format {state['format']} is newer than this batchfs, "
                              f"which reads up to {_STATE_FORMAT}")
         versions, items = versions_of(self.dataset), digest_of(self.dataset)
         _check_data(state, versions, items)
-        if state["epoch"] is not None:
+        # A StatefulDataLoader loads its state between two calls of __iter__, and so after the loop
+        # has set the epoch. If its last iterator had ended, it then asks for yet another.
+        is_for_a_loader = state.get("is_over", False) and self._has_unused_iterator
+        has_moved_on = (is_for_a_loader and state["epoch"] is not None
+                        and (self.epoch or 0) > state["epoch"])
+        if state["epoch"] is not None and not has_moved_on:
             self.set_epoch(state["epoch"])
         self._forget()
         self._versions, self._items = versions, items
@@ -93,20 +103,34 @@ class PrefetchSampler(Sampler):
             self._origin = {key: state[key] for key in ("generator", "default_generator", "order")}
             self._skipped = self._given = state["done"]
             self._is_resuming = True
-        elif state["is_over"] and self.epoch is not None:
+        elif state["is_over"] and not has_moved_on and (
+                self.epoch is not None or state.get("is_at_last_batch")):
             # A loop that starts again at the saved epoch must find nothing left of it.
             self._is_resuming = self._is_exhausted = True
+            self._gives_one_empty_iterator = is_for_a_loader
 
     def __iter__(self) -> Iterator[list[int]]:
+        if self._gives_one_empty_iterator:
+            self._gives_one_empty_iterator = self._is_resuming = self._has_unused_iterator = False
+            return iter(())
+        # A DataLoader with workers makes two iterators, and uses only the second.
+        if not self._is_resuming:
+            self._forget()
+        self._has_unused_iterator = True
+        return self._give_batches()
+
+    def _give_batches(self) -> Iterator[list[int]]:
+        self._has_unused_iterator = False
         batches = self._resume() if self._is_resuming else self._start()
         coming: collections.deque[list[int]] = collections.deque()
         while True:
             fresh = list(itertools.islice(batches, max(self.ahead, 1) + 1 - len(coming)))
             if self.ahead > 0:
-                self._prefetch(itertools.chain.from_iterable(fresh))
+                prefetch(self.dataset, itertools.chain.from_iterable(fresh))
             coming.extend(fresh)
             self._is_exhausted = len(coming) <= 1
             if not coming:
+                self._has_ended = True
                 return
             self._given += 1
             yield coming.popleft()
@@ -114,7 +138,8 @@ class PrefetchSampler(Sampler):
     def _forget(self) -> None:
         self._origin = self._versions = self._items = None
         self._skipped = self._given = 0
-        self._is_resuming = self._is_exhausted = False
+        self._is_resuming = self._is_exhausted = self._has_ended = False
+        self._gives_one_empty_iterator = False
 
     def _start(self) -> Iterator[list[int]]:
         self._forget()
@@ -163,33 +188,26 @@ class PrefetchSampler(Sampler):
         if state is not None and isinstance(generator, torch.Generator):
             generator.set_state(state.cpu())
 
-    def _prefetch(self, indices: Iterable[int]) -> None:
-        paths: dict[Client, list[Request]] = collections.defaultdict(list)
-        for index in indices:
-            dataset, index = _locate(self.dataset, index)
-            paths[dataset.client] += dataset.paths_of(index)
-        for client, wanted in paths.items():
-            # It is only advice. Whatever is wrong, the read will say.
-            with contextlib.suppress(OSError):
-                client.prefetch(wanted)
+
+def prefetch(dataset: Any, indices: Iterable[int]) -> None:
+    paths: dict[Client, list[Request]] = collections.defaultdict(list)
+    for index in indices:
+        owner, index = _locate(dataset, index)
+        paths[owner.client] += owner.paths_of(index)
+    for client, wanted in paths.items():
+        # It is only advice. Whatever is wrong, the read will say.
+        with contextlib.suppress(OSError):
+            client.prefetch(wanted)
 
 
 def _check_data(state: dict[str, Any], versions: list[str], items: str) -> None:
-    if state["format"] == 1:
-        return
-    if list(state["versions"]) != versions:
-        difference = (f"the state was saved on version {', '.join(state['versions'])} of the data, "
-                      f"not {', '.join(versions)}")
-        remedy = "mount that with -o version="
-    elif state["items"] != items:
-        difference = "the state was saved on a dataset with other items, or in another order"
-        remedy = "give it the same directory, selection and subsets"
-    else:
-        return
-    if "order" in state:
-        raise ValueError(f"cannot resume: {difference}; {remedy}")
-    # Between epochs no sample can be skipped or repeated.
-    warnings.warn(f"{difference}; the next epoch is of the new data", RuntimeWarning, stacklevel=3)
+    found = None if state["format"] == 1 else data_difference(state, versions, items)
+    if found and "order" in state:
+        raise ValueError(f"cannot resume: {found[0]}; {found[1]}")
+    if found:
+        # Between epochs no sample can be skipped or repeated.
+        warnings.warn(f"{found[0]}; the next epoch is of the new data", RuntimeWarning,
+                      stacklevel=3)
 
 
 def _locate(dataset: Any, index: int) -> tuple[BatchedDataset, int]:
@@ -201,6 +219,6 @@ def _locate(dataset: Any, index: int) -> tuple[BatchedDataset, int]:
         return _locate(dataset.datasets[part],
                        index - (dataset.cumulative_sizes[part - 1] if part else 0))
     if not isinstance(dataset, BatchedDataset):
-        raise TypeError(f"cannot prefetch for a {type(dataset).__name__}: pass the batchfs dataset "
-                        "that it wraps, or ahead=0")
+        raise TypeError(f"cannot tell which files a {type(dataset).__name__} reads: pass the "
+                        "batchfs dataset that it wraps, or give a sampler ahead=0")
     return dataset, index
