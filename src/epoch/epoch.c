@@ -168,7 +168,7 @@ void epoch_free(struct epoch *epoch)
 
 static void announce_working_set(const struct epoch *epoch)
 {
-    if (epoch->dataset->cached && !epoch->window)
+    if (epoch->dataset->cached && !epoch->window && order_source_set(epoch->order, 0))
         caching_reader_expect(epoch->dataset->cached, epoch->working_set);
 }
 

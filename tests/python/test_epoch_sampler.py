@@ -8,13 +8,15 @@ import os
 
 import numpy
 import pytest
-from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
+from torch.utils.data import DataLoader, DistributedSampler, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
+import batchfs.torch
 from batchfs.torch import (
     EpochSampler, Files, ImageFolder, Mix, PrefetchSampler, SampleGroups, TokenWindows)
 from pictures import picture
 from support.data import members, write_files, write_tar
+from support.manual import example
 from support.orders import read_shards
 from support.programs import REPOSITORY
 
@@ -98,7 +100,7 @@ class Wrapper:
 @pytest.mark.parametrize("make", [
     lambda fs, chosen: keys(fs, keys=chosen),
     lambda fs, chosen: Subset(keys(fs), [int(key[2:]) for key in chosen]),
-    lambda fs, chosen: Wrapper(ConcatDataset([keys(fs, keys=chosen[:9]), keys(fs, keys=chosen[9:])])),
+    lambda fs, chosen: Wrapper(keys(fs, keys=chosen[:9]) + keys(fs, keys=chosen[9:])),
     lambda fs, chosen: Files(fs.root, [f"{key}.cls" for key in chosen], transform=bytes.decode),
 ], ids=["keys", "subset", "wrapped", "files"])
 def test_part_of_a_directory_has_the_window_of_a_named_batch(fs, make):
@@ -278,3 +280,25 @@ def test_coming_batches_of_the_exact_shuffle_are_prefetched(fs):
     for taken in 1, 2:
         next(batches)
         assert fetched == wanted[:5 * (taken + 3)]
+
+
+def test_the_manuals_examples(fs):
+    seen = []
+
+    def train(batch):
+        if seen and not scope["may_finish"]:
+            raise InterruptedError
+        seen.extend(batch)
+
+    scope = {"batchfs": batchfs, "json": json, "DataLoader": DataLoader, "data": keys(fs),
+             "train": train, "epochs": 1, "checkpoint": None, "may_finish": False}
+    code = example("docs/reference/python.md", "json.loads")
+    with pytest.raises(InterruptedError):
+        exec(code, scope)
+    exec(code, scope := {**scope, "may_finish": True})
+    assert seen == keys_in(fs, seed=7, dir="a", window="1G")
+
+    scope.update(photos=keys(fs), scans=keys(fs, "b,+"))
+    exec(example("docs/reference/python.md", "Mix("), scope)
+    assert collections.Counter(key[0] for key in flat(scope["loader"])) == {"a": 750, "b": 250}
+    scope.clear()

@@ -65,7 +65,8 @@ def test_a_killed_job_goes_on_with_more_ranks_and_from_an_epochs_last_batch(mirr
     context.set_forkserver_preload([__name__, "torch._dynamo"])
     for world, batch_size, last_step, done in [
             (2, 9, 5, 90), (3, 8, 7, COUNT), (2, 30, 4, 2 * COUNT), (3, 5, None, 2 * COUNT)]:
-        process = context.Process(target=job, args=(world, fs.root, tmp_path, batch_size, last_step))
+        arguments = world, fs.root, tmp_path, batch_size, last_step
+        process = context.Process(target=job, args=arguments)
         process.start()
         process.join(60)
         assert process.exitcode == (-signal.SIGKILL if last_step else 0)

@@ -39,7 +39,7 @@ def data_difference(state: dict[str, Any], versions: list[str],
     if list(state["versions"]) != versions:
         return (f"the state was saved on version {', '.join(state['versions'])} of the data, "
                 f"not {', '.join(versions)}",
-                "make the dataset with version=, or move the mount with `batchfs refresh --version`")
+                "make the dataset with version=, or run `batchfs refresh --version`")
     if state["items"] != items:
         return ("the state was saved on a dataset with other items, or in another order",
                 "give it the same directory, selection and subsets")

@@ -1,7 +1,7 @@
 """Finds the settings of an epoch whose samples are a dataset's items, one for one.
 
-Without a window the mount need only know how many there are. With one it must know their files, so
-they are named by directory and extension if that comes to the same count, and else by a list."""
+They are named by directory and extension if that comes to the same count. Otherwise a window needs
+a list of their files, and the exact shuffle only their number."""
 
 from __future__ import annotations
 
@@ -53,12 +53,15 @@ class Selection:
             source.items_by_path() if isinstance(source, BatchedDataset) else range(len(source))
             for source in self._sources]
         self._settings: dict[str, object] = {}
+        is_one_version = len({(part.client.mountpoint, part.version) for part in parts}) == 1
+        if is_one_version and self._select_directories():
+            return
         if not has_window:
             self._name_sources("items", "items", map(str, self._sizes))
-        elif len({(part.client.mountpoint, part.version) for part in parts}) > 1:
-            raise ValueError("a window needs datasets of one mount and one version")
-        elif not self._select_directories():
+        elif is_one_version:
             self._select_by_list()
+        else:
+            raise ValueError("a window needs datasets of one mount and one version")
 
     def open(self, settings: dict[str, object]) -> OrderFile:
         settings = {**settings, **self._settings}
@@ -82,9 +85,9 @@ class Selection:
             return
         weights = self._mix.weights
         # The mount takes nine decimal places.
-        is_in_range = min(weights) >= 1e-4 and max(weights) <= _LARGEST_WEIGHT
-        scaled = (each if is_in_range else each / max(weights) * _LARGEST_WEIGHT for each in weights)
-        texts = (f"{max(each, 1e-9):.9f}".rstrip("0").rstrip(".") for each in scaled)
+        if min(weights) < 1e-4 or max(weights) > _LARGEST_WEIGHT:
+            weights = [each / max(weights) * _LARGEST_WEIGHT for each in weights]
+        texts = (f"{max(each, 1e-9):.9f}".rstrip("0").rstrip(".") for each in weights)
         self._settings[several] = "+".join(f"{name}:{text}" for name, text in zip(names, texts))
         self._settings["count"] = self.count
 

@@ -184,7 +184,7 @@ def test_a_mix_is_in_the_documented_order(mount, layout, settings):
     mix["mix"] = "b:3+a:1.5+c%2B:d:.5"
     assert order_in(fs, sources, **mix) == order
     times = collections.Counter(sample[0] for sample in order)
-    assert [{times[sample[0]] for sample in source} for source in sources] == [{3}, {1, 2}, {33, 34}]
+    assert [{times[sample[0]] for sample in each} for each in sources] == [{3}, {1, 2}, {33, 34}]
     epoch = fs.control / "epochs" / name_of(skip=500, rank=1, world=3, **mix)
     assert read_shards(epoch) == entries(layout.files, itertools.chain(*order[501::3]))
 
@@ -212,8 +212,8 @@ def test_items_are_ordered_as_samples_are_and_make_no_shards(mount, source):
 
 
 def test_has_keeps_whole_samples_and_unit_parts_them(mount, layout):
-    layout.add("0.tar", dict.fromkeys(["a.JPG", "a.cls", "a.txt", "b.png", "b.cls", "c.jpg", "d.cls",
-                                       "e.1.jpg", "e.2.jpg", "e.cls", "jpg"], 1))
+    names = "a.JPG a.cls a.txt b.png b.cls c.jpg d.cls e.1.jpg e.2.jpg e.cls jpg".split()
+    layout.add("0.tar", dict.fromkeys(names, 1))
     fs = mount(layout.root, "archives=merge")
     for settings, wanted in [
         ({"has": "jpg|png+cls"}, [["a.JPG", "a.cls", "a.txt"], ["b.cls", "b.png"]]),

@@ -157,6 +157,26 @@ def test_number_in_an_epochs_name(fs, name, most):
     assert tar_entries(shard.read_bytes()) == [("a", b"1")]
 
 
+@tries("`skip=`", "`count=`, and each number in `items=`", "`window=` and `block=`", "`lanes=`",
+       "a weight in `mix=`", "sources in `mix=`, and extensions in `has=`")
+def test_settings_of_an_order(fs):
+    for settings, most in [
+        ("skip={}".format, 2**64 - 1),
+        ("mix=.:1,window=1G,count={}".format, 2**32 - 1),
+        ("items={}".format, 2**32 - 1),
+        ("window={}".format, 2**50),
+        (f"window={2**50 - 1},block={{}}".format, 2**50 - 1),
+        ("window=1T,block=1,lanes={}".format, 2**20),
+        ("count=9,mix=.:{}".format, 10**9),
+        (lambda count: "count=99,items=" + "+".join(["1:1"] * count), 64),
+        (lambda count: "has=" + "+".join(["x"] * count), 64),
+    ]:
+        with fails_with("EINVAL"):
+            os.listdir(fs.control / f"epochs/seed=1,size=1,{settings(most + 1)}")
+        with open(fs.control / f"epochs/seed=1,size=1,{settings(most)}/order", "rb") as order:
+            assert order.read(4096).startswith(b"BFO1")
+
+
 @tries("epochs kept for a user")
 @pytest.mark.parametrize("newer, is_kept", [(63, True), (64, False)])
 def test_epoch_with_64_newer_ones_must_be_named_again(fs, newer, is_kept):
