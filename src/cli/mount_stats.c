@@ -35,6 +35,7 @@ static void take_source(const json_t *source, struct mount_stats *stats)
     slice_escape(name ? name : "", stats->source.name, sizeof(stats->source.name));
     stats->source.is_remote = json_is_true(json_object_get(source, "is_remote"));
     stats->source.is_compressed = json_is_true(json_object_get(source, "compressed"));
+    stats->source.is_pinned = json_is_true(json_object_get(source, "is_pinned"));
     stats->source.files = number_in(source, "files");
     stats->source.bytes = number_in(source, "bytes");
     stats->source.objects = number_in(source, "objects");

@@ -42,7 +42,7 @@ struct mount_stats {
     struct tier_stats tiers[TIER_COUNT];
     struct {
         char name[256]; /* fit for a terminal */
-        bool is_remote, is_compressed;
+        bool is_remote, is_compressed, is_pinned;
         double files, bytes, objects;
     } source;
 };

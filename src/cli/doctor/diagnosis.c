@@ -1,5 +1,6 @@
 #include "cli/doctor/diagnosis.h"
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -13,7 +14,13 @@
 /* Above this, the copy through the kernel costs more than opening a file does. */
 #define LARGE_SAMPLE (30.0 * KIB)
 
+/* A window's smallest block is larger than this, so a job whose requests are too has no need. */
+#define SMALL_REQUEST (160.0 * KIB)
+#define SMALLEST_WINDOW MIB
+#define AMPLE_WINDOW (KIB * MIB)
+
 enum {
+    FEWEST_TO_JUDGE = 16, /* reads of a running job */
     WIDTH = 79,
     INDENT = 3,
 };
@@ -87,6 +94,58 @@ static double share_retried(const struct probes *probes)
     return ratio(retries, requests);
 }
 
+static double reads_in(const struct mount_stats *work)
+{
+    return work->totals[TOTAL_SAMPLES] + work->totals[TOTAL_FILES];
+}
+
+/* A sample's files share a request, and some samples are cached, so a quarter is enough. */
+static bool pays_for_each_sample(const struct mount_stats *work)
+{
+    double requests = work->totals[TOTAL_SOURCE_REQUESTS];
+    return requests > 0.25 * reads_in(work) &&
+           work->totals[TOTAL_SOURCE_BYTES] < SMALL_REQUEST * requests;
+}
+
+/* A power of two that takes at most half of a tier, which leaves room to fetch ahead and for other
+ * readers. RAM is chosen where it is ample. It gives 0 if no tier has room. */
+static uint64_t window_to_use(const struct probes *probes)
+{
+    double ram = probes->mount.tiers[TIER_RAM].capacity / 2;
+    double disk = probes->mount.tiers[TIER_DISK].capacity / 2;
+    double room = ram >= AMPLE_WINDOW ? ram : MAX(ram, disk);
+    uint64_t window = 0;
+    for (uint64_t size = SMALLEST_WINDOW; (double)size <= room; size *= 2)
+        window = size;
+    return window;
+}
+
+static void explain_window(const struct probes *probes)
+{
+    bool has_job = reads_in(&probes->job) >= FEWEST_TO_JUDGE;
+    const struct mount_stats *work = has_job ? &probes->job : &probes->trials[TEST_FIRST].work;
+    if (!pays_for_each_sample(work)) {
+        if (has_job && pays_for_each_sample(&probes->trials[TEST_FIRST].work))
+            print_item("The running job makes few requests. The rates here are of an exact "
+                       "shuffle, which makes more, and so they understate what the job can get.");
+        return;
+    }
+    char size[32];
+    uint64_t window = window_to_use(probes);
+    uint64_t advised = window > 0 ? window : AMPLE_WINDOW;
+    bool is_large = advised >= KIB * MIB;
+    snprintf(size, sizeof(size), "%" PRIu64 "%c", advised / (is_large ? KIB * MIB : MIB),
+             is_large ? 'G' : 'M');
+    print_item("%s pays a request a sample: %s requests for %s reads. Shuffle within a window, "
+               "which is fetched once and in blocks: add `window=%s` to the epoch's name, or give "
+               "`window=\"%s\"` to `batchfs.torch.EpochSampler`. %s",
+               has_job ? "The running job" : "A job that shuffles exactly, as this test did,",
+               humanize_count(work->totals[TOTAL_SOURCE_REQUESTS]).text,
+               humanize_count(reads_in(work)).text, size, size,
+               window > 0 ? "This mount's cache can hold that."
+                          : "First make room for it, with `-o ram_size=2G`.");
+}
+
 static void explain_requests(const struct probes *probes)
 {
     const struct trial *first = &probes->trials[TEST_FIRST];
@@ -130,6 +189,8 @@ static void explain_store(const struct probes *probes)
         explain_first_epoch(probes, "The store", PREFETCH_ALL " fetches it before the job.");
     else
         explain_small_cache(probes);
+    if (!probes_dataset_fits(probes) && !is_of_small_objects(probes))
+        explain_window(probes);
     explain_requests(probes);
 }
 
@@ -231,11 +292,15 @@ static bool report_failures(const struct probes *probes)
             failures += trial->failures;
         }
     }
+    bool is_pinned = probes->mount.source.is_pinned;
     if (cause)
-        print_item("Reads fail, %s of them here, so the rates say little. The first: %s. "
-                   "`batchfs refresh MOUNTPOINT` takes in a source that has changed, and "
-                   "`batchfs verify SOURCE` names what is damaged.",
-                   humanize_count((double)failures).text, cause);
+        print_item("Reads fail, %s of them here, so the rates say little. The first: %s. %s, and "
+                   "`batchfs verify SOURCE%s` names what is damaged.",
+                   humanize_count((double)failures).text, cause,
+                   is_pinned
+                       ? "The mount is pinned to a version, which needs its files as they were"
+                       : "`batchfs refresh MOUNTPOINT` takes in a source that has changed",
+                   is_pinned ? " -o version=VERSION" : "");
     return cause != NULL;
 }
 

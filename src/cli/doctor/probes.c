@@ -1,6 +1,7 @@
 #include "cli/doctor/probes.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +16,7 @@
 #include "base/number.h"
 
 #define BATCH_BYTES (32.0 * MIB)
+#define WATCH_SHARE 0.1 /* of the time */
 
 enum {
     COPY_FILE_LIMIT = 4096,
@@ -246,10 +248,24 @@ static void find_cache_capacity(struct probes *probes)
         probes->cache_capacity = MAX(probes->cache_capacity, page_cache);
 }
 
+/* The counts since mounting would not do, as they include the indexing and earlier jobs. */
+static int watch_job(struct prober *prober, struct error *error)
+{
+    struct probes *probes = prober->probes;
+    struct mount_stats later;
+    if (!probes->mount.source.is_remote)
+        return 0;
+    poll(NULL, 0, (int)(1000 * WATCH_SHARE * prober->seconds));
+    TRY(mount_stats_read(prober->workload.mountpoint, &later, error));
+    probes->job = mount_stats_since(&probes->mount, &later);
+    return 0;
+}
+
 static int run_tests(struct prober *prober, struct error *error)
 {
     const char *mountpoint = prober->workload.mountpoint;
     TRY(mount_stats_read(mountpoint, &prober->probes->mount, error));
+    TRY(watch_job(prober, error));
     TRY(sample_list_choose(mountpoint, &prober->workload.names, error));
     choose_sizes(prober);
     prober->start_us = clock_us();

@@ -23,6 +23,7 @@ enum test {
 
 struct probes {
     struct mount_stats mount; /* at the start */
+    struct mount_stats job;   /* what a remote mount did for others, just before the tests */
     size_t batch_size;
     unsigned processors;
     double cache_capacity; /* bytes of the dataset that can stay cached */

@@ -17,6 +17,7 @@ from support.data import (
 )
 from support.programs import BATCHFS, failure_of, forked, output_of, run, started, wait_until
 from support.stores import UNCACHED, mount_cold
+from support.streams import tar_entries
 
 TITLES = ["Start-up against sustained rate", "First against repeat pass", "Reader counts",
           "Files against batches", "The mount against a local copy", "Slow batches"]
@@ -234,6 +235,40 @@ def test_store_that_never_answers_does_not_hold_the_doctor(doctor, site, mount):
     with site.proxy.fault(faults.hold):
         charts, verdict = doctor(fs, seconds=0.1, status=1)
     assert "stalled or very slow" in verdict and "not measured" in charts
+
+
+def read_for_ever(fs, settings):
+    for seed in itertools.count():
+        for shard in sorted((fs.control / f"epochs/seed={seed},size=100{settings}").iterdir()):
+            shard.read_bytes()
+
+
+def test_job_that_pays_a_request_a_sample_is_given_a_window_that_ends_that(doctor, site, mount):
+    source, files = site.put_shards(6, 500)
+    fs = mount_cold(mount, source, "ram_size=5M", "cache_size=0", "hedge=off")
+    site.proxy.settle()
+    with forked(read_for_ever, fs, ""):
+        _, verdict = doctor(fs, seconds=3)
+    assert "The running job pays a request a sample" in verdict
+    [setting] = re.findall(r"`(window=\w+)`", verdict)
+    assert "as this test did, pays a request a sample" in doctor(fs, seconds=0.3)[1]
+
+    fs = mount(source, "ram_size=5M", "cache_size=0", "hedge=off")
+    with site.proxy.recording() as requests:
+        shards = sorted((fs.control / f"epochs/seed=1,size=100,{setting}").iterdir())
+        assert dict(entry for path in shards for entry in tar_entries(path.read_bytes())) == files
+    assert len(requests) < len(files) / 10
+    with forked(read_for_ever, fs, f",{setting}"):
+        _, verdict = doctor(fs, seconds=1.5)
+    assert "The running job makes few requests" in verdict and "window=" not in verdict
+
+
+def test_pinned_mount_is_not_told_to_refresh(doctor, mount, source, files):
+    mount.reindex(source)
+    fs = mount(source, "version=1")
+    damage(source / "train/a.tar", files["train/a.tar/a1.jpg"])
+    _, verdict = doctor(fs, seconds=0.2, status=1)
+    assert "The mount is pinned" in verdict and "refresh" not in verdict
 
 
 def test_failing_reads_are_the_verdict(doctor, fs, source, files):

@@ -67,6 +67,22 @@ START_TEST(the_need_is_held_against_both_passes_over_a_store)
     assert_says(500, "Fast enough. ");
 }
 
-TEST_CASE(diagnosis, a_disk_is_blamed_only_if_the_first_pass_read_from_it,
+START_TEST(the_window_takes_at_most_half_of_a_tier)
+{
+    describe(100, 100);
+    probes.mount.source.is_remote = true;
+    probes.mount.source.bytes = 1000.0 * KIB * MIB;
+    first->work.totals[TOTAL_SAMPLES] = first->work.totals[TOTAL_SOURCE_REQUESTS] = 100;
+    assert_says(0, "First make room");
+    probes.mount.tiers[TIER_RAM].capacity = 100 * MIB;
+    assert_says(0, "`window=32M`");
+    probes.mount.tiers[TIER_DISK].capacity = 100.0 * KIB * MIB;
+    assert_says(0, "`window=32G`");
+    probes.mount.tiers[TIER_RAM].capacity = 5.0 * KIB * MIB;
+    assert_says(0, "`window=2G`");
+}
+
+TEST_CASE(diagnosis, the_window_takes_at_most_half_of_a_tier,
+          a_disk_is_blamed_only_if_the_first_pass_read_from_it,
           decompression_is_blamed_only_if_the_repeat_pass_is_much_faster,
           the_need_is_held_against_both_passes_over_a_store)
