@@ -1,5 +1,7 @@
 #include "catalog/open_versions.h"
 
+#include <sys/resource.h>
+
 #include "base/cancel.h"
 #include "base/clock.h"
 #include "base/lock.h"
@@ -15,7 +17,8 @@ enum {
 
 struct open_version {
     struct dataset *dataset;
-    int64_t named_ms; /* when it last was, or stopped being current */
+    int64_t named_ms;     /* when it last was, or stopped being current */
+    uint32_t descriptors; /* that it may keep open; 0 if it has been left only a few */
 };
 
 struct open_versions {
@@ -50,11 +53,31 @@ static struct dataset *remove_at(struct open_versions *versions, size_t at)
     return removed;
 }
 
-static void put_first(struct open_versions *versions, struct dataset *dataset)
+static void put_first(struct open_versions *versions, struct dataset *dataset, uint32_t descriptors)
 {
     struct open_version *others = versions->others;
     memmove(others + 1, others, versions->count++ * sizeof(*others));
-    others[0] = (struct open_version){dataset, clock_ms()};
+    others[0] = (struct open_version){dataset, clock_ms(), descriptors};
+}
+
+static void retire(struct dataset *dataset)
+{
+    dataset->reader->operations->retire(dataset->reader);
+}
+
+/* The current version may take half of the descriptor limit, and the others share a quarter.
+ * Returns whether this one fits into that, and so may keep its files open and its speed. */
+static bool add_other(struct open_versions *versions, struct dataset *dataset)
+{
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    uint32_t wanted = index_object_count(dataset->index);
+    uint64_t total = wanted;
+    for (size_t at = 0; at < versions->count; at++)
+        total += versions->others[at].descriptors;
+    bool fits = total <= limit.rlim_cur / 4;
+    put_first(versions, dataset, fits ? wanted : 0);
+    return fits;
 }
 
 /* Those that are not held go when they are too old or too many, or if room is needed. */
@@ -127,7 +150,8 @@ static struct dataset *find_open(struct open_versions *versions, const struct ve
     }
     for (size_t at = 0; at < versions->count; at++) {
         if (version_name_matches(name, &versions->others[at].dataset->version)) {
-            put_first(versions, remove_at(versions, at));
+            uint32_t descriptors = versions->others[at].descriptors;
+            put_first(versions, remove_at(versions, at), descriptors);
             return dataset_ref(versions->others[0].dataset);
         }
     }
@@ -168,10 +192,7 @@ static int open_another(struct open_versions *versions, const struct version_nam
     TRY(make_room(versions, error));
     AUTO(dataset_unref) struct dataset *current = open_versions_current(versions);
     int result = versions_open_beside(current, name, dataset, error);
-    if (result < 0)
-        return result == -EHOSTDOWN || result == -ENOTSUP ? -EIO : dataset_public_errno(result);
-    (*dataset)->reader->operations->retire((*dataset)->reader);
-    return 0;
+    return result == -EHOSTDOWN || result == -ENOTSUP ? -EIO : dataset_public_errno(result);
 }
 
 int open_versions_find(struct open_versions *versions, const struct version_name *name,
@@ -183,28 +204,29 @@ int open_versions_find(struct open_versions *versions, const struct version_name
     int result = open_another(versions, name, dataset, error);
     timer_expedite(&versions->timer, 1 + versions->options.idle_ms / CHECKS_IN_IDLE_TIME);
     LOCKED(&versions->mutex);
-    if (result == 0 && versions->count <= MOST_OPEN)
-        put_first(versions, dataset_ref(*dataset));
+    if (result == 0 &&
+        !(versions->count <= MOST_OPEN && add_other(versions, dataset_ref(*dataset))))
+        retire(*dataset);
     versions->is_opening = false;
     pthread_cond_broadcast(&versions->opening_ended);
     return result;
 }
 
 /* The old one is kept only if it has been named. Those who named its id move to the new one if
- * that has the same. */
-static void replace_current(struct open_versions *versions, struct dataset *renewed)
+ * that has the same. Returns whether the old one may keep its files open. */
+static bool replace_current(struct open_versions *versions, struct dataset *renewed)
 {
     AUTO(dataset_list) struct dataset_list removed = {0};
     LOCKED(&versions->mutex);
     struct dataset *old = versions->current;
     bool has_same_id = index_header(old->index)->id == index_header(renewed->index)->id;
     remove_idle(versions, &removed);
-    if (versions->current_was_named && !has_same_id && versions->count <= MOST_OPEN)
-        put_first(versions, old);
-    else
+    bool is_kept = versions->current_was_named && !has_same_id && versions->count <= MOST_OPEN;
+    if (!is_kept)
         removed.datasets[removed.count++] = old;
     versions->current = dataset_ref(renewed);
     versions->current_was_named &= has_same_id;
+    return is_kept && add_other(versions, old);
 }
 
 static void list_others(struct open_versions *versions, struct dataset_list *list)
@@ -228,17 +250,19 @@ void open_versions_renew(struct open_versions *versions, struct dataset *renewed
 {
     if (renewed) {
         AUTO(dataset_unref) struct dataset *old = open_versions_current(versions);
-        replace_current(versions, renewed);
-        old->reader->operations->retire(old->reader);
+        if (!replace_current(versions, renewed))
+            retire(old);
         timer_expedite(&versions->timer, 1 + versions->options.idle_ms / CHECKS_IN_IDLE_TIME);
     }
     AUTO(dataset_list) struct dataset_list others = {0};
     list_others(versions, &others);
     for (size_t i = 0; i < others.count; i++) {
-        if (permissions_have_changed(others.datasets[i]->permissions))
+        if (permissions_have_changed(others.datasets[i]->permissions)) {
             remove_other(versions, others.datasets[i]);
-        else
+            retire(others.datasets[i]);
+        } else {
             dataset_forget(others.datasets[i]);
+        }
     }
 }
 

@@ -24,6 +24,7 @@ if check.found()
     'base/u64_map_test.c',
     'cache/chunk_checksum_test.c',
     'cluster/peer_format_test.c',
+    'catalog/open_versions_test.c',
     'catalog/version_list_test.c',
     'index/builder_test.c',
     'index/damage_test.c',

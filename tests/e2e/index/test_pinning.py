@@ -194,6 +194,18 @@ def test_open_versions_are_bounded(mount, source):
     wait_until(lambda: fs.refusal(manifest("#version=102", "a")) is None, "there is room")
 
 
+def test_versions_share_a_low_descriptor_limit(mount, source):
+    files = write_files(source, {f"{number:02}": b"%d" % number for number in range(50)})
+    fs = mount(source, prefix=("prlimit", "--nofile=256"))
+    [first] = mount.index_files()
+    for number in range(2, 10):
+        shutil.copy(first, first.with_name(f"{number}.index"))
+        (fs.batches / str(number)).write_bytes(manifest(f"#version={number}", "00"))
+        assert fs.raw(f"#version={number}", *files) == list(files.values())
+    kept = [name for name in fs.descriptors().values() if name.startswith(f"{source}/")]
+    assert 50 <= len(kept) < 128
+
+
 def is_pinned(fs):
     return json.loads((fs.control / "stats").read_text())["source"]["is_pinned"]
 
