@@ -26,6 +26,33 @@ static int parse_version(struct slice text, struct manifest *manifest, struct er
     return 0;
 }
 
+static bool is_word(struct slice text, const char *word)
+{
+    text = slice_trim(text);
+    return text.size == strlen(word) && slice_ends_with_any_case(text, word);
+}
+
+/* Taken for a comment, this option would leave files out in silence, so its spelling is loose. */
+static bool skip_select(struct slice *line)
+{
+    struct slice rest = *line;
+    if (!slice_contains(rest, '=') || !is_word(slice_split(&rest, '='), "#select"))
+        return false;
+    *line = rest;
+    return true;
+}
+
+/* A name may start with a space and `#`, but not as an option does. */
+static bool is_comment(struct slice line)
+{
+    if (line.data[0] != ' ' && line.data[0] != '\t')
+        return line.data[0] == '#';
+    line = slice_trim(line);
+    return line.data[0] == '#' &&
+           (skip_select(&line) || slice_skip(&line, "#version=") || slice_skip(&line, "#format=") ||
+            slice_skip(&line, "#on-error="));
+}
+
 static int parse_comment(struct slice line, struct manifest *manifest, struct error *error)
 {
     struct slice value = slice_trim(line);
@@ -39,11 +66,10 @@ static int parse_comment(struct slice line, struct manifest *manifest, struct er
         if (!slice_is(value, "fail") && !slice_is(value, "continue"))
             return error_set(error, -EINVAL, "%.*s: on-error is fail or continue", QUOTED(line));
         manifest->continue_on_error = slice_is(value, "continue");
-    } else if (slice_skip(&value, "#select=")) {
-        value = slice_trim(value);
-        if (!slice_is(value, "files") && !slice_is(value, "samples"))
+    } else if (skip_select(&value)) {
+        if (!is_word(value, "files") && !is_word(value, "samples"))
             return error_set(error, -EINVAL, "%.*s: select is files or samples", QUOTED(line));
-        manifest->selects_samples = slice_is(value, "samples");
+        manifest->selects_samples = is_word(value, "samples");
     } else if (slice_skip(&value, "#version=")) {
         return parse_version(value, manifest, error);
     }
@@ -79,7 +105,7 @@ static int parse_line(struct slice line, uint32_t number, struct manifest *manif
     slice_skip(&line, UTF8_BOM);
     if (slice_trim(line).size == 0)
         return 0;
-    if (line.data[0] == '#')
+    if (is_comment(line))
         return parse_comment(line, manifest, error);
 
     struct manifest_entry entry = {.line = number, .length = MANIFEST_TO_END};

@@ -22,7 +22,7 @@ struct file_list {
 static bool needs_dot_slash(struct slice path)
 {
     struct slice trimmed = slice_trim(path);
-    return trimmed.size == 0 || path.data[0] == '#' || trimmed.data[0] == '{' ||
+    return trimmed.size == 0 || trimmed.data[0] == '#' || trimmed.data[0] == '{' ||
            slice_skip(&path, UTF8_BOM) || slice_skip(&path, UTF16LE_BOM) ||
            slice_skip(&path, UTF16BE_BOM);
 }

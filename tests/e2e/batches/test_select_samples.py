@@ -34,6 +34,8 @@ def test_names_are_forgiven_as_in_any_manifest(fs, files):
     for name in " d/y ", "d\\y.cls", "./d/y", "/d//y", f"{fs.root}/d/y.jpg", "d/x.d/../y":
         assert fs.tar(SELECT, name) == entries(files, Y)
     assert tar_entries(fs.stream(b"#select=samples\nd/y\0d/y.cls\0")) == entries(files, Y * 2)
+    for option in "#Select=Samples", "#select = samples", " \t#select=samples ":
+        assert fs.tar(option, "  #version=1", "d/y.jpg") == entries(files, Y)
     saved = "\ufeff#select=samples\r\nd/y\r\n".encode("utf-16-le")
     assert tar_entries(fs.stream(saved)) == entries(files, Y)
 
