@@ -17,6 +17,9 @@ static void prepare_text(void)
     prepare_planning();
     SEED("cat/1.cls\nlink\t3\t10\r\n#format=raw\n# note\n/shards/b.tar/holes\t65530\t-1\n");
     SEED(UTF8_BOM "#on-error=continue\n#format=tar\n gone \ncat\\1.txt\rshards/a.zip/link\ncat");
+    SEED("#select=samples\n#on-error=continue\ncat/1\n "
+         "cat\\1.cls\nlink\nshards/b.tar/cat/1.txt\n/cat\n");
+    SEED("#version=1\ncat/1.cls\n #version=1 0123456789abcdef\n");
     SEED("#format=raw\0cat/../link\0./shards//b.tar/twin\0shards/a.zip/dog/\xc3\xa9.txt\0");
     SEED("\xff\xfel\0i\0n\0k\0\n\0");
     SEED("\xfe\xff\0{\0\"\0i\0n\0\"\0:\0[\0]\0}");
@@ -28,8 +31,9 @@ static void prepare_json(void)
     SEED("{\"in\": [{\"objname\": \"shards/b.tar\", \"archpath\": \"cat/1.txt\", \"start\": 1, "
          "\"length\": 16}, {\"objname\": \"link\", \"bucket\": \"" SAMPLE "\", \"provider\": "
          "\"ais\", \"opaque\": \"AA==\"}], \"mime\": \".tar\", \"onob\": true, \"strm\": true}");
-    SEED("{\"action\": \"x\", \"value\": {\"in\": [{\"objname\": \"\\u00e9\", \"length\": -1}], "
-         "\"mime\": \".zip\", \"coer\": true, \"other\": [null, 1e3, {}]}}");
+    SEED(
+        "{\"action\": \"x\", \"value\": {\"in\": [{\"objname\": \"\\u00e9\", \"length\": -1}], "
+        "\"mime\": \".zip\", \"coer\": true, \"dataset_version\": 1, \"other\": [null, 1e3, {}]}}");
 }
 
 static void prepare_exact(void)
@@ -53,7 +57,8 @@ static void use_manifest(const struct manifest *manifest)
     AUTO(plan_unref) struct plan *plan = NULL;
     if (!accepted(plan_build(dataset, manifest, &ctx, &plan, &failure)))
         return;
-    REQUIRE(plan->count == manifest_count(manifest));
+    REQUIRE(manifest->selects_samples ? plan->count >= manifest_count(manifest)
+                                      : plan->count == manifest_count(manifest));
     char start[8192];
     _Atomic uint64_t fetched_until = 0;
     REQUIRE(plan_read(plan, start, sizeof(start), 0, &fetched_until, &failure) ==

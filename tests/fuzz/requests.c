@@ -69,6 +69,7 @@ static void prepare_calls(void)
     seed_calls(BATCHFS_SEND_CONTINUE, slice_of("cat/1.cls\nshards/b.t"),
                slice_of("ar/twin\ngone\n"));
     seed_calls(BATCHFS_SEND_EXACT | BATCHFS_SEND_AHEAD, slice_of("li"), (struct slice){"nk\0", 4});
+    seed_calls(BATCHFS_SEND_VERSION, slice_of("#version=1\n#select=samples\n"), slice_of("cat/1"));
     seed_calls(BATCHFS_SEND_START, slice_of("dropped"),
                slice_of("{\"in\": [{\"objname\": \"link\"}], \"mime\": \".zip\"}"));
 }

@@ -97,6 +97,16 @@ def test_files_from_a_table(serve, run, tmp_path, monkeypatch):
     assert list(scope["data"]) == [((8, 8), 5)]
 
 
+def test_filter_from_a_table_selects_whole_samples(serve, run, tmp_path, monkeypatch):
+    serve({f"{key}.{ending}": b"1" for key in ("007", "008") for ending in ("cls", "jpg")})
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scores.csv").write_text("key,score\n007,0.9\n008,0.1\n")
+    scope = run(example("docs/guides/recipes/labels.md", "pandas", under=tmp_path), pandas=pandas)
+    [sample] = webdataset.WebDataset(scope["shards"], shardshuffle=False)
+    [item] = batchfs.torch.SampleGroups(tmp_path / "mnt/data", keys=scope["kept"])
+    assert item == {"__key__": "007", "cls": b"1", "jpg": b"1"} and item.items() <= sample.items()
+
+
 def test_token_windows(serve, run, tmp_path):
     serve({f"train-{n}.bin": numpy.arange(2049, dtype="uint16").tobytes() for n in range(2)})
     steps = []

@@ -100,6 +100,7 @@ def test_completion_has_the_commands_flags_and_options_of_the_help():
         re.match(r"[^=]*=?", spec)[0] for spec in option_specs())
     assert completions("batchfs mount -") == ["--foreground", "--help", "-f", "-o"]
     assert completions("batchfs doctor mnt --") == ["--help", "--need", "--seconds"]
+    assert completions("batchfs refresh mnt --") == ["--help", "--version"]
 
 
 @pytest.mark.parametrize(

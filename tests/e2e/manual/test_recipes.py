@@ -31,7 +31,7 @@ def test_labels_as_a_side_shard(machine, pictures):
     machine.shell("batchfs pack /srv/data/loose /srv/data/packed\n"
                   "batchfs mount /srv/data/packed /srv/mnt/data; cd /srv/work\n"
                   + example("docs/guides/recipes/labels.md", "--publish", under="/srv"))
-    replay(example("docs/guides/recipes/labels.md", "epochs", under="/srv"), machine.shell)
+    replay(example("docs/guides/recipes/labels.md", "tar tf", under="/srv"), machine.shell)
     assert machine.path("/srv/mnt/data/dog/7.cls").read_bytes() == b"1\n"
     machine.shell("batchfs mount /srv/data/packed /srv/mnt/corpus -o version=1")
     assert machine.shell("cat /srv/mnt/corpus/.batchfs/list").decode().split() == list(pictures)

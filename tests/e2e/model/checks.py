@@ -3,7 +3,7 @@
 import errno
 import os
 
-from model.routes import ROUTES, Wanted
+from model.routes import ROUTES, Wanted, in_version
 from support.programs import run
 
 
@@ -39,6 +39,17 @@ def check_reads(world, choose, tally):
             batches += [[Wanted(path)] for path in some_of(suspects, 5, choose)]
         for wanted in filter(None, batches):
             check_batch(world, route, wanted, choose, tally)
+    check_another_version(world, choose, tally)
+
+
+def check_another_version(world, choose, tally):
+    model = world.model
+    for number in some_of(sorted(set(model.versions) - {model.mounted.number}), 1, choose):
+        other = model.versions[number]
+        listed = (world.mount.control / f"list@{number}").read_text().split()
+        require(listed == sorted(other.samples), f"version {number} lists {listed}")
+        for path in some_of(listed, 4, choose):
+            check_batch(world, in_version(number), [Wanted(path)], choose, tally, other)
 
 
 def some_of(paths, count, choose):
@@ -53,7 +64,7 @@ def random_range(route, path, model, choose):
     return Wanted(path, start, choose.randint(1, size - start))
 
 
-def check_batch(world, route, wanted, choose, tally):
+def check_batch(world, route, wanted, choose, tally, other=None):
     given, ending = [], None
     try:
         for item in route.read(world.client, wanted, choose):
@@ -61,7 +72,7 @@ def check_batch(world, route, wanted, choose, tally):
     except OSError as error:
         ending = error
 
-    samples, may_fail = world.model.mounted.samples, world.model.may_fail()
+    samples, may_fail = (other or world.model.mounted).samples, world.model.may_fail(other)
     where = f"through {route.name}"
     batch = "\nThe batch, with starts and lengths: " + " ".join(str(tuple(each)) for each in wanted)
 

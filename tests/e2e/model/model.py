@@ -48,6 +48,7 @@ class Model:
         self.versions = {}  # By number.
         self.mounted = None
         self.doubtful = set()
+        self.disturbed = set()  # Doubtful at any time since the daemon started.
         self._rewritten = set()  # In place, since the mount saw them. A refresh does not help.
 
     # What happens.
@@ -57,6 +58,7 @@ class Model:
         self.source[name] = stored
         if not before or (before.data, before.identity) != (stored.data, stored.identity):
             self.doubtful.add(name)
+            self.disturbed.add(name)
         if not before or not before.identity or not stored.identity:
             self._rewritten.discard(name)
         elif not self._takes_for_copy(stored.identity, before.identity):
@@ -66,6 +68,7 @@ class Model:
 
     def answered_wrongly(self, names):
         self.doubtful.update(names)
+        self.disturbed.update(names)
 
     def indexed(self, number, names=None):
         objects = {name: self.source[name] for name in names or self.source}
@@ -80,9 +83,9 @@ class Model:
         self.doubtful = self.refused_by(version)
         self._rewritten = set()
 
-    def refreshed(self):
-        rewritten = self._rewritten if self.newest.number == self.mounted.number else set()
-        self.mounted_at(self.newest)
+    def refreshed(self, version):
+        rewritten = self._rewritten if version.number == self.mounted.number else set()
+        self.mounted_at(version)
         self.doubtful |= rewritten
         self._rewritten = rewritten
 
@@ -96,8 +99,10 @@ class Model:
     def damaged(self):
         return [name for name, stored in self.source.items() if not stored.is_sound]
 
-    def may_fail(self):
-        """The paths in the mount that need not read."""
+    def may_fail(self, other=None):
+        """The paths that need not read, in the mount or in another version that a request names."""
+        if other:
+            return set(other.samples_of(self.refused_by(other) | self.disturbed))
         return set(self.mounted.samples_of(self.doubtful))
 
     def refused_by(self, version):

@@ -6,6 +6,7 @@ answers are pickles, on standard input and output.
 """
 
 import contextlib
+import io
 import mmap
 import os
 import pickle
@@ -22,6 +23,16 @@ class Reader:
     def get(self, wanted, direct, on_error):
         samples = self._clients[direct].get(wanted, on_error=on_error)
         return [plain(each) if isinstance(each, OSError) else bytes(each) for each in samples]
+
+    def get_into(self, wanted, direct, on_error):
+        """The answer is cut from the buffer itself."""
+        with batchfs.open(self._root, direct=direct, version="current") as client:
+            batch = client.submit(wanted, on_error=on_error)
+            out = bytearray(batch.size)
+            samples = batch.result(out)
+        filled = io.BytesIO(out)
+        return [plain(each) if isinstance(each, OSError) else filled.read(len(each))
+                for each in samples]
 
     def map(self, path, start, end):
         """Up to the first page that fails. The kernel touches them, so there is no SIGBUS."""

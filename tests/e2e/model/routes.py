@@ -200,6 +200,25 @@ def ctl(write_manifest, members):
     return route
 
 
+def whole_samples(client, wanted, choose):
+    """Each sample of the model has one file."""
+    keys = [os.path.splitext(entry.path)[0] if choose.random() < 0.5 else entry.path
+            for entry in wanted]
+    read = ctl(lambda _: manifest("#select=samples", *keys), tar_members)
+    yield from read(client, wanted, choose)
+
+
+def in_version(name):
+    """A route that names that version, or with None the mounted one by its id."""
+    def route(client, wanted, choose):
+        version = name or client.mount.version()[1]
+        write = choose.choice([lambda wanted: as_text(wanted, f"#version={version}"),
+                               lambda wanted: as_json(wanted, dataset_version=version)])
+        yield from ctl(write, tar_members)(client, wanted, choose)
+
+    return Route(f"ctl, naming version {name or 'ID'}", route)
+
+
 def get_command(client, wanted, choose):
     result = run(BATCHFS, "get", client.mount.root, stdin=as_text(wanted))
     yield from in_order(wanted, tar_members(result.stdout))
@@ -234,9 +253,9 @@ def c_library(client, wanted, choose):
         client.library.call("release", batch)
 
 
-def python_client(client, wanted, choose):
+def python_client(client, wanted, choose, method="get"):
     direct, on_error = choose.random() < 0.7, choose.choice(["fail", "continue"])
-    samples = client.ask_reader_process("get", list(map(tuple, wanted)), direct, on_error)
+    samples = client.ask_reader_process(method, list(map(tuple, wanted)), direct, on_error)
     yield from zip(wanted, samples, strict=True)
 
 
@@ -271,10 +290,14 @@ ROUTES = [
     Route("ctl, tgz", ctl(lambda wanted: as_json(wanted, mime=".tgz"), tgz_members)),
     Route("ctl, tar.lz4", ctl(lambda wanted: as_json(wanted, mime=".tar.lz4"), lz4_members)),
     Route("ctl, zip", ctl(lambda wanted: as_json(wanted, mime=".zip"), zip_members)),
+    Route("ctl, whole samples", whole_samples, takes_ranges=False),
+    in_version(None),
     Route("batchfs get", get_command),
     Route("a named batch", named_batch),
     Route("epoch shards", epoch_shards, takes_ranges=False),
     Route("the C library", c_library),
     Route("the Python client", python_client),
+    Route("the Python client, pinned and with out=",
+          functools.partial(python_client, method="get_into")),
     Route("HTTP GetBatch", get_batch),
 ]

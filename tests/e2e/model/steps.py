@@ -101,7 +101,12 @@ def prune(world, choose):
 
 
 def remount(world, choose):
-    number = choose.choice(list(world.model.versions)) if choose.random() < 0.25 else None
+    """Or, to get another version, moves the mount there."""
+    draw = choose.random()
+    number = choose.choice(list(world.model.versions)) if draw < 0.25 else None
+    if draw < 0.15:
+        world.move_to(number)
+        return f"refresh --version {number}"
     world.unmount()
     world.start(number)
     return f"remount with version={number}" if number else "remount"

@@ -61,6 +61,7 @@ class World:
         options += [f"version={number}"] * bool(number)
         self.mount = self.mounter(self.layout.source(), *options)
         self.client = Client(self.mount, self._while_mounted)
+        self.model.disturbed.clear()
         self.model.mounted_at(self.model.versions[number] if number else self.model.newest)
 
     def unmount(self):
@@ -76,7 +77,11 @@ class World:
         number, _ = self.mount.refresh()
         if not self.layout.is_published:
             self.model.indexed(number)
-        self.model.refreshed()
+        self.model.refreshed(self.model.newest)
+
+    def move_to(self, number):
+        self.mount.refresh(number)
+        self.model.refreshed(self.model.versions[number])
 
     def cache_files(self):
         return sorted(self.folder.glob("*/batchfs.blocks*"))

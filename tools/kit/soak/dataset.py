@@ -26,9 +26,12 @@ def path_of(sample: int) -> str:
     return f"{_shard_name(sample // SHARD_SAMPLES)}/{sample}.bin"
 
 
+def rewrites_of(sample: int, version: int) -> int:
+    return (version - FIRST_VERSION + SHARDS - 1 - sample // SHARD_SAMPLES) // SHARDS
+
+
 def content_of(sample: int, version: int) -> bytes:
-    rewrites = (version - FIRST_VERSION + SHARDS - 1 - sample // SHARD_SAMPLES) // SHARDS
-    start = (sample + rewrites * SAMPLES) * 7919 % _NOISE_STARTS
+    start = (sample + rewrites_of(sample, version) * SAMPLES) * 7919 % _NOISE_STARTS
     return _NOISE[start:start + size_of(sample)]
 
 

@@ -77,7 +77,7 @@ class Injector:
                 continue
             versions = shared.mounts[self.testbed.mounts.index(node)]
             versions.newest = shared.store_version
-            node.refresh()
+            node.refresh(*[f"--version={shared.store_version}"] * self.random.randrange(2))
             versions.oldest = shared.store_version
 
 

@@ -61,8 +61,8 @@ class Node:
             daemon.kill()
             daemon.wait()
 
-    def refresh(self) -> None:
-        """A mount is on the newest version afterwards. `serve` is only told."""
+    def refresh(self, *flags: str) -> None:
+        """A mount has moved afterwards. `serve` is only told."""
         if self.root is None:
             with self.lock:
                 if self.daemon and self._is_ready():
@@ -70,8 +70,8 @@ class Node:
             return
         deadline = time.monotonic() + HANG_SECONDS
         try:
-            while subprocess.run([self.batchfs, "refresh", self.root], capture_output=True,
-                                 env=self.environment,
+            while subprocess.run([self.batchfs, "refresh", self.root, *flags],
+                                 capture_output=True, env=self.environment,
                                  timeout=deadline - time.monotonic()).returncode != 0:
                 time.sleep(0.5)  # The store may be restarting.
         except subprocess.TimeoutExpired:

@@ -1,6 +1,7 @@
 """One reader's process. It compares every byte, and exits with a message at the first flaw."""
 
 import errno
+import importlib
 import io
 import os
 import random
@@ -12,11 +13,13 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from kit.programs import REPOSITORY
 from kit.reader import nul_ended
 from kit.soak import dataset
 from kit.soak.shared import MOUNTS, SharedState
 
 LARGEST_BATCH = 64
+OLDEST_NAMED = 2  # Versions before the mount's.
 READ_SIZES = (3000, 64 << 10, 1 << 20)
 
 # Whether what was read is right for a version.
@@ -40,11 +43,14 @@ class _Reader:
         self.root = root
         self.random = random.Random(seed)
         self.ctl = io.FileIO(root / ".batchfs/ctl", "r+")
+        sys.path.insert(0, str(REPOSITORY / "python"))
+        self.client = importlib.import_module("batchfs").open(root, direct=False)
         self.doing = ""
 
     def read_once(self) -> None:
-        ways: list[Callable[[], Judge]] = [partial(self._batch, "raw"), partial(self._batch, "tar"),
-                                           self._file, self._file_range]
+        ways: list[Callable[[], Judge]] = [
+            lambda: self._batch("raw", self._choose()), lambda: self._batch("tar", self._choose()),
+            self._samples, self._older_version, self._into_buffer, self._file, self._file_range]
         oldest = self.versions.oldest
         self.stats.busy_since = time.monotonic()
         try:
@@ -69,12 +75,42 @@ class _Reader:
         except OSError:
             return "the mount gives no cause"
 
-    def _batch(self, form: str) -> Judge:
-        samples = self.random.choices(range(dataset.SAMPLES),
-                                      k=self.random.randint(1, LARGEST_BATCH))
+    def _choose(self, most: int = LARGEST_BATCH) -> list[int]:
+        return self.random.choices(range(dataset.SAMPLES), k=self.random.randint(1, most))
+
+    def _samples(self) -> Judge:
+        return self._batch("tar", self._choose(), "#select=samples", ending=".bin")
+
+    def _older_version(self) -> Judge:
+        version = max(self.versions.oldest - self.random.randint(0, OLDEST_NAMED),
+                      dataset.FIRST_VERSION)
+        samples = self._choose(8)
+        try:
+            is_right_for = self._batch("raw", samples, f"#version={version}")
+        except OSError as error:
+            latest = self.shared.store_version
+            if error.errno != errno.ESTALE or all(
+                    dataset.rewrites_of(sample, version) == dataset.rewrites_of(sample, latest)
+                    for sample in samples):
+                sys.exit(f"failed read: {self.doing}: {error.strerror}\n{self._latest_causes()}")
+            return lambda _: True
+        return lambda _: is_right_for(version)
+
+    def _into_buffer(self) -> Judge:
+        samples = self._choose()
+        self.doing = f"a buffer of samples {samples} in {self.root}"
+        out = bytearray(sum(map(dataset.size_of, samples)))
+        self.client.get(list(map(dataset.path_of, samples)), out=out)
+        self.stats.batches += 1
+        self.stats.size += len(out)
+        return lambda version: out == b"".join(dataset.content_of(n, version) for n in samples)
+
+    def _batch(self, form: str, samples: list[int], *options: str, ending: str = "") -> Judge:
+        """The manifest leaves `ending` off each path."""
         paths = list(map(dataset.path_of, samples))
-        self.doing = f"a {form} batch of samples {samples} in {self.root}"
-        self.ctl.write(nul_ended(map(str.encode, [f"#format={form}", *paths])))
+        self.doing = f"a {form} batch of samples {samples} in {self.root} {' '.join(options)}"
+        lines = [f"#format={form}", *options, *(path.removesuffix(ending) for path in paths)]
+        self.ctl.write(nul_ended(map(str.encode, lines)))
         stream = self._drain(self.ctl)
         self.stats.batches += 1
 
