@@ -37,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("sections", nargs="*", metavar="SECTION",
                         help="measure these instead of the matrix")
     parser.add_argument("--scale", type=float, default=1,
-                        help="multiply every sample count; at 1 the matrix takes 20 GB of disk")
+                        help="multiply every sample count; at 1 the matrix takes 17 GB of disk")
     parser.add_argument("--rounds", type=int, default=5,
                         help="timed rounds, for every contender (default: 5)")
     parser.add_argument("--delay", type=int, action="append", metavar="MS",

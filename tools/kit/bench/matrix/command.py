@@ -18,7 +18,7 @@ from kit.command import Failure, progress
 from kit.programs import REPOSITORY
 
 DEFAULT_RESULTS = REPOSITORY / "build/bench/results.json"
-TURN_SECONDS = 0.3
+TURN_SECONDS = 0.25
 FILTERS = {"sizes": list(SIZES), "states": list(STATES),
            "clients": list(map(str, CLIENTS)), "contenders": list(CONTENDERS)}
 

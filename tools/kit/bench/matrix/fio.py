@@ -13,7 +13,7 @@ from kit.bench.workbench import MIB, Dataset
 from kit.programs import Missing
 from kit.reader import BATCH_SAMPLES
 
-SHORTEST_SECONDS = 0.3  # In less, a busy disk may finish no read.
+SHORTEST_SECONDS = 0.25  # In less, a busy disk may finish no read.
 SEQUENTIAL_DEPTH = 16
 
 

@@ -169,5 +169,5 @@ def _match(results: Results, goal: Goal, cell: Cell, ours: str, rival: str) -> M
                    for name in (ours, rival))
     pairs = [(value, theirs[label]) for label, value in own.items() if label in theirs]
     values = [value - other if goal.unit == POINTS else value / other
-              for value, other in pairs or zip(own.values(), theirs.values())]
+              for value, other in pairs or list(zip(own.values(), theirs.values()))]
     return Match(goal, cell, ours, rival, values, bool(pairs))

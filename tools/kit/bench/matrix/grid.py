@@ -93,26 +93,30 @@ class Contender:
     cells: Sequence[Cell]
 
 
+# For one cold client, 32 threads on loose files far outrun every rival that has only one.
+_COLD = [cell for cell in cells_of("cold") if cell.clients > 1 or cell.size == 10 * KIB]
 CONTENDERS = {
     "stream": Contender("batchfs stream", Role.BATCH,
                         cells_of("warm", "cold", "remote", "objects")),
     "direct": Contender("batchfs direct", Role.BATCH,
                         cells_of("warm", "cold", "remote", "objects", "fed-local")),
     "window": Contender("batchfs stream, window", Role.BATCH,
-                        cells_of("large", "nodes", "sequential", *FED_STATES)),
+                        cells_of("large", "nodes", "sequential", "fed-remote")),
     "exact": Contender("batchfs stream, exact shuffle", Role.OWN, cells_of("large")),
     "sampler": Contender("EpochSampler, window", Role.OWN, cells_of("large")),
     "window-webdataset": Contender("WebDataset on batchfs, window", Role.OWN, cells_of("large")),
     "exact-webdataset": Contender("WebDataset on batchfs, exact shuffle", Role.OWN,
-                                  cells_of("large")),
-    "loose": Contender("loose files", Role.RIVAL, cells_of("warm", "cold", "fed-local")),
+                                  cells_of("large", sizes=[10 * KIB])),
+    "loose": Contender("loose files", Role.RIVAL,
+                       cells_of("warm", clients=2) + _COLD + cells_of("fed-local")),
     "loose-32": Contender("loose files, 32 threads", Role.RIVAL, cells_of("cold", clients=1)),
-    "table": Contender("offset table", Role.RIVAL, cells_of("warm", "cold")),
-    "webdataset": Contender("WebDataset", Role.RIVAL, cells_of("warm", clients=2)
-                            + cells_of("cold", "remote", "large", *FED_STATES)),
-    "gets": Contender("one GET a sample", Role.RIVAL, cells_of("remote", "objects", "fed-remote")),
-    "fuse": Contender("FUSE limit, sleeping", Role.LIMIT, cells_of("warm")),
-    "fuse-polling": Contender("FUSE limit, polling", Role.LIMIT, cells_of("warm")),
+    "table": Contender("offset table", Role.RIVAL, cells_of("warm") + _COLD),
+    "webdataset": Contender("WebDataset", Role.RIVAL, cells_of("warm", clients=2) + _COLD
+                            + cells_of("remote", "large", *FED_STATES)),
+    "gets": Contender("one GET a sample", Role.RIVAL, cells_of("remote", sizes=[100 * KIB, MIB])
+                      + cells_of("objects", "fed-remote")),
+    "fuse": Contender("FUSE limit, sleeping", Role.LIMIT, cells_of("warm", sizes=_FROM_10K)),
+    "fuse-polling": Contender("FUSE limit, polling", Role.LIMIT, cells_of("warm", sizes=_FROM_10K)),
     "fio-direct": Contender("fio, direct", Role.LIMIT, cells_of("cold", "sequential")),
     "fio-buffered": Contender("fio, buffered", Role.LIMIT, cells_of("cold", "sequential")),
     "download": Contender("bare download", Role.LIMIT, cells_of("remote", "large")),

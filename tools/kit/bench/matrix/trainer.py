@@ -102,8 +102,8 @@ def main() -> None:
         shards = sorted(Path(places[0]).iterdir())
         sources = [from_worker(shards[worker::WORKERS], int(places[1]) // WORKERS,
                                int(seed) * WORKERS + worker) for worker in range(WORKERS)]
-    batches = [batch for turn in itertools.zip_longest(*map(batches_of, sources))
-               for batch in turn if batch]
+    turns = itertools.zip_longest(*[batches_of(source) for source in sources])
+    batches = [batch for turn in turns for batch in turn if batch]
     if sorted(number for batch in batches for number, _ in batch) != list(range(int(count))):
         sys.exit("the epoch does not have every sample once")
     arrays = [numpy.frombuffer(b"".join(data for _, data in batch), "uint8").reshape(-1, 1 + AREA)

@@ -25,6 +25,7 @@ LEAST_FROM_DISK_IF_COLD = 0.9
 WARM_ATTEMPTS = 5
 WARMING_CLIENTS = 2
 STEADY_TURN = 5  # A turn that need not see an epoch's end lasts this many local ones.
+FED_TURN = 6  # The same for a trial of accelerators.
 LONGEST_EPOCH_SECONDS = 30
 LEAST_BUSY = 0.9
 DATASET_OVER_MEMORY = 5
@@ -85,6 +86,7 @@ def _share_from_disk(setup: Setup, turn: Turn) -> float:
 @contextmanager
 def remote_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
     def take(clients: int, seed: int) -> Turn:
+        warm(setup.dataset.folder)
         # A P99 from part of an epoch would be that of its start.
         cell = Cell(setup.state, setup.dataset.layout.size, clients)
         short = driver.steady and cell != LATENCY_CELL
@@ -104,7 +106,6 @@ def _memory_for_caches(setup: Setup, clients: int) -> int:
 
 def _remote_turn(driver: Driver, setup: Setup, workload: Workload) -> Turn:
     assert setup.server
-    warm(setup.dataset.folder)
     with driver.open(setup) as read:
         setup.server.take_traffic()  # The index is fetched once for all epochs.
         turn = read(workload)
@@ -139,7 +140,7 @@ def fed_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
 
     def trial(count: int, seed: int) -> Turn:
         workload = Workload(driver.draw(setup), count, math.inf, seed=seed, memory=limit,
-                            fed_seconds=seconds * STEADY_TURN)
+                            fed_seconds=seconds * FED_TURN)
         with memory_limit(limit) as launcher:
             confined = replace(setup, launcher=launcher)
             turn = (_remote_turn if setup.server else _cold_turn)(driver, confined, workload)
@@ -148,6 +149,8 @@ def fed_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
 
     def take(_: int, seed: int) -> Turn:
         nonlocal guess
+        if setup.server:
+            warm(setup.dataset.folder)
         guess, turn = most_fed(lambda count: trial(count, seed), guess, most)
         return turn.having(accelerators=guess, for_each_core=guess / cores)
 

@@ -80,10 +80,11 @@ def test_every_goal_can_be_measured() -> None:
 
 
 def test_local_parts_are_measured_and_merged(tmp_path: Path, on_disk: Path) -> None:
-    saved, cell = tmp_path / "results.json", ("--sizes", "10K", "--clients", "1")
-    warm = measured(on_disk, saved, "warm", "stream,direct,loose,table,fuse,fuse-polling", *cell)
+    saved, cell = tmp_path / "results.json", ("--sizes", "10K", "--clients")
+    warm = measured(on_disk, saved, "warm", "stream,direct,loose,table,fuse,fuse-polling",
+                    *cell, "2")
     cold = measured(on_disk, saved, "cold", "stream,direct,loose-32,table,fio-direct,fio-buffered",
-                    *cell)
+                    *cell, "1")
     assert all(turn.cpu_seconds > 0 and turn.batch_us for turn in warm.values())
     assert all(turn.disk_bytes >= 0.9 * turn.samples * 10240 for turn in cold.values())
     measured(on_disk, saved, "spread", "many-shards,few-shards", "--clients", "1")
@@ -93,11 +94,11 @@ def test_local_parts_are_measured_and_merged(tmp_path: Path, on_disk: Path) -> N
 
 def test_remote_turns_count_what_they_fetch(tmp_path: Path) -> None:
     places, cell = (tmp_path / "data", tmp_path / "results.json"), ("--sizes", "10K")
-    turns = measured(*places, "remote", "stream,gets,download", *cell, "--clients", "8")
-    assert turns["gets"].figures["requests"] == turns["gets"].samples
+    turns = measured(*places, "remote", "stream,download", *cell, "--clients", "8")
     assert turns["stream"].samples == turns["download"].samples == 192
     assert all(turn.figures["fetched"] > turn.samples * 10240 for turn in turns.values())
-    measured(*places, "objects", "direct,gets", "--clients", "1")
+    gets = measured(*places, "objects", "direct,gets", "--clients", "1")["gets"]
+    assert gets.figures["requests"] == gets.samples
     measured(*places, "second", "disk-tier,local-shards", *cell)
     for turn in measured(*places, "subset", "one-class,one-shard").values():
         assert turn.figures["fetched"] > turn.samples * 10240
@@ -106,7 +107,7 @@ def test_remote_turns_count_what_they_fetch(tmp_path: Path) -> None:
 def test_windows_are_measured(tmp_path: Path, on_disk: Path) -> None:
     places, cell = (on_disk, tmp_path / "results.json"), ("--sizes", "10K")
     for state, names in ("large", "window,download"), ("nodes", "window"):
-        assert {turn.samples for turn in measured(*places, state, names, *cell).values()} == {768}
+        assert {turn.samples for turn in measured(*places, state, names, *cell).values()} == {576}
     measured(*places, "sequential", "window,fio-direct", *cell)
     assert measured(*places, "open", "open-1m")["open-1m"].figures["memory_kib"] > 0
 
@@ -184,7 +185,7 @@ def test_search_finds_the_most_that_stay_busy(guess: int, enough_for: float, fou
 
 def test_one_damaged_sample_fails_every_client(tmp_path: Path) -> None:
     command = (*TINY, "--dir", tmp_path / "data", "--results", tmp_path / "results.json",
-               "--states", "warm", "--sizes", "1K", "--clients", "1", "--contenders")
+               "--states", "warm", "--sizes", "1K", "--clients", "2", "--contenders")
     output_of(*command, "table,loose")
     for pattern, offset in ("*.tar", 512), ("*.bin", 0):
         with min(tmp_path.rglob(pattern)).open("r+b") as file:
