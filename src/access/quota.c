@@ -22,6 +22,7 @@ static const struct {
 } limits[RESOURCE_COUNT] = {
     [RESOURCE_MEMORY] = {0, 0, "bytes of manifests, batches and buffers"},
     [RESOURCE_REPORTS] = {16 * MIB, 256 * MIB, "bytes of open reports and listings"},
+    [RESOURCE_READAHEAD] = {1024 * MIB, 4096 * (uint64_t)MIB, "bytes being read ahead"},
     [RESOURCE_OPENS] = {4096, 32768, "open control files"},
     [RESOURCE_NAMES] = {4096, 32768, "named batches"},
     [RESOURCE_PREFETCHES] = {1024, 4096, "manifests waiting to be prefetched"},
@@ -47,17 +48,18 @@ struct quota {
 /* A mount that also serves HTTP has two quotas, which share the process's memory. */
 static _Atomic uint64_t process_used[RESOURCE_COUNT];
 
+static bool has_ceiling(enum resource resource)
+{
+    return resource == RESOURCE_MEMORY || resource == RESOURCE_REPORTS ||
+           resource == RESOURCE_READAHEAD;
+}
+
 /* The rest is for the index, threads, requests to stores, and the allocator's slack. */
 static uint64_t ceiling(enum resource resource)
 {
     if (resource == RESOURCE_MEMORY)
         return memory_available() / 2;
-    return resource == RESOURCE_REPORTS ? memory_available() / 8 : UINT64_MAX;
-}
-
-static bool has_ceiling(enum resource resource)
-{
-    return resource == RESOURCE_MEMORY || resource == RESOURCE_REPORTS;
+    return has_ceiling(resource) ? memory_available() / 8 : UINT64_MAX;
 }
 
 int quota_create(uint64_t user_memory, struct quota **quota)

@@ -9,8 +9,9 @@
 #include "base/error.h"
 
 enum resource {
-    RESOURCE_MEMORY,  /* bytes of manifests, plans and stream buffers */
-    RESOURCE_REPORTS, /* bytes, apart from those so that a user who has run out can see why */
+    RESOURCE_MEMORY,    /* bytes of manifests, plans and stream buffers */
+    RESOURCE_REPORTS,   /* bytes, apart from those so that a user who has run out can see why */
+    RESOURCE_READAHEAD, /* bytes, apart as well, since doing without only makes a stream slower */
     RESOURCE_OPENS,
     RESOURCE_NAMES,
     RESOURCE_PREFETCHES,

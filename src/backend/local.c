@@ -10,6 +10,7 @@
 #include "base/file.h"
 #include "base/number.h"
 #include "base/thread.h"
+#include "io/file_read.h"
 #include "io/file_signature.h"
 
 #define CHUNK MIB
@@ -112,11 +113,13 @@ static int serve(struct request *request)
         return 0;
     }
     char *chunk = thread_scratch(MIN(request->size, CHUNK));
+    if (!chunk)
+        return -ENOMEM;
     for (uint64_t done = 0, step; done < request->size; done += step) {
         step = MIN(request->size - done, CHUNK);
-        ssize_t count = chunk ? file_read_at(fd, chunk, step, request->offset + done) : -ENOMEM;
-        if (count < (ssize_t)step)
-            return count < 0 ? (int)count : -ESTALE;
+        struct file_read read = {fd, (uint32_t)step, request->offset + done, .destination = chunk};
+        file_read_blocking(&read);
+        TRY(read.result == -ENODATA ? -ESTALE : read.result);
         request->receive(request, done, chunk, step);
         counters_add(COUNTER_SOURCE_BYTES, step);
     }

@@ -1,73 +1,96 @@
-/* Reads local objects in groups: pin their files, move the bytes, then compare each file's stamp
+/* Submitting a read asks the disk for its ranges, if the reader is cold, and leaves no file held.
+ * Waiting for it goes in groups: hold their files, move the bytes, then compare each file's stamp
  * with the index. Comparing after the copy is what makes a racing writer harmless, since a write
- * moves the file's times before it moves any data. */
+ * moves the file's times before it moves any data.
+ *
+ * A stream's ranges may go past the page cache instead, into a buffer that their ticket owns. Those
+ * bytes were read some time ago, so their file must have had the one stamp before and after. */
+#include <fcntl.h>
 #include <sys/resource.h>
 
+#include "backend/page_cache_trial.h"
 #include "backend/validate.h"
 #include "base/counters.h"
-#include "base/number.h"
-#include "io/file_read.h"
+#include "base/memory_limit.h"
+#include "io/fd_cache.h"
+#include "io/file_signature.h"
+#include "io/odirect.h"
+#include "io/sigbus.h"
 #include "io/uring.h"
 
-enum {
-    /* After meeting the disk, this much is read asynchronously before memory is tried again. */
-    ASYNC_COUNTDOWN = 2048,
-    ASYNC_COUNTDOWN_UNIT_BYTES = 64 * 1024,
-    MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
-    PIN_SLOTS = 2 * FILE_READ_GROUP_LIMIT,
-};
+#define SMALL_READ (128 * KIB)
+/* Smaller samples cost their requests, so even a few hits in the page cache pay. */
+#define SMALLEST_ODIRECT_MEAN (16 * KIB)
+/* In a file's key, beside its object's number. */
+#define ODIRECT_KEY ((uint64_t)1 << 32)
 
-_Static_assert((int)FILE_READ_GROUP_LIMIT <= (int)URING_DEPTH,
-               "a whole group is in flight at once");
+enum {
+    MOST_OPEN_FILES = 16384, /* well under the kernel's 65,530 mappings */
+    FILE_SLOTS = 4 * FILE_READ_GROUP_LIMIT,
+};
 
 struct local_reader {
     struct reader base;
     struct object_catalog catalog;
     struct fd_pool fd_pool;
     struct fd_cache files; /* by object number */
-    bool uses_ring;
+    struct read_engine engine;
+    struct page_cache_trial trial;
+    bool forces_odirect;
+    _Atomic(struct odirect *) odirect; /* NULL until it is needed */
+    atomic_bool lacks_odirect;
     bool ignores_changes;
     struct local_validator validator;
-    _Atomic int64_t async_countdown_left;
 };
 
 struct local_ticket {
     struct read_ticket base;
     const struct read_range *ranges;
-    size_t count;
+    size_t count;                  /* of those that have destinations */
+    struct odirect_buffer *buffer; /* or NULL */
 };
 
-struct pin {
-    struct open_file *file;
-    bool was_read;
-};
-
+/* Some ranges, with their files held. */
 struct read_group {
-    size_t read_count;
+    size_t count;
     struct file_read reads[FILE_READ_GROUP_LIMIT];
-    size_t pin_count;
-    bool may_be_replaced; /* a file failed whose name may lead to a good copy by now */
-    struct pin pins[FILE_READ_GROUP_LIMIT];
-    uint16_t pin_slots[PIN_SLOTS]; /* by object number; a position in `pins`, plus one */
+    uint8_t file_of[FILE_READ_GROUP_LIMIT]; /* a position in `files` */
+    size_t file_count;
+    struct open_file *files[FILE_READ_GROUP_LIMIT];
+    uint64_t stamps[FILE_READ_GROUP_LIMIT]; /* by file: that of its bytes in buffers, or 0 */
 };
+
+_Static_assert(FILE_READ_GROUP_LIMIT - 1 <= UINT8_MAX, "a byte holds a file's position");
 
 static struct object find_object(const struct local_reader *reader, uint64_t number)
 {
     return reader->catalog.find(reader->catalog.context, (uint32_t)number);
 }
 
+/* The flag that kept the open from hanging would keep a ring from waiting for a network's reply. */
 static int open_object(const void *reader, struct open_file *file)
 {
     struct object object = find_object(reader, file->key);
     file->size = object.size;
+    file->stamp = object.allows_copy ? 0 : object.stamp;
     file->fd = source_open_object(object.source, object.path);
-    return MIN(file->fd, 0);
+    TRY(file->fd);
+    if (fcntl(file->fd, F_SETFL, file->key & ODIRECT_KEY ? O_DIRECT : 0) < 0 &&
+        file->key & ODIRECT_KEY)
+        close(take_fd(&file->fd));
+    return 0;
 }
 
-static int validate_file(struct local_reader *reader, const struct open_file *file)
+static int validate_file(struct local_reader *reader, const struct open_file *file, uint64_t *stamp)
 {
+    struct stat status;
+    TRY(signature_stat(file->fd, &status));
+    *stamp = signature_stamp(&status);
+    if (file->stamp != 0 && *stamp == file->stamp)
+        return 0;
     struct object object = find_object(reader, file->key);
-    return local_validator_check(&reader->validator, (uint32_t)file->key, &object, file->fd);
+    return local_validator_check(&reader->validator, (uint32_t)file->key, &object, file->fd,
+                                 &status);
 }
 
 static int describe_failure(const struct local_reader *reader, uint64_t number, int code,
@@ -88,7 +111,8 @@ static int check_file(struct local_reader *reader, uint32_t object)
 {
     struct open_file *file;
     TRY(fd_cache_acquire(&reader->files, object, true, open_object, reader, &file));
-    int result = validate_file(reader, file);
+    uint64_t stamp;
+    int result = validate_file(reader, file, &stamp);
     fd_cache_release(file, result < 0);
     return result;
 }
@@ -103,75 +127,183 @@ static int local_check(struct reader *base, uint32_t object, struct error *error
     return result < 0 ? describe_failure(reader, object, result, error) : 0;
 }
 
-static int add_to_group(struct local_reader *reader, struct read_group *group,
-                        const struct read_range *range)
+/* Takes as many of the first ranges as it can, and fails only as the very first one's file does. */
+static int open_group(struct local_reader *reader, const struct read_range *ranges, size_t count,
+                      uint64_t key_flags, struct read_group *group)
 {
-    size_t slot = range->object % PIN_SLOTS;
-    while (group->pin_slots[slot] &&
-           group->pins[group->pin_slots[slot] - 1].file->key != range->object)
-        slot = (slot + 1) % PIN_SLOTS;
-    if (!group->pin_slots[slot]) {
-        struct open_file *file;
-        TRY(fd_cache_acquire(&reader->files, range->object, group->pin_count == 0, open_object,
-                             reader, &file));
-        group->pins[group->pin_count++] = (struct pin){.file = file};
-        group->pin_slots[slot] = (uint16_t)group->pin_count;
+    uint64_t keys[FILE_READ_GROUP_LIMIT];
+    uint16_t slots[FILE_SLOTS] = {0}; /* by object number; a position in `keys`, plus one */
+    size_t key_count = 0;
+    count = MIN(count, COUNT_OF(group->reads));
+    for (size_t i = 0; i < count; i++) {
+        size_t slot = ranges[i].object % FILE_SLOTS;
+        while (slots[slot] && (uint32_t)keys[slots[slot] - 1] != ranges[i].object)
+            slot = (slot + 1) % FILE_SLOTS;
+        if (!slots[slot]) {
+            group->stamps[key_count] = 0;
+            keys[key_count++] = ranges[i].object | key_flags;
+            slots[slot] = (uint16_t)key_count;
+        }
+        group->file_of[i] = (uint8_t)(slots[slot] - 1);
     }
-    struct pin *pin = &group->pins[group->pin_slots[slot] - 1];
-    pin->was_read |= range->destination != NULL;
-    group->reads[group->read_count++] = (struct file_read){
-        .file = pin->file,
-        .offset = range->offset,
-        .destination = range->destination,
-        .size = range->size,
-    };
+    int held =
+        fd_cache_acquire_all(&reader->files, keys, key_count, open_object, reader, group->files);
+    TRY(held);
+    group->file_count = (size_t)held;
+    for (group->count = 0; group->count < count && group->file_of[group->count] < held;
+         group->count++) {
+        const struct read_range *range = &ranges[group->count];
+        group->reads[group->count] =
+            (struct file_read){group->files[group->file_of[group->count]]->fd, range->size,
+                               range->offset, .destination = range->destination};
+    }
     return 0;
+}
+
+static bool bypasses_page_cache(const struct local_reader *reader)
+{
+    return (reader->forces_odirect || reader->trial.has_failed) && !reader->lacks_odirect;
 }
 
 static bool local_is_cold(struct reader *base)
 {
-    return ((struct local_reader *)base)->async_countdown_left > 0;
+    const struct local_reader *reader = (struct local_reader *)base;
+    return read_engine_is_cold(&reader->engine) || bypasses_page_cache(reader);
 }
 
-static void read_bytes(struct local_reader *reader, struct file_read *reads, size_t count)
+/* A file that cannot be opened is left for its read to report. */
+static void advise(struct local_reader *reader, const struct read_range *ranges, size_t count)
 {
-    size_t done = 0;
-    if (!local_is_cold(&reader->base)) {
-        bool waited;
-        done = read_mmap(reads, count, &waited);
-        if (waited)
-            reader->async_countdown_left = ASYNC_COUNTDOWN;
+    struct read_group group;
+    for (size_t done = 0; done < count; done += group.count) {
+        if (open_group(reader, ranges + done, count - done, 0, &group) < 0)
+            return;
+        file_read_advise(&reader->engine, group.reads, group.count);
+        fd_cache_release_all(group.files, group.file_count);
     }
-    if (done == count)
-        return;
-    read_uring(reads + done, count - done, reader->uses_ring);
-
-    int64_t spent = 0;
-    for (size_t i = done; i < count && reads[i].destination; i++)
-        spent += 1 + reads[i].size / ASYNC_COUNTDOWN_UNIT_BYTES;
-    reader->async_countdown_left -= spent;
 }
 
-/* Unpins the group's files. A change outranks a failed read, since it is the likely cause. */
-static int finish_group(struct local_reader *reader, struct read_group *group, struct error *error)
+static struct odirect *get_odirect(struct local_reader *reader)
+{
+    struct odirect *created = reader->odirect ? NULL : odirect_create();
+    if (created &&
+        !atomic_compare_exchange_strong(&reader->odirect, &(struct odirect *){0}, created))
+        odirect_free(created);
+    reader->lacks_odirect = !reader->odirect;
+    return reader->odirect;
+}
+
+static struct odirect_range odirect_range_of(const struct read_group *group, size_t position,
+                                             uint64_t stamp)
+{
+    const struct file_read *read = &group->reads[position];
+    return (struct odirect_range){(uint32_t)group->files[group->file_of[position]]->key, read->size,
+                                  stamp, read->offset};
+}
+
+/* Starts on the group's first ranges, and returns their number. A file that fails its check is
+ * opened afresh next time, since its name may lead to a good copy. */
+static size_t start_odirect_group(struct local_reader *reader, struct read_group *group,
+                                  struct local_ticket *ticket)
+{
+    size_t added = 0;
+    for (; added < group->count && group->reads[added].fd >= 0; added++) {
+        struct open_file **file = &group->files[group->file_of[added]];
+        uint64_t *stamp = &group->stamps[group->file_of[added]];
+        if (*stamp == 0 && validate_file(reader, *file, stamp) < 0) {
+            fd_cache_release(TAKE(*file), true);
+            break;
+        }
+        if (!odirect_add(reader->odirect, &ticket->buffer, (*file)->fd,
+                         odirect_range_of(group, added, *stamp)))
+            break;
+    }
+    odirect_start(ticket->buffer);
+    fd_cache_release_all(group->files, group->file_count);
+    return added;
+}
+
+static bool wants_odirect(const struct local_reader *reader, const struct read_range *ranges,
+                          size_t count)
+{
+    if (count == 0 || !ranges[0].is_planned || !bypasses_page_cache(reader))
+        return false;
+    uint64_t bytes = 0;
+    for (const struct read_range *range = ranges; range < ranges + count; range++)
+        bytes += (uint64_t)range->wanted.before + range->size + range->wanted.after;
+    return reader->forces_odirect || bytes >= count * SMALLEST_ODIRECT_MEAN;
+}
+
+/* Returns how many of the first ranges it has started on. */
+static size_t start_odirect(struct local_reader *reader, struct local_ticket *ticket, size_t count)
+{
+    if (!wants_odirect(reader, ticket->ranges, count) || !get_odirect(reader))
+        return 0;
+    struct read_group group;
+    size_t done = 0;
+    for (bool goes_on = true; goes_on && done < count;) {
+        if (open_group(reader, ticket->ranges + done, count - done, ODIRECT_KEY, &group) < 0)
+            break;
+        size_t added = start_odirect_group(reader, &group, ticket);
+        goes_on = added == group.count;
+        done += added;
+    }
+    return done;
+}
+
+/* Leaves only the reads that buffers could not fill. */
+static void copy_from_buffers(struct local_reader *reader, struct read_group *group)
+{
+    size_t left = 0;
+    for (size_t i = 0; i < group->count; i++) {
+        uint32_t number = (uint32_t)group->files[group->file_of[i]]->key;
+        uint64_t *used = &group->stamps[group->file_of[i]];
+        uint64_t stamp = *used;
+        struct object object = find_object(reader, number);
+        if ((stamp != 0 ||
+             local_validator_accepted_stamp(&reader->validator, number, &object, &stamp)) &&
+            odirect_copy(reader->odirect, odirect_range_of(group, i, stamp),
+                         group->reads[i].destination)) {
+            *used = stamp;
+            continue;
+        }
+        group->file_of[left] = group->file_of[i];
+        group->reads[left++] = group->reads[i];
+    }
+    group->count = left;
+}
+
+static void read_bytes(struct local_reader *reader, struct read_group *group)
+{
+    for (size_t i = 0; i < group->count && !read_engine_is_cold(&reader->engine); i++) {
+        const char *mapping = fd_cache_mapping(group->files[group->file_of[i]]);
+        group->reads[i].mapped = mapping ? mapping + group->reads[i].offset : NULL;
+    }
+    file_read_group(&reader->engine, group->reads, group->count);
+}
+
+/* Releases the group's files. A change outranks a failed read, since it is the likely cause.
+ * `may_be_replaced` is set if a file's name may lead to a good copy other than what was read. */
+static int finish_group(struct local_reader *reader, struct read_group *group,
+                        bool *may_be_replaced, struct error *error)
 {
     int result = 0;
-
-    for (size_t i = 0; i < group->read_count && result == 0; i++) {
-        const struct file_read *read = &group->reads[i];
-        if (read->result < 0)
-            result = describe_failure(reader, read->file->key, read->result, error);
+    for (size_t i = 0; i < group->count && result == 0; i++) {
+        if (group->reads[i].result < 0)
+            result = describe_failure(reader, group->files[group->file_of[i]]->key,
+                                      group->reads[i].result, error);
     }
-
-    for (size_t i = 0; i < group->pin_count; i++) {
-        struct open_file *file = group->pins[i].file;
-        bool matters = group->pins[i].was_read && !reader->ignores_changes;
-        int comparison = matters ? validate_file(reader, file) : 0;
-        if (comparison < 0)
-            result = describe_failure(reader, file->key, comparison, error);
-        group->may_be_replaced |= comparison < 0 && find_object(reader, file->key).is_checked;
-        fd_cache_release(file, comparison < 0);
+    for (size_t i = 0; i < group->file_count && !reader->ignores_changes; i++) {
+        uint64_t stamp = 0;
+        int comparison = validate_file(reader, group->files[i], &stamp);
+        *may_be_replaced |= group->stamps[i] != 0 && group->stamps[i] != stamp;
+        if (comparison == 0)
+            continue;
+        result = describe_failure(reader, group->files[i]->key, comparison, error);
+        *may_be_replaced |= find_object(reader, group->files[i]->key).is_checked;
+        fd_cache_release(TAKE(group->files[i]), true);
     }
+    fd_cache_release_all(group->files, group->file_count);
     return result;
 }
 
@@ -180,61 +312,81 @@ static int read_in_groups(struct local_reader *reader, const struct read_range *
 {
     struct read_group group;
     size_t repeated = SIZE_MAX; /* where the group starts that is being read again */
-    for (size_t next = 0; next < count;) {
-        size_t first = next;
-        group.read_count = group.pin_count = 0;
-        group.may_be_replaced = false;
-        memset(group.pin_slots, 0, sizeof(group.pin_slots));
-        int open_result = 0;
-        while (open_result == 0 && next < count && group.read_count < FILE_READ_GROUP_LIMIT) {
-            open_result = add_to_group(reader, &group, &ranges[next]);
-            next += open_result == 0;
-        }
-        read_bytes(reader, group.reads, group.read_count);
-        int result = finish_group(reader, &group, error);
-        if (group.may_be_replaced && first != repeated) {
-            next = repeated = first;
+    for (size_t done = 0; done < count;) {
+        int result = open_group(reader, ranges + done, count - done, 0, &group);
+        if (result < 0)
+            return describe_failure(reader, ranges[done].object, result, error);
+        size_t taken = group.count;
+        if (reader->odirect && done != repeated)
+            copy_from_buffers(reader, &group);
+        read_bytes(reader, &group);
+        bool may_be_replaced = false;
+        result = finish_group(reader, &group, &may_be_replaced, error);
+        if (may_be_replaced && done != repeated) {
+            repeated = done;
             continue;
         }
         TRY(result);
-
-        if (open_result < 0 && !ranges[next].destination)
-            return 0;
-        if (open_result < 0 && open_result != -EAGAIN)
-            return describe_failure(reader, ranges[next].object, open_result, error);
+        done += taken;
     }
     return 0;
+}
+
+/* The kernel follows a reader that goes through a file in order, unless advice gets there first. */
+static bool is_left_to_the_kernel(const struct local_ticket *ticket)
+{
+    if (ticket->count == 0)
+        return false;
+    const struct read_range *last = &ticket->ranges[ticket->count - 1];
+    return last->ahead > 0 ||
+           (ticket->count == 1 && last->size <= MAX(SMALL_READ, last->wanted.after));
 }
 
 static int local_submit(struct reader *base, const struct read_range *ranges, size_t count,
                         struct read_ticket **ticket, struct error *error)
 {
+    struct local_reader *reader = (struct local_reader *)base;
     struct local_ticket *created = malloc(sizeof(*created));
     if (!created)
         return error_no_memory(error);
-    *created = (struct local_ticket){{base}, ranges, count};
+    *created = (struct local_ticket){.base = {base}, .ranges = ranges, .count = count};
+    while (created->count > 0 && !ranges[created->count - 1].destination)
+        created->count--;
+    size_t started = start_odirect(reader, created, count);
+    if (is_left_to_the_kernel(created))
+        started = MAX(started, created->count);
+    if (local_is_cold(base))
+        advise(reader, ranges + started, count - started);
     *ticket = &created->base;
     return 0;
 }
 
 static void local_cancel(struct read_ticket *ticket)
 {
+    odirect_release(((struct local_ticket *)ticket)->buffer);
     free(ticket);
+}
+
+static void count_served(struct local_reader *reader, const struct local_ticket *ticket)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < ticket->count; i++)
+        bytes += ticket->ranges[i].size;
+    counters_add_served(TIER_SOURCE, ticket->count, bytes);
+    counters_add(COUNTER_SOURCE_REQUESTS, ticket->count);
+    counters_add(COUNTER_SOURCE_BYTES, bytes);
+    page_cache_trial_note_read(&reader->trial, bytes);
 }
 
 static int local_wait(struct read_ticket *base, struct error *error)
 {
-    AUTO(free) struct local_ticket *ticket = (struct local_ticket *)base;
-    const struct read_range *ranges = ticket->ranges;
-    size_t count = ticket->count;
-    TRY(read_in_groups((struct local_reader *)base->reader, ranges, count, error));
-    struct served served = {0};
-    for (; served.hits < count && ranges[served.hits].destination; served.hits++)
-        served.bytes += ranges[served.hits].size;
-    counters_add_served(TIER_SOURCE, served.hits, served.bytes);
-    counters_add(COUNTER_SOURCE_REQUESTS, served.hits);
-    counters_add(COUNTER_SOURCE_BYTES, served.bytes);
-    return 0;
+    struct local_reader *reader = (struct local_reader *)base->reader;
+    struct local_ticket *ticket = (struct local_ticket *)base;
+    int result = read_in_groups(reader, ticket->ranges, ticket->count, error);
+    if (result == 0)
+        count_served(reader, ticket);
+    local_cancel(base);
+    return result;
 }
 
 /* The page cache takes them, and reading each one's last byte waits for that. */
@@ -242,10 +394,14 @@ static int local_prefetch(struct reader *base, const struct read_range *ranges, 
                           struct error *error)
 {
     struct local_reader *reader = (struct local_reader *)base;
-    reader->async_countdown_left = ASYNC_COUNTDOWN;
-    TRY(read_in_groups(reader, ranges, count, error));
+    char byte;
     for (size_t i = 0; i < count; i++) {
-        char byte;
+        /* With a destination, the advice has been given by the time that it returns. */
+        struct read_range urgent = ranges[i];
+        urgent.destination = &byte;
+        advise(reader, &urgent, 1);
+    }
+    for (size_t i = 0; i < count; i++) {
         struct read_range last = {.object = ranges[i].object,
                                   .size = 1,
                                   .offset = ranges[i].offset + ranges[i].size - 1,
@@ -255,9 +411,12 @@ static int local_prefetch(struct reader *base, const struct read_range *ranges, 
     return 0;
 }
 
+/* Past the page cache, a client gets its bytes sooner through the mount. */
 static bool local_locate(struct reader *base, const struct read_range *range, struct place *place)
 {
     struct local_reader *reader = (struct local_reader *)base;
+    if (bypasses_page_cache(reader))
+        return false;
     struct object object = find_object(reader, range->object);
     *place = (struct place){.kind = PLACE_SOURCE, .size = range->size, .offset = range->offset};
     return local_validator_accepted_stamp(&reader->validator, range->object, &object,
@@ -278,12 +437,16 @@ static void local_forget(struct reader *base)
 
 static void local_retire(struct reader *base)
 {
-    fd_cache_shrink(&((struct local_reader *)base)->files);
+    struct local_reader *reader = (struct local_reader *)base;
+    fd_cache_shrink(&reader->files);
+    if (reader->odirect)
+        odirect_shrink(reader->odirect);
 }
 
 static void local_free(struct reader *base)
 {
     struct local_reader *reader = (struct local_reader *)base;
+    odirect_free(reader->odirect);
     fd_cache_end(&reader->files);
     local_validator_end(&reader->validator);
     free(reader);
@@ -323,7 +486,12 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     created->files =
         (struct fd_cache){.pool = &created->fd_pool, .capacity = descriptor_allowance()};
     /* Asking now puts a refusal in front of whoever mounts. */
-    created->uses_ring = engine == IO_ENGINE_AUTO && uring_is_available();
+    created->engine.ring =
+        engine != IO_ENGINE_PREAD && uring_is_available() ? &uring_operations : NULL;
+    created->engine.guard = sigbus_run;
+    created->forces_odirect = engine == IO_ENGINE_ODIRECT;
+    created->lacks_odirect = !created->engine.ring || ignores_changes;
+    page_cache_trial_start(&created->trial, catalog, memory_limit());
     created->ignores_changes = ignores_changes;
     if (local_validator_start(&created->validator, catalog) < 0) {
         local_free(&created->base);

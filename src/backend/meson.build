@@ -10,6 +10,7 @@ core_sources += files(
   'local.c',
   'local_reader.c',
   'object.c',
+  'page_cache_trial.c',
   'protection.c',
   'query.c',
   'remote.c',

@@ -64,6 +64,8 @@ struct read_range {
     struct context_range file;   /* the file that the range is part of */
     struct context_range wanted; /* the part of that file that the caller is going to read */
     uint32_t ahead;              /* for a sequential reader: how much of what follows to start on */
+    /* It is a stream's, whose tickets last until their bytes are read. So no cache need have it. */
+    bool is_planned;
 };
 
 /* Where another process can read bytes for itself. */
@@ -94,9 +96,9 @@ struct hold {
 struct reader_operations {
     /* Whether the object is still as it was indexed. */
     int (*check)(struct reader *reader, uint32_t object, struct error *error);
-    /* Starts on the ranges, and waits for none of their bytes. They and their destinations must
-     * last as long as the ticket. Ranges without a destination come last, and never fail the read.
-     */
+    /* Starts on the ranges, and waits for none of their bytes. Destinations must last as long as
+     * the ticket, and so must the ranges if it is awaited. Ranges without a destination come last,
+     * and never fail the read. */
     int (*submit)(struct reader *reader, const struct read_range *ranges, size_t count,
                   struct read_ticket **ticket, struct error *error);
     /* Fills every destination, and ends the ticket even if it fails. A timeout runs from here. */
@@ -197,6 +199,7 @@ static inline bool reader_is_local(const struct reader *reader)
 enum io_engine {
     IO_ENGINE_AUTO, /* io_uring, where it is allowed */
     IO_ENGINE_PREAD,
+    IO_ENGINE_ODIRECT, /* as the first, but streams always go past the page cache */
 };
 
 /* With `ignores_changes`, reads give whatever the files hold now, and only `check` compares. */

@@ -106,20 +106,17 @@ static int accept_stamp(struct local_validator *validator, uint32_t number,
 }
 
 int local_validator_check(struct local_validator *validator, uint32_t number,
-                          const struct object *object, int fd)
+                          const struct object *object, int fd, const struct stat *status)
 {
-    struct stat status;
-    if (fstat(fd, &status) < 0)
-        return -errno;
     int result;
     if (object->allows_copy) {
-        result = accept_stamp(validator, number, object, fd, &status);
+        result = accept_stamp(validator, number, object, fd, status);
         if (result == 0 && !validator->verdicts[number].is_settled)
             validator->verdicts[number].is_settled = true;
     } else {
-        result = signature_stamp(&status) == object->stamp ? 0 : -ESTALE;
+        result = signature_stamp(status) == object->stamp ? 0 : -ESTALE;
     }
-    return result == -ESTALE && status.st_nlink == 0 ? -ENOENT : result;
+    return result == -ESTALE && status->st_nlink == 0 ? -ENOENT : result;
 }
 
 bool local_validator_accepted_stamp(const struct local_validator *validator, uint32_t number,

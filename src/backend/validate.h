@@ -19,9 +19,10 @@ int local_validator_start(struct local_validator *validator, struct object_catal
 void local_validator_end(struct local_validator *validator);
 void local_validator_forget(struct local_validator *validator);
 
-/* Fails with -ESTALE when the file at `fd` has changed, and -ENOENT when it was deleted. */
+/* Fails with -ESTALE when the file at `fd`, of that `status`, has changed, and -ENOENT when it was
+ * deleted. */
 int local_validator_check(struct local_validator *validator, uint32_t number,
-                          const struct object *object, int fd);
+                          const struct object *object, int fd, const struct stat *status);
 
 /* The stamp that the object's file must have. Returns false for a copy that is not yet accepted. */
 bool local_validator_accepted_stamp(const struct local_validator *validator, uint32_t number,

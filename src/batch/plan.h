@@ -98,12 +98,3 @@ DEFINE_CLEANUP(struct plan, plan_unref)
 
 /* Why the entry was passed over, or NULL if it was not or that was not kept. */
 const char *plan_entry_failure(const struct plan *plan, size_t position);
-
-/* Fills `data` with the stream from `offset` on. Returns the count, which is short only at the end
- * of the stream. `fetched_until` starts at 0, and lets one reader's calls share their read-ahead.
- * Of a zip it gives only the payloads, and it does not compress: stream_encoder.h does the rest. */
-ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
-                  _Atomic uint64_t *fetched_until, struct error *error);
-
-/* Starts on what a first read would fetch ahead, and does not wait for it. */
-void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_until);

@@ -1,12 +1,22 @@
-/* Produces any range of a plan's stream: framing is computed, and payloads are gathered. Nothing
- * is kept between reads, since what is fetched ahead waits in the reader's cache. */
+/* Framing is computed, and payloads are gathered. A step is a ticket for ranges that have no
+ * destinations, so its bytes wait in the reader, and it is cancelled once they have been passed.
+ * Steps only guide: whatever happens to them, each read asks for its own bytes. */
+#include "batch/plan_read.h"
+
 #include <batchfs/control.h>
 
 #include "base/out_range.h"
-#include "batch/plan.h"
 #include "dataset/readv.h"
 
-#define AHEAD_BYTES (4 * MIB)
+/* Times the reader's readahead_factor. */
+#define STEP_BYTES (2 * MIB)
+/* A disk moves whole pages, so an entry takes this much more of a step than its payload. */
+#define ENTRY_SLACK (8 * KIB)
+
+enum {
+    /* With more, a disk reorders the requests, and the first step comes last. */
+    LOCAL_STEPS = 3
+};
 
 static void put_raw_header(const struct plan *plan, const struct out_range *out)
 {
@@ -59,44 +69,93 @@ static int add_payloads(const struct plan *plan, const struct out_range *out, st
     return 0;
 }
 
-/* Read-ahead is topped up once half of it is used, so that small reads too fetch in bulk. */
-static struct out_range range_ahead(const struct plan *plan, uint64_t position,
-                                    _Atomic uint64_t *fetched_until)
+/* The step that starts at `start`, with no ticket yet. */
+static struct plan_step cut_step(const struct plan *plan, uint64_t start)
 {
-    size_t readahead_factor = plan->dataset->reader->readahead_factor;
-    uint64_t end = plan_entry_start(plan, plan_entry_at(plan, position) +
-                                              readahead_factor * PLAN_AHEAD_ENTRIES);
-    end = MAX(position, MIN(end, position + readahead_factor * AHEAD_BYTES));
-    uint64_t start = *fetched_until;
-    if (start < position || start > end)
-        start = position;
-    if (start - position > end - start)
-        return (struct out_range){0};
-    *fetched_until = end;
-    return (struct out_range){.start = start, .end = end};
+    uint64_t room = plan->dataset->reader->readahead_factor * STEP_BYTES;
+    size_t first = plan_entry_at(plan, start);
+    size_t past = MIN(plan->count, first + RANGE_LIST_CAPACITY);
+    uint64_t end = start;
+    uint64_t slack = 0;
+    for (size_t i = first; i < past && end - start + slack + 2 * ENTRY_SLACK <= room; i++) {
+        slack += ENTRY_SLACK;
+        end = MIN(plan_entry_start(plan, i + 1), start + room - slack);
+    }
+    return (struct plan_step){.end = end, .charged = round_up(end - start + slack, STEP_BYTES)};
 }
 
-static int add_readahead(const struct plan *plan, uint64_t position,
-                         _Atomic uint64_t *fetched_until, struct readv *readv)
-{
-    struct reader *reader = plan->dataset->reader;
-    if (!fetched_until || !reader->operations->is_cold(reader))
-        return 0;
-    struct out_range ahead = range_ahead(plan, position, fetched_until);
-    return add_payloads(plan, &ahead, readv);
-}
-
-void plan_start_fetching(const struct plan *plan, _Atomic uint64_t *fetched_until)
+static struct read_ticket *submit_step(const struct plan *plan, uint64_t start, uint64_t end,
+                                       bool is_kept)
 {
     struct error ignored;
     struct readv readv;
     readv_start(&readv, plan->dataset, &ignored);
-    if (add_readahead(plan, 0, fetched_until, &readv) == 0)
-        readv_flush(&readv);
+    readv.list.is_planned = is_kept;
+    if (add_payloads(plan, &(struct out_range){.start = start, .end = end}, &readv) < 0)
+        return NULL;
+    ranges_submit(&readv.list);
+    return readv.list.ticket;
+}
+
+static void drop_steps(const struct plan *plan, struct plan_readahead *readahead, uint64_t passed)
+{
+    while (readahead->count > 0 && readahead->steps[0].end <= passed) {
+        read_ticket_cancel(readahead->steps[0].ticket);
+        account_give(plan->charge.account, RESOURCE_READAHEAD, readahead->steps[0].charged);
+        memmove(readahead->steps, readahead->steps + 1,
+                --readahead->count * sizeof(*readahead->steps));
+    }
+}
+
+void plan_readahead_end(const struct plan *plan, struct plan_readahead *readahead)
+{
+    drop_steps(plan, readahead, UINT64_MAX);
+}
+
+static void add_steps(const struct plan *plan, struct plan_readahead *readahead, uint64_t position,
+                      bool is_kept)
+{
+    size_t most = reader_is_local(plan->dataset->reader) ? LOCAL_STEPS : PLAN_MOST_STEPS;
+    uint64_t start = readahead->count > 0 ? MAX(readahead->fetched_until, position) : position;
+    while (readahead->count < most && start < plan->body_end) {
+        struct plan_step step = cut_step(plan, start);
+        if (account_take(plan->charge.account, RESOURCE_READAHEAD, step.charged) < 0)
+            return;
+        step.ticket = submit_step(plan, start, step.end, is_kept);
+        readahead->steps[readahead->count++] = step;
+        readahead->fetched_until = start = step.end;
+    }
+}
+
+/* While one thread moves the steps, the others just read. */
+static bool lock_steps(struct plan_readahead *readahead)
+{
+    return readahead && !readahead->is_disabled && !atomic_exchange(&readahead->is_busy, true);
+}
+
+/* The kernel's requests can overtake each other, so only a long step back starts afresh. */
+static void follow_read(const struct plan *plan, struct plan_readahead *readahead,
+                        const struct out_range *read, bool is_kept)
+{
+    struct reader *reader = plan->dataset->reader;
+    if (!reader->operations->is_cold(reader) || !lock_steps(readahead))
+        return;
+    drop_steps(plan, readahead,
+               read->end + STEP_BYTES < readahead->start ? UINT64_MAX : read->start);
+    readahead->start = read->start;
+    add_steps(plan, readahead, read->end, is_kept);
+    readahead->is_busy = false;
+}
+
+void plan_start_fetching(const struct plan *plan, struct plan_readahead *readahead)
+{
+    struct plan_readahead own = {0};
+    follow_read(plan, readahead ? readahead : &own, &(struct out_range){0}, readahead != NULL);
+    plan_readahead_end(plan, &own);
 }
 
 ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t offset,
-                  _Atomic uint64_t *fetched_until, struct error *error)
+                  struct plan_readahead *readahead, struct error *error)
 {
     if (offset >= plan->stream_size)
         return 0;
@@ -108,8 +167,14 @@ ssize_t plan_read(const struct plan *plan, char *data, size_t size, uint64_t off
 
     struct readv readv;
     readv_start(&readv, plan->dataset, error);
+    readv.list.is_planned = readahead && !readahead->is_disabled;
     TRY(add_payloads(plan, &out, &readv));
-    TRY(add_readahead(plan, out.end, fetched_until, &readv));
-    TRY(readv_flush(&readv));
+    TRY(readv_submit(&readv));
+    follow_read(plan, readahead, &out, true);
+    TRY(readv_wait(&readv));
+    if (lock_steps(readahead)) {
+        drop_steps(plan, readahead, out.end);
+        readahead->is_busy = false;
+    }
     return (ssize_t)(out.end - out.start);
 }

@@ -15,6 +15,7 @@ void stream_open(struct stream *stream, struct plan *plan)
 void stream_close(struct stream *stream)
 {
     stream_encoder_free(TAKE(stream->encoder));
+    plan_readahead_end(stream->plan, &stream->readahead);
     plan_unref(TAKE(stream->plan));
 }
 
@@ -58,13 +59,13 @@ static ssize_t produce(struct stream *stream, char *data, size_t size, uint64_t 
                        struct out_range *given, struct error *error)
 {
     if (!plan_needs_encoding(stream->plan)) {
-        ssize_t count =
-            plan_read(stream->plan, data, size, offset,
-                      stream->windows.is_disabled ? NULL : &stream->fetched_until, error);
+        ssize_t count = plan_read(stream->plan, data, size, offset, &stream->readahead, error);
         *given = (struct out_range){.start = offset, .end = offset + (uint64_t)MAX(count, 0)};
         return count;
     }
-    int result = stream->encoder ? 0 : stream_encoder_create(stream->plan, &stream->encoder);
+    int result = stream->encoder
+                     ? 0
+                     : stream_encoder_create(stream->plan, &stream->readahead, &stream->encoder);
     if (result < 0)
         return charge_refuse(&stream->plan->charge, result, error);
     given->start = stream_encoder_progress(stream->encoder);

@@ -7,10 +7,7 @@
 struct stream {
     struct plan *plan;
     struct stream_encoder *encoder; /* made at the first read, if the plan needs it */
-    _Atomic uint64_t fetched_until;
-    struct {
-        bool is_disabled;
-    } windows;
+    struct plan_readahead readahead;
     atomic_int failure;
     _Atomic int64_t waited_us;
     atomic_bool is_counted;

@@ -9,6 +9,7 @@
 
 struct stream_encoder {
     const struct plan *plan;
+    struct plan_readahead *readahead;
     struct charge charge;
     struct buffer kept;
     uint64_t kept_offset;
@@ -17,15 +18,18 @@ struct stream_encoder {
     struct zip_writer zip;
     struct encoder *compressor;
     uint64_t tar_offset;
-    _Atomic uint64_t fetched_until;
 };
 
-int stream_encoder_create(const struct plan *plan, struct stream_encoder **encoder)
+int stream_encoder_create(const struct plan *plan, struct plan_readahead *readahead,
+                          struct stream_encoder **encoder)
 {
     AUTO(free) struct stream_encoder *created = malloc(sizeof(*created));
     if (!created)
         return -ENOMEM;
-    *created = (struct stream_encoder){.plan = plan, .charge.account = plan->charge.account};
+    *created = (struct stream_encoder){.plan = plan,
+                                       .readahead = readahead,
+                                       .zip.readahead = readahead,
+                                       .charge.account = plan->charge.account};
     TRY(charge_set(&created->charge, BUFFER_BYTES + plan->count * sizeof(uint32_t)));
     *encoder = TAKE(created);
     return 0;
@@ -36,7 +40,10 @@ static void start_again(struct stream_encoder *encoder)
     buffer_release(&encoder->kept);
     zip_writer_release(&encoder->zip);
     encoder_free(encoder->compressor);
-    *encoder = (struct stream_encoder){.plan = encoder->plan, .charge = encoder->charge};
+    *encoder = (struct stream_encoder){.plan = encoder->plan,
+                                       .readahead = encoder->readahead,
+                                       .zip.readahead = encoder->readahead,
+                                       .charge = encoder->charge};
 }
 
 void stream_encoder_free(struct stream_encoder *encoder)
@@ -55,7 +62,7 @@ static int compress_next(struct stream_encoder *encoder, struct buffer *chunk, s
     if (!tar || (!encoder->compressor && encoder_create(plan->codec, &encoder->compressor) < 0))
         return error_no_memory(error);
     ssize_t count =
-        plan_read(plan, tar, TAR_CHUNK_SIZE, encoder->tar_offset, &encoder->fetched_until, error);
+        plan_read(plan, tar, TAR_CHUNK_SIZE, encoder->tar_offset, encoder->readahead, error);
     if (count < 0)
         return (int)count;
     encoder->tar_offset += (uint64_t)count;

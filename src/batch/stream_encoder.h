@@ -4,12 +4,13 @@
  * at a time. */
 #pragma once
 
-#include "batch/plan.h"
+#include "batch/plan_read.h"
 
 struct stream_encoder;
 
-/* `plan` must outlive it. Its account pays for the buffers. */
-int stream_encoder_create(const struct plan *plan, struct stream_encoder **encoder);
+/* `plan` and `readahead` must outlive it. The plan's account pays for the buffers. */
+int stream_encoder_create(const struct plan *plan, struct plan_readahead *readahead,
+                          struct stream_encoder **encoder);
 void stream_encoder_free(struct stream_encoder *encoder);
 
 ssize_t stream_encoder_read(struct stream_encoder *encoder, char *data, size_t size,

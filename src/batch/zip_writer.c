@@ -84,7 +84,7 @@ static int read_body(struct zip_writer *writer, const struct plan *plan, uint64_
     chunk->size = 0;
     if (!buffer_extend(chunk, MIN(end - start, CHUNK_SIZE)))
         return error_no_memory(error);
-    ssize_t count = plan_read(plan, chunk->data, chunk->size, start, &writer->fetched_until, error);
+    ssize_t count = plan_read(plan, chunk->data, chunk->size, start, writer->readahead, error);
     return count < 0 ? (int)count : 0;
 }
 

@@ -2,16 +2,16 @@
  * that programs which read zips as streams can read it. */
 #pragma once
 
-#include "batch/plan.h"
+#include "batch/plan_read.h"
 
-/* Starts zeroed. */
+/* Set the first field, and zero the rest. */
 struct zip_writer {
+    struct plan_readahead *readahead;
     uint64_t body_offset;
     size_t next_member;
     size_t next_listed;
     uint64_t directory_size;
     struct buffer crcs; /* a uint32_t for each member so far */
-    _Atomic uint64_t fetched_until;
 };
 
 /* The size of all that comes before a member's data. */

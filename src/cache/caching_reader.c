@@ -121,7 +121,8 @@ static struct read_range range_ahead(const struct read_range *range)
     struct context_range file =
         context_range_within(range->offset - range->file.before,
                              MAX(end, start + range->file.after), start, end - start);
-    return (struct read_range){range->object, (uint32_t)(end - start), start, NULL, file, file, 0};
+    return (struct read_range){range->object, (uint32_t)(end - start), start, NULL,
+                               file,          .wanted = file};
 }
 
 /* Fills the read's three lists. What is only read ahead comes after all that was asked for. */
@@ -185,7 +186,21 @@ static void copy_entries(const struct cache_read *read, bool that_came_later)
     multicopy_flush(&multicopy);
 }
 
-/* Leaves a disk offset only in the blocks whose records were damaged, and returns their number. */
+static void advise_records(const struct cache_read *read)
+{
+    struct disk *disk = cache_disk(read->reader->ctx.cache);
+    struct disk_read reads[DISK_GROUP];
+    for (size_t next = 0; disk && disk_is_cold(disk) && next < block_count(read);) {
+        size_t count = 0;
+        for (; next < block_count(read) && count < DISK_GROUP; next++) {
+            if (blocks_of(read)[next].disk_offset != 0)
+                reads[count++] = block_read_on_disk(&blocks_of(read)[next]);
+        }
+        disk_advise(disk, reads, count);
+    }
+}
+
+/* Takes the disk offset out of the blocks that it fills, and returns how many were damaged. */
 static size_t read_records(const struct cache_read *read)
 {
     struct disk_read reads[DISK_GROUP];
@@ -196,7 +211,7 @@ static size_t read_records(const struct cache_read *read)
         size_t count = 0;
         for (; next < block_count(read) && count < DISK_GROUP; next++) {
             struct block_read *block = owners[count] = &blocks_of(read)[next];
-            if (block->disk_offset != 0)
+            if (block->disk_offset != 0 && block->destination)
                 reads[count++] = block_read_on_disk(block);
         }
         if (count > 0)
@@ -204,7 +219,7 @@ static size_t read_records(const struct cache_read *read)
         for (size_t i = 0; i < count; i++) {
             served.hits += reads[i].is_valid;
             served.bytes += reads[i].is_valid ? reads[i].range.size : 0;
-            if (reads[i].is_valid || !reads[i].destination)
+            if (reads[i].is_valid)
                 owners[i]->disk_offset = 0;
             damaged_count += owners[i]->disk_offset != 0;
         }
@@ -218,7 +233,7 @@ static int refetch_damaged(const struct cache_read *read)
 {
     for (size_t i = 0; i < block_count(read); i++) {
         struct block_read *block = &blocks_of(read)[i];
-        if (block->disk_offset == 0)
+        if (block->disk_offset == 0 || !block->destination)
             continue;
         block->disk_offset = 0;
         block->skips_disk = true;
@@ -255,14 +270,14 @@ static void count_demand(struct lookup_ctx *ctx, const struct read_range *ranges
     for (size_t i = 0; i < count && ranges[i].destination; i++)
         bytes += ranges[i].size;
     cache_policy(ctx->cache)->now += bytes;
-    if (ctx->cold_ranges_left > 0)
-        ctx->cold_ranges_left -= (int64_t)count;
+    cold_detector_note_reads(&ctx->cold, count, 0);
 }
 
 static int begin_read(struct cache_read *read, const struct read_range *ranges, size_t count)
 {
     count_demand(&read->reader->ctx, ranges, count);
     TRY(start_read(read, ranges, count));
+    advise_records(read);
     if (read->bypassing.size == 0)
         return 0;
     return reader_submit(read->reader->local, (const struct read_range *)read->bypassing.data,
@@ -474,7 +489,7 @@ static bool caching_is_cold(struct reader *base)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
     const struct disk *disk = cache_disk(reader->caching.cache);
-    return reader->ctx.cold_ranges_left > 0 || (disk && disk_is_cold(disk)) ||
+    return cold_detector_is_cold(&reader->ctx.cold) || (disk && disk_is_cold(disk)) ||
            (reader->local && reader->local->operations->is_cold(reader->local));
 }
 
@@ -538,7 +553,7 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
                 .versions = versions,
                 .dataset_bytes = caching->dataset_bytes,
                 .asks_peers = caching->asks_peers,
-                .cold_ranges_left = 1},
+                .cold = {1}},
         .names_mutex = PTHREAD_MUTEX_INITIALIZER,
         .local = local,
     };

@@ -17,17 +17,15 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "base/shared_map.h"
-#include "io/fault_probe.h"
-#include "io/file_read.h"
-#include "io/multicopy.h"
 #include "io/sigbus.h"
+#include "io/uring.h"
 
-#define SCRATCH_BYTES (4 * MIB)
+/* It takes any record, and stays in the processor's cache. */
+#define SCRATCH_BYTES (CACHE_BLOCK + 2 * CHUNK_STORED_SIZE)
 #define WRITE_BUFFER_BYTES (2 * MIB)
 #define UNCACHED_WRITE 0x80 /* RWF_DONTCACHE, since Linux 6.14 */
 
 enum {
-    COLD_READS = 2048, /* how many avoid the mapping after one has had to wait for it */
     MOST_RECORDS_AT_ONCE = 512,
     REFUSAL_MS = 10 * 1000,
 };
@@ -43,9 +41,8 @@ struct disk {
     struct disk_file file;
     uint64_t owner;
     struct policy *policy;
-    enum io_engine engine;
+    struct read_engine engine;
     const char *mapping; /* or NULL */
-    _Atomic int64_t cold_reads_left;
 
     pthread_mutex_t writing;
     uint64_t last_serial;
@@ -221,7 +218,8 @@ int disk_open(const struct disk_options *options, struct policy *policy, enum io
     *opened = (struct disk){
         .owner = options->owner,
         .policy = policy,
-        .engine = engine,
+        .engine = {.guard = sigbus_run,
+                   .ring = engine == IO_ENGINE_PREAD ? NULL : &uring_operations},
         .writing = PTHREAD_MUTEX_INITIALIZER,
         .mutex = PTHREAD_MUTEX_INITIALIZER,
     };
@@ -324,80 +322,43 @@ void disk_unhold(struct disk *disk, uint64_t slot, uint32_t size)
     count_held(disk, shared_map_find(&disk->offsets, slot), -1);
 }
 
-struct mapped_reads {
-    const char *mapping;
-    struct disk_read *reads;
-    size_t count;
-    volatile size_t done; /* read after a bus error */
-    bool waited;
-};
-
-static const char *chunks_of(const struct mapped_reads *mapped, const struct disk_read *read)
+/* Of the chunks that hold the read's range. */
+static struct file_read stored_read(const struct disk *disk, const struct disk_read *read,
+                                    char *destination)
 {
-    return mapped->mapping + read->offset + chunks_start(&read->range);
+    uint64_t offset = read->offset + chunks_start(&read->range);
+    return (struct file_read){disk->file.fd, chunks_span(&read->range),
+                              offset,        disk->mapping ? disk->mapping + offset : NULL,
+                              destination,   0};
 }
 
-/* Small samples are first brought close together, several at once, since one at a time would wait
- * on memory for each. Returns how many it read. */
-static size_t read_step(const struct mapped_reads *mapped, struct disk_read *reads, size_t count)
+void disk_advise(struct disk *disk, const struct disk_read *reads, size_t count)
 {
-    char near[MULTICOPY_LANES][MULTICOPY_STEP];
-    struct multicopy multicopy = {0};
-    size_t taken = 0;
-    for (; taken < MIN(count, (size_t)MULTICOPY_LANES) && reads[taken].destination &&
-           chunks_span(&reads[taken].range) <= MULTICOPY_STEP;
-         taken++)
-        multicopy_step(&multicopy, chunks_of(mapped, &reads[taken]), near[taken],
-                       chunks_span(&reads[taken].range));
-    multicopy_flush(&multicopy);
-    for (size_t i = 0; i < MAX(taken, 1); i++)
-        reads[i].is_valid =
-            chunks_decode(&reads[i].range, taken > 0 ? near[i] : chunks_of(mapped, &reads[i]),
-                          reads[i].destination);
-    return MAX(taken, 1);
-}
-
-static void read_until_cold(void *context)
-{
-    struct mapped_reads *mapped = context;
-    struct fault_probe probe = fault_probe_start();
-    while (mapped->done < mapped->count && mapped->reads[mapped->done].destination &&
-           !mapped->waited) {
-        mapped->done +=
-            read_step(mapped, mapped->reads + mapped->done, mapped->count - mapped->done);
-        mapped->waited = fault_probe_step(&probe);
+    struct file_read stored[FILE_READ_GROUP_LIMIT];
+    for (size_t done = 0, step; done < count; done += step) {
+        step = MIN(count - done, COUNT_OF(stored));
+        for (size_t i = 0; i < step; i++)
+            stored[i] = stored_read(disk, &reads[done + i], reads[done + i].destination);
+        file_read_advise(&disk->engine, stored, step);
     }
-    if (!mapped->waited)
-        mapped->done = mapped->count;
 }
 
-/* Returns how many it took. What could not be read is zeroes, and fails its checksums. */
-static size_t read_cold(struct disk *disk, struct disk_read *reads, size_t count)
+/* Returns how many it took. */
+static size_t read_step(struct disk *disk, struct disk_read *reads, size_t count)
 {
-    struct open_file file = {.fd = disk->file.fd};
-    struct file_read file_reads[FILE_READ_GROUP_LIMIT];
-    size_t starts[FILE_READ_GROUP_LIMIT + 1] = {0};
+    _Alignas(64) char scratch[SCRATCH_BYTES];
+    struct file_read stored[FILE_READ_GROUP_LIMIT];
     size_t taken = 0;
-    for (; taken < MIN(count, COUNT_OF(file_reads)) && starts[taken] < SCRATCH_BYTES; taken++)
-        starts[taken + 1] =
-            starts[taken] + (reads[taken].destination ? chunks_span(&reads[taken].range) : 0);
-    AUTO(free) char *scratch = calloc(starts[taken] + 1, 1);
-    if (!scratch)
-        return taken;
+    for (size_t used = 0; taken < MIN(count, COUNT_OF(stored)) &&
+                          range_fits(used, chunks_span(&reads[taken].range), sizeof(scratch));
+         used += stored[taken++].size)
+        stored[taken] = stored_read(disk, &reads[taken], scratch + used);
+    file_read_group(&disk->engine, stored, taken);
     for (size_t i = 0; i < taken; i++)
-        file_reads[i] = (struct file_read){
-            .file = &file,
-            .offset = reads[i].offset + chunks_start(&reads[i].range),
-            .destination = reads[i].destination ? scratch + starts[i] : NULL,
-            .size = chunks_span(&reads[i].range),
-        };
-    read_uring(file_reads, taken, disk->engine);
-    for (size_t i = 0; i < taken && reads[i].destination; i++) {
         reads[i].is_valid =
-            chunks_decode(&reads[i].range, scratch + starts[i], reads[i].destination);
-        disk->cold_reads_left--;
-    }
-    return taken;
+            stored[i].result == 0 &&
+            chunks_decode(&reads[i].range, stored[i].destination, reads[i].destination);
+    return MAX(taken, 1);
 }
 
 /* A record that has only been evicted meanwhile is no longer in the table. */
@@ -413,18 +374,14 @@ static void note_damage(struct disk *disk, const struct disk_read *read)
         log_line("cache %s: a record is damaged, and is fetched again", disk->file.path);
 }
 
-/* As with local files, it reads from the mapping until that waits, and then many records at once.
- */
 void disk_read(struct disk *disk, struct disk_read *reads, size_t count)
 {
-    struct mapped_reads mapped = {.mapping = disk->mapping, .reads = reads, .count = count};
-    if (count > 0 && disk->mapping && !disk_is_cold(disk))
-        sigbus_run(read_until_cold, &mapped);
-    if (mapped.waited)
-        disk->cold_reads_left = COLD_READS;
-    for (size_t done = mapped.done; done < count;)
-        done += read_cold(disk, reads + done, count - done);
-    for (size_t i = 0; i < count && reads[i].destination; i++) {
+    bool has_advised = false;
+    for (size_t done = 0; done < count; done += read_step(disk, reads + done, count - done)) {
+        if (!has_advised && (has_advised = disk_is_cold(disk)))
+            disk_advise(disk, reads + done, count - done);
+    }
+    for (size_t i = 0; i < count; i++) {
         if (!reads[i].is_valid)
             note_damage(disk, &reads[i]);
     }
@@ -432,7 +389,7 @@ void disk_read(struct disk *disk, struct disk_read *reads, size_t count)
 
 bool disk_is_cold(const struct disk *disk)
 {
-    return disk->cold_reads_left > 0;
+    return read_engine_is_cold(&disk->engine);
 }
 
 uint64_t disk_get(struct disk *disk, struct cache_key key, void *content, uint32_t size)

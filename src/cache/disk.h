@@ -36,11 +36,14 @@ struct disk_read {
     uint64_t slot;
     struct chunk_range range; /* its key is the tag of the cache_key */
     uint64_t offset;          /* what disk_find gave */
-    char *destination;        /* NULL: only bring it into the page cache. These come last. */
+    char *destination;        /* NULL if it is only for disk_advise. These come last. */
     bool is_valid;            /* if not, the record is forgotten */
 };
 
 void disk_read(struct disk *disk, struct disk_read *reads, size_t count);
+
+/* Starts bringing them into the page cache. */
+void disk_advise(struct disk *disk, const struct disk_read *reads, size_t count);
 
 /* Finds a record and reads all of it. Returns its offset, or 0 if it is missing or damaged. */
 uint64_t disk_get(struct disk *disk, struct cache_key key, void *content, uint32_t size);

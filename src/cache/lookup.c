@@ -19,7 +19,7 @@
 enum {
     PASSED_BLOCKS = 40,
     PARTLY_READ_LIFE_MS = 1000,
-    COLD_RANGES = 16384,
+    COLD_FACTOR = 8,
     SHARE_BEFORE_BLOCKS = 32,
     /* Tiny samples cost their requests, and not their bytes. */
     MISSES_BEFORE_BLOCKS = 512,
@@ -516,7 +516,7 @@ int lookup_run(struct lookup_ctx *ctx, struct block_read *blocks, size_t count,
         result = look_up_block(&lookup, &blocks[i]);
     promote_records(&lookup, blocks, count);
     if (lookup.has_missed && purpose != LOOKUP_PREFETCH)
-        ctx->cold_ranges_left = COLD_RANGES;
+        cold_detector_note_miss(&ctx->cold, COLD_FACTOR);
     if (lookup.takes_blocks && purpose != LOOKUP_PREFETCH)
         fill_around_misses(&lookup);
     struct peer_fetch *for_peers = fetch_start(

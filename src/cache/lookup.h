@@ -6,6 +6,7 @@
 #include "base/buffer.h"
 #include "cache/object_version.h"
 #include "cache/working_set.h"
+#include "io/cold_detector.h"
 
 /* The same bytes may be cached as part of any of three extents, each with a key of its own. All are
  * cut off at the edges of the block. */
@@ -66,7 +67,7 @@ struct lookup_ctx {
     struct working_set *expected; /* or NULL */
     uint64_t expected_until;      /* in the policy's time */
 
-    _Atomic int64_t cold_ranges_left; /* to be read with no miss before the reader counts as warm */
+    struct cold_detector cold;
 };
 
 enum lookup_purpose {

@@ -174,8 +174,8 @@ const struct option_spec option_specs[] = {
      AT(source_set.skips_checksums)},
     {"bucket", "NAME", FOR_DAEMONS, "the bucket in JSON manifests (default: SOURCE's name)",
      set_bucket, AT(source_set.bucket)},
-    {"io", "auto|pread", FOR_ALL & ~FOR_VERSIONS, "pread never uses io_uring (default: auto)",
-     set_enum, AT(source_set.engine)},
+    {"io", "auto|pread|odirect", FOR_ALL & ~FOR_VERSIONS,
+     "no io_uring, or no page cache (default: auto)", set_enum, AT(source_set.engine)},
 
     {"cache", "DIR", FOR_READERS | FOR_INDEX,
      "the disk tier (default: index=, or the user's cache)", set_text,

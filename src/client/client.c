@@ -10,6 +10,7 @@
 #include "base/number.h"
 #include "client/process.h"
 #include "client/request.h"
+#include "io/sigbus.h"
 
 /* For smaller samples, opening a file for each costs more than the copy through the mount. */
 #define SMALLEST_DIRECT_MEAN (16 * KIB)
@@ -118,6 +119,7 @@ int batchfs_open(const char *mountpoint, unsigned flags, struct batchfs **client
     if (opened->root < 0 || !(opened->names.real = realpath(mountpoint, NULL)) ||
         !(opened->names.given = without_last_slashes(mountpoint)))
         return error_system(error, -errno, "%s", mountpoint);
+    opened->engine.guard = sigbus_run_held;
     opened->allows_direct = !(flags & BATCHFS_NO_DIRECT);
     opened->allows_mapping = !(flags & BATCHFS_NO_MAPPING) && has_ample_address_space();
     opened->threads = flags & BATCHFS_NO_THREADS ? 1 : count_processors();

@@ -5,6 +5,7 @@
 
 #include "client/request.h"
 #include "io/fd_cache.h"
+#include "io/file_read.h"
 
 struct batchfs {
     int root;
@@ -16,8 +17,7 @@ struct batchfs {
     struct fd_cache files; /* those that it reads directly: see extent_list.c */
     unsigned threads;      /* that may share one read */
     _Atomic uint64_t direct_bytes;
-    /* How many more to start reading from the disk as they are submitted. */
-    atomic_int cold_batches;
+    struct read_engine engine;
     /* How many more to take from the mount, after one whose files could not be opened. */
     atomic_int indirect_batches;
     atomic_bool expects_direct; /* as the last batch was */

@@ -1,25 +1,19 @@
 #include "client/direct_io.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <pthread.h>
 #include <signal.h>
-#include <sys/uio.h>
 
-#include "base/file.h"
 #include "base/hash.h"
 #include "base/lock.h"
-#include "base/number.h"
 #include "cache/chunk_checksum.h"
 #include "client/process.h"
-#include "io/mapped_copy.h"
 #include "io/sigbus.h"
 
-#define BYTES_PER_THREAD MIB    /* pays for starting a thread */
-#define SHARE_SIZE (256 * KIB)  /* what a thread takes at a time */
-#define ADVICE_STEP (128 * KIB) /* the kernel ignores more than a device's read-ahead */
+#define BYTES_PER_THREAD MIB   /* pays for starting a thread */
+#define SHARE_SIZE (256 * KIB) /* what a thread takes at a time */
+#define LARGEST_PIECE (2 * MIB)
 #define SCRATCH_SIZE (128 * KIB)
-#define SCRATCH_STEP ((SCRATCH_SIZE / CHUNK_STORED_SIZE - 1) * CHUNK_CONTENT_SIZE)
+#define SMALLEST_BYPASS MIB /* is too much to stay in a processor's own cache, with its source */
 
 enum {
     MOST_HELPERS = 3,
@@ -31,130 +25,103 @@ enum {
 /* What the threads of one call share. */
 struct read_workers {
     struct direct_io *direct_io;
-    bool may_wait;
+    struct read_engine *engine;
+    bool copies_mapped;
+    bool bypasses_caches;
     size_t pieces_per_share;
-    atomic_bool copies_mapped;
     atomic_size_t next;
-    atomic_bool has_unread;
 };
 
-/* The pieces that one thread has taken. */
-struct work_share {
-    struct direct_io_piece *first;
-    struct direct_io_piece *past;
-    struct mapped_copy copy;
-    volatile bool is_copied; /* read after a bus error */
-};
-
-static struct chunk_range chunks_of(const struct batchfs_place *place, uint32_t skip, uint32_t size)
+static bool is_record(const struct batchfs_place *place)
 {
-    return (struct chunk_range){place->proof, place->record_size, place->skipped + skip, size};
+    return place->kind == BATCHFS_PLACE_CACHE;
 }
 
-void direct_io_advise(const struct batchfs_place *place, const struct open_file *file)
+uint32_t direct_io_largest_piece(const struct batchfs_place *place)
 {
-    struct chunk_range range = chunks_of(place, 0, place->size);
-    bool is_cached = place->kind == BATCHFS_PLACE_CACHE;
-    uint64_t start = place->offset + (is_cached ? chunks_start(&range) : 0);
-    uint64_t end = start + (is_cached ? chunks_span(&range) : place->size);
-    for (; start < end; start += ADVICE_STEP)
-        posix_fadvise(file->fd, (off_t)start, (off_t)MIN(end - start, ADVICE_STEP),
-                      POSIX_FADV_WILLNEED);
+    return is_record(place) ? (SCRATCH_SIZE / CHUNK_STORED_SIZE - 1) * CHUNK_CONTENT_SIZE
+                            : LARGEST_PIECE;
 }
 
-static enum direct_io_outcome read_file(struct open_file *file, bool may_wait, char *data,
-                                        size_t size, uint64_t offset)
-{
-    if (may_wait)
-        return file_read_at(file->fd, data, size, offset) == (ssize_t)size ? DIRECT_IO_READ
-                                                                           : DIRECT_IO_FAILED;
-    if (file->lacks_nowait)
-        return DIRECT_IO_UNREAD;
-    ssize_t count = preadv2(file->fd, &(struct iovec){data, size}, 1, (off_t)offset, RWF_NOWAIT);
-    if (count < 0 && errno != EAGAIN)
-        file->lacks_nowait = true;
-    return count == (ssize_t)size ? DIRECT_IO_READ : DIRECT_IO_UNREAD;
-}
-
-static enum direct_io_outcome read_cached(const struct direct_io_piece *piece, bool may_wait,
-                                          char **scratch)
-{
-    if (!*scratch && !(*scratch = malloc(SCRATCH_SIZE)))
-        return DIRECT_IO_FAILED;
-    for (uint32_t done = 0; done < piece->size; done += SCRATCH_STEP) {
-        struct chunk_range range = chunks_of(piece->place, piece->skip + done,
-                                             (uint32_t)MIN(piece->size - done, SCRATCH_STEP));
-        enum direct_io_outcome outcome =
-            read_file(piece->file, may_wait, *scratch, chunks_span(&range),
-                      piece->place->offset + chunks_start(&range));
-        if (outcome != DIRECT_IO_READ)
-            return outcome;
-        if (!chunks_decode(&range, *scratch, piece->data + done))
-            return DIRECT_IO_FAILED;
-    }
-    return DIRECT_IO_READ;
-}
-
-static enum direct_io_outcome read_piece(const struct direct_io_piece *piece, bool may_wait,
-                                         char **scratch)
+static struct chunk_range chunks_of(const struct direct_io_piece *piece)
 {
     const struct batchfs_place *place = piece->place;
-    if (place->kind == BATCHFS_PLACE_CACHE)
-        return read_cached(piece, may_wait, scratch);
-    return read_file(piece->file, may_wait, piece->data, piece->size, place->offset + piece->skip);
+    return (struct chunk_range){place->proof, place->record_size, place->skipped + piece->skip,
+                                piece->size};
 }
 
-static bool is_mismatched(const struct direct_io_piece *piece)
+struct file_read direct_io_stored(const struct direct_io_piece *piece)
+{
+    if (!is_record(piece->place))
+        return (struct file_read){piece->file->fd, piece->size, piece->place->offset + piece->skip,
+                                  piece->mapped,   piece->data, 0};
+    struct chunk_range range = chunks_of(piece);
+    return (struct file_read){.fd = piece->file->fd,
+                              .size = chunks_span(&range),
+                              .offset = piece->place->offset + chunks_start(&range)};
+}
+
+/* A record's chunks go to `*scratch`. If there is no memory for that, it has no destination. */
+static struct file_read prepare(const struct direct_io_piece *piece, char **scratch)
+{
+    struct file_read read = direct_io_stored(piece);
+    if (is_record(piece->place) && (*scratch || (*scratch = malloc(SCRATCH_SIZE))))
+        read.destination = *scratch;
+    return read;
+}
+
+static void conclude(struct direct_io_piece *piece, const struct file_read *read)
 {
     const struct batchfs_place *place = piece->place;
-    return place->checksum && piece->size == place->payload_size &&
-           hash_bytes(piece->data, piece->size) != place->checksum;
+    struct chunk_range range = chunks_of(piece);
+    bool is_valid = read->destination && read->result == 0 &&
+                    (!is_record(place) || chunks_decode(&range, read->destination, piece->data));
+    if (is_valid && place->checksum && piece->size == place->payload_size)
+        is_valid = hash_bytes(piece->data, piece->size) == place->checksum;
+    piece->outcome = is_valid ? DIRECT_IO_READ : DIRECT_IO_FAILED;
 }
 
-static void copy_mapped(void *context)
+void direct_io_read_blocking(struct direct_io *direct_io, struct direct_io_piece *piece)
 {
-    struct work_share *share = context;
-    for (const struct direct_io_piece *piece = share->first; piece < share->past; piece++) {
-        if (piece->mapped &&
-            !mapped_copy_add(&share->copy, piece->mapped, piece->data, piece->size))
-            return;
+    struct file_read read = prepare(piece, &direct_io->scratch);
+    if (read.destination)
+        file_read_blocking(&read);
+    conclude(piece, &read);
+}
+
+/* A record ends a step, since they all have the one scratch. */
+static void read_share(const struct read_workers *workers, struct direct_io_piece *pieces,
+                       size_t count, char **scratch)
+{
+    struct file_read reads[FILE_READ_GROUP_LIMIT];
+    for (size_t first = 0, past = 0; past < count; first = past) {
+        do {
+            reads[past] = prepare(&pieces[past], scratch);
+            if (!reads[past].destination)
+                return;
+            if (!workers->copies_mapped)
+                reads[past].mapped = NULL;
+        } while (!is_record(pieces[past++].place) && past < count);
+        size_t done = file_read_resident(workers->engine, reads + first, past - first,
+                                         workers->bypasses_caches);
+        for (size_t i = first; i < first + done; i++)
+            conclude(&pieces[i], &reads[i]);
     }
-    mapped_copy_flush(&share->copy);
-    share->is_copied = true;
 }
 
-static void read_share(struct read_workers *workers, struct work_share *share, char **scratch)
+static void read_shares(struct read_workers *workers, char **scratch)
 {
-    share->is_copied = false;
-    if (workers->copies_mapped && (!sigbus_run_held(copy_mapped, share) || share->copy.has_waited))
-        workers->copies_mapped = false;
-    for (struct direct_io_piece *piece = share->first; piece < share->past; piece++) {
-        if (piece->outcome != DIRECT_IO_UNREAD)
-            continue;
-        piece->outcome = piece->mapped && share->is_copied
-                             ? DIRECT_IO_READ
-                             : read_piece(piece, workers->may_wait, scratch);
-        if (piece->outcome == DIRECT_IO_READ && is_mismatched(piece))
-            piece->outcome = DIRECT_IO_FAILED;
-        if (piece->outcome == DIRECT_IO_UNREAD)
-            workers->has_unread = true;
-    }
-}
-
-static void *work(void *context)
-{
-    struct read_workers *workers = context;
     struct direct_io *direct_io = workers->direct_io;
-    AUTO(free) char *scratch = NULL;
-    struct work_share share = {0};
-    if (workers->copies_mapped)
-        share.copy = mapped_copy_start();
     for (size_t i;
-         (i = atomic_fetch_add(&workers->next, workers->pieces_per_share)) < direct_io->count;) {
-        share.first = &direct_io->pieces[i];
-        share.past = direct_io->pieces + MIN(i + workers->pieces_per_share, direct_io->count);
-        read_share(workers, &share, &scratch);
-    }
+         (i = atomic_fetch_add(&workers->next, workers->pieces_per_share)) < direct_io->count;)
+        read_share(workers, &direct_io->pieces[i],
+                   MIN(workers->pieces_per_share, direct_io->count - i), scratch);
+}
+
+static void *work(void *workers)
+{
+    AUTO(free) char *scratch = NULL;
+    read_shares(workers, &scratch);
     return NULL;
 }
 
@@ -206,26 +173,30 @@ static bool find_mappings(struct direct_io *direct_io)
     return sigbus_hold();
 }
 
-bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_mode mode)
+void direct_io_read_resident(struct direct_io *direct_io, struct read_engine *engine,
+                             unsigned threads, bool may_map)
 {
-    bool holds_sigbus = mode == READ_MMAP && find_mappings(direct_io);
-    struct read_workers workers = {
-        .direct_io = direct_io, .may_wait = mode == READ_BLOCKING, .copies_mapped = holds_sigbus};
+    bool holds_sigbus = may_map && find_mappings(direct_io);
     uint64_t size = 0;
+    bool has_checksums = false;
     for (size_t i = 0; i < direct_io->count; i++) {
-        const struct direct_io_piece *piece = &direct_io->pieces[i];
-        if (piece->outcome == DIRECT_IO_UNREAD &&
-            (workers.may_wait || holds_sigbus || !piece->file->lacks_nowait))
-            size += piece->size;
+        size += direct_io->pieces[i].size;
+        has_checksums |= direct_io->pieces[i].place->checksum != 0;
     }
-    workers.pieces_per_share = MAX(direct_io->count / (size / SHARE_SIZE + 1), 1);
+    struct read_workers workers = {
+        .direct_io = direct_io,
+        .engine = engine,
+        .copies_mapped = holds_sigbus,
+        .bypasses_caches = size >= SMALLEST_BYPASS && !has_checksums,
+        .pieces_per_share = MAX(direct_io->count / (size / SHARE_SIZE + 1), 1),
+    };
     size_t wanted = MIN(MIN(size / BYTES_PER_THREAD, direct_io->count), threads);
     pthread_t helpers[MOST_HELPERS];
     /* The helpers use this stack, so the caller must outlive them. */
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
     size_t count = wanted > 1 ? start_helpers(&workers, helpers, MIN(wanted - 1, MOST_HELPERS)) : 0;
-    work(&workers);
+    read_shares(&workers, &direct_io->scratch);
     while (count > 0)
         pthread_join(helpers[--count], NULL);
     if (holds_sigbus) {
@@ -233,5 +204,4 @@ bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_i
         sigbus_release();
     }
     pthread_setcancelstate(cancel_state, NULL);
-    return !workers.has_unread;
 }

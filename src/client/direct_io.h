@@ -1,13 +1,14 @@
-/* Direct reads that are made together. Large ones are shared with a few threads, which last only
- * as long as the call. */
+/* Direct reads that are made together, by the engine of io/file_read.h. Large ones are shared with
+ * a few threads, which last only as long as the call. */
 #pragma once
 
 #include <batchfs/control.h>
 
 #include "io/fd_cache.h"
+#include "io/file_read.h"
 
 enum direct_io_outcome {
-    DIRECT_IO_UNREAD, /* or it would have waited for the disk */
+    DIRECT_IO_UNREAD,
     DIRECT_IO_READ,
     DIRECT_IO_FAILED, /* or it is a whole payload, and fails its checksum */
 };
@@ -25,17 +26,17 @@ struct direct_io_piece {
 
 struct direct_io {
     size_t count;
-    struct direct_io_piece pieces[256];
+    struct direct_io_piece pieces[FILE_READ_GROUP_LIMIT];
+    char *scratch; /* for the calling thread; its owner frees it */
 };
 
-enum direct_io_mode {
-    READ_MMAP,   /* from mappings until that meets the disk, and then as READ_NOWAIT */
-    READ_NOWAIT, /* what is not in memory is left unread */
-    READ_BLOCKING,
-};
+uint32_t direct_io_largest_piece(const struct batchfs_place *place);
 
-/* Reads the unread pieces on at most `threads` threads. Returns whether none is left unread. */
-bool direct_io_read(struct direct_io *direct_io, unsigned threads, enum direct_io_mode mode);
+/* What is read of its file for the piece. */
+struct file_read direct_io_stored(const struct direct_io_piece *piece);
 
-/* Puts a place in the disk's queue. */
-void direct_io_advise(const struct batchfs_place *place, const struct open_file *file);
+/* Reads pieces on at most `threads` threads, until the engine is cold. */
+void direct_io_read_resident(struct direct_io *direct_io, struct read_engine *engine,
+                             unsigned threads, bool may_map);
+
+void direct_io_read_blocking(struct direct_io *direct_io, struct direct_io_piece *piece);

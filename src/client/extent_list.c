@@ -52,7 +52,8 @@ static int open_if_stamped(const void *path, struct open_file *file)
 static bool is_unchanged(const struct open_file *file)
 {
     struct stat status;
-    return file->key == 0 || (fstat(file->fd, &status) == 0 && has_stamp(&status, file->key));
+    return file->key == 0 ||
+           (signature_stat(file->fd, &status) == 0 && has_stamp(&status, file->key));
 }
 
 static void keep(struct extent_list *list, uint32_t *kept, size_t position)

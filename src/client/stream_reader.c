@@ -13,12 +13,11 @@
 #define SMALL_READ (64 * KIB)
 #define AHEAD_SIZE (256 * KIB)
 #define LARGEST_READ (1024 * MIB)
-#define ADVICE_DISTANCE (32 * MIB)
-#define LARGEST_PIECE (2 * MIB)
+#define ADVICE_DISTANCE (16 * MIB)
+#define COLD_STEP (2 * MIB) /* so much is read before the advice moves on */
 
 enum {
-    COLD_BATCHES = 16,
-    INDIRECT_BATCHES = 64,
+    INDIRECT_BATCHES = 64
 };
 
 /* One call of stream_reader_read. */
@@ -45,13 +44,13 @@ static void start(struct stream_reader *reader, struct batchfs *client, int cont
     reader->control = control;
     reader->is_direct =
         wants_direct && client->allows_direct && !count_down(&client->indirect_batches);
-    reader->is_cold = count_down(&client->cold_batches);
 }
 
 void stream_reader_end(struct stream_reader *reader)
 {
     extent_list_end(&reader->extents);
     free(TAKE(reader->ahead));
+    free(TAKE(reader->direct_io.scratch));
 }
 
 static ssize_t read_some(const struct stream_reader *reader, char *data, size_t size,
@@ -99,17 +98,54 @@ static struct extent_list_file *file_of(struct stream_reader *reader, size_t pla
 }
 
 /* Puts the coming places in the disk's queue together, as one read after another would not. */
-static void advise(struct stream_reader *reader, size_t first)
+static void advise(struct stream_reader *reader, uint64_t position)
 {
     const struct batchfs_places *answer = &reader->extents.answer;
-    for (size_t i = first; i < answer->count; i++) {
+    struct file_read reads[EXTENT_LIST_CAPACITY];
+    size_t count = 0;
+    uint64_t start = MAX(reader->advised_until, position);
+    uint64_t limit = position + ADVICE_DISTANCE;
+    for (size_t i = 0; i < answer->count && start < limit; i++) {
         const struct batchfs_place *place = &answer->places[i];
-        uint64_t end = place->stream_offset + place->size;
-        if (end > answer->places[first].stream_offset + ADVICE_DISTANCE)
-            break;
-        if (end > reader->advised_until)
-            direct_io_advise(place, file_of(reader, i)->open);
-        reader->advised_until = MAX(reader->advised_until, end);
+        uint64_t from = MAX(start, place->stream_offset);
+        uint64_t end = MIN(limit, place->stream_offset + place->size);
+        if (from >= end)
+            continue;
+        struct direct_io_piece piece = {.place = place,
+                                        .file = file_of(reader, i)->open,
+                                        .skip = (uint32_t)(from - place->stream_offset),
+                                        .size = (uint32_t)(end - from)};
+        reads[count++] = direct_io_stored(&piece);
+        reader->advised_until = end;
+    }
+    file_read_advise(&reader->client->engine, reads, count);
+}
+
+static bool is_cold(const struct stream_reader *reader)
+{
+    return read_engine_is_cold(&reader->client->engine);
+}
+
+/* Reads the pieces that are waiting. */
+static void read_pieces(struct stream_reader *reader)
+{
+    struct batchfs *client = reader->client;
+    struct direct_io *direct_io = &reader->direct_io;
+    if (!is_cold(reader))
+        direct_io_read_resident(direct_io, &client->engine, client->threads,
+                                client->allows_mapping);
+    uint64_t unadvised = COLD_STEP;
+    for (size_t i = 0; i < direct_io->count; i++) {
+        struct direct_io_piece *piece = &direct_io->pieces[i];
+        if (piece->outcome != DIRECT_IO_UNREAD)
+            continue;
+        if (unadvised >= COLD_STEP) {
+            advise(reader, piece->place->stream_offset + piece->skip);
+            unadvised = 0;
+        }
+        unadvised += piece->size;
+        direct_io_read_blocking(direct_io, piece);
+        cold_detector_note_reads(&client->engine.cold, 1, piece->size);
     }
 }
 
@@ -133,13 +169,7 @@ static void check_finished_payload(struct stream_read *call)
 static void flush(struct stream_reader *reader, struct stream_read *call)
 {
     struct direct_io *direct_io = &reader->direct_io;
-    bool maps = reader->client->allows_mapping && !reader->is_cold;
-    if (!direct_io_read(direct_io, reader->client->threads, maps ? READ_MMAP : READ_NOWAIT)) {
-        reader->is_cold = true;
-        reader->client->cold_batches = COLD_BATCHES;
-        advise(reader, (size_t)(direct_io->pieces[0].place - reader->extents.answer.places));
-        direct_io_read(direct_io, reader->client->threads, READ_BLOCKING);
-    }
+    read_pieces(reader);
     for (const struct direct_io_piece *piece = direct_io->pieces; direct_io->count > 0;
          direct_io->count--, piece++) {
         const struct batchfs_place *place = piece->place;
@@ -159,7 +189,7 @@ static void step_directly(struct stream_reader *reader, struct stream_read *call
 {
     struct extent_list_file *file = file_of(reader, reader->next_place);
     uint32_t skip = (uint32_t)(call->position - place->stream_offset);
-    size_t wanted = MIN(call->end - call->position, LARGEST_PIECE);
+    size_t wanted = MIN(call->end - call->position, direct_io_largest_piece(place));
     uint32_t size = (uint32_t)MIN(place->size - skip, wanted);
     reader->direct_io.pieces[reader->direct_io.count++] = (struct direct_io_piece){
         .place = place,
@@ -209,7 +239,7 @@ void stream_reader_start(struct stream_reader *reader, struct batchfs *client, i
 
 void stream_reader_prefetch(struct stream_reader *reader)
 {
-    if (!reader->is_direct || !reader->is_cold)
+    if (!reader->is_direct || !is_cold(reader))
         return;
     if (reader->extents.answer.end == 0)
         fetch_extents(reader, 0);

@@ -9,7 +9,6 @@ struct stream_reader {
     struct batchfs *client;
     int control;
     bool is_direct;
-    bool is_cold;          /* the client has lately had to wait for the disk */
     bool is_interruptible; /* a handled signal cuts a read short, as it does read(2) */
     struct extent_list extents;
     size_t next_place;      /* no earlier one reaches the position of the last read */

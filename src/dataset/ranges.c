@@ -10,6 +10,22 @@ void ranges_start(struct range_list *list, struct dataset *dataset, enum range_a
     list->error = error;
     list->action = action;
     list->count = 0;
+    list->ticket = NULL;
+    list->is_planned = false;
+}
+
+int ranges_submit(struct range_list *list)
+{
+    size_t count = list->count;
+    list->count = 0;
+    return count == 0 ? 0
+                      : reader_submit(list->dataset->reader, list->ranges, count, &list->ticket,
+                                      list->error);
+}
+
+int ranges_wait(struct range_list *list)
+{
+    return list->ticket ? read_ticket_wait(TAKE(list->ticket), list->error) : 0;
 }
 
 int ranges_flush(struct range_list *list)
@@ -32,6 +48,7 @@ static int add_range(struct range_list *list, struct read_range range)
         return 0;
     if (list->count == COUNT_OF(list->ranges))
         TRY(ranges_flush(list));
+    range.is_planned = list->is_planned;
     list->ranges[list->count++] = range;
     return 0;
 }
@@ -66,7 +83,7 @@ static int add_sparse(struct range_list *list, const struct index_node *file, ui
             context_range_within(0, extent->size, overlap.skipped, overlap.size);
         TRY(add_range(list, (struct read_range){file->object, (uint32_t)overlap.size,
                                                 extent->object_offset + overlap.skipped,
-                                                overlap.data, rest, rest, 0}));
+                                                overlap.data, rest, .wanted = rest}));
     }
     return 0;
 }

@@ -32,12 +32,18 @@ enum range_action {
     RANGES_EVICT,
 };
 
+enum {
+    RANGE_LIST_CAPACITY = 1024
+};
+
 struct range_list {
     struct dataset *dataset;
     struct error *error;
     enum range_action action;
+    bool is_planned; /* goes to each range */
     size_t count;
-    struct read_range ranges[1024];
+    struct read_ticket *ticket; /* between submitting and waiting */
+    struct read_range ranges[RANGE_LIST_CAPACITY];
 };
 
 void ranges_start(struct range_list *list, struct dataset *dataset, enum range_action action,
@@ -47,6 +53,10 @@ void ranges_start(struct range_list *list, struct dataset *dataset, enum range_a
 int ranges_add(struct range_list *list, struct file_piece piece);
 int ranges_flush(struct range_list *list);
 
-/* All three, for one piece. */
+/* A flush of reads in two steps, with nothing added in between. */
+int ranges_submit(struct range_list *list);
+int ranges_wait(struct range_list *list);
+
+/* Starts, adds and flushes, for one piece. */
 int ranges_run(struct dataset *dataset, enum range_action action, struct file_piece piece,
                struct error *error);

@@ -52,21 +52,32 @@ static int check_wholes(struct readv *readv, size_t count)
 }
 
 /* Partial reads are made one at a time, so a slow source is first asked for them all. */
-int readv_flush(struct readv *readv)
+int readv_submit(struct readv *readv)
 {
     struct range_list *list = &readv->list;
     struct reader *reader = list->dataset->reader;
+    for (size_t i = 0; i < readv->partial_count && reader->operations->is_cold(reader); i++)
+        TRY(ranges_add(list, partial_read_hint(list->dataset, readv->partials[i])));
+    return list->action == RANGES_READ ? ranges_submit(list) : ranges_flush(list);
+}
+
+int readv_wait(struct readv *readv)
+{
+    struct range_list *list = &readv->list;
     size_t whole_count = readv->whole_count;
     size_t partial_count = readv->partial_count;
     readv->whole_count = readv->partial_count = 0;
-
-    for (size_t i = 0; i < partial_count && reader->operations->is_cold(reader); i++)
-        TRY(ranges_add(list, partial_read_hint(list->dataset, readv->partials[i])));
-    TRY(ranges_flush(list));
+    TRY(ranges_wait(list));
     TRY(check_wholes(readv, whole_count));
     for (size_t i = 0; i < partial_count; i++)
         TRY(partial_read(list->dataset, readv->partials[i], list->error));
     return 0;
+}
+
+int readv_flush(struct readv *readv)
+{
+    TRY(readv_submit(readv));
+    return readv_wait(readv);
 }
 
 int readv_add(struct readv *readv, const struct index_node *file, uint64_t offset, size_t size,

@@ -28,6 +28,10 @@ int readv_add_hinted(struct readv *readv, const struct index_node *file, struct 
 
 int readv_flush(struct readv *readv);
 
+/* The same in two steps. If the first succeeds, the second must be the next call. */
+int readv_submit(struct readv *readv);
+int readv_wait(struct readv *readv);
+
 /* Reads one piece by itself. The count is less than `size` only at the end of the file. */
 ssize_t readv_file(struct dataset *dataset, const struct index_node *file, char *data, size_t size,
                    uint64_t offset, struct error *error);

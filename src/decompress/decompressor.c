@@ -32,8 +32,13 @@ static struct read_range range_within(const struct index *index, const struct in
         object->compressed.offset, MAX(compressed_end(index, object), offset + size), offset, size);
     uint32_t ahead =
         destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
-    return (struct read_range){
-        object->compressed.container, (uint32_t)size, offset, destination, rest, rest, ahead};
+    return (struct read_range){object->compressed.container,
+                               (uint32_t)size,
+                               offset,
+                               destination,
+                               rest,
+                               rest,
+                               .ahead = ahead};
 }
 
 struct read_range decompressor_member_range(const struct index *index, uint32_t object)

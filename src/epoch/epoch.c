@@ -356,7 +356,7 @@ int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader,
             return charge_refuse(&opened->charge, result, error);
         struct shard_walk walk = walk_of(epoch, number);
         opened->first_sample = walk.sample;
-        opened->stream.windows.is_disabled = true;
+        opened->stream.readahead.is_disabled = true;
         window_cursor_start(&opened->cursor, epoch->window, walk.sample, walk.past);
     } else {
         opened->next = guess_next(epoch, number, reader);
@@ -383,10 +383,9 @@ static void prefetch_next(struct epoch_shard *shard, const struct request_ctx *c
     uint32_t next = atomic_exchange(&shard->next, NO_SHARD);
     struct error ignored;
     AUTO(plan_unref) struct plan *plan = NULL;
-    _Atomic uint64_t fetched_until = 0;
     size_t limit = (size_t)reader->readahead_factor * PLAN_AHEAD_ENTRIES;
     if (next != NO_SHARD && plan_shard(shard->epoch, next, limit, NULL, ctx, &plan, &ignored) == 0)
-        plan_start_fetching(plan, &fetched_until);
+        plan_start_fetching(plan, NULL);
 }
 
 /* The rank's sample that holds this byte of the shard, or the one after the last. */
@@ -420,7 +419,7 @@ ssize_t epoch_shard_read(struct epoch_shard *shard, char *data, size_t size, uin
     struct error error;
     struct stream *stream = &shard->stream;
     ssize_t count = stream_read(stream, data, size, offset, ctx, &error);
-    if (count > 0 && MAX(stream->fetched_until, offset + size) >= stream->plan->body_end)
+    if (count > 0 && MAX(stream->readahead.fetched_until, offset + size) >= stream->plan->body_end)
         prefetch_next(shard, ctx);
     return count;
 }

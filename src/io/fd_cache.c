@@ -43,11 +43,22 @@ static void close_and_uncount(struct fd_pool *pool, struct open_file *file)
     pthread_cond_broadcast(&pool->room);
 }
 
+static void close_all(struct fd_pool *pool, const struct open_file_list *closing)
+{
+    for (struct open_file *file = TAILQ_FIRST(closing), *next; file; file = next) {
+        next = TAILQ_NEXT(file, link);
+        close_and_uncount(pool, file);
+    }
+}
+
 static struct open_file *hold_if_open(struct fd_cache *cache, uint64_t key)
 {
     struct open_file *file = u64_map_find_pointer(&cache->files, u64_map_key(key));
-    if (file) {
-        file->users++;
+    if (!file)
+        return NULL;
+    file->users++;
+    /* The order is not worth keeping while there is plenty of room. */
+    if (cache->pool->open_count >= cache->capacity / 2) {
         TAILQ_REMOVE(&cache->pool->files, file, link);
         TAILQ_INSERT_TAIL(&cache->pool->files, file, link);
     }
@@ -125,26 +136,56 @@ int fd_cache_acquire(struct fd_cache *cache, uint64_t key, bool may_wait, fd_ope
     return 0;
 }
 
-/* Returns whether the caller must close the file. */
-static bool drop_user(struct fd_pool *pool, struct open_file *file, bool is_stale)
+int fd_cache_acquire_all(struct fd_cache *cache, const uint64_t *keys, size_t count,
+                         fd_opener *opener, const void *context, struct open_file **files)
 {
-    LOCKED(&pool->mutex);
-    if (is_stale)
-        retire(file);
-    if (--file->users > 0)
-        return false;
-    if (file->is_retired)
-        TAILQ_REMOVE(&pool->files, file, link);
-    else
-        pthread_cond_broadcast(&pool->room);
-    return file->is_retired;
+    pthread_mutex_lock(&cache->pool->mutex);
+    for (size_t i = 0; i < count; i++)
+        files[i] = hold_if_open(cache, keys[i]);
+    pthread_mutex_unlock(&cache->pool->mutex);
+
+    size_t held = 0;
+    int result = 0;
+    while (held < count && result == 0) {
+        if (!files[held])
+            result = fd_cache_acquire(cache, keys[held], false, opener, context, &files[held]);
+        held += result == 0;
+    }
+    fd_cache_release_all(files + held, count - held);
+    if (held > 0)
+        return (int)held;
+    if (result == -EAGAIN)
+        result = fd_cache_acquire(cache, keys[0], true, opener, context, &files[0]);
+    return result < 0 ? result : 1;
+}
+
+void fd_cache_release_all(struct open_file **files, size_t count)
+{
+    struct fd_pool *pool = NULL;
+    for (size_t i = 0; i < count && !pool; i++)
+        pool = files[i] ? files[i]->cache->pool : NULL;
+    if (!pool)
+        return;
+    struct open_file_list closing = TAILQ_HEAD_INITIALIZER(closing);
+    pthread_mutex_lock(&pool->mutex);
+    for (size_t i = 0; i < count; i++) {
+        if (files[i] && --files[i]->users == 0 && files[i]->is_retired) {
+            TAILQ_REMOVE(&pool->files, files[i], link);
+            TAILQ_INSERT_TAIL(&closing, files[i], link);
+        }
+    }
+    pthread_cond_broadcast(&pool->room);
+    pthread_mutex_unlock(&pool->mutex);
+    close_all(pool, &closing);
 }
 
 void fd_cache_release(struct open_file *file, bool is_stale)
 {
-    struct fd_pool *pool = file->cache->pool;
-    if (drop_user(pool, file, is_stale))
-        close_and_uncount(pool, file);
+    if (is_stale) {
+        LOCKED(&file->cache->pool->mutex);
+        retire(file);
+    }
+    fd_cache_release_all(&file, 1);
 }
 
 const char *fd_cache_mapping(struct open_file *file)
@@ -170,10 +211,7 @@ void fd_cache_drop(struct fd_cache *cache, fd_filter *matches, const void *conte
         }
     }
     pthread_mutex_unlock(&pool->mutex);
-    for (struct open_file *file = TAILQ_FIRST(&closing); file; file = next) {
-        next = TAILQ_NEXT(file, link);
-        close_and_uncount(pool, file);
-    }
+    close_all(pool, &closing);
 }
 
 void fd_cache_end(struct fd_cache *cache)

@@ -13,7 +13,7 @@ struct open_file {
     uint64_t key;
     int fd; /* negative if the opener only wanted its refusal remembered */
     uint64_t size;
-    atomic_bool lacks_nowait; /* its file system was found to have no RWF_NOWAIT */
+    uint64_t stamp; /* for the opener's own use */
 
     /* Private to fd_cache.c. */
     struct fd_cache *cache;
@@ -62,6 +62,12 @@ int fd_cache_acquire(struct fd_cache *cache, uint64_t key, bool may_wait, fd_ope
 
 /* A file that is released as stale is opened afresh by its next user. */
 void fd_cache_release(struct open_file *file, bool is_stale);
+
+/* The same for many files, which have different keys, at the cost of one. Acquiring holds as many
+ * of the first as it can and returns their number, or fails as the very first does. It may wait. */
+int fd_cache_acquire_all(struct fd_cache *cache, const uint64_t *keys, size_t count,
+                         fd_opener *opener, const void *context, struct open_file **files);
+void fd_cache_release_all(struct open_file **files, size_t count); /* it takes NULL among them */
 
 /* As mapping_use, for a file that is held. */
 const char *fd_cache_mapping(struct open_file *file);

@@ -1,137 +1,205 @@
+/* Asking the kernel whether a range is in memory costs more than copying it, and mincore lies to a
+ * process that does not own the file. So the engine assumes that it is, and watches the clock: when
+ * a step is slow and the thread has slept, the data is cold, and one step is all that finding out
+ * has cost. It then stays cold for as long as its advice makes the kernel read. */
 #include "io/file_read.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <sys/resource.h>
 
+#include "base/clock.h"
 #include "base/file.h"
-#include "base/number.h"
-#include "io/mapped_copy.h"
-#include "io/sigbus.h"
-#include "io/uring.h"
+#include "io/multicopy.h"
+
+/* The disk moves whole pages anyway, so reading across a smaller gap is free. */
+#define LARGEST_GAP (4 * KIB)
+#define LARGEST_SPAN MIB
+/* The kernel cuts advice down to what the device takes at once, which may be as little as this. */
+#define SURE_ADVICE (128 * KIB)
 
 enum {
-    /* The disk moves whole pages anyway, so reading across a smaller gap is free. */
-    LARGEST_GAP = 4096
+    SLOW_STEP_US = 25
 };
 
-static void read_pread(struct file_read *read)
+static struct rusage thread_usage(void)
 {
-    ssize_t count = file_read_at(read->file->fd, read->destination, read->size, read->offset);
-    if (count < 0)
-        read->result = (int)count;
-    else if (count < read->size)
-        read->result = -ENODATA;
+    struct rusage usage = {0};
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage;
 }
 
-struct mmap_read {
+static long count_waits(void)
+{
+    struct rusage usage = thread_usage();
+    return usage.ru_majflt + usage.ru_inblock + usage.ru_nvcsw;
+}
+
+void file_read_blocking(struct file_read *read)
+{
+    ssize_t count = file_read_at(read->fd, read->destination, read->size, read->offset);
+    read->result = count < 0 ? (int)count : count < read->size ? -ENODATA : 0;
+}
+
+struct resident_copy {
+    struct read_engine *engine;
     struct file_read *reads;
     size_t count;
     volatile size_t done; /* read after a bus error */
-    struct mapped_copy mapped;
+    struct multicopy multicopy;
+    long waits_before;
+    int64_t step_start_us;
 };
+
+/* Returns whether to go on. */
+static bool end_step(struct resident_copy *copy)
+{
+    int64_t started_us = copy->step_start_us;
+    copy->step_start_us = clock_us();
+    if (copy->step_start_us - started_us <= SLOW_STEP_US || count_waits() == copy->waits_before)
+        return true;
+    cold_detector_note_miss(&copy->engine->cold, 1);
+    return false;
+}
+
+static bool copy_mapped(struct resident_copy *copy, struct file_read *read)
+{
+    read->result = 0;
+    for (size_t done = 0; done < read->size; done += MULTICOPY_STEP) {
+        if (multicopy_step(&copy->multicopy, read->mapped + done, read->destination + done,
+                           read->size - done) &&
+            !end_step(copy))
+            return false;
+    }
+    return true;
+}
 
 static void copy_until_cold(void *context)
 {
-    struct mmap_read *copy = context;
-    for (size_t i = 0; i < copy->count && copy->reads[i].destination; i++) {
+    struct resident_copy *copy = context;
+    for (size_t i = 0; i < copy->count; i++) {
         struct file_read *read = &copy->reads[i];
-        if (mapped_copy_is_flushed(&copy->mapped))
-            copy->done = i;
-        const char *mapping = fd_cache_mapping(read->file);
-        if (!mapping)
-            read_pread(read);
-        if (mapping ? !mapped_copy_add(&copy->mapped, mapping + read->offset, read->destination,
-                                       read->size)
-                    : !mapped_copy_step(&copy->mapped))
+        if (!read->mapped)
+            file_read_blocking(read);
+        else if (!copy_mapped(copy, read))
+            return;
+        if (copy->multicopy.count == 0)
+            copy->done = i + 1;
+        if (!read->mapped && !end_step(copy))
             return;
     }
-    mapped_copy_flush(&copy->mapped);
+    multicopy_flush(&copy->multicopy);
     copy->done = copy->count;
+    end_step(copy);
 }
 
-size_t read_mmap(struct file_read *reads, size_t count, bool *waited)
+size_t file_read_resident(struct read_engine *engine, struct file_read *reads, size_t count,
+                          bool bypasses_caches)
 {
-    struct mmap_read copy = {
+    if (count == 0 || read_engine_is_cold(engine))
+        return 0;
+    struct resident_copy copy = {
+        .engine = engine,
         .reads = reads,
         .count = count,
-        .mapped = mapped_copy_start(),
+        .multicopy.bypasses_caches = bypasses_caches,
+        .waits_before = count_waits(),
+        .step_start_us = clock_us(),
     };
-    /* After a bus error the rest goes to read_uring, which reports the true cause. */
-    sigbus_run(copy_until_cold, &copy);
-    *waited = copy.mapped.has_waited;
+    engine->guard(copy_until_cold, &copy);
     return copy.done;
 }
-
-struct spans {
-    size_t count;
-    struct uring_read reads[FILE_READ_GROUP_LIMIT];
-    size_t first_read[FILE_READ_GROUP_LIMIT + 1];
-    struct iovec vectors[2 * FILE_READ_GROUP_LIMIT];
-    char gap[LARGEST_GAP];
-};
 
 static int compare_positions(const void *left, const void *right)
 {
     const struct file_read *a = left;
     const struct file_read *b = right;
-    if (!a->destination != !b->destination)
-        return a->destination ? -1 : 1;
-    if (a->file != b->file)
-        return COMPARE(a->file->fd, b->file->fd);
-    return COMPARE(a->offset, b->offset);
+    return a->fd != b->fd ? COMPARE(a->fd, b->fd) : COMPARE(a->offset, b->offset);
 }
 
-static bool continues(const struct file_read *previous, const struct file_read *next)
+/* Sorts the reads into `spans`, with neighbours as one. Returns how many that leaves. */
+static size_t merge_neighbours(const struct file_read *reads, size_t count, struct file_read *spans)
 {
-    uint64_t end = previous->offset + previous->size;
-    return previous->file == next->file && !previous->destination == !next->destination &&
-           next->offset >= end && next->offset - end <= LARGEST_GAP;
+    memcpy(spans, reads, count * sizeof(*spans));
+    qsort(spans, count, sizeof(*spans), compare_positions);
+    struct file_read *last = spans;
+    for (const struct file_read *next = spans + 1; next < spans + count; next++) {
+        uint64_t end = MAX(last->offset + last->size, next->offset + next->size);
+        if (next->fd == last->fd && next->offset <= last->offset + last->size + LARGEST_GAP &&
+            end - last->offset <= MAX(LARGEST_SPAN, last->size))
+            last->size = (uint32_t)(end - last->offset);
+        else
+            *++last = *next;
+    }
+    return (size_t)(last - spans) + 1;
 }
 
-static void merge_neighbours(const struct file_read *reads, size_t count, struct spans *spans)
+struct advice {
+    const struct ring_operations *ring; /* NULL: it is all given here and now */
+    size_t count;
+    struct file_read spans[FILE_READ_GROUP_LIMIT];
+};
+
+/* The first is always given by this thread, which so learns whether the kernel had to read. */
+static void give_advice(struct advice *advice)
 {
-    struct iovec *vector = spans->vectors;
-    struct uring_read *span = NULL;
-    spans->count = 0;
-    for (size_t i = 0; i < count; i++) {
-        const struct file_read *read = &reads[i];
-        if (!span || !continues(read - 1, read)) {
-            spans->first_read[spans->count] = i;
-            span = &spans->reads[spans->count++];
-            *span = (struct uring_read){
-                .fd = read->file->fd, .offset = read->offset, .vectors = vector};
+    for (size_t i = 0; i < advice->count; i++) {
+        const struct file_read *span = &advice->spans[i];
+        posix_fadvise(span->fd, (off_t)span->offset, span->size, POSIX_FADV_WILLNEED);
+        if (i == 0 && advice->ring && advice->count > 1)
+            i += advice->ring->advise(span + 1, advice->count - 1);
+    }
+    advice->count = 0;
+}
+
+/* A device that takes much gets large requests, and for it the later steps find nothing to do. */
+static void advise_spans(const struct ring_operations *ring, const struct file_read *reads,
+                         size_t count)
+{
+    struct file_read spans[FILE_READ_GROUP_LIMIT];
+    struct advice advice;
+    advice.ring = ring;
+    advice.count = 0;
+    count = count > 0 ? merge_neighbours(reads, count, spans) : 0;
+    for (const struct file_read *span = spans; span < spans + count; span++) {
+        for (uint64_t done = 0; done < span->size; done += SURE_ADVICE) {
+            uint64_t end = MIN(round_up(done + 1, LARGEST_SPAN), span->size);
+            advice.spans[advice.count++] = (struct file_read){
+                .fd = span->fd, .size = (uint32_t)(end - done), .offset = span->offset + done};
+            if (advice.count == COUNT_OF(advice.spans))
+                give_advice(&advice);
         }
-        size_t gap = read->offset - (span->offset + span->size);
-        span->size += gap + read->size;
-        if (!read->destination)
-            continue;
-        if (gap > 0)
-            *vector++ = (struct iovec){spans->gap, gap};
-        *vector++ = (struct iovec){read->destination, read->size};
-        span->vector_count = (unsigned)(vector - span->vectors);
     }
-    spans->first_read[spans->count] = count;
+    give_advice(&advice);
 }
 
-/* Sorts a group by file and offset, merges neighbours into spans, and puts every span in flight
- * before waiting for any: on the thread's ring, or else as read-ahead advice. Whatever the ring
- * does not deliver whole is read again with pread, so short and failed reads need no other path. */
-void read_uring(struct file_read *reads, size_t count, bool may_use_ring)
+void file_read_advise(struct read_engine *engine, const struct file_read *reads, size_t count)
 {
-    struct spans spans;
-    qsort(reads, count, sizeof(*reads), compare_positions);
-    merge_neighbours(reads, count, &spans);
+    size_t urgent = 0;
+    while (urgent < count && reads[urgent].destination)
+        urgent++;
+    long blocks_before = thread_usage().ru_inblock;
+    advise_spans(NULL, reads, urgent);
+    advise_spans(engine->ring, reads + urgent, count - urgent);
+    if (thread_usage().ru_inblock != blocks_before)
+        cold_detector_note_miss(&engine->cold, 1);
+}
 
-    bool lone_read = count == 1 && reads[0].destination;
-    if (!lone_read && (!may_use_ring || !uring_run(spans.reads, spans.count))) {
-        for (size_t i = 0; i < spans.count; i++) {
-            const struct uring_read *span = &spans.reads[i];
-            posix_fadvise(span->fd, (off_t)span->offset, (off_t)span->size, POSIX_FADV_WILLNEED);
-        }
+/* The ring also overlaps the reads of a file system that takes no advice. Whatever it does not
+ * deliver whole is read again, so short and failed reads need no other path. */
+void file_read_group(struct read_engine *engine, struct file_read *reads, size_t count)
+{
+    size_t done = file_read_resident(engine, reads, count, false);
+    reads += done;
+    count -= done;
+    bool used_ring = count > 1 && engine->ring && engine->ring->read(reads, count);
+    if (count > 1 && !used_ring)
+        file_read_advise(engine, reads, count);
+    uint64_t bytes = 0;
+    for (struct file_read *read = reads; read < reads + count; read++) {
+        if (!used_ring || read->result < 0)
+            file_read_blocking(read);
+        bytes += read->size;
     }
-    for (size_t i = 0; i < spans.count; i++) {
-        if (spans.reads[i].whole || spans.reads[i].vector_count == 0)
-            continue;
-        for (size_t j = spans.first_read[i]; j < spans.first_read[i + 1]; j++)
-            read_pread(&reads[j]);
-    }
+    cold_detector_note_reads(&engine->cold, count, bytes);
 }

@@ -1,6 +1,8 @@
 #include "io/file_signature.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <sys/syscall.h>
 
 #include "base/file.h"
 #include "base/hash.h"
@@ -23,6 +25,16 @@ uint64_t signature_stamp(const struct stat *status)
         (uint64_t)status->st_ctim.tv_nsec,
     };
     return hash_bytes(fields, sizeof(fields));
+}
+
+/* A batch can make one for each sample, and glibc 2.33 to 2.38 take the slower way of fstatat. */
+int signature_stat(int fd, struct stat *status)
+{
+#if defined(__x86_64__) || defined(__aarch64__)
+    return syscall(SYS_fstat, fd, status) < 0 ? -errno : 0;
+#else
+    return fstat(fd, status) < 0 ? -errno : 0;
+#endif
 }
 
 struct sampling signature_sampling(uint64_t size)

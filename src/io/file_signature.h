@@ -10,6 +10,9 @@
  * not survive a copy either. */
 uint64_t signature_stamp(const struct stat *status);
 
+/* As fstat, but it returns a negative errno. */
+int signature_stat(int fd, struct stat *status);
+
 /* Survives a copy: a hash of the size and of the content, or of pieces of a large file's. */
 int signature_fingerprint(int fd, uint64_t size, uint64_t *fingerprint);
 

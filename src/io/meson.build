@@ -5,6 +5,7 @@ core_sources += files(
   'file_signature.c',
   'mapping.c',
   'multicopy.c',
+  'odirect.c',
   'sigbus.c',
   'uring.c',
 )

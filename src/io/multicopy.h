@@ -12,6 +12,9 @@ enum {
 };
 
 struct multicopy {
+    /* For more than the processor's own cache holds: the destination is written straight to memory,
+     * which saves reading it first. */
+    bool bypasses_caches;
     size_t count;
     struct lane {
         const char *from;

@@ -213,7 +213,7 @@ static int send_chunk(struct session *session, struct dataset *dataset, struct b
     TRY(admit(session, ctx));
     TRY(start_stream(session, dataset, 0, 0, ctx));
     if (chunk->flags & BATCHFS_SEND_AHEAD)
-        plan_start_fetching(session->stream.plan, &session->stream.fetched_until);
+        plan_start_fetching(session->stream.plan, &session->stream.readahead);
     return describe_stream(&session->stream, ctx, chunk);
 }
 

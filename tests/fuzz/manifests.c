@@ -1,5 +1,5 @@
 /* Manifests, each also planned and read against the sample dataset; and the names of epochs. */
-#include "batch/plan.h"
+#include "batch/plan_read.h"
 #include "epoch/epoch.h"
 #include "support.h"
 
@@ -60,8 +60,7 @@ static void use_manifest(const struct manifest *manifest)
     REQUIRE(manifest->selects_samples ? plan->count >= manifest_count(manifest)
                                       : plan->count == manifest_count(manifest));
     char start[8192];
-    _Atomic uint64_t fetched_until = 0;
-    REQUIRE(plan_read(plan, start, sizeof(start), 0, &fetched_until, &failure) ==
+    REQUIRE(plan_read(plan, start, sizeof(start), 0, NULL, &failure) ==
             (ssize_t)MIN(sizeof(start), plan->stream_size));
 }
 

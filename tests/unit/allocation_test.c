@@ -8,7 +8,7 @@
 #include <sys/wait.h>
 
 #include "base/file.h"
-#include "batch/plan.h"
+#include "batch/plan_read.h"
 #include "catalog/versions.h"
 #include "support.h"
 
@@ -87,10 +87,9 @@ static int read_stream(struct dataset *dataset, char *stream)
     static struct request_ctx ctx;
     AUTO(manifest_release) struct manifest manifest = {0};
     AUTO(plan_unref) struct plan *plan = NULL;
-    _Atomic uint64_t fetched_until = 0;
     TRY(manifest_parse(slice_of(manifest_text), &manifest, &failure));
     TRY(plan_build(dataset, &manifest, &ctx, &plan, &failure));
-    return (int)plan_read(plan, stream, STREAM_SIZE, 0, &fetched_until, &failure);
+    return (int)plan_read(plan, stream, STREAM_SIZE, 0, NULL, &failure);
 }
 
 /* Returns the stream's size, or a negative errno. */

@@ -4,8 +4,10 @@
 
 #include "backend/reader.h"
 #include "base/number.h"
-#include "io/file_read.h"
+#include "io/fd_cache.h"
 #include "io/file_signature.h"
+#include "io/sigbus.h"
+#include "io/uring.h"
 
 enum {
     SHARD_SIZE = 1 << 20,
@@ -38,37 +40,39 @@ static struct object_catalog make_shard(void)
 }
 
 /* The ranges crowd one file, so they touch, overlap and leave small gaps. */
-static void check_cold_transfers(enum io_engine engine)
+static void check_cold_reads(const struct ring_operations *ring)
 {
     make_shard();
-    struct open_file file = {.fd = open("shard", O_RDONLY)};
-    struct file_read transfers[RANGE_COUNT];
+    struct read_engine engine = {.guard = sigbus_run, .ring = ring};
+    int fd = open("shard", O_RDONLY);
+    struct file_read reads[RANGE_COUNT];
     for (size_t i = 0; i < RANGE_COUNT; i++) {
-        transfers[i] = (struct file_read){
-            .file = &file,
+        reads[i] = (struct file_read){
+            .fd = fd,
             .offset = random_below(SHARD_SIZE - LARGEST_RANGE),
-            .destination = i % 10 == 0 ? NULL : received[i],
+            .destination = i < RANGE_COUNT / 2 ? received[i] : NULL,
             .size = 1 + random_below(LARGEST_RANGE),
         };
     }
-    transfers[1].offset = SHARD_SIZE - transfers[1].size + 1;
-    read_uring(transfers, RANGE_COUNT, engine == IO_ENGINE_AUTO);
-    for (size_t i = 0; i < RANGE_COUNT; i++) {
-        const struct file_read *done = &transfers[i];
-        ck_assert_int_eq(done->result, done->destination == received[1] ? -ENODATA : 0);
-        if (done->destination && done->result == 0)
-            ck_assert_mem_eq(done->destination, shard + done->offset, done->size);
+    reads[1].offset = SHARD_SIZE - reads[1].size + 1;
+    cold_detector_note_miss(&engine.cold, 1);
+    file_read_advise(&engine, reads, RANGE_COUNT);
+    file_read_group(&engine, reads, RANGE_COUNT / 2);
+    for (size_t i = 0; i < RANGE_COUNT / 2; i++) {
+        ck_assert_int_eq(reads[i].result, i == 1 ? -ENODATA : 0);
+        if (reads[i].result == 0)
+            ck_assert_mem_eq(received[i], shard + reads[i].offset, reads[i].size);
     }
 }
 
-START_TEST(merged_reads_land_in_their_own_buffers_through_the_ring)
+START_TEST(cold_reads_land_in_their_own_buffers_through_the_ring)
 {
-    check_cold_transfers(IO_ENGINE_AUTO);
+    check_cold_reads(&uring_operations);
 }
 
-START_TEST(merged_reads_land_in_their_own_buffers_through_pread)
+START_TEST(cold_reads_land_in_their_own_buffers_through_pread)
 {
-    check_cold_transfers(IO_ENGINE_PREAD);
+    check_cold_reads(NULL);
 }
 
 static int open_shard(const void *path, struct open_file *file)
@@ -90,9 +94,12 @@ START_TEST(a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process)
         ck_assert_int_lt(reads, 100);
 
     ck_assert_int_eq(truncate("shard", 0), 0);
-    struct file_read transfer = {file, SHARD_SIZE / 2, received[0], LARGEST_RANGE, 0};
-    bool waited;
-    ck_assert_uint_eq(read_mmap(&transfer, 1, &waited), 0);
+    struct read_engine engine = {.guard = sigbus_run};
+    struct file_read read = {file->fd,       LARGEST_RANGE,
+                             SHARD_SIZE / 2, fd_cache_mapping(file) + SHARD_SIZE / 2,
+                             received[0],    0};
+    file_read_group(&engine, &read, 1);
+    ck_assert_int_eq(read.result, -ENODATA);
     fd_cache_release(file, true);
     fd_cache_end(&files);
 }
@@ -116,7 +123,7 @@ START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
     reader->operations->free(reader);
 }
 
-TEST_CASE(reader, merged_reads_land_in_their_own_buffers_through_the_ring,
-          merged_reads_land_in_their_own_buffers_through_pread,
+TEST_CASE(reader, cold_reads_land_in_their_own_buffers_through_the_ring,
+          cold_reads_land_in_their_own_buffers_through_pread,
           a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process,
           a_rewrite_that_keeps_size_and_time_is_still_stale)

@@ -63,6 +63,11 @@ static int do_not_wait(struct read_ticket *read, struct error *error)
     return 0;
 }
 
+static void do_not_cancel(struct read_ticket *read)
+{
+    (void)read;
+}
+
 static int note_prefetch(struct reader *reader, const struct read_range *ranges, size_t count,
                          struct error *error)
 {
@@ -86,8 +91,11 @@ static bool always(struct reader *reader)
 
 static void open_dataset(void)
 {
-    static const struct reader_operations operations = {
-        .submit = note_submit, .wait = do_not_wait, .prefetch = note_prefetch, .is_cold = always};
+    static const struct reader_operations operations = {.submit = note_submit,
+                                                        .wait = do_not_wait,
+                                                        .cancel = do_not_cancel,
+                                                        .prefetch = note_prefetch,
+                                                        .is_cold = always};
     static struct reader reader = {&operations, .readahead_factor = READAHEAD_FACTOR};
     ck_assert_int_eq(mkdir("data", 0755) | mkdir("data/d", 0755), 0);
     for (int i = 0; i < FILES; i++) {

@@ -3,7 +3,7 @@
 #include <stdio.h>
 
 #include "base/number.h"
-#include "batch/plan.h"
+#include "batch/plan_read.h"
 #include "catalog/versions.h"
 #include "format/tar_writer.h"
 
@@ -43,15 +43,13 @@ static struct buffer read_in_steps(const char *manifest, size_t step)
 {
     AUTO(plan_unref) struct plan *plan = NULL;
     struct buffer stream = {0};
-    _Atomic uint64_t fetched_until = 0;
     AUTO(manifest_release) struct manifest parsed = {0};
     assert_ok(manifest_parse(slice_of(manifest), &parsed, &failure));
     assert_ok(plan_build(dataset, &parsed, &ctx, &plan, &failure));
     memset(buffer_extend(&stream, plan->stream_size), '?', plan->stream_size);
     for (size_t offset = 0; offset < stream.size; offset += step)
-        ck_assert_int_eq(
-            plan_read(plan, stream.data + offset, step, offset, &fetched_until, &failure),
-            MIN(step, stream.size - offset));
+        ck_assert_int_eq(plan_read(plan, stream.data + offset, step, offset, NULL, &failure),
+                         MIN(step, stream.size - offset));
     return stream;
 }
 

@@ -19,6 +19,7 @@ START_TEST(pieces_of_any_size_and_alignment_arrive_and_nothing_else_changes)
     fill_randomly(source, ROOM);
     struct multicopy multicopy = {0};
     for (unsigned round = 0; round < 400; round++) {
+        multicopy.bypasses_caches = round / 4 % 2;
         memset(copied, (int)round, ROOM);
         memset(expected, (int)round, ROOM);
         size_t to = 0;
