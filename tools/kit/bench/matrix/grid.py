@@ -99,7 +99,8 @@ CONTENDERS = {
     "stream": Contender("batchfs stream", Role.BATCH,
                         cells_of("warm", "cold", "remote", "objects")),
     "direct": Contender("batchfs direct", Role.BATCH,
-                        cells_of("warm", "cold", "remote", "objects", "fed-local")),
+                        cells_of("warm", "cold", "objects", "fed-local")
+                        + cells_of("remote", sizes=[100 * KIB, MIB])),
     "window": Contender("batchfs stream, window", Role.BATCH,
                         cells_of("large", "nodes", "sequential", "fed-remote")),
     "exact": Contender("batchfs stream, exact shuffle", Role.OWN, cells_of("large")),

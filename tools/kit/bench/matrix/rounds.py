@@ -68,7 +68,8 @@ def _run_round(cell: Cell, position: int, takers: dict[str, Take], results: Resu
         with _left_out_if_missing(name, takers):
             turn = takers[name](cell.clients, position)
             results.series.setdefault((cell, name), {})[label] = turn
-            rates[name] = f"{name} {number(turn.rate)}"
+            shown = turn.figures.get("accelerators", turn.figures.get("accuracy", turn.rate))
+            rates[name] = f"{name} {number(shown)}"
     if rates:
         progress(f"{cell}: " + "; ".join(rates[name] for name in names if name in rates)
                  + f" ({time.monotonic() - start:.1f} s)")

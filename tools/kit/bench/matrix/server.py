@@ -1,5 +1,6 @@
-"""nginx, 20 ms away. It holds each request itself, as a proxy would take a third of the cores."""
+"""nginx, 20 ms away. It holds each request itself, as a proxy would slow every byte."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -23,14 +24,15 @@ class Server:
     url: str
     log: Path  # Has each reply's size.
 
-    def take_traffic(self) -> Traffic:
-        """Since the last call, and once whatever is being read ahead has come too."""
+    def forget_traffic(self) -> None:
+        os.truncate(self.log, 0)
+
+    def traffic(self) -> Traffic:
+        """Once whatever is being read ahead has come too."""
         length = -1
         while length != (length := self.log.stat().st_size):
             time.sleep(QUIET_SECONDS)
-        with self.log.open("r+b") as log:
-            sizes = list(map(int, log))
-            log.truncate(0)
+        sizes = list(map(int, self.log.read_bytes().split()))
         return Traffic(len(sizes), sum(sizes))
 
 

@@ -107,9 +107,9 @@ def _memory_for_caches(setup: Setup, clients: int) -> int:
 def _remote_turn(driver: Driver, setup: Setup, workload: Workload) -> Turn:
     assert setup.server
     with driver.open(setup) as read:
-        setup.server.take_traffic()  # The index is fetched once for all epochs.
+        setup.server.forget_traffic()  # The index is fetched once for all epochs.
         turn = read(workload)
-        traffic = setup.server.take_traffic()
+        traffic = setup.server.traffic()
     return turn.having(fetched=traffic.size, requests=traffic.requests)
 
 
@@ -136,7 +136,7 @@ def fed_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]:
     """A turn finds the most accelerators that stay busy, starting from the last turn's."""
     cores = len(os.sched_getaffinity(0))
     most = max(1, min(forms.IMAGE_SHARDS, setup.dataset.layout.count // (2 * BATCH_SAMPLES)))
-    guess = 2 * cores
+    guess = 3 * cores
 
     def trial(count: int, seed: int) -> Turn:
         workload = Workload(driver.draw(setup), count, math.inf, seed=seed, memory=limit,

@@ -130,8 +130,9 @@ def test_server_holds_and_counts_requests(tmp_path: Path, source: Path) -> None:
             connection.request("GET", "/big", headers={"Range": "bytes=1000-"})
             assert connection.getresponse().read() == data[1000:]
             assert time.monotonic() - start >= 0.045  # nginx's clock may tick every 4 ms.
-            traffic = server.take_traffic()
+            traffic = server.traffic()
             assert traffic.requests == 1 and MIB - 1000 < traffic.size < MIB
+            server.forget_traffic()
 
 
 @pytest.fixture

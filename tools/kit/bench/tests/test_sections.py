@@ -4,6 +4,7 @@ import http.client
 import io
 import os
 import re
+import shutil
 import signal
 import subprocess
 import time
@@ -37,6 +38,12 @@ def test_benchmark_sections_on_s3_give_figures(temporary: Path) -> None:
     report = output_of(*using(temporary, *BENCH, "--rounds", "1", "--delay", "20", *figures))
     for figure in figures.values():
         assert re.search(rf"\| {figure} .*, 20 ms added +\|.*\| (met|missed) ", report.decode())
+
+
+@pytest.mark.skipif(not shutil.which("s3fs"), reason="needs tools/install-deps bench")
+def test_benchmark_of_other_mounts_by_range_gives_figures(temporary: Path) -> None:
+    report = output_of(*using(temporary, *BENCH, "--rounds", "1", "--delay", "0", "ranges"))
+    assert len(re.findall(r"by range, plain +\| samples/s +\| \d", report.decode())) == 2
 
 
 def test_benchmark_of_getbatch_gives_figures(temporary: Path) -> None:
