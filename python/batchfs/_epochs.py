@@ -33,7 +33,7 @@ class OrderFile:
             raise ValueError(f"{path}: its order file is in a format that this batchfs lacks")
         self.source_sizes = list(struct.unpack(f"<{count}Q", self._file.read(8 * count)))
 
-    def read(self, count: int) -> Iterator[tuple[int, int]]:
+    def read(self, count: int) -> Iterator[tuple[int, ...]]:
         """The source and number of each of the next `count` samples, or of those that are left."""
         data = b""
         while more := self._file.read(count * _ENTRY.size - len(data)):
