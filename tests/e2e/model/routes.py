@@ -233,13 +233,59 @@ def named_batch(client, wanted, choose):
         yield from in_order(wanted, received(pieces_of(file, choose)))
 
 
-def epoch_shards(client, wanted, choose):
+def epoch_of(client, wanted, choose, *settings):
+    """Gives the directory of an epoch of these samples, with any further settings."""
     (client.mount.batches / "epoch").write_bytes(as_text(wanted))
-    name = f"seed={choose.randrange(100)},size={choose.randint(1, 4)},from=epoch"
-    for shard in sorted((client.mount.control / "epochs" / name).iterdir()):
+    common = f"seed={choose.randrange(100)}", "from=epoch", *settings
+    return lambda *more: client.mount.control / "epochs" / ",".join([*common, *more])
+
+
+def samples_in(shards, choose):
+    for shard in shards:
         with open(shard, "rb", buffering=0) as file:
             for path, payload in received(pieces_of(file, choose)):
                 yield Wanted(path), payload
+
+
+def some_window(choose):
+    return f"window=512K,block={choose.choice([8, 64, 256])}K"
+
+
+def epoch_shards(client, wanted, choose):
+    epoch = epoch_of(client, wanted, choose, f"size={choose.randint(1, 4)}")
+    return samples_in(sorted(epoch().iterdir()), choose)
+
+
+def resumed_window(client, wanted, choose):
+    """One rank reads the first samples, and several share the rest."""
+    epoch = epoch_of(client, wanted, choose, some_window(choose))
+    done, world = choose.randint(1, len(wanted)), choose.randint(1, 3)
+    yield from samples_in([epoch(f"size={done}") / "000000.tar"], choose)
+    for rank in range(world):
+        rest = epoch(f"size={choose.randint(1, 4)},skip={done},rank={rank},world={world}")
+        yield from samples_in(sorted(rest.iterdir()), choose)
+
+
+def mixed_shards(client, wanted, choose):
+    """Each folder's weight is its number of samples, so every sample comes once."""
+    folders = [entry.path.partition("/")[0] for entry in wanted if "/" in entry.path]
+    if len(folders) < len(wanted):
+        folders = ["."] * len(wanted)
+    mix = "+".join(f"{folder}:{folders.count(folder)}" for folder in sorted(set(folders)))
+    epoch = epoch_of(client, wanted, choose, f"mix={mix},count={len(wanted)},size=3",
+                     *[some_window(choose)] * choose.randrange(2))
+    return samples_in(sorted(epoch().iterdir()), choose)
+
+
+def order_file(client, wanted, choose):
+    """As EpochSampler and a DataLoader read."""
+    epoch = epoch_of(client, wanted, choose, "size=1", some_window(choose))
+    by_path, size = sorted(wanted), choose.randint(1, 4)
+    with open(epoch() / "order", "rb", buffering=0) as order:
+        assert struct.unpack("<4sIQ", order.read(16)) == (b"BFO1", 1, len(wanted))
+        while entries := order.read(8 * size):
+            batch = [by_path[sample] for _, sample in struct.iter_unpack("<II", entries)]
+            yield from python_client(client, batch, choose)
 
 
 def c_library(client, wanted, choose):
@@ -295,6 +341,9 @@ ROUTES = [
     Route("batchfs get", get_command),
     Route("a named batch", named_batch),
     Route("epoch shards", epoch_shards, takes_ranges=False),
+    Route("a window, resumed with skip=", resumed_window, takes_ranges=False),
+    Route("a mix", mixed_shards, takes_ranges=False),
+    Route("an order file, and batches", order_file, takes_ranges=False),
     Route("the C library", c_library),
     Route("the Python client", python_client),
     Route("the Python client, pinned and with out=",

@@ -19,6 +19,8 @@ static void describe_sound_index(void)
     memset(slots, 0, sizeof(slots));
 }
 
+static const struct index_blob *samples;
+
 static void write_index(void)
 {
     struct index_header header = {
@@ -26,7 +28,7 @@ static void write_index(void)
     const char *arrays[INDEX_ARRAY_COUNT] = {(char *)nodes, "x", (char *)slots, (char *)objects,
                                              object_path};
     AUTO(close) int fd = file_create(AT_FDCWD, "index", 0600);
-    assert_ok(index_file_write(fd, "index", &header, arrays, NULL, &failure));
+    assert_ok(index_file_write(fd, "index", &header, arrays, samples, &failure));
 }
 
 static int try_to_open(void)
@@ -62,6 +64,36 @@ START_TEST(records_that_point_outside_are_refused_despite_a_good_checksum)
     assert_refused();
     slots[0].node_plus_one = slots[1].node_plus_one = slots[2].node_plus_one = 1;
     assert_refused();
+}
+
+START_TEST(tables_of_samples_that_point_elsewhere_are_refused)
+{
+    struct tables {
+        struct index_sample_mark mark;
+        struct index_sample_layout layout;
+        struct index_sample_shard shard;
+        uint64_t bytes_before[2];
+        uint32_t file;
+    };
+    const struct tables sound = {{0, {2}}, {1, 1, 1, 0}, {1, 1, 1, 0}, {0, 1024}, 1};
+    struct tables forged[] = {sound, sound, sound, sound, sound, sound, sound, sound};
+    forged[1].mark.words[0] = 1;
+    forged[2].mark.words[6] = 1;
+    forged[3].mark.samples_before = 1;
+    forged[4].layout.shard_count = 2;
+    forged[5].shard.end = 2;
+    forged[6].shard.highest_file = 2;
+    forged[7].file = 0;
+    size_t layout_size = offsetof(struct tables, file) + sizeof(sound.file) - sizeof(sound.mark);
+    describe_sound_index();
+    for (size_t i = 0; i < sizeof(forged) / sizeof(*forged); i++) {
+        struct index_blob blobs[] = {{.flat = (char *)&forged[i].mark, .size = sizeof(sound.mark)},
+                                     {.flat = (char *)&forged[i].layout, .size = layout_size}};
+        samples = blobs;
+        write_index();
+        ck_assert_int_eq(try_to_open(), i == 0 ? 0 : -EBADMSG);
+    }
+    samples = NULL;
 }
 
 START_TEST(a_file_that_poses_as_a_zip_member_is_refused)
@@ -138,7 +170,8 @@ START_TEST(a_newer_format_is_told_apart_from_damage)
     assert_mentions("newer");
 }
 
-TEST_CASE(damage, an_object_outside_the_source_is_refused,
+TEST_CASE(damage, tables_of_samples_that_point_elsewhere_are_refused,
+          an_object_outside_the_source_is_refused,
           records_that_point_outside_are_refused_despite_a_good_checksum,
           a_file_that_poses_as_a_zip_member_is_refused, any_flipped_bit_or_cut_is_noticed,
           forged_pages_are_refused_or_harmless, a_newer_format_is_told_apart_from_damage)

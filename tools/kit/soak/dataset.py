@@ -23,7 +23,12 @@ def size_of(sample: int) -> int:
 
 
 def path_of(sample: int) -> str:
-    return f"{_shard_name(sample // SHARD_SAMPLES)}/{sample}.bin"
+    return f"{shard_name(sample // SHARD_SAMPLES)}/{sample}.bin"
+
+
+def samples_by_path(shards: range) -> list[int]:
+    """As an epoch numbers them."""
+    return sorted(range(shards.start * SHARD_SAMPLES, shards.stop * SHARD_SAMPLES), key=path_of)
 
 
 def rewrites_of(sample: int, version: int) -> int:
@@ -45,9 +50,9 @@ def write_changes(folder: Path, version: int) -> None:
     changes = version - FIRST_VERSION
     for shard in [(changes - 1) % SHARDS] if changes else range(SHARDS):
         samples = range(shard * SHARD_SAMPLES, (shard + 1) * SHARD_SAMPLES)
-        write_shard(folder / _shard_name(shard),
+        write_shard(folder / shard_name(shard),
                     ((b"%d.bin" % sample, content_of(sample, version)) for sample in samples))
 
 
-def _shard_name(shard: int) -> str:
+def shard_name(shard: int) -> str:
     return f"shard-{shard}.tar"

@@ -6,6 +6,7 @@ import io
 import os
 import random
 import signal
+import struct
 import sys
 import tarfile
 import time
@@ -21,6 +22,15 @@ from kit.soak.shared import MOUNTS, SharedState
 LARGEST_BATCH = 64
 OLDEST_NAMED = 2  # Versions before the mount's.
 READ_SIZES = (3000, 64 << 10, 1 << 20)
+
+# The readers share these few epochs. Each has its sources' samples, as it numbers them.
+EPOCH_SHARD = 12
+EPOCHS = [(f"size={EPOCH_SHARD},window=2M,block=64K,seed={seed},{place}{mix}", sources)
+          for seed in range(3) for place in ("skip=0", "skip=1001,rank=1,world=3")
+          for mix, sources in [
+              ("", [dataset.samples_by_path(range(dataset.SHARDS))]),
+              (f",mix={dataset.shard_name(0)}:3+{dataset.shard_name(1)}:1,count=2000",
+               [dataset.samples_by_path(range(shard, shard + 1)) for shard in range(2)])]]
 
 # Whether what was read is right for a version.
 Judge = Callable[[int], bool]
@@ -50,7 +60,8 @@ class _Reader:
     def read_once(self) -> None:
         ways: list[Callable[[], Judge]] = [
             lambda: self._batch("raw", self._choose()), lambda: self._batch("tar", self._choose()),
-            self._samples, self._older_version, self._into_buffer, self._file, self._file_range]
+            self._samples, self._older_version, self._into_buffer, self._file, self._file_range,
+            self._in_window]
         oldest = self.versions.oldest
         self.stats.busy_since = time.monotonic()
         try:
@@ -104,6 +115,25 @@ class _Reader:
         self.stats.batches += 1
         self.stats.size += len(out)
         return lambda version: out == b"".join(dataset.content_of(n, version) for n in samples)
+
+    def _in_window(self) -> Judge:
+        """Some samples of a windowed epoch, from a shard or as EpochSampler has them read."""
+        name, sources = self.random.choice(EPOCHS)
+        epoch = self.root / ".batchfs/epochs" / name
+        self.doing = str(epoch)
+        with io.FileIO(epoch / "order") as order:
+            header, shard_entries = 8 + 8 * len(sources), 8 * EPOCH_SHARD
+            shard = self.random.randrange((order.seek(0, os.SEEK_END) - header) // shard_entries)
+            entries = os.pread(order.fileno(), shard_entries, header + shard * shard_entries)
+            samples = [sources[source][at] for source, at in struct.iter_unpack("<II", entries)]
+            if self.random.randrange(2):
+                return self._batch("raw", samples)
+        self.doing = f"shard {shard} of {epoch}"
+        with io.FileIO(epoch / f"{shard:06}.tar") as file:
+            members = _members(self._drain(file))
+        self.stats.batches += 1
+        return lambda version: members == [
+            (dataset.path_of(sample), dataset.content_of(sample, version)) for sample in samples]
 
     def _batch(self, form: str, samples: list[int], *options: str, ending: str = "") -> Judge:
         """The manifest leaves `ending` off each path."""
