@@ -10,7 +10,7 @@ import torch
 from torch.utils.data import BatchSampler, ConcatDataset, Subset
 
 import batchfs
-from batchfs.torch import Files, PinnedLoader, SampleGroups
+from batchfs.torch import EpochSampler, Files, Mix, PinnedLoader, SampleGroups
 from support.data import KIB, content, write_files
 from support.programs import wait_until
 
@@ -99,6 +99,15 @@ def test_items_of_several_files_and_mounts(fs, mount, tmp_path):
     assert contents(mixed) == [b"", b"4444", FILES["07.bin"], b"1", b"22"]
     assert mixed.items.tolist() == [3, 3, 0, 2, 2]
     assert contents(nothing) == [b""] and contents(none) == []
+
+
+def test_mix_is_read_in_the_order_of_an_epoch_sampler(fs):
+    names = list(FILES)
+    data = Mix([Files(fs.root, names[:10]), Files(fs.root, names[10:])], [1, 1], count=24)
+    sampler = EpochSampler(data, 8, seed=3)
+    expected = [[FILES[names[index]] for index in indices] for indices in sampler]
+    sampler.set_epoch(0)
+    assert list(map(contents, PinnedLoader(data, sampler))) == expected and len(expected) == 3
 
 
 def test_failure_keeps_its_turn(mount, tmp_path):

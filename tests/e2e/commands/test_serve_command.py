@@ -19,11 +19,12 @@ def await_line(log, pattern):
     return re.search(pattern, log())
 
 
-def get(log, name):
+def get(log, name, **options):
     """The sample, or the status with which it is refused."""
     address = await_line(log, r"listening on (.+)\n")[1]
     with contextlib.closing(http.client.HTTPConnection(address, timeout=TIMEOUT)) as connection:
-        connection.request("GET", "/v1/ml/moss/data", request({"objname": name}, strm=True))
+        body = request({"objname": name}, strm=True, **options)
+        connection.request("GET", "/v1/ml/moss/data", body)
         reply = connection.getresponse()
         return tar_entries(reply.read())[0][1] if reply.status == 200 else reply.status
 
@@ -95,3 +96,14 @@ def test_sighup_moves_to_a_directory_that_replaced_the_source(server, source):
     assert get(log, "old") == b"second"
     process.terminate()
     assert process.wait(TIMEOUT) == 0, log()
+
+
+def test_request_may_name_its_version(server, source):
+    process, log = server
+    assert get(log, "old", dataset_version=1) == b"first"
+    write_files(source, {"new": b"second"})
+    process.send_signal(signal.SIGHUP)
+    await_line(log, "refreshed: version 2")
+    answers = [get(log, "new", dataset_version=version) for version in (1, 2, 3, "x")]
+    assert answers == [404, b"second", 404, 400]
+    assert get(log, "old", dataset_version=1) == b"first"
