@@ -31,6 +31,11 @@ struct epoch {
     struct reader_stride strides[STRIDE_SLOTS];
 };
 
+struct shard_sample {
+    uint64_t start; /* in the stream */
+    uint64_t block;
+};
+
 struct epoch_shard {
     const struct epoch *epoch;
     struct stream stream;
@@ -39,7 +44,7 @@ struct epoch_shard {
     /* The rest is for a window. */
     struct window_cursor cursor;
     uint64_t first_sample;
-    struct buffer sample_starts; /* uint64_t: where each is in the stream, and then the end */
+    struct buffer samples; /* struct shard_sample, with one more for the end */
     struct charge charge;
 };
 
@@ -258,13 +263,14 @@ struct shard_walk {
     uint64_t past;
     const struct sample_set *set;
     uint32_t file;
+    uint64_t block;
 };
 
 static struct shard_walk walk_of(const struct epoch *epoch, uint32_t shard)
 {
     uint64_t first = shard * epoch->shard_samples;
     uint64_t past = MIN(first + epoch->shard_samples, order_count(epoch->order));
-    return (struct shard_walk){epoch->order, first, past, NULL, INDEX_NONE};
+    return (struct shard_walk){epoch->order, first, past, NULL, INDEX_NONE, 0};
 }
 
 /* Moves to the shard's next file, if there is one. */
@@ -276,6 +282,7 @@ static bool walk_on(struct shard_walk *walk)
         struct order_sample sample = order_sample_at(walk->order, walk->sample++);
         walk->set = sample.set;
         walk->file = sample.first_file;
+        walk->block = sample.block.number;
     }
     return walk->file != INDEX_NONE;
 }
@@ -292,18 +299,23 @@ uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
     return size;
 }
 
-/* Plans the shard's first `limit` files at most. `sample_starts` may be NULL. */
+static int add_sample(struct buffer *samples, uint64_t start, uint64_t block)
+{
+    return buffer_append(samples, &(struct shard_sample){start, block},
+                         sizeof(struct shard_sample));
+}
+
+/* Plans the shard's first `limit` files at most. `samples` may be NULL. */
 static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
-                      struct buffer *sample_starts, const struct request_ctx *ctx,
-                      struct plan **plan, struct error *error)
+                      struct buffer *samples, const struct request_ctx *ctx, struct plan **plan,
+                      struct error *error)
 {
     struct dataset *dataset = epoch->dataset;
     AUTO(buffer_release) struct buffer files = {0};
     uint64_t count = 0;
     uint64_t sample = UINT64_MAX;
     for (struct shard_walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
-        if (sample_starts && walk.sample != sample &&
-            buffer_append(sample_starts, &count, sizeof(count)) < 0)
+        if (samples && walk.sample != sample && add_sample(samples, count, walk.block) < 0)
             return error_no_memory(error);
         sample = walk.sample;
         if (count == MANIFEST_ENTRY_LIMIT)
@@ -313,11 +325,11 @@ static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
         if (buffer_append(&files, &walk.file, sizeof(walk.file)) < 0)
             return error_no_memory(error);
     }
-    if (sample_starts && buffer_append(sample_starts, &count, sizeof(count)) < 0)
+    if (samples && add_sample(samples, count, 0) < 0)
         return error_no_memory(error);
     TRY(plan_build_of_files(dataset, (const uint32_t *)files.data, count, ctx, plan, error));
-    for (size_t i = 0; sample_starts && i < sample_starts->size / sizeof(uint64_t); i++) {
-        uint64_t *start = (uint64_t *)sample_starts->data + i;
+    for (size_t i = 0; samples && i < samples->size / sizeof(struct shard_sample); i++) {
+        uint64_t *start = &((struct shard_sample *)samples->data)[i].start;
         *start = plan_entry_start(*plan, *start);
     }
     return 0;
@@ -346,12 +358,12 @@ int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader,
     if (!opened)
         return error_no_memory(error);
     *opened = (struct epoch_shard){.epoch = epoch, .charge.account = ctx->account};
-    struct buffer *starts = epoch->window ? &opened->sample_starts : NULL;
+    struct buffer *samples = epoch->window ? &opened->samples : NULL;
     struct plan *plan = NULL;
-    TRY(plan_shard(epoch, number, SIZE_MAX, starts, ctx, &plan, error));
+    TRY(plan_shard(epoch, number, SIZE_MAX, samples, ctx, &plan, error));
     stream_open(&opened->stream, plan);
     if (epoch->window) {
-        int result = charge_set(&opened->charge, starts->size);
+        int result = charge_set(&opened->charge, samples->size);
         if (result < 0)
             return charge_refuse(&opened->charge, result, error);
         struct shard_walk walk = walk_of(epoch, number);
@@ -370,7 +382,7 @@ void epoch_shard_close(struct epoch_shard *shard)
 {
     window_cursor_end(&shard->cursor);
     stream_close(&shard->stream);
-    buffer_release(&shard->sample_starts);
+    buffer_release(&shard->samples);
     charge_set(&shard->charge, 0);
     free(shard);
 }
@@ -388,12 +400,16 @@ static void prefetch_next(struct epoch_shard *shard, const struct request_ctx *c
         plan_start_fetching(plan, NULL);
 }
 
-/* The rank's sample that holds this byte of the shard, or the one after the last. */
+static const struct shard_sample *samples_of(const struct epoch_shard *shard)
+{
+    return (const struct shard_sample *)shard->samples.data;
+}
+
+/* The sample that holds this byte of the shard, or the one after the last. */
 static uint64_t sample_at(const struct epoch_shard *shard, uint64_t offset)
 {
-    return shard->first_sample + last_at_most((const uint64_t *)shard->sample_starts.data,
-                                              sizeof(uint64_t),
-                                              shard->sample_starts.size / sizeof(uint64_t), offset);
+    return last_at_most(&samples_of(shard)->start, sizeof(struct shard_sample),
+                        shard->samples.size / sizeof(struct shard_sample), offset);
 }
 
 static ssize_t read_in_window(struct epoch_shard *shard, char *data, size_t size, uint64_t offset,
@@ -402,12 +418,13 @@ static ssize_t read_in_window(struct epoch_shard *shard, char *data, size_t size
     uint64_t first = sample_at(shard, offset);
     uint64_t end = MIN(offset + size, shard->stream.plan->body_end);
     if (offset < end)
-        window_cursor_expect(&shard->cursor, first, sample_at(shard, end - 1) + 1);
+        window_cursor_expect(&shard->cursor, shard->first_sample + first,
+                             shard->first_sample + sample_at(shard, end - 1) + 1);
     struct error error;
     ssize_t count = stream_read(&shard->stream, data, size, offset, ctx, &error);
     for (uint64_t sample = first, past = sample_at(shard, end); count > 0 && sample < past;
          sample++)
-        window_note_read(shard->epoch->window, sample);
+        window_note_read(shard->epoch->window, samples_of(shard)[sample].block);
     return count;
 }
 

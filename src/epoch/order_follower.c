@@ -92,13 +92,13 @@ static void expect(struct plan_observer *observer, const struct plan *plan)
 }
 
 /* A loader may want only some of a sample's files, so the last that a batch has ends the sample. */
-static uint64_t take_if_ended(struct order_follower *follower, const struct plan *plan,
-                              size_t position, uint64_t *expected)
+static bool take_if_ended(struct order_follower *follower, const struct plan *plan, size_t position,
+                          uint64_t *block, uint64_t *expected)
 {
     LOCKED(&follower->mutex);
     uint64_t found = find_awaited(follower, plan, position);
     if (found == 0 || found == find_awaited(follower, plan, position + 1))
-        return 0;
+        return false;
     struct order_sample sample = order_sample_at(follower->order, found - 1);
     for (uint32_t node = sample.first_file; node != INDEX_NONE;
          node = sample_set_next_file(sample.set, node)) {
@@ -107,16 +107,18 @@ static uint64_t take_if_ended(struct order_follower *follower, const struct plan
             u64_map_remove(&follower->awaited, key);
     }
     follower->awaited_samples--;
+    *block = sample.block.number;
     *expected = follower->expected;
-    return found;
+    return true;
 }
 
 static void note_read(struct plan_observer *observer, const struct plan *plan, size_t position)
 {
     struct order_follower *follower = (struct order_follower *)observer;
+    uint64_t block = 0;
     uint64_t expected = 0;
-    uint64_t found = take_if_ended(follower, plan, position, &expected);
-    if (found > 0 && window_note_read(follower->window, found - 1))
+    if (take_if_ended(follower, plan, position, &block, &expected) &&
+        window_note_read(follower->window, block))
         window_cursor_expect(&follower->cursor, expected, expected);
 }
 

@@ -11,7 +11,7 @@
 #include "base/timer.h"
 #include "base/u64_map.h"
 
-#define AHEAD_BYTES (64 * MIB)
+#define AHEAD_BYTES (128 * MIB)
 /* One call starts on no more than this ahead, so that its own read is not kept waiting. */
 #define AHEAD_STEP (8 * MIB)
 #define LARGEST_HOLD (64 * MIB)
@@ -110,6 +110,7 @@ static int64_t release_if_idle(void *context)
     bool is_in_the_way = starved.window != window && now_ms - starved.at_ms < 2L * LINGER_MS;
     if (now_ms - window->active_ms >= LINGER_MS && (window->cursor_count == 0 || is_in_the_way)) {
         drop_idle(window, 0);
+        window->frontier = window->furthest;
         window->debt = 0;
     }
     window->is_watched = !TAILQ_EMPTY(&window->by_use);
@@ -187,6 +188,8 @@ void window_cursor_start(struct window_cursor *cursor, struct window *window, ui
     if (window->cursor_count++ == 0 && past < window->furthest)
         window->furthest = window->frontier = 0;
     window->cursor_samples += cursor->length;
+    if (first == window->furthest && window->frontier > first)
+        cursor->scheduled = MIN(window->frontier, past);
     window->furthest = MAX(window->furthest, past);
     window->frontier = MAX(window->frontier, past);
 }
@@ -323,12 +326,11 @@ void window_cursor_expect(struct window_cursor *cursor, uint64_t first, uint64_t
     window->is_watched = true;
 }
 
-bool window_note_read(struct window *window, uint64_t sample)
+bool window_note_read(struct window *window, uint64_t block)
 {
-    uint64_t number = order_sample_at(window->order, sample).block.number;
     LOCKED(&window->mutex);
     window->samples_read++;
-    struct block_record *record = u64_map_find_pointer(&window->records, u64_map_key(number));
+    struct block_record *record = u64_map_find_pointer(&window->records, u64_map_key(block));
     size_t record_count = window->records.count;
     if (record) {
         window->debt = MAX(window->debt - 2 * (int64_t)record->bytes_per_use, 0);

@@ -31,5 +31,6 @@ void window_cursor_end(struct window_cursor *cursor);
  * blocks and on some that follow, and waits only for a disk tier that has fallen behind. */
 void window_cursor_expect(struct window_cursor *cursor, uint64_t first, uint64_t past);
 
-/* Says that a sample has been read. Returns whether that made room for more. */
-bool window_note_read(struct window *window, uint64_t sample);
+/* Says that a sample of the block with this number has been read. Returns whether that made room
+ * for more. */
+bool window_note_read(struct window *window, uint64_t block);
