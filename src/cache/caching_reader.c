@@ -430,6 +430,8 @@ static int caching_evict(struct reader *base, const struct read_range *ranges, s
             return object_versions_report(reader->ctx.versions, range->object, result,
                                           strerror(-result), error);
     }
+    for (const struct read_range *range = ranges; range < ranges + count; range++)
+        object_versions_distrust(reader->ctx.versions, range->object);
     return 0;
 }
 

@@ -19,8 +19,10 @@ struct fetch {
     struct executor *executor;
     char *path;
     bool is_started;
+    bool checks_size; /* since no stamp covers it */
     bool checks_fingerprint;
     bool is_second_try; /* one bad answer is not taken for a change */
+    uint64_t object_size;
     uint64_t fingerprint;
     size_t first_unfilled;
     size_t count;
@@ -84,9 +86,10 @@ static void source_done(struct request *request)
 {
     struct fetch *fetch = request->context;
     const struct cache_entry *first = fetch->entries[0];
-    bool differs = request->result == 0 && fetch->checks_fingerprint &&
-                   (request->found.size != first->size ||
-                    signature_fingerprint_of(first->size, first->data) != fetch->fingerprint);
+    bool differs = request->result == 0 &&
+                   ((fetch->checks_size && request->found.size != fetch->object_size) ||
+                    (fetch->checks_fingerprint &&
+                     signature_fingerprint_of(first->size, first->data) != fetch->fingerprint));
 
     LOCKED(&cache_ram(fetch->cache)->mutex);
     if (differs && !fetch->is_second_try) {
@@ -134,6 +137,8 @@ static struct fetch *create_fetch(struct cache *cache, struct object_versions *v
         .cache = cache,
         .executor = object.source->executor,
         .path = path,
+        .checks_size = first->version->is_fetched_whole || first->version->is_unsampled,
+        .object_size = object.size,
         .checks_fingerprint = first->version->is_fetched_whole,
         .fingerprint = object.fingerprint,
         .count = run->count,

@@ -16,9 +16,10 @@ enum object_state {
 /* One object's version. Nothing in it is read before `pin` or `is_unpinned` says that it is bound.
  */
 struct binding {
-    struct wide_hash key; /* these three are the version's, unless there is a pin */
+    struct wide_hash key; /* these four are the version's, unless there is a pin */
     uint64_t size;
     bool is_fetched_whole;
+    bool is_unsampled;
     _Atomic(struct pinned_etag *) pin; /* a copy's */
     atomic_bool is_unpinned;
     atomic_bool was_sampled; /* it has been sampled since object_versions_clear_stale */
@@ -84,17 +85,25 @@ static bool is_bound(const struct binding *binding)
     return binding->is_unpinned || binding->pin;
 }
 
+/* What shows that fetched bytes are those of the indexed object. */
+enum evidence {
+    BY_STAMP,
+    BY_FINGERPRINT,
+    BY_CHECKSUMS,
+};
+
 static void bind_unpinned(struct object_versions *versions, struct binding *binding,
-                          const struct object *object, bool is_fetched_whole)
+                          const struct object *object, enum evidence evidence)
 {
     struct wide_hash key =
-        object_key(object, is_fetched_whole ? object->fingerprint : object->stamp);
+        object_key(object, evidence == BY_STAMP ? object->stamp : object->fingerprint);
     LOCKED(&versions->mutex);
     if (binding->is_unpinned)
         return;
     binding->key = key;
     binding->size = object->size;
-    binding->is_fetched_whole = is_fetched_whole;
+    binding->is_fetched_whole = evidence == BY_FINGERPRINT;
+    binding->is_unsampled = evidence == BY_CHECKSUMS;
     binding->is_unpinned = true;
 }
 
@@ -107,7 +116,7 @@ static int bind_copy(struct object_versions *versions, uint32_t number,
         return -ENOMEM;
     LOCKED(&versions->mutex);
     *pin = (struct pinned_etag){
-        {object_key(&object, validator->stamp), object.size, false, &pin->validator},
+        {object_key(&object, validator->stamp), object.size, false, false, &pin->validator},
         *validator,
         versions->latest_pin};
     versions->latest_pin = pin;
@@ -142,11 +151,13 @@ static void bind_if_known(struct object_versions *versions, uint32_t number)
     struct disk *disk = cache_disk(versions->cache);
     struct validator pin;
     if (!validate_may_be_copy(&object) || (versions->ignores_changes && object.is_archive))
-        bind_unpinned(versions, binding, &object, false);
+        bind_unpinned(versions, binding, &object, BY_STAMP);
     else if (signature_sampling(object.size).count == 1)
-        bind_unpinned(versions, binding, &object, true);
+        bind_unpinned(versions, binding, &object, BY_FINGERPRINT);
     else if (disk && recall_pin(disk, &object, &pin))
         bind_copy(versions, number, &pin, false);
+    else if (object.is_checked && source_is_remote(object.source) && !versions->ignores_changes)
+        bind_unpinned(versions, binding, &object, BY_CHECKSUMS);
 }
 
 bool object_versions_find(struct object_versions *versions, uint32_t object,
@@ -160,9 +171,9 @@ bool object_versions_find(struct object_versions *versions, uint32_t object,
     const struct pinned_etag *pin = binding->pin;
     if (!pin && !binding->is_unpinned)
         return false;
-    *version =
-        pin ? pin->version
-            : (struct object_version){binding->key, binding->size, binding->is_fetched_whole, NULL};
+    *version = pin ? pin->version
+                   : (struct object_version){binding->key, binding->size, binding->is_fetched_whole,
+                                             binding->is_unsampled, NULL};
     return true;
 }
 
@@ -258,7 +269,8 @@ struct validator object_versions_validator(struct object_versions *versions, uin
                                            const struct object_version *version)
 {
     struct object described = object_versions_object(versions, object);
-    if (version->is_fetched_whole || (versions->ignores_changes && described.is_archive))
+    if (version->is_fetched_whole || version->is_unsampled ||
+        (versions->ignores_changes && described.is_archive))
         return (struct validator){.size = described.size};
     return version->pin ? *version->pin : object_validator(&described);
 }
@@ -299,6 +311,13 @@ int object_versions_report(struct object_versions *versions, uint32_t object, in
     atomic_compare_exchange_strong(&versions->objects[object].state, &(uint8_t){STATE_VALID},
                                    STATE_SUSPECT);
     return error_set(error, -ESTALE, "%s: changed since it was indexed", described.path);
+}
+
+void object_versions_distrust(struct object_versions *versions, uint32_t object)
+{
+    struct binding *binding = &versions->objects[object];
+    if (binding->is_unpinned && binding->is_unsampled && !binding->pin)
+        atomic_compare_exchange_strong(&binding->state, &(uint8_t){STATE_VALID}, STATE_SUSPECT);
 }
 
 uint64_t object_versions_suspicions(const struct object_versions *versions)

@@ -3,7 +3,8 @@
  *
  *   - An object is usually bound by the stamp that the index has.
  *   - A small copy of a published one is fetched whole, and held to its fingerprint then.
- *   - A larger copy is sampled once. Its stamp is then pinned, in the disk tier too, so that a
+ *   - A larger remote copy whose bytes checksums guard is taken on trust, until some are wrong.
+ *   - Any other copy is sampled once. Its stamp is then pinned, in the disk tier too, so that a
  *     later mount needs no store to find its records.
  *   - When a fetch finds that stamp gone, the object is sampled again. The new copy is taken if
  *     checksums guard its bytes, or if the old one was sampled before the last refresh or mount. */
@@ -17,6 +18,7 @@ struct object_version {
     struct wide_hash key;
     uint64_t size;
     bool is_fetched_whole;
+    bool is_unsampled;
     const struct validator *pin; /* a sampled copy's, or NULL; it lasts as long as the versions */
 };
 
@@ -49,6 +51,9 @@ int object_versions_check(struct object_versions *versions, uint32_t object, str
 /* Puts a request's failure in a reader's terms, and remembers a change. */
 int object_versions_report(struct object_versions *versions, uint32_t object, int failure,
                            const char *cause, struct error *error);
+
+/* Says that bytes of the object were wrong. A copy that was taken on trust is sampled now. */
+void object_versions_distrust(struct object_versions *versions, uint32_t object);
 
 /* Grows whenever a report leaves an object to be sampled again. A read that failed meanwhile is
  * worth repeating. */

@@ -111,6 +111,26 @@ def test_uploaded_shard_with_other_bytes_is_stale(mount, store, source, files):
     assert_reads(fs, files, ["train/a.tar/a0.jpg"])
 
 
+@pytest.mark.parametrize("change", ["none", "other bytes", "longer"])
+def test_uploaded_shard_is_sampled_only_once_a_checksum_fails(mount, store, source, change):
+    files = samples("{}", 40, 10 * KIB)
+    shard = archive_of("tar", files)
+    write_files(source, {"a.tar": shard})
+    mount.reindex(source, "--publish")
+    store.upload(source)
+    other = archive_of("tar", {name: data[::-1] for name, data in files.items()})
+    store.put({"a.tar": {"none": shard, "other bytes": other, "longer": shard + bytes(512)}[change]})
+    fs = mount(store.url, *UNCACHED)
+    with store.proxy.recording(lambda request: request.path.endswith("/a.tar")) as seen:
+        if change == "none":
+            assert fs.raw("a.tar/7") == [files["7"]] and len(seen) == 1
+            return
+        assert fs.failure(manifest("a.tar/7")) == "ESTALE"
+    store.put({"a.tar": shard})
+    fs.refresh()
+    assert_reads(fs, under("a.tar", files))
+
+
 def test_nothing_is_written_to_a_web_server(mount, site, source, loose):
     shards, _ = site.put_shards(2, 2)
     for command in mount.index_command(shards, "--publish"), pack_command(mount, source, site.url):
