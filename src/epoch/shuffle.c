@@ -6,8 +6,8 @@
 
 enum {
     ROUNDS = 8,
-    /* A narrower network would favour some orders. */
-    FEWEST_HALF_BITS = 4,
+    /* A narrower network favours some orders. */
+    FAIR_HALF_BITS = 4,
 };
 
 /* SplitMix64's. */
@@ -18,11 +18,10 @@ static uint64_t mix(uint64_t value)
     return value ^ value >> 31;
 }
 
-uint64_t shuffled(uint64_t seed, uint64_t count, uint64_t position)
+static uint64_t permute(uint64_t seed, uint64_t count, uint64_t position, unsigned half_bits)
 {
     if (count == 1)
         return 0;
-    unsigned half_bits = FEWEST_HALF_BITS;
     while ((uint64_t)1 << 2 * half_bits < count)
         half_bits++;
     uint64_t keys[ROUNDS];
@@ -39,6 +38,16 @@ uint64_t shuffled(uint64_t seed, uint64_t count, uint64_t position)
         }
     } while (value >= count);
     return value;
+}
+
+uint64_t shuffled(uint64_t seed, uint64_t count, uint64_t position)
+{
+    return permute(seed, count, position, FAIR_HALF_BITS);
+}
+
+uint64_t shuffled_narrowly(uint64_t seed, uint64_t count, uint64_t position)
+{
+    return permute(seed, count, position, 1);
 }
 
 uint64_t shuffle_draw(uint64_t key, uint64_t number)

@@ -7,6 +7,10 @@
 /* Which item comes at `position`. Both are below `count`. */
 uint64_t shuffled(uint64_t seed, uint64_t count, uint64_t position);
 
+/* The same for more than 64 items. For fewer it is much quicker, and not all orders are as likely.
+ */
+uint64_t shuffled_narrowly(uint64_t seed, uint64_t count, uint64_t position);
+
 /* A random number that follows from the two. It can be the key of a further draw. */
 uint64_t shuffle_draw(uint64_t key, uint64_t number);
 

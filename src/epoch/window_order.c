@@ -110,9 +110,10 @@ static struct run find_stripe(const struct window_order *order, uint64_t key, ui
     *stripe = (uint32_t)(row * order->lanes + lane);
 
     uint64_t seed = draw(key, FOR_STRIPES, 0);
-    uint64_t at = *stripe < longer
-                      ? ((shuffled(seed, longer, *stripe) + 1) * all - 1) / longer
-                      : shuffled(seed, all - longer, *stripe - longer) * all / (all - longer);
+    uint64_t at =
+        *stripe < longer
+            ? ((shuffled_narrowly(seed, longer, *stripe) + 1) * all - 1) / longer
+            : shuffled_narrowly(seed, all - longer, *stripe - longer) * all / (all - longer);
     uint64_t start = at * samples / all;
     return (struct run){start, (at + 1) * samples / all - start, position / all};
 }
@@ -136,7 +137,7 @@ static struct run find_block(const struct window_order *order, uint64_t key, str
     uint64_t full = (track.count - head) / size;
     uint64_t number = (track.step - head) / size;
     if (number < full)
-        number = shuffled(draw(key, FOR_BLOCKS, track.start), full, number);
+        number = shuffled_narrowly(draw(key, FOR_BLOCKS, track.start), full, number);
     uint64_t before = head + number * size;
     return (struct run){track.start + before, MIN(size, track.count - before),
                         (track.step - head) % size};
@@ -170,14 +171,14 @@ uint32_t window_order_at(const struct window_order *order, uint64_t key, uint32_
     found.start += draw(key, FOR_START, 0) % samples;
     found = halve_to_fit(order, found);
     if (found.start >= packed)
-        found.start = packed + shuffled(draw(key, FOR_LOOSE_SAMPLES, 0), samples - packed,
-                                        found.start - packed);
+        found.start = packed + shuffled_narrowly(draw(key, FOR_LOOSE_SAMPLES, 0), samples - packed,
+                                                 found.start - packed);
     block->first = (uint32_t)found.start;
     block->count = (uint32_t)found.count;
     block->track = (uint32_t)(stripe.step % order->tracks);
     block->step = (uint32_t)(track.step - found.step);
-    return (uint32_t)(found.start +
-                      shuffled(draw(key, FOR_SAMPLES, found.start), found.count, found.step));
+    return (uint32_t)(found.start + shuffled_narrowly(draw(key, FOR_SAMPLES, found.start),
+                                                      found.count, found.step));
 }
 
 uint32_t window_order_position(const struct window_order *order, uint64_t key,
