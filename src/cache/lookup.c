@@ -162,7 +162,7 @@ static bool takes_blocks_of(const struct lookup *lookup, uint64_t bytes)
 {
     if (bytes == 0 || lookup->policy->fetch != FETCH_AUTO)
         return bytes > 0 && lookup->policy->fetch == FETCH_BLOCKS;
-    return (lookup->ctx->missed_bytes >= trial_bytes(bytes) ||
+    return (lookup->expected || lookup->ctx->missed_bytes >= trial_bytes(bytes) ||
             lookup->ctx->miss_count >= MISSES_BEFORE_BLOCKS) &&
            can_hold(lookup, bytes);
 }
@@ -262,7 +262,7 @@ static enum extent_kind sample_kind(const struct block_read *block)
 static bool may_fetch_alone(const struct lookup *lookup, const struct block_read *block)
 {
     return lookup->purpose == LOOKUP_READ && lookup->policy->fetch == FETCH_AUTO &&
-           lookup->ctx->lone_credit > 0 &&
+           !lookup->expected && lookup->ctx->lone_credit > 0 &&
            extent_size(block->extents[sample_kind(block)]) <= LARGEST_LONE_SAMPLE;
 }
 
