@@ -78,7 +78,7 @@ struct request {
     char *cause;
     struct validator found;
     uint64_t inode_id; /* of a local file */
-    time_t mtime;
+    time_t mtime;      /* of a probe */
 
     struct buffer reply;
 

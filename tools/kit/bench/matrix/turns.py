@@ -25,6 +25,7 @@ LEAST_FROM_DISK_IF_COLD = 0.9
 WARM_ATTEMPTS = 5
 WARMING_CLIENTS = 2
 STEADY_TURN = 5  # A turn that need not see an epoch's end lasts this many local ones.
+LARGE_TURN = 12  # The same where a window has to fill first.
 FED_TURN = 6  # The same for a trial of accelerators.
 LONGEST_EPOCH_SECONDS = 30
 LEAST_BUSY = 0.9
@@ -90,8 +91,9 @@ def remote_turns(driver: Driver, setup: Setup, seconds: float) -> Iterator[Take]
         # A P99 from part of an epoch would be that of its start.
         cell = Cell(setup.state, setup.dataset.layout.size, clients)
         short = driver.steady and cell != LATENCY_CELL
+        length = LARGE_TURN if setup.state == "large" else STEADY_TURN
         return _remote_turn(driver, setup, Workload(
-            driver.draw(setup), clients, seconds * STEADY_TURN if short else LONGEST_EPOCH_SECONDS,
+            driver.draw(setup), clients, seconds * length if short else LONGEST_EPOCH_SECONDS,
             seed=seed, memory=_memory_for_caches(setup, clients)))
 
     yield take
