@@ -2,10 +2,11 @@
 
 import itertools
 import os
+import re
 
 import pytest
 
-from support.data import MANY, MIB, content, write_file, write_files, write_shard
+from support.data import KIB, MANY, MIB, content, write_file, write_files, write_shard
 from support.orders import DOCUMENTED, samples_of
 from support.programs import output_of
 from support.streams import CONTINUE, entries, fails_with, manifest, tar_entries
@@ -130,8 +131,14 @@ def test_listings_of_large_epochs_take_no_memory(mount, large_shard):
     ordered = sorted(MANY)
     wanted = (DOCUMENTED["shuffled"](3, len(MANY), p) for p in range(49_500, 50_000))
     assert names.split() == [ordered[number] for number in wanted]
-    before = fs.memory()
+
+    def memory():
+        """Less the huge page in which each worker replies, since their number varies."""
+        with open(f"/proc/{fs.daemon.pid}/smaps_rollup") as usage:
+            return fs.memory() - KIB * int(re.search(r"AnonHugePages: +(\d+)", usage.read())[1])
+
+    before = memory()
     for seed in range(60):
         assert len(os.listdir(fs.control / f"epochs/seed={seed},size=1000")) == 50
     # Four bytes a sample would make 12 MB.
-    assert fs.memory() - before < 6 * MIB
+    assert memory() - before < 6 * MIB
