@@ -6,6 +6,7 @@
 #include "catalog/version_list.h"
 #include "epoch/order.h"
 #include "index/incremental.h"
+#include "index/samples.h"
 #include "support.h"
 
 #define INPUT_PATH "input.index"
@@ -67,30 +68,45 @@ static void use_index(void)
     copy_everything(index);
 }
 
+static int allocate_table(void *table, uint64_t size, char **data)
+{
+    MUST(buffer_resize(table, size));
+    *data = ((struct buffer *)table)->data;
+    return 0;
+}
+
 /* An input is each array's size, in 16 bits, and then the arrays. The tables of samples are last.
  */
-static void seed_arrays(const struct index_file *container)
+static void seed_arrays(const struct index_file *container, struct slice marks, struct slice layout)
 {
     AUTO(buffer_release) struct buffer input = {0};
     const uint64_t *sizes = container->header.array_sizes;
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         MUST(buffer_append(&input, &sizes[array], sizeof(uint16_t)));
-    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++)
-        MUST(buffer_append(&input, &container->samples[table].size, sizeof(uint16_t)));
+    MUST(buffer_append(&input, &marks.size, sizeof(uint16_t)));
+    MUST(buffer_append(&input, &layout.size, sizeof(uint16_t)));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
         if (sizes[array] > 0)
             MUST(buffer_append(&input, index_file_at(container, array, 0), sizes[array]));
     }
-    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
-        const struct index_blob *blob = &container->samples[table];
-        MUST(buffer_append(&input, index_blob_at(blob, 0), blob->size));
-    }
+    MUST(buffer_append(&input, marks.data, marks.size));
+    MUST(buffer_append(&input, layout.data, layout.size));
     seed(buffer_slice(&input));
 }
 
 static void prepare_arrays(void)
 {
-    seed_arrays(&open_sample(NULL)->index->file);
+    const struct index *index = open_sample(NULL)->index;
+    seed_arrays(&index->file, slice_of(""), slice_of(""));
+
+    AUTO(buffer_release) struct buffer marks = {0};
+    AUTO(buffer_release) struct buffer layout = {0};
+    struct sample_scope all = {.index = index, .end = index_node_count(index)};
+    MUST(buffer_resize(&marks, sample_marks_size(&all)));
+    sample_marks_write(&all, (struct sample_chooser){0}, (struct index_sample_mark *)marks.data);
+    MUST(sample_layout_write(&all, &(struct index_blob){.flat = marks.data, .size = marks.size},
+                             INDEX_ROOT, (struct sample_allocator){allocate_table, &layout}));
+    seed_arrays(&index->file, buffer_slice(&marks), buffer_slice(&layout));
 }
 
 static void write_arrays(struct slice input)

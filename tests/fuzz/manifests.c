@@ -112,11 +112,14 @@ static void run_epoch(struct slice input)
     if (!accepted(
             epoch_create(&spec, &filter, (struct sample_set_finder){0}, &ctx, &epoch, &failure)))
         return;
+    struct epoch_order_file *file;
+    MUST(epoch_order_open(epoch, &ctx, &file));
     char data[200];
     uint64_t size = epoch_order_size(epoch);
     size_t count = MIN(size, sizeof(data));
-    REQUIRE(epoch_order_read(epoch, data, sizeof(data), 0) == count);
-    REQUIRE(epoch_order_read(epoch, data, sizeof(data), size - count) == count);
+    REQUIRE(epoch_order_read(file, data, sizeof(data), 0) == count);
+    REQUIRE(epoch_order_read(file, data, sizeof(data), size - count) == count);
+    epoch_order_close(file);
     epoch_free(epoch);
 }
 
