@@ -22,7 +22,7 @@ static const struct {
 } limits[RESOURCE_COUNT] = {
     [RESOURCE_MEMORY] = {0, 0, "bytes of manifests, batches and buffers"},
     [RESOURCE_REPORTS] = {16 * MIB, 256 * MIB, "bytes of open reports and listings"},
-    [RESOURCE_READAHEAD] = {1024 * MIB, 4096 * (uint64_t)MIB, "bytes being read ahead"},
+    [RESOURCE_READAHEAD] = {0, 0, "bytes being read ahead"},
     [RESOURCE_OPENS] = {4096, 32768, "open control files"},
     [RESOURCE_NAMES] = {4096, 32768, "named batches"},
     [RESOURCE_PREFETCHES] = {1024, 4096, "manifests waiting to be prefetched"},
@@ -110,17 +110,22 @@ static bool is_owner(const struct account *account)
     return account == &account->quota->owner;
 }
 
+static bool follows_user_memory(enum resource resource)
+{
+    return resource == RESOURCE_MEMORY || resource == RESOURCE_READAHEAD;
+}
+
 /* The users leave a quarter of the ceiling to root. */
 static uint64_t limit_for_all(const struct quota *quota, enum resource resource)
 {
     uint64_t all =
-        resource == RESOURCE_MEMORY ? MEMORY_SHARES * quota->user_memory : limits[resource].all;
+        follows_user_memory(resource) ? MEMORY_SHARES * quota->user_memory : limits[resource].all;
     return MIN(all, ceiling(resource) / 4 * 3);
 }
 
 static uint64_t limit_for_each(const struct quota *quota, enum resource resource)
 {
-    uint64_t each = resource == RESOURCE_MEMORY ? quota->user_memory : limits[resource].each;
+    uint64_t each = follows_user_memory(resource) ? quota->user_memory : limits[resource].each;
     return MIN(each, limit_for_all(quota, resource));
 }
 

@@ -181,6 +181,15 @@ static inline void hold_release(struct hold *hold)
         hold->release(hold);
 }
 
+/* What is fetched ahead of a reader that is known to go through all of a file. */
+#define READER_PASS_AHEAD (16 * MIB)
+
+/* The most that is fetched ahead of a reader that only seems to. */
+static inline uint32_t reader_most_ahead(const struct reader *reader)
+{
+    return reader->readahead_factor * (uint32_t)(4 * MIB);
+}
+
 /* A range to evict costs memory by its size, so callers cut a larger one up. */
 #define READER_LARGEST_EVICTION (64 * MIB)
 

@@ -22,7 +22,8 @@ struct finder {
     struct batchfs_places *answer;
     bool may_use_cache; /* whose file is private */
     uint64_t samples;
-    uint64_t bytes;
+    struct served from_disk_tier;
+    struct served from_source;
 };
 
 static bool is_whole(const struct plan_entry *entry)
@@ -89,8 +90,9 @@ static bool place_entry(struct finder *finder, size_t position)
             .record_size = is_cached ? place.record_size : 0,
             .skipped = is_cached ? place.skipped : 0,
         };
-        counters_add_served(is_cached ? TIER_DISK : TIER_SOURCE, 1, place.size);
-        finder->bytes += place.size;
+        struct served *served = is_cached ? &finder->from_disk_tier : &finder->from_source;
+        served->hits++;
+        served->bytes += place.size;
         if (offset + place.size == end) {
             finder->samples++;
             plan_observers_note_read(plan, position);
@@ -127,7 +129,9 @@ int extent_map_find(struct stream *stream, const struct request_ctx *ctx,
     places->end = MAX(places->start, plan->stream_size);
     place_entries(&finder);
 
-    stats_add_samples(finder.samples, finder.bytes);
+    counters_add_served(TIER_DISK, finder.from_disk_tier.hits, finder.from_disk_tier.bytes);
+    counters_add_served(TIER_SOURCE, finder.from_source.hits, finder.from_source.bytes);
+    stats_add_samples(finder.samples, finder.from_disk_tier.bytes + finder.from_source.bytes);
     stream_count_wait(stream, began_us);
     const struct batchfs_place *past = places->places + places->count;
     if (places->count > 0 && past[-1].stream_offset + past[-1].size + TAR_BLOCK > plan->body_end &&

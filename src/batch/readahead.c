@@ -6,15 +6,14 @@
 #include "base/lock.h"
 #include "base/number.h"
 #include "dataset/readv.h"
+#include "io/sequential.h"
 
 #define SMALL_FILE (256 * KIB)
-#define AHEAD_BYTES (4 * MIB)
 #define LARGEST_HINT MIB
 
 enum {
     RUN_SETS = 256,
     RUN_WAYS = 4,
-    RUN_GROWTH = 4,
     SCAN_SLOTS = 251,
     LONGEST_STRIDE = 8,
     STEPS_TO_PROVE = 3,
@@ -24,8 +23,7 @@ enum {
 
 struct file_run {
     uint32_t node; /* the root is no file, so 0 is free */
-    uint64_t end;
-    uint64_t length;
+    struct sequential_run run;
 };
 
 struct tree_scan {
@@ -58,26 +56,25 @@ void readahead_free(struct readahead *readahead)
     free(readahead);
 }
 
-/* The kernel's requests can overtake each other. */
-static bool continues(const struct file_run *run, const struct tree_read *read)
+static bool continues(const struct file_run *file, const struct tree_read *read)
 {
-    return run->node == read->node && read->offset <= run->end + read->size &&
-           run->end <= read->offset + 2 * read->size;
+    return file->node == read->node && sequential_continues(&file->run, read->offset, read->size);
 }
 
-/* Returns how much of its run came before this read. */
-static uint64_t follow_run(struct readahead *readahead, const struct tree_read *read)
+/* Returns how far to read ahead. */
+static uint32_t follow_run(struct readahead *readahead, const struct tree_read *read)
 {
     LOCKED(&readahead->mutex);
     struct file_run *set = readahead->runs[read->node % RUN_SETS];
     size_t way = 0;
     while (way < RUN_WAYS - 1 && !continues(&set[way], read))
         way++;
-    struct file_run before = continues(&set[way], read) ? set[way] : (struct file_run){0};
+    struct file_run found =
+        continues(&set[way], read) ? set[way] : (struct file_run){.node = read->node};
     memmove(set + 1, set, way * sizeof(*set));
-    set[0] = (struct file_run){read->node, MAX(before.end, read->offset + read->size),
-                               before.length + read->size};
-    return before.length;
+    set[0] = found;
+    return (uint32_t)sequential_follow(&set[0].run, read->offset, read->size, read->size,
+                                       reader_most_ahead(readahead->dataset->reader));
 }
 
 static struct read_hint read_hint_of(struct readahead *readahead, const struct index_node *file,
@@ -85,12 +82,10 @@ static struct read_hint read_hint_of(struct readahead *readahead, const struct i
 {
     if (file->size <= SMALL_FILE)
         return (struct read_hint){.end = file->size};
-    uint64_t before = follow_run(readahead, read);
-    if (before == 0 && read->offset > 0)
+    uint32_t ahead = follow_run(readahead, read);
+    if (ahead == 0 && read->offset > 0)
         return (struct read_hint){.start = read->offset, .end = read->offset + read->size};
-    uint64_t ahead =
-        MIN(before * RUN_GROWTH, readahead->dataset->reader->readahead_factor * AHEAD_BYTES);
-    return (struct read_hint){.end = file->size, .ahead = (uint32_t)ahead};
+    return (struct read_hint){.end = file->size, .ahead = ahead};
 }
 
 static size_t hint_size(const struct index_node *node)
@@ -105,7 +100,7 @@ static uint32_t top_up(const struct dataset *dataset, const struct tree_scan *sc
     uint64_t window = MIN((uint64_t)scan->steps * FIRST_WINDOW / 2, readahead_factor * AHEAD_NODES);
     uint64_t limit = MIN(scan->node + 1 + window, index_node_count(dataset->index));
     uint32_t end = scan->node + 1;
-    for (uint64_t bytes = 0; end < limit && bytes < readahead_factor * AHEAD_BYTES; end++)
+    for (uint64_t bytes = 0; end < limit && bytes < reader_most_ahead(dataset->reader); end++)
         bytes += hint_size(index_node(dataset->index, end));
     return end;
 }

@@ -20,12 +20,15 @@
 #include "io/sigbus.h"
 #include "io/uring.h"
 
-/* It takes any record, and stays in the processor's cache. */
+/* It takes any record. */
 #define SCRATCH_BYTES (CACHE_BLOCK + 2 * CHUNK_STORED_SIZE)
 #define WRITE_BUFFER_BYTES (2 * MIB)
 #define UNCACHED_WRITE 0x80 /* RWF_DONTCACHE, since Linux 6.14 */
 
 enum {
+    CACHE_LINE = 64,
+    CHUNKS_PREFETCHED = 4,
+    CHUNKS_IN_STEP = 16,
     MOST_RECORDS_AT_ONCE = 512,
     REFUSAL_MS = 10 * 1000,
 };
@@ -327,9 +330,8 @@ static struct file_read stored_read(const struct disk *disk, const struct disk_r
                                     char *destination)
 {
     uint64_t offset = read->offset + chunks_start(&read->range);
-    return (struct file_read){disk->file.fd, chunks_span(&read->range),
-                              offset,        disk->mapping ? disk->mapping + offset : NULL,
-                              destination,   0};
+    return (struct file_read){disk->file.fd, chunks_span(&read->range), offset,
+                              .destination = destination};
 }
 
 void disk_advise(struct disk *disk, const struct disk_read *reads, size_t count)
@@ -341,6 +343,65 @@ void disk_advise(struct disk *disk, const struct disk_read *reads, size_t count)
             stored[i] = stored_read(disk, &reads[done + i], reads[done + i].destination);
         file_read_advise(&disk->engine, stored, step);
     }
+}
+
+struct mapped_reads {
+    const char *mapping;
+    struct disk_read *reads;
+    size_t count;
+    volatile size_t done;      /* read after a bus error */
+    uint32_t decoded;          /* bytes of the next read */
+    size_t prefetched;         /* whole reads */
+    uint32_t prefetched_bytes; /* stored ones, of the read after those */
+};
+
+static void prefetch_chunk(struct mapped_reads *mapped)
+{
+    if (mapped->prefetched == mapped->count)
+        return;
+    const struct disk_read *read = &mapped->reads[mapped->prefetched];
+    const char *chunks = mapped->mapping + read->offset + chunks_start(&read->range);
+    uint32_t span = chunks_span(&read->range);
+    uint32_t end = MIN(mapped->prefetched_bytes + CHUNK_STORED_SIZE, span);
+    for (uint32_t offset = mapped->prefetched_bytes; offset < end; offset += CACHE_LINE)
+        __builtin_prefetch(chunks + offset, 0, 2);
+    mapped->prefetched_bytes = end < span ? end : 0;
+    mapped->prefetched += end == span;
+}
+
+/* Later chunks come from memory while this one is hashed. */
+static bool decode_mapped(void *context)
+{
+    struct mapped_reads *mapped = context;
+    for (int i = 0; i < CHUNKS_IN_STEP && mapped->done < mapped->count; i++) {
+        struct disk_read *read = &mapped->reads[mapped->done];
+        struct chunk_range chunk = read->range;
+        chunk.skipped += mapped->decoded;
+        chunk.size = MIN(chunk.size - mapped->decoded,
+                         (uint32_t)(CHUNK_CONTENT_SIZE - chunk.skipped % CHUNK_CONTENT_SIZE));
+        prefetch_chunk(mapped);
+        bool is_valid = chunks_decode(&chunk, mapped->mapping + read->offset + chunks_start(&chunk),
+                                      read->destination + mapped->decoded);
+        mapped->decoded += chunk.size;
+        if (!is_valid || mapped->decoded == read->range.size) {
+            read->is_valid = is_valid;
+            mapped->decoded = 0;
+            mapped->done++;
+        }
+    }
+    return mapped->done < mapped->count;
+}
+
+/* Returns how many of the first it finished. */
+static size_t read_mapped(struct disk *disk, struct disk_read *reads, size_t count)
+{
+    if (!disk->mapping || count == 0 || disk_is_cold(disk))
+        return 0;
+    struct mapped_reads mapped = {.mapping = disk->mapping, .reads = reads, .count = count};
+    for (int i = 0; i < CHUNKS_PREFETCHED; i++)
+        prefetch_chunk(&mapped);
+    file_read_in_steps(&disk->engine, decode_mapped, &mapped);
+    return mapped.done;
 }
 
 /* Returns how many it took. */
@@ -377,7 +438,8 @@ static void note_damage(struct disk *disk, const struct disk_read *read)
 void disk_read(struct disk *disk, struct disk_read *reads, size_t count)
 {
     bool has_advised = false;
-    for (size_t done = 0; done < count; done += read_step(disk, reads + done, count - done)) {
+    for (size_t done = read_mapped(disk, reads, count); done < count;
+         done += read_step(disk, reads + done, count - done)) {
         if (!has_advised && (has_advised = disk_is_cold(disk)))
             disk_advise(disk, reads + done, count - done);
     }

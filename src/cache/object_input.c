@@ -2,7 +2,6 @@
 
 #define LONG_JUMP (8 * MIB)
 #define FIRST_AHEAD (8 * MIB)
-#define MOST_AHEAD (32 * MIB)
 
 static struct object find_only_object(const void *context, uint32_t number)
 {
@@ -13,17 +12,18 @@ static struct object find_only_object(const void *context, uint32_t number)
 static void make_streaming(struct object_input *input, struct read_range *range)
 {
     uint64_t offset = range->offset;
-    if (offset < input->run_start || offset > input->last_end + LONG_JUMP)
-        input->run_start = offset;
+    if (offset < input->run.start)
+        input->run = (struct sequential_run){offset, offset};
+    uint64_t ahead = sequential_follow(&input->run, offset, range->size, LONG_JUMP,
+                                       reader_most_ahead(input->reader));
     range->file = range->wanted =
-        context_range_within(input->run_start, input->base.size, offset, range->size);
-    if (offset / CACHE_BLOCK != input->last_block) {
-        uint64_t ahead =
-            4 * (offset - input->run_start) + (input->run_start == 0 ? FIRST_AHEAD : 0);
-        range->ahead = (uint32_t)MIN(MIN(ahead, MOST_AHEAD), range->file.after);
-    }
+        context_range_within(input->run.start, input->base.size, offset, range->size);
+    /* A scan from the front will probably go all the way. */
+    if (input->run.start == 0)
+        ahead = MAX(ahead, FIRST_AHEAD);
+    if (offset / CACHE_BLOCK != input->last_block)
+        range->ahead = (uint32_t)MIN(ahead, range->file.after);
     input->last_block = offset / CACHE_BLOCK;
-    input->last_end = offset + range->size;
 }
 
 static ssize_t object_read_at(struct input *base, void *data, size_t size, uint64_t offset,
@@ -36,7 +36,7 @@ static ssize_t object_read_at(struct input *base, void *data, size_t size, uint6
         .size = (uint32_t)MIN(size, base->size - offset), .offset = offset, .destination = data};
     if (!input->no_readahead)
         make_streaming(input, &range);
-    if ((input->no_readahead || offset / CACHE_BLOCK == input->run_start / CACHE_BLOCK) &&
+    if ((input->no_readahead || offset / CACHE_BLOCK == input->run.start / CACHE_BLOCK) &&
         buffer_append(&input->short_reads, &range, sizeof(range)) < 0)
         return error_no_memory(error);
     int result = reader_read(input->reader, &range, 1, error);

@@ -3,6 +3,7 @@
 
 #include "base/input.h"
 #include "cache/caching_reader.h"
+#include "io/sequential.h"
 
 struct object_input {
     struct input base;
@@ -11,8 +12,7 @@ struct object_input {
     /* Whether reads fetch only themselves; if not, they stream from the last long jump on. */
     bool no_readahead;
     int failure; /* the latest, for callers that pass over errors */
-    uint64_t run_start;
-    uint64_t last_end;
+    struct sequential_run run;
     uint64_t last_block;
     struct buffer short_reads; /* struct read_range: those that may be cached as less than blocks */
 };

@@ -11,7 +11,6 @@
 /* Blocks up to this size come from the heap. Larger ones are mapped afresh, which costs more than
  * reading a local file twice. */
 #define HEAP_BLOCK (512 * KIB)
-#define PASS_READAHEAD (16 * MIB)
 
 /* Beside 0 and a negative errno. */
 enum {
@@ -69,7 +68,7 @@ static int hash_chunks(const struct checked_read *check)
     struct out_range wanted = range_of(check->piece);
     for (uint64_t offset = 0; offset < file->size; offset += step) {
         size_t size = MIN(step, file->size - offset);
-        struct file_piece next = {file, {0, file->size, PASS_READAHEAD}, offset, size, data};
+        struct file_piece next = {file, read_hint_of_pass(file), offset, size, data};
         TRY(cancel_is_requested() ? error_set(check->error, -EINTR, "interrupted")
                                   : ranges_run(check->dataset, RANGES_READ, next, check->error));
         hash_stream_add(whole, data, size);

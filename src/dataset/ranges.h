@@ -11,6 +11,12 @@ struct read_hint {
     uint32_t ahead; /* for a sequential reader: how much after the piece to start on */
 };
 
+/* For one who goes through all of the file in order. */
+static inline struct read_hint read_hint_of_pass(const struct index_node *file)
+{
+    return (struct read_hint){0, file->size, READER_PASS_AHEAD};
+}
+
 /* It lies inside its hint, and is under 4 GiB. */
 struct file_piece {
     const struct index_node *file;

@@ -51,7 +51,7 @@ static int hash_file(struct dataset *dataset, const struct index_node *file, cha
         return error_no_memory(error);
     for (uint64_t offset = 0; offset < file->size; offset += CHUNK) {
         size_t size = MIN(file->size - offset, CHUNK);
-        struct file_piece piece = {file, {0, file->size, GROUP_BYTES}, offset, size, chunk};
+        struct file_piece piece = {file, read_hint_of_pass(file), offset, size, chunk};
         TRY(ranges_run(dataset, RANGES_READ, piece, error));
         hash_stream_add(stream, chunk, size);
     }
@@ -59,7 +59,6 @@ static int hash_file(struct dataset *dataset, const struct index_node *file, cha
     return 0;
 }
 
-/* A local disk reads ahead by itself. */
 static void start_next_group(struct dataset *dataset, struct extsort *extsort,
                              struct file_group *group)
 {
@@ -74,8 +73,7 @@ static void start_next_group(struct dataset *dataset, struct extsort *extsort,
         memcpy(number, record.value.data, sizeof(*number));
         const struct index_node *file = index_node(dataset->index, *number);
         bytes += file->size;
-        if (!reader_is_local(dataset->reader))
-            readv_add(&readv, file, 0, MIN(file->size, GROUP_BYTES), NULL);
+        readv_add(&readv, file, 0, MIN(file->size, GROUP_BYTES), NULL);
     }
     readv_flush(&readv);
 }

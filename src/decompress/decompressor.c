@@ -5,8 +5,6 @@
 #include "cache/format.h"
 #include "format/zip_format.h"
 
-#define STREAM_AHEAD (16 * MIB)
-
 struct decompressor {
     struct input container;
     const struct index *index;
@@ -31,7 +29,7 @@ static struct read_range range_within(const struct index *index, const struct in
     struct context_range rest = context_range_within(
         object->compressed.offset, MAX(compressed_end(index, object), offset + size), offset, size);
     uint32_t ahead =
-        destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, STREAM_AHEAD) : 0;
+        destination && rest.after > CACHE_BLOCK ? (uint32_t)MIN(rest.after, READER_PASS_AHEAD) : 0;
     return (struct read_range){object->compressed.container,
                                (uint32_t)size,
                                offset,
@@ -44,7 +42,8 @@ static struct read_range range_within(const struct index *index, const struct in
 struct read_range decompressor_member_range(const struct index *index, uint32_t object)
 {
     const struct index_object *record = index_object(index, object);
-    uint64_t size = MIN(compressed_end(index, record) - record->compressed.offset, STREAM_AHEAD);
+    uint64_t size =
+        MIN(compressed_end(index, record) - record->compressed.offset, READER_PASS_AHEAD);
     return range_within(index, record, record->compressed.offset, size, NULL);
 }
 

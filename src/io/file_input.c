@@ -16,11 +16,8 @@ enum {
 };
 
 /* The kernel takes hops from header to header for random reads, and would wait for each. */
-static void fetch_ahead(struct file_input *input, uint64_t offset)
+static void fetch_ahead(struct file_input *input, uint64_t offset, uint64_t distance)
 {
-    if (offset - input->last_end > LONG_SKIP)
-        input->run_start = offset;
-    uint64_t distance = MIN(4 * (offset - input->run_start), (uint64_t)FETCH_DISTANCE);
     if (input->fetched_until < offset || input->fetched_until > offset + FETCH_DISTANCE)
         input->fetched_until = offset;
     for (; input->fetched_until + FETCH_STEP <= offset + distance &&
@@ -32,6 +29,7 @@ static void fetch_ahead(struct file_input *input, uint64_t offset)
 static ssize_t read_through_buffer(struct file_input *input, void *data, size_t size,
                                    uint64_t offset)
 {
+    uint64_t ahead = sequential_follow(&input->run, offset, size, LONG_SKIP, FETCH_DISTANCE);
     if (size > sizeof(input->buffer))
         return file_read_at(input->fd, data, size, offset);
     if (!range_fits(offset - input->buffer_offset, size, input->buffer_size)) {
@@ -39,7 +37,7 @@ static ssize_t read_through_buffer(struct file_input *input, void *data, size_t 
         size_t wanted = dense ? MIN(2 * input->buffer_size, sizeof(input->buffer)) : 0;
         wanted = MAX(MAX(wanted, size), (size_t)SMALLEST_READ);
         if (!dense)
-            fetch_ahead(input, offset);
+            fetch_ahead(input, offset, ahead);
         ssize_t count = file_read_at(input->fd, input->buffer, wanted, offset);
         if (count < 0)
             return count;
@@ -68,6 +66,7 @@ void file_input_start(struct file_input *input, int fd, uint64_t size)
 {
     input->base = (struct input){.read_at = file_input_read_at, .size = size};
     input->fd = fd;
-    input->run_start = input->fetched_until = 0;
+    input->run = (struct sequential_run){0};
+    input->fetched_until = 0;
     input->last_end = input->buffer_offset = input->buffer_size = 0;
 }

@@ -3,12 +3,13 @@
 #pragma once
 
 #include "base/input.h"
+#include "io/sequential.h"
 
 struct file_input {
     struct input base;
     int fd;
     uint64_t last_end;
-    uint64_t run_start; /* where the reader last made a long skip */
+    struct sequential_run run;
     uint64_t fetched_until;
     uint64_t buffer_offset;
     size_t buffer_size;

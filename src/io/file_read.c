@@ -41,72 +41,76 @@ void file_read_blocking(struct file_read *read)
     read->result = count < 0 ? (int)count : count < read->size ? -ENODATA : 0;
 }
 
-struct resident_copy {
-    struct read_engine *engine;
-    struct file_read *reads;
-    size_t count;
-    volatile size_t done; /* read after a bus error */
-    struct multicopy multicopy;
-    long waits_before;
-    int64_t step_start_us;
+struct stepping {
+    struct cold_detector *cold;
+    bool (*step)(void *context);
+    void *context;
 };
 
-/* Returns whether to go on. */
-static bool end_step(struct resident_copy *copy)
+static void step_until_cold(void *context)
 {
-    int64_t started_us = copy->step_start_us;
-    copy->step_start_us = clock_us();
-    if (copy->step_start_us - started_us <= SLOW_STEP_US || count_waits() == copy->waits_before)
-        return true;
-    cold_detector_note_miss(&copy->engine->cold, 1);
-    return false;
-}
-
-static bool copy_mapped(struct resident_copy *copy, struct file_read *read)
-{
-    read->result = 0;
-    for (size_t done = 0; done < read->size; done += MULTICOPY_STEP) {
-        if (multicopy_step(&copy->multicopy, read->mapped + done, read->destination + done,
-                           read->size - done) &&
-            !end_step(copy))
-            return false;
+    const struct stepping *stepping = context;
+    long waits_before = count_waits();
+    int64_t started_us = clock_us();
+    for (bool goes_on = true; goes_on;) {
+        goes_on = stepping->step(stepping->context);
+        int64_t ended_us = clock_us();
+        if (ended_us - started_us > SLOW_STEP_US && count_waits() != waits_before) {
+            cold_detector_note_miss(stepping->cold, 1);
+            return;
+        }
+        started_us = ended_us;
     }
-    return true;
 }
 
-static void copy_until_cold(void *context)
+void file_read_in_steps(struct read_engine *engine, bool (*step)(void *context), void *context)
+{
+    if (!read_engine_is_cold(engine))
+        engine->guard(step_until_cold, &(struct stepping){&engine->cold, step, context});
+}
+
+struct resident_copy {
+    struct file_read *reads;
+    size_t count;
+    size_t next;
+    size_t taken;         /* of the next read's bytes */
+    volatile size_t done; /* read after a bus error */
+    struct multicopy multicopy;
+};
+
+/* Fills the lanes once, or makes one read of a file that is not mapped. */
+static bool copy_step(void *context)
 {
     struct resident_copy *copy = context;
-    for (size_t i = 0; i < copy->count; i++) {
-        struct file_read *read = &copy->reads[i];
+    for (bool is_over = false; !is_over && copy->next < copy->count;) {
+        struct file_read *read = &copy->reads[copy->next];
+        read->result = 0;
         if (!read->mapped)
             file_read_blocking(read);
-        else if (!copy_mapped(copy, read))
-            return;
-        if (copy->multicopy.count == 0)
-            copy->done = i + 1;
-        if (!read->mapped && !end_step(copy))
-            return;
+        is_over = !read->mapped ||
+                  (read->size > 0 &&
+                   multicopy_step(&copy->multicopy, read->mapped + copy->taken,
+                                  read->destination + copy->taken, read->size - copy->taken));
+        copy->taken += read->mapped ? MULTICOPY_STEP : read->size;
+        if (copy->taken >= read->size) {
+            copy->next++;
+            copy->taken = 0;
+        }
     }
-    multicopy_flush(&copy->multicopy);
-    copy->done = copy->count;
-    end_step(copy);
+    if (copy->next == copy->count)
+        multicopy_flush(&copy->multicopy);
+    if (copy->multicopy.count == 0)
+        copy->done = copy->next;
+    return copy->next < copy->count;
 }
 
 size_t file_read_resident(struct read_engine *engine, struct file_read *reads, size_t count,
                           bool bypasses_caches)
 {
-    if (count == 0 || read_engine_is_cold(engine))
-        return 0;
     struct resident_copy copy = {
-        .engine = engine,
-        .reads = reads,
-        .count = count,
-        .multicopy.bypasses_caches = bypasses_caches,
-        .waits_before = count_waits(),
-        .step_start_us = clock_us(),
-    };
-    engine->guard(copy_until_cold, &copy);
+        .reads = reads, .count = count, .multicopy.bypasses_caches = bypasses_caches};
+    if (count > 0)
+        file_read_in_steps(engine, copy_step, &copy);
     return copy.done;
 }
 

@@ -54,5 +54,9 @@ void file_read_group(struct read_engine *engine, struct file_read *reads, size_t
 size_t file_read_resident(struct read_engine *engine, struct file_read *reads, size_t count,
                           bool bypasses_caches);
 
+/* For other work on mappings: calls `step` for as long as it returns true, and the engine is not
+ * cold. A step should take a few microseconds, and a bus error abandons it where it stands. */
+void file_read_in_steps(struct read_engine *engine, bool (*step)(void *context), void *context);
+
 /* Makes one read, however long that takes. */
 void file_read_blocking(struct file_read *read);

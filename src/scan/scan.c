@@ -186,7 +186,7 @@ static int read_members(struct archive *archive, struct scan_input *opened,
     if (codec != CODEC_NONE)
         return read_compressed(archive, format, codec, opened->input, &visitor);
     if (!format->is_sequential)
-        opened->remote.run_start = opened->input->size;
+        opened->remote.run.start = opened->input->size;
     return format->scan(opened->input, opened->second, &visitor, scan->error);
 }
 

@@ -12,7 +12,7 @@ import pytest
 
 from support import faults
 from support.cap import tries
-from support.data import MIB, write_files
+from support.data import MIB, write_files, write_sparse
 from support.programs import ENVIRONMENT, wait_until
 from support.stores import UNCACHED
 from support.streams import RAW, exchange, fails_with, manifest, send
@@ -138,6 +138,20 @@ def test_roots_open_reports_are_refused(start):
         for _ in range(LIMIT // MIB):
             stack.enter_context(open(fs.control / "errors", "rb", buffering=0))
     assert refusal.value.errno == errno.EDQUOT
+
+
+@tries("batches being read ahead", mebibytes=1024)
+def test_stalled_batches_are_read_ahead_only_so_far(start, source):
+    write_sparse(source / "big", 1024 * MIB, {})
+    fs = start("io=odirect")
+    before = fs.memory()
+    with contextlib.ExitStack() as stack:
+        for number in range(40):
+            ctl = stack.enter_context(fs.ctl())
+            send(ctl, manifest(RAW, f"big\t{number * 16 * MIB}\t{16 * MIB}"))
+            assert len(ctl.read(MIB)) == MIB
+        assert LIMIT // 16 < fs.memory() - before < LIMIT // 4
+        assert ctl.readall() == bytes(15 * MIB + 16)
 
 
 @tries("threads that serve requests", mebibytes=1024)

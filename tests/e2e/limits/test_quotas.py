@@ -12,7 +12,7 @@ import pytest
 
 from support import faults, protocol, streams
 from support.cap import tries
-from support.data import KIB, MIB, path_of_length, write_files
+from support.data import KIB, MIB, path_of_length, write_files, write_sparse
 from support.limits import allow_many_descriptors
 from support.programs import FORK, TIMEOUT, forked, wait_until
 from support.stores import UNCACHED
@@ -151,6 +151,24 @@ def test_open_reports(share):
     eventually(users[16].last_error)
     assert "16777216 bytes of open reports and listings, and all together 268435456" in (
         users[16].last_error())
+
+
+@tries("batches being read ahead", mebibytes=640)
+def test_read_ahead(share, source):
+    write_sparse(source / "big", 1024 * MIB, {})
+    fs, users = share("io=odirect", "user_memory=12M")
+    places = itertools.count(0, 16 * MIB)
+
+    def memory_for_stalled_batches(user):
+        before = fs.memory()
+        for _ in range(6):
+            ctl = user.hold("ctl", "r+b")
+            streams.send(ctl, manifest(RAW, f"big\t{next(places)}\t{16 * MIB}"))
+            assert len(ctl.read(KIB)) == KIB
+        return fs.memory() - before
+
+    used = [memory_for_stalled_batches(user) for user in users[:6]]
+    assert all(8 * MIB < size < 24 * MIB for size in used[:4]) and sum(used[4:]) < 8 * MIB
 
 
 @tries("open control files and shards")

@@ -21,7 +21,7 @@ MOUNT_OPTIONS = [
     [ROOMY, ROOMY, ROOMY, "cache_size=2M", "cache_size=0"],
     ["ram_size=64M", "ram_size=1M", "ram_size=0"],
     ["fetch=auto", "fetch=samples", "fetch=blocks"],
-    ["io=auto", "io=auto", "io=pread"],
+    ["io=auto", "io=odirect", "io=pread"],
 ]
 
 

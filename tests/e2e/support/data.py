@@ -2,6 +2,7 @@
 
 import os
 import random
+import subprocess
 import tarfile
 
 KIB = 1 << 10
@@ -113,6 +114,12 @@ def evict_file(path, start=0, length=0):
     with open(path, "rb") as file:
         os.fdatasync(file.fileno())
         os.posix_fadvise(file.fileno(), start, length, os.POSIX_FADV_DONTNEED)
+
+
+def cached_bytes(path):
+    """How much of the file is in the page cache."""
+    return int(subprocess.run(["fincore", "--bytes", "--noheadings", "--output=RES", path],
+                              capture_output=True, check=True).stdout)
 
 
 def evict(root):

@@ -1,8 +1,11 @@
 #include "../support.h"
 
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/statfs.h>
 
-#include "backend/reader.h"
+#include "backend/page_cache_trial.h"
 #include "base/number.h"
 #include "io/fd_cache.h"
 #include "io/file_signature.h"
@@ -123,7 +126,65 @@ START_TEST(a_rewrite_that_keeps_size_and_time_is_still_stale)
     reader->operations->free(reader);
 }
 
-TEST_CASE(reader, cold_reads_land_in_their_own_buffers_through_the_ring,
+/* The bytes in the ticket's buffer are no longer the file's, and the file is a copy that passes. */
+START_TEST(what_was_read_ahead_of_one_copy_is_not_given_for_another)
+{
+    struct reader *reader;
+    struct object_catalog catalog = make_shard();
+    AUTO(close) int fd = open("shard", O_RDONLY);
+    assert_ok(signature_fingerprint(fd, SHARD_SIZE, &only_object.fingerprint));
+    only_object.allows_copy = only_object.is_checked = true;
+    assert_ok(local_reader_create(catalog, IO_ENGINE_ODIRECT, false, &reader));
+    struct read_range range = {.size = 100, .offset = 5000, .is_planned = true};
+    struct read_ticket *ticket;
+    assert_ok(reader_submit(reader, &range, 1, &ticket, &failure));
+
+    shard[range.offset] ^= 1; /* between the fingerprint's pieces */
+    write_file("copy", shard, sizeof(shard));
+    ck_assert_int_eq(rename("copy", "shard"), 0);
+    range = (struct read_range){.size = 100, .offset = 5000, .destination = received[0]};
+    assert_ok(reader_read(reader, &range, 1, &failure));
+    ck_assert_mem_eq(received[0], shard + range.offset, range.size);
+    read_ticket_cancel(ticket);
+    reader->operations->free(reader);
+}
+
+static void read_from_disk(struct page_cache_trial *trial, bool is_cached)
+{
+    AUTO(close) int fd = open("shard", O_RDONLY);
+    ck_assert_int_eq(fdatasync(fd), 0);
+    if (!is_cached)
+        posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    ck_assert_int_eq(pread(fd, shard, SHARD_SIZE, 0), SHARD_SIZE);
+    page_cache_trial_note_read(trial, SHARD_SIZE);
+}
+
+START_TEST(page_cache_is_given_up_only_for_a_large_dataset_that_misses_and_not_for_good)
+{
+    struct object_catalog catalog = make_shard();
+    struct statfs system;
+    if (statfs(".", &system) == 0 && system.f_type == TMPFS_MAGIC)
+        return;
+    only_object.is_file = true;
+    struct page_cache_trial trial;
+    page_cache_trial_start(&trial, catalog, SHARD_SIZE);
+    read_from_disk(&trial, false);
+    ck_assert(!trial.has_failed);
+
+    only_object.size = (uint64_t)5 * SHARD_SIZE;
+    read_from_disk(&trial, true);
+    ck_assert(!trial.has_failed);
+    for (int i = 0; i < 16; i++) {
+        read_from_disk(&trial, false);
+        ck_assert(trial.has_failed);
+    }
+    read_from_disk(&trial, false);
+    ck_assert(!trial.has_failed);
+}
+
+TEST_CASE(reader, what_was_read_ahead_of_one_copy_is_not_given_for_another,
+          page_cache_is_given_up_only_for_a_large_dataset_that_misses_and_not_for_good,
+          cold_reads_land_in_their_own_buffers_through_the_ring,
           cold_reads_land_in_their_own_buffers_through_pread,
           a_mapped_shard_that_is_cut_stops_the_copy_and_not_the_process,
           a_rewrite_that_keeps_size_and_time_is_still_stale)
