@@ -29,7 +29,15 @@ void chunks_encode(uint64_t key, const char *content, uint32_t size, char *store
     }
 }
 
-bool chunks_decode(const struct chunk_range *range, const char *chunks, char *destination)
+/* A processor has only so many lines on their way, and asking for more makes it wait. */
+static void prefetch_half(const char *chunk, size_t half)
+{
+    for (size_t done = 0; chunk && done < CHUNK_STORED_SIZE / 2; done += 64)
+        __builtin_prefetch(chunk + half * CHUNK_STORED_SIZE / 2 + done, 0, 2);
+}
+
+bool chunks_decode_ahead(const struct chunk_range *range, const char *chunks, char *destination,
+                         const char *later)
 {
     uint32_t end = range->skipped + range->size;
     for (uint32_t chunk = range->skipped / CHUNK_CONTENT_SIZE; chunk * CHUNK_CONTENT_SIZE < end;
@@ -43,7 +51,9 @@ bool chunks_decode(const struct chunk_range *range, const char *chunks, char *de
         char *copy = size == length ? destination : partial;
         uint64_t hash;
         memcpy(&hash, chunks, sizeof(hash));
+        prefetch_half(later, 0);
         copy_bytes(copy, chunks + sizeof(hash), length);
+        prefetch_half(later, 1);
         if (hash != chunk_hash(range->key, chunk, copy, length))
             return false;
         if (copy == partial)
@@ -51,4 +61,9 @@ bool chunks_decode(const struct chunk_range *range, const char *chunks, char *de
         destination += size;
     }
     return true;
+}
+
+bool chunks_decode(const struct chunk_range *range, const char *chunks, char *destination)
+{
+    return chunks_decode_ahead(range, chunks, destination, NULL);
 }

@@ -47,3 +47,7 @@ void chunks_encode(uint64_t key, const char *content, uint32_t size, char *store
 /* Copies `range` out of `chunks`, which starts at chunks_start, and returns whether its checksums
  * held. It checks its own copy, so `chunks` may be a mapping that changes meanwhile. */
 bool chunks_decode(const struct chunk_range *range, const char *chunks, char *destination);
+
+/* The same, while the processor fetches the stored chunk at `later`, unless that is NULL. */
+bool chunks_decode_ahead(const struct chunk_range *range, const char *chunks, char *destination,
+                         const char *later);

@@ -26,7 +26,6 @@
 #define UNCACHED_WRITE 0x80 /* RWF_DONTCACHE, since Linux 6.14 */
 
 enum {
-    CACHE_LINE = 64,
     CHUNKS_PREFETCHED = 4,
     CHUNKS_IN_STEP = 16,
     MOST_RECORDS_AT_ONCE = 512,
@@ -355,18 +354,19 @@ struct mapped_reads {
     uint32_t prefetched_bytes; /* stored ones, of the read after those */
 };
 
-static void prefetch_chunk(struct mapped_reads *mapped)
+static const char *next_to_prefetch(struct mapped_reads *mapped)
 {
     if (mapped->prefetched == mapped->count)
-        return;
+        return NULL;
     const struct disk_read *read = &mapped->reads[mapped->prefetched];
-    const char *chunks = mapped->mapping + read->offset + chunks_start(&read->range);
-    uint32_t span = chunks_span(&read->range);
-    uint32_t end = MIN(mapped->prefetched_bytes + CHUNK_STORED_SIZE, span);
-    for (uint32_t offset = mapped->prefetched_bytes; offset < end; offset += CACHE_LINE)
-        __builtin_prefetch(chunks + offset, 0, 2);
-    mapped->prefetched_bytes = end < span ? end : 0;
-    mapped->prefetched += end == span;
+    const char *chunk =
+        mapped->mapping + read->offset + chunks_start(&read->range) + mapped->prefetched_bytes;
+    mapped->prefetched_bytes += CHUNK_STORED_SIZE;
+    if (mapped->prefetched_bytes >= chunks_span(&read->range)) {
+        mapped->prefetched_bytes = 0;
+        mapped->prefetched++;
+    }
+    return chunk;
 }
 
 /* Later chunks come from memory while this one is hashed. */
@@ -379,9 +379,9 @@ static bool decode_mapped(void *context)
         chunk.skipped += mapped->decoded;
         chunk.size = MIN(chunk.size - mapped->decoded,
                          (uint32_t)(CHUNK_CONTENT_SIZE - chunk.skipped % CHUNK_CONTENT_SIZE));
-        prefetch_chunk(mapped);
-        bool is_valid = chunks_decode(&chunk, mapped->mapping + read->offset + chunks_start(&chunk),
-                                      read->destination + mapped->decoded);
+        bool is_valid =
+            chunks_decode_ahead(&chunk, mapped->mapping + read->offset + chunks_start(&chunk),
+                                read->destination + mapped->decoded, next_to_prefetch(mapped));
         mapped->decoded += chunk.size;
         if (!is_valid || mapped->decoded == read->range.size) {
             read->is_valid = is_valid;
@@ -399,7 +399,7 @@ static size_t read_mapped(struct disk *disk, struct disk_read *reads, size_t cou
         return 0;
     struct mapped_reads mapped = {.mapping = disk->mapping, .reads = reads, .count = count};
     for (int i = 0; i < CHUNKS_PREFETCHED; i++)
-        prefetch_chunk(&mapped);
+        next_to_prefetch(&mapped);
     file_read_in_steps(&disk->engine, decode_mapped, &mapped);
     return mapped.done;
 }
