@@ -22,6 +22,7 @@ struct binding {
     bool is_unsampled;
     _Atomic(struct pinned_etag *) pin; /* a copy's */
     atomic_bool is_unpinned;
+    atomic_bool is_distrusted; /* it was unsampled, and from now on needs a pin */
     atomic_bool was_sampled; /* it has been sampled since object_versions_clear_stale */
     _Atomic uint8_t state;
 };
@@ -82,7 +83,7 @@ static struct cache_key pin_key(const struct object *object)
 
 static bool is_bound(const struct binding *binding)
 {
-    return binding->is_unpinned || binding->pin;
+    return (binding->is_unpinned && !binding->is_distrusted) || binding->pin;
 }
 
 /* What shows that fetched bytes are those of the indexed object. */
@@ -169,7 +170,7 @@ bool object_versions_find(struct object_versions *versions, uint32_t object,
     if (!is_bound(binding))
         bind_if_known(versions, object);
     const struct pinned_etag *pin = binding->pin;
-    if (!pin && !binding->is_unpinned)
+    if (!pin && (!binding->is_unpinned || binding->is_distrusted))
         return false;
     *version = pin ? pin->version
                    : (struct object_version){binding->key, binding->size, binding->is_fetched_whole,
@@ -316,8 +317,8 @@ int object_versions_report(struct object_versions *versions, uint32_t object, in
 void object_versions_distrust(struct object_versions *versions, uint32_t object)
 {
     struct binding *binding = &versions->objects[object];
-    if (binding->is_unpinned && binding->is_unsampled && !binding->pin)
-        atomic_compare_exchange_strong(&binding->state, &(uint8_t){STATE_VALID}, STATE_SUSPECT);
+    if (binding->is_unpinned && binding->is_unsampled)
+        binding->is_distrusted = true;
 }
 
 uint64_t object_versions_suspicions(const struct object_versions *versions)

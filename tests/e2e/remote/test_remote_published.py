@@ -10,7 +10,7 @@ from support.data import KIB, MIB, content, flip_bit, samples, under, write_file
 from support.programs import BATCHFS, failure_of, output_of, run, started, wait_until
 from support.proxy import anything
 from support.stores import UNCACHED, assert_reads
-from support.streams import manifest
+from support.streams import RAW, fails_with, manifest, receive, send
 from support.trees import files_in, published_indexes
 
 
@@ -121,11 +121,17 @@ def test_uploaded_shard_is_sampled_only_once_a_checksum_fails(mount, store, sour
     other = archive_of("tar", {name: data[::-1] for name, data in files.items()})
     store.put({"a.tar": {"none": shard, "other bytes": other, "longer": shard + bytes(512)}[change]})
     fs = mount(store.url, *UNCACHED)
-    with store.proxy.recording(lambda request: request.path.endswith("/a.tar")) as seen:
-        if change == "none":
-            assert fs.raw("a.tar/7") == [files["7"]] and len(seen) == 1
-            return
+    if change == "none":
+        with store.proxy.recording(lambda request: request.path.endswith("/a.tar")) as seen:
+            assert fs.raw("a.tar/7") == [files["7"]]
+        assert len(seen) == 1
+        return
+    with fs.ctl() as planned:
+        send(planned, manifest(RAW, "a.tar/8"))
+        planned.read(8)
         assert fs.failure(manifest("a.tar/7")) == "ESTALE"
+        with fails_with("ESTALE"):
+            receive(planned)
     store.put({"a.tar": shard})
     fs.refresh()
     assert_reads(fs, under("a.tar", files))
