@@ -39,6 +39,8 @@ struct object_catalog {
     uint32_t count;
     /* Whether a local file with a new stamp may be taken for the object at all. May be NULL. */
     bool (*admits)(const void *context, uint32_t number);
+    /* Must succeed before `find` is asked of numbers that no read gave. May be NULL. */
+    int (*load)(const void *context, uint32_t first, uint32_t end);
 };
 
 /* How far something reaches on either side of a range. */

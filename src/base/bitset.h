@@ -29,6 +29,15 @@ static inline void bitset_add(struct bitset *set, uint32_t number)
     set->has_elements = true;
 }
 
+static inline void bitset_add_range(struct bitset *set, uint32_t first, uint32_t end)
+{
+    for (uint64_t number = first; number < end; number = (number | 63) + 1) {
+        uint64_t bits = end - number < 64 ? ((uint64_t)1 << (end - number)) - 1 : UINT64_MAX;
+        set->words[number / 64] |= bits << number % 64;
+    }
+    set->has_elements = true;
+}
+
 static inline void bitset_remove(struct bitset *set, uint32_t number)
 {
     if (set->has_elements)

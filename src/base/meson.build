@@ -9,6 +9,7 @@ core_sources += files(
   'json.c',
   'log.c',
   'memory_limit.c',
+  'parallel.c',
   'path.c',
   'process_id.c',
   'slice.c',

@@ -8,6 +8,7 @@
 #include "base/counters.h"
 #include "batch/plan_observer.h"
 #include "batch/resolve.h"
+#include "index/parts.h"
 #include "metrics/stats.h"
 
 #define CACHE_FILE UINT32_MAX
@@ -147,9 +148,12 @@ static bool is_hidden(const struct dataset *dataset, const struct cred *cred,
     struct path path;
     struct error ignored;
     uint32_t number;
-    return cred &&
-           (path_join(&path, slice_of(submount->name), slice_of(object_path)) < 0 ||
-            resolve_directory(dataset, cred, path_slice(&path), &number, &ignored) == -EACCES);
+    if (!cred)
+        return false;
+    if (path_join(&path, slice_of(submount->name), slice_of(object_path)) < 0)
+        return true;
+    int result = resolve_directory(dataset, cred, path_slice(&path), &number, &ignored);
+    return result == -EACCES || index_load_has_failed(result);
 }
 
 /* As snprintf. */

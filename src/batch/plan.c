@@ -152,10 +152,18 @@ static int plan_entry(struct planner *planner, size_t position, struct slice nam
     return lay_out_entry(planner, wanted, name, entry);
 }
 
+static bool lacks_any(const uint32_t *found, size_t count)
+{
+    while (count > 0 && found[count - 1] != INDEX_NONE)
+        count--;
+    return count > 0;
+}
+
 static int plan_entries(struct planner *planner)
 {
     const struct manifest *manifest = planner->manifest;
     const struct plan *plan = planner->plan;
+    bool has_loaded = !plan->dataset->index->root;
     for (size_t first = 0; first < plan->count; first += INDEX_FIND_GROUP) {
         size_t count = MIN(plan->count - first, (size_t)INDEX_FIND_GROUP);
         struct slice paths[INDEX_FIND_GROUP];
@@ -164,6 +172,11 @@ static int plan_entries(struct planner *planner)
             paths[i] = resolve_relative(
                 plan->dataset, manifest_path(manifest, manifest_entry(manifest, first + i)));
         index_find_group(plan->dataset->index, paths, count, found);
+        if (!has_loaded && lacks_any(found, count)) {
+            has_loaded = true;
+            TRY(resolve_load(plan->dataset, manifest, first, planner->error));
+            index_find_group(plan->dataset->index, paths, count, found);
+        }
         for (size_t i = 0; i < count; i++)
             TRY(plan_entry(planner, first + i, paths[i], found[i]));
     }

@@ -4,6 +4,7 @@
 #include "batch/resolve.h"
 #include "batch/selection.h"
 #include "dataset/readv.h"
+#include "index/parts.h"
 
 #define GROUP_BYTES (16 * MIB)
 #define LARGEST_RANGE (4 * MIB)
@@ -77,6 +78,7 @@ static int add_entry(struct prefetch_list *list, const struct manifest *manifest
     int result = resolve_entry(list->dataset, list->cred, manifest, wanted, &name, &node, error);
     if (result == -EISDIR && wanted->start == 0 && wanted->length == MANIFEST_TO_END) {
         uint32_t number = index_find(index, index_path(index, node));
+        TRY(number == INDEX_NONE ? result : index_load_nodes(index, number, node->end, error));
         list->items[list->count++] = (struct prefetch_item){number, node->end, 0, UINT64_MAX};
         return 0;
     }
@@ -94,6 +96,7 @@ int prefetch_list_from_manifest(struct dataset *dataset, const struct manifest *
     AUTO(selection_release) struct selection selection = {0};
     TRY(selection_make(dataset, manifest, ctx, &selection, error));
     manifest = selection.manifest;
+    TRY(resolve_load(selection.dataset, manifest, 0, error));
     AUTO(prefetch_list_free) struct prefetch_list *made = NULL;
     int result = create(selection.dataset, manifest_count(manifest), ctx, &made);
     if (result < 0)

@@ -100,7 +100,9 @@ static uint32_t top_up(const struct dataset *dataset, const struct tree_scan *sc
     uint64_t window = MIN((uint64_t)scan->steps * FIRST_WINDOW / 2, readahead_factor * AHEAD_NODES);
     uint64_t limit = MIN(scan->node + 1 + window, index_node_count(dataset->index));
     uint32_t end = scan->node + 1;
-    for (uint64_t bytes = 0; end < limit && bytes < reader_most_ahead(dataset->reader); end++)
+    for (uint64_t bytes = 0; end < limit && index_has_node(dataset->index, end) &&
+                             bytes < reader_most_ahead(dataset->reader);
+         end++)
         bytes += hint_size(index_node(dataset->index, end));
     return end;
 }

@@ -4,10 +4,12 @@
 
 #include "base/number.h"
 #include "index/node.h"
+#include "index/parts.h"
 
 struct scope {
     const struct dataset *dataset;
     const struct cred *cred;
+    struct error *error; /* for a failure to load */
 };
 
 struct slice resolve_relative(const struct dataset *dataset, struct slice path)
@@ -44,7 +46,7 @@ static struct slice map_absolute(const void *context, struct slice *target)
 static int find_node(const struct scope *scope, struct slice path, uint32_t *number)
 {
     struct index_resolver resolver = {may_search, map_absolute, scope};
-    return index_resolve(scope->dataset->index, &resolver, path, number);
+    return index_resolve(scope->dataset->index, &resolver, path, number, scope->error);
 }
 
 static int find_file(const struct scope *scope, struct slice path, const struct index_node **file)
@@ -131,9 +133,10 @@ static int resolve_object(const struct scope *scope, const struct submount *subm
     struct path beside;
     TRY(path_set(&beside, path_parent(archive)));
     TRY(path_append_confined(&beside, member));
-    bool found = find_in_submount(scope, submount, path_slice(&beside), file) == 0 &&
-                 came_from(scope->dataset, *file, submount, archive);
-    return found ? 0 : -ENOENT;
+    result = find_in_submount(scope, submount, path_slice(&beside), file);
+    if (index_load_has_failed(result))
+        return result;
+    return result == 0 && came_from(scope->dataset, *file, submount, archive) ? 0 : -ENOENT;
 }
 
 static const struct submount *find_bucket(const struct source_set *source_set, struct slice bucket)
@@ -175,7 +178,7 @@ int resolve_entry(const struct dataset *dataset, const struct cred *cred,
     struct slice path = manifest_path(manifest, entry);
     struct slice bucket = manifest_bucket(manifest, entry);
     const struct submount *submount = find_bucket(dataset->source_set, bucket);
-    struct scope scope = {dataset, cred};
+    struct scope scope = {dataset, cred, error};
     int result;
     if (manifest->syntax == MANIFEST_JSON)
         result =
@@ -185,6 +188,8 @@ int resolve_entry(const struct dataset *dataset, const struct cred *cred,
     else
         result = resolve_path(&scope, path, name, file);
 
+    if (index_load_has_failed(result))
+        return result;
     if (entry->is_refused && result != -ENAMETOOLONG)
         return error_set(error, -EACCES, "no permission to list the sample's directory");
     if (result == -ENOENT && !submount)
@@ -195,10 +200,43 @@ int resolve_entry(const struct dataset *dataset, const struct cred *cred,
     return permissions_check(dataset->permissions, *file, error);
 }
 
+/* An archive's member lies below it or beside it, and the second is asked only after the first. */
+static void want_entry(const struct dataset *dataset, const struct manifest *manifest,
+                       const struct manifest_entry *entry, struct index_wants *wants)
+{
+    struct slice path = resolve_relative(dataset, manifest_path(manifest, entry));
+    struct slice member = manifest_member(manifest, entry);
+    struct path joined;
+    if (member.size == 0)
+        index_want_file(wants, path);
+    else if (path_join(&joined, path, member) == 0 && index_want_file(wants, path_slice(&joined)) &&
+             index_find(dataset->index, path_slice(&joined)) == INDEX_NONE &&
+             path_join(&joined, path_parent(path), member) == 0)
+        index_want_file(wants, path_slice(&joined));
+}
+
+int resolve_load(const struct dataset *dataset, const struct manifest *manifest, size_t first,
+                 struct error *error)
+{
+    struct index_wants wants = {.index = dataset->index};
+    int rounds = manifest->syntax == MANIFEST_JSON ? 2 : 1;
+    for (; dataset->index->root && rounds > 0; rounds--) {
+        for (size_t i = first; i < manifest_count(manifest); i++)
+            want_entry(dataset, manifest, manifest_entry(manifest, i), &wants);
+        int result = index_load_wanted(&wants, error);
+        if (result != -EBADMSG)
+            TRY(result);
+    }
+    return 0;
+}
+
 int resolve_directory(const struct dataset *dataset, const struct cred *cred, struct slice path,
                       uint32_t *number, struct error *error)
 {
-    int result = find_node(&(struct scope){dataset, cred}, resolve_relative(dataset, path), number);
+    int result =
+        find_node(&(struct scope){dataset, cred, error}, resolve_relative(dataset, path), number);
+    if (index_load_has_failed(result))
+        return error_wrap(error, result, "%.*s", SLICE_ARG(path));
     if (result < 0)
         return error_set(error, result, "%.*s: %s", SLICE_ARG(path), describe(result));
     if (!S_ISDIR(index_node(dataset->index, *number)->mode))

@@ -1,4 +1,5 @@
-/* From a name in a manifest to a file in the index. Nothing resolves outside the dataset. */
+/* From a name in a manifest to a file in the index. Nothing resolves outside the dataset.
+ * Whatever looks a name up can also fail to load its part of the index: see index/parts.h. */
 #pragma once
 
 #include "access/error_log.h"
@@ -18,6 +19,11 @@ struct slice resolve_backslashes(struct slice path, char *slashed);
 int resolve_entry(const struct dataset *dataset, const struct cred *cred,
                   const struct manifest *manifest, const struct manifest_entry *entry,
                   struct path *name, const struct index_node **file, struct error *error);
+
+/* Fetches together the parts that the entries from `first` on are likely to need. One that is
+ * missing or damaged is left for its own entries to meet. */
+int resolve_load(const struct dataset *dataset, const struct manifest *manifest, size_t first,
+                 struct error *error);
 
 /* Fails with -ENOENT, -EACCES, -ELOOP or -ENOTDIR. */
 int resolve_directory(const struct dataset *dataset, const struct cred *cred, struct slice path,

@@ -2,6 +2,7 @@
 
 #include "batch/resolve.h"
 #include "catalog/open_versions.h"
+#include "index/parts.h"
 
 struct expander {
     const struct dataset *dataset;
@@ -33,35 +34,41 @@ static int add_entry(struct expander *expander, struct manifest_entry entry, str
     return manifest_add(expander->expanded, &entry, expander->error);
 }
 
-/* Returns whether the line lies in a directory. */
-static bool find_directory(const struct expander *expander, struct slice line,
-                           struct sample *sample)
+/* Returns 1 if there is one. */
+static int is_directory(const struct expander *expander, struct slice path, uint32_t *number)
+{
+    int result =
+        resolve_directory(expander->dataset, expander->cred, path, number, expander->error);
+    return index_load_has_failed(result) ? result : result == 0;
+}
+
+/* Returns 1 if the line lies in a directory. */
+static int find_directory(const struct expander *expander, struct slice line, struct sample *sample)
 {
     sample->base = path_base(line);
     sample->prefix = slice_first(line, line.size - sample->base.size);
-    return sample->base.size > 0 &&
-           resolve_directory(expander->dataset, expander->cred, sample->prefix, &sample->directory,
-                             expander->error) == 0;
+    return sample->base.size > 0 ? is_directory(expander, sample->prefix, &sample->directory) : 0;
 }
 
-/* Returns whether the line is a key, or names a file that is there. */
-static bool find_key(const struct expander *expander, struct sample *sample)
+/* Returns 1 if the line is a key, or names a file that is there. */
+static int find_key(const struct expander *expander, struct sample *sample)
 {
     struct path *key = &sample->key;
     struct slice parent =
         index_path(expander->index, index_node(expander->index, sample->directory));
     if (path_join(key, parent, sample->base) < 0)
-        return false;
+        return 0;
     size_t size = path_sample(path_slice(key)).size;
     if (size < key->size) {
-        uint32_t named = index_find(expander->index, path_slice(key));
+        uint32_t named;
+        TRY(index_lookup(expander->index, path_slice(key), &named, expander->error));
         if (named == INDEX_NONE || S_ISDIR(index_node(expander->index, named)->mode))
-            return false;
+            return 0;
     }
     /* The dot takes the terminator's place, so a key of the greatest length has room for it. */
     key->data[size] = '.';
     key->size = size + 1;
-    return true;
+    return 1;
 }
 
 /* Nodes are sorted as if a directory's path ended with a slash, which comes after a dot. */
@@ -74,10 +81,10 @@ static bool is_before(const struct index *index, uint32_t number, struct slice k
     return slice_compare(path, key_and_dot) < 0;
 }
 
-static uint32_t first_with_prefix(const struct index *index, const struct sample *sample)
+static uint32_t first_with_prefix(const struct index *index, const struct sample *sample,
+                                  uint32_t low, uint32_t high)
 {
-    uint32_t low = sample->directory + 1;
-    for (uint32_t high = index_node(index, sample->directory)->end; low < high;) {
+    while (low < high) {
         uint32_t middle = low + (high - low) / 2;
         /* A node that was replaced no longer says whether it is sorted as a directory. */
         uint32_t probe = middle;
@@ -97,11 +104,11 @@ static int add_if_file(struct expander *expander, const struct manifest_entry *l
 {
     const struct index_node *node = index_node(expander->index, number);
     struct slice path = index_path(expander->index, node);
-    uint32_t target;
-    if (!S_ISREG(node->mode) &&
-        (!S_ISLNK(node->mode) ||
-         resolve_directory(expander->dataset, expander->cred, path, &target, expander->error) == 0))
+    if (!S_ISREG(node->mode) && !S_ISLNK(node->mode))
         return 0;
+    int result = S_ISLNK(node->mode) ? is_directory(expander, path, &(uint32_t){0}) : 0;
+    if (result != 0)
+        return MIN(result, 0);
     return add_entry(expander, *line, sample->prefix, path_base(path));
 }
 
@@ -110,11 +117,15 @@ static int add_files(struct expander *expander, const struct manifest_entry *lin
 {
     const struct index *index = expander->index;
     struct slice key_and_dot = path_slice(&sample->key);
-    uint32_t bare = index_find(index, slice_first(key_and_dot, key_and_dot.size - 1));
+    uint32_t bare;
+    TRY(index_lookup(index, slice_first(key_and_dot, key_and_dot.size - 1), &bare,
+                     expander->error));
     if (bare != INDEX_NONE)
         TRY(add_if_file(expander, line, sample, bare));
     uint32_t end = index_node(index, sample->directory)->end;
-    for (uint32_t number = first_with_prefix(index, sample); number < end;
+    uint32_t first = sample->directory + 1;
+    TRY(index_load_prefix(index, key_and_dot, &first, &end, expander->error));
+    for (uint32_t number = first_with_prefix(index, sample, first, end); number < end;
          number = index_next_sibling(index, number)) {
         const struct index_node *node = index_node(index, number);
         struct slice path = index_path(index, node);
@@ -132,16 +143,18 @@ static int add_sample(struct expander *expander, const struct manifest_entry *li
                       struct slice spelling)
 {
     struct sample sample;
-    if (!find_directory(expander, spelling, &sample))
-        return 0;
+    int result = find_directory(expander, spelling, &sample);
+    if (result <= 0)
+        return result;
     size_t before = manifest_count(expander->expanded);
     if (!perm_allows(expander->cred, expander->dataset,
                      index_node(expander->index, sample.directory), R_OK | X_OK)) {
         struct manifest_entry refused = *line;
         refused.is_refused = true;
         TRY(add_entry(expander, refused, sample.prefix, sample.base));
-    } else if (find_key(expander, &sample)) {
-        TRY(add_files(expander, line, &sample));
+    } else {
+        result = find_key(expander, &sample);
+        TRY(result > 0 ? add_files(expander, line, &sample) : result);
     }
     return manifest_count(expander->expanded) > before;
 }
@@ -169,8 +182,8 @@ static int expand(struct expander *expander, const struct manifest *manifest)
         if (result == 0)
             result = add_entry(expander, *line, slice_of(""), path);
         if (result < 0)
-            return error_wrap(expander->error, result, "%s %u", manifest_unit(manifest),
-                              line->line);
+            return error_wrap(expander->error, dataset_public_errno(result), "%s %u",
+                              manifest_unit(manifest), line->line);
     }
     expander->expanded->names = buffer_slice(&expander->expanded->storage).data;
     return 0;
@@ -197,6 +210,7 @@ int selection_make(struct dataset *current, const struct manifest *manifest,
     selection->manifest = manifest;
     if (!manifest->selects_samples)
         return 0;
+    TRY(resolve_load(selection->dataset, manifest, 0, error));
     struct manifest *expanded = &selection->expanded;
     *expanded = *manifest;
     expanded->entries = expanded->storage = (struct buffer){0};

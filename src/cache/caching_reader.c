@@ -577,10 +577,15 @@ uint64_t caching_reader_hold_capacity(struct reader *base)
     return cache_hold_capacity(((struct caching_reader *)base)->ctx.cache);
 }
 
+static bool load_objects(const struct object_catalog *catalog, uint32_t first, uint32_t end)
+{
+    return !catalog->load || catalog->load(catalog->context, first, end) == 0;
+}
+
 static bool has_name(const struct caching_reader *reader, uint32_t number, object_namer *name_of,
                      struct wide_hash name)
 {
-    if (number >= reader->catalog.count)
+    if (number >= reader->catalog.count || !load_objects(&reader->catalog, number, number + 1))
         return false;
     struct object object = object_of(reader, number);
     struct wide_hash own = name_of(&object);
@@ -592,6 +597,8 @@ static bool has_name(const struct caching_reader *reader, uint32_t number, objec
 static uint32_t search_by_name(struct caching_reader *reader, object_namer *name_of,
                                struct wide_hash name)
 {
+    if (!load_objects(&reader->catalog, 0, reader->catalog.count))
+        return UINT32_MAX;
     LOCKED(&reader->names_mutex);
     for (; reader->named_count < reader->catalog.count; reader->named_count++) {
         struct object object = object_of(reader, reader->named_count);

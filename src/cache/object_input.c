@@ -50,8 +50,9 @@ int object_input_open(struct object_input *input, const struct object *object,
 {
     *input = (struct object_input){
         .base = {object_read_at, object->size}, .object = *object, .last_block = UINT64_MAX};
-    return caching_reader_create((struct object_catalog){find_only_object, input, 1, NULL}, caching,
-                                 NULL, &input->reader);
+    return caching_reader_create(
+        (struct object_catalog){.find = find_only_object, .context = input, .count = 1}, caching,
+        NULL, &input->reader);
 }
 
 void object_input_close(struct object_input *input)

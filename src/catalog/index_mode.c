@@ -17,7 +17,7 @@ struct survey {
     struct path example; /* the latest path to shut someone out */
 };
 
-static bool is_everyone(struct protection readers)
+bool index_mode_is_open(struct protection readers)
 {
     return (readers.mode & EVERYONE) == EVERYONE;
 }
@@ -68,9 +68,9 @@ int index_mode_find(const struct source *source, const char *excluded, struct pr
     struct source_visitor visitor = {.visit = visit, .context = &survey, .excluded = excluded};
     TRY(source_list(source, &visitor, error));
     *readers = survey.readers;
-    if (!is_everyone(*readers))
+    if (!index_mode_is_open(*readers))
         log_line("%s/%s: is not open to everyone, so neither is the published index; users who "
-                 "cannot read all of the source cannot mount it, unless you chmod the index",
+                 "cannot read all of the source cannot mount it, unless you chmod -R the index",
                  source->root, survey.example.data);
     return 0;
 }
@@ -87,7 +87,7 @@ static int set_mode(int fd, const struct stat *status, mode_t most, struct prote
 
 int index_mode_create(int directory_fd, const char *name, struct protection readers)
 {
-    if (is_everyone(readers))
+    if (index_mode_is_open(readers))
         return file_create(directory_fd, name, 0666);
     AUTO(close) int fd = file_create(directory_fd, name, 0600);
     TRY(fd);
@@ -103,7 +103,7 @@ int index_mode_create(int directory_fd, const char *name, struct protection read
 
 int index_mode_restrict(int directory_fd, const char *name, struct protection readers)
 {
-    if (is_everyone(readers))
+    if (index_mode_is_open(readers))
         return 0;
     AUTO(close) int fd = openat(directory_fd, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     struct stat status;

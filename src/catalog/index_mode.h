@@ -9,6 +9,9 @@
 int index_mode_find(const struct source *source, const char *excluded, struct protection *readers,
                     struct error *error);
 
+/* Whether `readers` is everyone. */
+bool index_mode_is_open(struct protection readers);
+
 /* As file_create, for an index that nobody but its owner and `readers` can ever have opened. */
 int index_mode_create(int directory_fd, const char *name, struct protection readers);
 

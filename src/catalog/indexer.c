@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "dataset/scrub.h"
 #include "index/incremental.h"
+#include "index/parts.h"
 
 static void cleanup_progress(const bool *unused)
 {
@@ -18,16 +19,20 @@ static int lock_and_open_newest(struct version_dir *dir, uint32_t *number, struc
     TRY(version_dir_lock(dir, error));
     TRY(version_dir_newest(dir, number, error));
     int result = *number == 0 ? 0 : version_dir_open_version(dir, *number, index, error);
-    if (result == -EBADMSG)
-        log_line("%s; building a new version", error->message);
-    return result == -EBADMSG ? 0 : result;
+    if (result == 0 && *index)
+        result = index_load_all(*index, error);
+    if (result != -EBADMSG)
+        return result;
+    log_line("%s; building a new version", error->message);
+    index_close(TAKE(*index));
+    return 0;
 }
 
-static int commit(struct version_dir *dir, struct builder *builder, struct version *version,
-                  struct error *error)
+static int commit(struct version_dir *dir, struct builder *builder, const struct index *previous,
+                  struct version *version, struct error *error)
 {
     *version = (struct version){.is_published = dir->is_published, .is_new = true};
-    TRY(version_dir_commit(dir, builder, &version->number, error));
+    TRY(version_dir_commit(dir, builder, previous, &version->number, error));
     return version_dir_open_version(dir, version->number, &version->index, error);
 }
 
@@ -124,7 +129,7 @@ int indexer_scan(const struct index_task *task, struct version *version, struct 
     TRY(builder_seal(builder, state, error));
     if (has_checksums)
         TRY(add_checksums(task, previous, builder, error));
-    return commit(dir, builder, version, error);
+    return commit(dir, builder, previous, version, error);
 }
 
 uint64_t indexer_submount_state(size_t submount, uint64_t state)
@@ -142,6 +147,7 @@ static int copy_submount(const struct source_set *source_set, const struct versi
                          size_t submount, struct builder *builder, struct error *error)
 {
     struct slice name = slice_of(source_set->submounts[submount].name);
+    TRY(index_load_all(versions[submount].index, error));
     if (submount > 0 && index_find(versions[0].index, name) != INDEX_NONE)
         return error_set(error, -EEXIST, "mount=%s: %s already has that name at its root",
                          name.data, source_set->submounts[0].source->name);
@@ -197,7 +203,7 @@ int indexer_combine(const struct source_set *source_set, const struct version *v
     TRY(builder_seal(builder, state, error));
     if (checksum_count > 0)
         TRY(copy_checksums(versions, dir, builder, source_set, error));
-    TRY(commit(dir, builder, version, error));
+    TRY(commit(dir, builder, previous, version, error));
     /* Its submounts' versions may be old. */
     version->is_new = false;
     return 0;

@@ -3,6 +3,8 @@ core_sources += files(
   'indexer.c',
   'locate.c',
   'open_versions.c',
+  'part_fetcher.c',
+  'part_publisher.c',
   'private_copy.c',
   'remote_versions.c',
   'version_dir.c',

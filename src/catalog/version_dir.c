@@ -12,7 +12,10 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "catalog/index_mode.h"
+#include "catalog/part_fetcher.h"
+#include "catalog/part_publisher.h"
 #include "catalog/private_copy.h"
+#include "index/parts.h"
 
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
@@ -207,6 +210,21 @@ int version_dir_newest(const struct version_dir *dir, uint32_t *version, struct 
     return 0;
 }
 
+static int open_root(const struct version_dir *dir, int fd, const char *path, bool keeps_copy,
+                     struct index **index, struct error *error)
+{
+    struct part_location location = {.root_fd = dir->root_fd,
+                                     .directory = dir->directory + dir->root_size,
+                                     .label = dir->directory,
+                                     .index_directory = dir->copies_parent};
+    if (dir->remote) {
+        location.remote = dir->remote->source;
+        location.directory = location.label = dir->remote->prefix;
+        location.store_directory = keeps_copy ? dir->directory : NULL;
+    }
+    return part_fetcher_open(fd, path, &location, index, error);
+}
+
 static int open_file(const struct version_dir *dir, const char *path, bool keeps_copy,
                      struct index **index, struct error *error)
 {
@@ -220,6 +238,10 @@ static int open_file(const struct version_dir *dir, const char *path, bool keeps
             strerror(EACCES));
     if (fd < 0)
         return error_system(error, -errno, "%s", path);
+    struct index_trailer trailer;
+    TRY(index_file_read_trailer(fd, path, &trailer, error));
+    if (trailer.format_version == PARTS_FORMAT_VERSION)
+        return open_root(dir, fd, path, keeps_copy, index, error);
     /* Even its owner rewrites a published index, by copying one dataset over another. */
     if (!is_shared(dir) && private_copy_is_needless(fd))
         return index_open(fd, path, index, error);
@@ -303,6 +325,16 @@ time_t version_dir_version_time(const struct version_dir *dir, uint32_t version)
     return fstatat(dir->root_fd, path.text + dir->root_size, &status, 0) == 0 ? status.st_mtime : 0;
 }
 
+static struct part_destination parts_of(const struct version_dir *dir)
+{
+    return (struct part_destination){
+        .remote = dir->remote ? dir->remote->source : NULL,
+        .directory = dir->remote ? dir->remote->prefix : dir->directory,
+        .directory_fd = dir->directory_fd,
+        .readers = dir->readers,
+    };
+}
+
 int version_dir_restrict(struct version_dir *dir, const struct source *source, struct error *error)
 {
     if (!is_shared(dir))
@@ -317,7 +349,8 @@ int version_dir_restrict(struct version_dir *dir, const struct source *source, s
         if (result < 0)
             log_line("%s: cannot be closed: %s", path.text, strerror(-result));
     }
-    return 0;
+    struct part_destination parts = parts_of(dir);
+    return index_mode_is_open(dir->readers) ? 0 : part_publisher_restrict(&parts, error);
 }
 
 int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
@@ -346,8 +379,17 @@ static int name_as_next(struct version_dir *dir, int fd, const char *unfinished,
                       : write_version_list(dir, error);
 }
 
-int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_t *version,
-                       struct error *error)
+static int write_in_parts(struct version_dir *dir, struct builder *builder,
+                          const struct index *previous, int fd, struct error *error)
+{
+    AUTO(index_close) struct index *whole = NULL;
+    TRY(version_dir_preview(dir, builder, &whole, error));
+    struct part_destination parts = parts_of(dir);
+    return part_publisher_write(&parts, whole, previous, dir->directory, fd, error);
+}
+
+int version_dir_commit(struct version_dir *dir, struct builder *builder,
+                       const struct index *previous, uint32_t *version, struct error *error)
 {
     struct file_path path = path_of(dir, UNFINISHED_NAME);
     AUTO(close)
@@ -355,7 +397,8 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_
                             : file_create(dir->directory_fd, UNFINISHED_NAME, 0600);
     if (fd < 0)
         return error_system(error, fd, "%s", path.text);
-    int result = builder_write(builder, fd, path.text, error);
+    int result = dir->is_published ? write_in_parts(dir, builder, previous, fd, error)
+                                   : builder_write(builder, fd, path.text, error);
     if (result == 0)
         result = name_as_next(dir, fd, path.text, version, error);
     if (result < 0)
@@ -363,7 +406,7 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_
     return result;
 }
 
-int version_dir_remove(struct version_dir *dir, uint32_t version, struct error *error)
+static int remove_version(struct version_dir *dir, uint32_t version, struct error *error)
 {
     struct file_path path = version_path(dir, version);
     if (dir->remote)
@@ -371,4 +414,42 @@ int version_dir_remove(struct version_dir *dir, uint32_t version, struct error *
     if (unlinkat(dir->directory_fd, path_base(slice_of(path.text)).data, 0) < 0 && !dir->remote)
         return error_system(error, -errno, "%s", path.text);
     return write_version_list(dir, error);
+}
+
+static int spare_parts(const struct version_dir *dir, uint32_t version, struct buffer *parts,
+                       struct error *error)
+{
+    AUTO(index_close) struct index *index = NULL;
+    TRY(version_dir_open_version(dir, version, &index, error));
+    if (index->root)
+        part_publisher_spare(parts, index->root);
+    return 0;
+}
+
+/* The parts are listed before the version list changes. So a publisher elsewhere whose new parts
+ * are among them has read the old list, and cannot replace the new one. */
+int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *error)
+{
+    AUTO(buffer_release) struct buffer list = {0};
+    AUTO(buffer_release) struct buffer parts = {0};
+    struct part_destination destination = parts_of(dir);
+    TRY(version_dir_list(dir, &list, error));
+    const uint32_t *numbers = (const uint32_t *)list.data;
+    size_t count = list.size / sizeof(*numbers);
+    if (count <= kept_count)
+        return 0;
+    TRY(part_publisher_list(&destination, &parts, error));
+    /* Good versions must not go while the one that is to replace them is damaged. */
+    AUTO(index_close) struct index *newest = NULL;
+    TRY(version_dir_open_version(dir, numbers[count - 1], &newest, error));
+    TRY(index_load_all(newest, error));
+    for (size_t i = count - kept_count; i < count && parts.size > 0; i++) {
+        if (spare_parts(dir, numbers[i], &parts, error) == 0)
+            continue;
+        log_line("%s; no part is deleted while that version is kept", error->message);
+        parts.size = 0;
+    }
+    for (size_t i = 0; i < count - kept_count; i++)
+        TRY(remove_version(dir, numbers[i], error));
+    return part_publisher_remove(&destination, &parts, error);
 }

@@ -40,11 +40,12 @@ int version_dir_list(const struct version_dir *dir, struct buffer *versions, str
 /* Gives 0 when there is no version. */
 int version_dir_newest(const struct version_dir *dir, uint32_t *version, struct error *error);
 
-/* Nothing that happens to the directory afterwards affects the index. */
+/* Nothing that happens to the directory afterwards affects what is loaded of the index. */
 int version_dir_open_version(const struct version_dir *dir, uint32_t version, struct index **index,
                              struct error *error);
 
-/* The same, but a private copy that this takes is kept, and spares later calls the reading. */
+/* The same, but a private copy or a part that this takes is kept, and spares later calls the
+ * reading. */
 int version_dir_open_version_cached(const struct version_dir *dir, uint32_t version,
                                     struct index **index, struct error *error);
 
@@ -63,9 +64,11 @@ int version_dir_restrict(struct version_dir *dir, const struct source *source, s
 int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
                         struct error *error);
 
-/* Makes a sealed builder the next version. */
-int version_dir_commit(struct version_dir *dir, struct builder *builder, uint32_t *version,
-                       struct error *error);
+/* Makes a sealed builder the next version: in format 2 if it is published. `previous` is NULL, or
+ * one whose parts have all just been loaded from here, and so need not be written again. */
+int version_dir_commit(struct version_dir *dir, struct builder *builder,
+                       const struct index *previous, uint32_t *version, struct error *error);
 
-/* Mounts that have the version open keep it. */
-int version_dir_remove(struct version_dir *dir, uint32_t version, struct error *error);
+/* Deletes all but the newest `kept_count` versions, and the parts that those do not use. Mounts
+ * keep what they have loaded. */
+int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *error);

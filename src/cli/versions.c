@@ -40,19 +40,8 @@ static int prune(struct version_dir *directory, const struct arguments *argument
         return error_set(error, -EINVAL,
                          "%s: its versions are published, so --keep needs --publish",
                          arguments->operands[0]);
-    AUTO(buffer_release) struct buffer list = {0};
     TRY(version_dir_lock(directory, error));
-    TRY(version_dir_list(directory, &list, error));
-    const uint32_t *numbers = (const uint32_t *)list.data;
-    size_t count = list.size / sizeof(*numbers);
-    if (count <= (size_t)arguments->keep)
-        return 0;
-    /* Good versions must not go while the one that is to replace them is damaged. */
-    AUTO(index_close) struct index *newest = NULL;
-    TRY(version_dir_open_version(directory, numbers[count - 1], &newest, error));
-    for (size_t i = 0; i < count - (size_t)arguments->keep; i++)
-        TRY(version_dir_remove(directory, numbers[i], error));
-    return 0;
+    return version_dir_prune(directory, (size_t)arguments->keep, error);
 }
 
 static int locate_versions(const struct source_set *source_set, struct version_dir **directory,

@@ -3,13 +3,7 @@
 #include "base/number.h"
 #include "dataset/verified_files.h"
 #include "decompress/decompress_reader.h"
-
-static bool is_compressed_tar(const struct index *index, uint32_t number)
-{
-    const struct index_object *next =
-        number + 1 < index_object_count(index) ? index_object(index, number + 1) : NULL;
-    return next && next->codec != CODEC_NONE && !(next->flags & INDEX_OBJECT_MEMBER);
-}
+#include "index/parts.h"
 
 static struct object find_object(const void *context, uint32_t number)
 {
@@ -27,7 +21,7 @@ static struct object find_object(const void *context, uint32_t number)
         .allows_copy = record->flags & INDEX_OBJECT_PORTABLE,
         .is_checked = dataset->is_checked,
         .is_archive = record->flags & INDEX_OBJECT_ARCHIVE,
-        .is_compressed = is_compressed_tar(dataset->index, number),
+        .is_compressed = index_is_compressed_tar(dataset->index, number),
     };
 }
 
@@ -37,19 +31,37 @@ static bool admits_copy(const void *context, uint32_t number)
     return permissions_still_hold(((const struct dataset *)context)->permissions, number);
 }
 
+static int load_objects(const void *context, uint32_t first, uint32_t end)
+{
+    struct error ignored;
+    return index_load_objects(((const struct dataset *)context)->index, first, end, &ignored);
+}
+
+static void count_file(struct caching *caching, const struct source *source, bool is_compressed,
+                       uint64_t size)
+{
+    struct object object = {.source = source, .is_compressed = is_compressed};
+    caching->dataset_bytes += caching_takes(caching, &object) ? size : 0;
+}
+
 /* Tells `caching`, and the cache's policy, how much there is to hold. */
 static void measure(const struct dataset *dataset, struct caching *caching)
 {
+    const struct index *index = dataset->index;
     uint64_t expanded_bytes = 0;
-    for (uint32_t number = 0; number < index_object_count(dataset->index); number++) {
-        const struct index_object *record = index_object(dataset->index, number);
-        if (record->codec != CODEC_NONE) {
+    if (index->root) {
+        const uint64_t *fields = index->root->fields;
+        count_file(caching, dataset->submounts->source, false, fields[FIELD_PLAIN_BYTES]);
+        count_file(caching, dataset->submounts->source, true, fields[FIELD_COMPRESSED_BYTES]);
+        expanded_bytes = fields[FIELD_EXPANDED_BYTES];
+    }
+    for (uint32_t number = 0; !index->root && number < index_object_count(index); number++) {
+        const struct index_object *record = index_object(index, number);
+        if (record->codec != CODEC_NONE)
             expanded_bytes += record->size;
-        } else {
-            struct object object = {.source = dataset->submounts[record->root].source,
-                                    .is_compressed = is_compressed_tar(dataset->index, number)};
-            caching->dataset_bytes += caching_takes(caching, &object) ? record->size : 0;
-        }
+        else
+            count_file(caching, dataset->submounts[record->root].source,
+                       index_is_compressed_tar(index, number), record->size);
     }
     cache_policy(caching->cache)->dataset_bytes = caching->dataset_bytes + expanded_bytes;
 }
@@ -82,7 +94,7 @@ static int create_file_reader(struct dataset *dataset, struct object_catalog cat
 static int create_reader(struct dataset *dataset, enum dataset_use use)
 {
     struct object_catalog catalog = {find_object, dataset, index_object_count(dataset->index),
-                                     admits_copy};
+                                     admits_copy, load_objects};
     const struct source_set *source_set = dataset->source_set;
     if (use == DATASET_SERVE && source_set->options.reads_permissions)
         TRY(permissions_create(dataset->index, source_set->submounts, source_set->submount_count,
@@ -93,6 +105,13 @@ static int create_reader(struct dataset *dataset, enum dataset_use use)
     return decompress_reader_create(
         dataset->index, catalog, TAKE(dataset->reader),
         use == DATASET_SERVE ? dataset->source_set->decompressed_cache : NULL, &dataset->reader);
+}
+
+/* A directory's permissions depend on what is in it, and are asked for where nothing may fail. */
+static bool needs_whole_index(const struct dataset *dataset, enum dataset_use use)
+{
+    return use != DATASET_SERVE || (dataset->source_set->options.reads_permissions &&
+                                    !source_is_remote(dataset->submounts->source));
 }
 
 int dataset_create(const struct source_set *source_set, size_t first_submount,
@@ -121,6 +140,8 @@ int dataset_create(const struct source_set *source_set, size_t first_submount,
     if (first_submount + version.index->root_count > source_set->submount_count)
         return error_set(error, -EBADMSG,
                          "the index is damaged: it names a source that is not there");
+    if (needs_whole_index(created, use))
+        TRY(index_load_all(version.index, error));
     if (bitset_start(&created->damaged, index_node_count(version.index)) < 0 ||
         !(created->verified = verified_files_create()) || create_reader(created, use) < 0)
         return error_no_memory(error);

@@ -58,7 +58,8 @@ int permissions_create(const struct index *index, const struct submount *submoun
         permissions_free(created);
         return -ENOMEM;
     }
-    for (uint32_t i = 0; i < index_dir_header_count(index); i++)
+    bool has_local_source = submount_count > 1 || !source_is_remote(submounts->source);
+    for (uint32_t i = 0; has_local_source && i < index_dir_header_count(index); i++)
         note_header(created, index_string(index, index_dir_header(index, i)->offset));
     /* A pack's root stands for that of the tree that was packed. */
     for (const struct submount *submount = submounts; submount < submounts + submount_count;
@@ -362,9 +363,9 @@ bool permissions_have_changed(struct permissions *permissions)
     }
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         const struct protection_slot *slot = &permissions->nodes[number];
-        const struct index_node *node = index_node(index, number);
         if (slot->mode == 0)
             continue;
+        const struct index_node *node = index_node(index, number);
         struct protection found = S_ISDIR(node->mode) ? stat_directory(permissions, node)
                                                       : stat_hard_link(permissions, node);
         if (!protection_equal(load_slot(slot), found))

@@ -11,7 +11,8 @@
 
 struct permissions;
 
-/* `index` and `submounts`, which start at its first source, must outlive them. */
+/* `index` and `submounts`, which start at its first source, must outlive them. The index of a
+ * local source must be loaded whole. */
 int permissions_create(const struct index *index, const struct submount *submounts,
                        size_t submount_count, struct permissions **permissions);
 void permissions_free(struct permissions *permissions);

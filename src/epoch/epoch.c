@@ -90,14 +90,14 @@ static int add_source(const struct epoch_spec *spec, struct sample_filter filter
             return error_set(error, -EINVAL, "mix= names %s twice", path.data);
     }
     struct sample_set *set = finder.find ? finder.find(finder.context, &filter) : NULL;
-    if (!set && sample_set_create(&filter, &set) < 0)
-        return error_no_memory(error);
+    if (!set)
+        TRY(sample_set_create(&filter, &set, error));
     sources->sets[sources->count++] = set;
     if (spec->order.count > 0 && sample_set_sample_count(set) == 0) {
         describe_empty_set(set, name, error);
         return error_wrap(error, -EINVAL, "mix= cannot draw from an empty source");
     }
-    return spec->order.window > 0 && sample_set_lay_out(set) < 0 ? error_no_memory(error) : 0;
+    return spec->order.window > 0 ? sample_set_lay_out(set, error) : 0;
 }
 
 static void report_empty(const struct order *order, const struct epoch_spec *spec,
@@ -229,7 +229,8 @@ void epoch_order_close(struct epoch_order_file *file)
     free(file);
 }
 
-size_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, uint64_t offset)
+ssize_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, uint64_t offset,
+                         struct error *error)
 {
     const struct epoch *epoch = file->epoch;
     const struct order *order = epoch->order;
@@ -240,6 +241,7 @@ size_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, 
     uint64_t first = (MAX(out.start, start) - start) / sizeof(entry);
     uint64_t past = round_up(MAX(out.end, start) - start, sizeof(entry)) / sizeof(entry);
     past = MIN(past, order_count(order));
+    TRY(order_load(order, first, past, error));
     for (uint64_t index = first; index < past; index++) {
         struct order_sample sample = order_sample_at(order, index);
         entry = (struct batchfs_order_entry){sample.source, sample.number};
@@ -248,7 +250,7 @@ size_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, 
     if (file->follower && first < past)
         order_follower_announce(file->follower, first, past);
     announce_working_set(epoch);
-    return out_range_overlap(&out, 0, epoch_order_size(epoch)).size;
+    return (ssize_t)out_range_overlap(&out, 0, epoch_order_size(epoch)).size;
 }
 
 uint32_t epoch_shard_count(const struct epoch *epoch)
@@ -287,16 +289,17 @@ static bool walk_on(struct shard_walk *walk)
     return walk->file != INDEX_NONE;
 }
 
-uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard)
+int epoch_shard_size(const struct epoch *epoch, uint32_t shard, uint64_t *size, struct error *error)
 {
     const struct index *index = epoch->dataset->index;
-    uint64_t size = TAR_END_SIZE;
-    for (struct shard_walk walk = walk_of(epoch, shard); walk_on(&walk);) {
+    struct shard_walk walk = walk_of(epoch, shard);
+    TRY(order_load(epoch->order, walk.sample, walk.past, error));
+    for (*size = TAR_END_SIZE; walk_on(&walk);) {
         const struct index_node *file = index_node(index, walk.file);
         struct tar_member member = plan_member_of(index_path(index, file), file, file->size);
-        size += tar_header_size(&member) + round_up(file->size, TAR_BLOCK);
+        *size += tar_header_size(&member) + round_up(file->size, TAR_BLOCK);
     }
-    return size;
+    return 0;
 }
 
 static int add_sample(struct buffer *samples, uint64_t start, uint64_t block)
@@ -314,7 +317,10 @@ static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
     AUTO(buffer_release) struct buffer files = {0};
     uint64_t count = 0;
     uint64_t sample = UINT64_MAX;
-    for (struct shard_walk walk = walk_of(epoch, shard); count < limit && walk_on(&walk); count++) {
+    struct shard_walk walk = walk_of(epoch, shard);
+    walk.past = walk.sample + MIN(walk.past - walk.sample, limit);
+    TRY(order_load(epoch->order, walk.sample, walk.past, error));
+    for (; count < limit && walk_on(&walk); count++) {
         if (samples && walk.sample != sample && add_sample(samples, count, walk.block) < 0)
             return error_no_memory(error);
         sample = walk.sample;

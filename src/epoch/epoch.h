@@ -25,7 +25,8 @@ struct sample_set *epoch_find_samples(const struct epoch *epoch,
                                       const struct sample_filter *filter);
 
 uint32_t epoch_shard_count(const struct epoch *epoch);
-uint64_t epoch_shard_size(const struct epoch *epoch, uint32_t shard);
+int epoch_shard_size(const struct epoch *epoch, uint32_t shard, uint64_t *size,
+                     struct error *error);
 
 /* The file `order`, which <batchfs/control.h> describes. */
 uint64_t epoch_order_size(const struct epoch *epoch);
@@ -36,7 +37,8 @@ struct epoch_order_file;
 int epoch_order_open(const struct epoch *epoch, const struct request_ctx *ctx,
                      struct epoch_order_file **file);
 void epoch_order_close(struct epoch_order_file *file);
-size_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, uint64_t offset);
+ssize_t epoch_order_read(struct epoch_order_file *file, char *data, size_t size, uint64_t offset,
+                         struct error *error);
 
 /* An open shard. It starts on its reader's next one as it nears its end. */
 struct epoch_shard;

@@ -24,6 +24,7 @@ struct order {
     uint64_t count;
     uint64_t window_bytes;
     struct mix mix;
+    const struct index *lazy_index; /* NULL if nothing has to be loaded */
     size_t source_count;
     struct order_source sources[];
 };
@@ -65,6 +66,8 @@ int order_create(const struct epoch_spec *spec, struct sample_set *const *sets,
             continue;
         source->set = sample_set_ref(sets[i]);
         source->size = sample_set_sample_count(source->set);
+        if (!created->lazy_index)
+            created->lazy_index = sample_set_lazy_index(source->set);
         if (settings->window > 0 && source->size > 0)
             start_window(created, source, mix_part(spec, i, settings->window));
     }
@@ -141,13 +144,17 @@ static void find_in_window(const struct order *order, struct mix_draw draw,
     sample->number = sample_set_sample_of(source->set, sample->first_file);
 }
 
+static struct mix_draw draw_at(const struct order *order, uint64_t in_rest)
+{
+    uint64_t position = order->settings.skip + in_rest % order->rest;
+    return is_mix(order) ? mix_draw_at(&order->mix, position) : (struct mix_draw){0, position};
+}
+
 struct order_sample order_sample_at(const struct order *order, uint64_t index)
 {
     const struct epoch_order *settings = &order->settings;
     uint64_t in_rest = index * settings->world + settings->rank;
-    uint64_t position = settings->skip + in_rest % order->rest;
-    struct mix_draw draw =
-        is_mix(order) ? mix_draw_at(&order->mix, position) : (struct mix_draw){0, position};
+    struct mix_draw draw = draw_at(order, in_rest);
     const struct order_source *source = &order->sources[draw.source];
     struct order_sample sample = {
         .source = draw.source,
@@ -168,6 +175,64 @@ struct order_sample order_sample_at(const struct order *order, uint64_t index)
     return sample;
 }
 
+/* Where a block's samples have names far apart, one round of fetching should bring them all. */
+static void want_block(const struct sample_set *set, struct window_block block,
+                       struct index_wants *wants)
+{
+    for (uint32_t place = block.first; place < block.first + block.count; place++)
+        sample_set_want_files(set, sample_set_file_at(set, place), wants);
+}
+
+/* Goes as far as what is loaded allows, and wants what comes next. Returns 1 if that is nothing. */
+static int want_sample(const struct order *order, uint64_t index, struct index_wants *wants)
+{
+    struct mix_draw draw = draw_at(order, index * order->settings.world + order->settings.rank);
+    const struct order_source *source = &order->sources[draw.source];
+    const struct sample_set *set = source->set;
+    uint64_t key = key_of(order, draw.source, draw.number / source->size);
+    uint32_t position = (uint32_t)(draw.number % source->size);
+    if (order->settings.window == 0) {
+        uint32_t number = (uint32_t)shuffled(key, source->size, position);
+        if (!sample_set_want_first_file(set, number, wants))
+            return 0;
+        return sample_set_want_files(set, sample_set_first_file(set, number), wants);
+    }
+    if (!window_order_want(&source->window, key, position, wants))
+        return 0;
+    struct window_block block;
+    uint32_t place = window_order_at(&source->window, key, position, &block);
+    if (!sample_set_want_place(set, place, wants))
+        return 0;
+    int result = sample_set_want_files(set, sample_set_file_at(set, place), wants);
+    if (result == 0)
+        want_block(set, block, wants);
+    return result;
+}
+
+bool order_is_loaded(const struct order *order, uint64_t index)
+{
+    AUTO(index_wants_release) struct index_wants wants = {.index = order->lazy_index};
+    return !order->lazy_index || want_sample(order, index, &wants) == 1;
+}
+
+int order_load(const struct order *order, uint64_t first, uint64_t past, struct error *error)
+{
+    AUTO(index_wants_release) struct index_wants wants = {.index = order->lazy_index};
+    for (int failure = 0; order->lazy_index; failure = index_load_wanted(&wants, error)) {
+        bool is_loaded = true;
+        for (uint64_t index = first; index < past; index++) {
+            int result = want_sample(order, index, &wants);
+            if (result < 0)
+                return error_set(error, result, "the index is damaged: a sample has no file");
+            is_loaded &= result == 1;
+        }
+        if (is_loaded)
+            break;
+        TRY(failure);
+    }
+    return 0;
+}
+
 static int compare_files(const void *left, const void *right, void *index)
 {
     const struct index_node *a = index_node(index, *(const uint32_t *)left);
@@ -186,9 +251,12 @@ int order_block_files(const struct order *order, const struct index *index,
 {
     const struct sample_set *set = order->sources[block->source].set;
     size_t start = files->size;
+    AUTO(index_wants_release) struct index_wants wants = {.index = index};
     for (uint32_t i = 0; i < block->window.count; i++) {
-        for (uint32_t file = sample_set_file_at(set, block->window.first + i); file != INDEX_NONE;
-             file = sample_set_next_file(set, file))
+        uint32_t file = sample_set_file_at(set, block->window.first + i);
+        if (order->lazy_index && sample_set_want_files(set, file, &wants) != 1)
+            continue;
+        for (; file != INDEX_NONE; file = sample_set_next_file(set, file))
             TRY(buffer_append(files, &file, sizeof(file)));
     }
     qsort_r(files->data + start, (files->size - start) / sizeof(uint32_t), sizeof(uint32_t),

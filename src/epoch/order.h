@@ -41,10 +41,15 @@ struct order_sample {
     struct order_block block;     /* only with a window */
 };
 
-/* This rank's `index`th sample, which must be below order_count. */
+/* Loads what an index in parts has of these of the rank's samples, and fails as index/parts.h says.
+ */
+int order_load(const struct order *order, uint64_t first, uint64_t past, struct error *error);
+bool order_is_loaded(const struct order *order, uint64_t index);
+
+/* This rank's `index`th sample, which must be below order_count, and be loaded. */
 struct order_sample order_sample_at(const struct order *order, uint64_t index);
 
-/* Appends the node numbers of all its samples' files, by object and then as they are stored. */
+/* Appends the node numbers of its loaded samples' files, by object and then as they are stored. */
 int order_block_files(const struct order *order, const struct index *index,
                       const struct order_block *block, struct buffer *files);
 

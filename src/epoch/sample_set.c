@@ -12,7 +12,7 @@ struct sample_set {
     bool lacks_some; /* samples, for want of the files that `has=` asks for */
     uint32_t count;
 
-    /* The tables are the index's unless they are flat. */
+    /* The tables are the index's unless they are flat. An index in parts has no marks. */
     struct index_blob marks;
     uint32_t first_node;   /* from which the marks count */
     uint32_t first_sample; /* in the marks */
@@ -84,7 +84,7 @@ static bool has_all_files(void *context, uint32_t file)
     return missing == 0;
 }
 
-static int write_marks(struct sample_set *set)
+static int write_marks(struct sample_set *set, struct index_blob *written)
 {
     uint64_t size = sample_marks_size(&set->scope);
     struct index_sample_mark *marks = calloc(1, size);
@@ -93,28 +93,53 @@ static int write_marks(struct sample_set *set)
     struct sample_chooser chooser = {set->filter.rules.needed_count > 0 ? has_all_files : NULL,
                                      set};
     sample_marks_write(&set->scope, chooser, marks);
-    set->marks = (struct index_blob){.flat = (char *)marks, .size = size};
-    set->first_node = set->scope.first;
+    *written = (struct index_blob){.flat = (char *)marks, .size = size};
     return 0;
+}
+
+static bool is_selective(const struct sample_set *set)
+{
+    return set->scope.included || set->scope.files_stand_alone ||
+           set->filter.rules.needed_count > 0;
+}
+
+static uint32_t rank_of(const struct sample_set *set, uint32_t node)
+{
+    return set->marks.size > 0 ? sample_marks_rank(&set->marks, node - set->first_node)
+                               : index_samples_before(index_of(set), node);
 }
 
 static int number_samples(struct sample_set *set)
 {
-    const struct sample_scope *scope = &set->scope;
     set->marks = index_of(set)->file.samples[INDEX_SAMPLE_MARKS];
-    if (set->marks.size == 0 || scope->included || scope->files_stand_alone ||
-        set->filter.rules.needed_count > 0)
-        TRY(write_marks(set));
-    set->first_sample = sample_marks_rank(&set->marks, scope->first - set->first_node);
-    set->count = sample_marks_rank(&set->marks, scope->end - set->first_node) - set->first_sample;
+    if ((set->marks.size == 0 && !index_of(set)->root) || is_selective(set)) {
+        TRY(write_marks(set, &set->marks));
+        set->first_node = set->scope.first;
+    }
+    set->first_sample = rank_of(set, set->scope.first);
+    set->count = rank_of(set, set->scope.end) - set->first_sample;
     return 0;
 }
 
-int sample_set_create(const struct sample_filter *filter, struct sample_set **set)
+/* A whole directory is counted from its two ends. */
+static int load_for_counting(const struct sample_set *set, struct error *error)
+{
+    const struct sample_scope *scope = &set->scope;
+    if (set->filter.from || set->filter.cred || is_selective(set))
+        return index_load_nodes(scope->index, scope->first, scope->end, error);
+    struct index_wants wants = {.index = scope->index};
+    if (scope->first != INDEX_ROOT)
+        index_want_nodes(&wants, scope->first, scope->first + 1);
+    index_want_nodes(&wants, scope->end, scope->end + 1);
+    return index_load_wanted(&wants, error);
+}
+
+int sample_set_create(const struct sample_filter *filter, struct sample_set **set,
+                      struct error *error)
 {
     AUTO(sample_set_unref) struct sample_set *created = malloc(sizeof(*created));
     if (!created)
-        return -ENOMEM;
+        return error_no_memory(error);
     const struct index *index = dataset_ref(filter->dataset)->index;
     cred_ref(filter->cred);
     *created = (struct sample_set){
@@ -125,10 +150,11 @@ int sample_set_create(const struct sample_filter *filter, struct sample_set **se
                   .end = index_node(index, filter->directory)->end,
                   .files_stand_alone = filter->rules.files_stand_alone},
     };
-    if (filter->from || filter->cred)
-        TRY(include_files(created));
+    TRY(load_for_counting(created, error));
+    if (((filter->from || filter->cred) && include_files(created) < 0) ||
+        number_samples(created) < 0)
+        return error_no_memory(error);
     created->filter.from = NULL;
-    TRY(number_samples(created));
     *set = TAKE(created);
     return 0;
 }
@@ -177,6 +203,8 @@ const char *sample_set_why_empty(const struct sample_set *set)
 
 uint32_t sample_set_first_file(const struct sample_set *set, uint32_t sample)
 {
+    if (set->marks.size == 0)
+        return index_first_file(index_of(set), set->first_sample + sample);
     return set->first_node + sample_marks_select(&set->marks, set->first_sample + sample);
 }
 
@@ -187,7 +215,7 @@ uint32_t sample_set_next_file(const struct sample_set *set, uint32_t file)
 
 uint32_t sample_set_sample_of(const struct sample_set *set, uint32_t first_file)
 {
-    return sample_marks_rank(&set->marks, first_file - set->first_node) - set->first_sample;
+    return rank_of(set, first_file) - set->first_sample;
 }
 
 struct working_set *sample_set_working_set(struct sample_set *set)
@@ -195,7 +223,9 @@ struct working_set *sample_set_working_set(struct sample_set *set)
     const struct index *index = index_of(set);
     bool is_filtered = set->scope.included || set->lacks_some;
     bool is_small = set->scope.end - set->scope.first < index_node_count(index) / 2;
+    struct error ignored;
     if (set->working_set || !(is_filtered || is_small) ||
+        index_load_nodes(index, set->scope.first, set->scope.end, &ignored) < 0 ||
         !(set->working_set = working_set_create(index_object_count(index))))
         return set->working_set;
     for (uint32_t sample = 0; sample < set->count; sample++) {
@@ -215,16 +245,36 @@ struct working_set *sample_set_working_set(struct sample_set *set)
     return set->working_set;
 }
 
-static bool borrow_layout(struct sample_set *set)
+static bool find_stored_span(const struct sample_set *set, const struct index_blob *stored,
+                             struct sample_span *span)
 {
     const struct sample_scope *scope = &set->scope;
-    const struct index_blob *stored = &index_of(set)->file.samples[INDEX_SAMPLE_LAYOUT];
-    if (stored->size == 0 || scope->included || scope->files_stand_alone || set->lacks_some ||
-        !sample_layout_span(stored, scope->first, scope->end, &set->span) ||
-        set->span.packed_count + set->span.loose_count != set->count)
-        return false;
+    if (index_of(set)->root)
+        return !is_selective(set) &&
+               sample_layout_span_by_rank(stored, scope, set->first_sample, set->count, span);
+    return stored->size > 0 && !scope->included && !scope->files_stand_alone && !set->lacks_some &&
+           sample_layout_span(stored, scope->first, scope->end, span) &&
+           span->packed_count + span->loose_count == set->count;
+}
+
+/* The root has the bytes before the first packed sample and after the last. */
+static bool want_bytes_before(const struct index_blob *stored, uint32_t place,
+                              struct index_wants *wants)
+{
+    return place == 0 || place == sample_layout_header(stored)->packed_count ||
+           index_want_places(wants, place, place + 1);
+}
+
+static int borrow_layout(struct sample_set *set, const struct index_blob *stored,
+                         struct sample_span span, struct error *error)
+{
+    struct index_wants wants = {.index = index_of(set)};
+    want_bytes_before(stored, span.packed_start, &wants);
+    want_bytes_before(stored, span.packed_start + span.packed_count, &wants);
+    TRY(index_load_wanted(&wants, error));
+    set->span = span;
     set->layout = *stored;
-    return true;
+    return 0;
 }
 
 static int allocate_layout(void *context, uint64_t size, char **data)
@@ -237,14 +287,35 @@ static int allocate_layout(void *context, uint64_t size, char **data)
     return 0;
 }
 
-int sample_set_lay_out(struct sample_set *set)
+static int write_layout(struct sample_set *set)
 {
-    if (set->layout.size > 0 || borrow_layout(set))
-        return 0;
-    TRY(sample_layout_write(&set->scope, &set->marks, set->first_node,
+    struct index_blob marks = set->marks;
+    AUTO(free) char *own_marks = NULL;
+    if (marks.size == 0) {
+        TRY(write_marks(set, &marks));
+        own_marks = marks.flat;
+    }
+    TRY(sample_layout_write(&set->scope, &marks, own_marks ? set->scope.first : set->first_node,
                             (struct sample_allocator){allocate_layout, &set->layout}));
     sample_layout_span(&set->layout, set->scope.first, set->scope.end, &set->span);
-    return 0;
+    return set->span.packed_count + set->span.loose_count == set->count ? 0 : -EBADMSG;
+}
+
+int sample_set_lay_out(struct sample_set *set, struct error *error)
+{
+    const struct index_blob *stored = &index_of(set)->file.samples[INDEX_SAMPLE_LAYOUT];
+    struct sample_span span;
+    if (set->layout.size > 0)
+        return 0;
+    if (find_stored_span(set, stored, &span))
+        return borrow_layout(set, stored, span, error);
+    TRY(index_load_nodes(index_of(set), set->scope.first, set->scope.end, error));
+    int result = write_layout(set);
+    if (result != -EBADMSG)
+        return result < 0 ? error_no_memory(error) : 0;
+    free(set->layout.flat);
+    set->layout = (struct index_blob){0};
+    return error_set(error, result, "the index is damaged: it miscounts its samples");
 }
 
 uint32_t sample_set_packed_count(const struct sample_set *set)
@@ -252,12 +323,16 @@ uint32_t sample_set_packed_count(const struct sample_set *set)
     return set->span.packed_count;
 }
 
-uint32_t sample_set_file_at(const struct sample_set *set, uint32_t place)
+static uint32_t in_layout(const struct sample_set *set, uint32_t place)
 {
     const struct sample_span *span = &set->span;
-    return sample_layout_file(&set->layout, place < span->packed_count
-                                                ? span->packed_start + place
-                                                : span->loose_start + (place - span->packed_count));
+    return place < span->packed_count ? span->packed_start + place
+                                      : span->loose_start + (place - span->packed_count);
+}
+
+uint32_t sample_set_file_at(const struct sample_set *set, uint32_t place)
+{
+    return sample_layout_file(&set->layout, in_layout(set, place));
 }
 
 uint64_t sample_set_bytes(const struct sample_set *set, uint32_t first, uint32_t count)
@@ -265,4 +340,45 @@ uint64_t sample_set_bytes(const struct sample_set *set, uint32_t first, uint32_t
     uint32_t place = set->span.packed_start + first;
     return sample_layout_bytes_before(&set->layout, place + count) -
            sample_layout_bytes_before(&set->layout, place);
+}
+
+const struct index *sample_set_lazy_index(const struct sample_set *set)
+{
+    return set->marks.size == 0 ? index_of(set) : NULL;
+}
+
+bool sample_set_want_first_file(const struct sample_set *set, uint32_t sample,
+                                struct index_wants *wants)
+{
+    return set->marks.size > 0 || index_want_sample(wants, set->first_sample + sample);
+}
+
+bool sample_set_want_place(const struct sample_set *set, uint32_t place, struct index_wants *wants)
+{
+    return set->layout.flat ||
+           index_want_places(wants, in_layout(set, place), in_layout(set, place) + 1);
+}
+
+bool sample_set_want_bytes(const struct sample_set *set, uint64_t first, uint64_t end,
+                           struct index_wants *wants)
+{
+    end = MIN(end, (uint64_t)set->span.packed_count);
+    if (set->layout.flat || first >= end)
+        return true;
+    uint32_t start = set->span.packed_start;
+    bool has_end = want_bytes_before(&set->layout, start + (uint32_t)end, wants);
+    return index_want_places(wants, start + (uint32_t)first, start + (uint32_t)end) && has_end;
+}
+
+int sample_set_want_files(const struct sample_set *set, uint32_t first_file,
+                          struct index_wants *wants)
+{
+    const struct index *index = index_of(set);
+    if (first_file < set->scope.first || first_file >= set->scope.end ||
+        (index_has_node(index, first_file) && !S_ISREG(index_node(index, first_file)->mode)))
+        return -EBADMSG;
+    uint32_t missing = sample_missing_node(&set->scope, first_file);
+    if (missing != INDEX_NONE)
+        index_want_nodes(wants, missing, missing + 1);
+    return missing == INDEX_NONE;
 }

@@ -255,6 +255,8 @@ static bool may_hold(const struct window *window)
  * block is held. It lets go of the mutex meanwhile. */
 static bool schedule(struct window *window, uint64_t sample, int64_t deadline_ms, uint64_t *started)
 {
+    if (!order_is_loaded(window->order, sample))
+        return false;
     struct order_block block = order_sample_at(window->order, sample).block;
     struct block_record *record = find_or_add(window, &block);
     if (!record)

@@ -160,6 +160,26 @@ static struct run halve_to_fit(const struct window_order *order, struct run bloc
     }
 }
 
+/* The block of a position, before it is halved. */
+static struct run find_whole_block(const struct window_order *order, uint64_t key, struct run track)
+{
+    struct run found = find_block(order, key, track);
+    found.start += draw(key, FOR_START, 0) % sample_set_sample_count(order->samples);
+    return found;
+}
+
+bool window_order_want(const struct window_order *order, uint64_t key, uint32_t position,
+                       struct index_wants *wants)
+{
+    uint64_t samples = sample_set_sample_count(order->samples);
+    struct run stripe = find_stripe(order, key, position, &(uint32_t){0});
+    struct run block = find_whole_block(order, key, find_track(order, stripe));
+    uint64_t start = block.start % samples;
+    uint64_t end = start + block.count;
+    bool has_wrapped = sample_set_want_bytes(order->samples, 0, end - MIN(end, samples), wants);
+    return sample_set_want_bytes(order->samples, start, end, wants) && has_wrapped;
+}
+
 uint32_t window_order_at(const struct window_order *order, uint64_t key, uint32_t position,
                          struct window_block *block)
 {
@@ -167,9 +187,7 @@ uint32_t window_order_at(const struct window_order *order, uint64_t key, uint32_
     uint64_t packed = sample_set_packed_count(order->samples);
     struct run stripe = find_stripe(order, key, position, &block->stripe);
     struct run track = find_track(order, stripe);
-    struct run found = find_block(order, key, track);
-    found.start += draw(key, FOR_START, 0) % samples;
-    found = halve_to_fit(order, found);
+    struct run found = halve_to_fit(order, find_whole_block(order, key, track));
     if (found.start >= packed)
         found.start = packed + shuffled_narrowly(draw(key, FOR_LOOSE_SAMPLES, 0), samples - packed,
                                                  found.start - packed);

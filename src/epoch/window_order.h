@@ -33,6 +33,10 @@ struct window_block {
     uint32_t step;
 };
 
+/* Wants what window_order_at needs of an index in parts, and returns whether that is loaded. */
+bool window_order_want(const struct window_order *order, uint64_t key, uint32_t position,
+                       struct index_wants *wants);
+
 /* The place of the sample at `position`, and its block. */
 uint32_t window_order_at(const struct window_order *order, uint64_t key, uint32_t position,
                          struct window_block *block);

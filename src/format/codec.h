@@ -51,3 +51,9 @@ struct encoder;
 int encoder_create(enum codec codec, struct encoder **encoder);
 void encoder_free(struct encoder *encoder);
 int encoder_write(struct encoder *encoder, struct slice piece, bool is_last, struct buffer *output);
+
+/* One zstd frame that states its size, all at once. Both append. Each of the pieces, of which there
+ * must be some, is coded by its own statistics. A frame that is damaged, or expands to more than
+ * `limit`, fails with -EBADMSG. */
+int codec_compress_frame(const struct slice *pieces, size_t count, struct buffer *frame);
+int codec_expand_frame(struct slice frame, size_t limit, struct buffer *content);

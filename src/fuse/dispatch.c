@@ -16,8 +16,6 @@
 
 enum {
     DOT_ENTRIES = 2,
-    /* The kernel fails a whole listing that holds a longer name. Manifests still reach them. */
-    LONGEST_LISTED_NAME = 1024,
     STATFS_BLOCK = 4096,
 };
 
@@ -218,14 +216,29 @@ static void on_init(void *dispatcher, struct fuse_conn_info *connection)
     connection->max_background = WORKERS_MOST;
 }
 
+/* To learn which of the root's names a refresh adds, it would have to fetch their parts. */
+static bool may_remember_missing(const struct call *parent)
+{
+    return parent->id != NODE_ROOT_ID || !dataset_of(parent)->index->root;
+}
+
+/* In an index in parts, a lookup may wait on a source, and so can be interrupted (interrupt.h). */
 static void on_lookup(fuse_req_t request, fuse_ino_t parent, const char *name)
 {
+    struct interrupts *interrupts = ((struct dispatcher *)fuse_req_userdata(request))->interrupts;
     AUTO(call_end) struct call call = call_from(request, parent, NULL);
-    struct fuse_entry_param entry = {.entry_timeout = timeout_for(parent)};
+    struct fuse_entry_param entry = {.entry_timeout =
+                                         may_remember_missing(&call) ? timeout_for(parent) : 0};
+    bool is_watched = dataset_of(&call)->index->root;
+    struct watch watch;
+    if (is_watched)
+        interrupts_begin(interrupts, &watch, request, CALLER_WAITS);
     uint64_t id = 0;
     int result = operations_of(parent)->lookup(&call, name, &id);
     if (result == 0)
         result = describe_entry(&call, id, &entry);
+    if (is_watched && !interrupts_end(interrupts, &watch))
+        return;
     if (result == 0) {
         node_remember(call.filesystem, id);
         if (fuse_reply_entry(request, &entry) < 0)
@@ -323,9 +336,9 @@ static bool add_child(struct directory_filler *base, struct slice name, uint64_t
                       uint64_t next)
 {
     struct reply_filler *filler = (struct reply_filler *)base;
-    if (name.size > LONGEST_LISTED_NAME)
+    if (name.size > NODE_LONGEST_LISTED_NAME)
         return true;
-    char terminated[LONGEST_LISTED_NAME + 1];
+    char terminated[NODE_LONGEST_LISTED_NAME + 1];
     *(char *)mempcpy(terminated, name.data, name.size) = '\0';
 
     struct fuse_entry_param entry = {.attr = {.st_ino = inode_of(id), .st_mode = mode}};

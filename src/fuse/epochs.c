@@ -171,8 +171,14 @@ static int shard_getattr(const struct call *call, struct stat *status)
 {
     AUTO(user_node_put) struct user_node *node = NULL;
     TRY(call_hold_user_node(call, &node));
-    *status =
-        control_status(call, S_IFREG | 0444, epoch_shard_size(node->epoch, (uint32_t)call->id));
+    struct error error;
+    uint64_t size = 0;
+    int result = epoch_shard_size(node->epoch, (uint32_t)call->id, &size, &error);
+    if (result < 0) {
+        error_prepend(&error, "epochs/%s/" SHARD_NAME, node->name, (uint32_t)call->id);
+        return error_log_failure(&call->ctx, result, &error);
+    }
+    *status = control_status(call, S_IFREG | 0444, size);
     return 0;
 }
 
@@ -259,7 +265,12 @@ static int order_open(const struct call *call, int flags, struct opened *opened)
 static ssize_t order_read(const struct call *call, char *data, size_t size, uint64_t offset)
 {
     const struct open_order *open = call->state;
-    return (ssize_t)epoch_order_read(open->file, data, size, offset);
+    struct error error;
+    ssize_t count = epoch_order_read(open->file, data, size, offset, &error);
+    if (count >= 0)
+        return count;
+    error_prepend(&error, "epochs/%s/" ORDER_NAME, open->node->name);
+    return error_log_failure(&call->ctx, (int)count, &error);
 }
 
 static void order_release(const struct call *call)

@@ -2,14 +2,25 @@
  * So has each user who names a version, as in `list@3`. */
 #include "base/lock.h"
 #include "fuse/node.h"
+#include "index/parts.h"
+
+static int load_nodes(const struct call *call, const struct dataset *dataset)
+{
+    struct error error;
+    int result = index_load_nodes(dataset->index, 0, index_node_count(dataset->index), &error);
+    return result < 0 ? error_log_failure(&call->ctx, error_wrap(&error, result, "list"), &error)
+                      : 0;
+}
 
 static int find_list(const struct call *call, const struct file_list **list)
 {
     struct generation *generation = call->generation;
     enum file_list_kind which = (uint32_t)call->id;
     LOCKED(&generation->file_lists_mutex);
-    if (!generation->file_lists[which])
+    if (!generation->file_lists[which]) {
+        TRY(load_nodes(call, generation->dataset));
         TRY(file_list_create(generation->dataset, which, NULL, &generation->file_lists[which]));
+    }
     *list = generation->file_lists[which];
     return 0;
 }
@@ -80,6 +91,7 @@ int list_identify(const struct call *call, const char *name, enum file_list_kind
                                 .uid = call->ctx.uid,
                                 .dataset = named ? named : dataset_of(call),
                                 .cred = cred};
+    TRY(load_nodes(call, key.dataset));
     struct user_node_maker maker = {make_list, &kind};
     uint32_t serial;
     TRY(user_node_cache_find_or_make(call->filesystem->user_nodes, &key, maker, &serial));

@@ -115,6 +115,11 @@ struct opened {
     struct slice content; /* all of the file, for the page cache; in the thread's scratch */
 };
 
+enum {
+    /* The kernel fails a whole listing that holds a longer name. Manifests still reach them. */
+    NODE_LONGEST_LISTED_NAME = 1024
+};
+
 /* Takes a directory's entries, until it returns false. `next` is the offset that follows. */
 struct directory_filler {
     bool (*add)(struct directory_filler *filler, struct slice name, uint64_t id, mode_t mode,

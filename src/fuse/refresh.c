@@ -10,6 +10,7 @@
 #include "base/thread.h"
 #include "catalog/versions.h"
 #include "fuse/invalidator.h"
+#include "index/parts.h"
 
 enum {
     /* Since Linux 6.16 this expires every name at once. */
@@ -86,16 +87,45 @@ static void expire_every_name(struct fuse_session *session)
     file_write_all(fuse_session_fd(session), &notice, sizeof(notice));
 }
 
-/* Names that `done` has too are passed over. */
-static void drop_root_names(struct fuse_session *session, const struct index *index,
-                            const struct index *done)
+static void drop_root_name(struct fuse_session *session, struct slice name)
 {
-    for (uint32_t child = INDEX_ROOT + 1; child < index_node_count(index);
-         child = index_next_sibling(index, child)) {
-        struct path name;
-        if (path_set(&name, index_path(index, index_node(index, child))) == 0 &&
-            (!done || index_find(done, path_slice(&name)) == INDEX_NONE))
-            fuse_lowlevel_notify_inval_entry(session, FUSE_ROOT_ID, name.data, name.size);
+    struct path terminated;
+    if (path_set(&terminated, name) == 0)
+        fuse_lowlevel_notify_inval_entry(session, FUSE_ROOT_ID, terminated.data, terminated.size);
+}
+
+/* The kernel has learnt only names that are loaded, and the first notice waits for the lookups that
+ * are still loading theirs. */
+static void drop_old_names(struct fuse_session *session, const struct index *old)
+{
+    drop_root_name(session, slice_of(RESERVED_NAME "-refresh"));
+    for (uint32_t number = INDEX_ROOT + 1; number < index_node_count(old);) {
+        if (!index_has_node(old, number)) {
+            number++;
+            continue;
+        }
+        struct slice path = index_path(old, index_node(old, number));
+        if (!slice_contains(path, '/'))
+            drop_root_name(session, path);
+        number = index_next_sibling(old, number);
+    }
+}
+
+/* Only under an index in format 1 does the kernel remember which of the root's names are missing.
+ */
+static void drop_missing_names(struct fuse_session *session, const struct index *old,
+                               const struct index *new)
+{
+    struct error error;
+    for (uint32_t child = INDEX_ROOT + 1; !old->root && child < index_node_count(new);) {
+        if (index_load_node(new, child, &error) < 0) {
+            log_line("%s; new names may stay missing until the next mount", error.message);
+            return;
+        }
+        struct slice name = index_path(new, index_node(new, child));
+        if (index_find(old, name) == INDEX_NONE)
+            drop_root_name(session, name);
+        child = index_next_sibling(new, child);
     }
 }
 
@@ -110,8 +140,8 @@ static void invalidate_root(struct fuse_session *session, const struct index *ol
     fuse_lowlevel_notify_inval_entry(session, control, "list", strlen("list"));
     fuse_lowlevel_notify_inval_entry(session, control, "list0", strlen("list0"));
     fuse_lowlevel_notify_inval_entry(session, control, "links0", strlen("links0"));
-    drop_root_names(session, old, NULL);
-    drop_root_names(session, new, old);
+    drop_old_names(session, old);
+    drop_missing_names(session, old, new);
     fuse_lowlevel_notify_inval_inode(session, FUSE_ROOT_ID, 0, 0);
 }
 

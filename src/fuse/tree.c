@@ -9,6 +9,7 @@
 #include "fuse/node.h"
 #include "fuse/workers.h"
 #include "index/node.h"
+#include "index/parts.h"
 #include "metrics/stats.h"
 
 #define LARGEST_READ_AT_OPEN (128 * KIB)
@@ -73,6 +74,14 @@ static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
     struct path path;
     TRY(path_join(&path, index_path(index_of(call), node_of(call)), slice_of(name)));
     uint32_t number = index_find(index_of(call), path_slice(&path));
+    if (number == INDEX_NONE && index_of(call)->root) {
+        workers_may_block();
+        struct error error;
+        int result = index_lookup(index_of(call), path_slice(&path), &number, &error);
+        if (result < 0)
+            return error_log_failure(&call->ctx, error_wrap(&error, result, "%s", path.data),
+                                     &error);
+    }
     if (number == INDEX_NONE) {
         generation_add_missing(call->generation, path_slice(&path));
         return -ENOENT;
@@ -81,14 +90,35 @@ static int tree_lookup(const struct call *call, const char *name, uint64_t *id)
     return 0;
 }
 
-/* An offset is how far the next child lies past the first, plus `mark`. */
-static void list_children(const struct call *call, uint64_t offset, uint64_t mark,
-                          struct directory_filler *filler)
+static int report(const struct call *call, int code, struct error *error)
+{
+    error_prepend(error, "%.*s", SLICE_ARG(index_path(index_of(call), node_of(call))));
+    return error_log_failure(&call->ctx, code, error);
+}
+
+static int load_child(const struct call *call, uint32_t child)
+{
+    workers_may_block();
+    struct error error;
+    int result = index_load_node(index_of(call), child, &error);
+    return result < 0 ? report(call, result, &error) : 0;
+}
+
+/* An offset is how far the next child lies past the first, plus `mark`. A reply ends where the next
+ * part of the index is needed, so that it is never both names and a failure. */
+static int list_children(const struct call *call, uint64_t offset, uint64_t mark,
+                         struct directory_filler *filler)
 {
     const struct index *index = index_of(call);
     struct slice own_path = index_path(index, node_of(call));
     uint64_t first = (uint64_t)number_of(call) + 1;
+    bool has_added = false;
     for (uint64_t child = first + offset, next; child < node_of(call)->end; child = next) {
+        if (!index_has_node(index, (uint32_t)child)) {
+            if (has_added)
+                break;
+            TRY(load_child(call, (uint32_t)child));
+        }
         const struct index_node *node = index_node(index, (uint32_t)child);
         struct slice path = index_path(index, node);
         next = index_next_sibling(index, (uint32_t)child);
@@ -98,16 +128,16 @@ static void list_children(const struct call *call, uint64_t offset, uint64_t mar
         if (!filler->add(filler, path_base(path), give_to_kernel(call, (uint32_t)child), node->mode,
                          mark + next - first))
             break;
+        has_added |= path_base(path).size <= NODE_LONGEST_LISTED_NAME;
     }
+    return 0;
 }
 
 /* The root has one id in all generations, so its offsets say which one a listing started in. */
 static int tree_readdir(const struct call *call, uint64_t offset, struct directory_filler *filler)
 {
-    if (call->id != NODE_ROOT_ID) {
-        list_children(call, offset, 0, filler);
-        return 0;
-    }
+    if (call->id != NODE_ROOT_ID)
+        return list_children(call, offset, 0, filler);
     uint32_t serial =
         offset > 0 ? (uint32_t)(offset >> NODE_SERIAL_SHIFT) : call->generation->serial;
     AUTO(generation_unref)
@@ -116,8 +146,7 @@ static int tree_readdir(const struct call *call, uint64_t offset, struct directo
         return -ESTALE;
     struct call started = *call;
     started.generation = generation;
-    list_children(&started, (uint32_t)offset, (uint64_t)serial << NODE_SERIAL_SHIFT, filler);
-    return 0;
+    return list_children(&started, (uint32_t)offset, (uint64_t)serial << NODE_SERIAL_SHIFT, filler);
 }
 
 static uint64_t tree_parent(const struct call *call)
@@ -125,12 +154,6 @@ static uint64_t tree_parent(const struct call *call)
     const struct index *index = index_of(call);
     uint32_t parent = index_find(index, path_parent(index_path(index, node_of(call))));
     return tree_id(call->generation, parent == INDEX_NONE ? INDEX_ROOT : parent);
-}
-
-static int report(const struct call *call, int code, struct error *error)
-{
-    error_prepend(error, "%.*s", SLICE_ARG(index_path(index_of(call), node_of(call))));
-    return error_log_failure(&call->ctx, code, error);
 }
 
 /* Giving the kernel a small file with its first open saves the round trip of a read. Only what is
@@ -180,8 +203,8 @@ static int check_current_permissions(const struct call *call)
         resolve_directory(dataset, cred, index_path(index_of(call), node), &number, &ignored);
     if (result == 0 || result == -ENOTDIR)
         return perm_allows(cred, dataset, index_node(dataset->index, number), R_OK) ? 0 : -EACCES;
-    if (result == -EACCES)
-        return result;
+    if (result == -EACCES || index_load_has_failed(result))
+        return dataset_public_errno(result);
     /* The path has gone, but a cache may still have the bytes. */
     bool holds = !cred || !S_ISREG(node->mode) ||
                  permissions_still_hold(dataset_of(call)->permissions,

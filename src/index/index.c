@@ -1,7 +1,10 @@
 #include "index/index.h"
 
 #include "base/hash.h"
+#include "base/log.h"
 #include "base/number.h"
+#include "index/part_records.h"
+#include "index/parts.h"
 #include "index/validate.h"
 
 int index_open(int fd, const char *path, struct index **index, struct error *error)
@@ -28,36 +31,72 @@ void index_close(struct index *index)
     if (!index)
         return;
     index_file_close(&index->file);
+    part_loader_free(index->loader);
+    bitset_release(&index->loaded_parts);
+    bitset_release(&index->loaded_nodes);
+    bitset_release(&index->expanded_nodes);
     free(index);
 }
 
-static uint64_t slot_count(const struct index *index)
+const struct index_node *index_root_directory(const struct index *index, uint32_t number)
 {
-    return index_header(index)->array_sizes[INDEX_TABLE] / sizeof(struct index_slot);
+    size_t position = root_directory_from(index->root, number);
+    if (position == root_directory_count(index->root) ||
+        root_directory(index->root, position)->inode != number) {
+        log_line("node %u of the index was used before it was loaded", number);
+        abort();
+    }
+    return root_directory(index->root, position);
 }
 
-static const struct index_slot *slot_at(const struct index *index, uint64_t position)
+/* The table in which that key would be. It has no slots if its part is not loaded. */
+static struct index_table table_for(const struct index *index, struct slice key)
 {
-    return index_file_at(&index->file, INDEX_TABLE, position * sizeof(struct index_slot));
+    if (!index->root)
+        return (struct index_table){.count = index_header(index)->array_sizes[INDEX_TABLE] /
+                                             sizeof(struct index_slot)};
+    size_t position = root_part_of_key(index->root, key);
+    return bitset_has(&index->loaded_parts, (uint32_t)position)
+               ? part_table(index->root, root_part(index->root, position))
+               : (struct index_table){0};
 }
 
-/* The next node from `*position` on whose tag matches. The table always has an empty slot. */
-static uint32_t next_candidate(const struct index *index, uint64_t hash, uint64_t *position)
+struct probe {
+    struct index_table table;
+    uint64_t hash;
+    uint64_t position;
+};
+
+static struct probe start_probe(struct index_table table, struct slice path)
 {
-    for (;;) {
-        const struct index_slot *slot = slot_at(index, *position);
-        *position = *position + 1 == slot_count(index) ? 0 : *position + 1;
+    uint64_t hash = hash_bytes(path.data, path.size);
+    return (struct probe){table, hash, index_home_slot(hash, table.count)};
+}
+
+static const struct index_slot *slot_of(const struct index *index, const struct probe *probe)
+{
+    return index_file_at(&index->file, INDEX_TABLE,
+                         (probe->table.first + probe->position) * sizeof(struct index_slot));
+}
+
+/* The next node whose tag matches. A table always has an empty slot. */
+static uint32_t next_candidate(const struct index *index, struct probe *probe)
+{
+    while (probe->table.count > 0) {
+        const struct index_slot *slot = slot_of(index, probe);
+        probe->position = probe->position + 1 == probe->table.count ? 0 : probe->position + 1;
         if (slot->node_plus_one == 0)
-            return INDEX_NONE;
-        if (slot->tag == (uint32_t)hash)
+            break;
+        if (slot->tag == (uint32_t)probe->hash)
             return slot->node_plus_one - 1;
     }
+    return INDEX_NONE;
 }
 
-static uint32_t confirm(const struct index *index, struct slice path, uint64_t hash,
-                        uint64_t position, uint32_t candidate)
+static uint32_t confirm(const struct index *index, struct slice path, struct probe *probe,
+                        uint32_t candidate)
 {
-    for (; candidate != INDEX_NONE; candidate = next_candidate(index, hash, &position)) {
+    for (; candidate != INDEX_NONE; candidate = next_candidate(index, probe)) {
         const struct index_node *node = index_node(index, candidate);
         if (node->mode != 0 && slice_equal(index_path(index, node), path))
             break;
@@ -65,18 +104,31 @@ static uint32_t confirm(const struct index *index, struct slice path, uint64_t h
     return candidate;
 }
 
+/* A directory's key has a slash, which may put it in a later part. Or the root may have it. */
+static uint32_t find_directory(const struct index *index, struct slice path)
+{
+    if (path.size == 0 || path.size > PATH_LIMIT)
+        return path.size == 0 ? INDEX_ROOT : INDEX_NONE;
+    char slashed[PATH_LIMIT + 1];
+    *(char *)mempcpy(slashed, path.data, path.size) = '/';
+    struct slice key = {slashed, path.size + 1};
+    uint32_t number = root_find_directory(index->root, key);
+    if (number != INDEX_NONE)
+        return number;
+    struct probe probe = start_probe(table_for(index, key), path);
+    return confirm(index, path, &probe, next_candidate(index, &probe));
+}
+
 void index_find_group(const struct index *index, const struct slice *paths, size_t count,
                       uint32_t *numbers)
 {
-    uint64_t hashes[INDEX_FIND_GROUP];
-    uint64_t positions[INDEX_FIND_GROUP];
+    struct probe probes[INDEX_FIND_GROUP];
     for (size_t i = 0; i < count; i++) {
-        hashes[i] = hash_bytes(paths[i].data, paths[i].size);
-        positions[i] = index_home_slot(hashes[i], slot_count(index));
-        __builtin_prefetch(slot_at(index, positions[i]));
+        probes[i] = start_probe(table_for(index, paths[i]), paths[i]);
+        __builtin_prefetch(slot_of(index, &probes[i]));
     }
     for (size_t i = 0; i < count; i++) {
-        numbers[i] = next_candidate(index, hashes[i], &positions[i]);
+        numbers[i] = next_candidate(index, &probes[i]);
         if (numbers[i] == INDEX_NONE)
             continue;
         const struct index_node *node = index_node(index, numbers[i]);
@@ -90,8 +142,11 @@ void index_find_group(const struct index *index, const struct slice *paths, size
         __builtin_prefetch(path.data);
         __builtin_prefetch(path.data + path.size);
     }
-    for (size_t i = 0; i < count; i++)
-        numbers[i] = confirm(index, paths[i], hashes[i], positions[i], numbers[i]);
+    for (size_t i = 0; i < count; i++) {
+        numbers[i] = confirm(index, paths[i], &probes[i], numbers[i]);
+        if (numbers[i] == INDEX_NONE && index->root)
+            numbers[i] = find_directory(index, paths[i]);
+    }
 }
 
 uint32_t index_find(const struct index *index, struct slice path)

@@ -1,28 +1,47 @@
 /* One version of an index, read in place. It never changes, so any number of threads may use it.
- * Opening checks every record, and nothing afterwards can fail. What it returns lasts until it is
- * closed. */
+ * Every record is checked before it is used, and nothing here can fail. What it returns lasts until
+ * it is closed.
+ *
+ * In format 1 the whole index is there from the start. In format 2 only its totals and its large
+ * directories are, and other records must first be loaded: see parts.h. */
 #pragma once
 
 #include <sys/stat.h>
 
+#include "base/bitset.h"
 #include "base/cleanup.h"
 #include "base/path.h"
 #include "format/codec.h"
 #include "index/index_file.h"
+#include "index/root.h"
 
 struct index {
     struct index_file file;
     bool has_compressed_objects;
     unsigned root_count; /* how many sources its objects need */
+
+    /* These are for format 2. */
+    const struct root *root; /* NULL in format 1 */
+    struct part_loader *loader;
+    struct bitset loaded_parts;
+    struct bitset loaded_nodes;
+    struct bitset expanded_nodes; /* those that are in the array */
 };
 
-/* Maps the file, which nobody may change from now on; `path` names it in messages. Fails with
- * -EBADMSG when it is damaged, and -ENOTSUP when its format is newer. */
+/* The slots of one hash table. */
+struct index_table {
+    uint64_t first;
+    uint64_t count;
+};
+
+/* Maps a file in format 1, which nobody may change from now on; `path` names it in messages. Fails
+ * with -EBADMSG when it is damaged, and -ENOTSUP when its format is newer. */
 int index_open(int fd, const char *path, struct index **index, struct error *error);
 void index_close(struct index *index);
 DEFINE_CLEANUP(struct index, index_close)
 
-/* The node with exactly this path, or INDEX_NONE: one probe, whatever the depth. */
+/* The node with exactly this path, or INDEX_NONE: one probe, whatever the depth. It sees only
+ * what is loaded, as the directories above a loaded node always are. */
 uint32_t index_find(const struct index *index, struct slice path);
 
 enum {
@@ -58,8 +77,19 @@ static inline uint32_t index_object_count(const struct index *index)
                       sizeof(struct index_object));
 }
 
+static inline bool index_has_node(const struct index *index, uint32_t number)
+{
+    return !index->root || bitset_has(&index->loaded_nodes, number);
+}
+
+/* For index_node. It ends the process if the root has no such directory, since a node that was
+ * never loaded must not pass for one that is not there. */
+const struct index_node *index_root_directory(const struct index *index, uint32_t number);
+
 static inline const struct index_node *index_node(const struct index *index, uint32_t number)
 {
+    if (index->root && !bitset_has(&index->expanded_nodes, number))
+        return index_root_directory(index, number);
     return index_file_at(&index->file, INDEX_NODES, number * sizeof(struct index_node));
 }
 
@@ -92,6 +122,15 @@ static inline uint32_t index_container(const struct index *index, uint32_t numbe
 {
     const struct index_object *object = index_object(index, number);
     return object->codec == CODEC_NONE ? number : object->compressed.container;
+}
+
+/* Whether the object is a file that is compressed as a whole. */
+static inline bool index_is_compressed_tar(const struct index *index, uint32_t number)
+{
+    if (!index->has_compressed_objects || number + 1 == index_object_count(index))
+        return false;
+    const struct index_object *next = index_object(index, number + 1);
+    return next->codec != CODEC_NONE && !(next->flags & INDEX_OBJECT_MEMBER);
 }
 
 static inline const char *index_object_path(const struct index *index, uint32_t number)

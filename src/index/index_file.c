@@ -10,6 +10,7 @@
 #include "base/hash.h"
 #include "base/number.h"
 #include "index/lmdb_pages.h"
+#include "index/parts_format.h"
 
 /* The file is private while it is written and constant afterwards, so it needs no locks. */
 #define OPEN_FLAGS (MDB_NOSUBDIR | MDB_NOLOCK | MDB_NOTLS)
@@ -39,15 +40,22 @@ static size_t segment_size(uint64_t array_size, unsigned segment)
                (uint64_t)INDEX_SEGMENT_BYTES + INDEX_SEGMENT_OVERLAP);
 }
 
+uint64_t index_file_digest(struct slice database)
+{
+    uint64_t digest = 0;
+    for (size_t done = 0; done < database.size; done += INDEX_DIGEST_CHUNK)
+        digest = hash_chain(digest, database.data + done,
+                            MIN(database.size - done, (size_t)INDEX_DIGEST_CHUNK));
+    return digest;
+}
+
 static int digest_file(int fd, uint64_t size, uint64_t *digest)
 {
     char *data = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
     if (data == MAP_FAILED)
         return -errno;
     madvise(data, size, MADV_SEQUENTIAL);
-    *digest = 0;
-    for (uint64_t done = 0; done < size; done += INDEX_DIGEST_CHUNK)
-        *digest = hash_chain(*digest, data + done, MIN(size - done, (uint64_t)INDEX_DIGEST_CHUNK));
+    *digest = index_file_digest((struct slice){data, size});
     munmap(data, size);
     return 0;
 }
@@ -160,10 +168,10 @@ int index_file_read_trailer(int fd, const char *path, struct index_trailer *trai
         memcmp(trailer->magic, INDEX_MAGIC, sizeof(trailer->magic)) != 0 ||
         trailer->database_size != size || trailer->format_version == 0 || trailer->reserved != 0)
         return error_set(error, -EBADMSG, "%s: damaged: cut off, or not an index", path);
-    if (trailer->format_version > INDEX_FORMAT_VERSION)
+    if (trailer->format_version > PARTS_FORMAT_VERSION)
         return error_set(error, -ENOTSUP,
                          "%s: index format %u is newer than this batchfs, which reads up to %d",
-                         path, trailer->format_version, INDEX_FORMAT_VERSION);
+                         path, trailer->format_version, PARTS_FORMAT_VERSION);
     return 0;
 }
 
@@ -255,19 +263,30 @@ int index_file_open(int fd, const char *path, struct index_file *file, struct er
     return result < 0 ? error_system(error, result, "%s", path) : 0;
 }
 
+static int borrow_segments(const char *data, uint64_t size, const char ***segments)
+{
+    *segments = calloc(segment_count(size) + 1, sizeof(char *));
+    if (!*segments)
+        return -ENOMEM;
+    for (uint64_t segment = 0; segment < segment_count(size); segment++)
+        (*segments)[segment] = data + segment * INDEX_SEGMENT_BYTES;
+    return 0;
+}
+
 int index_file_borrow(const struct index_header *header,
                       const char *const arrays[INDEX_ARRAY_COUNT], struct index_file *file)
 {
     file->header = *header;
-    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
-        uint64_t count = segment_count(header->array_sizes[array]);
-        file->segments[array] = calloc(count + 1, sizeof(char *));
-        if (!file->segments[array])
-            return -ENOMEM;
-        for (uint64_t segment = 0; segment < count; segment++)
-            file->segments[array][segment] = arrays[array] + segment * INDEX_SEGMENT_BYTES;
-    }
+    for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
+        TRY(borrow_segments(arrays[array], header->array_sizes[array], &file->segments[array]));
     return 0;
+}
+
+int index_file_borrow_table(enum index_sample_table table, const char *data, uint64_t size,
+                            struct index_file *file)
+{
+    file->samples[table].size = size;
+    return borrow_segments(data, size, &file->samples[table].segments);
 }
 
 void index_file_close(struct index_file *file)

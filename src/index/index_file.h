@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/error.h"
+#include "base/slice.h"
 #include "index/format.h"
 
 /* An array that lies either in one piece or in the segments of a file. */
@@ -27,6 +28,9 @@ int index_file_write(int fd, const char *path, const struct index_header *header
                      const char *const arrays[INDEX_ARRAY_COUNT], const struct index_blob *samples,
                      struct error *error);
 
+/* What a trailer says of the bytes before it. */
+uint64_t index_file_digest(struct slice database);
+
 /* Fails as index_file_open would for a file that is cut off, or of a newer format. */
 int index_file_read_trailer(int fd, const char *path, struct index_trailer *trailer,
                             struct error *error);
@@ -38,6 +42,8 @@ int index_file_open(int fd, const char *path, struct index_file *file, struct er
 /* Presents arrays that are in memory as a file, which is closed in the same way. */
 int index_file_borrow(const struct index_header *header,
                       const char *const arrays[INDEX_ARRAY_COUNT], struct index_file *file);
+int index_file_borrow_table(enum index_sample_table table, const char *data, uint64_t size,
+                            struct index_file *file);
 void index_file_close(struct index_file *file);
 
 /* The next INDEX_SEGMENT_OVERLAP bytes of the array are contiguous. */

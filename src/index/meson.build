@@ -1,10 +1,16 @@
 core_sources += files(
   'builder.c',
+  'columns.c',
   'incremental.c',
   'index.c',
   'index_file.c',
   'lmdb_pages.c',
   'node.c',
+  'part_records.c',
+  'part_store.c',
+  'parts.c',
+  'parts_writer.c',
+  'root.c',
   'samples.c',
   'validate.c',
 )

@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/number.h"
+#include "index/parts.h"
 
 enum {
     MOST_LINKS = 40,
@@ -18,11 +19,12 @@ struct path_walk {
     uint32_t number; /* the node that it has reached */
     struct path path;
     int links_left;
+    struct error *error;
 };
 
 static int find_node(struct path_walk *walk)
 {
-    walk->number = index_find(walk->index, path_slice(&walk->path));
+    TRY(index_lookup(walk->index, path_slice(&walk->path), &walk->number, walk->error));
     return walk->number == INDEX_NONE ? -ENOENT : 0;
 }
 
@@ -70,8 +72,9 @@ static int walk_path(struct path_walk *walk, struct slice path)
         if (slice_is(name, "..")) {
             TRY(walk_up(walk));
         } else if (name.size > 0 && !slice_is(name, ".")) {
-            if (path_append(&walk->path, name) < 0 || find_node(walk) < 0)
+            if (path_append(&walk->path, name) < 0)
                 return -ENOENT;
+            TRY(find_node(walk));
             node = index_node(walk->index, walk->number);
             if (S_ISLNK(node->mode))
                 TRY(follow_link(walk, node));
@@ -81,12 +84,13 @@ static int walk_path(struct path_walk *walk, struct slice path)
 }
 
 int index_resolve(const struct index *index, const struct index_resolver *resolver,
-                  struct slice path, uint32_t *number)
+                  struct slice path, uint32_t *number, struct error *error)
 {
     struct path_walk walk; /* An initialiser would clear all 4 KiB of its path. */
     walk.index = index;
     walk.resolver = resolver;
     walk.links_left = MOST_LINKS;
+    walk.error = error;
     walk_to_root(&walk);
     TRY(walk_path(&walk, path));
     *number = walk.number;

@@ -15,9 +15,9 @@ struct index_resolver {
 
 /* Finds the node that `path` leads to from the root, through `.`, `..` and up to 40 symbolic links,
  * a last one included. Fails with -ELOOP, -EACCES, or -ENOENT, which is also the answer for a path
- * that leaves the root or goes through a file. */
+ * that leaves the root or goes through a file. Only a failure to load (parts.h) sets `error`. */
 int index_resolve(const struct index *index, const struct index_resolver *resolver,
-                  struct slice path, uint32_t *number);
+                  struct slice path, uint32_t *number, struct error *error);
 
 /* The node's attributes, with the owner and mode that were indexed. */
 struct stat index_stat(const struct index *index, const struct index_node *node);

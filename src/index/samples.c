@@ -52,13 +52,16 @@ static bool is_first_file(const struct sample_scope *scope, uint32_t file, struc
     return !has_bare_names || !is_included(scope, index_find(scope->index, key));
 }
 
-uint32_t sample_next_file(const struct sample_scope *scope, uint32_t file)
+/* With `stops`, it gives the first node that it would need and that is not loaded. */
+static uint32_t next_file(const struct sample_scope *scope, uint32_t file, bool stops)
 {
     if (scope->files_stand_alone)
         return INDEX_NONE;
     struct slice key = path_sample(path_of(scope, file));
     for (uint32_t number = file + 1; number < scope->end;
          number = index_next_sibling(scope->index, number)) {
+        if (stops && !index_has_node(scope->index, number))
+            return number;
         if (index_node(scope->index, number)->mode == 0)
             continue;
         if (!extends(path_of(scope, number), key, 0))
@@ -67,6 +70,18 @@ uint32_t sample_next_file(const struct sample_scope *scope, uint32_t file)
             return number;
     }
     return INDEX_NONE;
+}
+
+uint32_t sample_next_file(const struct sample_scope *scope, uint32_t file)
+{
+    return next_file(scope, file, false);
+}
+
+uint32_t sample_missing_node(const struct sample_scope *scope, uint32_t file)
+{
+    while (file != INDEX_NONE && index_has_node(scope->index, file))
+        file = next_file(scope, file, true);
+    return file;
 }
 
 uint64_t sample_file_place(const struct index *index, const struct index_node *file)
@@ -92,7 +107,7 @@ static uint32_t bits_in(uint64_t word)
     return (uint32_t)__builtin_popcountll(word);
 }
 
-static bool is_marked(const struct index_blob *marks, uint32_t node)
+bool sample_marks_has(const struct index_blob *marks, uint32_t node)
 {
     uint32_t bit = node % INDEX_MARK_NODES;
     return mark_at(marks, node / INDEX_MARK_NODES)->words[bit / WORD_BITS] >> bit % WORD_BITS & 1;
@@ -161,7 +176,7 @@ uint32_t sample_marks_select(const struct index_blob *marks, uint32_t sample)
 
 /* Reading a layout. */
 
-static const struct index_sample_layout *header_of(const struct index_blob *layout)
+const struct index_sample_layout *sample_layout_header(const struct index_blob *layout)
 {
     return index_blob_at(layout, 0);
 }
@@ -181,24 +196,27 @@ static uint64_t file_offset(const struct index_sample_layout *header, uint64_t p
     return bytes_offset(header, header->packed_count + 1ULL) + place * sizeof(uint32_t);
 }
 
-static const struct index_sample_shard *shard_at(const struct index_blob *layout, uint32_t shard)
+const struct index_sample_shard *sample_layout_shard(const struct index_blob *layout,
+                                                     uint32_t shard)
 {
     return index_blob_at(layout, shard_offset(shard));
 }
 
 uint32_t sample_layout_file(const struct index_blob *layout, uint32_t place)
 {
-    return *(const uint32_t *)index_blob_at(layout, file_offset(header_of(layout), place));
+    return *(const uint32_t *)index_blob_at(layout,
+                                            file_offset(sample_layout_header(layout), place));
 }
 
 uint64_t sample_layout_bytes_before(const struct index_blob *layout, uint32_t place)
 {
-    return *(const uint64_t *)index_blob_at(layout, bytes_offset(header_of(layout), place));
+    return *(const uint64_t *)index_blob_at(layout,
+                                            bytes_offset(sample_layout_header(layout), place));
 }
 
 static uint32_t first_file_of_shard(const struct index_blob *layout, uint32_t shard)
 {
-    return shard_at(layout, shard)->first_file;
+    return sample_layout_shard(layout, shard)->first_file;
 }
 
 /* The first of [low, past) whose file is `node` or a later one. */
@@ -220,17 +238,17 @@ static uint32_t first_from(const struct index_blob *layout,
 static uint32_t packed_before(const struct index_blob *layout, uint32_t node)
 {
     uint32_t count =
-        first_from(layout, first_file_of_shard, 0, header_of(layout)->shard_count, node);
+        first_from(layout, first_file_of_shard, 0, sample_layout_header(layout)->shard_count, node);
     if (count == 0)
         return 0;
-    const struct index_sample_shard *last = shard_at(layout, count - 1);
+    const struct index_sample_shard *last = sample_layout_shard(layout, count - 1);
     return last->highest_file < node ? last->end : INDEX_NONE;
 }
 
 bool sample_layout_span(const struct index_blob *layout, uint32_t first, uint32_t end,
                         struct sample_span *span)
 {
-    const struct index_sample_layout *header = header_of(layout);
+    const struct index_sample_layout *header = sample_layout_header(layout);
     uint32_t packed_start = packed_before(layout, first);
     uint32_t packed_end = packed_before(layout, end);
     uint32_t loose_start =
@@ -239,6 +257,19 @@ bool sample_layout_span(const struct index_blob *layout, uint32_t first, uint32_
     *span = (struct sample_span){packed_start, packed_end - packed_start, loose_start,
                                  loose_end - loose_start};
     return packed_start != INDEX_NONE && packed_end != INDEX_NONE;
+}
+
+bool sample_layout_span_by_rank(const struct index_blob *layout, const struct sample_scope *scope,
+                                uint32_t first_sample, uint32_t count, struct sample_span *span)
+{
+    const struct index_sample_layout *header = sample_layout_header(layout);
+    uint32_t start = packed_before(layout, scope->first);
+    uint32_t end = packed_before(layout, scope->end);
+    if (start > first_sample || end == INDEX_NONE || end < start || end - start > count)
+        return false;
+    *span = (struct sample_span){start, end - start, header->packed_count + (first_sample - start),
+                                 count - (end - start)};
+    return range_fits(span->loose_start, span->loose_count, header->count);
 }
 
 /* Writing a layout is a counting sort by shard, and then a sort of each shard. */
@@ -291,7 +322,7 @@ static int count_samples(struct layout_writer *writer)
 {
     const struct sample_scope *scope = writer->scope;
     for (uint32_t file = scope->first; file < scope->end; file++) {
-        if (!is_marked(writer->marks, file - writer->first_node))
+        if (!sample_marks_has(writer->marks, file - writer->first_node))
             continue;
         writer->header.count++;
         uint64_t key = shard_key(scope->index, largest_file(scope, file));
@@ -324,7 +355,7 @@ static void group_by_shard(struct layout_writer *writer)
             shards[i].highest_file = MAX(shards[i].highest_file, shards[i - 1].highest_file);
     }
     for (uint32_t file = scope->first; file < scope->end; file++) {
-        if (!is_marked(writer->marks, file - writer->first_node))
+        if (!sample_marks_has(writer->marks, file - writer->first_node))
             continue;
         uint32_t largest = largest_file(scope, file);
         uint64_t key = shard_key(scope->index, largest);
@@ -426,20 +457,21 @@ static bool layout_is_valid(const struct index *index, const struct index_blob *
     uint32_t end = index_node_count(index);
     if (layout->size < sizeof(struct index_sample_layout))
         return false;
-    const struct index_sample_layout *header = header_of(layout);
+    const struct index_sample_layout *header = sample_layout_header(layout);
     if (header->count != sample_marks_rank(marks, end) || header->packed_count > header->count ||
         layout->size != file_offset(header, header->count))
         return false;
     uint32_t place = 0;
     struct index_sample_shard before = {0};
     for (uint32_t i = 0; i < header->shard_count; i++) {
-        const struct index_sample_shard *shard = shard_at(layout, i);
+        const struct index_sample_shard *shard = sample_layout_shard(layout, i);
         if (shard->first_file <= before.first_file || shard->highest_file < before.highest_file ||
             shard->highest_file >= end || shard->end <= place || shard->end > header->packed_count)
             return false;
         for (; place < shard->end; place++) {
             uint32_t file = sample_layout_file(layout, place);
-            if (file < shard->first_file || file > shard->highest_file || !is_marked(marks, file))
+            if (file < shard->first_file || file > shard->highest_file ||
+                !sample_marks_has(marks, file))
                 return false;
         }
         before = *shard;
@@ -448,7 +480,7 @@ static bool layout_is_valid(const struct index *index, const struct index_blob *
         return false;
     for (uint32_t previous = 0; place < header->count; place++) {
         uint32_t file = sample_layout_file(layout, place);
-        if (file <= previous || file >= end || !is_marked(marks, file))
+        if (file <= previous || file >= end || !sample_marks_has(marks, file))
             return false;
         previous = file;
     }

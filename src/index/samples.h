@@ -18,6 +18,9 @@ struct sample_scope {
 /* The file that follows in the same sample, in byte order, or INDEX_NONE. */
 uint32_t sample_next_file(const struct sample_scope *scope, uint32_t file);
 
+/* A node that must be loaded before the sample's files can be gone through, or INDEX_NONE. */
+uint32_t sample_missing_node(const struct sample_scope *scope, uint32_t file);
+
 /* Where a file's bytes are, among those of its shard or those that its shard expands to. */
 uint64_t sample_file_place(const struct index *index, const struct index_node *file);
 
@@ -34,6 +37,8 @@ struct sample_chooser {
 /* `marks` must be zeroed. */
 void sample_marks_write(const struct sample_scope *scope, struct sample_chooser chooser,
                         struct index_sample_mark *marks);
+
+bool sample_marks_has(const struct index_blob *marks, uint32_t node);
 
 /* How many samples start before that node, which may be the scope's end. */
 uint32_t sample_marks_rank(const struct index_blob *marks, uint32_t node);
@@ -53,6 +58,10 @@ struct sample_allocator {
 int sample_layout_write(const struct sample_scope *scope, const struct index_blob *marks,
                         uint32_t first_node, struct sample_allocator allocator);
 
+const struct index_sample_layout *sample_layout_header(const struct index_blob *layout);
+const struct index_sample_shard *sample_layout_shard(const struct index_blob *layout,
+                                                     uint32_t shard);
+
 /* The first file of the sample at that place. */
 uint32_t sample_layout_file(const struct index_blob *layout, uint32_t place);
 
@@ -71,6 +80,10 @@ struct sample_span {
  * others, because a shard has samples both inside and outside. */
 bool sample_layout_span(const struct index_blob *layout, uint32_t first, uint32_t end,
                         struct sample_span *span);
+
+/* The same from the shards alone, given which samples those are. */
+bool sample_layout_span_by_rank(const struct index_blob *layout, const struct sample_scope *scope,
+                                uint32_t first_sample, uint32_t count, struct sample_span *span);
 
 /* Whether the functions above are safe on the index's own tables, if it has any. */
 bool sample_tables_are_valid(const struct index *index);

@@ -46,9 +46,11 @@ static bool file_is_valid(const struct index *index, const struct index_node *no
     return node->layout == INDEX_CONTIGUOUS && range_fits(node->offset, node->size, object_size);
 }
 
-static bool node_is_valid(const struct index *index, uint32_t number)
+bool index_node_is_valid(const struct index *index, uint32_t number)
 {
-    const struct index_node *node = index_node(index, number);
+    /* index_node would not give one that has yet to be checked. */
+    const struct index_node *node =
+        index_file_at(&index->file, INDEX_NODES, number * sizeof(*node));
     if (node->path_size > PATH_LIMIT || node->size > INT64_MAX ||
         !range_fits(node->path_offset, node->path_size, array_size(index, INDEX_PATHS)) ||
         node->inode >= index_node_count(index))
@@ -83,7 +85,7 @@ static bool strings_are_valid(const struct index *index, const struct index_obje
             string_is_valid(index, offset + strlen(index_string(index, offset)) + 1));
 }
 
-static bool object_is_valid(const struct index *index, uint32_t number)
+bool index_object_is_valid(const struct index *index, uint32_t number)
 {
     const struct index_object *object = index_object(index, number);
     if (object->size > INT64_MAX || object->codec >= CODEC_COUNT)
@@ -91,11 +93,17 @@ static bool object_is_valid(const struct index *index, uint32_t number)
     if (object->codec == CODEC_NONE)
         return !(object->flags & INDEX_OBJECT_MEMBER) && strings_are_valid(index, object);
     if (object->compressed.container >= number ||
-        index_container(index, number - 1) != object->compressed.container ||
+        index_object(index, object->compressed.container)->codec != CODEC_NONE ||
         object->flags & (INDEX_OBJECT_ARCHIVE | INDEX_OBJECT_REMOTE))
         return false;
     return range_fits(object->compressed.offset, object->compressed.size,
                       index_object(index, object->compressed.container)->size);
+}
+
+static bool follows_container(const struct index *index, uint32_t number)
+{
+    uint32_t container = index_container(index, number);
+    return container == number || container == index_container(index, number - 1);
 }
 
 static bool dir_header_is_valid(const struct index *index, const struct index_node *directory)
@@ -112,7 +120,7 @@ bool index_is_valid(const struct index *index)
         array_size(index, INDEX_CHECKSUMS) != index_node_count(index) * sizeof(uint64_t))
         return false;
     for (uint32_t i = 0; i < index_object_count(index); i++) {
-        if (!object_is_valid(index, i))
+        if (!index_object_is_valid(index, i) || !follows_container(index, i))
             return false;
     }
     for (uint32_t i = 0; i < index_dir_header_count(index); i++) {
@@ -120,22 +128,30 @@ bool index_is_valid(const struct index *index)
             return false;
     }
     for (uint32_t i = 0; i < index_node_count(index); i++) {
-        if (!node_is_valid(index, i))
+        if (!index_node_is_valid(index, i))
             return false;
     }
-    return table_is_valid(index) && sample_tables_are_valid(index);
+    /* A reader of format 2 makes its own hash tables, and checks each place when it uses it. */
+    return index->root || (table_is_valid(index) && sample_tables_are_valid(index));
+}
+
+bool index_object_stays_in_source(const struct index *index, uint32_t number)
+{
+    struct slice path = slice_of(index_object_path(index, number));
+    if (slice_skip(&path, "/"))
+        return false;
+    while (path.size > 0) {
+        if (slice_is(slice_split(&path, '/'), ".."))
+            return false;
+    }
+    return true;
 }
 
 bool index_stays_in_source(const struct index *index)
 {
     for (uint32_t i = 0; i < index_object_count(index); i++) {
-        struct slice path = slice_of(index_object_path(index, i));
-        if (slice_skip(&path, "/"))
+        if (!index_object_stays_in_source(index, i))
             return false;
-        while (path.size > 0) {
-            if (slice_is(slice_split(&path, '/'), ".."))
-                return false;
-        }
     }
     return true;
 }

@@ -7,3 +7,8 @@ bool index_is_valid(const struct index *index);
 
 /* Whether no object of a valid index has a path that is absolute, or holds `..`. */
 bool index_stays_in_source(const struct index *index);
+
+/* The same for one record, whose objects must have passed already. */
+bool index_node_is_valid(const struct index *index, uint32_t number);
+bool index_object_is_valid(const struct index *index, uint32_t number);
+bool index_object_stays_in_source(const struct index *index, uint32_t number);

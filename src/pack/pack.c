@@ -8,6 +8,7 @@
 #include "catalog/locate.h"
 #include "catalog/versions.h"
 #include "dataset/scrub.h"
+#include "index/parts.h"
 #include "pack/shard_modes.h"
 #include "pack/virtual_shard.h"
 #include "pack/writer.h"
@@ -159,6 +160,7 @@ int pack_dataset(const char *source, const struct source_set_options *source_opt
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
     TRY(open_source(sources, destination, &dataset, error));
+    TRY(index_load_all(dataset->index, error));
     TRY(layout_build(dataset->index, options, destination->scratch, &layout, error));
 
     const struct index_header *header = index_header(dataset->index);

@@ -15,6 +15,7 @@ enum file_list_kind {
 
 /* It has what `cred` can find and read. `dataset` must outlive the list. Any number of threads
  * may then use it. */
+/* All of the nodes must be loaded. */
 int file_list_create(const struct dataset *dataset, enum file_list_kind kind,
                      const struct cred *cred, struct file_list **list);
 void file_list_free(struct file_list *list);

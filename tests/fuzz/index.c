@@ -1,17 +1,23 @@
-/* A published index: its arrays inside a sound database, the database itself, and the catalogue.
- * The objects that an input names are never opened. */
+/* A published index: its arrays inside a sound database, the database itself, a root with its
+ * parts, and the catalogue. The objects that an input names are never opened. */
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include "base/file.h"
 #include "catalog/version_list.h"
 #include "epoch/order.h"
 #include "index/incremental.h"
+#include "index/node.h"
+#include "index/parts.h"
+#include "index/parts_writer.h"
 #include "index/samples.h"
+#include "index/validate.h"
 #include "support.h"
 
 #define INPUT_PATH "input.index"
 
 enum {
+    MOST_PARTS = 64,
     CELL = 16,
     ALL_ARRAYS = INDEX_ARRAY_COUNT + INDEX_SAMPLE_TABLE_COUNT,
 };
@@ -34,23 +40,22 @@ static void order_samples(struct index *index, uint32_t directory, const char *n
     AUTO(sample_set_unref) struct sample_set *set = NULL;
     AUTO(order_free) struct order *order = NULL;
     MUST(epoch_spec_parse(slice_of(name), &spec, &failure));
-    MUST(sample_set_create(&(struct sample_filter){.dataset = &dataset, .directory = directory},
-                           &set));
-    MUST(sample_set_lay_out(set));
+    struct sample_filter filter = {.dataset = &dataset, .directory = directory};
+    if (!accepted(sample_set_create(&filter, &set, &failure)) ||
+        !accepted(sample_set_lay_out(set, &failure)))
+        return;
     MUST(order_create(&spec, &set, &order));
-    for (uint64_t i = 0; i < order_count(order); i++) {
+    for (uint64_t i = 0; i < MIN(order_count(order), 1000); i++) {
+        if (!accepted(order_load(order, i, i + 1, &failure)))
+            continue;
         uint32_t file = order_sample_at(order, i).first_file;
         REQUIRE(file > directory && file < index_node(index, directory)->end);
         REQUIRE(S_ISREG(index_node(index, file)->mode));
     }
 }
 
-static void use_index(void)
+static void use_whole(struct index *index)
 {
-    AUTO(index_close) struct index *index = NULL;
-    AUTO(close) int fd = open(INPUT_PATH, O_RDONLY | O_CLOEXEC);
-    if (!accepted(index_open(fd, INPUT_PATH, &index, &failure)))
-        return;
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         const struct index_node *node = index_node(index, number);
         uint32_t found = index_find(index, index_path(index, node));
@@ -66,6 +71,14 @@ static void use_index(void)
         }
     }
     copy_everything(index);
+}
+
+static void use_index(void)
+{
+    AUTO(index_close) struct index *index = NULL;
+    AUTO(close) int fd = open(INPUT_PATH, O_RDONLY | O_CLOEXEC);
+    if (accepted(index_open(fd, INPUT_PATH, &index, &failure)))
+        use_whole(index);
 }
 
 static int allocate_table(void *table, uint64_t size, char **data)
@@ -174,6 +187,121 @@ static void run_file(struct slice input)
     use_index();
 }
 
+/* An input is the columns of each part and last of the root, each after its size in 16 bits. A
+ * part's hash is its position, since whoever forges a part can hash it too. */
+static struct slice pieces[MOST_PARTS];
+
+static int add_piece(void *input, struct wide_hash hash, struct slice columns, struct error *error)
+{
+    (void)hash;
+    (void)error;
+    MUST(buffer_append(input, &columns.size, sizeof(uint16_t)));
+    return buffer_append(input, columns.data, columns.size);
+}
+
+static void prepare_parts(void)
+{
+    struct index *sample = open_sample(NULL)->index;
+    AUTO(builder_free) struct builder *builder = NULL;
+    AUTO(incremental_free) struct incremental *incremental = NULL;
+    MUST(builder_create(".", &builder, &failure));
+    MUST(incremental_create(sample, builder, &incremental, &failure));
+    for (uint32_t number = 0, taken = 0; taken < 3; number++) {
+        if (index_object(sample, number)->flags & INDEX_OBJECT_ARCHIVE)
+            taken += (uint32_t)incremental_take_archive(
+                incremental, slice_of(index_object_path(sample, number)),
+                index_object(sample, number)->file.stamp, &failure);
+    }
+    MUST(incremental_add_members(incremental, &failure));
+    MUST(builder_seal(builder, 0, &failure));
+    MUST(builder_add_checksums(builder, &(uint64_t *){NULL}, &failure));
+    AUTO(close) int fd = file_open_scratch(".");
+    AUTO(index_close) struct index *whole = NULL;
+    MUST(builder_write(builder, fd, "whole", &failure));
+    MUST(index_open(fd, "whole", &whole, &failure));
+
+    for (uint64_t usual_nodes = 2; usual_nodes < 200; usual_nodes *= 5) {
+        AUTO(buffer_release) struct buffer input = {0};
+        AUTO(buffer_release) struct buffer columns = {0};
+        AUTO(root_release) struct root root = {0};
+        struct parts_options options = {".", usual_nodes, {add_piece, &input}};
+        MUST(parts_write(whole, &options, &root, &failure));
+        REQUIRE(root_part_count(&root) < MOST_PARTS);
+        for (size_t i = 0; i < root_part_count(&root); i++)
+            ((struct part *)root.parts.data)[i].hash = (struct wide_hash){.low = i};
+        MUST(root_encode(&root, &columns));
+        MUST(add_piece(&input, (struct wide_hash){0}, buffer_slice(&columns), &failure));
+        seed(buffer_slice(&input));
+    }
+}
+
+static void fetch_pieces(struct part_source *source, struct part_fetch *fetches, size_t count)
+{
+    (void)source;
+    for (struct part_fetch *fetch = fetches; fetch < fetches + count; fetch++) {
+        struct slice piece = pieces[fetch->hash.low % MOST_PARTS];
+        MUST(buffer_append(&fetch->columns, piece.data, piece.size));
+    }
+}
+
+static int open_scratch(struct part_source *source, uint64_t size)
+{
+    (void)source;
+    (void)size;
+    return memfd_create("parts", MFD_CLOEXEC);
+}
+
+static void free_nothing(struct part_source *source)
+{
+    (void)source;
+}
+
+/* Whatever part fails, the others are used as a mount would use them. */
+static void use_some(struct index *index)
+{
+    order_samples(index, INDEX_ROOT, "seed=1,size=1,window=1M,block=64K,world=3,rank=1");
+    for (uint32_t number = MIN(index_node_count(index), 1000); number-- > 0;) {
+        if (!accepted(index_load_node(index, number, &failure)))
+            continue;
+        const struct index_node *node = index_node(index, number);
+        struct slice path = index_path(index, node);
+        index_stat(index, index_node(index, node->inode));
+        uint32_t found;
+        if (accepted(index_lookup(index, path_parent(path), &found, &failure)))
+            REQUIRE(found == INDEX_NONE || index_has_node(index, found));
+        index_resolve(index, &(struct index_resolver){0}, path, &found, &failure);
+        if (S_ISREG(node->mode))
+            touch(slice_of(index_object_path(index, node->object)));
+        if (S_ISDIR(node->mode))
+            order_samples(index, number, "seed=1,size=1");
+    }
+}
+
+static void run_parts(struct slice input)
+{
+    static struct part_source source = {fetch_pieces, open_scratch, free_nothing};
+    struct slice last = input;
+    for (size_t i = 0; i < MOST_PARTS; i++) {
+        uint16_t size;
+        take(&input, &size, sizeof(size));
+        pieces[i] = slice_at_most(input, size);
+        last = pieces[i].size > 0 ? pieces[i] : last;
+        input = slice_after(input, pieces[i].size);
+    }
+    AUTO(buffer_release) struct buffer file = {0};
+    MUST(root_pack(last, &file));
+    write_file(INPUT_PATH, buffer_slice(&file));
+    AUTO(index_close) struct index *index = NULL;
+    AUTO(close) int fd = open(INPUT_PATH, O_RDONLY | O_CLOEXEC);
+    if (!accepted(index_open_root(fd, INPUT_PATH, &source, &index, &failure)))
+        return;
+    use_some(index);
+    if (!accepted(index_load_all(index, &failure)))
+        return;
+    REQUIRE(index_is_valid(index) && index_stays_in_source(index));
+    use_whole(index);
+}
+
 static void prepare_version_list(void)
 {
     struct version_list_entry known[] = {{1, 290848, 0xfedcba9876543210}, {7, 1, 0}};
@@ -204,6 +332,7 @@ static void run_version_list(struct slice input)
 const struct target index_targets[] = {
     {"index-arrays", prepare_arrays, run_arrays},
     {"index-file", prepare_file, run_file},
+    {"index-parts", prepare_parts, run_parts},
     {"catalogue", prepare_version_list, run_version_list},
     {0},
 };

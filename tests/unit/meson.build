@@ -28,6 +28,7 @@ if check.found()
     'catalog/version_list_test.c',
     'index/builder_test.c',
     'index/damage_test.c',
+    'index/parts_test.c',
     'scan/tar_fields_test.c',
     'batch/fetching_test.c',
     'batch/manifest_test.c',

@@ -10,12 +10,27 @@ from support.data import KIB, MIB, MTIME, content, flip_bit, samples, write_file
 from support.programs import BATCHFS, failure_of, output_of, run
 from support.trees import copy_of, files_in, identities, published_indexes
 
+PUBLISHED_FOLDER = "index-7eda146a64d327f8"
+
 
 @pytest.fixture
 def published(mount, source, files):
     mount.reindex(source, "--publish")
     [index] = published_indexes(source)
     return index
+
+
+def publish_whole(mount, source):
+    """Publishes in format 1, which is mapped, as earlier releases did."""
+    reserved, aside = source / ".batchfs", source.with_name("aside")
+    folder = aside / "published" / PUBLISHED_FOLDER
+    if reserved.exists():
+        reserved.rename(folder.parent)
+    number, _ = mount.reindex(source, f"index={aside}/local")
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copy(next(aside.glob(f"local/*/{number}.index")), folder)
+    folder.parent.rename(reserved)
+    return published_indexes(source)[-1]
 
 
 def kept_copies(mount):
@@ -46,8 +61,10 @@ def test_refresh_takes_a_pack_copied_over_the_mounted_one(mount, tmp_path, sourc
     fs.assert_serves(new)
 
 
-@pytest.mark.parametrize("place", ["index directory", "TMPDIR", "memory"])
-def test_half_copied_index_fails_only_the_refresh(mount, tmp_path, source, files, published, place):
+@pytest.mark.parametrize("place", ["index directory", "TMPDIR", "memory", "format 2"])
+def test_half_copied_index_fails_only_the_refresh(mount, tmp_path, source, files, place, request):
+    in_parts = place == "format 2"
+    published = request.getfixturevalue("published") if in_parts else publish_whole(mount, source)
     (tmp_path / "tmp").mkdir()
     index = mount.index if place == "index directory" else source / "big/index"
     temporary = tmp_path / "tmp" if place == "TMPDIR" else tmp_path / "absent"
@@ -65,7 +82,7 @@ def test_half_copied_index_fails_only_the_refresh(mount, tmp_path, source, files
 
 def test_copy_goes_elsewhere_when_the_index_directory_is_full(mount, source, disk):
     files = write_shard(source, "a.tar", {"x": b"1"})
-    mount.reindex(source, "--publish")
+    publish_whole(mount, source)
     disk.leave(8 * KIB)
     fs = mount(source, f"index={disk.root}")
     published_indexes(source)[0].write_bytes(b"")
@@ -83,14 +100,15 @@ def test_local_index_that_others_may_write_is_not_mapped_either(mount, source, f
 
 def test_second_mount_uses_the_first_ones_copy(mount, source, files):
     write_shard(source, "many.tar", samples("{}", 10_000, 0))
-    mount.reindex(source, "--publish")
+    publish_whole(mount, source)
     first = mount(source)
     [copy] = kept_copies(mount)
     assert copy.stat().st_mode & 0o077 == 0
     assert first.bytes_read() - mount(source).bytes_read() > 0.9 * copy.stat().st_size
 
 
-def test_damaged_copy_is_made_again(mount, source, files, published):
+def test_damaged_copy_is_made_again(mount, source, files):
+    published = publish_whole(mount, source)
     mount(source).unmount()
     [copy] = kept_copies(mount)
     copy.write_bytes(flip_bit(copy.read_bytes(), 5000))
@@ -100,11 +118,11 @@ def test_damaged_copy_is_made_again(mount, source, files, published):
 
 def test_copies_do_not_pile_up(mount, source):
     files = write_shard(source, "0.tar", {"x": b"0"})
-    mount.reindex(source, "--publish")
+    publish_whole(mount, source)
     fs = mount(source)
     for number in 1, 2:
         files |= write_shard(source, f"{number}.tar", {"x": b"1"})
-        mount.reindex(source, "--publish")
+        publish_whole(mount, source)
         fs.refresh()
     assert len(mount.versions(source)) == 3 and len(kept_copies(mount)) == 1
     for number in range(9):
@@ -123,8 +141,9 @@ def elsewhere(tmp_path):
     assert files_in(folder) == files and identities([folder, *folder.iterdir()]) == before
 
 
-@pytest.mark.parametrize("name", ["..", ".", "lock"])
+@pytest.mark.parametrize("name", ["..", ".", "lock", "parts"])
 def test_publishing_follows_no_link(mount, source, published, elsewhere, name):
+    (source / "added").touch()
     link = (published.parent / name).resolve()
     link.unlink() if name == "lock" else shutil.rmtree(link)
     link.symlink_to(elsewhere / "new" if name == "lock" else elsewhere)
@@ -138,7 +157,8 @@ def test_publishing_replaces_links_at_temporary_names(mount, source, published, 
     script = f'for name in unfinished versions.$$; do {link} "$0" $name; done; exec "$@"'
     output_of("sh", "-c", script, elsewhere / "file", *mount.index_command(source, "--publish"),
               cwd=published.parent)
-    assert sorted(os.listdir(published.parent)) == ["1.index", "2.index", "lock", "versions"]
+    assert sorted(os.listdir(published.parent)) == [
+        "1.index", "2.index", "lock", "parts", "versions"]
 
 
 @pytest.mark.parametrize("name, target", [

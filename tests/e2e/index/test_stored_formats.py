@@ -34,6 +34,11 @@ def test_sample_opens_whole(mount, sample, name):
     assert mount.index_files() == []
 
 
+def test_sample_in_several_parts_opens_whole(mount, tmp_path):
+    sample = extract(FORMATS / "format-2.tar.xz", tmp_path / "sample")
+    mount(sample / "parted").assert_serves(files_in(sample / "expected/parted"))
+
+
 def test_kept_index_and_cache_serve_with_no_store(mount, sample):
     with socket.socket() as refusing:
         refusing.bind(("127.0.0.1", 0))

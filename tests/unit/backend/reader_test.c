@@ -39,7 +39,7 @@ static struct object_catalog make_shard(void)
     only_object.stamp = signature_stamp(&status);
     assert_ok(source_open(".", NULL, NULL, &source, &failure));
     only_object.source = source;
-    return (struct object_catalog){find_object, NULL, 1, NULL};
+    return (struct object_catalog){.find = find_object, .count = 1};
 }
 
 /* The ranges crowd one file, so they touch, overlap and leave small gaps. */

@@ -41,9 +41,10 @@ static void build_sets(void)
     assert_ok(index_open(fd, "index", &dataset.index, &failure));
     for (int i = 0; i < 2; i++) {
         uint32_t directory = index_find(dataset.index, slice_of(i ? "1" : "0"));
-        assert_ok(sample_set_create(
-            &(struct sample_filter){.dataset = &dataset, .directory = directory}, &sets[i]));
-        assert_ok(sample_set_lay_out(sets[i]));
+        assert_ok(
+            sample_set_create(&(struct sample_filter){.dataset = &dataset, .directory = directory},
+                              &sets[i], &failure));
+        assert_ok(sample_set_lay_out(sets[i], &failure));
     }
 }
 

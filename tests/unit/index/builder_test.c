@@ -148,7 +148,7 @@ START_TEST(a_path_with_an_empty_name_is_refused)
 static int resolve(const char *path)
 {
     uint32_t number;
-    TRY(index_resolve(built, &(struct index_resolver){0}, slice_of(path), &number));
+    TRY(index_resolve(built, &(struct index_resolver){0}, slice_of(path), &number, &failure));
     return (int)index_stat(built, index_node(built, number)).st_size;
 }
 

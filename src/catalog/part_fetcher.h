@@ -1,0 +1,19 @@
+/* Opens a version in format 2, whose parts then come from the directory `parts` beside its root. */
+#pragma once
+
+#include "backend/source.h"
+#include "index/index.h"
+
+/* Its strings are copied. */
+struct part_location {
+    const struct source *remote; /* NULL for a local one. It must outlive the index. */
+    int root_fd;                 /* of a local one, or AT_FDCWD */
+    const char *directory;       /* that holds the root, under the one or the other */
+    const char *label;           /* the same, for messages */
+    const char *store_directory; /* where fetched parts are kept, or NULL */
+    const char *index_directory; /* for the scratch file, or NULL */
+};
+
+/* A version with only one part of nodes is loaded at once, and so needs nothing more afterwards. */
+int part_fetcher_open(int fd, const char *path, const struct part_location *location,
+                      struct index **index, struct error *error);
