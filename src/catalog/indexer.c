@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "catalog/shares.h"
 #include "dataset/scrub.h"
 #include "index/incremental.h"
 #include "index/parts.h"
@@ -13,19 +14,14 @@ static void cleanup_progress(const bool *unused)
 }
 
 /* A damaged version is no obstacle to the next, but one of a newer format must not be hidden. */
-static int lock_and_open_newest(struct version_dir *dir, uint32_t *number, struct index **index,
-                                struct error *error)
+static int open_newest(const struct version_dir *dir, uint32_t *number, struct index **index,
+                       struct error *error)
 {
-    TRY(version_dir_lock(dir, error));
     TRY(version_dir_newest(dir, number, error));
-    int result = *number == 0 ? 0 : version_dir_open_version(dir, *number, index, error);
-    if (result == 0 && *index)
-        result = index_load_all(*index, error);
-    if (result != -EBADMSG)
-        return result;
-    log_line("%s; building a new version", error->message);
-    index_close(TAKE(*index));
-    return 0;
+    int result = *number == 0 ? 0 : version_dir_load_version(dir, *number, index, error);
+    if (result == -EBADMSG)
+        log_line("%s; building a new version", error->message);
+    return result == -EBADMSG ? 0 : result;
 }
 
 static int commit(struct version_dir *dir, struct builder *builder, const struct index *previous,
@@ -36,16 +32,27 @@ static int commit(struct version_dir *dir, struct builder *builder, const struct
     return version_dir_open_version(dir, version->number, &version->index, error);
 }
 
-static uint64_t recall_if_unchanged(const void *context, const struct index *index,
-                                    const struct index_node *file)
+static uint64_t recall_from(const struct index *previous, const struct index *index,
+                            const struct index_node *file)
 {
-    const struct index *previous = context;
     const struct index_node *before =
         previous ? index_find_file(previous, index_path(index, file)) : NULL;
     if (!before || index_object(previous, index_container(previous, before->object))->file.stamp !=
                        index_object(index, index_container(index, file->object))->file.stamp)
         return 0;
     return index_checksum(previous, before);
+}
+
+static uint64_t recall_if_unchanged(const void *context, const struct index *index,
+                                    const struct index_node *file)
+{
+    const struct scan_options *options = context;
+    uint64_t checksum = recall_from(options->previous, index, file);
+    if (checksum != 0 || options->donor_count == 0)
+        return checksum;
+    struct slice container = slice_of(index_object_path(index, file->object));
+    return recall_from(options->donors[scan_share_of(container, options->donor_count)], index,
+                       file);
 }
 
 struct hasher {
@@ -76,7 +83,7 @@ static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, 
 
 /* Files are read through the very index that is being made, so the checksums are of what it gives.
  */
-static int add_checksums(const struct index_task *task, const struct index *previous,
+static int add_checksums(const struct index_task *task, const struct scan_options *options,
                          struct builder *builder, struct error *error)
 {
     struct version preview = {0};
@@ -86,19 +93,18 @@ static int add_checksums(const struct index_task *task, const struct index *prev
 
     struct hasher hasher = {.index = dataset->index, .known = task->known};
     if (!hasher.known.recall)
-        hasher.known = (struct known_checksums){recall_if_unchanged, previous};
+        hasher.known = (struct known_checksums){recall_if_unchanged, options};
     TRY(builder_add_checksums(builder, &hasher.checksums, error));
     struct scrubber scrubber = {"checksums", needs_hashing, keep_hash, &hasher};
     return scrub_files(dataset, task->dir->directory, &scrubber, error);
 }
 
-int indexer_scan(const struct index_task *task, struct version *version, struct error *error)
+static int scan_locked(const struct index_task *task, struct version *version, struct error *error)
 {
-    AUTO(progress) __attribute__((unused)) bool shows_progress = true;
     struct version_dir *dir = task->dir;
     AUTO(index_close) struct index *previous = NULL;
     uint32_t newest = 0;
-    TRY(lock_and_open_newest(dir, &newest, &previous, error));
+    TRY(open_newest(dir, &newest, &previous, error));
     bool had_checksums = previous && index_has_checksums(previous);
     bool has_checksums =
         task->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : task->checksums == CHECKSUMS_ON;
@@ -110,6 +116,9 @@ int indexer_scan(const struct index_task *task, struct version *version, struct 
         .scratch_directory = dir->directory,
         .excluded_directory = task->source_set->index_directory,
         .previous = previous,
+        .donors = task->donors,
+        .donor_count = task->donor_count,
+        .share = task->share,
         .needs_entries = has_checksums != had_checksums,
         .portable = dir->is_published,
         .anonymous_root = task->anonymous_root,
@@ -128,8 +137,46 @@ int indexer_scan(const struct index_task *task, struct version *version, struct 
     }
     TRY(builder_seal(builder, state, error));
     if (has_checksums)
-        TRY(add_checksums(task, previous, builder, error));
+        TRY(add_checksums(task, &options, builder, error));
     return commit(dir, builder, previous, version, error);
+}
+
+int indexer_scan(const struct index_task *task, struct version *version, struct error *error)
+{
+    AUTO(progress) __attribute__((unused)) bool shows_progress = true;
+    TRY(version_dir_lock(task->dir, error));
+    return scan_locked(task, version, error);
+}
+
+/* Shares run at the same time, so none locks the dataset's own directory. */
+static int scan_share(struct index_task task, struct version *version, struct error *error)
+{
+    AUTO(index_close) struct index *published = NULL;
+    AUTO(version_dir_close) struct version_dir *own = NULL;
+    TRY(open_newest(task.dir, &(uint32_t){0}, &published, error));
+    TRY(version_dir_open_share(task.dir, task.share, &own, error));
+    task.dir = own;
+    task.donors = &published;
+    task.donor_count = published != NULL;
+    return indexer_scan(&task, version, error);
+}
+
+int indexer_publish(const struct index_task *task, struct version *version, struct error *error)
+{
+    if (task->share.count > 0)
+        return scan_share(*task, version, error);
+    AUTO(progress) __attribute__((unused)) bool shows_progress = true;
+    AUTO(shares_release) struct shares shares = {0};
+    TRY(version_dir_lock(task->dir, error));
+    TRY(shares_open(task->dir, &shares, error));
+    struct index_task joined = *task;
+    joined.donors = shares.indexes;
+    joined.donor_count = shares.count;
+    TRY(scan_locked(&joined, version, error));
+    if (shares_remove(task->dir, shares.count, error) < 0)
+        log_line("%s; the shares are joined, and what is left of them must be deleted",
+                 error->message);
+    return 0;
 }
 
 uint64_t indexer_submount_state(size_t submount, uint64_t state)
@@ -189,7 +236,8 @@ int indexer_combine(const struct source_set *source_set, const struct version *v
     }
     AUTO(index_close) struct index *previous = NULL;
     uint32_t newest = 0;
-    TRY(lock_and_open_newest(dir, &newest, &previous, error));
+    TRY(version_dir_lock(dir, error));
+    TRY(open_newest(dir, &newest, &previous, error));
     if (previous && index_header(previous)->state == state &&
         index_header(previous)->checksum_count == checksum_count) {
         *version = (struct version){.index = TAKE(previous), .number = newest};

@@ -27,9 +27,16 @@ struct index_task {
     struct known_checksums known;      /* the version before, if it has no function */
     const struct stat *anonymous_root; /* see scan_options */
     struct input_override input_override;
+    struct index *const *donors; /* see scan_options for these three */
+    uint32_t donor_count;
+    struct scan_share share;
 };
 
 int indexer_scan(const struct index_task *task, struct version *version, struct error *error);
+
+/* The same for a published directory, and joins the shares beside it (shares.h). If the task has a
+ * share, it makes only that. */
+int indexer_publish(const struct index_task *task, struct version *version, struct error *error);
 
 /* Joins a version of each of the set's submounts, reading no source. */
 int indexer_combine(const struct source_set *source_set, const struct version *versions,

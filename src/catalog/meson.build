@@ -7,6 +7,7 @@ core_sources += files(
   'part_publisher.c',
   'private_copy.c',
   'remote_versions.c',
+  'shares.c',
   'version_dir.c',
   'version_list.c',
   'version_name.c',

@@ -26,6 +26,7 @@ struct part_fetcher {
     char *store_path;
     char *index_directory;
     uint64_t store_capacity;
+    uint64_t largest_in_memory;
 };
 
 static void free_fetcher(struct part_source *base)
@@ -42,8 +43,9 @@ static void free_fetcher(struct part_source *base)
 /* NFS has no O_TMPFILE, and would be slow for this. */
 static int open_scratch(struct part_source *base, uint64_t size)
 {
-    const char *directory = ((const struct part_fetcher *)base)->index_directory;
-    if (size <= LARGEST_IN_MEMORY) {
+    const struct part_fetcher *fetcher = (const struct part_fetcher *)base;
+    const char *directory = fetcher->index_directory;
+    if (size <= fetcher->largest_in_memory) {
         int fd = memfd_create("batchfs index", MFD_CLOEXEC);
         return fd < 0 ? -errno : fd;
     }
@@ -185,6 +187,7 @@ int part_fetcher_open(int fd, const char *path, const struct part_location *loca
         .base = {location->remote ? fetch_remote : fetch_local, open_scratch, free_fetcher},
         .remote = location->remote,
         .root_fd = AT_FDCWD,
+        .largest_in_memory = location->is_one_of_many ? 0 : LARGEST_IN_MEMORY,
     };
     int result = fill_fetcher(fetcher, location);
     if (result < 0) {

@@ -12,6 +12,7 @@ struct part_location {
     const char *label;           /* the same, for messages */
     const char *store_directory; /* where fetched parts are kept, or NULL */
     const char *index_directory; /* for the scratch file, or NULL */
+    bool is_one_of_many;         /* so that file is on a disk, however small it is */
 };
 
 /* A version with only one part of nodes is loaded at once, and so needs nothing more afterwards. */

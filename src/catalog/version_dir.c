@@ -118,6 +118,42 @@ int version_dir_open_published(const struct source *source, const char *parent, 
     return 0;
 }
 
+static char *name_of_share(const char *whole, struct scan_share share)
+{
+    char *name = NULL;
+    return asprintf(&name, "%s.%" PRIu32 "-of-%" PRIu32, whole, share.number, share.count) < 0
+               ? NULL
+               : name;
+}
+
+int version_dir_open_share(const struct version_dir *whole, struct scan_share share,
+                           struct version_dir **dir, struct error *error)
+{
+    AUTO(version_dir_close) struct version_dir *opened = malloc(sizeof(*opened));
+    if (!opened)
+        return error_no_memory(error);
+    *opened = (struct version_dir){
+        .directory = name_of_share(whole->directory, share),
+        .is_published = true,
+        .is_share = true,
+        .copies_parent = whole->copies_parent,
+        .directory_fd = -1,
+        .lock_fd = -1,
+        .root_fd = whole->root_fd,
+        .root_size = whole->root_size,
+        .remote = whole->remote ? malloc(sizeof(*whole->remote)) : NULL,
+    };
+    if (opened->remote)
+        *opened->remote =
+            (struct remote_versions){.source = whole->remote->source,
+                                     .directory = opened->directory,
+                                     .prefix = name_of_share(whole->remote->prefix, share)};
+    if (!opened->directory || (whole->remote && (!opened->remote || !opened->remote->prefix)))
+        return error_no_memory(error);
+    *dir = TAKE(opened);
+    return 0;
+}
+
 void version_dir_close(struct version_dir *dir)
 {
     if (!dir)
@@ -216,7 +252,8 @@ static int open_root(const struct version_dir *dir, int fd, const char *path, bo
     struct part_location location = {.root_fd = dir->root_fd,
                                      .directory = dir->directory + dir->root_size,
                                      .label = dir->directory,
-                                     .index_directory = dir->copies_parent};
+                                     .index_directory = dir->copies_parent,
+                                     .is_one_of_many = dir->is_share};
     if (dir->remote) {
         location.remote = dir->remote->source;
         location.directory = location.label = dir->remote->prefix;
@@ -276,6 +313,16 @@ int version_dir_open_version_cached(const struct version_dir *dir, uint32_t vers
                                     struct index **index, struct error *error)
 {
     return open_version(dir, version, true, index, error);
+}
+
+int version_dir_load_version(const struct version_dir *dir, uint32_t version, struct index **index,
+                             struct error *error)
+{
+    AUTO(index_close) struct index *opened = NULL;
+    TRY(version_dir_open_version(dir, version, &opened, error));
+    TRY(index_load_all(opened, error));
+    *index = TAKE(opened);
+    return 0;
 }
 
 /* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
@@ -441,8 +488,7 @@ int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *
     TRY(part_publisher_list(&destination, &parts, error));
     /* Good versions must not go while the one that is to replace them is damaged. */
     AUTO(index_close) struct index *newest = NULL;
-    TRY(version_dir_open_version(dir, numbers[count - 1], &newest, error));
-    TRY(index_load_all(newest, error));
+    TRY(version_dir_load_version(dir, numbers[count - 1], &newest, error));
     for (size_t i = count - kept_count; i < count && parts.size > 0; i++) {
         if (spare_parts(dir, numbers[i], &parts, error) == 0)
             continue;
@@ -452,4 +498,35 @@ int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *
     for (size_t i = 0; i < count - kept_count; i++)
         TRY(remove_version(dir, numbers[i], error));
     return part_publisher_remove(&destination, &parts, error);
+}
+
+struct deletion {
+    const struct source *source;
+    struct error *error;
+};
+
+static int delete_object(void *context, const struct listed_object *object)
+{
+    const struct deletion *deletion = context;
+    return deletion->source->backend->remove(deletion->source, object->path, deletion->error);
+}
+
+int version_dir_delete(struct version_dir *dir, struct error *error)
+{
+    TRY(take_lock(dir, error));
+    if (dir->remote) {
+        AUTO(buffer_release) struct buffer parts = {0};
+        struct part_destination destination = parts_of(dir);
+        TRY(part_publisher_list(&destination, &parts, error));
+        TRY(part_publisher_remove(&destination, &parts, error));
+        const struct source *source = dir->remote->source;
+        struct path prefix;
+        snprintf(prefix.data, sizeof(prefix.data), "%s/", dir->remote->prefix);
+        TRY(source->backend->list(source, prefix.data, 0, delete_object,
+                                  &(struct deletion){source, error}, error));
+    }
+    /* NFS keeps a file that is open, and so its directory too. */
+    close(take_fd(&dir->lock_fd));
+    int result = file_remove_tree(dir->directory);
+    return result < 0 ? error_system(error, result, "%s", dir->directory) : 0;
 }

@@ -7,10 +7,12 @@
 #include "catalog/remote_versions.h"
 #include "index/builder.h"
 #include "index/index.h"
+#include "scan/scan.h"
 
 struct version_dir {
     char *directory; /* made when it is first locked */
     bool is_published;
+    bool is_share;
     const char *copies_parent; /* the index directory, for private copies; may be NULL */
     int directory_fd;          /* once it is locked */
     int lock_fd;
@@ -31,6 +33,10 @@ int version_dir_open(const char *parent, const char *label, const char *identity
 int version_dir_open_published(const struct source *source, const char *parent, const char *label,
                                const char *identity, struct version_dir **dir, struct error *error);
 
+/* The directory of a share (shares.h), beside a published one. */
+int version_dir_open_share(const struct version_dir *whole, struct scan_share share,
+                           struct version_dir **dir, struct error *error);
+
 void version_dir_close(struct version_dir *dir);
 DEFINE_CLEANUP(struct version_dir, version_dir_close)
 
@@ -48,6 +54,10 @@ int version_dir_open_version(const struct version_dir *dir, uint32_t version, st
  * reading. */
 int version_dir_open_version_cached(const struct version_dir *dir, uint32_t version,
                                     struct index **index, struct error *error);
+
+/* As version_dir_open_version, and loads all of its parts. */
+int version_dir_load_version(const struct version_dir *dir, uint32_t version, struct index **index,
+                             struct error *error);
 
 /* When the version was made, or 0. */
 time_t version_dir_version_time(const struct version_dir *dir, uint32_t version);
@@ -72,3 +82,6 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder,
 /* Deletes all but the newest `kept_count` versions, and the parts that those do not use. Mounts
  * keep what they have loaded. */
 int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *error);
+
+/* Deletes a share's directory with all that is in it. It takes the lock itself. */
+int version_dir_delete(struct version_dir *dir, struct error *error);

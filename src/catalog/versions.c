@@ -77,8 +77,10 @@ static int open_submount(const struct source_set *source_set, size_t submount,
                          enum archive_mode *archives, struct error *error)
 {
     const char *name = source_set->submounts[submount].source->name;
-    struct index_task task = {
-        .source_set = source_set, .submount = submount, .checksums = update.checksums};
+    struct index_task task = {.source_set = source_set,
+                              .submount = submount,
+                              .checksums = update.checksums,
+                              .share = update.share};
     AUTO(version_dir_close) struct version_dir *dir = NULL;
     uint32_t newest = 0;
     enum locate_use use = scanning == SCAN_IF_UNINDEXED ? LOCATE_READ_EVEN_OFFLINE : LOCATE_READ;
@@ -89,7 +91,9 @@ static int open_submount(const struct source_set *source_set, size_t submount,
     *archives = task.archives;
     if (newest == 0 && scanning == SCAN_NEVER)
         return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first", name);
-    if (newest == 0 || (scanning == SCAN_ALWAYS && (update.publish || !dir->is_published)))
+    if (update.publish)
+        return indexer_publish(&task, version, error);
+    if (newest == 0 || (scanning == SCAN_ALWAYS && !dir->is_published))
         return indexer_scan(&task, version, error);
 
     TRY(open_number(dir, newest, scanning != SCAN_NEVER, version, error));

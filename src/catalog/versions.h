@@ -18,6 +18,7 @@ int versions_adopt_archives(struct source_set *source_set, struct error *error);
 struct update {
     bool publish;
     enum checksum_choice checksums;
+    struct scan_share share; /* to publish, of a set with one source */
 };
 
 /* Looks at the sources, and makes a version if they have changed. A published index is taken as it

@@ -20,6 +20,7 @@ enum flag {
     FLAG_SECONDS = 1 << 10,
     FLAG_NO_CHECKSUM = 1 << 11,
     FLAG_VERSION = 1 << 12,
+    FLAG_PART = 1 << 13,
 };
 
 struct arguments {
@@ -34,6 +35,7 @@ struct arguments {
     double need;
     double seconds;
     struct version_name version;
+    struct scan_share share;
 };
 
 struct command {

@@ -13,6 +13,10 @@ static int check_index(const struct arguments *arguments, struct error *error)
 {
     if (arguments->given & FLAG_CHECKSUM && arguments->given & FLAG_NO_CHECKSUM)
         return error_set(error, -EINVAL, "index: give --checksum or --no-checksum, not both");
+    if (arguments->given & FLAG_PART && !(arguments->given & FLAG_PUBLISH))
+        return error_set(error, -EINVAL, "index: --part needs --publish");
+    if (arguments->given & FLAG_PART && arguments->options.source_set.extra_count > 0)
+        return error_set(error, -EINVAL, "index: --part takes one source, with no mount=");
     return 0;
 }
 
@@ -22,6 +26,7 @@ static int run_index(const struct arguments *arguments, struct error *error)
     struct update update = {
         .publish = arguments->given & FLAG_PUBLISH,
         .checksums = choose_checksums(arguments->given),
+        .share = arguments->share,
     };
     struct version version;
     TRY(source_set_open(arguments->operands[0], &arguments->options.source_set, &source_set,
@@ -30,8 +35,11 @@ static int run_index(const struct arguments *arguments, struct error *error)
         cache_distrust_disk(source_set->cache);
     TRY(versions_update(source_set, update, &version, error));
     const struct index_header *header = index_header(version.index);
-    printf("version %" PRIu32 " " VERSION_ID_FORMAT " with %" PRIu64 " files, %" PRIu64 " bytes\n",
-           version.number, header->id, header->file_count, header->file_bytes);
+    if (update.share.count > 0)
+        printf("share %" PRIu32 "/%" PRIu32, update.share.number, update.share.count);
+    else
+        printf("version %" PRIu32 " " VERSION_ID_FORMAT, version.number, header->id);
+    printf(" with %" PRIu64 " files, %" PRIu64 " bytes\n", header->file_count, header->file_bytes);
     if (version.is_published && !update.publish)
         log_line("%s: " PUBLISHED_NOTICE, arguments->operands[0]);
     index_close(version.index);
@@ -40,14 +48,16 @@ static int run_index(const struct arguments *arguments, struct error *error)
 
 const struct command index_command = {
     .name = "index",
-    .usage = "SOURCE [-o OPTIONS] [--publish] [--checksum | --no-checksum]",
+    .usage = "SOURCE [-o OPTIONS] [--publish [--part K/N]] [--checksum | --no-checksum]",
     .summary = "Index a dataset; a change makes a new version.",
-    .details = "Only shards that have changed are read again.\n\n"
-               "  --publish                  store the index beside the data, for other machines\n"
-               "  --checksum                 record each sample's XXH3, as --publish does\n"
-               "  --no-checksum              record none, so that no sample has to be read\n",
+    .details =
+        "Only shards that have changed are read again.\n\n"
+        "  --publish                  store the index beside the data, for other machines\n"
+        "  --part K/N                 index the Kth of N shares, for a later --publish to join\n"
+        "  --checksum                 record each sample's XXH3, as --publish does\n"
+        "  --no-checksum              record none, so that no sample has to be read\n",
     .required_operands = 1,
-    .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_CHECKSUM | FLAG_NO_CHECKSUM,
+    .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_PART | FLAG_CHECKSUM | FLAG_NO_CHECKSUM,
     .option_use = FOR_INDEX,
     .check = check_index,
     .run = run_index,

@@ -23,6 +23,7 @@ static const struct option long_flags[] = {
     {"checksum", no_argument, NULL, FIRST_LONG *FLAG_CHECKSUM},
     {"no-checksum", no_argument, NULL, FIRST_LONG *FLAG_NO_CHECKSUM},
     {"keep", required_argument, NULL, FIRST_LONG *FLAG_KEEP},
+    {"part", required_argument, NULL, FIRST_LONG *FLAG_PART},
     {"shard-size", required_argument, NULL, FIRST_LONG *FLAG_SHARD_SIZE},
     {"shuffle", required_argument, NULL, FIRST_LONG *FLAG_SHUFFLE},
     {"wait", no_argument, NULL, FIRST_LONG *FLAG_WAIT},
@@ -32,6 +33,20 @@ static const struct option long_flags[] = {
     {"version", required_argument, NULL, FIRST_LONG *FLAG_VERSION},
     {0},
 };
+
+static int parse_share(const char *value, struct scan_share *share, struct error *error)
+{
+    struct slice rest = slice_of(value);
+    int64_t number;
+    int64_t count;
+    if (!slice_to_integer(slice_split(&rest, '/'), &number) || !slice_to_integer(rest, &count) ||
+        number < 0 || number >= count || count > SCAN_SHARE_LIMIT)
+        return error_set(error, -EINVAL,
+                         "--part %s: expected K/N, with K from 0 to N - 1 and N at most %d", value,
+                         SCAN_SHARE_LIMIT);
+    *share = (struct scan_share){(uint32_t)number, (uint32_t)count};
+    return 0;
+}
 
 static int add_operand(const struct command *command, char *operand, struct arguments *arguments,
                        struct error *error)
@@ -53,6 +68,8 @@ static int apply_value(unsigned flag, char *value, struct arguments *arguments, 
         if (!slice_to_integer(slice_of(value), &arguments->keep) || arguments->keep < 1)
             return error_set(error, -EINVAL, "--keep %s: expected a count of at least 1", value);
         return 0;
+    case FLAG_PART:
+        return parse_share(value, &arguments->share, error);
     case FLAG_SHARD_SIZE:
         if (!slice_to_size(slice_of(value), &arguments->shard_size) || arguments->shard_size < 1)
             return error_set(error, -EINVAL, "--shard-size %s: expected a size such as 256M",

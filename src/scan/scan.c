@@ -19,13 +19,19 @@ enum {
     PROGRESS_STEP = 256
 };
 
+/* An index that an item may be carried over from. */
+struct earlier {
+    const struct index *index; /* or NULL, and then so is the other */
+    struct incremental *incremental;
+};
+
 struct scan {
     const struct source *source;
     const struct scan_options *options;
     struct builder *builder;
     struct error *error;
-    struct incremental *incremental; /* NULL with no earlier index */
-    struct extsort *linked_files;    /* loose files with several names, by device and inode */
+    struct earlier *earlier;      /* the previous index, and then the donors */
+    struct extsort *linked_files; /* loose files with several names, by device and inode */
     uint64_t state;
     uint64_t entry_count;
     uint64_t damaged_count;
@@ -214,18 +220,42 @@ static int read_archive(struct scan *scan, const struct source_item *item)
                                    scan->error);
 }
 
+enum {
+    EARLIER_CHOICES = 2
+};
+
+/* The previous index, or the donor that may have the item. */
+static struct earlier earlier_for(const struct scan *scan, struct slice path, int choice)
+{
+    uint32_t count = scan->options->donor_count;
+    if (choice == 0)
+        return scan->earlier[0];
+    return count > 0 ? scan->earlier[1 + scan_share_of(path, count)] : (struct earlier){0};
+}
+
+/* What can carry the archive over, if it has not changed since; or NULL. */
+static struct incremental *known_archive(const struct scan *scan, const struct source_item *item)
+{
+    for (int choice = 0; choice < EARLIER_CHOICES; choice++) {
+        struct incremental *incremental = earlier_for(scan, item->path, choice).incremental;
+        if (incremental && incremental_has_archive(incremental, item->path, item->stamp))
+            return incremental;
+    }
+    return NULL;
+}
+
 /* A damaged archive is counted, and does not fail the call. */
 static int add_archive(struct scan *scan, const struct source_item *item)
 {
     if (has_own_directory(scan))
         TRY(add_own_directory(scan, item->path, &item->status));
-    int result = scan->incremental ? incremental_take_archive(scan->incremental, item->path,
-                                                              item->stamp, scan->error)
-                                   : 0;
-    if (result != 0)
-        return MIN(result, 0);
+    struct incremental *known = known_archive(scan, item);
+    if (known) {
+        TRY(incremental_take_archive(known, item->path, item->stamp, scan->error));
+        return 0;
+    }
 
-    result = read_archive(scan, item);
+    int result = read_archive(scan, item);
     /* A reader's failure has the path already. */
     if (result < 0 && (result == -EBADMSG || scan->opened.remote.failure == 0))
         error_prepend(scan->error, "%s", item->path.data);
@@ -237,16 +267,19 @@ static int add_archive(struct scan *scan, const struct source_item *item)
     return 0;
 }
 
-/* The earlier index's record of a loose file, if the file has not changed since. */
+/* An earlier index's record of a loose file, if the file has not changed since. */
 static const struct index_object *known_loose_file(const struct scan *scan,
                                                    const struct source_item *item)
 {
-    const struct index *previous = scan->options->previous;
-    const struct index_node *file = previous ? index_find_file(previous, item->path) : NULL;
-    const struct index_object *object = file ? index_object(previous, file->object) : NULL;
-    if (!object || object->codec != CODEC_NONE || object->flags & INDEX_OBJECT_ARCHIVE)
-        return NULL;
-    return object->file.stamp == item->stamp ? object : NULL;
+    for (int choice = 0; choice < EARLIER_CHOICES; choice++) {
+        const struct index *index = earlier_for(scan, item->path, choice).index;
+        const struct index_node *file = index ? index_find_file(index, item->path) : NULL;
+        const struct index_object *object = file ? index_object(index, file->object) : NULL;
+        if (object && object->codec == CODEC_NONE && !(object->flags & INDEX_OBJECT_ARCHIVE) &&
+            object->file.stamp == item->stamp)
+            return object;
+    }
+    return NULL;
 }
 
 static int describe_loose_file(struct scan *scan, const struct source_item *item,
@@ -366,6 +399,12 @@ static int is_archive(struct scan *scan, struct source_item *item)
     return likelihood == ARCHIVE_ALWAYS ? 1 : holds_archive(scan, item);
 }
 
+static bool is_in_share(const struct scan *scan, const struct source_item *item)
+{
+    struct scan_share share = scan->options->share;
+    return share.count == 0 || scan_share_of(item->path, share.count) == share.number;
+}
+
 /* Starts on what the visit will read first, unless the earlier index has the item. */
 static uint64_t prefetch_item(void *context, const struct source_item *item)
 {
@@ -377,8 +416,7 @@ static uint64_t prefetch_item(void *context, const struct source_item *item)
         size <= CACHE_BLOCK && (scan->options->portable || likelihood != ARCHIVE_NEVER);
     if (size == 0 || scan->options->input_override.find ||
         (!is_streamed && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
-        known_loose_file(scan, item) ||
-        (scan->incremental && incremental_has_archive(scan->incremental, item->path, item->stamp)))
+        known_loose_file(scan, item) || known_archive(scan, item) || !is_in_share(scan, item))
         return 0;
     AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
     size = MIN(size, is_streamed ? PREFETCHED_OF_STREAM : CACHE_BLOCK);
@@ -405,6 +443,8 @@ static int add_item(void *context, const struct source_item *item)
 {
     struct scan *scan = context;
     const struct stat *anonymous_root = scan->options->anonymous_root;
+    if (!is_in_share(scan, item))
+        return 0;
     if (!anonymous_root)
         scan->state += item_state(scan->source, item);
     struct source_item archive = *item;
@@ -431,34 +471,54 @@ static int report_damage(const struct scan *scan)
                      scan->source->name, scan->damaged_count);
 }
 
+static int run_scan(struct scan *scan, uint64_t *state)
+{
+    const struct scan_options *options = scan->options;
+    for (uint32_t i = 0; i <= options->donor_count; i++) {
+        struct earlier *earlier = &scan->earlier[i];
+        earlier->index = i == 0 ? options->previous : options->donors[i - 1];
+        if (earlier->index)
+            TRY(incremental_create(earlier->index, scan->builder, &earlier->incremental,
+                                   scan->error));
+    }
+    struct source_visitor visitor = {add_item, scan, options->excluded_directory, prefetch_item};
+    TRY(source_list(scan->source, &visitor, scan->error));
+    if (scan->damaged_count > 0)
+        return report_damage(scan);
+    *state = scan->state;
+    if (options->previous && !options->needs_entries &&
+        scan->state == index_header(options->previous)->state)
+        return SCAN_UNCHANGED;
+    TRY(add_linked_files(scan));
+    for (uint32_t i = 0; i <= options->donor_count; i++) {
+        if (scan->earlier[i].incremental)
+            TRY(incremental_add_members(scan->earlier[i].incremental, scan->error));
+    }
+    return 0;
+}
+
 int scan_source(const struct source *source, const struct scan_options *options,
                 struct builder *builder, uint64_t *state, struct error *error)
 {
-    AUTO(incremental_free) struct incremental *incremental = NULL;
-    if (options->previous)
-        TRY(incremental_create(options->previous, builder, &incremental, error));
     AUTO(extsort_free) struct extsort *linked_files = NULL;
     int result = extsort_create(options->scratch_directory, LINKED_RUN_BYTES, &linked_files);
     if (result < 0)
         return error_system(error, result, "%s", options->scratch_directory);
+    AUTO(free) struct earlier *earlier = calloc(options->donor_count + 1, sizeof(*earlier));
+    if (!earlier)
+        return error_no_memory(error);
     struct scan scan = {
         .source = source,
         .options = options,
         .builder = builder,
         .error = error,
-        .incremental = incremental,
+        .earlier = earlier,
         .linked_files = linked_files,
     };
-    struct source_visitor visitor = {add_item, &scan, options->excluded_directory, prefetch_item};
-    TRY(source_list(source, &visitor, error));
-    if (scan.damaged_count > 0)
-        return report_damage(&scan);
-    *state = scan.state;
-    if (incremental && !options->needs_entries &&
-        scan.state == index_header(options->previous)->state)
-        return SCAN_UNCHANGED;
-    TRY(add_linked_files(&scan));
-    return incremental ? incremental_add_members(incremental, error) : 0;
+    result = run_scan(&scan, state);
+    for (uint32_t i = 0; i <= options->donor_count; i++)
+        cleanup_incremental_free(&earlier[i].incremental);
+    return result;
 }
 
 struct state_scan {

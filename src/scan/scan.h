@@ -22,12 +22,32 @@ struct input_override {
     void *context;
 };
 
+enum {
+    SCAN_SHARE_LIMIT = 1024
+};
+
+/* One of several scans that take a source's files between them. A zeroed one takes them all. */
+struct scan_share {
+    uint32_t number;
+    uint32_t count;
+};
+
+/* Which of `count` shares takes the source's file at `path`. */
+static inline uint32_t scan_share_of(struct slice path, uint32_t count)
+{
+    return (uint32_t)(hash_bytes(path.data, path.size) % count);
+}
+
 struct scan_options {
     enum archive_mode archives;
     const char *scratch_directory;
     const char *excluded_directory; /* where local indexes live; may be NULL */
     /* An earlier scan with these options, or NULL. What has not changed since is not read again. */
     const struct index *previous;
+    /* Further such scans, of which each file is looked for in the one of its share. */
+    struct index *const *donors;
+    uint32_t donor_count;
+    struct scan_share share;
     bool needs_entries; /* even if nothing has changed */
     bool portable;      /* record what another machine needs to recognise the objects */
     /* If set, it replaces the root's status, and nothing that depends on this machine is recorded.

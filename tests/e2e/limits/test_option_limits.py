@@ -43,11 +43,12 @@ def test_options_just_out_of_range_and_all_at_their_ends(mount, site, source):
     assert 0.99 * 2**50 < stats_of(fs)["tiers"]["disk"]["capacity"] <= 2**50
 
 
-@tries("a SIZE, `--shuffle`, `--keep`", "`--seconds`", "`--need`")
+@tries("a SIZE, `--shuffle`, `--keep`", "`--seconds`", "`--need`", "`--part`")
 @pytest.mark.parametrize("command, taken, refused", [
     ("pack data packed --shard-size", [LARGEST], [0, LARGEST + 1]),
     ("pack data packed --shuffle", [LARGEST], [-1, LARGEST + 1]),
     ("versions data -o index=index --keep", [LARGEST], [0, LARGEST + 1]),
+    ("index data -o index=index --publish --part", ["1023/1024"], ["0/1025", "2/2", "1"]),
     ("doctor data --seconds", [0.1, 3600], [0.09, 3600.1]),
     ("doctor data --need", [0.001, 10**12], [0.0009, 10**12 + 1]),
 ])
