@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "catalog/shares.h"
 #include "dataset/scrub.h"
+#include "index/block_checksums.h"
 #include "index/incremental.h"
 #include "index/parts.h"
 
@@ -33,33 +34,40 @@ static int commit(struct version_dir *dir, struct builder *builder, const struct
 }
 
 static uint64_t recall_from(const struct index *previous, const struct index *index,
-                            const struct index_node *file)
+                            const struct index_node *file, uint64_t *blocks)
 {
     const struct index_node *before =
         previous ? index_find_file(previous, index_path(index, file)) : NULL;
-    if (!before || index_object(previous, index_container(previous, before->object))->file.stamp !=
-                       index_object(index, index_container(index, file->object))->file.stamp)
+    if (!before || before->size != file->size ||
+        index_object(previous, index_container(previous, before->object))->file.stamp !=
+            index_object(index, index_container(index, file->object))->file.stamp)
         return 0;
-    return index_checksum(previous, before);
+    return index_copy_checksums(previous, before, blocks);
 }
 
 static uint64_t recall_if_unchanged(const void *context, const struct index *index,
-                                    const struct index_node *file)
+                                    const struct index_node *file, uint64_t *blocks)
 {
     const struct scan_options *options = context;
-    uint64_t checksum = recall_from(options->previous, index, file);
+    uint64_t checksum = recall_from(options->previous, index, file, blocks);
     if (checksum != 0 || options->donor_count == 0)
         return checksum;
     struct slice container = slice_of(index_object_path(index, file->object));
-    return recall_from(options->donors[scan_share_of(container, options->donor_count)], index,
-                       file);
+    return recall_from(options->donors[scan_share_of(container, options->donor_count)], index, file,
+                       blocks);
 }
 
 struct hasher {
     const struct index *index;
     struct known_checksums known;
+    const struct builder *builder;
     uint64_t *checksums;
 };
+
+static uint64_t *blocks_of(void *context, uint32_t number)
+{
+    return builder_block_checksums(((const struct hasher *)context)->builder, number);
+}
 
 static bool needs_hashing(void *context, uint32_t number)
 {
@@ -67,7 +75,8 @@ static bool needs_hashing(void *context, uint32_t number)
     const struct index_node *file = index_node(hasher->index, number);
     if (file->inode != number)
         return false;
-    hasher->checksums[number] = hasher->known.recall(hasher->known.context, hasher->index, file);
+    hasher->checksums[number] =
+        hasher->known.recall(hasher->known.context, hasher->index, file, blocks_of(hasher, number));
     return hasher->checksums[number] == 0;
 }
 
@@ -91,11 +100,11 @@ static int add_checksums(const struct index_task *task, const struct scan_option
     TRY(version_dir_preview(task->dir, builder, &preview.index, error));
     TRY(dataset_create(task->source_set, task->submount, preview, DATASET_HASH, &dataset, error));
 
-    struct hasher hasher = {.index = dataset->index, .known = task->known};
+    struct hasher hasher = {.index = dataset->index, .known = task->known, .builder = builder};
     if (!hasher.known.recall)
         hasher.known = (struct known_checksums){recall_if_unchanged, options};
     TRY(builder_add_checksums(builder, &hasher.checksums, error));
-    struct scrubber scrubber = {"checksums", needs_hashing, keep_hash, &hasher};
+    struct scrubber scrubber = {"checksums", needs_hashing, blocks_of, keep_hash, &hasher};
     return scrub_files(dataset, task->dir->directory, &scrubber, error);
 }
 
@@ -219,7 +228,10 @@ static int copy_checksums(const struct version *versions, struct version_dir *di
         struct slice path = index_path(combined, file);
         path_skip_directory(&path, slice_of(source_set->submounts[submount].name));
         const struct index_node *original = index_find_file(versions[submount].index, path);
-        checksums[number] = original ? index_checksum(versions[submount].index, original) : 0;
+        checksums[number] = original
+                                ? index_copy_checksums(versions[submount].index, original,
+                                                       builder_block_checksums(builder, number))
+                                : 0;
     }
     return 0;
 }

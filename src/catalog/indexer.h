@@ -5,10 +5,11 @@
 #include "catalog/version_dir.h"
 #include "dataset/dataset.h"
 
-/* Gives 0 for a file whose checksum has to be worked out. */
+/* Gives 0 for a file whose checksum has to be worked out. It also fills in `blocks` if it can, as
+ * index_copy_checksums does. */
 struct known_checksums {
     uint64_t (*recall)(const void *context, const struct index *index,
-                       const struct index_node *file);
+                       const struct index_node *file, uint64_t *blocks);
     const void *context;
 };
 

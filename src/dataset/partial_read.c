@@ -5,6 +5,8 @@
 #include "base/number.h"
 #include "base/out_range.h"
 #include "dataset/verified_files.h"
+#include "index/block_checksums.h"
+#include "index/parts.h"
 
 #define SMALLEST_CHUNK (64 * KIB)
 #define MOST_CHUNKS MIB
@@ -20,8 +22,17 @@ enum {
 struct checked_read {
     struct dataset *dataset;
     struct file_piece piece;
-    struct verified_file *record;
+    uint64_t chunk_size;
+    struct verified_file *record; /* NULL: the chunks are the index's blocks */
+    uint32_t first_block;
     struct error *error;
+};
+
+/* A chunk that the piece takes only some of. */
+struct edge {
+    struct out_range range;
+    struct verified_file *record; /* if the reader will come back for more */
+    bool is_checked;
 };
 
 static uint64_t chunk_size(const struct index_node *file)
@@ -30,12 +41,12 @@ static uint64_t chunk_size(const struct index_node *file)
 }
 
 /* The whole chunks that the piece touches, with no destination. */
-static struct file_piece widen_to_chunks(struct file_piece piece)
+static struct file_piece widen_to_chunks(struct file_piece piece, uint64_t chunk)
 {
-    uint64_t chunk = chunk_size(piece.file);
     uint64_t start = piece.offset / chunk * chunk;
     uint64_t end = MIN(round_up(piece.offset + piece.size, chunk), piece.file->size);
-    struct read_hint read_hint = {MIN(piece.read_hint.start, start), MAX(piece.read_hint.end, end),
+    struct read_hint read_hint = {piece.read_hint.start / chunk * chunk,
+                                  MIN(round_up(piece.read_hint.end, chunk), piece.file->size),
                                   piece.read_hint.ahead};
     return (struct file_piece){piece.file, read_hint, start, end - start, NULL};
 }
@@ -57,7 +68,7 @@ static int read_content(const struct checked_read *check)
 static int hash_chunks(const struct checked_read *check)
 {
     const struct index_node *file = check->piece.file;
-    uint64_t chunk = chunk_size(file);
+    uint64_t chunk = check->chunk_size;
     uint64_t step = MIN(round_up(HEAP_BLOCK, chunk), file->size);
     AUTO(free) char *data = malloc(step);
     AUTO(hash_stream_free) struct hash_stream *whole = hash_stream_create();
@@ -79,46 +90,111 @@ static int hash_chunks(const struct checked_read *check)
     return hash_stream_value(whole) == dataset_checksum(check->dataset, file) ? 0 : MISMATCH;
 }
 
-/* Chunks that the piece holds whole are read straight into it, and the two at its ends aside. */
-static int read_chunks(const struct checked_read *check)
+static bool chunks_match(const struct checked_read *check, const struct out_range *run)
 {
-    struct file_piece span = widen_to_chunks(check->piece);
-    struct out_range wanted = range_of(check->piece);
-    uint64_t chunk = chunk_size(span.file);
-    uint64_t end = span.offset + span.size;
-    uint64_t inner_start = MIN(round_up(wanted.start, chunk), end);
-    uint64_t inner_end = wanted.end == end ? end : MAX(wanted.end / chunk * chunk, inner_start);
-    AUTO(free) char *ends = malloc(2 * chunk);
-    if (!ends)
-        return error_no_memory(check->error);
-    const struct out_range runs[] = {
-        {ends, span.offset, inner_start},
-        {out_range_overlap(&wanted, inner_start, inner_end - inner_start).data, inner_start,
-         inner_end},
-        {ends + chunk, inner_end, end},
-    };
+    for (uint64_t at = run->start; at < run->end; at += check->chunk_size) {
+        uint64_t chunk = at / check->chunk_size;
+        uint64_t expected =
+            check->record ? ((const uint64_t *)check->record->data)[chunk]
+                          : index_block_checksum(check->dataset->index, check->first_block + chunk);
+        if (hash_bytes(run->data + (at - run->start), MIN(check->chunk_size, run->end - at)) !=
+            expected)
+            return false;
+    }
+    return true;
+}
 
+/* How much of the edge lies in [start, end). */
+static uint64_t edge_share(const struct edge *edge, uint64_t start, uint64_t end)
+{
+    return out_range_overlap(&edge->range, start, end - start).size;
+}
+
+static int open_edge(const struct checked_read *check, struct edge *edge)
+{
+    struct file_piece piece = check->piece;
+    uint64_t size = edge->range.end - edge->range.start;
+    if (size == 0)
+        return 0;
+    if (edge_share(edge, piece.read_hint.start, piece.read_hint.end) ==
+        edge_share(edge, piece.offset, piece.offset + piece.size)) {
+        edge->range.data = malloc(size);
+        return edge->range.data ? 0 : error_no_memory(check->error);
+    }
+    int result = verified_files_acquire_chunk(check->dataset->verified, piece.file->inode,
+                                              (uint32_t)(edge->range.start / check->chunk_size),
+                                              size, &edge->record);
+    if (result < 0) {
+        edge->record = NULL;
+        return error_system(check->error, result, "checking a part of a file");
+    }
+    edge->range.data = edge->record->data;
+    edge->is_checked = edge->record->is_filled;
+    return 0;
+}
+
+/* Its record is kept until all that was hinted at has been taken. */
+static void close_edge(const struct checked_read *check, struct edge *edge)
+{
+    struct file_piece piece = check->piece;
+    struct out_range wanted = range_of(piece);
+    if (edge->is_checked)
+        out_range_put(&wanted, edge->range.start, edge->range.data,
+                      edge->range.end - edge->range.start);
+    if (!edge->record) {
+        free(edge->range.data);
+        return;
+    }
+    uint64_t taken = edge->record->bytes_taken += edge_share(edge, wanted.start, wanted.end);
+    verified_files_release(
+        check->dataset->verified, edge->record,
+        edge->is_checked && taken < edge_share(edge, piece.read_hint.start, piece.read_hint.end));
+}
+
+static int read_runs(const struct checked_read *check, struct file_piece span, struct edge *front,
+                     struct out_range inner, struct edge *back)
+{
+    TRY(open_edge(check, front));
+    TRY(open_edge(check, back));
+    const struct out_range none = {0};
+    const struct out_range runs[] = {front->is_checked ? none : front->range, inner,
+                                     back->is_checked ? none : back->range};
     struct range_list list;
     ranges_start(&list, check->dataset, RANGES_READ, check->error);
     for (const struct out_range *run = runs; run < runs + COUNT_OF(runs); run++) {
         struct file_piece next = {span.file, span.read_hint, run->start, run->end - run->start,
                                   run->data};
-        next.read_hint.ahead = run->end == end ? span.read_hint.ahead : 0;
-        TRY(ranges_add(&list, next));
+        next.read_hint.ahead = run->end == span.offset + span.size ? span.read_hint.ahead : 0;
+        if (next.size > 0)
+            TRY(ranges_add(&list, next));
     }
     TRY(ranges_flush(&list));
-
-    const uint64_t *hashes = check->record->data;
     for (const struct out_range *run = runs; run < runs + COUNT_OF(runs); run++) {
-        for (uint64_t at = run->start; at < run->end; at += chunk) {
-            if (hash_bytes(run->data + (at - run->start), MIN(chunk, end - at)) !=
-                hashes[at / chunk])
-                return MISMATCH;
-        }
+        if (!chunks_match(check, run))
+            return MISMATCH;
     }
-    out_range_put(&wanted, runs[0].start, runs[0].data, runs[0].end - runs[0].start);
-    out_range_put(&wanted, runs[2].start, runs[2].data, runs[2].end - runs[2].start);
+    front->is_checked = front->range.data != NULL;
+    back->is_checked = back->range.data != NULL;
     return 0;
+}
+
+/* Chunks that the piece holds whole are read straight into it, and the two at its ends aside. */
+static int read_chunks(const struct checked_read *check)
+{
+    uint64_t chunk = check->chunk_size;
+    struct file_piece span = widen_to_chunks(check->piece, chunk);
+    struct out_range wanted = range_of(check->piece);
+    uint64_t end = span.offset + span.size;
+    uint64_t inner_start = MIN(round_up(wanted.start, chunk), end);
+    uint64_t inner_end = wanted.end == end ? end : MAX(wanted.end / chunk * chunk, inner_start);
+    struct out_range inner = {out_range_overlap(&wanted, inner_start, inner_end - inner_start).data,
+                              inner_start, inner_end};
+    struct edge front = {.range = {NULL, span.offset, inner_start}};
+    struct edge back = {.range = {NULL, inner_end, end}};
+    int result = read_runs(check, span, &front, inner, &back);
+    close_edge(check, &front);
+    close_edge(check, &back);
+    return result;
 }
 
 static int evict(const struct checked_read *check, struct file_piece span)
@@ -133,12 +209,13 @@ static int evict(const struct checked_read *check, struct file_piece span)
     return ranges_flush(&list);
 }
 
-/* `span` is what `read` takes of the file. */
+/* `span` is what `read` takes of the file. One that is known to be damaged has had its second try.
+ */
 static int try_twice(const struct checked_read *check,
                      int (*read)(const struct checked_read *check), struct file_piece span)
 {
     int result = read(check);
-    if (result == MISMATCH) {
+    if (result == MISMATCH && !bitset_has(&check->dataset->damaged, span.file->inode)) {
         TRY(evict(check, span));
         result = read(check);
     }
@@ -152,8 +229,9 @@ static int read_with_record(const struct checked_read *check)
     const struct index_node *file = check->piece.file;
     TRY(dataset_recall_damage(check->dataset, file, check->error));
     if (record->kind == VERIFIED_HASHES)
-        return record->is_filled ? try_twice(check, read_chunks, widen_to_chunks(check->piece))
-                                 : try_twice(check, hash_chunks, whole_file(file, NULL));
+        return record->is_filled
+                   ? try_twice(check, read_chunks, widen_to_chunks(check->piece, check->chunk_size))
+                   : try_twice(check, hash_chunks, whole_file(file, NULL));
     if (!record->is_filled)
         TRY(try_twice(check, read_content, whole_file(file, NULL)));
     memcpy(check->piece.destination, (char *)record->data + check->piece.offset, check->piece.size);
@@ -171,7 +249,8 @@ static bool wants_content(const struct dataset *dataset, struct file_piece piece
            (file->size <= HEAP_BLOCK || !is_cheap_to_reread);
 }
 
-int partial_read(struct dataset *dataset, struct file_piece piece, struct error *error)
+static int read_without_blocks(struct dataset *dataset, struct file_piece piece,
+                               struct error *error)
 {
     const struct index_node *file = piece.file;
     uint64_t chunk = chunk_size(file);
@@ -179,7 +258,8 @@ int partial_read(struct dataset *dataset, struct file_piece piece, struct error 
         [VERIFIED_CONTENT] = wants_content(dataset, piece) ? file->size : 0,
         [VERIFIED_HASHES] = round_up(file->size, chunk) / chunk * sizeof(uint64_t),
     };
-    struct checked_read check = {dataset, piece, NULL, error};
+    struct checked_read check = {
+        .dataset = dataset, .piece = piece, .chunk_size = chunk, .error = error};
     int result = verified_files_acquire(dataset->verified, file->inode, sizes, &check.record);
     if (result < 0)
         return error_system(error, result, "checking a part of a file");
@@ -192,9 +272,50 @@ int partial_read(struct dataset *dataset, struct file_piece piece, struct error 
     return result;
 }
 
+/* The blocks that the piece touches, by their numbers in the index. */
+static bool find_blocks(const struct index *index, struct file_piece piece, uint32_t *first,
+                        uint32_t *end)
+{
+    uint32_t start;
+    if (!index_find_blocks(index, piece.file, &start))
+        return false;
+    *first = start + (uint32_t)(piece.offset / INDEX_BLOCK_BYTES);
+    *end = start + (uint32_t)((piece.offset + piece.size - 1) / INDEX_BLOCK_BYTES) + 1;
+    return true;
+}
+
+void partial_read_want(struct index_wants *wants, struct file_piece piece)
+{
+    uint32_t first, end;
+    if (find_blocks(wants->index, piece, &first, &end))
+        index_want_blocks(wants, first, end);
+}
+
+/* If a part of the index is lost for good, the file's own checksum will do. */
+int partial_read(struct dataset *dataset, struct file_piece piece, struct error *error)
+{
+    struct checked_read check = {
+        .dataset = dataset, .piece = piece, .chunk_size = INDEX_BLOCK_BYTES, .error = error};
+    uint32_t first, end;
+    if (!find_blocks(dataset->index, piece, &first, &end))
+        return read_without_blocks(dataset, piece, error);
+    struct index_wants wants = {.index = dataset->index};
+    index_want_blocks(&wants, first, end);
+    int result = index_load_wanted(&wants, error);
+    if (result == -EBADMSG || (result == 0 && index_block_checksum(dataset->index, first) == 0))
+        return read_without_blocks(dataset, piece, error);
+    TRY(result);
+    check.first_block = first - (uint32_t)(piece.offset / INDEX_BLOCK_BYTES);
+    return try_twice(&check, read_chunks, widen_to_chunks(piece, INDEX_BLOCK_BYTES));
+}
+
 struct file_piece partial_read_hint(struct dataset *dataset, struct file_piece piece)
 {
-    if (verified_files_has_content(dataset->verified, piece.file->inode))
-        return (struct file_piece){piece.file, {0}, 0, 0, NULL};
-    return piece.file->size <= HEAP_BLOCK ? whole_file(piece.file, NULL) : widen_to_chunks(piece);
+    const struct index_node *file = piece.file;
+    if (verified_files_has_content(dataset->verified, file->inode))
+        return (struct file_piece){file, {0}, 0, 0, NULL};
+    if (index_find_blocks(dataset->index, file, &(uint32_t){0}))
+        return widen_to_chunks(piece, INDEX_BLOCK_BYTES);
+    return file->size <= HEAP_BLOCK ? whole_file(file, NULL)
+                                    : widen_to_chunks(piece, chunk_size(file));
 }

@@ -61,6 +61,16 @@ int readv_submit(struct readv *readv)
     return list->action == RANGES_READ ? ranges_submit(list) : ranges_flush(list);
 }
 
+/* So that they are fetched together. Each read meets its own failure again. */
+static void load_block_checksums(const struct readv *readv, size_t count)
+{
+    struct index_wants wants = {.index = readv->list.dataset->index};
+    for (size_t i = 0; i < count; i++)
+        partial_read_want(&wants, readv->partials[i]);
+    struct error ignored;
+    index_load_wanted(&wants, &ignored);
+}
+
 int readv_wait(struct readv *readv)
 {
     struct range_list *list = &readv->list;
@@ -69,6 +79,7 @@ int readv_wait(struct readv *readv)
     readv->whole_count = readv->partial_count = 0;
     TRY(ranges_wait(list));
     TRY(check_wholes(readv, whole_count));
+    load_block_checksums(readv, partial_count);
     for (size_t i = 0; i < partial_count; i++)
         TRY(partial_read(list->dataset, readv->partials[i], list->error));
     return 0;

@@ -4,10 +4,10 @@
 #include <inttypes.h>
 
 #include "base/extsort.h"
-#include "base/hash.h"
 #include "base/log.h"
 #include "base/number.h"
 #include "dataset/readv.h"
+#include "index/block_checksums.h"
 
 #define CHUNK MIB
 #define GROUP_BYTES (16 * MIB)
@@ -44,18 +44,18 @@ static int sort_by_position(const struct index *index, const struct scrubber *sc
 }
 
 static int hash_file(struct dataset *dataset, const struct index_node *file, char *chunk,
-                     uint64_t *hash, struct error *error)
+                     uint64_t *hash, uint64_t *blocks, struct error *error)
 {
-    AUTO(hash_stream_free) struct hash_stream *stream = hash_stream_create();
-    if (!stream)
+    AUTO(file_hasher_release) struct file_hasher hasher = {0};
+    if (file_hasher_start(&hasher, blocks) < 0)
         return error_no_memory(error);
     for (uint64_t offset = 0; offset < file->size; offset += CHUNK) {
         size_t size = MIN(file->size - offset, CHUNK);
         struct file_piece piece = {file, read_hint_of_pass(file), offset, size, chunk};
         TRY(ranges_run(dataset, RANGES_READ, piece, error));
-        hash_stream_add(stream, chunk, size);
+        file_hasher_add(&hasher, chunk, size);
     }
-    *hash = hash_stream_value(stream);
+    *hash = file_hasher_value(&hasher);
     return 0;
 }
 
@@ -100,12 +100,13 @@ int scrub_files(struct dataset *dataset, const char *scratch_directory,
             uint64_t hash = 0;
             log_progress("%s: %" PRIu64 " of %" PRIu64 " files", scrubber->activity, done, count);
             const struct index_node *file = index_node(dataset->index, group.numbers[i]);
-            result = hash_file(dataset, file, chunk, &hash, error);
+            uint64_t *blocks = scrubber->blocks_of(scrubber->context, group.numbers[i]);
+            result = hash_file(dataset, file, chunk, &hash, blocks, error);
             /* The request that failed was the group's, and may have run past the end of a shard
              * that was cut after this file. Later files ask for themselves. */
             if (result == -ESTALE && file->object != stale && !reader_is_local(dataset->reader)) {
                 stale = file->object;
-                result = hash_file(dataset, file, chunk, &hash, error);
+                result = hash_file(dataset, file, chunk, &hash, blocks, error);
             }
             TRY(scrubber->visit(scrubber->context, group.numbers[i], result, hash, error));
         }

@@ -20,9 +20,9 @@ struct verified_files {
     TAILQ_HEAD(, verified_file) idle[VERIFIED_KIND_COUNT];
 };
 
-static struct verified_file *find(const struct verified_files *files, uint32_t inode)
+static struct verified_file *find(const struct verified_files *files, uint64_t name)
 {
-    return u64_map_find_pointer(&files->records, u64_map_key(inode));
+    return u64_map_find_pointer(&files->records, u64_map_key(name));
 }
 
 static void unlist(struct verified_files *files, struct verified_file *record)
@@ -74,28 +74,28 @@ void verified_files_free(struct verified_files *files)
     free(files);
 }
 
-/* No read can do without hashes, so those that are in use may exceed their budget. */
+/* No read can do without hashes or chunks, so those that are in use may exceed their budget. */
 static enum verified_kind make_room(struct verified_files *files, const uint64_t *sizes)
 {
     uint64_t content = sizes[VERIFIED_CONTENT];
     if (content > 0 && content <= files->budget / 2 &&
         shrink(files, VERIFIED_CONTENT, files->budget - content))
         return VERIFIED_CONTENT;
-    shrink(files, VERIFIED_HASHES, files->budget - MIN(sizes[VERIFIED_HASHES], files->budget));
-    return VERIFIED_HASHES;
+    enum verified_kind kind = sizes[VERIFIED_CHUNK] > 0 ? VERIFIED_CHUNK : VERIFIED_HASHES;
+    shrink(files, kind, files->budget - MIN(sizes[kind], files->budget));
+    return kind;
 }
 
-static struct verified_file *add(struct verified_files *files, uint32_t inode,
-                                 const uint64_t *sizes)
+static struct verified_file *add(struct verified_files *files, uint64_t name, const uint64_t *sizes)
 {
     enum verified_kind kind = make_room(files, sizes);
     uint64_t cost = sizeof(struct verified_file) + sizes[kind];
     AUTO(free) struct verified_file *record = malloc(cost);
-    if (!record || u64_map_set(&files->records, u64_map_key(inode), (uintptr_t)record) < 0)
+    if (!record || u64_map_set(&files->records, u64_map_key(name), (uintptr_t)record) < 0)
         return NULL;
     *record = (struct verified_file){.kind = kind,
                                      .data = record + 1,
-                                     .key = u64_map_key(inode),
+                                     .key = u64_map_key(name),
                                      .cost = cost,
                                      .users = 1,
                                      .is_listed = true};
@@ -103,17 +103,30 @@ static struct verified_file *add(struct verified_files *files, uint32_t inode,
     return TAKE(record);
 }
 
-int verified_files_acquire(struct verified_files *files, uint32_t inode,
-                           const uint64_t sizes[VERIFIED_KIND_COUNT], struct verified_file **record)
+static int acquire(struct verified_files *files, uint64_t name, const uint64_t *sizes,
+                   struct verified_file **record)
 {
     LOCKED(&files->mutex);
-    while ((*record = find(files, inode)) && !(*record)->is_filled)
+    while ((*record = find(files, name)) && !(*record)->is_filled)
         TRY(cancel_cond_wait(&files->filled, &files->mutex, INT64_MAX));
     if (!*record)
-        return (*record = add(files, inode, sizes)) ? 0 : -ENOMEM;
+        return (*record = add(files, name, sizes)) ? 0 : -ENOMEM;
     if ((*record)->users++ == 0)
         TAILQ_REMOVE(&files->idle[(*record)->kind], *record, link);
     return 0;
+}
+
+int verified_files_acquire(struct verified_files *files, uint32_t inode,
+                           const uint64_t sizes[VERIFIED_KIND_COUNT], struct verified_file **record)
+{
+    return acquire(files, inode, sizes, record);
+}
+
+int verified_files_acquire_chunk(struct verified_files *files, uint32_t inode, uint32_t chunk,
+                                 uint64_t size, struct verified_file **record)
+{
+    const uint64_t sizes[VERIFIED_KIND_COUNT] = {[VERIFIED_CHUNK] = size};
+    return acquire(files, (chunk + 1ULL) << 32 | inode, sizes, record);
 }
 
 void verified_files_release(struct verified_files *files, struct verified_file *record, bool keeps)

@@ -10,6 +10,7 @@
 enum verified_kind {
     VERIFIED_CONTENT,
     VERIFIED_HASHES,
+    VERIFIED_CHUNK, /* the content of one chunk, which is read in several pieces */
     VERIFIED_KIND_COUNT,
 };
 
@@ -17,6 +18,7 @@ struct verified_file {
     enum verified_kind kind;
     bool is_filled; /* if not, its one holder must fill it; afterwards it never changes */
     void *data;
+    _Atomic uint64_t bytes_taken; /* for its holders to count */
 
     /* Private to verified_files.c. */
     uint64_t key;
@@ -37,6 +39,11 @@ void verified_files_free(struct verified_files *files);
 int verified_files_acquire(struct verified_files *files, uint32_t inode,
                            const uint64_t sizes[VERIFIED_KIND_COUNT],
                            struct verified_file **record);
+
+/* The same for a record of one of its chunks, which has `size` bytes. Whoever holds several takes
+ * them in rising order. */
+int verified_files_acquire_chunk(struct verified_files *files, uint32_t inode, uint32_t chunk,
+                                 uint64_t size, struct verified_file **record);
 
 /* A record that is kept counts as filled. */
 void verified_files_release(struct verified_files *files, struct verified_file *record, bool keeps);

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/log.h"
 #include "dataset/scrub.h"
+#include "index/block_checksums.h"
 
 struct verifier {
     struct dataset *dataset;
@@ -11,7 +12,29 @@ struct verifier {
     int container_result;
     struct error container_error;
     uint32_t unfinished; /* the compressed tar whose files have all passed so far, or INDEX_NONE */
+    struct block_table blocks; /* as they are found */
 };
+
+static uint64_t *blocks_of(void *context, uint32_t number)
+{
+    return block_table_at(&((const struct verifier *)context)->blocks, number);
+}
+
+static bool blocks_match(struct verifier *verifier, uint32_t number)
+{
+    const struct index *index = verifier->dataset->index;
+    const struct index_node *file = index_node(index, number);
+    const uint64_t *found = blocks_of(verifier, number);
+    uint32_t first;
+    if (!found || !index_find_blocks(index, file, &first))
+        return true;
+    for (uint64_t i = 0; i < file_block_count(file); i++) {
+        uint64_t expected = index_block_checksum(index, first + i);
+        if (expected != 0 && expected != found[i])
+            return false;
+    }
+    return true;
+}
 
 static void start_container(struct verifier *verifier, const struct index_node *file)
 {
@@ -90,7 +113,7 @@ static int check_file(void *context, uint32_t number, int result, uint64_t hash,
     const char *why = NULL;
     if (result < 0)
         why = error->message;
-    else if (expected != 0 && hash != expected)
+    else if (expected != 0 && (hash != expected || !blocks_match(verifier, number)))
         why = "does not match its checksum";
     else if (verifier->container_result < 0 && !checksum_suffices)
         why = verifier->container_error.message;
@@ -101,13 +124,27 @@ static int check_file(void *context, uint32_t number, int result, uint64_t hash,
     return 0;
 }
 
+static void verifier_release(struct verifier *verifier)
+{
+    block_table_close(&verifier->blocks);
+}
+DEFINE_RELEASE(struct verifier, verifier_release)
+
 int verify_dataset(struct dataset *dataset, struct verification *verification, struct error *error)
 {
+    const char *scratch = file_temporary_directory();
+    AUTO(verifier_release)
     struct verifier verifier = {.dataset = dataset,
                                 .verification = verification,
                                 .container = INDEX_NONE,
                                 .unfinished = INDEX_NONE};
-    struct scrubber scrubber = {.activity = "verifying", .visit = check_file, .context = &verifier};
-    TRY(scrub_files(dataset, file_temporary_directory(), &scrubber, error));
+    int result = index_block_count(dataset->index) > 0
+                     ? block_table_open(&verifier.blocks, dataset->index, scratch)
+                     : 0;
+    if (result < 0)
+        return error_system(error, result, "%s", scratch);
+    struct scrubber scrubber = {
+        .activity = "verifying", .blocks_of = blocks_of, .visit = check_file, .context = &verifier};
+    TRY(scrub_files(dataset, scratch, &scrubber, error));
     return finish_compressed_tar(&verifier, error);
 }

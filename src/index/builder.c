@@ -15,6 +15,7 @@
 #include "base/hash.h"
 #include "base/log.h"
 #include "base/tmp_array.h"
+#include "index/block_checksums.h"
 #include "index/samples.h"
 
 enum {
@@ -56,6 +57,7 @@ struct hard_link {
 struct builder {
     const char *directory;
     struct tmp_array arrays[ARRAY_COUNT];
+    struct block_table blocks;
     struct extsort *entries;
     uint64_t entry_count;
     struct index_header header;
@@ -132,6 +134,7 @@ void builder_free(struct builder *builder)
         return;
     for (int array = 0; array < ARRAY_COUNT; array++)
         tmp_array_close(&builder->arrays[array]);
+    block_table_close(&builder->blocks);
     extsort_free(builder->entries);
     free(builder);
 }
@@ -634,14 +637,19 @@ static int allocate_scratch(void *context, uint64_t size, char **data)
     return 0;
 }
 
-static int write_samples(struct builder *builder)
+/* Close it even after a failure. */
+static int view_as_index(const struct builder *builder, struct index **index)
 {
     const char *arrays[INDEX_ARRAY_COUNT];
     struct index_header header = list_arrays(builder, arrays);
-    AUTO(index_close) struct index *index = calloc(1, sizeof(*index));
-    if (!index)
-        return -ENOMEM;
-    TRY(index_file_borrow(&header, arrays, &index->file));
+    *index = calloc(1, sizeof(**index));
+    return *index ? index_file_borrow(&header, arrays, &(*index)->file) : -ENOMEM;
+}
+
+static int write_samples(struct builder *builder)
+{
+    AUTO(index_close) struct index *index = NULL;
+    TRY(view_as_index(builder, &index));
     struct sample_scope all = {.index = index, .end = node_count(builder)};
     TRY(tmp_array_map_zeroes(&builder->arrays[SAMPLE_MARKS], sample_marks_size(&all)));
     struct index_blob marks = blob_of(&builder->arrays[SAMPLE_MARKS]);
@@ -687,7 +695,15 @@ int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct 
     uint64_t size = node_count(builder) * sizeof(**checksums);
     TRY(scratch_failure(builder, tmp_array_map_zeroes(array, size), error));
     *checksums = (uint64_t *)array->data;
-    return 0;
+    AUTO(index_close) struct index *index = NULL;
+    TRY(scratch_failure(builder, view_as_index(builder, &index), error));
+    return scratch_failure(builder, block_table_open(&builder->blocks, index, builder->directory),
+                           error);
+}
+
+uint64_t *builder_block_checksums(const struct builder *builder, uint32_t number)
+{
+    return block_table_at(&builder->blocks, number);
 }
 
 int builder_write(struct builder *builder, int fd, const char *path, struct error *error)
@@ -704,5 +720,8 @@ int builder_write(struct builder *builder, int fd, const char *path, struct erro
         header.id = hash_chain(header.id, checksums, header.array_sizes[INDEX_CHECKSUMS]);
     struct index_blob samples[] = {blob_of(&builder->arrays[SAMPLE_MARKS]),
                                    blob_of(&builder->arrays[SAMPLE_LAYOUT])};
-    return index_file_write(fd, path, &header, arrays, samples, error);
+    struct index_blob blocks[] = {blob_of(&builder->blocks.arrays[INDEX_BLOCK_STARTS]),
+                                  blob_of(&builder->blocks.arrays[INDEX_BLOCK_CHECKSUMS])};
+    return index_file_write(fd, path, &header, arrays, samples, blocks->size > 0 ? blocks : NULL,
+                            error);
 }

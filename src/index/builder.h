@@ -56,6 +56,8 @@ int builder_seal(struct builder *builder, uint64_t state, struct error *error);
 
 /* Gives a sealed builder a checksum for each node, all 0, for the caller to fill in. */
 int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error);
+/* After that, the same for a node's blocks: see block_table_at in block_checksums.h. */
+uint64_t *builder_block_checksums(const struct builder *builder, uint32_t number);
 
 /* Writes a sealed builder to an empty file, which `path` names in messages. It may be called again.
  */

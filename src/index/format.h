@@ -1,7 +1,7 @@
 /* The index file, whole. docs/internals/index-format.md describes it for other programs.
  *
  * It is an LMDB database followed by a trailer. The database holds a header and eight flat arrays,
- * each cut into segments, and may hold two tables of samples in the same way. Numbers are
+ * each cut into segments, and may hold tables of samples and of blocks in the same way. Numbers are
  * little-endian. A file never changes once it has its name.
  *
  * Nodes are sorted by path, with a slash after a directory's. So files lie in byte order, a subtree
@@ -16,6 +16,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are read in pl
 #define INDEX_MAGIC "batchfs"
 #define INDEX_HEADER_KEY "header"
 #define INDEX_SAMPLES_KEY "samples"
+#define INDEX_BLOCKS_KEY "blocks"
 #define INDEX_SEGMENT_KEY "%u.%u" /* the array, then the segment */
 #define INDEX_NONE UINT32_MAX
 
@@ -28,7 +29,8 @@ enum {
     /* Unused bytes before a segment's data. After LMDB's page header they reach a cache line. */
     INDEX_SEGMENT_PADDING = 48,
     INDEX_DIGEST_CHUNK = 1 << 20,
-    INDEX_SAMPLES_VERSION = 1,
+    INDEX_TABLES_VERSION = 1,
+    INDEX_BLOCK_BYTES = 256 << 10,
     INDEX_MARK_NODES = 7 * 64,
 };
 
@@ -144,9 +146,18 @@ enum index_sample_table {
     INDEX_SAMPLE_TABLE_COUNT,
 };
 
-struct index_samples_header {
+/* Likewise optional, and numbered on from those. A file of more than one block has a checksum for
+ * each, under its first name. */
+enum index_block_table {
+    INDEX_BLOCK_STARTS,    /* a uint32_t for each node: how many blocks come before its own */
+    INDEX_BLOCK_CHECKSUMS, /* the XXH3 of each block; 0: not known */
+    INDEX_BLOCK_TABLE_COUNT,
+};
+
+/* Of either pair of tables. */
+struct index_tables_header {
     uint64_t version;
-    uint64_t table_sizes[INDEX_SAMPLE_TABLE_COUNT]; /* in bytes */
+    uint64_t table_sizes[2]; /* in bytes */
 };
 
 /* A bit for each of INDEX_MARK_NODES nodes, which is set for the first file of a sample. */
@@ -181,7 +192,7 @@ static_assert(sizeof(struct index_node) == 64, "stored layout");
 static_assert(sizeof(struct index_slot) == 8, "stored layout");
 static_assert(sizeof(struct index_object) == 48, "stored layout");
 static_assert(sizeof(struct index_extent) == 24, "stored layout");
-static_assert(sizeof(struct index_samples_header) == 24, "stored layout");
+static_assert(sizeof(struct index_tables_header) == 24, "stored layout");
 static_assert(sizeof(struct index_sample_mark) == 64, "stored layout");
 static_assert(sizeof(struct index_sample_layout) == 16, "stored layout");
 static_assert(sizeof(struct index_sample_shard) == 16, "stored layout");

@@ -19,6 +19,8 @@ enum {
     KEY_CAPACITY = 24,
     /* LMDB aligns only values that get pages of their own, and its largest page is this size. */
     SMALLEST_SEGMENT_VALUE = 32768,
+    FIRST_SAMPLE_TABLE = INDEX_ARRAY_COUNT,
+    FIRST_BLOCK_TABLE = FIRST_SAMPLE_TABLE + INDEX_SAMPLE_TABLE_COUNT,
 };
 
 DEFINE_CLEANUP(MDB_env, mdb_env_close)
@@ -90,27 +92,28 @@ static int put_array(MDB_env *environment, unsigned array, const char *bytes, ui
     return 0;
 }
 
-static int put_samples(MDB_env *environment, const struct index_blob *samples)
+static int put_tables(MDB_env *environment, char *key, unsigned first,
+                      const struct index_blob *tables)
 {
-    struct index_samples_header header = {.version = INDEX_SAMPLES_VERSION};
-    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
-        header.table_sizes[table] = samples[table].size;
-        TRY(put_array(environment, INDEX_ARRAY_COUNT + table, samples[table].flat,
-                      samples[table].size));
+    struct index_tables_header header = {.version = INDEX_TABLES_VERSION};
+    for (unsigned table = 0; table < COUNT_OF(header.table_sizes); table++) {
+        header.table_sizes[table] = tables[table].size;
+        TRY(put_array(environment, first + table, tables[table].flat, tables[table].size));
     }
-    char key[] = INDEX_SAMPLES_KEY;
     return put_value(environment, key, 0, (struct slice){(const char *)&header, sizeof(header)}, 0);
 }
 
 static int write_database(int fd, const struct index_header *header,
                           const char *const arrays[INDEX_ARRAY_COUNT],
-                          const struct index_blob *samples)
+                          const struct index_blob *samples, const struct index_blob *blocks)
 {
     uint64_t total = 0;
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         total += header->array_sizes[array];
     for (unsigned table = 0; samples && table < INDEX_SAMPLE_TABLE_COUNT; table++)
         total += samples[table].size;
+    for (unsigned table = 0; blocks && table < INDEX_BLOCK_TABLE_COUNT; table++)
+        total += blocks[table].size;
     AUTO(mdb_env_close) MDB_env *environment = NULL;
     TRY(from_lmdb(mdb_env_create(&environment)));
     TRY(from_lmdb(mdb_env_set_mapsize(environment, round_up(total + total / 64, MIB) + 16 * MIB)));
@@ -120,7 +123,10 @@ static int write_database(int fd, const struct index_header *header,
     TRY(put_value(environment, key, 0, (struct slice){(const char *)header, sizeof(*header)}, 0));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         TRY(put_array(environment, array, arrays[array], header->array_sizes[array]));
-    return samples ? put_samples(environment, samples) : 0;
+    if (samples)
+        TRY(put_tables(environment, (char[]){INDEX_SAMPLES_KEY}, FIRST_SAMPLE_TABLE, samples));
+    return blocks ? put_tables(environment, (char[]){INDEX_BLOCKS_KEY}, FIRST_BLOCK_TABLE, blocks)
+                  : 0;
 }
 
 static int append_trailer(int fd)
@@ -148,9 +154,9 @@ static int refine_write_failure(int fd, int code)
 
 int index_file_write(int fd, const char *path, const struct index_header *header,
                      const char *const arrays[INDEX_ARRAY_COUNT], const struct index_blob *samples,
-                     struct error *error)
+                     const struct index_blob *blocks, struct error *error)
 {
-    int result = write_database(fd, header, arrays, samples);
+    int result = write_database(fd, header, arrays, samples, blocks);
     if (result == 0)
         result = append_trailer(fd);
     return result < 0 ? error_system(error, refine_write_failure(fd, result), "%s", path) : 0;
@@ -221,19 +227,18 @@ static int find_segments(const struct index_file *file, unsigned array, uint64_t
     return 0;
 }
 
-static int find_samples(struct index_file *file)
+static int find_tables(const struct index_file *file, char *key, unsigned first,
+                       struct index_blob *tables)
 {
-    char key[] = INDEX_SAMPLES_KEY;
     const char *value;
-    struct index_samples_header header = {0};
+    struct index_tables_header header = {0};
     if (get_value(file, key, sizeof(header), &value) == 0)
         memcpy(&header, value, sizeof(header));
-    if (header.version != INDEX_SAMPLES_VERSION)
+    if (header.version != INDEX_TABLES_VERSION)
         return 0;
-    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
-        struct index_blob *blob = &file->samples[table];
-        blob->size = header.table_sizes[table];
-        TRY(find_segments(file, INDEX_ARRAY_COUNT + table, blob->size, &blob->segments));
+    for (unsigned table = 0; table < COUNT_OF(header.table_sizes); table++) {
+        tables[table].size = header.table_sizes[table];
+        TRY(find_segments(file, first + table, tables[table].size, &tables[table].segments));
     }
     return 0;
 }
@@ -251,7 +256,8 @@ static int open_database(int fd, struct index_file *file)
     memcpy(&file->header, header, sizeof(file->header));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         TRY(find_segments(file, array, file->header.array_sizes[array], &file->segments[array]));
-    return find_samples(file);
+    TRY(find_tables(file, (char[]){INDEX_SAMPLES_KEY}, FIRST_SAMPLE_TABLE, file->samples));
+    return find_tables(file, (char[]){INDEX_BLOCKS_KEY}, FIRST_BLOCK_TABLE, file->blocks);
 }
 
 int index_file_open(int fd, const char *path, struct index_file *file, struct error *error)
@@ -293,6 +299,8 @@ void index_file_close(struct index_file *file)
 {
     for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++)
         free(file->samples[table].segments);
+    for (unsigned table = 0; table < INDEX_BLOCK_TABLE_COUNT; table++)
+        free(file->blocks[table].segments);
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++)
         free(file->segments[array]);
     cleanup_mdb_txn_abort(&file->transaction);

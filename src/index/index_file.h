@@ -19,14 +19,16 @@ struct index_file {
     struct index_header header;
     const char **segments[INDEX_ARRAY_COUNT];
     struct index_blob samples[INDEX_SAMPLE_TABLE_COUNT]; /* empty if it has none */
+    struct index_blob blocks[INDEX_BLOCK_TABLE_COUNT];   /* likewise */
 };
 
 /* In these, `path` only names the file in messages. */
 
-/* Fills an empty file. It is not yet durable. `samples` has the flat tables, or is NULL. */
+/* Fills an empty file. It is not yet durable. `samples` and `blocks` have flat tables, or are NULL.
+ */
 int index_file_write(int fd, const char *path, const struct index_header *header,
                      const char *const arrays[INDEX_ARRAY_COUNT], const struct index_blob *samples,
-                     struct error *error);
+                     const struct index_blob *blocks, struct error *error);
 
 /* What a trailer says of the bytes before it. */
 uint64_t index_file_digest(struct slice database);

@@ -1,4 +1,5 @@
 core_sources += files(
+  'block_checksums.c',
   'builder.c',
   'columns.c',
   'incremental.c',

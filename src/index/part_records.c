@@ -2,6 +2,7 @@
 #include "index/part_records.h"
 
 #include "base/number.h"
+#include "index/block_checksums.h"
 #include "index/samples.h"
 
 enum {
@@ -268,6 +269,8 @@ static void put_node(struct encoding *encoding, uint32_t number)
     unsigned flags = node->mode == 0 ? 0 : flags_of(encoding->index, number);
     encoding->part->amounts[AMOUNT_PATH_BYTES] += node->path_size;
     encoding->part->amounts[AMOUNT_SAMPLES] += (flags & NODE_STARTS_SAMPLE) != 0;
+    if (index_block_count(encoding->index) > 0)
+        encoding->part->amounts[AMOUNT_BLOCKS] += node_block_count(node, number);
     column_put_path(writer, index_path(encoding->index, node));
     static const struct index_node nothing;
     if (node->mode == 0)
@@ -372,6 +375,21 @@ static void emit_table(struct decoding *decoding)
     column_require(&decoding->reader, steps_left > 0);
 }
 
+static void emit_block_starts(struct decoding *decoding)
+{
+    const struct part *part = decoding->part;
+    struct expansion *expansion = decoding->expansion;
+    expansion->offsets[EXPANDED_BLOCK_STARTS] = part_first(part) * sizeof(uint32_t);
+    const struct index_node *node = (const struct index_node *)expansion->arrays[INDEX_NODES].data;
+    uint64_t block = part->starts[AMOUNT_BLOCKS];
+    uint64_t end = block + part->amounts[AMOUNT_BLOCKS];
+    for (uint32_t number = part_first(part); number < part_end(part) && block <= end; number++) {
+        emit(decoding, EXPANDED_BLOCK_STARTS, &(uint32_t){(uint32_t)block}, sizeof(uint32_t));
+        block += node_block_count(node++, number);
+    }
+    column_require(&decoding->reader, block == end);
+}
+
 static void get_nodes(struct decoding *decoding)
 {
     const struct root *root = decoding->root;
@@ -392,6 +410,8 @@ static void get_nodes(struct decoding *decoding)
     }
     if (!decoding->reader.has_failed)
         emit_table(decoding);
+    if (!decoding->reader.has_failed && root->record_counts[PART_BLOCKS] > 0)
+        emit_block_starts(decoding);
 }
 
 /* Places. */
@@ -467,6 +487,24 @@ static void get_dir_headers(struct decoding *decoding)
     }
 }
 
+/* Blocks. */
+
+static void put_blocks(struct encoding *encoding)
+{
+    for (uint32_t block = part_first(encoding->part); block < part_end(encoding->part); block++)
+        column_put_hash(encoding->writer, index_block_checksum(encoding->index, block));
+}
+
+static void get_blocks(struct decoding *decoding)
+{
+    const struct part *part = decoding->part;
+    decoding->expansion->offsets[EXPANDED_BLOCK_CHECKSUMS] = part_first(part) * sizeof(uint64_t);
+    for (uint64_t i = 0; i < part->amounts[AMOUNT_RECORDS] && !decoding->reader.has_failed; i++) {
+        uint64_t checksum = column_get_hash(&decoding->reader);
+        emit(decoding, EXPANDED_BLOCK_CHECKSUMS, &checksum, sizeof(checksum));
+    }
+}
+
 /* All kinds. */
 
 static void put_objects(struct encoding *encoding)
@@ -483,6 +521,7 @@ static const struct {
     [PART_NODES] = {put_nodes, get_nodes},
     [PART_PLACES] = {put_places, get_places},
     [PART_DIR_HEADERS] = {put_dir_headers, get_dir_headers},
+    [PART_BLOCKS] = {put_blocks, get_blocks},
 };
 
 void part_encode(const struct renumbered_index *from, const struct root *root, struct part *part,

@@ -25,7 +25,9 @@ void part_encode(const struct renumbered_index *from, const struct root *root, s
 /* The arrays of an expanded index: those of format 1, and then these. */
 enum {
     EXPANDED_FIRST_FILES = INDEX_ARRAY_COUNT, /* a uint32_t for each sample */
-    EXPANDED_SHARDS,                          /* the three pieces of a layout, in a row */
+    EXPANDED_BLOCK_STARTS,                    /* as enum index_block_table */
+    EXPANDED_BLOCK_CHECKSUMS,
+    EXPANDED_SHARDS, /* the three pieces of a layout, in a row */
     EXPANDED_PLACE_BYTES,
     EXPANDED_PLACE_FILES,
     EXPANDED_ARRAY_COUNT,

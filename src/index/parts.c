@@ -77,6 +77,7 @@ static void measure_arrays(const struct root *root, uint64_t *sizes)
 {
     uint64_t nodes = root->record_counts[PART_NODES];
     uint64_t samples = root->record_counts[PART_PLACES];
+    uint64_t blocks = root->record_counts[PART_BLOCKS];
     size_t node_parts = root->kind_starts[PART_NODES + 1] - root->kind_starts[PART_NODES];
     bool has_checksums = root->fields[FIELD_FEATURES] & FEATURE_CHECKSUMS;
     sizes[INDEX_NODES] = nodes * sizeof(struct index_node);
@@ -88,6 +89,8 @@ static void measure_arrays(const struct root *root, uint64_t *sizes)
     sizes[INDEX_DIR_HEADERS] = root->record_counts[PART_DIR_HEADERS] * sizeof(struct index_node);
     sizes[INDEX_CHECKSUMS] = has_checksums ? nodes * sizeof(uint64_t) : 0;
     sizes[EXPANDED_FIRST_FILES] = samples * sizeof(uint32_t);
+    sizes[EXPANDED_BLOCK_STARTS] = blocks > 0 ? nodes * sizeof(uint32_t) : 0;
+    sizes[EXPANDED_BLOCK_CHECKSUMS] = blocks * sizeof(uint64_t);
     sizes[EXPANDED_SHARDS] = sizeof(struct index_sample_layout) + root->shards.size;
     sizes[EXPANDED_PLACE_BYTES] = (root->fields[FIELD_PACKED_COUNT] + 1) * sizeof(uint64_t);
     sizes[EXPANDED_PLACE_FILES] = samples * sizeof(uint32_t);
@@ -154,6 +157,11 @@ static int present_arrays(const struct part_loader *loader, const uint64_t *size
     }
     file->digest = root->digest;
     TRY(index_file_borrow(&header, arrays, file));
+    for (unsigned table = 0; table < INDEX_BLOCK_TABLE_COUNT; table++) {
+        unsigned array = EXPANDED_BLOCK_STARTS + table;
+        file->blocks[table] = (struct index_blob){.flat = loader->mapping + loader->offsets[array],
+                                                  .size = sizes[array]};
+    }
     uint64_t layout = loader->offsets[EXPANDED_SHARDS];
     return index_file_borrow_table(INDEX_SAMPLE_LAYOUT, loader->mapping + layout,
                                    loader->offsets[EXPANDED_ARRAY_COUNT] - layout, file);
@@ -307,6 +315,11 @@ bool index_want_sample(struct index_wants *wants, uint32_t sample)
 bool index_want_places(struct index_wants *wants, uint32_t first, uint32_t end)
 {
     return want_records(wants, PART_PLACES, first, end);
+}
+
+bool index_want_blocks(struct index_wants *wants, uint32_t first, uint32_t end)
+{
+    return want_records(wants, PART_BLOCKS, first, end);
 }
 
 /* Expanding. These hold the mutex. */

@@ -60,6 +60,8 @@ bool index_want_nodes(struct index_wants *wants, uint32_t first, uint32_t end);
 bool index_want_sample(struct index_wants *wants, uint32_t sample);
 /* What the layout of the samples says of these places. Their nodes do not come with them. */
 bool index_want_places(struct index_wants *wants, uint32_t first, uint32_t end);
+/* What index_block_checksum needs. */
+bool index_want_blocks(struct index_wants *wants, uint32_t first, uint32_t end);
 
 /* It goes on past parts that are missing or damaged, and leaves `wants` empty. */
 int index_load_wanted(struct index_wants *wants, struct error *error);

@@ -24,6 +24,7 @@ enum part_kind {
     PART_NODES,
     PART_PLACES, /* the samples, in the order in which they are stored */
     PART_DIR_HEADERS,
+    PART_BLOCKS, /* the checksums of large files' blocks, in the order of the nodes */
     PART_KIND_COUNT,
 };
 
@@ -35,6 +36,7 @@ enum part_amount {
     AMOUNT_EXTENTS,
     AMOUNT_SAMPLES,      /* that start among its nodes */
     AMOUNT_SAMPLE_BYTES, /* of its places */
+    AMOUNT_BLOCKS,       /* of its nodes, if the version has parts of blocks */
     AMOUNT_COUNT,
 };
 

@@ -3,6 +3,7 @@
 #include "base/extsort.h"
 #include "base/log.h"
 #include "base/tmp_array.h"
+#include "index/block_checksums.h"
 #include "index/part_records.h"
 #include "index/samples.h"
 
@@ -145,14 +146,21 @@ static struct record_facts facts_of_dir_header(const struct cutter *cutter, uint
     return facts;
 }
 
+static struct record_facts facts_of_block(const struct cutter *cutter, uint32_t first,
+                                          uint32_t number)
+{
+    (void)first;
+    return (struct record_facts){
+        .hash = index_block_checksum(cutter->from.whole, number), .weight = 1, .may_start = true};
+}
+
 static const struct {
     struct record_facts (*facts)(const struct cutter *cutter, uint32_t first, uint32_t number);
     unsigned factor; /* on the usual count of nodes, so that all parts have like sizes */
 } kinds[PART_KIND_COUNT] = {
-    [PART_OBJECTS] = {facts_of_object, 1},
-    [PART_NODES] = {facts_of_node, 1},
-    [PART_PLACES] = {facts_of_place, 4},
-    [PART_DIR_HEADERS] = {facts_of_dir_header, 4},
+    [PART_OBJECTS] = {facts_of_object, 1}, [PART_NODES] = {facts_of_node, 1},
+    [PART_PLACES] = {facts_of_place, 4},   [PART_DIR_HEADERS] = {facts_of_dir_header, 4},
+    [PART_BLOCKS] = {facts_of_block, 4},
 };
 
 static uint32_t find_end(const struct cutter *cutter, enum part_kind kind, uint32_t first,
@@ -269,6 +277,7 @@ int parts_write(const struct index *whole, const struct parts_options *options, 
     TRY(write_kind(&cutter, PART_NODES, index_node_count(whole), error));
     TRY(write_kind(&cutter, PART_PLACES, samples->count, error));
     TRY(write_kind(&cutter, PART_DIR_HEADERS, index_dir_header_count(whole), error));
+    TRY(write_kind(&cutter, PART_BLOCKS, (uint32_t)index_block_count(whole), error));
     root->fields[FIELD_PART_COUNT] = root_part_count(root);
     root->fields[FIELD_DIRECTORY_COUNT] = root_directory_count(root);
     root->fields[FIELD_SHARD_COUNT] = samples->shard_count;

@@ -118,6 +118,7 @@ static int get_part(struct column_reader *reader, struct root *root, struct part
         [AMOUNT_RECORDS] = PARTS_RECORD_LIMIT,    [AMOUNT_PATH_BYTES] = PARTS_SIZE_LIMIT,
         [AMOUNT_STRING_BYTES] = PARTS_SIZE_LIMIT, [AMOUNT_EXTENTS] = PARTS_RECORD_LIMIT,
         [AMOUNT_SAMPLES] = PARTS_RECORD_LIMIT,    [AMOUNT_SAMPLE_BYTES] = UINT64_MAX,
+        [AMOUNT_BLOCKS] = INDEX_ENTRY_LIMIT,
     };
     for (unsigned amount = 0; amount < AMOUNT_COUNT; amount++)
         part->amounts[amount] = column_get(reader, COLUMN_AMOUNTS + amount, limits[amount]);
@@ -225,7 +226,7 @@ static bool part_is_valid(const struct root *root, size_t position)
         return false;
     if (part->kind == PART_OBJECTS)
         return objects_follow(root, position);
-    if (part->kind == PART_PLACES)
+    if (part->kind == PART_PLACES || part->kind == PART_BLOCKS)
         return part->span == 0;
     return range_fits(part->base, part->span, root->record_counts[PART_OBJECTS]);
 }
@@ -246,6 +247,7 @@ static int decode(struct slice columns, struct root *root)
     for (size_t i = 0; i < root->kind_starts[PART_KIND_COUNT]; i++)
         column_require(&reader, part_is_valid(root, i));
     column_require(&reader, root->totals[AMOUNT_SAMPLES] == root->record_counts[PART_PLACES]);
+    column_require(&reader, root->totals[AMOUNT_BLOCKS] == root->record_counts[PART_BLOCKS]);
     TRY(get_directories(&reader, root));
     TRY(get_shards(&reader, root));
     return reader.has_failed ? -EBADMSG : 0;

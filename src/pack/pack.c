@@ -54,16 +54,23 @@ static void write_recipe(const struct dataset *dataset, const struct pack_option
 struct written {
     const struct index *source;
     uint64_t *checksums;
+    const struct block_table *blocks;
 };
+
+static uint64_t *blocks_of(void *context, uint32_t number)
+{
+    return block_table_at(((const struct written *)context)->blocks, number);
+}
 
 /* The shards that an earlier run left may have been damaged since, so the checksums of their files
  * come from the source too. */
 static bool lacks_checksum(void *context, uint32_t number)
 {
     struct written *written = context;
+    uint64_t *blocks = blocks_of(written, number);
     if (written->checksums[number] == 0)
         written->checksums[number] =
-            index_checksum(written->source, index_node(written->source, number));
+            index_copy_checksums(written->source, index_node(written->source, number), blocks);
     return written->checksums[number] == 0;
 }
 
@@ -76,11 +83,17 @@ static int keep_checksum(void *context, uint32_t number, int result, uint64_t ha
 }
 
 static uint64_t recall_written(const void *context, const struct index *index,
-                               const struct index_node *file)
+                               const struct index_node *file, uint64_t *blocks)
 {
     const struct written *written = context;
     uint32_t number = index_find(written->source, index_path(index, file));
-    return number == INDEX_NONE ? 0 : written->checksums[number];
+    if (number == INDEX_NONE || index_node(written->source, number)->size != file->size)
+        return 0;
+    const uint64_t *known =
+        block_table_at(written->blocks, index_node(written->source, number)->inode);
+    if (blocks && known)
+        memcpy(blocks, known, file_block_count(file) * sizeof(*blocks));
+    return written->checksums[number];
 }
 
 /* The shards are scanned like any others, by name, so that their order is the same everywhere. */
@@ -133,15 +146,18 @@ static int write_pack(struct dataset *dataset, const struct layout *layout,
                       const struct destination *destination, struct error *error)
 {
     AUTO(tmp_array_close) struct tmp_array checksums = {0};
-    int result = tmp_array_open(&checksums, destination->scratch);
+    AUTO(block_table_close) struct block_table blocks = {0};
+    int result = block_table_open(&blocks, dataset->index, destination->scratch);
+    if (result == 0)
+        result = tmp_array_open(&checksums, destination->scratch);
     if (result == 0)
         result =
             tmp_array_map_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
-    struct written written = {dataset->index, (uint64_t *)checksums.data};
-    struct scrubber scrubber = {"checksums", lacks_checksum, keep_checksum, &written};
-    TRY(writer_run(dataset, layout, destination, written.checksums, error));
+    struct written written = {dataset->index, (uint64_t *)checksums.data, &blocks};
+    struct scrubber scrubber = {"checksums", lacks_checksum, blocks_of, keep_checksum, &written};
+    TRY(writer_run(dataset, layout, destination, written.checksums, &blocks, error));
     TRY(scrub_files(dataset, destination->scratch, &scrubber, error));
     return publish(destination, dataset, layout, &written, error);
 }

@@ -4,7 +4,6 @@
 
 #include <inttypes.h>
 
-#include "base/hash.h"
 #include "base/log.h"
 #include "base/number.h"
 #include "base/thread.h"
@@ -20,6 +19,7 @@ struct writer {
     const struct layout *layout;
     const struct destination *destination;
     uint64_t *checksums;
+    const struct block_table *blocks;
     _Atomic uint64_t *chunks_left; /* by shard; 0 for one that is there already */
     _Atomic uint64_t next_chunk;
     atomic_int failure;
@@ -51,18 +51,19 @@ static int write_large_member(const struct chunk_task *task)
     tar_header_write(&member, task->data);
     TRY(write_out(task, header_size, task->chunk->offset));
 
-    AUTO(hash_stream_free) struct hash_stream *hash = hash_stream_create();
-    if (!hash)
+    static_assert(LAYOUT_CHUNK_BYTES % INDEX_BLOCK_BYTES == 0, "a hasher takes whole blocks");
+    AUTO(file_hasher_release) struct file_hasher hasher = {0};
+    if (file_hasher_start(&hasher, block_table_at(task->writer->blocks, task->members[0])) < 0)
         return error_no_memory(task->error);
     for (uint64_t done = 0; done < file->size; done += LAYOUT_CHUNK_BYTES) {
         ssize_t count =
             readv_file(dataset, file, task->data, LAYOUT_CHUNK_BYTES, done, task->error);
         if (count < 0)
             return (int)count;
-        hash_stream_add(hash, task->data, (size_t)count);
+        file_hasher_add(&hasher, task->data, (size_t)count);
         TRY(write_out(task, (size_t)count, task->chunk->offset + header_size + done));
     }
-    task->writer->checksums[task->members[0]] = hash_stream_value(hash);
+    task->writer->checksums[task->members[0]] = file_hasher_value(&hasher);
     return 0;
 }
 
@@ -90,7 +91,8 @@ static int write_members(const struct chunk_task *task)
         const struct index_node *node = index_node(index, task->members[i]);
         if (S_ISREG(node->mode))
             task->writer->checksums[task->members[i]] =
-                hash_bytes(task->data + payloads[i], node->size);
+                file_hash((struct slice){task->data + payloads[i], node->size},
+                          block_table_at(task->writer->blocks, task->members[i]));
     }
     return write_out(task, used, task->chunk->offset);
 }
@@ -164,7 +166,8 @@ static bool is_finished(const struct writer *writer, uint64_t shard)
 }
 
 int writer_run(struct dataset *dataset, const struct layout *layout,
-               const struct destination *destination, uint64_t *checksums, struct error *error)
+               const struct destination *destination, uint64_t *checksums,
+               const struct block_table *blocks, struct error *error)
 {
     AUTO(free)
     _Atomic uint64_t *chunks_left = calloc(layout_shard_count(layout), sizeof(*chunks_left));
@@ -175,6 +178,7 @@ int writer_run(struct dataset *dataset, const struct layout *layout,
         .layout = layout,
         .destination = destination,
         .checksums = checksums,
+        .blocks = blocks,
         .chunks_left = chunks_left,
         .error = error,
     };

@@ -140,7 +140,7 @@ static void write_arrays(struct slice input)
         input = slice_after(input, size);
     }
     AUTO(close) int fd = file_create(AT_FDCWD, INPUT_PATH, 0600);
-    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, samples, &failure));
+    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, samples, NULL, &failure));
 }
 
 static void run_arrays(struct slice input)

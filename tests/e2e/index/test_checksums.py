@@ -26,8 +26,9 @@ from support.trees import copy_of
 
 # Around the sizes at which a part of a sample is read in another way.
 SIZES = [70 * KIB, 300 * KIB + 1, 3 * MIB + 5, 33 * MIB]
+BLOCK = 256 * KIB
 PADDING = {"before": content("before", 3 * MIB + 77 * KIB)}
-TOUCH_MAPPING = "import mmap, os, sys; mmap.mmap(os.open(sys.argv[1], 0), 0, prot=1)[0]"
+TOUCH_MAPPING = "import mmap, os, sys; mmap.mmap(os.open(sys.argv[1], 0), 0, prot=1)[:]"
 
 
 def read_at(path, offset, size):
@@ -45,21 +46,25 @@ def epoch_shard(fs):
     return shard.read_bytes()
 
 
+def beside_the_damage(fs):
+    """The start of the block that holds the middle of the sample."""
+    return (fs.root / "bad").stat().st_size // 2 // BLOCK * BLOCK
+
+
 ROUTES = {
     "file": lambda fs: (fs.root / "bad").read_bytes(),
-    "front of the file": lambda fs: read_at(fs.root / "bad", 0, 10),
-    "end of the file": lambda fs: read_at(fs.root / "bad", 69 * KIB, 10),
+    "part of the file": lambda fs: read_at(fs.root / "bad", beside_the_damage(fs), 10),
     "raw stream": lambda fs: fs.raw("before", "bad"),
-    "range": lambda fs: fs.raw("bad\t5\t10"),
+    "range": lambda fs: fs.raw(f"bad\t{beside_the_damage(fs)}\t10"),
     "zip stream": lambda fs: fs.stream(json_request({"objname": "bad"}, mime=".zip")),
     "epoch": epoch_shard,
     "library": lambda fs: through_library(fs, "bad"),
-    "library range": lambda fs: through_library(fs, ("bad", 5, 10)),
+    "library range": lambda fs: through_library(fs, ("bad", beside_the_damage(fs), 10)),
 }
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_no_route_gives_any_part_of_a_damaged_sample(mount, source, size):
+def test_no_route_gives_any_part_of_a_damaged_block(mount, source, size):
     sample = content("bad", size)
     write_shard(source, "a.tar", PADDING | {"bad": sample})
     mount.reindex(source, "--publish", "archives=merge")
@@ -75,6 +80,8 @@ def test_no_route_gives_any_part_of_a_damaged_sample(mount, source, size):
             route(fs)
     assert run(sys.executable, "-c", TOUCH_MAPPING, fs.root / "bad").returncode == -signal.SIGBUS
     assert "bad does not match its checksum" in fs.errors()
+    if size > 2 * BLOCK:
+        assert fs.raw("bad\t5\t10", f"bad\t{size - 5}\t5") == [sample[5:15], sample[-5:]]
 
 
 @pytest.mark.concurrent
@@ -130,6 +137,45 @@ def test_part_is_checked_at_every_read(mount, site):
     assert len(struck) == 1 and traffic(seen) < MIB
     with site.proxy.fault(spoil), fails_with("EIO"):
         fs.raw(wanted)
+
+
+@pytest.mark.parametrize("maker", ["publish", "again", "shares", "pack", "local", "mount="])
+def test_first_range_of_a_large_sample_costs_its_blocks(mount, site, source, tmp_path, maker):
+    files = {"small": b"1", "large": content("large", 9 * MIB + 1), "z": content("z", MIB)}
+    options, name = [], "large"
+    if maker == "pack":
+        write_files(tmp_path / "loose", files)
+        source = tmp_path / "packed"
+        output_of(BATCHFS, "pack", tmp_path / "loose", source)
+    else:
+        write_shard(source, "b.tar", files)
+        name = "b.tar/large"
+    for part in range(2 * (maker == "shares")):
+        output_of(*mount.index_command(source, "--publish", "--part", f"{part}/2"))
+    if maker == "again":
+        mount.reindex(source, "--publish")
+        write_shard(source, "a.tar", {"earlier": content("earlier", MIB)})
+    if maker not in ("pack", "local"):
+        mount.reindex(source, "--publish")
+    site.upload(source)
+    url = site.url
+    if maker == "local":
+        url, name = site.url + "b.tar", "large"
+        mount.reindex(url, "--checksum", "archives=merge")
+        options = ["archives=merge"]
+    if maker == "mount=":
+        write_files(tmp_path / "first", {"a": b"a"})
+        url, name, options = tmp_path / "first", f"more/{name}", [f"mount=more={url}"]
+
+    fs = mount(url, *options, *UNCACHED)
+    routes = [lambda start: fs.raw(f"{name}\t{start}\t100")[0],
+              lambda start: read_at(fs.root / name, start, 100),
+              lambda start: through_library(fs, (name, start, 100))[0]]
+    for start, route in zip([MIB - 50, 4 * MIB + 1, 9 * MIB - 99], routes):
+        with site.proxy.recording() as seen:
+            assert route(start) == files["large"][start:start + 100]
+            site.proxy.settle()
+        assert traffic(seen) < 3 * BLOCK
 
 
 @pytest.mark.parametrize("size", [100 * KIB, 3 * MIB])

@@ -28,7 +28,7 @@ static void write_index(void)
     const char *arrays[INDEX_ARRAY_COUNT] = {(char *)nodes, "x", (char *)slots, (char *)objects,
                                              object_path};
     AUTO(close) int fd = file_create(AT_FDCWD, "index", 0600);
-    assert_ok(index_file_write(fd, "index", &header, arrays, samples, &failure));
+    assert_ok(index_file_write(fd, "index", &header, arrays, samples, NULL, &failure));
 }
 
 static int try_to_open(void)
