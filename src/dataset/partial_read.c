@@ -209,13 +209,13 @@ static int evict(const struct checked_read *check, struct file_piece span)
     return ranges_flush(&list);
 }
 
-/* `span` is what `read` takes of the file. One that is known to be damaged has had its second try.
+/* `span` is what `read` takes of the file.
  */
 static int try_twice(const struct checked_read *check,
                      int (*read)(const struct checked_read *check), struct file_piece span)
 {
     int result = read(check);
-    if (result == MISMATCH && !bitset_has(&check->dataset->damaged, span.file->inode)) {
+    if (result == MISMATCH) {
         TRY(evict(check, span));
         result = read(check);
     }
@@ -227,7 +227,6 @@ static int read_with_record(const struct checked_read *check)
 {
     const struct verified_file *record = check->record;
     const struct index_node *file = check->piece.file;
-    TRY(dataset_recall_damage(check->dataset, file, check->error));
     if (record->kind == VERIFIED_HASHES)
         return record->is_filled
                    ? try_twice(check, read_chunks, widen_to_chunks(check->piece, check->chunk_size))
@@ -296,6 +295,7 @@ int partial_read(struct dataset *dataset, struct file_piece piece, struct error 
 {
     struct checked_read check = {
         .dataset = dataset, .piece = piece, .chunk_size = INDEX_BLOCK_BYTES, .error = error};
+    TRY(dataset_recall_damage(dataset, piece.file, error));
     uint32_t first, end;
     if (!find_blocks(dataset->index, piece, &first, &end))
         return read_without_blocks(dataset, piece, error);
@@ -309,13 +309,24 @@ int partial_read(struct dataset *dataset, struct file_piece piece, struct error 
     return try_twice(&check, read_chunks, widen_to_chunks(piece, INDEX_BLOCK_BYTES));
 }
 
+/* A chunk that began in an earlier piece of the hint was read with that. */
+static struct file_piece new_chunks(struct file_piece piece, uint64_t chunk)
+{
+    struct file_piece span = widen_to_chunks(piece, chunk);
+    uint64_t shared =
+        piece.offset > MAX(piece.read_hint.start, span.offset) ? MIN(chunk, span.size) : 0;
+    span.offset += shared;
+    span.size -= shared;
+    return span;
+}
+
 struct file_piece partial_read_hint(struct dataset *dataset, struct file_piece piece)
 {
     const struct index_node *file = piece.file;
     if (verified_files_has_content(dataset->verified, file->inode))
         return (struct file_piece){file, {0}, 0, 0, NULL};
     if (index_find_blocks(dataset->index, file, &(uint32_t){0}))
-        return widen_to_chunks(piece, INDEX_BLOCK_BYTES);
+        return new_chunks(piece, INDEX_BLOCK_BYTES);
     return file->size <= HEAP_BLOCK ? whole_file(file, NULL)
                                     : widen_to_chunks(piece, chunk_size(file));
 }

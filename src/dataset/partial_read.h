@@ -17,7 +17,8 @@
 #include "dataset/ranges.h"
 #include "index/parts.h"
 
-/* `piece` has a destination. Fails with -EBADMSG if a byte that it had to read is damaged. */
+/* `piece` has a destination. Fails with -EBADMSG if a byte that it had to read is damaged, or the
+ * file is known to be. */
 int partial_read(struct dataset *dataset, struct file_piece piece, struct error *error);
 
 /* What of the index such a read will load. */

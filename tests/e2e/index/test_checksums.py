@@ -81,6 +81,7 @@ def test_no_route_gives_any_part_of_a_damaged_block(mount, source, size):
     assert run(sys.executable, "-c", TOUCH_MAPPING, fs.root / "bad").returncode == -signal.SIGBUS
     assert "bad does not match its checksum" in fs.errors()
     if size > 2 * BLOCK:
+        fs.refresh()
         assert fs.raw("bad\t5\t10", f"bad\t{size - 5}\t5") == [sample[5:15], sample[-5:]]
 
 
@@ -151,7 +152,7 @@ def test_first_range_of_a_large_sample_costs_its_blocks(mount, site, source, tmp
         write_shard(source, "b.tar", files)
         name = "b.tar/large"
     for part in range(2 * (maker == "shares")):
-        output_of(*mount.index_command(source, "--publish", "--part", f"{part}/2"))
+        output_of(*mount.index_command(source, "--publish", f"--part {part}/2"))
     if maker == "again":
         mount.reindex(source, "--publish")
         write_shard(source, "a.tar", {"earlier": content("earlier", MIB)})
