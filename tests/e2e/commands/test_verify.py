@@ -111,7 +111,7 @@ def test_checksums_are_xxh3(mount, tmp_path, source, files, packed):
     else:
         mount.reindex(source, "--checksum", "--publish")
     [index] = published_indexes(tmp_path / "packed" if packed else source)
-    stored = index.read_bytes()
+    stored = output_of("zstd", "-dc", *index.parent.glob("parts/*"))
     hashes = {name: xxhash.xxh3_64_digest(data)[::-1] for name, data in files.items()}
     assert [name for name, little_endian in hashes.items() if little_endian not in stored] == []
 
