@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "catalog/version_list.h"
 #include "epoch/order.h"
+#include "index/block_checksums.h"
 #include "index/incremental.h"
 #include "index/node.h"
 #include "index/parts.h"
@@ -19,7 +20,8 @@
 enum {
     MOST_PARTS = 64,
     CELL = 16,
-    ALL_ARRAYS = INDEX_ARRAY_COUNT + INDEX_SAMPLE_TABLE_COUNT,
+    TABLE_COUNT = INDEX_SAMPLE_TABLE_COUNT + INDEX_BLOCK_TABLE_COUNT,
+    ALL_ARRAYS = TABLE_COUNT + INDEX_ARRAY_COUNT,
 };
 
 static void copy_everything(const struct index *index)
@@ -54,6 +56,22 @@ static void order_samples(struct index *index, uint32_t directory, const char *n
     }
 }
 
+static void use_file(const struct index *index, const struct index_node *file)
+{
+    touch(slice_of(index_object_path(index, file->object)));
+    uint32_t first;
+    if (!index_find_blocks(index, file, &first))
+        return;
+    uint32_t end = first + (uint32_t)file_block_count(file);
+    struct index_wants wants = {.index = index};
+    index_want_blocks(&wants, first, end);
+    if (!accepted(index_load_wanted(&wants, &failure)))
+        return;
+    const uint64_t ends[] = {index_block_checksum(index, first),
+                             index_block_checksum(index, end - 1)};
+    touch((struct slice){(const char *)ends, sizeof(ends)});
+}
+
 static void use_whole(struct index *index)
 {
     for (uint32_t number = 0; number < index_node_count(index); number++) {
@@ -64,7 +82,7 @@ static void use_whole(struct index *index)
         if (S_ISLNK(node->mode))
             touch(slice_of(index_link_target(index, node)));
         if (S_ISREG(node->mode))
-            touch(slice_of(index_object_path(index, node->object)));
+            use_file(index, node);
         if (S_ISDIR(node->mode)) {
             order_samples(index, number, "seed=1,size=1");
             order_samples(index, number, "seed=1,size=1,window=16K,block=4K");
@@ -88,8 +106,7 @@ static int allocate_table(void *table, uint64_t size, char **data)
     return 0;
 }
 
-/* An input is each array's size, in 16 bits, and then the arrays. The tables of samples are last.
- */
+/* An input is each array's size, in 16 bits, and then the arrays. The tables are last. */
 static void seed_arrays(const struct index_file *container, struct slice marks, struct slice layout)
 {
     AUTO(buffer_release) struct buffer input = {0};
@@ -98,12 +115,18 @@ static void seed_arrays(const struct index_file *container, struct slice marks, 
         MUST(buffer_append(&input, &sizes[array], sizeof(uint16_t)));
     MUST(buffer_append(&input, &marks.size, sizeof(uint16_t)));
     MUST(buffer_append(&input, &layout.size, sizeof(uint16_t)));
+    /* Zeroes, so all files start at the first of a few blocks. */
+    const uint16_t block_sizes[] = {
+        (uint16_t)(sizes[INDEX_NODES] / sizeof(struct index_node) * sizeof(uint32_t)),
+        4 * sizeof(uint64_t)};
+    MUST(buffer_append(&input, block_sizes, sizeof(block_sizes)));
     for (unsigned array = 0; array < INDEX_ARRAY_COUNT; array++) {
         if (sizes[array] > 0)
             MUST(buffer_append(&input, index_file_at(container, array, 0), sizes[array]));
     }
     MUST(buffer_append(&input, marks.data, marks.size));
     MUST(buffer_append(&input, layout.data, layout.size));
+    MUST(buffer_resize(&input, input.size + block_sizes[0] + block_sizes[1]));
     seed(buffer_slice(&input));
 }
 
@@ -133,14 +156,15 @@ static void write_arrays(struct slice input)
         header.array_sizes[array] = MIN(sizes[array], input.size);
         input = slice_after(input, header.array_sizes[array]);
     }
-    struct index_blob samples[INDEX_SAMPLE_TABLE_COUNT];
-    for (unsigned table = 0; table < INDEX_SAMPLE_TABLE_COUNT; table++) {
+    struct index_blob tables[TABLE_COUNT];
+    for (unsigned table = 0; table < TABLE_COUNT; table++) {
         size_t size = MIN(sizes[INDEX_ARRAY_COUNT + table], input.size);
-        samples[table] = (struct index_blob){.flat = (char *)input.data, .size = size};
+        tables[table] = (struct index_blob){.flat = (char *)input.data, .size = size};
         input = slice_after(input, size);
     }
     AUTO(close) int fd = file_create(AT_FDCWD, INPUT_PATH, 0600);
-    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, samples, NULL, &failure));
+    MUST(index_file_write(fd, INPUT_PATH, &header, arrays, tables,
+                          tables + INDEX_SAMPLE_TABLE_COUNT, &failure));
 }
 
 static void run_arrays(struct slice input)
@@ -227,8 +251,12 @@ static void prepare_parts(void)
         struct parts_options options = {".", usual_nodes, {add_piece, &input}};
         MUST(parts_write(whole, &options, &root, &failure));
         REQUIRE(root_part_count(&root) < MOST_PARTS);
-        for (size_t i = 0; i < root_part_count(&root); i++)
+        unsigned kinds = 0;
+        for (size_t i = 0; i < root_part_count(&root); i++) {
             ((struct part *)root.parts.data)[i].hash = (struct wide_hash){.low = i};
+            kinds |= 1U << root_part(&root, i)->kind;
+        }
+        REQUIRE(kinds == (1U << PART_KIND_COUNT) - 1);
         MUST(root_encode(&root, &columns));
         MUST(add_piece(&input, (struct wide_hash){0}, buffer_slice(&columns), &failure));
         seed(buffer_slice(&input));
@@ -271,7 +299,7 @@ static void use_some(struct index *index)
             REQUIRE(found == INDEX_NONE || index_has_node(index, found));
         index_resolve(index, &(struct index_resolver){0}, path, &found, &failure);
         if (S_ISREG(node->mode))
-            touch(slice_of(index_object_path(index, node->object)));
+            use_file(index, node);
         if (S_ISDIR(node->mode))
             order_samples(index, number, "seed=1,size=1");
     }

@@ -164,7 +164,7 @@ START_TEST(forged_pages_are_refused_or_harmless)
 START_TEST(a_newer_format_is_told_apart_from_damage)
 {
     AUTO(buffer_release) struct buffer file = sound_file();
-    ((struct index_trailer *)(file.data + file.size))[-1].format_version++;
+    ((struct index_trailer *)(file.data + file.size))[-1].format_version = PARTS_FORMAT_VERSION + 1;
     write_file("index", file.data, file.size);
     ck_assert_int_eq(try_to_open(), -ENOTSUP);
     assert_mentions("newer");

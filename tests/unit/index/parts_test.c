@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "epoch/order.h"
+#include "index/block_checksums.h"
 #include "index/node.h"
 #include "index/parts.h"
 #include "index/parts_writer.h"
@@ -93,6 +94,9 @@ static struct index *finish(struct builder *builder)
     for (uint32_t number = 0; number < index_node_count(whole); number++) {
         struct slice path = index_path(whole, index_node(whole, number));
         checksums[number] = hash_bytes(path.data, path.size);
+        uint64_t *blocks = builder_block_checksums(builder, number);
+        for (uint64_t i = 0; i < node_block_count(index_node(whole, number), number); i++)
+            blocks[i] = hash_chain(i + 1, path.data, path.size);
     }
     index_close(whole);
     AUTO(close) int checked_fd = memfd_create("whole", MFD_CLOEXEC);
@@ -136,7 +140,7 @@ static void add_random_member(struct builder *builder, unsigned archive, uint32_
         .uid = random_below(3),
         .gid = UINT32_MAX - random_below(2),
         .mtime = {(int64_t)random_below(9) - 4, random_below(1000000000)},
-        .size = random_below(8) ? 1000 + random_below(9000) : 0,
+        .size = random_below(8) ? 1000 + random_below(random_below(6) ? 9000 : 1 << 20) : 0,
         .offset = random_below(1 << 20),
         .origin = object,
         .object = object,
@@ -190,6 +194,15 @@ static void describe(const struct index *index, uint32_t number, char *text)
     text += sprintf(text, " %lx %s %s %lx %lu %lu %u %u %lu", index_checksum(index, node),
                     index_object_path(index, node->object), tag ? tag : "", file->file.stamp,
                     file->file.fingerprint, file->file.inode_id, own->flags, own->codec, own->size);
+    uint32_t block;
+    if (file_block_count(node) > 0) {
+        struct index_wants wants = {.index = index};
+        ck_assert(index_find_blocks(index, node, &block));
+        index_want_blocks(&wants, block, block + (uint32_t)file_block_count(node));
+        assert_ok(index_load_wanted(&wants, &failure));
+        for (uint64_t i = 0; i < file_block_count(node); i++)
+            text += sprintf(text, " %lx", index_block_checksum(index, block + i));
+    }
     if (own != file)
         text += sprintf(text, " %lu %lu %u %lu", own->compressed.offset, own->compressed.size,
                         own->compressed.crc, own->compressed.header_size);
