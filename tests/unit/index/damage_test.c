@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "base/hash.h"
+#include "index/parts_format.h"
 
 static struct index_node nodes[2];
 static struct index_slot slots[3];
