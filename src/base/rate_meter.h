@@ -1,4 +1,4 @@
-/* How much has lately come from sources and peers. One thread at a time may call these. */
+/* How many bytes have lately arrived. One thread at a time may call these. */
 #pragma once
 
 #include "base/number.h"

@@ -252,7 +252,8 @@ static int await_entries(const struct cache_read *read)
     uint32_t late = 0;
     int result = lookup_wait(ctx->cache, blocks_of(read), block_count(read), read->purpose,
                              read->deadline_ms, &late);
-    const char *cause = result == -EINTR ? "interrupted" : "timed out: the source does not answer";
+    const char *cause =
+        result == -EINTR ? "interrupted" : "timed out: the source is silent or slow";
     if (result < 0)
         return object_versions_report(ctx->versions, late, result, cause, read->error);
     for (size_t i = 0; i < block_count(read); i++) {

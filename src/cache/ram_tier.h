@@ -12,10 +12,10 @@
 
 #include "base/counters.h"
 #include "base/number.h"
+#include "base/rate_meter.h"
 #include "base/shared_map.h"
 #include "cache/format.h"
 #include "cache/policy.h"
-#include "cache/rate_meter.h"
 
 #define STAGING_LIMIT (64 * MIB)
 

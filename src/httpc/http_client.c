@@ -14,11 +14,13 @@
 #include "base/file.h"
 #include "base/lock.h"
 #include "base/number.h"
+#include "base/rate_meter.h"
 #include "base/thread.h"
 #include "httpc/curl_loop.h"
 #include "httpc/retry_policy.h"
 
 #define LARGEST_SMALL_REQUEST (256 * KIB)
+#define FIRST_BYTES_AHEAD (8 * MIB)
 
 enum {
     TICK_MS = 5,
@@ -27,7 +29,7 @@ enum {
     SHORTEST_STALL_US = 5 * 1000 * 1000,
     MOST_IN_BACKGROUND = 32,
     CONNECTIONS_FOR_EACH_RESERVED = 4, /* for the background */
-    MOST_LOOPS = 8, /* of each size */
+    MOST_LOOPS = 8,                    /* of each size */
     /* Another loop starts once each has this many requests. */
     SMALL_LOOP_LOAD = 64,
     LARGE_LOOP_LOAD = 4,
@@ -60,6 +62,8 @@ struct http_client {
     struct loop_pool large;
     struct request_list queues[PRIORITY_COUNT];
     unsigned running_counts[PRIORITY_COUNT];
+    uint64_t running_bytes;
+    struct rate_meter arrivals;
     struct retry_policy retry_policy;
     int64_t succeeded_at_us;
 };
@@ -76,6 +80,7 @@ static void count_running(struct http_client *http, const struct request *reques
     if (request->progress.stage != STAGE_ASSIGNED && request->progress.stage != STAGE_RUNNING)
         return;
     http->running_counts[request->priority] += (unsigned)change;
+    http->running_bytes += (uint64_t)change * request->size;
     request->progress.loop->load += (unsigned)change;
 }
 
@@ -112,10 +117,12 @@ static void finish(struct http_client *http, struct request *request, int result
 {
     request->result = result;
     free(TAKE(request->progress.redirect));
-    if (result == 0)
+    if (result == 0) {
         http->succeeded_at_us = clock_us();
-    else if (request->kind == REQUEST_RANGE && result != -ECANCELED)
+        rate_meter_add(&http->arrivals, clock_ms(), request->size);
+    } else if (request->kind == REQUEST_RANGE && result != -ECANCELED) {
         counters_add(COUNTER_SOURCE_ERRORS, 1);
+    }
     move(http, request, STAGE_OVER);
 }
 
@@ -168,15 +175,31 @@ static bool has_room(const struct http_client *http, enum priority priority)
             counts[priority] < MIN(MAX(limit / 2, 1), (unsigned)MOST_IN_BACKGROUND));
 }
 
-/* Readers that miss all the time must not keep out the filling that would end their misses. */
-static struct request *next_queued(const struct http_client *http)
+/* All connections share the link, so on a thin one read-ahead would hold up the bytes that a reader
+ * waits for. It may have about as much under way as a second brings. */
+static bool link_has_room(struct http_client *http)
 {
-    struct request *background = TAILQ_FIRST(&http->queues[PRIORITY_BACKGROUND]);
+    return http->running_bytes < FIRST_BYTES_AHEAD ||
+           http->running_bytes < rate_meter_per_second(&http->arrivals, clock_ms());
+}
+
+static struct request *first_with_room(struct http_client *http, enum priority priority)
+{
+    struct request *first = TAILQ_FIRST(&http->queues[priority]);
+    return first && has_room(http, priority) && (priority == PRIORITY_DEMAND || link_has_room(http))
+               ? first
+               : NULL;
+}
+
+/* Readers that miss all the time must not keep out the filling that would end their misses. */
+static struct request *next_queued(struct http_client *http)
+{
+    struct request *background = first_with_room(http, PRIORITY_BACKGROUND);
     if (background && http->running_counts[PRIORITY_BACKGROUND] <
                           remote_connections(&http->options) / CONNECTIONS_FOR_EACH_RESERVED)
         return background;
-    struct request *demand = TAILQ_FIRST(&http->queues[PRIORITY_DEMAND]);
-    struct request *ahead = TAILQ_FIRST(&http->queues[PRIORITY_AHEAD]);
+    struct request *demand = first_with_room(http, PRIORITY_DEMAND);
+    struct request *ahead = first_with_room(http, PRIORITY_AHEAD);
     return demand ? demand : ahead ? ahead : background;
 }
 
@@ -214,7 +237,7 @@ static struct http_loop *choose_loop(struct http_client *http, const struct requ
 static void assign_queued(struct http_client *http)
 {
     struct request *request;
-    while (!http->stopping && (request = next_queued(http)) && has_room(http, request->priority)) {
+    while (!http->stopping && (request = next_queued(http))) {
         struct progress *progress = &request->progress;
         progress->moved_at_us = MAX(progress->moved_at_us, http->succeeded_at_us);
         retry_policy_note_request(&http->retry_policy, request->size);

@@ -1,4 +1,4 @@
-"""Requests that wait for their turn on a full link are not stalled, and are not sent again."""
+"""On a full link, requests that wait for their turn are not sent again, and readers come first."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from support import faults
 from support.data import KIB, MIB
 from support.proxy import Link
 from support.stores import mount_cold, read_epoch, size_of
+from support.streams import RAW, manifest, send
 
 
 @pytest.mark.parametrize("turn", [256 * KIB, 4 * MIB], ids=["shared", "one answer at a time"])
@@ -18,3 +19,15 @@ def test_first_epoch_on_a_steady_link_fetches_the_dataset_about_once(mount, site
         fs.unmount()
     dataset = sum(shard.stat().st_size for shard in site.folder.glob("*.tar"))
     assert size_of(files) <= link.carried <= 1.1 * dataset
+
+
+def test_read_ahead_leaves_a_thin_link_to_its_reader(mount, site):
+    source, files = site.put_shards(2, 24, MIB)
+    fs = mount_cold(mount, source, "cache_size=0")
+    link = Link(16e6, 16 * KIB)
+    with site.proxy.fault(faults.throttle(link)):
+        with fs.ctl() as stream:
+            send(stream, manifest(RAW, *sorted(files)[::-2], *sorted(files)[::2]))
+            assert stream.read(512 * KIB)
+            assert link.carried < 16 * MIB
+        fs.unmount()

@@ -1,4 +1,4 @@
-#include "cache/rate_meter.h"
+#include "base/rate_meter.h"
 
 #include "../support.h"
 
