@@ -56,7 +56,9 @@ void stream_reader_end(struct stream_reader *reader)
 static ssize_t read_some(const struct stream_reader *reader, char *data, size_t size,
                          uint64_t offset)
 {
-    ssize_t count = pread(reader->control, data, MIN(size, LARGEST_READ), (off_t)offset);
+    /* A read of several FUSE requests would show a signal only as a short count. */
+    size_t most = reader->is_interruptible ? MIB - (uintptr_t)data % (4 * KIB) : LARGEST_READ;
+    ssize_t count = pread(reader->control, data, MIN(size, most), (off_t)offset);
     if (count < 0 && errno == EINTR)
         return error_system(process_error(), -EINTR, "reading the batch");
     return count < 0 ? request_explain(reader->control, -errno, "reading the batch") : count;

@@ -133,3 +133,20 @@ def test_pythons_signal_handlers_run_while_it_waits(mount, site):
     with site.proxy.fault(faults.delay(1)):
         output = output_of(*python_with_library(), "-c", textwrap.dedent(script), fs.root, *files)
     assert output == b"".join(files.values())
+
+
+def test_signal_ends_a_wait_after_part_of_the_batch_has_come(mount, site):
+    url, files = site.put_shards(2, 4, MIB)
+    fs = mount_cold(mount, url, "fetch=samples", "cache_size=0")
+    names = sorted(files)
+    fs.raw(*names[:4])
+    script = """
+        import batchfs, signal, sys
+        fs = batchfs.open(sys.argv[1])
+        signal.signal(signal.SIGALRM, lambda *_: sys.exit(0))
+        signal.alarm(1)
+        fs.get(sys.argv[2:])
+        sys.exit(1)
+        """
+    with site.proxy.fault(faults.hold):
+        output_of(*python_with_library(), "-c", textwrap.dedent(script), fs.root, *names)
