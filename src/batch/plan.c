@@ -234,18 +234,31 @@ int plan_build(struct dataset *dataset, const struct manifest *manifest,
     return plan_build_for_read(dataset, manifest, 0, ctx, plan, error);
 }
 
-int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
+struct slice plan_file_name(const struct index *index, struct plan_file file,
+                            char room[static PATH_LIMIT + 2])
+{
+    struct slice path = index_path(index, index_node(index, file.node));
+    if (!file.is_dotted)
+        return path;
+    room[0] = '.';
+    room[1] = '/';
+    memcpy(room + 2, path.data, path.size);
+    return (struct slice){room, path.size + 2};
+}
+
+int plan_build_of_files(struct dataset *dataset, const struct plan_file *files, size_t count,
                         const struct request_ctx *ctx, struct plan **plan, struct error *error)
 {
     AUTO(plan_unref) struct plan *built = NULL;
     const struct manifest plain = {.format = STREAM_TAR};
     struct planner planner = {.manifest = &plain, .ctx = ctx, .error = error};
     TRY(start_plan(&planner, dataset, count, &built));
+    char name[PATH_LIMIT + 2];
     for (size_t i = 0; i < count; i++) {
-        const struct index_node *file = index_node(dataset->index, files[i]);
+        const struct index_node *file = index_node(dataset->index, files[i].node);
         built->entries[i] = (struct plan_entry){.file = file, .length = (int64_t)file->size};
-        TRY(lay_out_entry(&planner, &(struct manifest_entry){0}, index_path(dataset->index, file),
-                          &built->entries[i]));
+        TRY(lay_out_entry(&planner, &(struct manifest_entry){0},
+                          plan_file_name(dataset->index, files[i], name), &built->entries[i]));
     }
     *plan = end_plan(TAKE(built));
     return 0;

@@ -88,8 +88,17 @@ int plan_build(struct dataset *dataset, const struct manifest *manifest,
 int plan_build_for_read(struct dataset *dataset, const struct manifest *manifest, size_t size,
                         const struct request_ctx *ctx, struct plan **plan, struct error *error);
 
-/* A tar of whole files, given by node number. Neither permissions nor sources are checked. */
-int plan_build_of_files(struct dataset *dataset, const uint32_t *files, size_t count,
+struct plan_file {
+    uint32_t node;
+    bool is_dotted; /* its name in the tar is its path after "./" */
+};
+
+/* The name lies in the index, or in `room`. */
+struct slice plan_file_name(const struct index *index, struct plan_file file,
+                            char room[static PATH_LIMIT + 2]);
+
+/* A tar of whole files. Neither permissions nor sources are checked. */
+int plan_build_of_files(struct dataset *dataset, const struct plan_file *files, size_t count,
                         const struct request_ctx *ctx, struct plan **plan, struct error *error);
 
 struct plan *plan_ref(struct plan *plan);

@@ -264,7 +264,8 @@ struct shard_walk {
     uint64_t sample;
     uint64_t past;
     const struct sample_set *set;
-    uint32_t file;
+    uint32_t first_file;
+    struct plan_file file;
     uint64_t block;
 };
 
@@ -272,21 +273,24 @@ static struct shard_walk walk_of(const struct epoch *epoch, uint32_t shard)
 {
     uint64_t first = shard * epoch->shard_samples;
     uint64_t past = MIN(first + epoch->shard_samples, order_count(epoch->order));
-    return (struct shard_walk){epoch->order, first, past, NULL, INDEX_NONE, 0};
+    return (struct shard_walk){epoch->order,         first, past, NULL, INDEX_NONE,
+                               {.node = INDEX_NONE}, 0};
 }
 
-/* Moves to the shard's next file, if there is one. */
+/* Moves to the shard's next file, if there is one. In a mix a sample can follow itself, and then
+ * needs other names, or WebDataset would take the two for one and fail. */
 static bool walk_on(struct shard_walk *walk)
 {
-    if (walk->file != INDEX_NONE)
-        walk->file = sample_set_next_file(walk->set, walk->file);
-    if (walk->file == INDEX_NONE && walk->sample < walk->past) {
+    if (walk->file.node != INDEX_NONE)
+        walk->file.node = sample_set_next_file(walk->set, walk->file.node);
+    if (walk->file.node == INDEX_NONE && walk->sample < walk->past) {
         struct order_sample sample = order_sample_at(walk->order, walk->sample++);
+        walk->file.is_dotted = sample.first_file == walk->first_file && !walk->file.is_dotted;
         walk->set = sample.set;
-        walk->file = sample.first_file;
+        walk->file.node = walk->first_file = sample.first_file;
         walk->block = sample.block.number;
     }
-    return walk->file != INDEX_NONE;
+    return walk->file.node != INDEX_NONE;
 }
 
 int epoch_shard_size(const struct epoch *epoch, uint32_t shard, uint64_t *size, struct error *error)
@@ -294,9 +298,11 @@ int epoch_shard_size(const struct epoch *epoch, uint32_t shard, uint64_t *size, 
     const struct index *index = epoch->dataset->index;
     struct shard_walk walk = walk_of(epoch, shard);
     TRY(order_load(epoch->order, walk.sample, walk.past, error));
+    char name[PATH_LIMIT + 2];
     for (*size = TAR_END_SIZE; walk_on(&walk);) {
-        const struct index_node *file = index_node(index, walk.file);
-        struct tar_member member = plan_member_of(index_path(index, file), file, file->size);
+        const struct index_node *file = index_node(index, walk.file.node);
+        struct tar_member member =
+            plan_member_of(plan_file_name(index, walk.file, name), file, file->size);
         *size += tar_header_size(&member) + round_up(file->size, TAR_BLOCK);
     }
     return 0;
@@ -327,13 +333,15 @@ static int plan_shard(const struct epoch *epoch, uint32_t shard, size_t limit,
         if (count == MANIFEST_ENTRY_LIMIT)
             return error_set(error, -E2BIG,
                              "the shard has more than %d files; lower size=", MANIFEST_ENTRY_LIMIT);
-        TRY(permissions_check(dataset->permissions, index_node(dataset->index, walk.file), error));
+        TRY(permissions_check(dataset->permissions, index_node(dataset->index, walk.file.node),
+                              error));
         if (buffer_append(&files, &walk.file, sizeof(walk.file)) < 0)
             return error_no_memory(error);
     }
     if (samples && add_sample(samples, count, 0) < 0)
         return error_no_memory(error);
-    TRY(plan_build_of_files(dataset, (const uint32_t *)files.data, count, ctx, plan, error));
+    TRY(plan_build_of_files(dataset, (const struct plan_file *)files.data, count, ctx, plan,
+                            error));
     for (size_t i = 0; samples && i < samples->size / sizeof(struct shard_sample); i++) {
         uint64_t *start = &((struct shard_sample *)samples->data)[i].start;
         *start = plan_entry_start(*plan, *start);
