@@ -51,6 +51,8 @@ def writable_bytes(out: Any) -> memoryview:
         if not out.is_contiguous():
             raise ValueError("out must be contiguous")
         out = out.detach().view(-1).view(torch.uint8).numpy()
+    if getattr(getattr(out, "dtype", None), "kind", None) in ("m", "M"):
+        out = out.view("i8")  # NumPy gives no buffer of dates and times
     try:
         view = memoryview(out)
     except TypeError:

@@ -8,6 +8,7 @@ import os
 
 import numpy
 import pytest
+import webdataset
 from torch.utils.data import DataLoader, DistributedSampler, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
@@ -205,6 +206,40 @@ def test_a_stateful_loader_resumes_midway_at_the_last_batch_and_after_it(
     assert len(whole) == 10
     for done, epoch, state in (checkpoints[number] for number in (1, 4, 5, 10)):
         assert train(epoch, state)[0] == whole[done:]
+    if sets_epochs and kind == "epoch":
+        assert train(0, checkpoints[5][2])[0] == whole[5:]
+
+
+def test_a_look_at_one_batch_keeps_the_resumed_position(fs):
+    sampler = EpochSampler(keys(fs), 50)
+    whole = list(sampler)
+    sampler.load_state_dict(sampler.state_dict(consumed=2))
+    assert next(iter(sampler)) == whole[2]
+    assert [list(sampler), list(sampler)] == [whole[2:], whole]
+
+
+def test_a_subset_that_has_grown_is_refused(fs):
+    part = Subset(keys(fs), [1, 2])
+    sampler = EpochSampler(part, 50)
+    part.indices = [1, 2, 3]
+    with pytest.raises(ValueError, match="length has changed"):
+        list(sampler)
+
+
+def test_a_mix_of_many_long_names(mirrored):
+    names = [f"длинное имя каталога {number}" for number in range(30)]
+    fs = mirrored({f"{name}/0.cls": b"" for name in names})[1]
+    mix = Mix([keys(fs, name) for name in names], [1] * 30)
+    assert sorted(flat(EpochSampler(mix, 8))) == list(range(30))
+    with pytest.raises(ValueError, match="shorter names"):
+        EpochSampler(mix, 8, window="1M")
+
+
+def test_webdataset_takes_a_sample_that_follows_itself(fs):
+    shards = (fs.control / "epochs/seed=1,size=1000,mix=b%2C%2B:1,has=txt,count=3000").iterdir()
+    seen = [sample["__key__"] for sample in webdataset.WebDataset(
+        sorted(map(str, shards)), shardshuffle=False)]
+    assert len(seen) == 3000 and any(key.startswith("./") for key in seen)
 
 
 def test_a_refresh_changes_nothing_and_other_data_is_refused(fs, tmp_path):

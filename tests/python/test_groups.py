@@ -79,10 +79,19 @@ def test_sample_is_looked_up_by_its_key(uneven):
     keys = [item["__key__"] for item in data]
     assert [data.index_of(key) for key in keys] == list(range(5))
     assert data["d/c"] == data[f"{uneven}/d/c"] == {"__key__": "d/c", "jpg": b"d/c.jpg"}
+    assert "d/c" in data and "d/z" not in data and data[1] in data
     with pytest.raises(KeyError):
         data["d/z"]
     loader = DataLoader(data, batch_sampler=[["e/a", "d/c"]], num_workers=1)
     assert [batch["jpg"] for batch in loader] == [[b"e/a.jpg", b"d/c.jpg"]]
+
+
+def test_links_are_not_left_out_in_silence(mount, tmp_path):
+    (tmp_path / "data").mkdir()
+    (tmp_path / "data/1.jpg").write_bytes(b"1")
+    (tmp_path / "data/2.jpg").symlink_to("1.jpg")
+    with pytest.warns(RuntimeWarning, match="2.jpg"):
+        assert len(SampleGroups(mount(tmp_path / "data").root)) == 1
 
 
 def test_items_are_given_in_the_order_of_their_first_files(mirrored):

@@ -31,7 +31,8 @@ def test_arrays_and_tensors_are_filled_in_place(fs):
     with batchfs.open(fs.root) as client:
         for out in (torch.zeros(700 * KIB, dtype=torch.uint8)[3:], torch.zeros(700, 256),
                     torch.zeros(350 * KIB, dtype=torch.bfloat16, requires_grad=True),
-                    numpy.zeros((350, KIB), "float16"), numpy.zeros(200 * KIB, "u2,u2")):
+                    numpy.zeros((350, KIB), "float16"), numpy.zeros(200 * KIB, "u2,u2"),
+                    numpy.zeros(100 * KIB, "M8[s]")):
             client.get(["01.bin", "02.bin"], out=out)
             flat = out.detach().view(torch.uint8).numpy() if torch.is_tensor(out) else out
             assert flat.tobytes() == expected.ljust(out.nbytes, b"\0")

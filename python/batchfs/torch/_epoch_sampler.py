@@ -55,7 +55,8 @@ class EpochSampler(Sampler):
         self._given = 0  # batches, since then
         self._is_resuming = False
         self._has_unused_iterator = False
-        self._gives_one_empty_iterator = False
+        self._has_set_epoch = False
+        self._is_spent = False
         # A bad setting fails here, and not in the training loop.
         self._selection.open(self._settings()).close()
 
@@ -65,6 +66,8 @@ class EpochSampler(Sampler):
 
     def set_epoch(self, epoch: int) -> None:
         """Call it before each epoch. A state that was loaded holds only for its own epoch."""
+        self._has_set_epoch = True
+        self._is_spent = False
         if epoch != self.epoch:
             self._move_to(operator.index(epoch), 0)
 
@@ -94,26 +97,30 @@ class EpochSampler(Sampler):
         is_over = position == state["order"]["count"]
         self._check(state, is_midway=position > 0 and not is_over)
         # A StatefulDataLoader loads its state between two calls of __iter__, and so after the loop
-        # has set the epoch. If its last iterator had ended, it then asks for yet another.
+        # has set the epoch. If its last iterator had ended, it then asks for yet another, which
+        # is the next epoch's only in a loop that does not number them.
         is_for_a_loader = is_over and self._has_unused_iterator
         if not (is_for_a_loader and self.epoch > state["epoch"]):
             self._move_to(state["epoch"], self._selection.count if is_over else position)
-            self._gives_one_empty_iterator = is_for_a_loader
+            self._is_spent = is_for_a_loader
 
     def __iter__(self) -> Iterator[list[int]]:
-        if self._gives_one_empty_iterator:
-            self._gives_one_empty_iterator = self._is_resuming = self._has_unused_iterator = False
+        self._selection.check_sizes()
+        if self._is_spent:
+            self._is_spent = self._has_set_epoch
+            self._is_resuming = self._has_unused_iterator = False
             return iter(())
-        # A DataLoader with workers makes two iterators, and uses only the second.
-        if not self._is_resuming:
-            self._move_to(self.epoch, 0)
+        # A loaded state holds until an iterator ends, since a DataLoader with workers makes two, and
+        # a program may look at one batch before its loop.
+        self._move_to(self.epoch, self._start if self._is_resuming else 0)
         self._has_unused_iterator = True
         return self._batches()
 
     def _batches(self) -> Iterator[list[int]]:
-        self._is_resuming = self._has_unused_iterator = False
+        self._has_unused_iterator = False
         left = self._batch_count(self._start, self.rank)
         if left == 0:
+            self._is_resuming = False
             return
         # Reading the order of a window tells the mount where this rank is, and it fetches ahead.
         ahead = 0 if self._window["window"] else self.ahead
@@ -127,12 +134,13 @@ class EpochSampler(Sampler):
                     prefetch(self._inner, itertools.chain.from_iterable(fresh))
                 coming.extend(fresh)
                 self._given += 1
+                self._is_resuming &= left > 0 or len(coming) > 1
                 yield coming.popleft()
 
     def _move_to(self, epoch: int, position: int) -> None:
         self.epoch, self._start, self._given = epoch, position, 0
         self._is_resuming = position > 0
-        self._gives_one_empty_iterator = False
+        self._is_spent = False
 
     def _settings(self) -> dict[str, object]:
         return {"seed": (self.seed + self.epoch) % 2**64, "size": self.batch_size, **self._window,

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import functools
 import os
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -41,6 +42,9 @@ class SampleGroups(BatchedDataset):
         self.root = root
         self.transform = transform
         self._order = OrderCheck()
+        if link := next(self.client.links(self.directory), None):
+            warnings.warn(f"symbolic links, such as {link!r}, are no files of a sample, and are "
+                          "left out; Files and ImageFolder take them", RuntimeWarning, stacklevel=2)
         groups = _group(self.client.paths(self.directory))
         if keys is not None:
             groups = self._pick(groups, listed_names(keys, "keys"))
@@ -58,6 +62,14 @@ class SampleGroups(BatchedDataset):
     def __getitems__(self, indices: Sequence[int | str]) -> list[Any]:
         return super().__getitems__(
             [self.index_of(index) if isinstance(index, str) else index for index in indices])
+
+    def __contains__(self, item: object) -> bool:
+        if not isinstance(item, str):
+            return any(each == item for each in map(self.__getitem__, range(len(self))))
+        try:
+            return self.index_of(item) >= 0
+        except KeyError:
+            return False
 
     def index_of(self, key: Path) -> int:
         """Of the first item with that `__key__`. Raises KeyError if there is none."""

@@ -19,6 +19,8 @@ from batchfs import Batch, Client, Request
 from batchfs._buffers import Buffers
 from batchfs.torch._sampler import _locate
 
+_SECONDS_TO_WAIT_AT_END = 0.5
+
 
 class PinnedBatch(NamedTuple):
     data: Any
@@ -69,11 +71,16 @@ class PinnedLoader:
             for indices in self.batch_sampler:
                 flying.append(threads.submit(self._read, [int(index) for index in indices]))
                 if len(flying) > self.ahead:
-                    yield flying.popleft().result()
+                    yield flying[0].result()
+                    flying.popleft()
             while flying:
-                yield flying.popleft().result()
+                yield flying[0].result()
+                flying.popleft()
         finally:
-            threads.shutdown(cancel_futures=True)
+            # A stalled store must not hold up a loop that is left early.
+            running = [future for future in flying if not future.cancel()]
+            stalled = concurrent.futures.wait(running, _SECONDS_TO_WAIT_AT_END).not_done
+            threads.shutdown(wait=not stalled)
 
     def _read(self, indices: list[int]) -> PinnedBatch:
         runs: list[tuple[Client, list[Request]]] = []

@@ -218,7 +218,8 @@ def _locate(dataset: Any, index: int) -> tuple[BatchedDataset, int]:
         part = bisect.bisect_right(dataset.cumulative_sizes, index)
         return _locate(dataset.datasets[part],
                        index - (dataset.cumulative_sizes[part - 1] if part else 0))
-    if not isinstance(dataset, BatchedDataset):
-        raise TypeError(f"cannot tell which files a {type(dataset).__name__} reads: pass the "
-                        "batchfs dataset that it wraps, or give a sampler ahead=0")
-    return dataset, index
+    if isinstance(dataset, BatchedDataset):
+        return dataset, index
+    raise TypeError(f"cannot tell which files a {type(dataset).__name__} reads: pass the batchfs "
+                    "dataset that it wraps, with your changes in its `transform`; or, if this is "
+                    "only for prefetching, give the sampler ahead=0")

@@ -23,6 +23,8 @@ from batchfs.torch._mix import Mix
 from batchfs.torch._sampler import _locate
 
 _LARGEST_WEIGHT = 1e9
+# A directory's name takes 1,024 bytes, and the other settings need the rest.
+_LONGEST_MIX = 700
 
 
 def unwrap(dataset: Any) -> Any:
@@ -43,6 +45,7 @@ class Selection:
         if not self._mix and any(isinstance(part, Mix) for part in parts):
             raise ValueError("a part of a Mix has no weights; take parts of its datasets instead")
         self._client = parts[0].client
+        self._has_window = has_window
         self._sources = self._mix.datasets if self._mix else [dataset]
         self._starts = self._mix.starts if self._mix else [0]
         self._sizes = [len(source) for source in self._sources]
@@ -62,6 +65,10 @@ class Selection:
             self._select_by_list()
         else:
             raise ValueError("a window needs datasets of one mount and one version")
+
+    def check_sizes(self) -> None:
+        if [len(source) for source in self._sources] != self._sizes:
+            raise ValueError("the dataset's length has changed; make a new sampler")
 
     def open(self, settings: dict[str, object]) -> OrderFile:
         settings = {**settings, **self._settings}
@@ -104,7 +111,13 @@ class Selection:
                 return False
         self._settings = rules
         self._name_sources("dir", "mix", names)
-        return True
+        if len(str(self._settings.get("mix"))) <= _LONGEST_MIX:
+            return True
+        self._settings = {}
+        if self._has_window:
+            raise ValueError(f"with a window, the directories of a Mix may take {_LONGEST_MIX} "
+                             "bytes together, as a URL spells them; mount them under shorter names")
+        return False
 
     def _select_directories(self) -> bool:
         # Only a dataset that sorts its items knows which sample each is.

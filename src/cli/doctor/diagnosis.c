@@ -144,6 +144,9 @@ static void explain_window(const struct probes *probes)
                humanize_count(reads_in(work)).text, size, size,
                window > 0 ? "This mount's cache can hold that."
                           : "First make room for it, with `-o ram_size=2G`.");
+    if (advised < 256 * MIB)
+        print_item("So small a window has few blocks, and mixes sorted shards poorly. Give the "
+                   "cache room for 256 MiB, or lower `block=`, which costs more requests.");
 }
 
 static void explain_requests(const struct probes *probes)
