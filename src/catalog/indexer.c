@@ -114,6 +114,9 @@ static int scan_locked(const struct index_task *task, struct version *version, s
     AUTO(index_close) struct index *previous = NULL;
     uint32_t newest = 0;
     TRY(open_newest(dir, &newest, &previous, error));
+    AUTO(removals_release) struct removals inherited = {0};
+    if (!task->removals)
+        TRY(version_dir_read_removals(dir, &inherited, error));
     bool had_checksums = previous && index_has_checksums(previous);
     bool has_checksums =
         task->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : task->checksums == CHECKSUMS_ON;
@@ -128,6 +131,8 @@ static int scan_locked(const struct index_task *task, struct version *version, s
         .donors = task->donors,
         .donor_count = task->donor_count,
         .share = task->share,
+        .removals = task->removals ? task->removals : &inherited,
+        .rereads_partial = task->removals != NULL,
         .needs_entries = has_checksums != had_checksums,
         .portable = dir->is_published,
         .anonymous_root = task->anonymous_root,

@@ -31,6 +31,7 @@ struct index_task {
     struct index *const *donors; /* see scan_options for these three */
     uint32_t donor_count;
     struct scan_share share;
+    const struct removals *removals; /* if set, they replace those of the version before */
 };
 
 int indexer_scan(const struct index_task *task, struct version *version, struct error *error);

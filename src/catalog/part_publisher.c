@@ -168,8 +168,8 @@ static int write_root(const struct root *root, int fd)
 }
 
 int part_publisher_write(const struct part_destination *destination, const struct index *whole,
-                         const struct index *previous, const char *scratch_directory, int root_fd,
-                         struct error *error)
+                         const struct removals *removals, const struct index *previous,
+                         const char *scratch_directory, int root_fd, struct error *error)
 {
     AUTO(publisher_free) struct publisher *publisher = calloc(1, sizeof(*publisher));
     if (!publisher)
@@ -187,6 +187,7 @@ int part_publisher_write(const struct part_destination *destination, const struc
     };
     AUTO(root_release) struct root root = {0};
     TRY(parts_write(whole, &options, &root, error));
+    TRY(removals_write(removals, &options, &root, error));
     TRY(store_waiting(publisher, error));
     int result = write_root(&root, root_fd);
     if (result == 0 && !destination->remote && fsync(publisher->parts_fd) < 0)

@@ -3,7 +3,7 @@
 
 #include "backend/protection.h"
 #include "backend/source.h"
-#include "index/index.h"
+#include "index/removals.h"
 
 struct part_destination {
     const struct source *remote; /* NULL for a local source */
@@ -15,8 +15,8 @@ struct part_destination {
 /* Stores the parts of `whole`, and then writes its root to the empty file `root_fd`. The parts of
  * `previous`, which may be NULL, are taken to be in place. */
 int part_publisher_write(const struct part_destination *destination, const struct index *whole,
-                         const struct index *previous, const char *scratch_directory, int root_fd,
-                         struct error *error);
+                         const struct removals *removals, const struct index *previous,
+                         const char *scratch_directory, int root_fd, struct error *error);
 
 /* Fills `parts` with those that are there, for the next two. */
 int part_publisher_list(const struct part_destination *destination, struct buffer *parts,

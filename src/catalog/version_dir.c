@@ -325,6 +325,18 @@ int version_dir_load_version(const struct version_dir *dir, uint32_t version, st
     return 0;
 }
 
+int version_dir_read_removals(const struct version_dir *dir, struct removals *removals,
+                              struct error *error)
+{
+    AUTO(index_close) struct index *index = NULL;
+    uint32_t newest = 0;
+    TRY(version_dir_newest(dir, &newest, error));
+    int result = newest == 0 ? 0 : version_dir_open_version(dir, newest, &index, error);
+    if (!index)
+        return result == -EBADMSG ? 0 : result;
+    return removals_read(index, removals, error);
+}
+
 /* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
 static int write_version_list(const struct version_dir *dir, struct error *error)
 {
@@ -432,7 +444,8 @@ static int write_in_parts(struct version_dir *dir, struct builder *builder,
     AUTO(index_close) struct index *whole = NULL;
     TRY(version_dir_preview(dir, builder, &whole, error));
     struct part_destination parts = parts_of(dir);
-    return part_publisher_write(&parts, whole, previous, dir->directory, fd, error);
+    return part_publisher_write(&parts, whole, builder_removals(builder), previous, dir->directory,
+                                fd, error);
 }
 
 int version_dir_commit(struct version_dir *dir, struct builder *builder,
@@ -444,8 +457,11 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder,
                             : file_create(dir->directory_fd, UNFINISHED_NAME, 0600);
     if (fd < 0)
         return error_system(error, fd, "%s", path.text);
-    int result = dir->is_published ? write_in_parts(dir, builder, previous, fd, error)
-                                   : builder_write(builder, fd, path.text, error);
+    const struct removals *removals = builder_removals(builder);
+    bool has_removals = removals && removals->count > 0;
+    int result = dir->is_published || has_removals
+                     ? write_in_parts(dir, builder, previous, fd, error)
+                     : builder_write(builder, fd, path.text, error);
     if (result == 0)
         result = name_as_next(dir, fd, path.text, version, error);
     if (result < 0)

@@ -59,6 +59,10 @@ int version_dir_open_version_cached(const struct version_dir *dir, uint32_t vers
 int version_dir_load_version(const struct version_dir *dir, uint32_t version, struct index **index,
                              struct error *error);
 
+/* Adds the names that the newest version keeps out. It fails rather than lose any. */
+int version_dir_read_removals(const struct version_dir *dir, struct removals *removals,
+                              struct error *error);
+
 /* When the version was made, or 0. */
 time_t version_dir_version_time(const struct version_dir *dir, uint32_t version);
 
@@ -74,8 +78,9 @@ int version_dir_restrict(struct version_dir *dir, const struct source *source, s
 int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
                         struct error *error);
 
-/* Makes a sealed builder the next version: in format 2 if it is published. `previous` is NULL, or
- * one whose parts have all just been loaded from here, and so need not be written again. */
+/* Makes a sealed builder the next version: in format 2 if it is published or has removals.
+ * `previous` is NULL, or one whose parts have all just been loaded from here, and so need not be
+ * written again. */
 int version_dir_commit(struct version_dir *dir, struct builder *builder,
                        const struct index *previous, uint32_t *version, struct error *error);
 

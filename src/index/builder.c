@@ -16,6 +16,7 @@
 #include "base/log.h"
 #include "base/tmp_array.h"
 #include "index/block_checksums.h"
+#include "index/removals.h"
 #include "index/samples.h"
 
 enum {
@@ -30,6 +31,7 @@ enum {
     ORIGINS = INDEX_ARRAY_COUNT, /* a struct origin for each node */
     REPLACED, /* struct sort_entry, of those that were replaced; by node and sequence */
     LINKS,    /* struct hard_link, by sequence */
+    DROPPED,  /* struct dropped_entry */
     SAMPLE_MARKS,
     SAMPLE_LAYOUT,
     ARRAY_COUNT,
@@ -52,6 +54,14 @@ struct hard_link {
     uint64_t sequence;
     uint32_t path_size;
     uint32_t target_size;
+    uint32_t archive;
+    uint32_t reserved;
+};
+
+/* A member that was removed. */
+struct dropped_entry {
+    struct sort_entry entry;
+    uint64_t earlier; /* the position, plus one, of the one before with its archive and path */
 };
 
 struct builder {
@@ -61,6 +71,8 @@ struct builder {
     struct extsort *entries;
     uint64_t entry_count;
     struct index_header header;
+    const struct removals *removals;
+    struct u64_map last_dropped; /* a position in DROPPED, plus one, by dropped_key */
 };
 
 static uint32_t node_count(const struct builder *builder)
@@ -136,7 +148,18 @@ void builder_free(struct builder *builder)
         tmp_array_close(&builder->arrays[array]);
     block_table_close(&builder->blocks);
     extsort_free(builder->entries);
+    u64_map_release(&builder->last_dropped);
     free(builder);
+}
+
+void builder_leave_out(struct builder *builder, const struct removals *removals)
+{
+    builder->removals = removals;
+}
+
+const struct removals *builder_removals(const struct builder *builder)
+{
+    return builder->removals;
 }
 
 static int add_string(struct builder *builder, struct slice string, uint64_t *offset)
@@ -206,14 +229,33 @@ static int add_extents(struct builder *builder, const struct index_entry *entry,
 static int add_hard_link(struct builder *builder, const struct index_entry *entry,
                          uint64_t sequence)
 {
-    struct hard_link link = {sequence, (uint32_t)entry->path.size, (uint32_t)entry->link.size};
+    struct hard_link link = {sequence, (uint32_t)entry->path.size, (uint32_t)entry->link.size,
+                             entry->origin, 0};
     TRY(tmp_array_append(&builder->arrays[LINKS], &link, sizeof(link)));
     TRY(tmp_array_append(&builder->arrays[LINKS], entry->path.data, entry->path.size));
     return tmp_array_append(&builder->arrays[LINKS], entry->link.data, entry->link.size);
 }
 
+static uint64_t dropped_key(uint32_t archive, struct slice path)
+{
+    return hash_chain(archive, path.data, path.size) | 1ULL << 63;
+}
+
+static int drop_entry(struct builder *builder, struct slice path, struct sort_entry entry)
+{
+    if (entry.origin.object == INDEX_NONE)
+        return 0;
+    uint64_t key = dropped_key(entry.origin.object, path);
+    struct dropped_entry dropped = {entry, u64_map_find(&builder->last_dropped, key)};
+    dropped.entry.node.inode = INDEX_NONE;
+    TRY(tmp_array_append(&builder->arrays[DROPPED], &dropped, sizeof(dropped)));
+    return u64_map_set(&builder->last_dropped, key,
+                       builder->arrays[DROPPED].size / sizeof(dropped));
+}
+
 static int add_entry(struct builder *builder, const struct index_entry *entry)
 {
+    bool is_removed = removals_cover(builder->removals, entry->path);
     struct sort_entry record = {
         .node.size = S_ISLNK(entry->mode) ? entry->link.size : entry->size,
         .node.offset = entry->offset,
@@ -230,10 +272,12 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
         TRY(add_hard_link(builder, entry, record.origin.sequence));
     else if (S_ISLNK(entry->mode))
         TRY(add_string(builder, entry->link, &record.node.offset));
-    else if (S_ISDIR(entry->mode) && entry->origin != INDEX_NONE)
+    else if (S_ISDIR(entry->mode) && entry->origin != INDEX_NONE && !is_removed)
         TRY(add_dir_header(builder, entry->path, record.node));
     else if (entry->layout != INDEX_CONTIGUOUS)
         TRY(add_extents(builder, entry, &record.node.offset));
+    if (is_removed)
+        return drop_entry(builder, entry->path, record);
 
     char directory_key[PATH_LIMIT + 1];
     struct slice key = entry->path;
@@ -521,6 +565,19 @@ static struct index_node *version_before(const struct builder *builder, uint32_t
     return low > 0 && replaced[low - 1].origin.node == number ? &replaced[low - 1].node : NULL;
 }
 
+/* The same for a path that was removed. If it held nothing yet, this gives what it held last. */
+static struct index_node *dropped_before(const struct builder *builder, uint32_t archive,
+                                         struct slice path, uint64_t sequence)
+{
+    struct dropped_entry *dropped = (struct dropped_entry *)builder->arrays[DROPPED].data;
+    uint64_t last = u64_map_find(&builder->last_dropped, dropped_key(archive, path));
+    for (uint64_t place = last; place > 0; place = dropped[place - 1].earlier) {
+        if (dropped[place - 1].entry.origin.sequence < sequence)
+            return &dropped[place - 1].entry.node;
+    }
+    return last > 0 ? &dropped[last - 1].entry.node : NULL;
+}
+
 /* An archive may name a link before its target; then the target's last version is meant. */
 static struct index_node *find_target(const struct builder *builder, struct slice path,
                                       uint64_t sequence, uint32_t archive)
@@ -530,28 +587,30 @@ static struct index_node *find_target(const struct builder *builder, struct slic
     if (number != INDEX_NONE && archive != INDEX_NONE &&
         origin_at(builder, number)->object != archive)
         return NULL;
-    struct index_node *target = version_before(builder, number, sequence);
+    struct index_node *target = number == INDEX_NONE
+                                    ? dropped_before(builder, archive, path, sequence)
+                                    : version_before(builder, number, sequence);
     if (!target && number != INDEX_NONE)
         target = node_at(builder, number);
     return target && target->mode != 0 && !S_ISDIR(target->mode) ? target : NULL;
 }
 
 static void resolve_link(struct builder *builder, struct slice path, struct slice target_path,
-                         uint64_t sequence)
+                         uint64_t sequence, uint32_t archive)
 {
     uint32_t number = find_node(builder, path);
-    if (S_ISDIR(node_at(builder, number)->mode))
+    bool is_removed = number == INDEX_NONE;
+    struct index_node *link = is_removed ? dropped_before(builder, archive, path, sequence + 1)
+                                         : version_before(builder, number, sequence + 1);
+    if (!link || (!is_removed && S_ISDIR(node_at(builder, number)->mode)))
         return;
-    struct index_node *link = version_before(builder, number, sequence + 1);
-    struct index_node *target =
-        find_target(builder, target_path, sequence, origin_at(builder, number)->object);
+    struct index_node *target = find_target(builder, target_path, sequence, archive);
     if (!target) {
         log_line("%s: %.*s is left out: it is a hard link to %.*s, which is missing",
-                 object_path(builder, origin_at(builder, number)->object), SLICE_ARG(path),
-                 SLICE_ARG(target_path));
+                 object_path(builder, archive), SLICE_ARG(path), SLICE_ARG(target_path));
         return;
     }
-    bool is_visible = link == node_at(builder, number);
+    bool is_visible = !is_removed && link == node_at(builder, number);
     if (is_visible && target->inode == INDEX_NONE)
         target->inode = number;
 
@@ -571,12 +630,20 @@ static void resolve_links(struct builder *builder)
         memcpy(&link, builder->arrays[LINKS].data + position, sizeof(link));
         struct slice path = {builder->arrays[LINKS].data + position + sizeof(link), link.path_size};
         struct slice target = {path.data + path.size, link.target_size};
-        resolve_link(builder, path, target, link.sequence);
+        resolve_link(builder, path, target, link.sequence, link.archive);
         position += sizeof(link) + path.size + target.size;
     }
 }
 
 /* Stage 4. The header. */
+
+static void mark_partial_archives(struct builder *builder)
+{
+    const struct dropped_entry *dropped = (struct dropped_entry *)builder->arrays[DROPPED].data;
+    struct index_object *objects = (struct index_object *)builder->arrays[INDEX_OBJECTS].data;
+    for (size_t i = 0; i < builder->arrays[DROPPED].size / sizeof(*dropped); i++)
+        objects[dropped[i].entry.origin.object].flags |= INDEX_OBJECT_PARTIAL;
+}
 
 /* Owners, permissions and directories' times are left out, since copying a dataset changes them. */
 static uint64_t add_to_id(const struct builder *builder, uint64_t id, const struct index_node *node)
@@ -668,6 +735,7 @@ static int run_stages(struct builder *builder, struct error *error)
     TRY(tmp_array_map(&arrays[INDEX_EXTENTS]));
     TRY(tmp_array_map(&arrays[INDEX_DIR_HEADERS]));
     TRY(tmp_array_map(&arrays[LINKS]));
+    TRY(tmp_array_map(&arrays[DROPPED]));
     TRY(extsort_finish(builder->entries));
     TRY(write_tree(builder, error));
     extsort_free(TAKE(builder->entries));
@@ -678,6 +746,7 @@ static int run_stages(struct builder *builder, struct error *error)
     TRY(tmp_array_map(&arrays[REPLACED]));
     TRY(write_table(builder, error));
     resolve_links(builder);
+    mark_partial_archives(builder);
     summarise(builder);
     return write_samples(builder);
 }

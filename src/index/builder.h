@@ -31,11 +31,17 @@ struct index_entry {
 };
 
 struct builder;
+struct removals;
 
 /* Scratch files go in `directory`, which must outlive the builder. */
 int builder_create(const char *directory, struct builder **builder, struct error *error);
 void builder_free(struct builder *builder);
 DEFINE_CLEANUP(struct builder, builder_free)
+
+/* Entries that these cover are dropped from now on, but hard links to them keep their content. They
+ * may be NULL, and must outlive the builder. */
+void builder_leave_out(struct builder *builder, const struct removals *removals);
+const struct removals *builder_removals(const struct builder *builder);
 
 /* `path` is a file's; a compressed object has none. `tag` is a remote file's, and otherwise NULL.
  */

@@ -102,6 +102,7 @@ enum {
     INDEX_OBJECT_MEMBER = 1 << 2,   /* compressed, and one member of a zip, with a CRC */
     INDEX_OBJECT_REMOTE = 1 << 3, /* a file whose path's string is followed by one with its ETag */
     INDEX_OBJECT_ZIP_LOCAL_OFFSET = 1 << 4, /* a member whose offset is that of its local header */
+    INDEX_OBJECT_PARTIAL = 1 << 5,          /* an archive of which some members were removed */
 };
 
 /* A file of the source; or, if it has a codec, a compressed object: what a range of such a file

@@ -10,6 +10,7 @@ struct incremental {
     struct u64_map archives; /* each one's number plus one, by archive_key */
     uint32_t *moved_to;      /* by earlier archive: its new number plus one */
     struct buffer extents;
+    bool forgets_partial;
 
     /* For incremental_add_everything, under which all objects move by the same amount. */
     bool copies_everything;
@@ -76,7 +77,14 @@ static uint32_t find_archive(const struct incremental *incremental, struct slice
     uint32_t number = (uint32_t)u64_map_find(&incremental->archives, archive_key(path, stamp)) - 1;
     bool is_found = number != INDEX_NONE && index_object(from, number)->file.stamp == stamp &&
                     slice_is(path, index_object_path(from, number));
+    if (is_found && incremental->forgets_partial)
+        is_found = !(index_object(from, number)->flags & INDEX_OBJECT_PARTIAL);
     return is_found ? number : INDEX_NONE;
+}
+
+void incremental_forget_partial(struct incremental *incremental)
+{
+    incremental->forgets_partial = true;
 }
 
 bool incremental_has_archive(const struct incremental *incremental, struct slice path,

@@ -13,6 +13,9 @@ int incremental_create(const struct index *from, struct builder *builder,
 void incremental_free(struct incremental *incremental);
 DEFINE_CLEANUP(struct incremental, incremental_free)
 
+/* From now on it has no archive of which members were removed. */
+void incremental_forget_partial(struct incremental *incremental);
+
 bool incremental_has_archive(const struct incremental *incremental, struct slice path,
                              uint64_t stamp);
 

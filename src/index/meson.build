@@ -11,6 +11,7 @@ core_sources += files(
   'part_store.c',
   'parts.c',
   'parts_writer.c',
+  'removals.c',
   'root.c',
   'samples.c',
   'validate.c',

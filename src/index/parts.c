@@ -210,6 +210,11 @@ int index_open_root(int fd, const char *path, struct part_source *source, struct
     return 0;
 }
 
+void index_fetch_parts(const struct index *index, struct part_fetch *fetches, size_t count)
+{
+    index->loader->source->fetch(index->loader->source, fetches, count);
+}
+
 void part_loader_free(struct part_loader *loader)
 {
     if (!loader)

@@ -33,6 +33,9 @@ struct part_source {
 int index_open_root(int fd, const char *path, struct part_source *source, struct index **index,
                     struct error *error);
 
+/* For parts of a kind that is not loaded into the index. The caller frees what each fetch gets. */
+void index_fetch_parts(const struct index *index, struct part_fetch *fetches, size_t count);
+
 /* For index_close. */
 void part_loader_free(struct part_loader *loader);
 

@@ -28,6 +28,9 @@ enum part_kind {
     PART_KIND_COUNT,
 };
 
+/* The names that were removed (removals.h). Only writers read this kind, and it comes last. */
+#define PART_REMOVALS 16
+
 /* What a part expands to. */
 enum part_amount {
     AMOUNT_RECORDS,

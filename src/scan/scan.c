@@ -405,6 +405,14 @@ static bool is_in_share(const struct scan *scan, const struct source_item *item)
     return share.count == 0 || scan_share_of(item->path, share.count) == share.number;
 }
 
+/* An archive without a directory of its own has no name in the tree but that of its parent. */
+static bool is_wholly_removed(const struct scan *scan, const struct source_item *item)
+{
+    bool may_merge = !has_own_directory(scan) && likelihood_of(scan, item) != ARCHIVE_NEVER;
+    return removals_cover(scan->options->removals,
+                          may_merge ? path_parent(item->path) : item->path);
+}
+
 /* Starts on what the visit will read first, unless the earlier index has the item. */
 static uint64_t prefetch_item(void *context, const struct source_item *item)
 {
@@ -416,7 +424,8 @@ static uint64_t prefetch_item(void *context, const struct source_item *item)
         size <= CACHE_BLOCK && (scan->options->portable || likelihood != ARCHIVE_NEVER);
     if (size == 0 || scan->options->input_override.find ||
         (!is_streamed && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
-        known_loose_file(scan, item) || known_archive(scan, item) || !is_in_share(scan, item))
+        known_loose_file(scan, item) || known_archive(scan, item) || !is_in_share(scan, item) ||
+        is_wholly_removed(scan, item))
         return 0;
     AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
     size = MIN(size, is_streamed ? PREFETCHED_OF_STREAM : CACHE_BLOCK);
@@ -447,10 +456,14 @@ static int add_item(void *context, const struct source_item *item)
         return 0;
     if (!anonymous_root)
         scan->state += item_state(scan->source, item);
+    if (is_wholly_removed(scan, item))
+        return 0;
     struct source_item archive = *item;
     int found = is_archive(scan, &archive);
     if (found != 0)
         return found < 0 ? found : add_archive(scan, &archive);
+    if (removals_cover(scan->options->removals, item->path))
+        return 0;
     if (S_ISREG(item->status.st_mode) && item->status.st_nlink > 1 && !item->named_outright)
         return defer_linked_file(scan, item);
     if (S_ISREG(item->status.st_mode))
@@ -480,7 +493,11 @@ static int run_scan(struct scan *scan, uint64_t *state)
         if (earlier->index)
             TRY(incremental_create(earlier->index, scan->builder, &earlier->incremental,
                                    scan->error));
+        if (earlier->index && options->rereads_partial)
+            incremental_forget_partial(earlier->incremental);
     }
+    builder_leave_out(scan->builder, options->removals);
+    scan->state = options->removals ? options->removals->digest : 0;
     struct source_visitor visitor = {add_item, scan, options->excluded_directory, prefetch_item};
     TRY(source_list(scan->source, &visitor, scan->error));
     if (scan->damaged_count > 0)

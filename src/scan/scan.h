@@ -6,7 +6,7 @@
 #include "backend/source.h"
 #include "cache/caching_reader.h"
 #include "index/builder.h"
-#include "index/index.h"
+#include "index/removals.h"
 
 /* The names of indexes' directories derive from these numbers. */
 enum archive_mode {
@@ -48,8 +48,10 @@ struct scan_options {
     struct index *const *donors;
     uint32_t donor_count;
     struct scan_share share;
-    bool needs_entries; /* even if nothing has changed */
-    bool portable;      /* record what another machine needs to recognise the objects */
+    const struct removals *removals; /* what to leave out, or NULL; they count in the state */
+    bool rereads_partial;            /* some that the earlier scans left out are wanted again */
+    bool needs_entries;              /* even if nothing has changed */
+    bool portable; /* record what another machine needs to recognise the objects */
     /* If set, it replaces the root's status, and nothing that depends on this machine is recorded.
      */
     const struct stat *anonymous_root;
