@@ -1,6 +1,7 @@
 core_sources += files(
   'index_mode.c',
   'indexer.c',
+  'lease.c',
   'locate.c',
   'open_versions.c',
   'part_fetcher.c',

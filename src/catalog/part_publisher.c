@@ -292,6 +292,7 @@ static int remove_part(void *context, size_t position, struct error *error)
     if (part->is_spared)
         return 0;
     struct path path = path_of(removal->destination, part->name.text);
+    TRY(lease_confirm(removal->destination->lease, error));
     if (remote)
         return remote->backend->remove(remote, path.data, error);
     return unlinkat(removal->parts_fd, part->name.text, 0) < 0

@@ -3,6 +3,7 @@
 
 #include "backend/protection.h"
 #include "backend/source.h"
+#include "catalog/lease.h"
 #include "index/removals.h"
 
 struct part_destination {
@@ -10,6 +11,7 @@ struct part_destination {
     const char *directory;     /* that holds the roots: under a remote one, or else for messages */
     int directory_fd;          /* the same in a local one */
     struct protection readers; /* see index_mode.h */
+    struct lease *lease;       /* in a remote one */
 };
 
 /* Stores the parts of `whole`, and then writes its root to the empty file `root_fd`. The parts of

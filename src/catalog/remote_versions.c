@@ -20,6 +20,7 @@ void remote_versions_free(struct remote_versions *remote)
 {
     if (!remote)
         return;
+    lease_release(remote->lease);
     buffer_release(&remote->entries);
     free(remote->prefix);
     free(remote);
@@ -224,7 +225,7 @@ static int upload(const struct remote_versions *remote, const char *path,
     return object->finish(object, error);
 }
 
-/* The condition keeps two publishers from losing each other's versions. */
+/* The condition is for a writer that takes no lease, as release 0.1.0 does not. */
 static int write_version_list(struct remote_versions *remote, struct error *error)
 {
     const struct source *source = remote->source;
@@ -232,6 +233,7 @@ static int write_version_list(struct remote_versions *remote, struct error *erro
     if (version_list_format(&remote->entries, &text) < 0)
         return error_no_memory(error);
     struct path path = published_path(remote, 0);
+    TRY(lease_confirm(remote->lease, error));
     int result = source_put(source, path.data, buffer_slice(&text), &remote->version_list, error);
     if (result == -EEXIST)
         return error_set(error, result,

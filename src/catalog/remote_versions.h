@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backend/source.h"
+#include "catalog/lease.h"
 #include "catalog/version_list.h"
 
 struct remote_versions {
@@ -10,6 +11,7 @@ struct remote_versions {
     char *prefix; /* of the published files, under the source's root */
     struct buffer entries;
     struct validator version_list; /* a stamp of 0: there is none */
+    struct lease *lease;           /* while the versions are being changed */
 };
 
 void remote_versions_free(struct remote_versions *remote);

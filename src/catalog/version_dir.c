@@ -373,6 +373,7 @@ int version_dir_lock(struct version_dir *dir, struct error *error)
     TRY(take_lock(dir, error));
     if (!dir->remote)
         return write_version_list(dir, error);
+    TRY(lease_take(dir->remote->source, dir->remote->prefix, &dir->remote->lease, error));
     int result = remote_versions_read_lists(&dir->remote, 1, error);
     return result == -EACCES ? 0 : result;
 }
@@ -391,6 +392,7 @@ static struct part_destination parts_of(const struct version_dir *dir)
         .directory = dir->remote ? dir->remote->prefix : dir->directory,
         .directory_fd = dir->directory_fd,
         .readers = dir->readers,
+        .lease = dir->remote ? dir->remote->lease : NULL,
     };
 }
 
@@ -489,8 +491,7 @@ static int spare_parts(const struct version_dir *dir, uint32_t version, struct b
     return 0;
 }
 
-/* The parts are listed before the version list changes. So a publisher elsewhere whose new parts
- * are among them has read the old list, and cannot replace the new one. */
+/* The lock keeps out publishers, whose parts no root names yet. */
 int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *error)
 {
     AUTO(buffer_release) struct buffer list = {0};

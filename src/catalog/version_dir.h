@@ -66,8 +66,8 @@ int version_dir_read_removals(const struct version_dir *dir, struct removals *re
 /* When the version was made, or 0. */
 time_t version_dir_version_time(const struct version_dir *dir, uint32_t version);
 
-/* Waits until no other process is changing the directory. The lock lasts until it is closed, and
- * the rest of these need it. */
+/* Waits until no other process is changing the directory; in a store, it may fail as lease_take
+ * does. The lock lasts until it is closed, and the rest of these need it. */
 int version_dir_lock(struct version_dir *dir, struct error *error);
 
 /* Closes the versions that are published in a local source, and those to come, to whoever cannot

@@ -1,4 +1,6 @@
 /* A prefix in a store as a destination. */
+#include <stdio.h>
+
 #include "base/file.h"
 #include "pack/destination.h"
 
@@ -14,6 +16,7 @@ static const struct source *source_of(const struct destination *destination)
 static int put_file(const struct destination *destination, const char *name, const char *content,
                     struct error *error)
 {
+    TRY(lease_confirm(destination->lease, error));
     return source_put(source_of(destination), name, slice_of(content), NULL, error);
 }
 
@@ -21,6 +24,7 @@ static int delete_object(const struct destination *destination, const char *name
                          struct error *error)
 {
     const struct source *source = source_of(destination);
+    TRY(lease_confirm(destination->lease, error));
     return source->backend->remove(source, name, error);
 }
 
@@ -46,10 +50,16 @@ static bool holds(struct destination *destination, const char *name, const char 
            slice_is(buffer_slice(&request.reply), content);
 }
 
+static bool is_of_lease(const struct listed_object *object)
+{
+    return slice_starts_with(slice_of(object->path),
+                             slice_of(RESERVED_NAME "/" LEASE_DIRECTORY "/"));
+}
+
 static int delete_unless_marker(void *context, const struct listed_object *object)
 {
     const struct visit *visit = context;
-    return strcmp(object->path, PACKING_MARKER) == 0
+    return strcmp(object->path, PACKING_MARKER) == 0 || is_of_lease(object)
                ? 0
                : delete_object(visit->destination, object->path, visit->error);
 }
@@ -93,11 +103,50 @@ static bool has_shard(const struct destination *destination, const char *name, u
     return number < sizes->size / sizeof(size) && ((const uint64_t *)sizes->data)[number] == size;
 }
 
+/* A shard never replaces an object. So a writer that has lost the lease cannot spoil another's,
+ * however late its request arrives. */
+struct shard_object {
+    struct upload base;
+    const struct destination *destination;
+    struct upload *object;
+    struct shard_name name;
+};
+
+static int write_shard(struct upload *base, struct slice data, uint64_t offset, struct error *error)
+{
+    struct upload *object = ((struct shard_object *)base)->object;
+    return object->write(object, data, offset, error);
+}
+
+static int finish_shard(struct upload *base, struct error *error)
+{
+    const struct shard_object *shard = (struct shard_object *)base;
+    TRY(lease_confirm(shard->destination->lease, error));
+    int result = shard->object->finish(shard->object, error);
+    if (result == -EEXIST)
+        TRY(delete_object(shard->destination, shard->name.text, error));
+    return result;
+}
+
+static void close_shard(struct upload *base)
+{
+    cleanup_upload_free(&((struct shard_object *)base)->object);
+    free(base);
+}
+
 static int open_shard(const struct destination *destination, const char *name,
                       const struct shard *shard, struct upload **upload, struct error *error)
 {
     const struct source *source = source_of(destination);
-    return source->backend->put(source, name, shard->size, NULL, upload, error);
+    struct shard_object *opened = malloc(sizeof(*opened));
+    if (!opened)
+        return error_no_memory(error);
+    *opened = (struct shard_object){.base = {write_shard, finish_shard, close_shard},
+                                    .destination = destination};
+    snprintf(opened->name.text, sizeof(opened->name.text), "%s", name);
+    *upload = &opened->base;
+    return source->backend->put(source, name, shard->size, &(struct validator){0}, &opened->object,
+                                error);
 }
 
 enum {
@@ -116,7 +165,18 @@ static int stop_at_marker(void *context, const struct listed_object *object)
 static int stop_at_any(void *context, const struct listed_object *object)
 {
     (void)context;
-    return *object->path ? SAW_OTHER : 0;
+    return *object->path && !is_of_lease(object) ? SAW_OTHER : 0;
+}
+
+/* Another pack may start between the two listings, so its marker is looked for last. */
+static int inspect(struct destination *destination, struct error *error)
+{
+    struct visit visit = {destination, error, false};
+    int other = for_each_object(&visit, "", stop_at_any);
+    if (other != SAW_OTHER)
+        return other;
+    int seen = for_each_object(&visit, PACK_RECIPE, stop_at_marker);
+    return seen != 0 || destination->is_finished ? MIN(seen, 0) : -ENOTEMPTY;
 }
 
 static int check_outside(const struct destination *destination, const struct source_set *sources,
@@ -157,10 +217,9 @@ int bucket_claim(const char *url, const struct source_set *sources, struct desti
         return error_set(error, -EINVAL, "%s: a destination cannot be a pattern", url);
     TRY(check_outside(destination, sources, error));
 
-    struct visit visit = {destination, error, false};
-    int seen = for_each_object(&visit, PACK_RECIPE, stop_at_marker);
-    if (seen != 0 || destination->is_finished)
-        return MIN(seen, 0);
-    seen = for_each_object(&visit, "", stop_at_any);
-    return seen == SAW_OTHER ? -ENOTEMPTY : seen;
+    TRY(inspect(destination, error));
+    if (destination->is_finished)
+        return 0;
+    TRY(lease_take(source_of(destination), RESERVED_NAME, &destination->lease, error));
+    return inspect(destination, error);
 }

@@ -15,7 +15,7 @@ int destination_open(const char *path, const struct source_set *sources,
     AUTO(destination_close) struct destination *opened = malloc(sizeof(*opened));
     if (!opened)
         return error_no_memory(error);
-    *opened = (struct destination){.fd = -1, .lock_fd = -1};
+    *opened = (struct destination){.fd = -1, .lock_fd = -1, .file_lock_fd = -1};
     int result = backend->is_remote ? bucket_claim(path, sources, opened, error)
                                     : directory_claim(path, sources, opened, error);
     if (result == -ENOTEMPTY)
@@ -27,9 +27,11 @@ int destination_open(const char *path, const struct source_set *sources,
 
 void destination_close(struct destination *destination)
 {
+    lease_release(destination->lease);
     cleanup_source_set_close(&destination->bucket);
     if (destination->owns_scratch)
         file_remove_tree(destination->scratch);
+    cleanup_close(&destination->file_lock_fd);
     cleanup_close(&destination->lock_fd);
     cleanup_close(&destination->fd);
     buffer_release(&destination->shard_sizes);

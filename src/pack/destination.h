@@ -2,6 +2,7 @@
  * holds a marker, which keeps it from being mounted and says what is being packed. */
 #pragma once
 
+#include "catalog/lease.h"
 #include "pack/layout.h"
 
 struct destination;
@@ -16,7 +17,8 @@ struct destination_operations {
     int (*finish)(struct destination *destination, const char *recipe, struct error *error);
     bool (*has_shard)(const struct destination *destination, const char *name, uint64_t size);
     /* In a directory, several threads may each open a shard and write parts of it. In a bucket, one
-     * writes it all, in order. Free the upload even after a failure. */
+     * writes it all, in order. Free the upload even after a failure. If finishing it fails with
+     * -EEXIST, something else had the name and has been deleted, so it can be written again. */
     int (*open_shard)(const struct destination *destination, const char *name,
                       const struct shard *shard, struct upload **upload, struct error *error);
 };
@@ -30,8 +32,10 @@ struct destination {
 
     int fd;
     int lock_fd; /* of the reserved directory */
+    int file_lock_fd;
 
     struct source_set *bucket; /* NULL for a directory */
+    struct lease *lease;
     struct buffer shard_sizes; /* uint64_t, by number, of those that are in the bucket */
 };
 

@@ -64,6 +64,21 @@ static int open_staging(const char *path)
     return take_fd(&fd);
 }
 
+static bool is_named(int fd, int directory_fd, const char *name)
+{
+    struct stat opened;
+    struct stat named;
+    return fstat(fd, &opened) == 0 &&
+           fstatat(directory_fd, name, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           opened.st_dev == named.st_dev && opened.st_ino == named.st_ino;
+}
+
+/* A file system that has no locks goes without. */
+static int try_lock(int fd)
+{
+    return flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK ? -EWOULDBLOCK : 0;
+}
+
 /* It appears with its marker already in it, or a kill could leave what mounts as an empty dataset.
  */
 static int create_marked(const char *path, struct error *error)
@@ -75,9 +90,12 @@ static int create_marked(const char *path, struct error *error)
     AUTO(close) int fd = open_staging(staging);
     if (fd == -EEXIST)
         return error_set(error, fd, "%s: is in the way, and belongs to another user", staging);
+    /* Another pack may be making it, or have made it. */
+    if (fd >= 0 && (try_lock(fd) < 0 || !is_named(fd, AT_FDCWD, staging)))
+        return -EWOULDBLOCK;
     int result = fd < 0 ? fd : mark(fd);
     if (result == 0 && rename(staging, path) < 0)
-        result = -errno;
+        result = errno == ENOTEMPTY || errno == EEXIST ? file_remove_tree(staging) : -errno;
     return result < 0 ? file_report(error, result, result == -ELOOP ? staging : path) : 0;
 }
 
@@ -130,23 +148,40 @@ static int check_outside(const char *path, const struct source_set *sources, str
     return 0;
 }
 
+static bool is_pack(const struct destination *destination)
+{
+    return exists(destination->fd, PACKING_MARKER) || exists(destination->fd, PACK_RECIPE);
+}
+
+/* On NFS, only the lock of a file reaches other machines. */
+static int lock_file(struct destination *destination, int reserved_fd)
+{
+    destination->is_finished = !exists(destination->fd, PACKING_MARKER);
+    const char *name = own_name(destination->is_finished ? PACK_RECIPE : PACKING_MARKER);
+    int fd = openat(reserved_fd, name, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ENOENT ? -EWOULDBLOCK : 0;
+    destination->file_lock_fd = fd;
+    TRY(try_lock(fd));
+    return is_named(fd, reserved_fd, name) ? 0 : -EWOULDBLOCK;
+}
+
 static int claim(struct destination *destination)
 {
     destination->fd = open(destination->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (destination->fd < 0)
         return -errno;
-    if (!exists(destination->fd, PACKING_MARKER) && !exists(destination->fd, PACK_RECIPE)) {
-        TRY(for_each_entry(destination->path, refuse_any));
-        TRY(mark(destination->fd));
-    }
+    int result = is_pack(destination) ? 0 : for_each_entry(destination->path, refuse_any);
+    if (result < 0 && !is_pack(destination))
+        return result;
     AUTO(close) int lock_fd = file_open_subdirectory(destination->fd, RESERVED_NAME, 0777);
     TRY(lock_fd);
-    /* NFS cannot lock a directory, and then the pack goes on without. */
-    if (flock(lock_fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-        return -errno;
+    TRY(try_lock(lock_fd));
+    if (!is_pack(destination))
+        TRY(mark(destination->fd));
+    TRY(lock_file(destination, lock_fd));
     destination->lock_fd = take_fd(&lock_fd);
     destination->owns_scratch = true;
-    destination->is_finished = !exists(destination->fd, PACKING_MARKER);
     TRY(file_remove_tree(destination->scratch));
     return mkdirat(destination->lock_fd, own_name(SCRATCH), 0700) < 0 ? -errno : 0;
 }
@@ -276,11 +311,10 @@ int directory_claim(const char *path, const struct source_set *sources,
     if (!destination->path || !(destination->scratch = file_join(destination->path, SCRATCH)))
         return error_system(error, -errno, "%s", path);
     TRY(check_outside(destination->path, sources, error));
-    if (access(destination->path, F_OK) < 0)
-        TRY(create_marked(destination->path, error));
-
-    int result = claim(destination);
+    int result = access(destination->path, F_OK) < 0 ? create_marked(destination->path, error) : 0;
+    if (result == 0 && (result = claim(destination)) < 0)
+        file_report(error, result, path);
     if (result == -EWOULDBLOCK)
         return error_set(error, result, "%s: another pack is writing there", path);
-    return result < 0 ? file_report(error, result, path) : 0;
+    return result;
 }

@@ -12,6 +12,7 @@
 enum {
     FEWEST_THREADS = 4,
     MOST_THREADS = 16,
+    MOST_TRIES = 4,
 };
 
 struct writer {
@@ -124,6 +125,20 @@ static int write_chunks(struct writer *writer, const struct chunk *chunks, uint6
                : 0;
 }
 
+/* A bucket refuses a shard whose name is taken, if only by a request of ours whose answer was lost.
+ */
+static int write_with_retries(struct writer *writer, const struct chunk *chunks, uint64_t count,
+                              char *data, struct error *error)
+{
+    int result = write_chunks(writer, chunks, count, data, error);
+    for (int tries = 1; result == -EEXIST && writer->destination->bucket && tries < MOST_TRIES;
+         tries++) {
+        writer->chunks_left[chunks[0].shard] = count;
+        result = write_chunks(writer, chunks, count, data, error);
+    }
+    return result;
+}
+
 /* Returns how many chunks this thread has taken, from `*first` on. */
 static uint64_t take_chunks(struct writer *writer, uint64_t *first)
 {
@@ -151,7 +166,7 @@ static void *work(void *context)
         log_progress("packing: %" PRIu64 "%%, shard %" PRIu64 " of %" PRIu64, 100 * i / count,
                      chunks[i].shard + 1, layout_shard_count(writer->layout));
         if (writer->chunks_left[chunks[i].shard] > 0)
-            result = write_chunks(writer, &chunks[i], taken, data, &error);
+            result = write_with_retries(writer, &chunks[i], taken, data, &error);
     }
     if (result < 0 && atomic_compare_exchange_strong(&writer->failure, &(int){0}, result))
         *writer->error = error;
@@ -186,7 +201,8 @@ int writer_run(struct dataset *dataset, const struct layout *layout,
         chunks_left[shard] =
             is_finished(&writer, shard) ? 0 : MAX(layout_shard(layout, shard)->chunk_count, 1);
     if (layout->chunks.size == 0)
-        return chunks_left[0] > 0 ? write_chunks(&writer, &(struct chunk){0}, 1, NULL, error) : 0;
+        return chunks_left[0] > 0 ? write_with_retries(&writer, &(struct chunk){0}, 1, NULL, error)
+                                  : 0;
 
     pthread_t threads[MOST_THREADS];
     long wanted = MIN(MAX(sysconf(_SC_NPROCESSORS_ONLN), FEWEST_THREADS), MOST_THREADS);
