@@ -45,10 +45,9 @@ static uint64_t recall_from(const struct index *previous, const struct index *in
     return index_copy_checksums(previous, before, blocks);
 }
 
-static uint64_t recall_if_unchanged(const void *context, const struct index *index,
+static uint64_t recall_if_unchanged(const struct scan_options *options, const struct index *index,
                                     const struct index_node *file, uint64_t *blocks)
 {
-    const struct scan_options *options = context;
     uint64_t checksum = recall_from(options->previous, index, file, blocks);
     if (checksum != 0 || options->donor_count == 0)
         return checksum;
@@ -60,6 +59,7 @@ static uint64_t recall_if_unchanged(const void *context, const struct index *ind
 struct hasher {
     const struct index *index;
     struct known_checksums known;
+    const struct scan_options *options;
     const struct builder *builder;
     uint64_t *checksums;
 };
@@ -75,9 +75,13 @@ static bool needs_hashing(void *context, uint32_t number)
     const struct index_node *file = index_node(hasher->index, number);
     if (file->inode != number)
         return false;
-    hasher->checksums[number] =
-        hasher->known.recall(hasher->known.context, hasher->index, file, blocks_of(hasher, number));
-    return hasher->checksums[number] == 0;
+    uint64_t *checksum = &hasher->checksums[number];
+    uint64_t *blocks = blocks_of(hasher, number);
+    if (hasher->known.recall)
+        *checksum = hasher->known.recall(hasher->known.context, hasher->index, file, blocks);
+    if (*checksum == 0)
+        *checksum = recall_if_unchanged(hasher->options, hasher->index, file, blocks);
+    return *checksum == 0;
 }
 
 static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, struct error *error)
@@ -100,12 +104,19 @@ static int add_checksums(const struct index_task *task, const struct scan_option
     TRY(version_dir_preview(task->dir, builder, &preview.index, error));
     TRY(dataset_create(task->source_set, task->submount, preview, DATASET_HASH, &dataset, error));
 
-    struct hasher hasher = {.index = dataset->index, .known = task->known, .builder = builder};
-    if (!hasher.known.recall)
-        hasher.known = (struct known_checksums){recall_if_unchanged, options};
+    struct hasher hasher = {
+        .index = dataset->index, .known = task->known, .options = options, .builder = builder};
     TRY(builder_add_checksums(builder, &hasher.checksums, error));
     struct scrubber scrubber = {"checksums", needs_hashing, blocks_of, keep_hash, &hasher};
     return scrub_files(dataset, task->dir->directory, &scrubber, error);
+}
+
+int indexer_commit(const struct index_task *task, struct builder *builder,
+                   const struct index *previous, struct version *version, struct error *error)
+{
+    if (index_has_checksums(previous))
+        TRY(add_checksums(task, &(struct scan_options){.previous = previous}, builder, error));
+    return commit(task->dir, builder, previous, version, error);
 }
 
 static int scan_locked(const struct index_task *task, struct version *version, struct error *error)
@@ -116,7 +127,8 @@ static int scan_locked(const struct index_task *task, struct version *version, s
     TRY(open_newest(dir, &newest, &previous, error));
     AUTO(removals_release) struct removals inherited = {0};
     if (!task->removals)
-        TRY(version_dir_read_removals(dir, &inherited, error));
+        TRY(version_dir_read_removals(newest == 0 && task->predecessor ? task->predecessor : dir,
+                                      &inherited, error));
     bool had_checksums = previous && index_has_checksums(previous);
     bool has_checksums =
         task->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : task->checksums == CHECKSUMS_ON;
@@ -170,6 +182,7 @@ static int scan_share(struct index_task task, struct version *version, struct er
     TRY(open_newest(task.dir, &(uint32_t){0}, &published, error));
     TRY(version_dir_open_share(task.dir, task.share, &own, error));
     task.dir = own;
+    task.predecessor = NULL;
     task.donors = &published;
     task.donor_count = published != NULL;
     return indexer_scan(&task, version, error);

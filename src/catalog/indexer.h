@@ -25,13 +25,14 @@ struct index_task {
     struct version_dir *dir;
     enum archive_mode archives;
     enum checksum_choice checksums;
-    struct known_checksums known;      /* the version before, if it has no function */
+    struct known_checksums known;      /* besides those of the version before; or zeroes */
     const struct stat *anonymous_root; /* see scan_options */
     struct input_override input_override;
     struct index *const *donors; /* see scan_options for these three */
     uint32_t donor_count;
     struct scan_share share;
-    const struct removals *removals; /* if set, they replace those of the version before */
+    const struct removals *removals;       /* if set, they replace those of the version before */
+    const struct version_dir *predecessor; /* whose removals a first version takes, or NULL */
 };
 
 int indexer_scan(const struct index_task *task, struct version *version, struct error *error);
@@ -39,6 +40,11 @@ int indexer_scan(const struct index_task *task, struct version *version, struct 
 /* The same for a published directory, and joins the shares beside it (shares.h). If the task has a
  * share, it makes only that. */
 int indexer_publish(const struct index_task *task, struct version *version, struct error *error);
+
+/* Makes a sealed builder the next version, with checksums if `previous` has them. The directory is
+ * locked, and `previous` is as in version_dir_commit. */
+int indexer_commit(const struct index_task *task, struct builder *builder,
+                   const struct index *previous, struct version *version, struct error *error);
 
 /* Joins a version of each of the set's submounts, reading no source. */
 int indexer_combine(const struct source_set *source_set, const struct version *versions,

@@ -641,8 +641,11 @@ static void mark_partial_archives(struct builder *builder)
 {
     const struct dropped_entry *dropped = (struct dropped_entry *)builder->arrays[DROPPED].data;
     struct index_object *objects = (struct index_object *)builder->arrays[INDEX_OBJECTS].data;
-    for (size_t i = 0; i < builder->arrays[DROPPED].size / sizeof(*dropped); i++)
-        objects[dropped[i].entry.origin.object].flags |= INDEX_OBJECT_PARTIAL;
+    for (size_t i = 0; i < builder->arrays[DROPPED].size / sizeof(*dropped); i++) {
+        struct index_object *origin = &objects[dropped[i].entry.origin.object];
+        if (origin->flags & INDEX_OBJECT_ARCHIVE)
+            origin->flags |= INDEX_OBJECT_PARTIAL;
+    }
 }
 
 /* Owners, permissions and directories' times are left out, since copying a dataset changes them. */

@@ -3,6 +3,7 @@
 #include "base/buffer.h"
 #include "base/hash.h"
 #include "base/u64_map.h"
+#include "index/removals.h"
 
 struct incremental {
     const struct index *from;
@@ -11,6 +12,7 @@ struct incremental {
     uint32_t *moved_to;      /* by earlier archive: its new number plus one */
     struct buffer extents;
     bool forgets_partial;
+    bool copies_remaining; /* what came from no object too */
 
     /* For incremental_add_everything, under which all objects move by the same amount. */
     bool copies_everything;
@@ -93,18 +95,24 @@ bool incremental_has_archive(const struct incremental *incremental, struct slice
     return find_archive(incremental, path, stamp) != INDEX_NONE;
 }
 
+static int take_container(struct incremental *incremental, uint32_t container, struct error *error)
+{
+    uint32_t shift = builder_object_count(incremental->builder) - container;
+    incremental->moved_to[container] = container + shift + 1;
+    for (uint32_t number = container; number < index_object_count(incremental->from) &&
+                                      index_container(incremental->from, number) == container;
+         number++)
+        TRY(copy_object(incremental, number, shift, 0, error));
+    return 0;
+}
+
 int incremental_take_archive(struct incremental *incremental, struct slice path, uint64_t stamp,
                              struct error *error)
 {
     uint32_t archive = find_archive(incremental, path, stamp);
     if (archive == INDEX_NONE)
         return 0;
-    uint32_t shift = builder_object_count(incremental->builder) - archive;
-    incremental->moved_to[archive] = archive + shift + 1;
-    for (uint32_t number = archive; number < index_object_count(incremental->from) &&
-                                    index_container(incremental->from, number) == archive;
-         number++)
-        TRY(copy_object(incremental, number, shift, 0, error));
+    TRY(take_container(incremental, archive, error));
     return 1;
 }
 
@@ -114,7 +122,7 @@ static bool move_object(const struct incremental *incremental, uint32_t object,
 {
     if (object == INDEX_NONE) {
         entry->object = entry->origin = INDEX_NONE;
-        return incremental->copies_everything;
+        return incremental->copies_everything || incremental->copies_remaining;
     }
     uint32_t container = index_container(incremental->from, object);
     uint32_t shift = incremental->copies_everything
@@ -179,12 +187,41 @@ static int copy_node(struct incremental *incremental, const struct index_node *n
     return builder_add(incremental->builder, &entry, error);
 }
 
+/* Whether the builder would make this very directory for the archive's member that comes first in
+ * it. Then it goes with its last member, as it would in a scan. */
+static bool is_implied(const struct index *from, uint32_t number)
+{
+    const struct index_node *directory = index_node(from, number);
+    struct slice path = index_path(from, directory);
+    uint32_t above = index_find(from, path_parent(path));
+    if (number == INDEX_ROOT || above == INDEX_NONE || directory->mode != (S_IFDIR | 0755))
+        return false;
+    const struct index_node *parent = index_node(from, above);
+    if (directory->uid != parent->uid || directory->gid != parent->gid ||
+        directory->mtime_seconds != parent->mtime_seconds ||
+        directory->mtime_nanoseconds != parent->mtime_nanoseconds)
+        return false;
+    for (uint32_t inside = number + 1; inside < directory->end; inside++) {
+        const struct index_node *node = index_node(from, inside);
+        if (node->mode == 0 || S_ISDIR(node->mode))
+            continue;
+        if (node->object == INDEX_NONE)
+            return false;
+        struct slice container = slice_of(index_object_path(from, node->object));
+        return index_object(from, index_container(from, node->object))->flags &
+                   INDEX_OBJECT_ARCHIVE &&
+               !path_skip_directory(&container, path);
+    }
+    return false;
+}
+
 static int copy_nodes(struct incremental *incremental, struct error *error)
 {
     const struct index *from = incremental->from;
     for (uint32_t number = 0; number < index_node_count(from); number++) {
         const struct index_node *node = index_node(from, number);
-        if (node->mode == 0)
+        if (node->mode == 0 ||
+            (incremental->copies_remaining && S_ISDIR(node->mode) && is_implied(from, number)))
             continue;
         uint32_t object = S_ISDIR(node->mode) ? INDEX_NONE : node->object;
         const struct index_node *original =
@@ -203,6 +240,31 @@ int incremental_add_members(struct incremental *incremental, struct error *error
                       directory->object, NULL, error));
     }
     return copy_nodes(incremental, error);
+}
+
+/* An archive stays even with no member left, unless its own name went, so that it is not scanned
+ * again. A loose file stays for as long as any of its names does. */
+int incremental_add_remaining(struct incremental *incremental, struct error *error)
+{
+    const struct index *from = incremental->from;
+    const struct removals *removals = builder_removals(incremental->builder);
+    AUTO(free) bool *is_used = calloc((size_t)index_object_count(from) + 1, sizeof(bool));
+    if (!is_used)
+        return error_no_memory(error);
+    for (uint32_t number = 0; number < index_node_count(from); number++) {
+        const struct index_node *node = index_node(from, number);
+        if (node->mode != 0 && !S_ISDIR(node->mode) && node->object != INDEX_NONE &&
+            !removals_cover(removals, index_path(from, node)))
+            is_used[index_container(from, node->object)] = true;
+    }
+    for (uint32_t number = 0; number < index_object_count(from); number++) {
+        bool is_kept_archive = index_object(from, number)->flags & INDEX_OBJECT_ARCHIVE &&
+                               !removals_cover(removals, slice_of(index_object_path(from, number)));
+        if (is_used[number] || is_kept_archive)
+            TRY(take_container(incremental, number, error));
+    }
+    incremental->copies_remaining = true;
+    return incremental_add_members(incremental, error);
 }
 
 int incremental_add_everything(struct incremental *incremental, struct slice prefix, uint16_t root,

@@ -26,6 +26,9 @@ int incremental_take_archive(struct incremental *incremental, struct slice path,
 /* Adds the members of all the archives that were taken. */
 int incremental_add_members(struct incremental *incremental, struct error *error);
 
+/* Adds the whole tree, less what the builder leaves out and the objects that only held that. */
+int incremental_add_remaining(struct incremental *incremental, struct error *error);
+
 /* Adds the whole tree under `prefix`, with its objects in source number `root`. */
 int incremental_add_everything(struct incremental *incremental, struct slice prefix, uint16_t root,
                                struct error *error);
