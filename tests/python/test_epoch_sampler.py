@@ -218,6 +218,15 @@ def test_a_look_at_one_batch_keeps_the_resumed_position(fs):
     assert [list(sampler), list(sampler)] == [whole[2:], whole]
 
 
+def test_a_list_that_another_rank_removes_is_replaced_by_one_of_its_own(fs):
+    part = Subset(keys(fs), range(0, COUNT, 2))
+    first, second = (EpochSampler(part, 50, **WINDOW) for _ in range(2))
+    wanted, shared = list(first), set(os.listdir(fs.control / "batches"))
+    del first
+    assert list(second) == wanted
+    assert not shared & set(os.listdir(fs.control / "batches"))
+
+
 def test_a_subset_that_has_grown_is_refused(fs):
     part = Subset(keys(fs), [1, 2])
     sampler = EpochSampler(part, 50)

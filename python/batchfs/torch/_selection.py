@@ -71,15 +71,17 @@ class Selection:
             raise ValueError("the dataset's length has changed; make a new sampler")
 
     def open(self, settings: dict[str, object]) -> OrderFile:
-        settings = {**settings, **self._settings}
+        return self._open(settings, self._settings)
+
+    def _open(self, settings: dict[str, object], rules: dict[str, object]) -> OrderFile:
         try:
-            return OrderFile(self._client.mountpoint, settings)
+            return OrderFile(self._client.mountpoint, {**settings, **rules})
         except FileNotFoundError:
-            # Another process that shared the list has removed it.
-            if "from" not in settings:
+            if "from" not in rules:
                 raise
-        self._store_list(self._list_paths())
-        return OrderFile(self._client.mountpoint, settings)
+        # Another process that shared the list has removed it, and could do so again.
+        rules["from"] = self._store_list(self._list_paths(), is_shared=False)
+        return OrderFile(self._client.mountpoint, {**settings, **rules})
 
     def read(self, order: OrderFile, count: int) -> list[int]:
         """The indices of the next items."""
@@ -105,7 +107,7 @@ class Selection:
         if len(set(names)) < len(names):
             return False
         for name, size in zip(names, self._sizes):
-            probe = OrderFile(self._client.mountpoint, {"seed": 0, "size": 1, "dir": name, **rules})
+            probe = self._open({"seed": 0, "size": 1, "dir": name}, rules)
             probe.close()
             if probe.source_sizes != [size]:
                 return False
@@ -149,12 +151,12 @@ class Selection:
         return [[_paths_of(source, index) for index in range(size)]
                 for source, size in zip(self._sources, self._sizes)]
 
-    def _store_list(self, sources: list[list[list[str]]]) -> str:
+    def _store_list(self, sources: list[list[list[str]]], is_shared: bool = True) -> str:
         """As a named batch, whose name lets the ranks of one machine share it."""
         pin = f"#version={self._client.version}\n" if self._client.version else ""
         manifest = os.fsencode(pin + "".join(
             f"./{path}\0" for items in sources for paths in items for path in paths))
-        name = f"sampler-{hashlib.sha256(manifest).hexdigest()[:32]}"
+        name = f"sampler-{hashlib.sha256(manifest).hexdigest()[:32] if is_shared else uuid.uuid4()}"
         path = os.path.join(self._client.mountpoint, ".batchfs", "batches", name)
         if not os.path.exists(f"{path}.tar"):
             draft = f"{path}-{uuid.uuid4().hex}"
