@@ -45,6 +45,8 @@ struct window {
     uint64_t window_samples;
     uint64_t ahead_samples;
     struct timer timer;
+    LIST_ENTRY(window) link;
+    atomic_bool was_read;
 
     pthread_mutex_t mutex;
     struct u64_map records;
@@ -61,6 +63,12 @@ struct window {
      * otherwise fetch a block for each sample. */
     int64_t debt;
 };
+
+/* Its mutex is taken before a window's. */
+static struct {
+    pthread_mutex_t mutex;
+    LIST_HEAD(, window) list;
+} windows = {.mutex = PTHREAD_MUTEX_INITIALIZER};
 
 /* The window that last found no room for a block that was needed. It is only compared. */
 static struct {
@@ -101,6 +109,26 @@ static void touch(struct window *window, struct block_record *record)
     TAILQ_INSERT_TAIL(&window->by_use, record, link);
 }
 
+static void release_all(struct window *window)
+{
+    drop_idle(window, 0);
+    window->frontier = window->furthest;
+    window->debt = 0;
+}
+
+/* A job that leaves an epoch early needs the room for its next one at once. */
+static void release_unread_windows(void)
+{
+    LOCKED(&windows.mutex);
+    for (struct window *window = LIST_FIRST(&windows.list); window;
+         window = LIST_NEXT(window, link)) {
+        pthread_mutex_lock(&window->mutex);
+        if (window->cursor_count == 0)
+            release_all(window);
+        pthread_mutex_unlock(&window->mutex);
+    }
+}
+
 /* A reader that has paused keeps its blocks, unless another window needs the room. */
 static int64_t release_if_idle(void *context)
 {
@@ -108,11 +136,8 @@ static int64_t release_if_idle(void *context)
     LOCKED(&window->mutex);
     int64_t now_ms = clock_ms();
     bool is_in_the_way = starved.window != window && now_ms - starved.at_ms < 2L * LINGER_MS;
-    if (now_ms - window->active_ms >= LINGER_MS && (window->cursor_count == 0 || is_in_the_way)) {
-        drop_idle(window, 0);
-        window->frontier = window->furthest;
-        window->debt = 0;
-    }
+    if (now_ms - window->active_ms >= LINGER_MS && (window->cursor_count == 0 || is_in_the_way))
+        release_all(window);
     window->is_watched = !TAILQ_EMPTY(&window->by_use);
     return window->is_watched ? LINGER_MS / 2 : TIMER_NEVER;
 }
@@ -166,6 +191,8 @@ int window_create(struct dataset *dataset, const struct order *order, struct win
     int result = timer_start(&created->timer, TIMER_NEVER, release_if_idle, created);
     if (result < 0)
         return error_system(error, result, "starting a timer");
+    LOCKED(&windows.mutex);
+    LIST_INSERT_HEAD(&windows.list, created, link);
     *window = TAKE(created);
     return 0;
 }
@@ -174,6 +201,9 @@ void window_free(struct window *window)
 {
     if (!window)
         return;
+    pthread_mutex_lock(&windows.mutex);
+    LIST_REMOVE(window, link);
+    pthread_mutex_unlock(&windows.mutex);
     timer_stop(&window->timer);
     drop_idle(window, 0);
     u64_map_release(&window->records);
@@ -184,6 +214,8 @@ void window_cursor_start(struct window_cursor *cursor, struct window *window, ui
                          uint64_t past)
 {
     *cursor = (struct window_cursor){window, first, past, past - first};
+    if (!atomic_exchange(&window->was_read, true))
+        release_unread_windows();
     LOCKED(&window->mutex);
     if (window->cursor_count++ == 0 && past < window->furthest)
         window->furthest = window->frontier = 0;

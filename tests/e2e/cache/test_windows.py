@@ -113,6 +113,14 @@ def test_abandoned_epoch_gives_way_to_the_next(mount, site):
                    > 100 * KIB, "the next epoch is fetched in blocks")
 
 
+def test_epoch_that_was_closed_early_gives_way_at_once(mount, site):
+    job = Job(mount, site)
+    for seed in range(3):
+        with open(job.epoch(f"seed={seed},{WINDOW}") / "000000.tar", "rb") as left:
+            left.read(MIB)
+    assert job.cost(lambda: job.read_shards(f"seed=9,{WINDOW},skip=600"))[1] > 150 * KIB
+
+
 def test_blocks_that_fail_to_come_are_fetched_again(mount, site):
     job = Job(mount, site)
     with site.proxy.fault(faults.status(403), times=3):
