@@ -285,6 +285,19 @@ static void drop_losing_transfers(struct progress *progress)
     }
 }
 
+/* The oldest transfer goes on beside the new one, since its server may only be slow to start. */
+static void ask_again(struct http_client *http, struct request *request)
+{
+    struct progress *progress = &request->progress;
+    request_set_cause(request, "the server does not answer");
+    while (progress->transfer_count > 1)
+        curl_loop_drop(progress->loop->curl, LIST_FIRST(&progress->transfers));
+    if (begin_transfer(http, request) == 0)
+        counters_add(COUNTER_RETRIES, !request->endpoint->is_direct);
+    else
+        retry(http, request);
+}
+
 static void check_running(struct http_client *http, struct request *request, int64_t now_us)
 {
     struct progress *progress = &request->progress;
@@ -298,8 +311,7 @@ static void check_running(struct http_client *http, struct request *request, int
     }
     if (!request->method &&
         now_us - heard_us > MAX(timeout_us(http, request) / 4, SHORTEST_STALL_US)) {
-        request_set_cause(request, "the server does not answer");
-        retry(http, request);
+        ask_again(http, request);
     } else if (!request->method && !http->options.never_hedges &&
                request->priority != PRIORITY_BACKGROUND &&
                progress->transfer_count < MOST_TRANSFERS_AT_ONCE &&

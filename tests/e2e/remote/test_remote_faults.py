@@ -132,6 +132,13 @@ def test_nothing_waits_past_the_timeout(mount, site, name):
     assert fs.tar(CONTINUE, *FILES) == list(FILES.items())
 
 
+def test_server_that_is_slow_to_start_every_answer_is_waited_for(mount, site):
+    source, files = site.put_shards(1, 1)
+    fs = mount_cold(mount, source, "timeout=16")
+    with site.proxy.fault(faults.delay(5.5)):
+        assert_reads(fs, files)
+
+
 def test_commands_give_up_on_a_silent_store(mount, store):
     source, _ = store.put_shards(2, 2)
     with store.proxy.fault(STALLS["silent"], when=anything):
