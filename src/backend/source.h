@@ -12,6 +12,8 @@
 #define PACK_RECIPE RESERVED_NAME "/pack"
 /* This one is present from the start of a pack to its end. */
 #define PACKING_MARKER RESERVED_NAME "/packing"
+/* And this one from the first new shard of `pack --append` to its end. */
+#define APPENDING_MARKER RESERVED_NAME "/appending"
 
 enum source_kind {
     SOURCE_DIRECTORY,

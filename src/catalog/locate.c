@@ -44,8 +44,8 @@ static int open_unpublished(const struct source_set *source_set, const char *lab
                     : error_no_memory(error);
 }
 
-static int open_private(const struct source_set *source_set, const struct source *source,
-                        enum archive_mode archives, struct version_dir **dir, struct error *error)
+int locate_private(const struct source_set *source_set, const struct source *source,
+                   enum archive_mode archives, struct version_dir **dir, struct error *error)
 {
     AUTO(free)
     char *name = source_is_remote(source) ? file_join(source->identity, source->pattern)
@@ -107,6 +107,15 @@ static int refuse_unfinished_pack(const struct source *source, struct error *err
                      source->root);
 }
 
+int locate_refuse_unfinished_append(const struct source *source, struct error *error)
+{
+    if (!source->backend->exists(source, APPENDING_MARKER))
+        return 0;
+    return error_set(error, -EBUSY,
+                     "%s: an append to it has not finished; run `batchfs pack --append` again",
+                     source->root);
+}
+
 static int stop_at_first_file(void *context, const struct source_item *item)
 {
     *(bool *)context = S_ISREG(item->status.st_mode);
@@ -132,7 +141,7 @@ static int go_on_offline(const struct source_set *source_set, const struct sourc
         remote_versions_recall_list(candidates->remotes[i]);
     TRY(take_published(candidates, &found, archives, error));
     if (!found)
-        TRY(open_private(source_set, source, *archives, &found, error));
+        TRY(locate_private(source_set, source, *archives, &found, error));
     uint32_t newest = 0;
     TRY(version_dir_newest(found, &newest, error));
     if (newest == 0)
@@ -166,7 +175,7 @@ int locate_submount(const struct source_set *source_set, size_t submount, enum l
         TRY(refuse_unfinished_pack(source, error));
     if (use == LOCATE_PUBLISH)
         return locate_published(source_set, source, *archives, dir, error);
-    return open_private(source_set, source, *archives, dir, error);
+    return locate_private(source_set, source, *archives, dir, error);
 }
 
 int locate_combined(const struct source_set *source_set, const enum archive_mode *modes,

@@ -22,6 +22,13 @@ int locate_combined(const struct source_set *source_set, const enum archive_mode
 int locate_source_set(const struct source_set *source_set, struct version_dir **dir,
                       struct error *error);
 
+/* The directory on this machine, whether or not it is in use. */
+int locate_private(const struct source_set *source_set, const struct source *source,
+                   enum archive_mode archives, struct version_dir **dir, struct error *error);
+
+/* For whoever is about to publish a scan, which would take in half of what is being appended. */
+int locate_refuse_unfinished_append(const struct source *source, struct error *error);
+
 /* The directory beside a source, whether or not it is in use. */
 int locate_published(const struct source_set *source_set, const struct source *source,
                      enum archive_mode archives, struct version_dir **dir, struct error *error);

@@ -1,4 +1,5 @@
 core_sources += files(
+  'editor.c',
   'index_mode.c',
   'indexer.c',
   'lease.c',

@@ -19,6 +19,8 @@
 
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
+/* Says that versions here keep names out, which a damaged one cannot say itself. */
+#define REMOVALS_MARKER "has-removals"
 
 /* version_dir_open leaves room for the longest name. */
 struct file_path {
@@ -325,16 +327,72 @@ int version_dir_load_version(const struct version_dir *dir, uint32_t version, st
     return 0;
 }
 
+static struct path removals_marker(const struct version_dir *dir)
+{
+    struct path path;
+    snprintf(path.data, sizeof(path.data), "%s/" REMOVALS_MARKER,
+             dir->remote ? dir->remote->prefix : dir->directory + dir->root_size);
+    return path;
+}
+
+static bool has_removals_marker(const struct version_dir *dir)
+{
+    struct path path = removals_marker(dir);
+    return dir->remote ? dir->remote->source->backend->exists(dir->remote->source, path.data)
+                       : faccessat(dir->root_fd, path.data, F_OK, 0) == 0;
+}
+
+static int mark_removals(struct version_dir *dir, struct error *error)
+{
+    struct slice text = slice_of("batchfs removals 1\n");
+    if (dir->remote)
+        return source_put(dir->remote->source, removals_marker(dir).data, text, NULL, error);
+    int result = file_replace_at(dir->directory_fd, REMOVALS_MARKER, text, file_mode(dir));
+    return result < 0 ? error_system(error, result, "%s", path_of(dir, REMOVALS_MARKER).text) : 0;
+}
+
+/* One that stays only makes a later scan more careful. */
+void version_dir_unmark_removals(struct version_dir *dir)
+{
+    if (dir->remote)
+        dir->remote->source->backend->remove(dir->remote->source, removals_marker(dir).data,
+                                             &(struct error){0});
+    else
+        unlinkat(dir->directory_fd, REMOVALS_MARKER, 0);
+}
+
+/* A version in format 1 has none, and is costly to open. */
+static bool is_in_format_1(const struct version_dir *dir, uint32_t version)
+{
+    struct file_path path = version_path(dir, version);
+    struct index_trailer trailer;
+    AUTO(close)
+    int fd = openat(dir->root_fd, path.text + dir->root_size,
+                    O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    return fd >= 0 && index_file_read_trailer(fd, path.text, &trailer, &(struct error){0}) == 0 &&
+           trailer.format_version == INDEX_FORMAT_VERSION;
+}
+
 int version_dir_read_removals(const struct version_dir *dir, struct removals *removals,
                               struct error *error)
 {
     AUTO(index_close) struct index *index = NULL;
     uint32_t newest = 0;
     TRY(version_dir_newest(dir, &newest, error));
-    int result = newest == 0 ? 0 : version_dir_open_version(dir, newest, &index, error);
-    if (!index)
-        return result == -EBADMSG ? 0 : result;
-    return removals_read(index, removals, error);
+    if (newest == 0 || (!dir->remote && is_in_format_1(dir, newest)))
+        return 0;
+    int result = version_dir_open_version(dir, newest, &index, error);
+    if (result == -EBADMSG && !has_removals_marker(dir))
+        return 0;
+    if (result == 0)
+        result = removals_read(index, removals, error);
+    if (result != -EBADMSG)
+        return result;
+    struct error cause = *error;
+    return error_set(error, result,
+                     "%s; the names that were removed are lost with it, so give them all to "
+                     "`batchfs remove --replace`",
+                     cause.message);
 }
 
 /* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
@@ -367,13 +425,17 @@ static int write_version_list(const struct version_dir *dir, struct error *error
  */
 int version_dir_lock(struct version_dir *dir, struct error *error)
 {
+    if (dir->is_locked)
+        return 0;
     if (dir->remote && !dir->remote->source->backend->put)
         return error_set(error, -EROFS, "%s: nothing can be published over plain HTTP",
                          dir->remote->source->name);
     TRY(take_lock(dir, error));
+    if (dir->remote)
+        TRY(lease_take(dir->remote->source, dir->remote->prefix, &dir->remote->lease, error));
+    dir->is_locked = true;
     if (!dir->remote)
         return write_version_list(dir, error);
-    TRY(lease_take(dir->remote->source, dir->remote->prefix, &dir->remote->lease, error));
     int result = remote_versions_read_lists(&dir->remote, 1, error);
     return result == -EACCES ? 0 : result;
 }
@@ -464,6 +526,8 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder,
     int result = dir->is_published || has_removals
                      ? write_in_parts(dir, builder, previous, fd, error)
                      : builder_write(builder, fd, path.text, error);
+    if (result == 0 && has_removals)
+        result = mark_removals(dir, error);
     if (result == 0)
         result = name_as_next(dir, fd, path.text, version, error);
     if (result < 0)

@@ -13,6 +13,7 @@ struct version_dir {
     char *directory; /* made when it is first locked */
     bool is_published;
     bool is_share;
+    bool is_locked;
     const char *copies_parent; /* the index directory, for private copies; may be NULL */
     int directory_fd;          /* once it is locked */
     int lock_fd;
@@ -83,6 +84,9 @@ int version_dir_preview(struct version_dir *dir, struct builder *builder, struct
  * written again. */
 int version_dir_commit(struct version_dir *dir, struct builder *builder,
                        const struct index *previous, uint32_t *version, struct error *error);
+
+/* For when a version has been made that keeps nothing out. */
+void version_dir_unmark_removals(struct version_dir *dir);
 
 /* Deletes all but the newest `kept_count` versions, and the parts that those do not use. Mounts
  * keep what they have loaded. */

@@ -72,6 +72,21 @@ static int open_named(const struct source_set *source_set, const struct version_
                      source_set->submounts[0].source->name, version_name_format(wanted).text);
 }
 
+/* What was removed on this machine stays out when the source is first published. */
+static int publish(struct index_task task, struct version *version, struct error *error)
+{
+    const struct source *source = task.source_set->submounts[task.submount].source;
+    AUTO(version_dir_close) struct version_dir *private = NULL;
+    if (task.share.count == 0) {
+        TRY(version_dir_lock(task.dir, error));
+        TRY(locate_refuse_unfinished_append(source, error));
+    }
+    if (task.source_set->index_directory)
+        TRY(locate_private(task.source_set, source, task.archives, &private, error));
+    task.predecessor = private;
+    return indexer_publish(&task, version, error);
+}
+
 static int open_submount(const struct source_set *source_set, size_t submount,
                          enum scanning scanning, struct update update, struct version *version,
                          enum archive_mode *archives, struct error *error)
@@ -80,7 +95,8 @@ static int open_submount(const struct source_set *source_set, size_t submount,
     struct index_task task = {.source_set = source_set,
                               .submount = submount,
                               .checksums = update.checksums,
-                              .share = update.share};
+                              .share = update.share,
+                              .removals = submount == 0 ? update.removals : NULL};
     AUTO(version_dir_close) struct version_dir *dir = NULL;
     uint32_t newest = 0;
     enum locate_use use = scanning == SCAN_IF_UNINDEXED ? LOCATE_READ_EVEN_OFFLINE : LOCATE_READ;
@@ -92,7 +108,7 @@ static int open_submount(const struct source_set *source_set, size_t submount,
     if (newest == 0 && scanning == SCAN_NEVER)
         return error_set(error, -ENOENT, "%s: has no index; run `batchfs index` first", name);
     if (update.publish)
-        return indexer_publish(&task, version, error);
+        return publish(task, version, error);
     if (newest == 0 || (scanning == SCAN_ALWAYS && !dir->is_published))
         return indexer_scan(&task, version, error);
 
@@ -297,9 +313,14 @@ static int present_state(const struct source_set *source_set, size_t submount,
     AUTO(version_dir_close) struct version_dir *dir = NULL;
     enum archive_mode archives;
     TRY(locate_submount(source_set, submount, LOCATE_READ, &dir, &archives, error));
-    if (!dir->is_published)
-        return scan_state(source_set->submounts[submount].source, source_set->index_directory,
-                          cancelled, state, error);
+    if (!dir->is_published) {
+        AUTO(removals_release) struct removals removals = {0};
+        TRY(version_dir_read_removals(dir, &removals, error));
+        TRY(scan_state(source_set->submounts[submount].source, source_set->index_directory,
+                       cancelled, state, error));
+        *state += removals.digest;
+        return 0;
+    }
     uint32_t number = 0;
     struct version newest;
     TRY(version_dir_newest(dir, &number, error));

@@ -18,7 +18,8 @@ int versions_adopt_archives(struct source_set *source_set, struct error *error);
 struct update {
     bool publish;
     enum checksum_choice checksums;
-    struct scan_share share; /* to publish, of a set with one source */
+    struct scan_share share;         /* to publish, of a set with one source */
+    const struct removals *removals; /* for the first source, as in an index_task */
 };
 
 /* Looks at the sources, and makes a version if they have changed. A published index is taken as it

@@ -21,6 +21,10 @@ enum flag {
     FLAG_NO_CHECKSUM = 1 << 11,
     FLAG_VERSION = 1 << 12,
     FLAG_PART = 1 << 13,
+    FLAG_APPEND = 1 << 14,
+    FLAG_LIST = 1 << 15,
+    FLAG_UNDO = 1 << 16,
+    FLAG_REPLACE = 1 << 17,
 };
 
 struct arguments {
@@ -57,6 +61,7 @@ extern const struct command mount_command;
 extern const struct command get_command;
 extern const struct command index_command;
 extern const struct command pack_command;
+extern const struct command remove_command;
 extern const struct command versions_command;
 extern const struct command refresh_command;
 extern const struct command verify_command;

@@ -31,6 +31,10 @@ static const struct option long_flags[] = {
     {"need", required_argument, NULL, FIRST_LONG *FLAG_NEED},
     {"seconds", required_argument, NULL, FIRST_LONG *FLAG_SECONDS},
     {"version", required_argument, NULL, FIRST_LONG *FLAG_VERSION},
+    {"append", no_argument, NULL, FIRST_LONG *FLAG_APPEND},
+    {"list", no_argument, NULL, FIRST_LONG *FLAG_LIST},
+    {"undo", no_argument, NULL, FIRST_LONG *FLAG_UNDO},
+    {"replace", no_argument, NULL, FIRST_LONG *FLAG_REPLACE},
     {0},
 };
 
@@ -141,9 +145,9 @@ static void print_help(const struct command *command)
 }
 
 static const struct command *const commands[] = {
-    &mount_command,    &get_command,     &index_command,  &pack_command,
-    &versions_command, &refresh_command, &verify_command, &prefetch_command,
-    &stats_command,    &doctor_command,  &serve_command};
+    &mount_command,    &get_command,      &index_command,   &pack_command,
+    &remove_command,   &versions_command, &refresh_command, &verify_command,
+    &prefetch_command, &stats_command,    &doctor_command,  &serve_command};
 
 /* Options point into them, so they are never freed. */
 static char **volatile saved_words;

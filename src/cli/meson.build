@@ -22,6 +22,8 @@ program_sources += doctor_sources + files(
   'pack.c',
   'prefetch.c',
   'refresh.c',
+  'removal_names.c',
+  'remove.c',
   'serve.c',
   'stats.c',
   'suggest.c',

@@ -12,9 +12,10 @@ enum option_use {
     FOR_PACK = 1 << 3,
     FOR_SERVE = 1 << 4,
     FOR_MOUNT = 1 << 5,
+    FOR_REMOVE = 1 << 6,
     FOR_DAEMONS = FOR_SERVE | FOR_MOUNT,
     FOR_READERS = FOR_DAEMONS | FOR_PACK,
-    FOR_ALL = FOR_READERS | FOR_INDEX | FOR_VERSIONS | FOR_VERIFY,
+    FOR_ALL = FOR_READERS | FOR_INDEX | FOR_VERSIONS | FOR_VERIFY | FOR_REMOVE,
 };
 
 /* A zeroed struct gives the defaults. */

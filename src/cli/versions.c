@@ -11,10 +11,13 @@ static int print_version(const struct version_dir *directory, uint32_t number, s
     TRY(version_dir_open_version(directory, number, &index, error));
     struct clock_text made = clock_format(version_dir_version_time(directory, number));
     const struct index_header *header = index_header(index);
-    printf("%" PRIu32 " " VERSION_ID_FORMAT " %s %" PRIu64 " files %" PRIu64 " bytes%s%s\n", number,
+    printf("%" PRIu32 " " VERSION_ID_FORMAT " %s %" PRIu64 " files %" PRIu64 " bytes%s%s", number,
            header->id, made.text, header->file_count, header->file_bytes,
            directory->is_published ? " published" : "",
            index_has_checksums(index) ? " checksums" : "");
+    if (removals_count_in(index) > 0)
+        printf(" %" PRIu64 " removed", removals_count_in(index));
+    putchar('\n');
     return 0;
 }
 

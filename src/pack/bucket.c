@@ -31,7 +31,7 @@ static int delete_object(const struct destination *destination, const char *name
 struct visit {
     struct destination *destination;
     struct error *error;
-    bool deletes_shards;
+    uint64_t first_deleted; /* of the shards */
 };
 
 static int for_each_object(struct visit *visit, const char *prefix,
@@ -42,12 +42,24 @@ static int for_each_object(struct visit *visit, const char *prefix,
     return result < 0 ? error_wrap(visit->error, result, "%s", visit->destination->path) : result;
 }
 
-static bool holds(struct destination *destination, const char *name, const char *content)
+static int read_file(struct destination *destination, const char *name, struct buffer *content,
+                     struct error *error)
 {
     const struct source *source = source_of(destination);
     AUTO(request_release) struct request request = source_request(source, REQUEST_WHOLE, name);
-    return request_run(source->executor, &request) == 0 &&
-           slice_is(buffer_slice(&request.reply), content);
+    if (request_run(source->executor, &request) < 0)
+        return error_set(error, request.result, "%s%s: %s", destination->path, name,
+                         request_cause(&request));
+    return buffer_append(content, request.reply.data, request.reply.size) < 0
+               ? error_no_memory(error)
+               : 0;
+}
+
+static int write_file(struct destination *destination, const char *name, const char *content,
+                      struct error *error)
+{
+    return content ? put_file(destination, name, content, error)
+                   : delete_object(destination, name, error);
 }
 
 static bool is_of_lease(const struct listed_object *object)
@@ -71,7 +83,7 @@ static int delete_or_note_shard(void *context, const struct listed_object *objec
     int64_t number = shard_number(slice_of(object->path));
     if (number < 0 || number > MOST_SHARDS)
         return 0;
-    if (visit->deletes_shards)
+    if ((uint64_t)number >= visit->first_deleted)
         return delete_object(visit->destination, object->path, visit->error);
     if (buffer_resize(sizes, MAX(sizes->size, ((size_t)number + 1) * sizeof(uint64_t))) < 0)
         return error_no_memory(visit->error);
@@ -79,10 +91,19 @@ static int delete_or_note_shard(void *context, const struct listed_object *objec
     return 0;
 }
 
+static int trim_shards(struct destination *destination, uint64_t first, uint64_t *end,
+                       struct error *error)
+{
+    TRY(for_each_object(&(struct visit){destination, error, first}, SHARD_PREFIX,
+                        delete_or_note_shard));
+    *end = MAX(*end, destination->shard_sizes.size / sizeof(uint64_t));
+    return 0;
+}
+
 /* Half-deleted shards must not pass for the old recipe's, nor old ones for the new. */
 static int clear(struct destination *destination, const char *marker, struct error *error)
 {
-    struct visit visit = {destination, error, marker != NULL};
+    struct visit visit = {destination, error, marker ? 0 : UINT64_MAX};
     if (marker)
         TRY(put_file(destination, PACKING_MARKER, "\n", error));
     TRY(for_each_object(&visit, RESERVED_NAME "/", delete_unless_marker));
@@ -171,7 +192,7 @@ static int stop_at_any(void *context, const struct listed_object *object)
 /* Another pack may start between the two listings, so its marker is looked for last. */
 static int inspect(struct destination *destination, struct error *error)
 {
-    struct visit visit = {destination, error, false};
+    struct visit visit = {destination, error, UINT64_MAX};
     int other = for_each_object(&visit, "", stop_at_any);
     if (other != SAW_OTHER)
         return other;
@@ -196,8 +217,8 @@ static int check_outside(const struct destination *destination, const struct sou
 int bucket_claim(const char *url, const struct source_set *sources, struct destination *destination,
                  struct error *error)
 {
-    static const struct destination_operations operations = {holds, clear, finish, has_shard,
-                                                             open_shard};
+    static const struct destination_operations operations = {
+        read_file, write_file, trim_shards, clear, finish, has_shard, open_shard};
     destination->operations = &operations;
     destination->path =
         slice_ends_with_any_case(slice_of(url), "/") ? strdup(url) : file_join(url, "");
@@ -218,7 +239,8 @@ int bucket_claim(const char *url, const struct source_set *sources, struct desti
     TRY(check_outside(destination, sources, error));
 
     TRY(inspect(destination, error));
-    if (destination->is_finished)
+    /* An append takes the lease of the pack's versions instead. */
+    if (destination->is_finished || destination->appends)
         return 0;
     TRY(lease_take(source_of(destination), RESERVED_NAME, &destination->lease, error));
     return inspect(destination, error);

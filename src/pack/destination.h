@@ -9,8 +9,16 @@ struct destination;
 
 /* What differs between a directory and a bucket. */
 struct destination_operations {
-    /* Whether the file is there, with exactly this content. */
-    bool (*holds)(struct destination *destination, const char *name, const char *content);
+    /* Appends the content of a small file in the reserved directory, or fails with -ENOENT. */
+    int (*read)(struct destination *destination, const char *name, struct buffer *content,
+                struct error *error);
+    /* Replaces such a file in one step, or with no `content` deletes it. */
+    int (*write)(struct destination *destination, const char *name, const char *content,
+                 struct error *error);
+    /* Deletes half-written shards and those from number `first` on, and raises `end` past the rest.
+     */
+    int (*trim_shards)(struct destination *destination, uint64_t first, uint64_t *end,
+                       struct error *error);
     /* Deletes any index and unfinished work, and with `marker` the shards too, and then leaves that
      * in the marker. */
     int (*clear)(struct destination *destination, const char *marker, struct error *error);
@@ -29,6 +37,7 @@ struct destination {
     char *scratch; /* a directory for temporary files, which whoever needs it makes */
     bool owns_scratch;
     bool is_finished;
+    bool appends; /* so it must be a finished pack, and is neither made nor marked */
 
     int fd;
     int lock_fd; /* of the reserved directory */
@@ -46,12 +55,15 @@ int bucket_claim(const char *url, const struct source_set *sources, struct desti
                  struct error *error);
 
 /* Makes or claims the directory. It must be new, empty, or a pack's, and outside the sources. */
-int destination_open(const char *path, const struct source_set *sources,
+int destination_open(const char *path, const struct source_set *sources, bool appends,
                      struct destination **destination, struct error *error);
 
 /* Removes the scratch directory too. */
 void destination_close(struct destination *destination);
 DEFINE_CLEANUP(struct destination, destination_close)
+
+/* Whether the file is there, with exactly this content. */
+bool destination_holds(struct destination *destination, const char *name, const char *content);
 
 /* `recipe` says what is packed and how. `state` adds what must also be the same for earlier shards
  * to be kept; otherwise they are deleted. A finished pack of another recipe fails with -EEXIST. */

@@ -11,6 +11,7 @@
 #include "pack/destination.h"
 
 #define SCRATCH RESERVED_NAME "/scratch"
+#define NEW_FILE "new"
 
 /* Others may be able to write in the destination or beside it, so no link there is followed. What
  * lies in the reserved directory is reached through its descriptor, by this name. */
@@ -24,14 +25,37 @@ static bool exists(int directory_fd, const char *name)
     return faccessat(directory_fd, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-static bool holds(struct destination *destination, const char *name, const char *expected)
+static int report_reserved(const struct destination *destination, const char *name, int code,
+                           struct error *error)
+{
+    return code < 0 ? error_system(error, code, "%s/%s", destination->path, name) : 0;
+}
+
+static int read_file(struct destination *destination, const char *name, struct buffer *content,
+                     struct error *error)
 {
     AUTO(close)
     int fd = openat(destination->lock_fd, own_name(name),
                     O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
-    AUTO(buffer_release) struct buffer content = {0};
-    return fd >= 0 && file_read_all(fd, &content, KIB) == 0 &&
-           slice_is(buffer_slice(&content), expected);
+    return report_reserved(destination, name, fd < 0 ? -errno : file_read_all(fd, content, KIB),
+                           error);
+}
+
+static int replace_file_at(int reserved_fd, const char *name, const char *content)
+{
+    if (!content)
+        return unlinkat(reserved_fd, name, 0) < 0 && errno != ENOENT ? -errno : 0;
+    AUTO(close) int fd = file_create(reserved_fd, NEW_FILE, 0666);
+    TRY(fd);
+    TRY(file_write_all(fd, content, strlen(content)));
+    return file_commit(fd, reserved_fd, NEW_FILE, reserved_fd, name);
+}
+
+static int write_file(struct destination *destination, const char *name, const char *content,
+                      struct error *error)
+{
+    return report_reserved(destination, name,
+                           replace_file_at(destination->lock_fd, own_name(name), content), error);
 }
 
 static int write_file_at(int reserved_fd, const char *name, const char *content)
@@ -170,7 +194,9 @@ static int claim(struct destination *destination)
 {
     destination->fd = open(destination->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (destination->fd < 0)
-        return -errno;
+        return destination->appends && errno == ENOENT ? -ENOTEMPTY : -errno;
+    if (destination->appends && !is_pack(destination))
+        return -ENOTEMPTY;
     int result = is_pack(destination) ? 0 : for_each_entry(destination->path, refuse_any);
     if (result < 0 && !is_pack(destination))
         return result;
@@ -220,6 +246,35 @@ static int clear_earlier_work(const struct destination *destination, const char 
 static int clear(struct destination *destination, const char *marker, struct error *error)
 {
     int result = clear_earlier_work(destination, marker);
+    return result < 0 ? file_report(error, result, destination->path) : 0;
+}
+
+static int remove_if_half_written(const char *directory, const char *name)
+{
+    return slice_starts_with(slice_of(name), slice_of(SHARD_PREFIX)) ? remove_entry(directory, name)
+                                                                     : 0;
+}
+
+static int trim_directory(const struct destination *destination, uint64_t first, uint64_t *end)
+{
+    TRY(for_each_entry(file_fd_path(destination->lock_fd).text, remove_if_half_written));
+    AUTO(closedir) DIR *directory = opendir(file_fd_path(destination->fd).text);
+    if (!directory)
+        return -errno;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        int64_t number = shard_number(slice_of(entry->d_name));
+        if (number >= 0 && (uint64_t)number < first)
+            *end = MAX(*end, (uint64_t)number + 1);
+        else if (number >= 0 && unlinkat(destination->fd, entry->d_name, 0) < 0)
+            return -errno;
+    }
+    return fsync(destination->fd) < 0 ? -errno : 0;
+}
+
+static int trim_shards(struct destination *destination, uint64_t first, uint64_t *end,
+                       struct error *error)
+{
+    int result = trim_directory(destination, first, end);
     return result < 0 ? file_report(error, result, destination->path) : 0;
 }
 
@@ -303,15 +358,16 @@ static int open_shard(const struct destination *destination, const char *name,
 int directory_claim(const char *path, const struct source_set *sources,
                     struct destination *destination, struct error *error)
 {
-    static const struct destination_operations operations = {holds, clear, finish, has_shard,
-                                                             open_shard};
+    static const struct destination_operations operations = {
+        read_file, write_file, trim_shards, clear, finish, has_shard, open_shard};
     AUTO(free) char *absolute = file_absolute(path);
     destination->operations = &operations;
     destination->path = absolute ? resolve(absolute) : NULL;
     if (!destination->path || !(destination->scratch = file_join(destination->path, SCRATCH)))
         return error_system(error, -errno, "%s", path);
     TRY(check_outside(destination->path, sources, error));
-    int result = access(destination->path, F_OK) < 0 ? create_marked(destination->path, error) : 0;
+    bool is_new = !destination->appends && access(destination->path, F_OK) < 0;
+    int result = is_new ? create_marked(destination->path, error) : 0;
     if (result == 0 && (result = claim(destination)) < 0)
         file_report(error, result, path);
     if (result == -EWOULDBLOCK)

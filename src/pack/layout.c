@@ -34,13 +34,19 @@ struct tar_member layout_member(const struct index *index, uint32_t number, stru
     return member;
 }
 
+bool layout_takes(const struct index_node *node)
+{
+    return S_ISDIR(node->mode) || S_ISREG(node->mode) || S_ISLNK(node->mode) ||
+           S_ISFIFO(node->mode);
+}
+
 /* Ordinary directories are implied by their files. */
 static bool is_packed(const struct index *index, uint32_t number)
 {
     const struct index_node *node = index_node(index, number);
     if (S_ISDIR(node->mode))
         return node->end == number + 1 || (node->mode & 07777) != 0755;
-    if (S_ISREG(node->mode) || S_ISLNK(node->mode) || S_ISFIFO(node->mode))
+    if (layout_takes(node))
         return true;
     if (node->mode != 0)
         log_line("%.*s: a device or socket is left out", SLICE_ARG(index_path(index, node)));
@@ -120,13 +126,16 @@ static int place_sample(struct layout *layout, const struct index *index,
     return 0;
 }
 
-static int place_all(const struct index *index, const struct pack_options *options,
-                     const char *scratch_directory, struct layout *layout)
+static int place_all(const struct index *index, const struct removals *left_out,
+                     const struct pack_options *options, const char *scratch_directory,
+                     struct layout *layout)
 {
     AUTO(extsort_free) struct extsort *extsort = NULL;
     TRY(extsort_create(scratch_directory, EXTSORT_RUN_BYTES, &extsort));
     for (uint32_t number = INDEX_ROOT + 1; number < index_node_count(index); number++) {
         const struct index_node *node = index_node(index, number);
+        if (removals_cover(left_out, index_path(index, node)))
+            continue;
         if (S_ISREG(node->mode))
             layout->latest_mtime = MAX(layout->latest_mtime, node->mtime_seconds);
         if (is_packed(index, number))
@@ -147,10 +156,11 @@ static int place_all(const struct index *index, const struct pack_options *optio
     return tmp_array_map(&layout->members);
 }
 
-int layout_build(const struct index *index, const struct pack_options *options,
-                 const char *scratch_directory, struct layout *layout, struct error *error)
+int layout_build(const struct index *index, const struct removals *left_out,
+                 const struct pack_options *options, const char *scratch_directory,
+                 struct layout *layout, struct error *error)
 {
-    int result = place_all(index, options, scratch_directory, layout);
+    int result = place_all(index, left_out, options, scratch_directory, layout);
     return result < 0 ? error_system(error, result, "%s", scratch_directory) : 0;
 }
 
@@ -163,14 +173,15 @@ void layout_release(struct layout *layout)
 
 int layout_digits(const struct layout *layout)
 {
-    return MAX(FEWEST_DIGITS, snprintf(NULL, 0, "%" PRIu64, layout_shard_count(layout) - 1));
+    return MAX(FEWEST_DIGITS, snprintf(NULL, 0, "%" PRIu64,
+                                       layout->first_number + layout_shard_count(layout) - 1));
 }
 
 struct shard_name shard_name(const struct layout *layout, uint64_t shard)
 {
     struct shard_name name;
     snprintf(name.text, sizeof(name.text), SHARD_PREFIX "%0*" PRIu64 SHARD_SUFFIX,
-             layout_digits(layout), shard);
+             layout_digits(layout), layout->first_number + shard);
     return name;
 }
 

@@ -4,7 +4,7 @@
 
 #include "base/tmp_array.h"
 #include "format/tar_writer.h"
-#include "index/index.h"
+#include "index/removals.h"
 #include "pack/pack.h"
 
 #define SHARD_PREFIX "shard-"
@@ -36,11 +36,16 @@ struct layout {
     struct buffer chunks;     /* struct chunk */
     struct buffer shards;     /* struct shard; at least one */
     int64_t latest_mtime;
+    uint64_t first_number; /* in the name of the first shard */
 };
 
-/* `layout` must be zeroed, and released even after a failure. */
-int layout_build(const struct index *index, const struct pack_options *options,
-                 const char *scratch_directory, struct layout *layout, struct error *error);
+/* Whether a pack can hold it. */
+bool layout_takes(const struct index_node *node);
+
+/* `layout` must be zeroed, and released even after a failure. `left_out` may be NULL. */
+int layout_build(const struct index *index, const struct removals *left_out,
+                 const struct pack_options *options, const char *scratch_directory,
+                 struct layout *layout, struct error *error);
 void layout_release(struct layout *layout);
 DEFINE_RELEASE(struct layout, layout_release)
 

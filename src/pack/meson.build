@@ -1,4 +1,5 @@
 core_sources += files(
+  'append.c',
   'bucket.c',
   'destination.c',
   'directory.c',

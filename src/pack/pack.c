@@ -9,6 +9,7 @@
 #include "catalog/versions.h"
 #include "dataset/scrub.h"
 #include "index/parts.h"
+#include "pack/append.h"
 #include "pack/shard_modes.h"
 #include "pack/virtual_shard.h"
 #include "pack/writer.h"
@@ -18,11 +19,26 @@ enum {
     RECIPE_FORMAT = 1,
 };
 
+/* Those of the index that a mount of the source would use, if that is on this machine. */
+static int read_local_removals(const struct source_set *sources, struct removals *removals,
+                               struct error *error)
+{
+    AUTO(version_dir_close) struct version_dir *dir = NULL;
+    if (!sources->index_directory || sources->options.version)
+        return 0;
+    TRY(locate_private(sources, sources->submounts[0].source, sources->options.archives, &dir,
+                       error));
+    return version_dir_read_removals(dir, removals, error);
+}
+
 /* The source gets an index of its own for the occasion, unless the user names one. */
 static int open_source(struct source_set *sources, const struct destination *destination,
                        struct dataset **dataset, struct error *error)
 {
     struct source_set_options *options = &sources->options;
+    AUTO(removals_release) struct removals removals = {0};
+    TRY(read_local_removals(sources, &removals, error));
+    struct update update = {.removals = removals.count > 0 ? &removals : NULL};
     if (!options->index_directory && !options->version) {
         free(sources->index_directory);
         sources->index_directory = strdup(destination->scratch);
@@ -33,7 +49,7 @@ static int open_source(struct source_set *sources, const struct destination *des
     cache_distrust_disk(sources->cache);
     struct version version;
     TRY(options->version ? versions_open(sources, false, &version, error)
-                         : versions_update(sources, (struct update){0}, &version, error));
+                         : versions_update(sources, update, &version, error));
     if (version.is_published && !options->version)
         log_line("%s: packing its published version %" PRIu32 ", without any file added since",
                  sources->submounts[0].source->name, version.number);
@@ -55,6 +71,7 @@ struct written {
     const struct index *source;
     uint64_t *checksums;
     const struct block_table *blocks;
+    const struct removals *left_out;
 };
 
 static uint64_t *blocks_of(void *context, uint32_t number)
@@ -68,6 +85,9 @@ static bool lacks_checksum(void *context, uint32_t number)
 {
     struct written *written = context;
     uint64_t *blocks = blocks_of(written, number);
+    if (removals_cover(written->left_out,
+                       index_path(written->source, index_node(written->source, number))))
+        return false;
     if (written->checksums[number] == 0)
         written->checksums[number] =
             index_copy_checksums(written->source, index_node(written->source, number), blocks);
@@ -96,55 +116,80 @@ static uint64_t recall_written(const void *context, const struct index *index,
     return written->checksums[number];
 }
 
-/* The shards are scanned like any others, by name, so that their order is the same everywhere. */
-static int publish(const struct destination *destination, struct dataset *dataset,
-                   const struct layout *layout, const struct written *written, struct error *error)
+/* The destination as a source, with its versions. */
+struct pack_index {
+    struct source_set *directory; /* NULL for a bucket, which has its own */
+    struct editor editor;         /* only an append opens it */
+    struct version made;
+};
+
+static void pack_index_release(struct pack_index *pack)
 {
-    AUTO(source_set_close) struct source_set *directory = NULL;
-    AUTO(version_dir_close) struct version_dir *dir = NULL;
+    index_close(pack->made.index);
+    editor_release(&pack->editor);
+    version_dir_close(pack->editor.task.dir);
+    cleanup_source_set_close(&pack->directory);
+}
+DEFINE_RELEASE(struct pack_index, pack_index_release)
+
+static int pack_index_open(const struct destination *destination, struct pack_index *pack,
+                           struct error *error)
+{
     if (!destination->bucket)
-        TRY(source_set_open(destination->path, &(struct source_set_options){0}, &directory, error));
-    const struct source_set *packed = destination->bucket ? destination->bucket : directory;
-    struct source *source = packed->submounts[0].source;
-    TRY(locate_published(packed, source, ARCHIVES_MERGE, &dir, error));
+        TRY(source_set_open(destination->path, &(struct source_set_options){0}, &pack->directory,
+                            error));
+    struct index_task *task = &pack->editor.task;
+    task->source_set = destination->bucket ? destination->bucket : pack->directory;
+    task->archives = ARCHIVES_MERGE;
+    task->checksums = CHECKSUMS_ON;
+    return locate_published(task->source_set, task->source_set->submounts[0].source, ARCHIVES_MERGE,
+                            &task->dir, error);
+}
+
+/* The shards are scanned like any others, by name, so that their order is the same everywhere. */
+static int publish(const struct destination *destination, struct pack_index *pack,
+                   struct dataset *dataset, const struct layout *layout,
+                   const struct written *written, struct error *error)
+{
+    struct index_task *task = &pack->editor.task;
+    struct source *source = task->source_set->submounts[0].source;
+    const struct index *earlier = pack->editor.newest.index;
+    if (earlier)
+        TRY(version_dir_restrict(task->dir, source, error));
 
     int digits = layout_digits(layout);
     free(TAKE(source->pattern));
     source->kind = SOURCE_PATTERN;
-    if (asprintf(&source->pattern, SHARD_PREFIX "{%0*d..%0*" PRIu64 "}" SHARD_SUFFIX, digits, 0,
-                 digits, layout_shard_count(layout) - 1) < 0)
+    if (asprintf(&source->pattern, SHARD_PREFIX "{%0*" PRIu64 "..%0*" PRIu64 "}" SHARD_SUFFIX,
+                 digits, layout->first_number, digits,
+                 layout->first_number + layout_shard_count(layout) - 1) < 0)
         return error_no_memory(error);
 
-    const struct index_node *source_root = index_node(written->source, INDEX_ROOT);
+    const struct index_node *tree = index_node(earlier ? earlier : written->source, INDEX_ROOT);
     struct stat root = {
-        .st_mode = source_root->mode,
-        .st_uid = source_root->uid,
-        .st_gid = source_root->gid,
+        .st_mode = tree->mode,
+        .st_uid = tree->uid,
+        .st_gid = tree->gid,
         .st_size = DIRECTORY_SIZE,
-        .st_mtim.tv_sec = layout->latest_mtime,
+        .st_mtim.tv_sec = earlier ? tree->mtime_seconds : layout->latest_mtime,
+        .st_mtim.tv_nsec = earlier ? tree->mtime_nanoseconds : 0,
     };
-    struct index_task task = {
-        .source_set = packed,
-        .dir = dir,
-        .archives = ARCHIVES_MERGE,
-        .checksums = CHECKSUMS_ON,
-        .known = {recall_written, written},
-        .anonymous_root = &root,
-    };
+    task->known = (struct known_checksums){recall_written, written};
+    task->anonymous_root = &root;
     struct virtual_shard virtual_shard = {.dataset = dataset, .layout = layout};
     if (destination->bucket)
-        task.input_override = virtual_shard_input_override(&virtual_shard);
-    struct version version;
-    TRY(indexer_scan(&task, &version, error));
-    index_close(version.index);
-    return 0;
+        task->input_override = virtual_shard_input_override(&virtual_shard);
+    return earlier ? editor_add(&pack->editor, &pack->made, error)
+                   : indexer_scan(task, &pack->made, error);
 }
 
 DEFINE_RELEASE(struct tmp_array, tmp_array_close)
 
-static int write_pack(struct dataset *dataset, const struct layout *layout,
-                      const struct destination *destination, struct error *error)
+static int write_pack(struct dataset *dataset, struct layout *layout,
+                      const struct destination *destination, struct pack_index *pack,
+                      struct error *error)
 {
+    TRY(shard_modes_restrict(dataset, destination, layout, error));
     AUTO(tmp_array_close) struct tmp_array checksums = {0};
     AUTO(block_table_close) struct block_table blocks = {0};
     int result = block_table_open(&blocks, dataset->index, destination->scratch);
@@ -155,11 +200,29 @@ static int write_pack(struct dataset *dataset, const struct layout *layout,
             tmp_array_map_zeroes(&checksums, index_node_count(dataset->index) * sizeof(uint64_t));
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
-    struct written written = {dataset->index, (uint64_t *)checksums.data, &blocks};
+    struct written written = {dataset->index, (uint64_t *)checksums.data, &blocks,
+                              &pack->editor.removals};
     struct scrubber scrubber = {"checksums", lacks_checksum, blocks_of, keep_checksum, &written};
     TRY(writer_run(dataset, layout, destination, written.checksums, &blocks, error));
     TRY(scrub_files(dataset, destination->scratch, &scrubber, error));
-    return publish(destination, dataset, layout, &written, error);
+    return publish(destination, pack, dataset, layout, &written, error);
+}
+
+static int append(struct dataset *dataset, struct layout *layout, struct destination *destination,
+                  struct pack_index *pack, const char *recipe, struct pack_summary *summary,
+                  struct error *error)
+{
+    int has_new = append_check(destination, &pack->editor, dataset->index, recipe, summary, error);
+    TRY(has_new);
+    if (!has_new) {
+        log_line("%s: has all of it already, so no version is made", destination->path);
+        return append_abandon(destination, pack->editor.newest.index, error);
+    }
+    summary->shard_count = layout_shard_count(layout);
+    TRY(append_begin(destination, &pack->editor, recipe, index_header(dataset->index)->state,
+                     &layout->first_number, error));
+    TRY(write_pack(dataset, layout, destination, pack, error));
+    return destination->operations->write(destination, APPENDING_MARKER, NULL, error);
 }
 
 int pack_dataset(const char *source, const struct source_set_options *source_options,
@@ -168,26 +231,33 @@ int pack_dataset(const char *source, const struct source_set_options *source_opt
 {
     AUTO(source_set_close) struct source_set *sources = NULL;
     AUTO(destination_close) struct destination *destination = NULL;
+    AUTO(pack_index_release) struct pack_index pack = {0};
     AUTO(dataset_unref) struct dataset *dataset = NULL;
     AUTO(layout_release) struct layout layout = {0};
     TRY(source_set_open(source, source_options, &sources, error));
-    TRY(destination_open(destination_path, sources, &destination, error));
+    TRY(destination_open(destination_path, sources, options->appends, &destination, error));
     int result = file_make_directories(destination->scratch, 0700);
     if (result < 0)
         return error_system(error, result, "%s", destination->scratch);
+    TRY(pack_index_open(destination, &pack, error));
+    if (options->appends)
+        TRY(editor_open(&pack.editor, error));
     TRY(open_source(sources, destination, &dataset, error));
     TRY(index_load_all(dataset->index, error));
-    TRY(layout_build(dataset->index, options, destination->scratch, &layout, error));
+    TRY(layout_build(dataset->index, &pack.editor.removals, options, destination->scratch, &layout,
+                     error));
+
+    char recipe[RECIPE_CAPACITY];
+    write_recipe(dataset, options, recipe);
+    if (options->appends)
+        return append(dataset, &layout, destination, &pack, recipe, summary, error);
 
     const struct index_header *header = index_header(dataset->index);
     *summary =
         (struct pack_summary){header->file_count, header->file_bytes, layout_shard_count(&layout)};
-    char recipe[RECIPE_CAPACITY];
-    write_recipe(dataset, options, recipe);
     TRY(destination_begin(destination, recipe, header->state, error));
     if (destination->is_finished)
         return 0;
-    TRY(shard_modes_restrict(dataset, destination, &layout, error));
-    TRY(write_pack(dataset, &layout, destination, error));
+    TRY(write_pack(dataset, &layout, destination, &pack, error));
     return destination->operations->finish(destination, recipe, error);
 }

@@ -8,8 +8,10 @@ struct pack_options {
     uint64_t shard_size; /* only a shard of a single sample is larger */
     bool shuffles;
     uint64_t seed;
+    bool appends; /* to a finished pack, as its next version */
 };
 
+/* Of an append, it counts what is added. */
 struct pack_summary {
     uint64_t file_count;
     uint64_t file_bytes;

@@ -53,7 +53,8 @@ static ssize_t virtual_shard_read_at(struct input *base, void *data, size_t size
 static struct input *find_shard(void *context, struct slice path)
 {
     struct virtual_shard *view = context;
-    const struct shard *shard = layout_shard(view->layout, (uint64_t)shard_number(path));
+    const struct shard *shard =
+        layout_shard(view->layout, (uint64_t)shard_number(path) - view->layout->first_number);
     view->base = (struct input){virtual_shard_read_at, shard->size};
     view->member = view->first_member = shard->first_member;
     view->member_offset = 0;

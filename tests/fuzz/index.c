@@ -11,6 +11,7 @@
 #include "index/node.h"
 #include "index/parts.h"
 #include "index/parts_writer.h"
+#include "index/removals.h"
 #include "index/samples.h"
 #include "index/validate.h"
 #include "support.h"
@@ -244,19 +245,24 @@ static void prepare_parts(void)
     MUST(builder_write(builder, fd, "whole", &failure));
     MUST(index_open(fd, "whole", &whole, &failure));
 
+    AUTO(removals_release) struct removals removals = {0};
+    REQUIRE(removals_add(&removals, slice_of("gone/name")) == 1);
     for (uint64_t usual_nodes = 2; usual_nodes < 200; usual_nodes *= 5) {
         AUTO(buffer_release) struct buffer input = {0};
         AUTO(buffer_release) struct buffer columns = {0};
         AUTO(root_release) struct root root = {0};
         struct parts_options options = {".", usual_nodes, {add_piece, &input}};
         MUST(parts_write(whole, &options, &root, &failure));
-        REQUIRE(root_part_count(&root) < MOST_PARTS);
+        REQUIRE(root_part_count(&root) + 1 < MOST_PARTS);
         unsigned kinds = 0;
         for (size_t i = 0; i < root_part_count(&root); i++) {
             ((struct part *)root.parts.data)[i].hash = (struct wide_hash){.low = i};
             kinds |= 1U << root_part(&root, i)->kind;
         }
         REQUIRE(kinds == (1U << PART_KIND_COUNT) - 1);
+        MUST(removals_write(&removals, &options, &root, &failure));
+        ((struct part *)(root.parts.data + root.parts.size))[-1].hash =
+            (struct wide_hash){.low = root_part_count(&root) - 1};
         MUST(root_encode(&root, &columns));
         MUST(add_piece(&input, (struct wide_hash){0}, buffer_slice(&columns), &failure));
         seed(buffer_slice(&input));
@@ -324,6 +330,9 @@ static void run_parts(struct slice input)
     if (!accepted(index_open_root(fd, INPUT_PATH, &source, &index, &failure)))
         return;
     use_some(index);
+    AUTO(removals_release) struct removals removals = {0};
+    if (accepted(removals_read(index, &removals, &failure)))
+        REQUIRE(removals.count <= removals_count_in(index));
     if (!accepted(index_load_all(index, &failure)))
         return;
     REQUIRE(index_is_valid(index) && index_stays_in_source(index));

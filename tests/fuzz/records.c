@@ -40,7 +40,7 @@ static void run_pack(struct slice input)
     write_file("destination/" PACKING_MARKER, input);
 
     AUTO(destination_close) struct destination *destination = NULL;
-    MUST(destination_open("destination", dataset->source_set, &destination, &failure));
+    MUST(destination_open("destination", dataset->source_set, false, &destination, &failure));
     MUST(destination_begin(destination, RECIPE, 1, &failure));
     bool is_shard = shard_number(slice_of(name)) >= 0;
     REQUIRE(!is_shard || slice_starts_with(slice_of(name), slice_of(SHARD_PREFIX)));

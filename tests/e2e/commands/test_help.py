@@ -17,6 +17,7 @@ USED = {
     "versions": SOURCE,
     "verify": SOURCE | {"version", "io"},
     "index": SOURCE | CACHE | {"io"},
+    "remove": SOURCE - {"mount"} | CACHE | {"version", "io"},
     "pack": PACK,
     "serve": SERVE,
     "mount": SERVE | {"allow_other", "allow_root", "uid", "gid", "umask"},

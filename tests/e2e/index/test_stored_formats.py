@@ -54,6 +54,18 @@ def test_sample_takes_a_new_version(mount, sample):
     mount(sample / "published").assert_serves(files_in(sample / "expected/published") | added)
 
 
+def test_sample_pack_takes_an_append_and_a_removal(mount, sample, source):
+    packed, files = sample / "packed", files_in(sample / "expected/packed")
+    [first] = mount.versions(packed)
+    added = write_files(source, {"cat/2.txt": b"new"})
+    output_of(*mount.command("pack", source, "--append"), packed)
+    assert mount.remove(packed, ["dog"], "--publish")[0] == 3 and mount.versions(packed)[0] == first
+    kept = {path: data for path, data in files.items() if not path.startswith("dog/")}
+    mount(packed).assert_serves(kept | added)
+    mount(packed, "version=1").assert_serves(files)
+    output_of(*mount.command("verify", packed))
+
+
 def format_marks(root):
     """The bytes that name the format of each kind of stored file under root."""
     marks = {"*.index": slice(-16, -12), "batchfs.blocks": slice(12)}

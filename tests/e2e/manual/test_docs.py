@@ -3,7 +3,7 @@ tests/python, and those of clusters in cluster/."""
 
 import json
 
-from support.data import MIB, header, write_file, write_shard
+from support.data import MIB, header, write_file, write_files, write_shard
 from support.manual import example
 from support.programs import wait_until
 from support.trees import files_in
@@ -19,8 +19,19 @@ def test_loader_with_no_library(mount, source, pictures, tmp_path):
 
 
 def test_packing(machine, pictures):
-    machine.shell(example("docs/guides/packing.md", "batchfs pack", under="/srv"))
+    machine.shell(example("docs/guides/packing.md", "batchfs mount", under="/srv"))
     assert files_in(machine.path("/srv/mnt/data")) == pictures
+    more = write_files(machine.path("/srv/data/more"), {"cat/2.jpg": b"more"})
+    machine.shell(example("docs/guides/packing.md", "--append", under="/srv"))
+    machine.shell("batchfs refresh /srv/mnt/data")
+    assert files_in(machine.path("/srv/mnt/data")) == pictures | more
+
+
+def test_removing(machine):
+    output = machine.shell("cd /srv/work\n"
+                           + example("docs/guides/versions.md", "batchfs remove", under="/srv"))
+    assert [line.split()[4] for line in output.splitlines()] == [b"2", b"3"]
+    assert machine.path("/srv/work/removed.txt").read_text() == "a.tar/cat/1.jpg\n"
 
 
 def test_mounting_an_older_version(machine, pictures):

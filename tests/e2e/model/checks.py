@@ -112,7 +112,7 @@ def check_verify(world):
     must_name, may_name = set(), set()
     for name in refused:
         indexed = version.objects[name].meant
-        paths = set(indexed.samples)
+        paths = set(indexed.samples) - version.removed
         if model.source[name].data is None:
             must_name |= paths
         elif indexed.format.is_verbatim:

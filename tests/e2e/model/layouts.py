@@ -40,15 +40,22 @@ class Private:
         number, _ = self.world.mounter.reindex(self.source(), *self._index_flags())
         self.world.model.indexed(number)
 
+    def remove(self, paths, *flags):
+        flags = *flags, *["--publish"] * self.is_published
+        return self.world.mounter.remove(self._indexed_source(), paths, *flags)[0]
+
+    def restore(self, path):
+        self.world.model.indexed(self.remove([path], "--undo"))
+
     def prune(self, keep):
-        self._prune(self.source(), keep)
+        flags = f"--keep {keep}", *["--publish"] * self.is_published
+        output_of(*self.world.mounter.command("versions", self._indexed_source(), *flags))
+
+    def _indexed_source(self):
+        return self.source()
 
     def _is_pattern(self):
         return not self.world.store.is_listable and not self.is_published
-
-    def _prune(self, source, keep):
-        flags = f"--keep {keep}", *["--publish"] * self.is_published
-        output_of(*self.world.mounter.command("versions", source, *flags))
 
     def _index_flags(self):
         flags = ["--publish"] * self.is_published
@@ -78,17 +85,32 @@ class Copy(Private):
         self._copied = set()
 
     def publish(self, choose):
-        for name, stored in self.world.model.source.items():
-            path = self._origin / name
-            if not path.exists() or path.read_bytes() != stored.data:
-                write_file(path, stored.data)
+        self._update_origin()
         number, _ = self.world.mounter.reindex(self._origin, *self._index_flags())
         self._copy_index()
         self.world.model.indexed(number)
 
-    def prune(self, keep):
-        self._prune(self._origin, keep)
+    def remove(self, paths, *flags):
+        number = super().remove(paths, *flags)
         self._copy_index()
+        return number
+
+    def restore(self, path):
+        self._update_origin()
+        super().restore(path)
+
+    def prune(self, keep):
+        super().prune(keep)
+        self._copy_index()
+
+    def _indexed_source(self):
+        return self._origin
+
+    def _update_origin(self):
+        for name, stored in self.world.model.source.items():
+            path = self._origin / name
+            if not path.exists() or path.read_bytes() != stored.data:
+                write_file(path, stored.data)
 
     def _copy_index(self):
         """As `cp -r` does: in place, whether or not a file has changed."""
@@ -101,7 +123,7 @@ class Copy(Private):
 
 
 class Pack(Copy):
-    """Made by `batchfs pack`. To publish is to copy a new pack over the old."""
+    """Made by `batchfs pack`. To publish is to copy a new pack over the old, until that is edited."""
 
     is_pack = True
 
@@ -110,22 +132,41 @@ class Pack(Copy):
         self.publish(choose)
 
     def publish(self, choose):
+        if max(self.world.model.versions, default=1) > 1:
+            self.append(choose)
+            return
         if self._samples and choose.random() < 0.5:
             self._samples = formats.edited(choose, self._samples)
         else:
             self._samples = formats.random_samples(choose, 8, formats.TAR.largest)
-        loose = self.world.folder / "loose"
-        for folder in loose, self._origin:
-            shutil.rmtree(folder, ignore_errors=True)
-        write_files(loose, self._samples)
-        output_of(BATCHFS, "pack", loose, self._origin, "--shard-size", "2M")
+        shutil.rmtree(self._origin, ignore_errors=True)
+        self.world.model.indexed(1, self._pack(self._samples))
+        assert self.world.model.versions[1].samples == self._samples
 
-        shards = sorted(self._origin.glob("*.tar"))
+    def append(self, choose):
+        """The samples that were removed are offered again, and must stay out."""
+        model = self.world.model
+        before = model.newest
+        fresh = formats.random_samples(choose, 3, formats.TAR.largest)
+        added = {f"{before.number}-{name}": data for name, data in fresh.items()}
+        shards = self._pack(added | dict.fromkeys(model.removed, b"again"), "--append")
+        model.edited(before.number + 1, shards)
+        assert model.newest.samples == before.samples | added
+
+    def restore(self, path):
+        self.world.model.edited(self.remove([path], "--undo"))
+
+    def _pack(self, samples, *flags):
+        """Gives the names of the new shards."""
+        loose, old = self.world.folder / "loose", set(self._origin.glob("*.tar"))
+        shutil.rmtree(loose, ignore_errors=True)
+        write_files(loose, samples)
+        output_of(BATCHFS, "pack", loose, self._origin, "--shard-size", "2M", *flags)
+        shards = sorted(set(self._origin.glob("*.tar")) - old)
         for path in shards:
             self.world.write(path.name, formats.packed_shard(path.read_bytes()), IN_PLACE)
         self._copy_index()
-        self.world.model.indexed(1, [path.name for path in shards])
-        assert self.world.model.versions[1].samples == self._samples
+        return [path.name for path in shards]
 
 
 LAYOUTS = {"a private index": Private, "published in place": Published, "a published copy": Copy,

@@ -30,6 +30,7 @@ class Stored:
 class Version:
     number: int
     objects: dict  # Each name's Stored, when it was indexed.
+    removed: frozenset  # Paths that it keeps out.
 
     @property
     def samples(self):
@@ -37,7 +38,8 @@ class Version:
 
     def samples_of(self, names):
         return {path: data for name in self.objects if name in names
-                for path, data in self.objects[name].meant.samples.items()}
+                for path, data in self.objects[name].meant.samples.items()
+                if path not in self.removed}
 
 
 class Model:
@@ -46,6 +48,7 @@ class Model:
         self.has_checksums = has_checksums
         self.source = {}  # Stored, by name.
         self.versions = {}  # By number.
+        self.removed = frozenset()  # Paths that new versions keep out.
         self.mounted = None
         self.doubtful = set()
         self.disturbed = set()  # Doubtful at any time since the daemon started.
@@ -73,7 +76,12 @@ class Model:
     def indexed(self, number, names=None):
         objects = {name: self.source[name] for name in names or self.source}
         assert all(stored.is_sound for stored in objects.values())
-        self.versions[number] = Version(number, objects)
+        self.versions[number] = Version(number, objects, self.removed)
+
+    def edited(self, number, added=()):
+        """The new version has the newest one's objects as they were indexed, whatever came since."""
+        objects = self.newest.objects | {name: self.source[name] for name in added}
+        self.versions[number] = Version(number, objects, self.removed)
 
     def pruned(self, keep):
         self.versions = {number: self.versions[number] for number in sorted(self.versions)[-keep:]}
@@ -117,7 +125,7 @@ class Model:
             now = self.source[name].data
             harmed.update(path for path, span in indexed.meant.spans.items()
                           if now is None or now[span] != indexed.data[span])
-        return harmed
+        return harmed - version.removed
 
     def would_be_caught(self, name, data, keeps_time, fails_crc):
         """Whether batchfs promises to notice this write. The steps make no others."""

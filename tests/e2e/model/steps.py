@@ -88,6 +88,27 @@ def publish(world, choose):
     return f"{verb} {describe(world.model.newest)}"
 
 
+def remove(world, choose):
+    model = world.model
+    paths = choose.sample(sorted(model.newest.samples), choose.randint(1, 2))
+    number = world.layout.remove(paths)
+    model.removed |= set(paths)
+    model.edited(number)
+    return f"remove {', '.join(paths)}, in version {number}"
+
+
+def restore(world, choose):
+    path = choose.choice(sorted(world.model.removed))
+    world.model.removed -= {path}
+    world.layout.restore(path)
+    return f"undo the removal of {path}, in {describe(world.model.newest)}"
+
+
+def append(world, choose):
+    world.layout.append(choose)
+    return f"append, for {describe(world.model.newest)}"
+
+
 def refresh(world, choose):
     world.refresh()
     return f"refresh, to version {world.model.mounted.number}"
@@ -232,6 +253,9 @@ def weights(world):
         damage_cache: 1,
         kill: 1,
         answer_badly: 5 * bool(world.store.proxy),
+        remove: 3 * (world.is_edited and len(model.newest.samples) > 4),
+        restore: 1 * (is_sound and bool(model.removed)),
+        append: 3 * (world.is_edited and layout.is_pack),
     }
 
 

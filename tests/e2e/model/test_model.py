@@ -26,14 +26,16 @@ from support.data import MIB
 # A seed always takes the same steps, and the suite stops after the first few.
 SUITE_STEPS, STEPS = 10, 40
 
-# Every store and layout is among them. Release 0.1.0 fails the first four.
-SUITE_SEEDS = [
+# Release 0.1.0 fails these, so they take only the steps that it has.
+RELEASE_FAULTS = [
     11,  # A damaged sample that is too large for one read.
     6617992,  # A compressed shard that fails to expand, and is then repaired.
     1771548,  # Corrupt answers, and then a remount.
     2554,  # A shard that is replaced by an identical copy, and then a refresh.
-    5, 6, 10, 13,
 ]
+
+# Every store and layout is among them.
+SUITE_SEEDS = [*RELEASE_FAULTS, 5, 6, 10, 13]
 
 
 def seeds_for(minutes, first):
@@ -84,7 +86,7 @@ def run_seed(seed, steps, folder, fixture, tally):
     """Gives the report of a failure, or None."""
     choose, log = random.Random(seed), []
     with contextlib.ExitStack() as cleanup:
-        world = World(seed, choose, folder, fixture, cleanup)
+        world = World(seed, choose, folder, fixture, cleanup, seed not in RELEASE_FAULTS)
         try:
             with cleanup:
                 play(world, seed, steps, choose, log, tally)

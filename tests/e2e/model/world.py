@@ -26,10 +26,11 @@ MOUNT_OPTIONS = [
 
 
 class World:
-    def __init__(self, seed, choose, folder, fixture, cleanup):
+    def __init__(self, seed, choose, folder, fixture, cleanup, is_edited):
         """`fixture` gives a pytest fixture by name, and `cleanup` is an ExitStack."""
         store, layout = SETTINGS[seed % len(SETTINGS)]
         self.folder = folder
+        self.is_edited = is_edited  # By `remove` and `pack --append`.
         self.store = STORES[store](folder, fixture, cleanup)
         self.layout = LAYOUTS[layout](self)
         self.model = Model(self.layout, self.layout.is_pack or choose.random() < 0.75)

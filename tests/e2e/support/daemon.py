@@ -212,6 +212,14 @@ class Mounter:
     def reindex(self, source, *options):
         return reported_version(programs.output_of(*self.index_command(source, *options)))
 
+    def remove(self, source, lines, *options):
+        command = self.command("remove", source, *options)
+        return reported_version(programs.output_of(*command, stdin=streams.manifest(*lines)))
+
+    def removed(self, source, *options):
+        command = self.command("remove", source, "--list", *options)
+        return programs.output_of(*command).decode().splitlines()
+
     def versions(self, source, *options):
         lines = programs.output_of(*self.command("versions", source, *options)).decode()
         return [(int(words[0]), words[1]) for words in map(str.split, lines.splitlines())]

@@ -1,5 +1,6 @@
 """A dataset in which each version rewrites one shard, keeping its names, sizes and offsets, so that
-only the bytes tell a stale sample from a fresh one."""
+only the bytes tell a stale sample from a fresh one. Every fourth version is made by `batchfs remove`
+instead. Each shard also has a member that was removed at the start, and must stay out."""
 
 import random
 import struct
@@ -12,6 +13,8 @@ SHARD_SAMPLES = 300
 SAMPLES = SHARDS * SHARD_SAMPLES
 FIRST_VERSION = 1
 
+_REMOVAL_EVERY = 4
+_WITHDRAWN = "withdrawn.bin"
 _LARGE_EVERY = 100
 _LARGEST = 900_000  # Several of the cache's blocks.
 _NOISE_STARTS = 1_000_003
@@ -31,8 +34,25 @@ def samples_by_path(shards: range) -> list[int]:
     return sorted(range(shards.start * SHARD_SAMPLES, shards.stop * SHARD_SAMPLES), key=path_of)
 
 
+def is_removal(version: int) -> bool:
+    return version % _REMOVAL_EVERY == 0
+
+
+def spare_folder(version: int) -> str:
+    """It is empty, so that its removal in that version renumbers nodes but no sample."""
+    return f"folder-{version}/"
+
+
+def withdrawn_paths() -> list[str]:
+    return [f"{shard_name(shard)}/{_WITHDRAWN}" for shard in range(SHARDS)]
+
+
+def _changes_until(version: int) -> int:
+    return version - FIRST_VERSION - version // _REMOVAL_EVERY
+
+
 def rewrites_of(sample: int, version: int) -> int:
-    return (version - FIRST_VERSION + SHARDS - 1 - sample // SHARD_SAMPLES) // SHARDS
+    return (_changes_until(version) + SHARDS - 1 - sample // SHARD_SAMPLES) // SHARDS
 
 
 def content_of(sample: int, version: int) -> bytes:
@@ -47,11 +67,11 @@ def raw_stream(payloads: list[bytes]) -> bytes:
 
 def write_changes(folder: Path, version: int) -> None:
     """The shards that the version before lacks, or has with other bytes."""
-    changes = version - FIRST_VERSION
+    changes = _changes_until(version)
     for shard in [(changes - 1) % SHARDS] if changes else range(SHARDS):
         samples = range(shard * SHARD_SAMPLES, (shard + 1) * SHARD_SAMPLES)
-        write_shard(folder / shard_name(shard),
-                    ((b"%d.bin" % sample, content_of(sample, version)) for sample in samples))
+        members = [(b"%d.bin" % sample, content_of(sample, version)) for sample in samples]
+        write_shard(folder / shard_name(shard), [(_WITHDRAWN.encode(), b"out"), *members])
 
 
 def shard_name(shard: int) -> str:

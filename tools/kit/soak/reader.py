@@ -153,6 +153,9 @@ class _Reader:
         return is_right_for
 
     def _file(self) -> Judge:
+        self.doing = self.random.choice(dataset.withdrawn_paths())
+        if (self.root / self.doing).exists():
+            sys.exit(f"wrong bytes: {self.doing} was removed, but is in {self.root}")
         sample = self.random.randrange(dataset.SAMPLES)
         with self._open(sample) as file:
             data = self._drain(file)

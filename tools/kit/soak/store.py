@@ -1,6 +1,7 @@
 """An S3 server that can stall and restart, behind a relay that keeps one address for it."""
 
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Iterator
@@ -36,12 +37,26 @@ class Store:
 
     def publish(self, version: int) -> None:
         with self.lock, temporary_folder(self.scratch) as parent:
-            if version == dataset.FIRST_VERSION:
-                self.s3.make_bucket(BUCKET)
+            if dataset.is_removal(version):
+                self._remove([dataset.spare_folder(version)], parent)
+                return
             folder = parent / _NAME
             folder.mkdir()
             dataset.write_changes(folder, version)
+            if version == dataset.FIRST_VERSION:
+                self.s3.make_bucket(BUCKET)
+                self.s3.upload(BUCKET, folder, f"{_NAME}/")
+                self._remove(dataset.withdrawn_paths(), parent, "--replace")
+                return
+            if dataset.is_removal(version + 1):
+                self.s3.put(BUCKET, {f"{_NAME}/{dataset.spare_folder(version + 1)}": b""})
             straight(self.route.programs, self.s3).publish(folder, self.scratch)
+
+    def _remove(self, paths: list[str], index: Path, *flags: str) -> None:
+        subprocess.run([self.route.programs.batchfs, "remove", SOURCE, "--publish", *flags, "-o",
+                        f"index={index}/index,cache_size=0,ram_size=0"],
+                       input="\n".join(paths).encode(), stdout=subprocess.DEVNULL, check=True,
+                       env=straight(self.route.programs, self.s3).environment)
 
     @contextmanager
     def stalled(self) -> Iterator[None]:

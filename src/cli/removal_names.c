@@ -1,0 +1,295 @@
+#include "cli/removal_names.h"
+
+#include <inttypes.h>
+
+#include "base/log.h"
+#include "batch/resolve.h"
+
+enum {
+    MOST_NAMED = 100
+};
+
+struct unknown_entries {
+    const struct manifest *manifest;
+    uint64_t count;
+};
+
+static void report_unknown(struct unknown_entries *unknown, const struct manifest_entry *entry,
+                           const char *why)
+{
+    const struct manifest *manifest = unknown->manifest;
+    struct slice member = manifest_member(manifest, entry);
+    if (unknown->count++ < MOST_NAMED)
+        log_line("%s %u: %.*s%s%.*s: %s", manifest_unit(manifest), entry->line,
+                 SLICE_ARG(slice_at_most(manifest_path(manifest, entry), PATH_LIMIT)),
+                 member.size > 0 ? "/" : "", SLICE_ARG(member), why);
+}
+
+static int conclude(const struct unknown_entries *unknown, struct error *error)
+{
+    if (unknown->count == 0 || unknown->manifest->continue_on_error)
+        return 0;
+    return error_set(error, -ENOENT,
+                     "%" PRIu64 " of %zu names cannot be used, so nothing has changed; the line "
+                     "#on-error=continue passes over such names",
+                     unknown->count, manifest_count(unknown->manifest));
+}
+
+static int add_name(struct removals *names, struct slice name, struct error *error)
+{
+    return removals_add(names, name) < 0 ? error_no_memory(error) : 0;
+}
+
+static bool has_range(const struct manifest_entry *entry)
+{
+    return entry->start != 0 || entry->length != MANIFEST_TO_END;
+}
+
+/* The entry as the index would spell it. There is none for the root, or for a path with `..`. */
+static bool tidy(struct slice path, struct slice member, struct path *name)
+{
+    path_cut(name, 0);
+    struct slice pieces[] = {path, member};
+    for (size_t i = 0; i < COUNT_OF(pieces); i++) {
+        while (pieces[i].size > 0) {
+            struct slice step = slice_split(&pieces[i], '/');
+            if (slice_is(step, "..") || slice_contains(step, '\0') ||
+                (step.size > 0 && !slice_is(step, ".") && path_append(name, step) < 0))
+                return false;
+        }
+    }
+    return name->size > 0;
+}
+
+static bool tidy_entry(const struct manifest *manifest, const struct manifest_entry *entry,
+                       struct path *name)
+{
+    return !has_range(entry) &&
+           tidy(manifest_path(manifest, entry), manifest_member(manifest, entry), name);
+}
+
+/* Removing. */
+
+struct choice {
+    const struct dataset *dataset;
+    const struct manifest *manifest;
+    const struct removals *before;
+    struct removals chosen;
+    struct removals keys;  /* of the samples that the manifest touches */
+    struct removals known; /* those of them that the dataset has, or had */
+    struct unknown_entries unknown;
+    struct error *error;
+};
+
+static void choice_release(struct choice *choice)
+{
+    removals_release(&choice->chosen);
+    removals_release(&choice->keys);
+    removals_release(&choice->known);
+}
+DEFINE_RELEASE(struct choice, choice_release)
+
+static bool is_or_was_there(const struct choice *choice, const struct path *name)
+{
+    return index_find(choice->dataset->index, path_slice(name)) != INDEX_NONE ||
+           removals_cover(choice->before, path_slice(name));
+}
+
+/* Links are followed up to the last name, which is what rm does. */
+static bool find_spelling(const struct choice *choice, struct slice spelling, struct path *name)
+{
+    const struct index *index = choice->dataset->index;
+    bool is_tidy = tidy(spelling, slice_of(""), name);
+    if (is_tidy && is_or_was_there(choice, name))
+        return true;
+    uint32_t parent;
+    struct error ignored;
+    struct slice base = path_base(spelling);
+    if (base.size == 0 || slice_is(base, ".") || slice_is(base, "..") ||
+        resolve_directory(choice->dataset, NULL, slice_first(spelling, spelling.size - base.size),
+                          &parent, &ignored) < 0)
+        return is_tidy;
+    return path_join(name, index_path(index, index_node(index, parent)), base) == 0;
+}
+
+/* Gives the path that the entry means, though there may be nothing there. It forgives what a batch
+ * does. */
+static bool find_entry(const struct choice *choice, const struct manifest_entry *entry,
+                       struct path *name)
+{
+    const struct manifest *manifest = choice->manifest;
+    const struct index *index = choice->dataset->index;
+    struct slice spelling = manifest_path(manifest, entry);
+    if (manifest->syntax == MANIFEST_JSON) {
+        const struct index_node *file;
+        struct error ignored;
+        if (!resolve_has_bucket(choice->dataset->source_set, manifest_bucket(manifest, entry)) &&
+            entry->bucket_size > 0)
+            return false;
+        if (entry->member_size == 0)
+            return find_spelling(choice, spelling, name);
+        if (tidy_entry(manifest, entry, name) && is_or_was_there(choice, name))
+            return true;
+        if (resolve_entry(choice->dataset, NULL, manifest, entry, name, &file, &ignored) == 0)
+            return path_set(name, index_path(index, file)) == 0;
+        return tidy(path_parent(spelling), manifest_member(manifest, entry), name) &&
+               removals_cover(choice->before, path_slice(name));
+    }
+    bool is_found = find_spelling(choice, spelling, name);
+    if (manifest->syntax != MANIFEST_LINES || (is_found && is_or_was_there(choice, name)))
+        return is_found;
+    char slashed[2 * PATH_LIMIT];
+    return find_spelling(choice, resolve_backslashes(slice_trim(spelling), slashed), name);
+}
+
+static bool is_directory(const struct index *index, struct slice path)
+{
+    uint32_t number = index_find(index, path);
+    return number != INDEX_NONE && S_ISDIR(index_node(index, number)->mode);
+}
+
+static int choose_entry(struct choice *choice, const struct manifest_entry *entry)
+{
+    struct path found;
+    if (has_range(entry) || !find_entry(choice, entry, &found))
+        return 0;
+    struct slice name = path_slice(&found);
+    bool is_named = is_or_was_there(choice, &found);
+    if (is_named)
+        TRY(add_name(&choice->chosen, name, choice->error));
+    bool is_key = path_sample(name).size == name.size;
+    if ((is_named || is_key) && !is_directory(choice->dataset->index, name))
+        TRY(add_name(&choice->keys, path_sample(name), choice->error));
+    return 0;
+}
+
+/* Takes the other files of the samples too, or else warns that they stay. */
+static int visit_samples(struct choice *choice)
+{
+    const struct index *index = choice->dataset->index;
+    bool takes_all = choice->manifest->selects_samples;
+    struct slice path;
+    struct slice example = {0};
+    uint64_t left_count = 0;
+    for (uint32_t number = 0; number < index_node_count(index); number++) {
+        const struct index_node *node = index_node(index, number);
+        path = index_path(index, node);
+        if (node->mode == 0 || S_ISDIR(node->mode) ||
+            !removals_has(&choice->keys, path_sample(path)))
+            continue;
+        TRY(add_name(&choice->known, path_sample(path), choice->error));
+        if (takes_all)
+            TRY(add_name(&choice->chosen, path, choice->error));
+        else if (!removals_cover(&choice->chosen, path) && left_count++ == 0)
+            example = path;
+    }
+    for (size_t cursor = 0; takes_all && removals_next(choice->before, &cursor, &path);) {
+        if (removals_has(&choice->keys, path_sample(path)))
+            TRY(add_name(&choice->known, path_sample(path), choice->error));
+    }
+    if (left_count > 0)
+        log_line("%.*s: stays, as its sample is not named whole; files like it: %" PRIu64
+                 "; the line #select=samples removes whole samples",
+                 SLICE_ARG(example), left_count);
+    return 0;
+}
+
+static void check_entry(struct choice *choice, const struct manifest_entry *entry)
+{
+    struct path name;
+    if (has_range(entry)) {
+        report_unknown(&choice->unknown, entry, "a range cannot be removed");
+        return;
+    }
+    bool is_found = find_entry(choice, entry, &name);
+    bool is_key = is_found && removals_has(&choice->known, path_slice(&name));
+    if (is_found &&
+        (is_or_was_there(choice, &name) || (is_key && choice->manifest->selects_samples)))
+        return;
+    report_unknown(&choice->unknown, entry,
+                   is_key ? "is the key of a sample, which needs #select=samples"
+                          : "no such file in the newest version");
+}
+
+int removal_names_add(const struct dataset *dataset, const struct manifest *manifest,
+                      struct removals *removals, struct error *error)
+{
+    AUTO(choice_release)
+    struct choice choice = {.dataset = dataset,
+                            .manifest = manifest,
+                            .before = removals,
+                            .unknown.manifest = manifest,
+                            .error = error};
+    for (size_t i = 0; i < manifest_count(manifest); i++)
+        TRY(choose_entry(&choice, manifest_entry(manifest, i)));
+    TRY(visit_samples(&choice));
+    for (size_t i = 0; i < manifest_count(manifest); i++)
+        check_entry(&choice, manifest_entry(manifest, i));
+    TRY(conclude(&choice.unknown, error));
+    struct slice name;
+    for (size_t cursor = 0; removals_next(&choice.chosen, &cursor, &name);) {
+        if (!removals_cover(removals, name))
+            TRY(add_name(removals, name, error));
+    }
+    return 0;
+}
+
+/* Undoing. */
+
+int removal_names_undo(const struct manifest *manifest, const struct removals *removals,
+                       struct removals *kept, struct error *error)
+{
+    AUTO(removals_release) struct removals wanted = {0};
+    AUTO(removals_release) struct removals keys = {0};
+    AUTO(removals_release) struct removals found = {0};
+    struct path name;
+    for (size_t i = 0; i < manifest_count(manifest); i++) {
+        if (!tidy_entry(manifest, manifest_entry(manifest, i), &name))
+            continue;
+        struct slice key = path_sample(path_slice(&name));
+        TRY(add_name(&wanted, path_slice(&name), error));
+        if (manifest->selects_samples &&
+            (key.size == name.size || removals_has(removals, path_slice(&name))))
+            TRY(add_name(&keys, key, error));
+    }
+    struct slice removed;
+    for (size_t cursor = 0; removals_next(removals, &cursor, &removed);) {
+        bool is_of_sample = removals_has(&keys, path_sample(removed));
+        if (is_of_sample)
+            TRY(add_name(&found, path_sample(removed), error));
+        if (!is_of_sample && !removals_cover(&wanted, removed))
+            TRY(add_name(kept, removed, error));
+        for (struct slice above = removed; above.size > 0; above = path_parent(above)) {
+            if (removals_has(&wanted, above))
+                TRY(add_name(&found, above, error));
+        }
+    }
+    struct unknown_entries unknown = {.manifest = manifest};
+    for (size_t i = 0; i < manifest_count(manifest); i++) {
+        const struct manifest_entry *entry = manifest_entry(manifest, i);
+        bool is_tidy = tidy_entry(manifest, entry, &name);
+        if (is_tidy && removals_cover(kept, path_slice(&name)))
+            report_unknown(&unknown, entry, "a directory above it was removed; name that");
+        else if (!is_tidy || (!removals_has(&found, path_slice(&name)) &&
+                              !removals_cover(removals, path_slice(&name))))
+            report_unknown(&unknown, entry, "was not removed; --list shows what was");
+    }
+    return conclude(&unknown, error);
+}
+
+int removal_names_take(const struct manifest *manifest, struct removals *removals,
+                       struct error *error)
+{
+    if (manifest->selects_samples)
+        return error_set(error, -EINVAL,
+                         "--replace takes files and directories, and not #select=samples");
+    struct unknown_entries unknown = {.manifest = manifest};
+    for (size_t i = 0; i < manifest_count(manifest); i++) {
+        struct path name;
+        if (tidy_entry(manifest, manifest_entry(manifest, i), &name))
+            TRY(add_name(removals, path_slice(&name), error));
+        else
+            report_unknown(&unknown, manifest_entry(manifest, i), "is no path in a dataset");
+    }
+    return conclude(&unknown, error);
+}
