@@ -8,7 +8,9 @@
 
 enum {
     /* A block's number is its source's, above its first sample's in all passes over that. */
-    SOURCE_SHIFT = 40
+    SOURCE_SHIFT = 40,
+    LOADED_SLOTS = 4096,
+    SAMPLES_IN_A_SLOT = 32,
 };
 
 struct order_source {
@@ -25,6 +27,8 @@ struct order {
     uint64_t window_bytes;
     struct mix mix;
     const struct index *lazy_index; /* NULL if nothing has to be loaded */
+    /* Samples lately found loaded: the number of a run of them, above a bit for each. */
+    _Atomic uint64_t *loaded;
     size_t source_count;
     struct order_source sources[];
 };
@@ -71,6 +75,10 @@ int order_create(const struct epoch_spec *spec, struct sample_set *const *sets,
         if (settings->window > 0 && source->size > 0)
             start_window(created, source, mix_part(spec, i, settings->window));
     }
+    if (created->lazy_index && !(created->loaded = calloc(LOADED_SLOTS, sizeof(uint64_t)))) {
+        order_free(created);
+        return -ENOMEM;
+    }
     mix_start(&created->mix, spec);
     created->job_count = settings->count > 0 ? settings->count : created->sources->size;
     created->rest = created->job_count - MIN(settings->skip, created->job_count);
@@ -81,8 +89,11 @@ int order_create(const struct epoch_spec *spec, struct sample_set *const *sets,
 
 void order_free(struct order *order)
 {
-    for (size_t i = 0; order && i < order->source_count; i++)
+    if (!order)
+        return;
+    for (size_t i = 0; i < order->source_count; i++)
         sample_set_unref(order->sources[i].set);
+    free(order->loaded);
     free(order);
 }
 
@@ -184,7 +195,7 @@ static void want_block(const struct sample_set *set, struct window_block block,
 }
 
 /* Goes as far as what is loaded allows, and wants what comes next. Returns 1 if that is nothing. */
-static int want_sample(const struct order *order, uint64_t index, struct index_wants *wants)
+static int want_next_parts(const struct order *order, uint64_t index, struct index_wants *wants)
 {
     struct mix_draw draw = draw_at(order, index * order->settings.world + order->settings.rank);
     const struct order_source *source = &order->sources[draw.source];
@@ -206,6 +217,21 @@ static int want_sample(const struct order *order, uint64_t index, struct index_w
     int result = sample_set_want_files(set, sample_set_file_at(set, place), wants);
     if (result == 0)
         want_block(set, block, wants);
+    return result;
+}
+
+/* A sample is asked about when it is listed, planned and fetched. A race only forgets an answer. */
+static int want_sample(const struct order *order, uint64_t index, struct index_wants *wants)
+{
+    uint64_t run = index / SAMPLES_IN_A_SLOT;
+    uint64_t bit = (uint64_t)1 << index % SAMPLES_IN_A_SLOT;
+    _Atomic uint64_t *slot = &order->loaded[run % LOADED_SLOTS];
+    uint64_t known = *slot;
+    if (known >> SAMPLES_IN_A_SLOT != run)
+        known = run << SAMPLES_IN_A_SLOT;
+    int result = known & bit ? 1 : want_next_parts(order, index, wants);
+    if (result == 1 && !(known & bit))
+        atomic_store_explicit(slot, known | bit, memory_order_release);
     return result;
 }
 
