@@ -125,6 +125,9 @@ struct reader_operations {
     bool (*locate)(struct reader *reader, const struct read_range *range, struct place *place);
     /* Whether reads have lately had to wait, so that fetching ahead would pay. */
     bool (*is_cold)(struct reader *reader);
+    /* How many more bytes one caller should have fetched ahead just now. Ranges beyond what there
+     * is room for would be passed over. NULL in a reader that sets no bound. */
+    uint64_t (*room_ahead)(struct reader *reader);
     /* Forgets which objects it found changed or damaged, since they may have been put back,
      * and will take new copies of published ones. */
     void (*forget)(struct reader *reader);
@@ -181,6 +184,11 @@ static inline void hold_release(struct hold *hold)
 {
     if (hold)
         hold->release(hold);
+}
+
+static inline uint64_t reader_room_ahead(struct reader *reader)
+{
+    return reader->operations->room_ahead ? reader->operations->room_ahead(reader) : UINT64_MAX;
 }
 
 /* What is fetched ahead of a reader that is known to go through all of a file. */

@@ -10,6 +10,7 @@
 
 /* Times the reader's readahead_factor. */
 #define STEP_BYTES (2 * MIB)
+#define SMALLEST_STEP (256 * KIB)
 /* A disk moves whole pages, so an entry takes this much more of a step than its payload. */
 #define ENTRY_SLACK (8 * KIB)
 
@@ -70,9 +71,8 @@ static int add_payloads(const struct plan *plan, const struct out_range *out, st
 }
 
 /* The step that starts at `start`, with no ticket yet. */
-static struct plan_step cut_step(const struct plan *plan, uint64_t start)
+static struct plan_step cut_step(const struct plan *plan, uint64_t start, uint64_t room)
 {
-    uint64_t room = plan->dataset->reader->readahead_factor * STEP_BYTES;
     size_t first = plan_entry_at(plan, start);
     size_t past = MIN(plan->count, first + RANGE_LIST_CAPACITY);
     uint64_t end = start;
@@ -115,10 +115,14 @@ void plan_readahead_end(const struct plan *plan, struct plan_readahead *readahea
 static void add_steps(const struct plan *plan, struct plan_readahead *readahead, uint64_t position,
                       bool is_kept)
 {
-    size_t most = reader_is_local(plan->dataset->reader) ? LOCAL_STEPS : PLAN_MOST_STEPS;
+    struct reader *reader = plan->dataset->reader;
+    size_t most = reader_is_local(reader) ? LOCAL_STEPS : PLAN_MOST_STEPS;
     uint64_t start = readahead->count > 0 ? MAX(readahead->fetched_until, position) : position;
     while (readahead->count < most && start < plan->body_end) {
-        struct plan_step step = cut_step(plan, start);
+        uint64_t room = MIN(reader->readahead_factor * STEP_BYTES, reader_room_ahead(reader));
+        if (room < SMALLEST_STEP)
+            return;
+        struct plan_step step = cut_step(plan, start, room);
         if (account_take(plan->charge.account, RESOURCE_READAHEAD, step.charged) < 0)
             return;
         step.ticket = submit_step(plan, start, step.end, is_kept);

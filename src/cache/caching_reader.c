@@ -12,6 +12,7 @@
 
 enum {
     READAHEAD_FACTOR = 8,
+    STAGING_SHARES = 4,
     DISK_GROUP = 256,
     /* A read may meet a replaced copy, and then a fetch of it that was already under way. */
     MOST_TRIES = 3,
@@ -496,6 +497,18 @@ static bool caching_is_cold(struct reader *base)
            (reader->local && reader->local->operations->is_cold(reader->local));
 }
 
+/* Each caller takes a share of the staging that is left, so that many end up with equal parts. */
+static uint64_t caching_room_ahead(struct reader *base)
+{
+    struct ram_tier *ram = cache_ram(((struct caching_reader *)base)->ctx.cache);
+    LOCKED(&ram->mutex);
+    uint64_t unstaged = ram_tier_can_stage(ram, STAGING_READS)
+                            ? STAGING_LIMIT - ram->staged_bytes[STAGING_READS]
+                            : 0;
+    uint64_t capacity = ram->capacity;
+    return capacity - MIN(ram->kept_bytes, capacity) + unstaged / STAGING_SHARES;
+}
+
 static void caching_forget(struct reader *base)
 {
     struct caching_reader *reader = (struct caching_reader *)base;
@@ -536,6 +549,7 @@ int caching_reader_create(struct object_catalog catalog, const struct caching *c
         .evict = caching_evict,
         .locate = caching_locate,
         .is_cold = caching_is_cold,
+        .room_ahead = caching_room_ahead,
         .forget = caching_forget,
         .retire = caching_retire,
         .free = caching_free,

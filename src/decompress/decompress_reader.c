@@ -354,6 +354,11 @@ static bool decompress_is_cold(struct reader *base)
     return files->operations->is_cold(files);
 }
 
+static uint64_t decompress_room_ahead(struct reader *base)
+{
+    return reader_room_ahead(((struct decompress_reader *)base)->files);
+}
+
 static void decompress_forget(struct reader *base)
 {
     struct decompress_reader *reader = (struct decompress_reader *)base;
@@ -391,6 +396,7 @@ int decompress_reader_create(const struct index *index, struct object_catalog ca
         .evict = decompress_evict,
         .locate = decompress_locate,
         .is_cold = decompress_is_cold,
+        .room_ahead = decompress_room_ahead,
         .forget = decompress_forget,
         .retire = decompress_retire,
         .free = decompress_free,

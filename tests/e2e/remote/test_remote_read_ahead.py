@@ -208,3 +208,17 @@ def test_read_ahead_has_one_budget_however_many_read(mount, site, web, way):
             most = max(most, fs.memory())
     # Beside the window: the sanitizer's own, and the buffers of requests and threads.
     assert most - before < 2 * WINDOW
+
+
+def test_streams_that_share_the_budget_are_each_read_ahead(mount, site):
+    fs = mount_sparse(mount, site, 3, 256 * MIB, *UNCACHED)
+    with ExitStack() as stack:
+        streams = [stack.enter_context(fs.ctl()) for _ in range(3)]
+        for stream, name in zip(streams, fs.names()):
+            stream.write(manifest(name))
+        for stream in streams * 24:
+            assert stream.read(MIB)
+        site.proxy.settle()
+        with site.proxy.down():
+            for stream in streams:
+                assert stream.read(MIB)
