@@ -73,7 +73,7 @@ static bool needs_hashing(void *context, uint32_t number)
 {
     struct hasher *hasher = context;
     const struct index_node *file = index_node(hasher->index, number);
-    if (file->inode != number)
+    if (file->inode != number || hasher->checksums[number] != 0)
         return false;
     uint64_t *checksum = &hasher->checksums[number];
     uint64_t *blocks = blocks_of(hasher, number);
@@ -94,14 +94,13 @@ static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, 
     return 0;
 }
 
-/* Files are read through the very index that is being made, so the checksums are of what it gives.
- */
+/* Files that the scan did not hash are read through the index that is being made. */
 static int add_checksums(const struct index_task *task, const struct scan_options *options,
                          struct builder *builder, struct error *error)
 {
     struct version preview = {0};
     AUTO(dataset_unref) struct dataset *dataset = NULL;
-    TRY(version_dir_preview(task->dir, builder, &preview.index, error));
+    TRY(builder_view(builder, &preview.index, error));
     TRY(dataset_create(task->source_set, task->submount, preview, DATASET_HASH, &dataset, error));
 
     struct hasher hasher = {
@@ -146,6 +145,7 @@ static int scan_locked(const struct index_task *task, struct version *version, s
         .removals = task->removals ? task->removals : &inherited,
         .rereads_partial = task->removals != NULL,
         .needs_entries = has_checksums != had_checksums,
+        .wants_checksums = has_checksums,
         .portable = dir->is_published,
         .anonymous_root = task->anonymous_root,
         .caching = source_set_caching(task->source_set),
@@ -230,13 +230,13 @@ static int copy_submount(const struct source_set *source_set, const struct versi
     return incremental_add_everything(incremental, name, (uint16_t)submount, error);
 }
 
-static int copy_checksums(const struct version *versions, struct version_dir *dir,
+static int copy_checksums(const struct version *versions,
                           struct builder *builder, const struct source_set *source_set,
                           struct error *error)
 {
     AUTO(index_close) struct index *combined = NULL;
     uint64_t *checksums;
-    TRY(version_dir_preview(dir, builder, &combined, error));
+    TRY(builder_view(builder, &combined, error));
     TRY(builder_add_checksums(builder, &checksums, error));
     for (uint32_t number = 0; number < index_node_count(combined); number++) {
         const struct index_node *file = index_node(combined, number);
@@ -280,7 +280,7 @@ int indexer_combine(const struct source_set *source_set, const struct version *v
         TRY(copy_submount(source_set, versions, submount, builder, error));
     TRY(builder_seal(builder, state, error));
     if (checksum_count > 0)
-        TRY(copy_checksums(versions, dir, builder, source_set, error));
+        TRY(copy_checksums(versions, builder, source_set, error));
     TRY(commit(dir, builder, previous, version, error));
     /* Its submounts' versions may be old. */
     version->is_new = false;

@@ -476,16 +476,6 @@ int version_dir_restrict(struct version_dir *dir, const struct source *source, s
     return index_mode_is_open(dir->readers) ? 0 : part_publisher_restrict(&parts, error);
 }
 
-int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
-                        struct error *error)
-{
-    AUTO(close) int fd = file_open_scratch(dir->directory);
-    if (fd < 0)
-        return error_system(error, fd, "%s", dir->directory);
-    TRY(builder_write(builder, fd, dir->directory, error));
-    return index_open(fd, dir->directory, index, error);
-}
-
 static int name_as_next(struct version_dir *dir, int fd, const char *unfinished, uint32_t *version,
                         struct error *error)
 {
@@ -506,7 +496,7 @@ static int write_in_parts(struct version_dir *dir, struct builder *builder,
                           const struct index *previous, int fd, struct error *error)
 {
     AUTO(index_close) struct index *whole = NULL;
-    TRY(version_dir_preview(dir, builder, &whole, error));
+    TRY(builder_view(builder, &whole, error));
     struct part_destination parts = parts_of(dir);
     return part_publisher_write(&parts, whole, builder_removals(builder), previous, dir->directory,
                                 fd, error);

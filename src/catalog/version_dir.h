@@ -75,10 +75,6 @@ int version_dir_lock(struct version_dir *dir, struct error *error);
  * read all of `source`. Any other directory is private already. */
 int version_dir_restrict(struct version_dir *dir, const struct source *source, struct error *error);
 
-/* Opens what a sealed builder holds so far, without making it a version. */
-int version_dir_preview(struct version_dir *dir, struct builder *builder, struct index **index,
-                        struct error *error);
-
 /* Makes a sealed builder the next version: in format 2 if it is published or has removals.
  * `previous` is NULL, or one whose parts have all just been loaded from here, and so need not be
  * written again. */

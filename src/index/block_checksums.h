@@ -7,11 +7,14 @@
 #include "base/tmp_array.h"
 #include "index/index.h"
 
+static inline uint64_t block_count_of(uint64_t size)
+{
+    return size > INDEX_BLOCK_BYTES ? (size - 1) / INDEX_BLOCK_BYTES + 1 : 0;
+}
+
 static inline uint64_t file_block_count(const struct index_node *file)
 {
-    return S_ISREG(file->mode) && file->size > INDEX_BLOCK_BYTES
-               ? (file->size - 1) / INDEX_BLOCK_BYTES + 1
-               : 0;
+    return S_ISREG(file->mode) ? block_count_of(file->size) : 0;
 }
 
 /* Hard links share those of their first name. */

@@ -4,7 +4,7 @@
  *   1. the tree: sorted entries become nodes and paths, with the directories that they imply;
  *   2. the hash table, which also settles a file against a directory of the same name;
  *   3. hard links get what their targets were when the links were made;
- *   4. the header: the files are counted and the id is derived;
+ *   4. the header: the files are counted;
  *   5. the tables of samples.
  *
  * Every array lies in a scratch file, so memory does not grow with the dataset. The stages return
@@ -18,6 +18,7 @@
 #include "index/block_checksums.h"
 #include "index/removals.h"
 #include "index/samples.h"
+#include "index/version_id.h"
 
 enum {
     DEEPEST = PATH_LIMIT / 2 + 2,
@@ -32,13 +33,15 @@ enum {
     REPLACED, /* struct sort_entry, of those that were replaced; by node and sequence */
     LINKS,    /* struct hard_link, by sequence */
     DROPPED,  /* struct dropped_entry */
+    GIVEN_CHECKSUMS, /* those that came with the entries */
     SAMPLE_MARKS,
     SAMPLE_LAYOUT,
     ARRAY_COUNT,
 };
 
 struct origin {
-    uint64_t sequence; /* how many entries were added before this one */
+    uint32_t sequence; /* how many entries were added before this one */
+    uint32_t checksums; /* their position in GIVEN_CHECKSUMS, plus one; or 0 */
     uint32_t object;
     uint32_t node; /* the node that has this entry's path */
 };
@@ -190,26 +193,6 @@ int builder_add_object(struct builder *builder, struct slice path, const char *t
         builder, tmp_array_append(&builder->arrays[INDEX_OBJECTS], &object, sizeof(object)), error);
 }
 
-int builder_replace_object(struct builder *builder, uint32_t number,
-                           const struct index_object *compressed, struct error *error)
-{
-    struct tmp_array *objects = &builder->arrays[INDEX_OBJECTS];
-    return scratch_failure(
-        builder,
-        tmp_array_overwrite(objects, number * sizeof(*compressed), compressed, sizeof(*compressed)),
-        error);
-}
-
-int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t fingerprint,
-                            struct error *error)
-{
-    uint64_t offset =
-        number * sizeof(struct index_object) + offsetof(struct index_object, file.fingerprint);
-    struct tmp_array *objects = &builder->arrays[INDEX_OBJECTS];
-    return scratch_failure(
-        builder, tmp_array_overwrite(objects, offset, &fingerprint, sizeof(fingerprint)), error);
-}
-
 /* Several archives may have a header for one directory, and its node keeps only the last. */
 static int add_dir_header(struct builder *builder, struct slice path, struct index_node directory)
 {
@@ -234,6 +217,19 @@ static int add_hard_link(struct builder *builder, const struct index_entry *entr
     TRY(tmp_array_append(&builder->arrays[LINKS], &link, sizeof(link)));
     TRY(tmp_array_append(&builder->arrays[LINKS], entry->path.data, entry->path.size));
     return tmp_array_append(&builder->arrays[LINKS], entry->link.data, entry->link.size);
+}
+
+/* Past four billion of them, the rest are worked out again. */
+static int add_given_checksums(struct builder *builder, const struct index_entry *entry,
+                               struct origin *origin)
+{
+    struct tmp_array *given = &builder->arrays[GIVEN_CHECKSUMS];
+    uint64_t position = given->size / sizeof(*entry->checksums);
+    if (!entry->checksums || position >= UINT32_MAX)
+        return 0;
+    origin->checksums = (uint32_t)position + 1;
+    return tmp_array_append(given, entry->checksums,
+                            (1 + block_count_of(entry->size)) * sizeof(*entry->checksums));
 }
 
 static uint64_t dropped_key(uint32_t archive, struct slice path)
@@ -266,7 +262,7 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
         .node.gid = entry->gid,
         .node.mode = (uint16_t)entry->mode,
         .node.layout = (uint8_t)entry->layout,
-        .origin = {.sequence = builder->entry_count++, .object = entry->origin},
+        .origin = {.sequence = (uint32_t)builder->entry_count++, .object = entry->origin},
     };
     if (entry->mode == 0)
         TRY(add_hard_link(builder, entry, record.origin.sequence));
@@ -278,6 +274,7 @@ static int add_entry(struct builder *builder, const struct index_entry *entry)
         TRY(add_extents(builder, entry, &record.node.offset));
     if (is_removed)
         return drop_entry(builder, entry->path, record);
+    TRY(add_given_checksums(builder, entry, &record.origin));
 
     char directory_key[PATH_LIMIT + 1];
     struct slice key = entry->path;
@@ -648,32 +645,11 @@ static void mark_partial_archives(struct builder *builder)
     }
 }
 
-/* Owners, permissions and directories' times are left out, since copying a dataset changes them. */
-static uint64_t add_to_id(const struct builder *builder, uint64_t id, const struct index_node *node)
-{
-    uint64_t fields[5] = {node->mode & S_IFMT};
-    if (S_ISLNK(node->mode)) {
-        fields[1] = hash_bytes(builder->arrays[INDEX_STRINGS].data + node->offset, node->size);
-    } else if (S_ISREG(node->mode)) {
-        const struct index_object *object = object_at(builder, node->object);
-        if (object->codec != CODEC_NONE)
-            object = object_at(builder, object->compressed.container);
-        fields[1] = node->size;
-        fields[2] = (uint64_t)node->mtime_seconds;
-        fields[3] = node->mtime_nanoseconds;
-        fields[4] = object->flags & INDEX_OBJECT_ARCHIVE ? object->file.fingerprint : 0;
-    }
-    struct slice path = node_path(builder, node);
-    return hash_chain(id + hash_bytes(path.data, path.size), fields, sizeof(fields));
-}
-
 static void summarise(struct builder *builder)
 {
     struct index_header *header = &builder->header;
     for (uint32_t number = 0; number < node_count(builder); number++) {
         const struct index_node *node = node_at(builder, number);
-        if (node->mode != 0)
-            header->id = add_to_id(builder, header->id, node);
         if (S_ISREG(node->mode)) {
             header->file_count++;
             header->file_bytes += node->size;
@@ -739,6 +715,7 @@ static int run_stages(struct builder *builder, struct error *error)
     TRY(tmp_array_map(&arrays[INDEX_DIR_HEADERS]));
     TRY(tmp_array_map(&arrays[LINKS]));
     TRY(tmp_array_map(&arrays[DROPPED]));
+    TRY(tmp_array_map(&arrays[GIVEN_CHECKSUMS]));
     TRY(extsort_finish(builder->entries));
     TRY(write_tree(builder, error));
     extsort_free(TAKE(builder->entries));
@@ -761,16 +738,36 @@ int builder_seal(struct builder *builder, uint64_t state, struct error *error)
     return result == -EEXIST ? result : scratch_failure(builder, result, error);
 }
 
-int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error)
+static void copy_given_checksums(const struct builder *builder, uint64_t *checksums)
+{
+    const uint64_t *given = (const uint64_t *)builder->arrays[GIVEN_CHECKSUMS].data;
+    for (uint32_t number = 0; given && number < node_count(builder); number++) {
+        uint32_t position = origin_at(builder, number)->checksums;
+        const struct index_node *node = node_at(builder, number);
+        if (position == 0 || !S_ISREG(node->mode))
+            continue;
+        checksums[number] = given[position - 1];
+        uint64_t *blocks = builder_block_checksums(builder, number);
+        if (blocks)
+            memcpy(blocks, &given[position], file_block_count(node) * sizeof(*blocks));
+    }
+}
+
+static int add_checksums(struct builder *builder, uint64_t **checksums)
 {
     struct tmp_array *array = &builder->arrays[INDEX_CHECKSUMS];
-    uint64_t size = node_count(builder) * sizeof(**checksums);
-    TRY(scratch_failure(builder, tmp_array_map_zeroes(array, size), error));
+    TRY(tmp_array_map_zeroes(array, node_count(builder) * sizeof(**checksums)));
     *checksums = (uint64_t *)array->data;
     AUTO(index_close) struct index *index = NULL;
-    TRY(scratch_failure(builder, view_as_index(builder, &index), error));
-    return scratch_failure(builder, block_table_open(&builder->blocks, index, builder->directory),
-                           error);
+    TRY(view_as_index(builder, &index));
+    TRY(block_table_open(&builder->blocks, index, builder->directory));
+    copy_given_checksums(builder, *checksums);
+    return 0;
+}
+
+int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error)
+{
+    return scratch_failure(builder, add_checksums(builder, checksums), error);
 }
 
 uint64_t *builder_block_checksums(const struct builder *builder, uint32_t number)
@@ -778,22 +775,33 @@ uint64_t *builder_block_checksums(const struct builder *builder, uint32_t number
     return block_table_at(&builder->blocks, number);
 }
 
+int builder_view(const struct builder *builder, struct index **index, struct error *error)
+{
+    AUTO(index_close) struct index *view = NULL;
+    if (view_as_index(builder, &view) < 0)
+        return error_no_memory(error);
+    struct index_file *file = &view->file;
+    file->samples[INDEX_SAMPLE_MARKS] = blob_of(&builder->arrays[SAMPLE_MARKS]);
+    file->samples[INDEX_SAMPLE_LAYOUT] = blob_of(&builder->arrays[SAMPLE_LAYOUT]);
+    for (unsigned table = 0; table < INDEX_BLOCK_TABLE_COUNT; table++)
+        file->blocks[table] = blob_of(&builder->blocks.arrays[table]);
+    index_survey_objects(view);
+    for (uint32_t number = 0; index_has_checksums(view) && number < node_count(builder); number++) {
+        const struct index_node *node = node_at(builder, number);
+        file->header.checksum_count += S_ISREG(node->mode) && index_checksum(view, node) != 0;
+    }
+    file->header.id = version_id_of(view);
+    *index = TAKE(view);
+    return 0;
+}
+
 int builder_write(struct builder *builder, int fd, const char *path, struct error *error)
 {
+    AUTO(index_close) struct index *view = NULL;
+    TRY(builder_view(builder, &view, error));
     const char *arrays[INDEX_ARRAY_COUNT];
-    struct index_header header = list_arrays(builder, arrays);
-    const uint64_t *checksums = (const uint64_t *)arrays[INDEX_CHECKSUMS];
-    for (uint32_t number = 0; checksums && number < node_count(builder); number++) {
-        const struct index_node *node = node_at(builder, number);
-        header.checksum_count += S_ISREG(node->mode) && checksums[node->inode] != 0;
-    }
-    /* A fingerprint can miss a small edit, and a loose file has none. */
-    if (checksums)
-        header.id = hash_chain(header.id, checksums, header.array_sizes[INDEX_CHECKSUMS]);
-    struct index_blob samples[] = {blob_of(&builder->arrays[SAMPLE_MARKS]),
-                                   blob_of(&builder->arrays[SAMPLE_LAYOUT])};
-    struct index_blob blocks[] = {blob_of(&builder->blocks.arrays[INDEX_BLOCK_STARTS]),
-                                  blob_of(&builder->blocks.arrays[INDEX_BLOCK_CHECKSUMS])};
-    return index_file_write(fd, path, &header, arrays, samples, blocks->size > 0 ? blocks : NULL,
-                            error);
+    list_arrays(builder, arrays);
+    const struct index_file *file = &view->file;
+    return index_file_write(fd, path, &file->header, arrays, file->samples,
+                            file->blocks->size > 0 ? file->blocks : NULL, error);
 }

@@ -28,9 +28,12 @@ struct index_entry {
     enum index_layout layout;
     const struct index_extent *extents;
     size_t extent_count;
+    /* A file's checksum and then those of its blocks (block_checksums.h), or NULL if not known. */
+    const uint64_t *checksums;
 };
 
 struct builder;
+struct index;
 struct removals;
 
 /* Scratch files go in `directory`, which must outlive the builder. */
@@ -47,10 +50,6 @@ const struct removals *builder_removals(const struct builder *builder);
  */
 int builder_add_object(struct builder *builder, struct slice path, const char *tag,
                        struct index_object object, uint32_t *number, struct error *error);
-int builder_replace_object(struct builder *builder, uint32_t number,
-                           const struct index_object *compressed, struct error *error);
-int builder_set_fingerprint(struct builder *builder, uint32_t number, uint64_t fingerprint,
-                            struct error *error);
 uint32_t builder_object_count(const struct builder *builder);
 
 /* Of two entries with one path the later wins, if they have one origin or are directories;
@@ -60,10 +59,14 @@ int builder_add(struct builder *builder, const struct index_entry *entry, struct
 /* Ends adding. `state` goes in the header. */
 int builder_seal(struct builder *builder, uint64_t state, struct error *error);
 
-/* Gives a sealed builder a checksum for each node, all 0, for the caller to fill in. */
+/* Gives a sealed builder a checksum for each node. Those that came with no entry are 0, for the
+ * caller to fill in. */
 int builder_add_checksums(struct builder *builder, uint64_t **checksums, struct error *error);
 /* After that, the same for a node's blocks: see block_table_at in block_checksums.h. */
 uint64_t *builder_block_checksums(const struct builder *builder, uint32_t number);
+
+/* Opens what a sealed builder holds so far, with no copy. It must be closed before the builder. */
+int builder_view(const struct builder *builder, struct index **index, struct error *error);
 
 /* Writes a sealed builder to an empty file, which `path` names in messages. It may be called again.
  */

@@ -7,6 +7,15 @@
 #include "index/parts.h"
 #include "index/validate.h"
 
+void index_survey_objects(struct index *index)
+{
+    for (uint32_t number = 0; number < index_object_count(index); number++) {
+        const struct index_object *object = index_object(index, number);
+        index->has_compressed_objects |= object->codec != CODEC_NONE;
+        index->root_count = MAX(index->root_count, object->root + 1U);
+    }
+}
+
 int index_open(int fd, const char *path, struct index **index, struct error *error)
 {
     AUTO(index_close) struct index *opened = calloc(1, sizeof(*opened));
@@ -17,11 +26,7 @@ int index_open(int fd, const char *path, struct index **index, struct error *err
         return error_set(error, -EBADMSG, "%s: damaged: a record points outside it", path);
     if (!index_stays_in_source(opened))
         return error_set(error, -EBADMSG, "%s: damaged: it names a file outside its source", path);
-    for (uint32_t number = 0; number < index_object_count(opened); number++) {
-        const struct index_object *object = index_object(opened, number);
-        opened->has_compressed_objects |= object->codec != CODEC_NONE;
-        opened->root_count = MAX(opened->root_count, object->root + 1U);
-    }
+    index_survey_objects(opened);
     *index = TAKE(opened);
     return 0;
 }

@@ -40,6 +40,9 @@ int index_open(int fd, const char *path, struct index **index, struct error *err
 void index_close(struct index *index);
 DEFINE_CLEANUP(struct index, index_close)
 
+/* Sets `has_compressed_objects` and `root_count`, for whoever opens a whole index. */
+void index_survey_objects(struct index *index);
+
 /* The node with exactly this path, or INDEX_NONE: one probe, whatever the depth. It sees only
  * what is loaded, as the directories above a loaded node always are. */
 uint32_t index_find(const struct index *index, struct slice path);

@@ -15,4 +15,5 @@ core_sources += files(
   'root.c',
   'samples.c',
   'validate.c',
+  'version_id.c',
 )

@@ -1,5 +1,9 @@
 core_sources += files(
+  'archive_queue.c',
+  'archive_reader.c',
+  'download.c',
   'formats.c',
+  'member_list.c',
   'scan.c',
   'scan_input.c',
   'tar.c',

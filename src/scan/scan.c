@@ -9,11 +9,13 @@
 #include "base/log.h"
 #include "index/incremental.h"
 #include "io/file_signature.h"
+#include "scan/archive_queue.h"
 #include "scan/formats.h"
 #include "scan/scan_input.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
-#define PREFETCHED_OF_STREAM (4 * MIB)
+/* About what an archive holds in memory while it waits in the queue. */
+#define QUEUED_ARCHIVE_BYTES (128 * KIB)
 
 enum {
     PROGRESS_STEP = 256
@@ -36,7 +38,8 @@ struct scan {
     uint64_t entry_count;
     uint64_t damaged_count;
     struct error last_damage;
-    struct scan_input opened; /* one object at a time */
+    struct archive_queue *queue;
+    struct scan_input opened; /* one loose file at a time */
 };
 
 static int add_entry(struct scan *scan, const struct index_entry *entry)
@@ -64,26 +67,6 @@ static struct index_entry entry_from_status(struct slice path, const struct stat
         .object = INDEX_NONE,
         .offset = S_ISREG(status->st_mode) ? 0 : status->st_rdev,
     };
-}
-
-/* `opened` may be NULL unless the scan is portable. The object gets no fingerprint. */
-static struct index_object describe_object(const struct scan *scan, const struct source_item *item,
-                                           const struct scan_input *opened)
-{
-    const struct scan_options *options = scan->options;
-    const struct source *source = scan->source;
-    struct index_object object = {
-        .size = opened ? opened->input->size : (uint64_t)item->status.st_size,
-        .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
-    };
-    if (options->anonymous_root && !source_is_remote(source))
-        return object;
-    object.file.stamp = opened ? opened->stamp : item->stamp;
-    if (options->portable && opened)
-        object.file.inode_id = source_is_remote(source)
-                                   ? source_inode_id(source, item->path.data, item->stamp)
-                                   : signature_inode_id(opened->fd);
-    return object;
 }
 
 struct archive {
@@ -155,69 +138,28 @@ static int add_own_directory(struct scan *scan, struct slice path, const struct 
     return add_entry(scan, &directory);
 }
 
-static int read_compressed(struct archive *archive, const struct archive_format *format,
-                           enum codec codec, struct input *file,
-                           const struct member_visitor *visitor)
+static int add_contents(struct scan *scan, const struct source_item *item,
+                        const struct archive_contents *contents)
 {
-    struct scan *scan = archive->scan;
-    AUTO(decoder_free) struct decoder *decoder = NULL;
-    struct index_object compressed = {
-        .compressed = {.size = file->size, .container = archive->object},
-        .codec = (uint8_t)codec,
-    };
-    TRY(add_compressed(archive, compressed, &archive->content));
-    TRY(decoder_create(codec, file, 0, file->size, &decoder, scan->error));
-    TRY(format->scan(decoder_input(decoder), NULL, visitor, scan->error));
-    compressed.size = decoder_position(decoder);
-    return builder_replace_object(scan->builder, archive->content, &compressed, scan->error);
-}
-
-static int read_members(struct archive *archive, struct scan_input *opened,
-                        const struct stat *status)
-{
-    struct scan *scan = archive->scan;
-    struct member_visitor visitor = {
-        .visit = add_member,
-        .context = archive,
-        .archive_name = archive->path.data,
-        .uid = status->st_uid,
-        .gid = status->st_gid,
-        .avoids_seeks = source_is_remote(scan->source),
-    };
-    const struct archive_format *format;
-    enum codec codec;
-    opened->remote.no_readahead = !format_by_name(archive->path)->is_sequential;
-    TRY(format_by_content(archive->path, opened->input, &format, &codec, scan->error));
-    opened->remote.no_readahead = false;
-    if (codec != CODEC_NONE)
-        return read_compressed(archive, format, codec, opened->input, &visitor);
-    if (!format->is_sequential)
-        opened->remote.run.start = opened->input->size;
-    return format->scan(opened->input, opened->second, &visitor, scan->error);
-}
-
-/* The fingerprint comes last, when what it samples is in the cache. */
-static int read_archive(struct scan *scan, const struct source_item *item)
-{
-    AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
-    TRY(scan_input_open(opened, scan->source, scan->options, item, scan->error));
-    struct index_object object = describe_object(scan, item, opened);
-    object.flags |= INDEX_OBJECT_ARCHIVE;
-
     struct slice path = item->path;
     struct archive archive = {scan, path, has_own_directory(scan) ? path : path_parent(path), 0, 0};
-    TRY(builder_add_object(scan->builder, path, item->tag, object, &archive.object, scan->error));
+    TRY(builder_add_object(scan->builder, path, item->tag, contents->object, &archive.object,
+                           scan->error));
     archive.content = archive.object;
-    int result = read_members(&archive, opened, &item->status);
-    if (result == 0)
-        result = scan_input_fingerprint(opened, &object.file.fingerprint, scan->error);
-    if (result == -EBADMSG)
-        object_input_evict(&opened->remote);
-    if (result == -ESTALE || scan_input_has_changed(opened))
-        return error_set(scan->error, -EBADMSG, "changed while it was being indexed");
-    TRY(result);
-    return builder_set_fingerprint(scan->builder, archive.object, object.file.fingerprint,
-                                   scan->error);
+    struct index_object expanded = {.size = contents->expanded_size,
+                                    .compressed.size = contents->object.size,
+                                    .codec = (uint8_t)contents->codec};
+    if (contents->codec != CODEC_NONE)
+        TRY(add_compressed(&archive, expanded, &archive.content));
+    return member_list_visit(&contents->members, add_member, &archive);
+}
+
+static int read_archive(struct scan *scan, const struct source_item *item)
+{
+    AUTO(archive_contents_release) struct archive_contents contents = {0};
+    TRY(archive_queue_take(scan->queue, item, &contents, scan->error));
+    int result = add_contents(scan, item, &contents);
+    return result < 0 ? error_wrap(scan->error, result, "%s", item->path.data) : 0;
 }
 
 enum {
@@ -256,9 +198,6 @@ static int add_archive(struct scan *scan, const struct source_item *item)
     }
 
     int result = read_archive(scan, item);
-    /* A reader's failure has the path already. */
-    if (result < 0 && (result == -EBADMSG || scan->opened.remote.failure == 0))
-        error_prepend(scan->error, "%s", item->path.data);
     if (result != -EBADMSG)
         return result;
     if (scan->damaged_count++ > 0)
@@ -287,12 +226,12 @@ static int describe_loose_file(struct scan *scan, const struct source_item *item
 {
     const struct index_object *known =
         scan->options->portable ? known_loose_file(scan, item) : NULL;
-    *object = known ? *known : describe_object(scan, item, NULL);
+    *object = known ? *known : scan_input_describe(NULL, scan->source, scan->options, item);
     if (known || !scan->options->portable)
         return 0;
     AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
     TRY(scan_input_open(opened, scan->source, scan->options, item, scan->error));
-    *object = describe_object(scan, item, opened);
+    *object = scan_input_describe(opened, scan->source, scan->options, item);
     return scan_input_fingerprint(opened, &object->file.fingerprint, scan->error);
 }
 
@@ -418,17 +357,19 @@ static uint64_t prefetch_item(void *context, const struct source_item *item)
 {
     struct scan *scan = context;
     enum archive_likelihood likelihood = likelihood_of(scan, item);
-    bool is_streamed = likelihood == ARCHIVE_ALWAYS && format_by_name(item->path)->is_sequential;
     uint64_t size = (uint64_t)item->status.st_size;
-    bool is_read_whole =
-        size <= CACHE_BLOCK && (scan->options->portable || likelihood != ARCHIVE_NEVER);
+    bool is_read_whole = size <= CACHE_BLOCK && scan->options->portable;
     if (size == 0 || scan->options->input_override.find ||
-        (!is_streamed && !is_read_whole && likelihood != ARCHIVE_PERHAPS) ||
+        (!is_read_whole && likelihood == ARCHIVE_NEVER) ||
         known_loose_file(scan, item) || known_archive(scan, item) || !is_in_share(scan, item) ||
         is_wholly_removed(scan, item))
         return 0;
+    if (likelihood == ARCHIVE_ALWAYS) {
+        archive_queue_add(scan->queue, item);
+        return QUEUED_ARCHIVE_BYTES;
+    }
     AUTO(scan_input_close) struct scan_input *opened = &scan->opened;
-    size = MIN(size, is_streamed ? PREFETCHED_OF_STREAM : CACHE_BLOCK);
+    size = MIN(size, (uint64_t)CACHE_BLOCK);
     if (scan_input_open(opened, scan->source, scan->options, item, scan->error) == 0)
         object_input_hint(&opened->remote, 0, (uint32_t)size);
     return size;
@@ -522,7 +463,8 @@ int scan_source(const struct source *source, const struct scan_options *options,
     if (result < 0)
         return error_system(error, result, "%s", options->scratch_directory);
     AUTO(free) struct earlier *earlier = calloc(options->donor_count + 1, sizeof(*earlier));
-    if (!earlier)
+    AUTO(archive_queue_free) struct archive_queue *queue = NULL;
+    if (!earlier || archive_queue_create(source, options, &queue) < 0)
         return error_no_memory(error);
     struct scan scan = {
         .source = source,
@@ -531,6 +473,7 @@ int scan_source(const struct source *source, const struct scan_options *options,
         .error = error,
         .earlier = earlier,
         .linked_files = linked_files,
+        .queue = queue,
     };
     result = run_scan(&scan, state);
     for (uint32_t i = 0; i <= options->donor_count; i++)

@@ -51,6 +51,7 @@ struct scan_options {
     const struct removals *removals; /* what to leave out, or NULL; they count in the state */
     bool rereads_partial;            /* some that the earlier scans left out are wanted again */
     bool needs_entries;              /* even if nothing has changed */
+    bool wants_checksums;            /* of a store's tars, which are then read whole */
     bool portable; /* record what another machine needs to recognise the objects */
     /* If set, it replaces the root's status, and nothing that depends on this machine is recorded.
      */

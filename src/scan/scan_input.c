@@ -17,13 +17,30 @@ static int open_local(struct scan_input *opened, const struct source *source,
     return 0;
 }
 
-int scan_input_open(struct scan_input *opened, const struct source *source,
-                    const struct scan_options *options, const struct source_item *item,
-                    struct error *error)
+static struct object object_of(const struct source *source, const struct source_item *item)
+{
+    return (struct object){
+        .source = source,
+        .path = item->path.data,
+        .tag = item->tag,
+        .size = (uint64_t)item->status.st_size,
+        .stamp = item->stamp,
+    };
+}
+
+static void start(struct scan_input *opened, const struct source_item *item)
 {
     opened->fd = -1;
     opened->stamp = item->stamp;
     opened->remote = (struct object_input){0};
+    opened->download = NULL;
+}
+
+int scan_input_open(struct scan_input *opened, const struct source *source,
+                    const struct scan_options *options, const struct source_item *item,
+                    struct error *error)
+{
+    start(opened, item);
     if (options->input_override.find) {
         opened->input = opened->second =
             options->input_override.find(options->input_override.context, item->path);
@@ -31,23 +48,51 @@ int scan_input_open(struct scan_input *opened, const struct source *source,
     }
     if (!source_is_remote(source))
         return open_local(opened, source, item, error);
-    struct object object = {
-        .source = source,
-        .path = item->path.data,
-        .tag = item->tag,
-        .size = (uint64_t)item->status.st_size,
-        .stamp = item->stamp,
-    };
+    struct object object = object_of(source, item);
     opened->input = opened->second = &opened->remote.base;
     return object_input_open(&opened->remote, &object, &options->caching) < 0
                ? error_no_memory(error)
                : 0;
 }
 
+int scan_input_open_whole(struct scan_input *opened, const struct source *source,
+                          const struct scan_options *options, const struct source_item *item,
+                          struct error *error)
+{
+    if (options->input_override.find || !source_is_remote(source))
+        return scan_input_open(opened, source, options, item, error);
+    start(opened, item);
+    struct object object = object_of(source, item);
+    if (download_create(&object, &opened->download) < 0)
+        return error_no_memory(error);
+    opened->input = opened->second = download_input(opened->download);
+    return 0;
+}
+
 void scan_input_close(struct scan_input *opened)
 {
     cleanup_close(&opened->fd);
     object_input_close(&opened->remote);
+    if (opened->download)
+        download_free(TAKE(opened->download));
+}
+
+struct index_object scan_input_describe(const struct scan_input *opened, const struct source *source,
+                                        const struct scan_options *options,
+                                        const struct source_item *item)
+{
+    struct index_object object = {
+        .size = opened ? opened->input->size : (uint64_t)item->status.st_size,
+        .flags = options->portable ? INDEX_OBJECT_PORTABLE : 0,
+    };
+    if (options->anonymous_root && !source_is_remote(source))
+        return object;
+    object.file.stamp = opened ? opened->stamp : item->stamp;
+    if (options->portable && opened)
+        object.file.inode_id = source_is_remote(source)
+                                   ? source_inode_id(source, item->path.data, item->stamp)
+                                   : signature_inode_id(opened->fd);
+    return object;
 }
 
 int scan_input_fingerprint(struct scan_input *opened, uint64_t *fingerprint, struct error *error)

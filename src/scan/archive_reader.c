@@ -1,0 +1,183 @@
+#include "scan/archive_reader.h"
+
+#include <inttypes.h>
+#include <semaphore.h>
+
+#include "base/log.h"
+#include "base/thread.h"
+#include "index/block_checksums.h"
+#include "scan/formats.h"
+#include "scan/scan_input.h"
+
+enum {
+    PROGRESS_STEP = 4096,
+    /* A decoder may take a hundred megabytes, and more of them than this would go no faster. */
+    DECODERS_FOR_EACH_PROCESSOR = 4,
+};
+
+struct reading {
+    const struct scan_options *options;
+    struct archive_contents *contents;
+    struct error *error;
+    struct scan_input opened;
+    struct input *hashed; /* what the members' offsets count in, if they are to be hashed */
+    uint64_t member_count;
+    struct buffer block;
+    struct buffer checksums;
+};
+
+static void reading_free(struct reading *reading)
+{
+    scan_input_close(&reading->opened);
+    buffer_release(&reading->block);
+    buffer_release(&reading->checksums);
+    free(reading);
+}
+DEFINE_CLEANUP(struct reading, reading_free)
+
+/* Returns 0 at the archive's end, which the scan is about to report, and 1 otherwise. */
+static int read_block(struct reading *reading, const struct index_entry *member, uint64_t done)
+{
+    size_t size = MIN(member->size - done, (uint64_t)INDEX_BLOCK_BYTES);
+    reading->block.size = 0;
+    if (!buffer_extend(&reading->block, size))
+        return error_no_memory(reading->error);
+    ssize_t count = reading->hashed->read_at(reading->hashed, reading->block.data, size,
+                                             member->offset + done, reading->error);
+    return count < 0 ? (int)count : (size_t)count == size;
+}
+
+/* The checksums grow with what is read, since a damaged header may give any size. */
+static int hash_member(struct reading *reading, struct index_entry *member)
+{
+    bool has_blocks = block_count_of(member->size) > 0;
+    AUTO(hash_stream_free) struct hash_stream *whole = has_blocks ? hash_stream_create() : NULL;
+    struct buffer *checksums = &reading->checksums;
+    if ((has_blocks && !whole) ||
+        buffer_resize(checksums, has_blocks ? sizeof(*member->checksums) : 0) < 0)
+        return error_no_memory(reading->error);
+    uint64_t done = 0;
+    do {
+        int result = read_block(reading, member, done);
+        if (result <= 0)
+            return result;
+        uint64_t hash = hash_bytes(reading->block.data, reading->block.size);
+        if (buffer_append(checksums, &hash, sizeof(hash)) < 0)
+            return error_no_memory(reading->error);
+        if (whole)
+            hash_stream_add(whole, reading->block.data, reading->block.size);
+        done += reading->block.size;
+    } while (done < member->size);
+    if (whole)
+        *(uint64_t *)checksums->data = hash_stream_value(whole);
+    member->checksums = (const uint64_t *)checksums->data;
+    return 0;
+}
+
+static int keep_member(void *context, struct index_entry *member,
+                       const struct index_object *compressed)
+{
+    struct reading *reading = context;
+    const char *scratch = reading->options->scratch_directory;
+    if (++reading->member_count % PROGRESS_STEP == 0 && reading->opened.fd >= 0)
+        log_progress("indexing: %" PRIu64 " entries of an archive", reading->member_count);
+    if (reading->hashed && S_ISREG(member->mode) && member->layout == INDEX_CONTIGUOUS)
+        TRY(hash_member(reading, member));
+    int result = member_list_add(&reading->contents->members, scratch, member, compressed);
+    return result < 0 ? error_system(reading->error, result, "%s", scratch) : 0;
+}
+
+static int expand_members(struct reading *reading, const struct archive_format *format,
+                          const struct member_visitor *visitor)
+{
+    struct input *file = reading->opened.input;
+    AUTO(decoder_free) struct decoder *decoder = NULL;
+    TRY(decoder_create(reading->contents->codec, file, 0, file->size, &decoder, reading->error));
+    reading->hashed = reading->opened.download ? decoder_input(decoder) : NULL;
+    TRY(format->scan(decoder_input(decoder), NULL, visitor, reading->error));
+    reading->contents->expanded_size = decoder_position(decoder);
+    return 0;
+}
+
+static sem_t free_decoders;
+
+static void count_decoders(void)
+{
+    sem_init(&free_decoders, 0, DECODERS_FOR_EACH_PROCESSOR * thread_processors());
+}
+
+static int read_compressed(struct reading *reading, const struct archive_format *format,
+                           const struct member_visitor *visitor)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, count_decoders);
+    TEMP_FAILURE_RETRY(sem_wait(&free_decoders));
+    int result = expand_members(reading, format, visitor);
+    sem_post(&free_decoders);
+    return result;
+}
+
+static int read_members(struct reading *reading, const struct source *source,
+                        const struct source_item *item)
+{
+    struct scan_input *opened = &reading->opened;
+    struct member_visitor visitor = {
+        .visit = keep_member,
+        .context = reading,
+        .archive_name = item->path.data,
+        .uid = item->status.st_uid,
+        .gid = item->status.st_gid,
+        .avoids_seeks = source_is_remote(source),
+    };
+    const struct archive_format *format;
+    opened->remote.no_readahead = !format_by_name(item->path)->is_sequential;
+    TRY(format_by_content(item->path, opened->input, &format, &reading->contents->codec,
+                          reading->error));
+    opened->remote.no_readahead = false;
+    if (reading->contents->codec != CODEC_NONE)
+        return read_compressed(reading, format, &visitor);
+    if (!format->is_sequential)
+        opened->remote.run.start = opened->input->size;
+    else if (opened->download)
+        reading->hashed = opened->input;
+    return format->scan(opened->input, opened->second, &visitor, reading->error);
+}
+
+/* The fingerprint comes last, when what it samples is at hand. */
+static int read_all(struct reading *reading, const struct source *source,
+                    const struct source_item *item)
+{
+    const struct scan_options *options = reading->options;
+    struct scan_input *opened = &reading->opened;
+    struct index_object *object = &reading->contents->object;
+    bool reads_all = options->wants_checksums && format_by_name(item->path)->is_sequential;
+    TRY((reads_all ? scan_input_open_whole : scan_input_open)(opened, source, options, item,
+                                                              reading->error));
+    *object = scan_input_describe(opened, source, options, item);
+    object->flags |= INDEX_OBJECT_ARCHIVE;
+    int result = read_members(reading, source, item);
+    if (result == 0)
+        result = scan_input_fingerprint(opened, &object->file.fingerprint, reading->error);
+    if (result == -EBADMSG)
+        object_input_evict(&opened->remote);
+    if (result == -ESTALE || scan_input_has_changed(opened))
+        return error_set(reading->error, -EBADMSG, "changed while it was being indexed");
+    TRY(result);
+    result = member_list_finish(&reading->contents->members);
+    return result < 0 ? error_system(reading->error, result, "%s", options->scratch_directory) : 0;
+}
+
+int archive_read(const struct source *source, const struct scan_options *options,
+                 const struct source_item *item, struct archive_contents *contents,
+                 struct error *error)
+{
+    AUTO(reading_free) struct reading *reading = malloc(sizeof(*reading));
+    if (!reading)
+        return error_no_memory(error);
+    *reading = (struct reading){.options = options, .contents = contents, .error = error};
+    int result = read_all(reading, source, item);
+    /* A store's failure has the path already. */
+    if (result < 0 && (result == -EBADMSG || scan_input_failure(&reading->opened) == 0))
+        error_prepend(error, "%s", item->path.data);
+    return result;
+}

@@ -1,0 +1,20 @@
+/* One remote object as an input, for a reader that goes through all of it once. It comes straight
+ * from the source, since checksums are to be made of it, and no cache keeps it. */
+#pragma once
+
+#include "backend/reader.h"
+#include "base/input.h"
+
+struct download;
+
+/* The object's texts must last until it is freed. A read fails with -ESTALE if the object has
+ * changed, and otherwise with its path in the message. */
+int download_create(const struct object *object, struct download **download);
+void download_free(struct download *download);
+DEFINE_CLEANUP(struct download, download_free)
+
+/* The pieces of the object's fingerprint are kept as they go by, and can be read again for free. */
+struct input *download_input(struct download *download);
+
+/* The latest failure of a read, or 0. */
+int download_failure(const struct download *download);
