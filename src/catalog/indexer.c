@@ -19,17 +19,17 @@ static int open_newest(const struct version_dir *dir, uint32_t *number, struct i
                        struct error *error)
 {
     TRY(version_dir_newest(dir, number, error));
-    int result = *number == 0 ? 0 : version_dir_load_version(dir, *number, index, error);
+    int result = *number == 0 ? 0 : version_dir_open_to_extend(dir, *number, index, error);
     if (result == -EBADMSG)
         log_line("%s; building a new version", error->message);
     return result == -EBADMSG ? 0 : result;
 }
 
-static int commit(struct version_dir *dir, struct builder *builder, const struct index *previous,
+static int commit(struct version_dir *dir, struct builder *builder, struct part_origins origins,
                   struct version *version, struct error *error)
 {
     *version = (struct version){.is_published = dir->is_published, .is_new = true};
-    TRY(version_dir_commit(dir, builder, previous, &version->number, error));
+    TRY(version_dir_commit(dir, builder, origins, &version->number, error));
     return version_dir_open_version(dir, version->number, &version->index, error);
 }
 
@@ -115,7 +115,57 @@ int indexer_commit(const struct index_task *task, struct builder *builder,
 {
     if (index_has_checksums(previous))
         TRY(add_checksums(task, &(struct scan_options){.previous = previous}, builder, error));
-    return commit(task->dir, builder, previous, version, error);
+    struct section_plan plan = {.has_sections = root_section_count(previous->root) > 0};
+    return commit(task->dir, builder, (struct part_origins){previous, &plan}, version, error);
+}
+
+/* Returns SCAN_UNCHANGED if the previous version will do. That is when all its parts are read, so
+ * that publishing again finds those that are lost. */
+static int try_scan(const struct index_task *task, const struct scan_options *options,
+                    struct version *version, struct error *error)
+{
+    struct version_dir *dir = task->dir;
+    const struct source *source = task->source_set->submounts[task->submount].source;
+    struct section_plan *plan = options->plan;
+    buffer_release(&plan->kept);
+    *plan = (struct section_plan){.has_sections = dir->is_published && options->wants_checksums &&
+                                                  scan_makes_folders(source, options),
+                                  .share_count = task->share.count};
+    AUTO(builder_free) struct builder *builder = NULL;
+    TRY(builder_create(dir->directory, &builder, error));
+    uint64_t state = 0;
+    int outcome = scan_source(source, options, builder, &state, error);
+    TRY(outcome);
+    TRY(version_dir_restrict(dir, source, error));
+    if (outcome == SCAN_UNCHANGED) {
+        int result = sections_check(options->previous, error);
+        plan->damaged = result == -EBADMSG ? options->previous : NULL;
+        return result < 0 ? result : SCAN_UNCHANGED;
+    }
+    TRY(builder_seal(builder, state, error));
+    if (options->wants_checksums)
+        TRY(add_checksums(task, options, builder, error));
+    return commit(dir, builder, (struct part_origins){options->previous, plan}, version, error);
+}
+
+/* A section's damage shows only once its parts are wanted. A join cannot do without a share. */
+static int scan_past_damage(const struct index_task *task, struct scan_options options,
+                            struct version *version, struct error *error)
+{
+    AUTO(section_plan_release) struct section_plan plan = {0};
+    options.plan = &plan;
+    for (;;) {
+        int result = try_scan(task, &options, version, error);
+        if (result != -EBADMSG || !plan.damaged)
+            return result;
+        if (plan.damaged == options.previous)
+            options.previous = NULL;
+        else if (task->share.count > 0)
+            options.donor_count = 0;
+        else
+            return error_wrap(error, result, "a share must be run again");
+        log_line("%s; building a new version", error->message);
+    }
 }
 
 static int scan_locked(const struct index_task *task, struct version *version, struct error *error)
@@ -132,8 +182,6 @@ static int scan_locked(const struct index_task *task, struct version *version, s
     bool has_checksums =
         task->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : task->checksums == CHECKSUMS_ON;
 
-    AUTO(builder_free) struct builder *builder = NULL;
-    TRY(builder_create(dir->directory, &builder, error));
     struct scan_options options = {
         .archives = task->archives,
         .scratch_directory = dir->directory,
@@ -151,20 +199,12 @@ static int scan_locked(const struct index_task *task, struct version *version, s
         .caching = source_set_caching(task->source_set),
         .input_override = task->input_override,
     };
-    uint64_t state = 0;
-    const struct source *source = task->source_set->submounts[task->submount].source;
-    int outcome = scan_source(source, &options, builder, &state, error);
-    TRY(outcome);
-    TRY(version_dir_restrict(dir, source, error));
-    if (outcome == SCAN_UNCHANGED) {
-        *version = (struct version){
-            .index = TAKE(previous), .number = newest, .is_published = dir->is_published};
-        return 0;
-    }
-    TRY(builder_seal(builder, state, error));
-    if (has_checksums)
-        TRY(add_checksums(task, &options, builder, error));
-    return commit(dir, builder, previous, version, error);
+    int outcome = scan_past_damage(task, options, version, error);
+    if (outcome != SCAN_UNCHANGED)
+        return outcome;
+    *version = (struct version){
+        .index = TAKE(previous), .number = newest, .is_published = dir->is_published};
+    return 0;
 }
 
 int indexer_scan(const struct index_task *task, struct version *version, struct error *error)
@@ -230,9 +270,8 @@ static int copy_submount(const struct source_set *source_set, const struct versi
     return incremental_add_everything(incremental, name, (uint16_t)submount, error);
 }
 
-static int copy_checksums(const struct version *versions,
-                          struct builder *builder, const struct source_set *source_set,
-                          struct error *error)
+static int copy_checksums(const struct version *versions, struct builder *builder,
+                          const struct source_set *source_set, struct error *error)
 {
     AUTO(index_close) struct index *combined = NULL;
     uint64_t *checksums;
@@ -281,7 +320,7 @@ int indexer_combine(const struct source_set *source_set, const struct version *v
     TRY(builder_seal(builder, state, error));
     if (checksum_count > 0)
         TRY(copy_checksums(versions, builder, source_set, error));
-    TRY(commit(dir, builder, previous, version, error));
+    TRY(commit(dir, builder, (struct part_origins){.previous = previous}, version, error));
     /* Its submounts' versions may be old. */
     version->is_new = false;
     return 0;

@@ -42,7 +42,7 @@ int indexer_scan(const struct index_task *task, struct version *version, struct 
 int indexer_publish(const struct index_task *task, struct version *version, struct error *error);
 
 /* Makes a sealed builder the next version, with checksums if `previous` has them. The directory is
- * locked, and `previous` is as in version_dir_commit. */
+ * locked, and all of `previous` has just been loaded from it. */
 int indexer_commit(const struct index_task *task, struct builder *builder,
                    const struct index *previous, struct version *version, struct error *error);
 

@@ -10,6 +10,7 @@
 #include "base/u64_map.h"
 #include "catalog/index_mode.h"
 #include "index/parts_writer.h"
+#include "index/splice.h"
 
 #define BYTES_AT_ONCE (32 * MIB)
 
@@ -22,10 +23,15 @@ enum {
 struct waiting_part {
     struct part_name name;
     struct buffer columns;
+    /* Or else it is copied from there. */
+    const struct index *from;
+    const struct part *original;
+    bool is_lost;
 };
 
 struct publisher {
     const struct part_destination *destination;
+    struct part_origins origins;
     int parts_fd;
     struct stat root_status;
     struct u64_map in_place; /* the high half of a part's hash, by its low half */
@@ -74,15 +80,27 @@ static int write_local(const struct publisher *publisher, const char *name, stru
     return result;
 }
 
+static int make_stored(struct waiting_part *part, struct buffer *stored, struct error *error)
+{
+    if (!part->from)
+        return columns_compress(buffer_slice(&part->columns), stored) < 0 ? error_no_memory(error)
+                                                                          : 0;
+    AUTO(part_fetch_release)
+    struct part_fetch fetch = {
+        .hash = part->original->hash, .size = part->original->size, .stored = stored};
+    index_fetch_parts(part->from, &fetch, 1);
+    part->is_lost = fetch.result == -EBADMSG;
+    return part_fetch_result(&fetch, error);
+}
+
 /* It replaces whatever has the name, since that may be a damaged copy. */
 static int store_part(void *context, size_t position, struct error *error)
 {
-    const struct publisher *publisher = context;
+    struct publisher *publisher = context;
     const struct part_destination *destination = publisher->destination;
-    const struct waiting_part *part = &publisher->waiting[position];
+    struct waiting_part *part = &publisher->waiting[position];
     AUTO(buffer_release) struct buffer stored = {0};
-    if (columns_compress(buffer_slice(&part->columns), &stored) < 0)
-        return error_no_memory(error);
+    TRY(make_stored(part, &stored, error));
     struct path path = path_of(destination, part->name.text);
     if (destination->remote)
         return source_put(destination->remote, path.data, buffer_slice(&stored), NULL, error);
@@ -93,6 +111,10 @@ static int store_part(void *context, size_t position, struct error *error)
 static int store_waiting(struct publisher *publisher, struct error *error)
 {
     int result = parallel_run(publisher->count, THREADS, store_part, publisher, error);
+    for (size_t i = 0; i < publisher->count; i++) {
+        if (publisher->waiting[i].is_lost)
+            publisher->origins.plan->damaged = publisher->waiting[i].from;
+    }
     drop_waiting(publisher);
     return result;
 }
@@ -125,14 +147,14 @@ static bool is_waiting(const struct publisher *publisher, const struct part_name
     return false;
 }
 
-static int put_part(void *context, struct wide_hash hash, struct slice columns, struct error *error)
+static int add_waiting(struct publisher *publisher, struct wide_hash hash,
+                       struct waiting_part added, struct slice columns, struct error *error)
 {
-    struct publisher *publisher = context;
-    struct part_name name = part_name_of(hash);
-    if (is_in_place(publisher, hash) || is_waiting(publisher, &name))
+    added.name = part_name_of(hash);
+    if (is_in_place(publisher, hash) || is_waiting(publisher, &added.name))
         return 0;
     struct waiting_part *part = &publisher->waiting[publisher->count++];
-    part->name = name;
+    *part = added;
     if (buffer_append(&part->columns, columns.data, columns.size) < 0 ||
         note_in_place(publisher, hash) < 0)
         return error_no_memory(error);
@@ -141,12 +163,30 @@ static int put_part(void *context, struct wide_hash hash, struct slice columns, 
     return is_full ? store_waiting(publisher, error) : 0;
 }
 
-static int start_publisher(struct publisher *publisher, const struct root *previous, int root_fd,
-                           struct error *error)
+static int put_part(void *context, struct wide_hash hash, struct slice columns, struct error *error)
+{
+    return add_waiting(context, hash, (struct waiting_part){0}, columns, error);
+}
+
+static int keep_part(void *context, const struct index *from, const struct part *part,
+                     struct error *error)
+{
+    struct publisher *publisher = context;
+    if (from == publisher->origins.previous && note_in_place(publisher, part->hash) < 0)
+        return error_no_memory(error);
+    return add_waiting(publisher, part->hash, (struct waiting_part){.from = from, .original = part},
+                       slice_of(""), error);
+}
+
+static int start_publisher(struct publisher *publisher, int root_fd, struct error *error)
 {
     const struct part_destination *destination = publisher->destination;
-    for (size_t i = 0; previous && i < root_part_count(previous); i++) {
-        if (note_in_place(publisher, root_part(previous, i)->hash) < 0)
+    const struct index *previous = publisher->origins.previous;
+    for (size_t i = 0; previous && previous->root && i < root_part_count(previous->root); i++) {
+        const struct part *part = root_part(previous->root, i);
+        bool was_read =
+            part->kind >= PART_KIND_COUNT || bitset_has(&previous->loaded_parts, (uint32_t)i);
+        if (was_read && note_in_place(publisher, part->hash) < 0)
             return error_no_memory(error);
     }
     if (destination->remote)
@@ -167,8 +207,18 @@ static int write_root(const struct root *root, int fd)
     return file_write_all(fd, file.data, file.size);
 }
 
+/* A share is cut for the whole that it is going to be joined into. */
+static uint64_t choose_usual_nodes(const struct index *whole, struct part_origins origins)
+{
+    const struct root *earlier = origins.previous ? origins.previous->root : NULL;
+    uint64_t count =
+        origins.plan ? splice_node_count(whole, origins.plan) * MAX(origins.plan->share_count, 1U)
+                     : index_node_count(whole);
+    return parts_usual_nodes(count, earlier ? earlier->fields[FIELD_USUAL_NODES] : 0);
+}
+
 int part_publisher_write(const struct part_destination *destination, const struct index *whole,
-                         const struct removals *removals, const struct index *previous,
+                         const struct removals *removals, struct part_origins origins,
                          const char *scratch_directory, int root_fd, struct error *error)
 {
     AUTO(publisher_free) struct publisher *publisher = calloc(1, sizeof(*publisher));
@@ -176,14 +226,14 @@ int part_publisher_write(const struct part_destination *destination, const struc
         return error_no_memory(error);
     publisher->destination = destination;
     publisher->parts_fd = -1;
-    const struct root *earlier = previous ? previous->root : NULL;
-    TRY(start_publisher(publisher, earlier, root_fd, error));
+    publisher->origins = origins;
+    TRY(start_publisher(publisher, root_fd, error));
 
     struct parts_options options = {
         .scratch_directory = scratch_directory,
-        .usual_nodes = parts_usual_nodes(index_node_count(whole),
-                                         earlier ? earlier->fields[FIELD_USUAL_NODES] : 0),
-        .sink = {put_part, publisher},
+        .usual_nodes = choose_usual_nodes(whole, origins),
+        .sink = {put_part, keep_part, publisher},
+        .plan = origins.plan,
     };
     AUTO(root_release) struct root root = {0};
     TRY(parts_write(whole, &options, &root, error));

@@ -14,10 +14,16 @@ struct part_destination {
     struct lease *lease;       /* in a remote one */
 };
 
-/* Stores the parts of `whole`, and then writes its root to the empty file `root_fd`. The parts of
- * `previous`, which may be NULL, are taken to be in place. */
+/* What a version is made of, besides a builder's entries. */
+struct part_origins {
+    const struct index
+        *previous;             /* or NULL; what is loaded or kept of it is taken to be in place */
+    struct section_plan *plan; /* or NULL */
+};
+
+/* Stores the parts of `whole`, and then writes its root to the empty file `root_fd`. */
 int part_publisher_write(const struct part_destination *destination, const struct index *whole,
-                         const struct removals *removals, const struct index *previous,
+                         const struct removals *removals, struct part_origins origins,
                          const char *scratch_directory, int root_fd, struct error *error);
 
 /* Fills `parts` with those that are there, for the next two. */

@@ -68,7 +68,7 @@ static int open_share(const struct version_dir *dir, struct scan_share share, st
     if (own->remote)
         TRY(remote_versions_read_lists(&own->remote, 1, error));
     TRY(version_dir_newest(own, &newest, error));
-    int result = newest == 0 ? 0 : version_dir_load_version(own, newest, index, error);
+    int result = newest == 0 ? 0 : version_dir_open_to_extend(own, newest, index, error);
     if (result == -EBADMSG)
         log_line("%s", error->message);
     return result == -EBADMSG ? 0 : result;

@@ -12,7 +12,7 @@ struct shares {
     struct index **indexes;
 };
 
-/* Loads the shares beside a published directory, if there are any. Fails with -ENOENT, and names
+/* Opens the shares beside a published directory, if there are any. Fails with -ENOENT, and names
  * them, if some are missing or unfinished. Release them even after a failure. */
 int shares_open(const struct version_dir *dir, struct shares *shares, struct error *error);
 void shares_release(struct shares *shares);

@@ -327,6 +327,16 @@ int version_dir_load_version(const struct version_dir *dir, uint32_t version, st
     return 0;
 }
 
+int version_dir_open_to_extend(const struct version_dir *dir, uint32_t version,
+                               struct index **index, struct error *error)
+{
+    AUTO(index_close) struct index *opened = NULL;
+    TRY(version_dir_open_version(dir, version, &opened, error));
+    TRY(sections_load_outside(opened, error));
+    *index = TAKE(opened);
+    return 0;
+}
+
 static struct path removals_marker(const struct version_dir *dir)
 {
     struct path path;
@@ -493,17 +503,17 @@ static int name_as_next(struct version_dir *dir, int fd, const char *unfinished,
 }
 
 static int write_in_parts(struct version_dir *dir, struct builder *builder,
-                          const struct index *previous, int fd, struct error *error)
+                          struct part_origins origins, int fd, struct error *error)
 {
     AUTO(index_close) struct index *whole = NULL;
     TRY(builder_view(builder, &whole, error));
     struct part_destination parts = parts_of(dir);
-    return part_publisher_write(&parts, whole, builder_removals(builder), previous, dir->directory,
+    return part_publisher_write(&parts, whole, builder_removals(builder), origins, dir->directory,
                                 fd, error);
 }
 
 int version_dir_commit(struct version_dir *dir, struct builder *builder,
-                       const struct index *previous, uint32_t *version, struct error *error)
+                       struct part_origins origins, uint32_t *version, struct error *error)
 {
     struct file_path path = path_of(dir, UNFINISHED_NAME);
     AUTO(close)
@@ -514,7 +524,7 @@ int version_dir_commit(struct version_dir *dir, struct builder *builder,
     const struct removals *removals = builder_removals(builder);
     bool has_removals = removals && removals->count > 0;
     int result = dir->is_published || has_removals
-                     ? write_in_parts(dir, builder, previous, fd, error)
+                     ? write_in_parts(dir, builder, origins, fd, error)
                      : builder_write(builder, fd, path.text, error);
     if (result == 0 && has_removals)
         result = mark_removals(dir, error);
@@ -559,7 +569,8 @@ int version_dir_prune(struct version_dir *dir, size_t kept_count, struct error *
     TRY(part_publisher_list(&destination, &parts, error));
     /* Good versions must not go while the one that is to replace them is damaged. */
     AUTO(index_close) struct index *newest = NULL;
-    TRY(version_dir_load_version(dir, numbers[count - 1], &newest, error));
+    TRY(version_dir_open_to_extend(dir, numbers[count - 1], &newest, error));
+    TRY(sections_check(newest, error));
     for (size_t i = count - kept_count; i < count && parts.size > 0; i++) {
         if (spare_parts(dir, numbers[i], &parts, error) == 0)
             continue;

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backend/protection.h"
+#include "catalog/part_publisher.h"
 #include "catalog/remote_versions.h"
 #include "index/builder.h"
 #include "index/index.h"
@@ -60,6 +61,10 @@ int version_dir_open_version_cached(const struct version_dir *dir, uint32_t vers
 int version_dir_load_version(const struct version_dir *dir, uint32_t version, struct index **index,
                              struct error *error);
 
+/* The same, but it leaves out the parts of its sections (index/sections.h). */
+int version_dir_open_to_extend(const struct version_dir *dir, uint32_t version,
+                               struct index **index, struct error *error);
+
 /* Adds the names that the newest version keeps out. It fails rather than lose any. */
 int version_dir_read_removals(const struct version_dir *dir, struct removals *removals,
                               struct error *error);
@@ -75,11 +80,9 @@ int version_dir_lock(struct version_dir *dir, struct error *error);
  * read all of `source`. Any other directory is private already. */
 int version_dir_restrict(struct version_dir *dir, const struct source *source, struct error *error);
 
-/* Makes a sealed builder the next version: in format 2 if it is published or has removals.
- * `previous` is NULL, or one whose parts have all just been loaded from here, and so need not be
- * written again. */
+/* Makes a sealed builder the next version: in format 2 if it is published or has removals. */
 int version_dir_commit(struct version_dir *dir, struct builder *builder,
-                       const struct index *previous, uint32_t *version, struct error *error);
+                       struct part_origins origins, uint32_t *version, struct error *error);
 
 /* For when a version has been made that keeps nothing out. */
 void version_dir_unmark_removals(struct version_dir *dir);

@@ -30,9 +30,9 @@ enum {
 /* The arrays that the header does not count come after those that it does. */
 enum {
     ORIGINS = INDEX_ARRAY_COUNT, /* a struct origin for each node */
-    REPLACED, /* struct sort_entry, of those that were replaced; by node and sequence */
-    LINKS,    /* struct hard_link, by sequence */
-    DROPPED,  /* struct dropped_entry */
+    REPLACED,        /* struct sort_entry, of those that were replaced; by node and sequence */
+    LINKS,           /* struct hard_link, by sequence */
+    DROPPED,         /* struct dropped_entry */
     GIVEN_CHECKSUMS, /* those that came with the entries */
     SAMPLE_MARKS,
     SAMPLE_LAYOUT,
@@ -40,7 +40,7 @@ enum {
 };
 
 struct origin {
-    uint32_t sequence; /* how many entries were added before this one */
+    uint32_t sequence;  /* how many entries were added before this one */
     uint32_t checksums; /* their position in GIVEN_CHECKSUMS, plus one; or 0 */
     uint32_t object;
     uint32_t node; /* the node that has this entry's path */

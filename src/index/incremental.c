@@ -10,6 +10,7 @@ struct incremental {
     struct builder *builder;
     struct u64_map archives; /* each one's number plus one, by archive_key */
     uint32_t *moved_to;      /* by earlier archive: its new number plus one */
+    uint32_t *sections;      /* likewise: the position of its section plus one */
     struct buffer extents;
     bool forgets_partial;
     bool copies_remaining; /* what came from no object too */
@@ -34,8 +35,15 @@ int incremental_create(const struct index *from, struct builder *builder,
     created->from = from;
     created->builder = builder;
     created->moved_to = calloc((size_t)index_object_count(from) + 1, sizeof(uint32_t));
-    if (!created->moved_to)
+    created->sections = calloc((size_t)index_object_count(from) + 1, sizeof(uint32_t));
+    if (!created->moved_to || !created->sections)
         return error_no_memory(error);
+    for (uint32_t i = 0; i < root_section_count(from->root); i++) {
+        struct record_run objects = root_section(from->root, i)->runs[RUN_OBJECTS];
+        for (uint32_t number = objects.first;
+             number < record_run_end(objects) && created->sections[number] == 0; number++)
+            created->sections[number] = i + 1;
+    }
     for (uint32_t number = 0; number < index_object_count(from); number++) {
         const struct index_object *object = index_object(from, number);
         if (!(object->flags & INDEX_OBJECT_ARCHIVE))
@@ -53,6 +61,7 @@ void incremental_free(struct incremental *incremental)
     u64_map_release(&incremental->archives);
     buffer_release(&incremental->extents);
     free(incremental->moved_to);
+    free(incremental->sections);
     free(incremental);
 }
 
@@ -104,6 +113,17 @@ static int take_container(struct incremental *incremental, uint32_t container, s
          number++)
         TRY(copy_object(incremental, number, shift, 0, error));
     return 0;
+}
+
+struct kept_section incremental_section_of(const struct incremental *incremental, struct slice path,
+                                           uint64_t stamp)
+{
+    uint32_t archive = find_archive(incremental, path, stamp);
+    uint32_t position = archive == INDEX_NONE ? 0 : incremental->sections[archive];
+    if (position == 0)
+        return (struct kept_section){0};
+    return (struct kept_section){incremental->from,
+                                 root_section(incremental->from->root, position - 1)};
 }
 
 int incremental_take_archive(struct incremental *incremental, struct slice path, uint64_t stamp,
@@ -215,10 +235,11 @@ static bool is_implied(const struct index *from, uint32_t number)
     return false;
 }
 
-static int copy_nodes(struct incremental *incremental, struct error *error)
+static int copy_nodes(struct incremental *incremental, uint32_t first, uint32_t end,
+                      struct error *error)
 {
     const struct index *from = incremental->from;
-    for (uint32_t number = 0; number < index_node_count(from); number++) {
+    for (uint32_t number = first; number < end; number++) {
         const struct index_node *node = index_node(from, number);
         if (node->mode == 0 ||
             (incremental->copies_remaining && S_ISDIR(node->mode) && is_implied(from, number)))
@@ -231,15 +252,39 @@ static int copy_nodes(struct incremental *incremental, struct error *error)
     return 0;
 }
 
-int incremental_add_members(struct incremental *incremental, struct error *error)
+static int copy_dir_headers(struct incremental *incremental, uint32_t first, uint32_t end,
+                            struct error *error)
 {
-    for (uint32_t i = 0; i < index_dir_header_count(incremental->from); i++) {
+    for (uint32_t i = first; i < end; i++) {
         const struct index_node *directory = index_dir_header(incremental->from, i);
         TRY(copy_node(incremental, directory,
                       slice_of(index_string(incremental->from, directory->offset)),
                       directory->object, NULL, error));
     }
-    return copy_nodes(incremental, error);
+    return 0;
+}
+
+static int copy_loaded(struct incremental *incremental, enum part_kind kind, uint32_t count,
+                       int (*copy)(struct incremental *, uint32_t, uint32_t, struct error *),
+                       struct error *error)
+{
+    const struct root *root = incremental->from->root;
+    if (!root)
+        return copy(incremental, 0, count, error);
+    for (size_t i = root->kind_starts[kind]; i < root->kind_starts[kind + 1]; i++) {
+        const struct part *part = root_part(root, i);
+        if (bitset_has(&incremental->from->loaded_parts, (uint32_t)i))
+            TRY(copy(incremental, part_first(part), part_end(part), error));
+    }
+    return 0;
+}
+
+int incremental_add_members(struct incremental *incremental, struct error *error)
+{
+    const struct index *from = incremental->from;
+    TRY(copy_loaded(incremental, PART_DIR_HEADERS, index_dir_header_count(from), copy_dir_headers,
+                    error));
+    return copy_loaded(incremental, PART_NODES, index_node_count(from), copy_nodes, error);
 }
 
 /* An archive stays even with no member left, unless its own name went, so that it is not scanned
@@ -275,5 +320,5 @@ int incremental_add_everything(struct incremental *incremental, struct slice pre
     incremental->prefix = prefix;
     for (uint32_t number = 0; number < index_object_count(incremental->from); number++)
         TRY(copy_object(incremental, number, incremental->shift, root, error));
-    return copy_nodes(incremental, error);
+    return copy_nodes(incremental, 0, index_node_count(incremental->from), error);
 }

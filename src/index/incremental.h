@@ -2,7 +2,7 @@
 #pragma once
 
 #include "index/builder.h"
-#include "index/index.h"
+#include "index/sections.h"
 
 /* Where each object of the earlier index went. */
 struct incremental;
@@ -23,7 +23,11 @@ bool incremental_has_archive(const struct incremental *incremental, struct slice
 int incremental_take_archive(struct incremental *incremental, struct slice path, uint64_t stamp,
                              struct error *error);
 
-/* Adds the members of all the archives that were taken. */
+/* The section that has that archive, or zeroes. */
+struct kept_section incremental_section_of(const struct incremental *incremental, struct slice path,
+                                           uint64_t stamp);
+
+/* Adds the members of all the archives that were taken, as far as they are loaded. */
 int incremental_add_members(struct incremental *incremental, struct error *error);
 
 /* Adds the whole tree, less what the builder leaves out and the objects that only held that. */

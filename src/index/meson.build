@@ -14,6 +14,8 @@ core_sources += files(
   'removals.c',
   'root.c',
   'samples.c',
+  'sections.c',
+  'splice.c',
   'validate.c',
   'version_id.c',
 )

@@ -279,7 +279,9 @@ static void put_node(struct encoding *encoding, uint32_t number)
     column_put(writer, COLUMN_FLAGS, flags);
     column_put(writer, COLUMN_LINKS, node->link_count);
     if (flags & NODE_IS_HARD_LINK)
-        column_put_signed(writer, COLUMN_EXTRA, (int64_t)node->inode - number);
+        column_put_signed(writer, COLUMN_EXTRA,
+                          (int64_t)renumbered_node(encoding->from, node->inode) -
+                              renumbered_node(encoding->from, number));
     if (flags & NODE_HAS_OBJECT)
         put_reference(encoding, node->object);
     put_content(encoding, node, number);
@@ -420,10 +422,11 @@ static void put_places(struct encoding *encoding)
 {
     const struct index_blob *layout = &encoding->index->file.samples[INDEX_SAMPLE_LAYOUT];
     struct part *part = encoding->part;
-    part->base = sample_layout_file(layout, part_first(part));
+    part->base = renumbered_node(encoding->from, sample_layout_file(layout, part_first(part)));
     for (uint32_t place = part_first(part); place < part_end(part); place++) {
         column_put_delta(encoding->writer, COLUMN_REFERENCE,
-                         sample_layout_file(layout, place) - part->base);
+                         renumbered_node(encoding->from, sample_layout_file(layout, place)) -
+                             part->base);
         if (place >= encoding->root->fields[FIELD_PACKED_COUNT])
             continue;
         uint64_t bytes = sample_layout_bytes_before(layout, place + 1) -
@@ -462,9 +465,9 @@ static void put_dir_headers(struct encoding *encoding)
     const struct index *index = encoding->index;
     const struct part *part = encoding->part;
     for (uint32_t number = part_first(part); number < part_end(part); number++)
-        span_object(encoding, index_dir_header(index, number)->object);
+        span_object(encoding, renumbered_dir_header(encoding->from, number)->object);
     for (uint32_t number = part_first(part); number < part_end(part); number++) {
-        const struct index_node *header = index_dir_header(index, number);
+        const struct index_node *header = renumbered_dir_header(encoding->from, number);
         column_put_path(encoding->writer,
                         count_string(encoding, index_string(index, header->offset)));
         attributes_put(encoding->writer, header);

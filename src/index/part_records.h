@@ -2,6 +2,7 @@
  * flat arrays that index.h reads. */
 #pragma once
 
+#include "base/number.h"
 #include "index/index.h"
 #include "index/root.h"
 
@@ -9,13 +10,39 @@
 void attributes_put(struct column_writer *writer, const struct index_node *node);
 void attributes_get(struct column_reader *reader, struct index_node *node);
 
+/* The nodes from `first` on have that many more before them in the version. */
+struct node_shift {
+    uint64_t first;
+    uint64_t amount;
+};
+
 /* Objects are numbered anew, by their containers' paths, so that the order in which a source was
  * listed does not change the parts. */
 struct renumbered_index {
     const struct index *whole;   /* in format 1, with its tables of samples */
     const uint32_t *old_objects; /* by new number */
     const uint32_t *new_objects;
+    /* These are for a version with sections: see splice.h. */
+    const uint32_t *old_dir_headers; /* NULL: they keep their order */
+    const struct node_shift *shifts;
+    size_t shift_count;
 };
+
+static inline uint32_t renumbered_node(const struct renumbered_index *from, uint32_t number)
+{
+    if (from->shift_count == 0 || number < from->shifts->first)
+        return number;
+    size_t last =
+        last_at_most(&from->shifts->first, sizeof(*from->shifts), from->shift_count, number);
+    return number + (uint32_t)from->shifts[last].amount;
+}
+
+static inline const struct index_node *renumbered_dir_header(const struct renumbered_index *from,
+                                                             uint32_t number)
+{
+    return index_dir_header(from->whole,
+                            from->old_dir_headers ? from->old_dir_headers[number] : number);
+}
 
 /* `part` comes with its kind and the start and amount of its records, and gets the other amounts,
  * its base and its span. The root must have the directories among those records. */

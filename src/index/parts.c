@@ -63,7 +63,23 @@ int part_fetch_accept(struct part_fetch *fetch, struct slice stored)
     fetch->columns.size = 0;
     TRY(codec_expand_frame(stored, fetch->size, &fetch->columns));
     struct wide_hash hash = hash_wide(fetch->columns.data, fetch->columns.size);
-    return hash.low == fetch->hash.low && hash.high == fetch->hash.high ? 0 : -EBADMSG;
+    if (hash.low != fetch->hash.low || hash.high != fetch->hash.high)
+        return -EBADMSG;
+    return fetch->stored ? buffer_append(fetch->stored, stored.data, stored.size) : 0;
+}
+
+int part_fetch_result(const struct part_fetch *fetch, struct error *error)
+{
+    if (fetch->result == 0)
+        return 0;
+    return fetch->cause ? error_set(error, fetch->result, "%s", fetch->cause)
+                        : error_no_memory(error);
+}
+
+void part_fetch_release(struct part_fetch *fetch)
+{
+    buffer_release(&fetch->columns);
+    free(TAKE(fetch->cause));
 }
 
 /* Opening. */
@@ -287,8 +303,8 @@ static bool want_range(struct index_wants *wants, struct part_range range)
     return is_loaded;
 }
 
-static bool want_records(struct index_wants *wants, enum part_kind kind, uint32_t first,
-                         uint32_t end)
+bool index_want_records(struct index_wants *wants, enum part_kind kind, uint32_t first,
+                        uint32_t end)
 {
     const struct root *root = wants->index->root;
     return !root || want_range(wants, parts_of(root, kind, first, end));
@@ -308,7 +324,7 @@ bool index_want_file(struct index_wants *wants, struct slice path)
 
 bool index_want_nodes(struct index_wants *wants, uint32_t first, uint32_t end)
 {
-    return want_records(wants, PART_NODES, first, end);
+    return index_want_records(wants, PART_NODES, first, end);
 }
 
 bool index_want_sample(struct index_wants *wants, uint32_t sample)
@@ -319,12 +335,12 @@ bool index_want_sample(struct index_wants *wants, uint32_t sample)
 
 bool index_want_places(struct index_wants *wants, uint32_t first, uint32_t end)
 {
-    return want_records(wants, PART_PLACES, first, end);
+    return index_want_records(wants, PART_PLACES, first, end);
 }
 
 bool index_want_blocks(struct index_wants *wants, uint32_t first, uint32_t end)
 {
-    return want_records(wants, PART_BLOCKS, first, end);
+    return index_want_records(wants, PART_BLOCKS, first, end);
 }
 
 /* Expanding. These hold the mutex. */
@@ -483,8 +499,7 @@ static void take_fetched(struct part_loader *loader, struct claim *claim)
         } else if (state->stage == PART_ABSENT && fetch->result != -EINTR) {
             fail(state, fetch->result, TAKE(fetch->cause));
         }
-        buffer_release(&fetch->columns);
-        free(fetch->cause);
+        part_fetch_release(fetch);
     }
     pthread_cond_broadcast(&loader->changed);
 }
@@ -612,7 +627,7 @@ static int load_records(const struct index *index, enum part_kind kind, uint32_t
                         uint32_t end, struct error *error)
 {
     struct index_wants wants = {.index = index};
-    want_records(&wants, kind, first, end);
+    index_want_records(&wants, kind, first, end);
     return index_load_wanted(&wants, error);
 }
 
@@ -620,7 +635,7 @@ int index_load_all(const struct index *index, struct error *error)
 {
     struct index_wants wants = {.index = index};
     for (enum part_kind kind = 0; kind < PART_KIND_COUNT; kind++)
-        want_records(&wants, kind, 0, UINT32_MAX);
+        index_want_records(&wants, kind, 0, UINT32_MAX);
     return index_load_wanted(&wants, error);
 }
 

@@ -11,6 +11,7 @@
 struct part_fetch {
     struct wide_hash hash;
     uint64_t size;
+    struct buffer *stored; /* if set, it also gets the part as it came */
 
     struct buffer columns;
     int result;
@@ -19,6 +20,12 @@ struct part_fetch {
 
 /* Takes `stored` for the fetch's columns, if it is that part. Fails with -EBADMSG if not. */
 int part_fetch_accept(struct part_fetch *fetch, struct slice stored);
+
+/* Gives the result of one that is settled, with its cause. */
+int part_fetch_result(const struct part_fetch *fetch, struct error *error);
+
+void part_fetch_release(struct part_fetch *fetch);
+DEFINE_RELEASE(struct part_fetch, part_fetch_release)
 
 /* Where parts come from. Several threads may fetch at once. */
 struct part_source {
@@ -56,6 +63,8 @@ DEFINE_RELEASE(struct index_wants, index_wants_release)
 
 /* These return whether all that they want is loaded already. */
 
+bool index_want_records(struct index_wants *wants, enum part_kind kind, uint32_t first,
+                        uint32_t end);
 /* What index_find needs to find a file, a link or a device there. */
 bool index_want_file(struct index_wants *wants, struct slice path);
 bool index_want_nodes(struct index_wants *wants, uint32_t first, uint32_t end);

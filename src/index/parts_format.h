@@ -59,7 +59,19 @@ enum root_field {
     FIELD_PART_COUNT,
     FIELD_DIRECTORY_COUNT,
     FIELD_SHARD_COUNT,
+    FIELD_SECTION_COUNT,
     FIELD_COUNT,
+};
+
+/* The records that a section (sections.h) has, in the root's order. */
+enum section_run {
+    RUN_OBJECTS,
+    RUN_NODES,
+    RUN_PACKED_PLACES,
+    RUN_LOOSE_PLACES,
+    RUN_DIR_HEADERS,
+    RUN_BLOCKS,
+    RUN_COUNT,
 };
 
 enum {

@@ -4,8 +4,10 @@
 #include "base/log.h"
 #include "base/tmp_array.h"
 #include "index/block_checksums.h"
+#include "index/builder.h"
 #include "index/part_records.h"
 #include "index/samples.h"
+#include "index/splice.h"
 
 /* A part ends here whatever its count, which keeps it far inside the format's limits. */
 #define LARGEST_EXPANSION (16 * MIB)
@@ -27,12 +29,14 @@ struct cutter {
     struct root *root;
     struct tmp_array old_objects;
     struct tmp_array new_objects;
+    struct splice splice;
 };
 
 static void cutter_release(struct cutter *cutter)
 {
     tmp_array_close(&cutter->old_objects);
     tmp_array_close(&cutter->new_objects);
+    splice_release(&cutter->splice);
 }
 DEFINE_RELEASE(struct cutter, cutter_release)
 
@@ -139,7 +143,7 @@ static struct record_facts facts_of_dir_header(const struct cutter *cutter, uint
 {
     (void)first;
     const struct index *whole = cutter->from.whole;
-    const struct index_node *header = index_dir_header(whole, number);
+    const struct index_node *header = renumbered_dir_header(&cutter->from, number);
     struct record_facts facts = facts_of_path(slice_of(index_string(whole, header->offset)));
     struct slice archive = slice_of(index_object_path(whole, header->object));
     facts.hash = hash_chain(facts.hash, archive.data, archive.size);
@@ -163,16 +167,19 @@ static const struct {
     [PART_BLOCKS] = {facts_of_block, 4},
 };
 
+/* A section never changes, so its last part may as well take in a short remainder. */
 static uint32_t find_end(const struct cutter *cutter, enum part_kind kind, uint32_t first,
-                         uint32_t count)
+                         uint32_t count, bool is_section)
 {
     uint64_t usual = cutter->options->usual_nodes * kinds[kind].factor;
     uint64_t weight = 0;
     uint64_t bytes = 0;
     for (uint32_t number = first; number < count; number++) {
         struct record_facts facts = kinds[kind].facts(cutter, first, number);
-        bool is_due = (weight >= usual / 2 && facts.hash % (usual / 2) < facts.weight) ||
-                      weight >= LONGEST_RUN * usual || bytes >= LARGEST_EXPANSION;
+        bool leaves_enough = !is_section || count - number >= usual / 2;
+        bool is_due =
+            (weight >= usual / 2 && leaves_enough && facts.hash % (usual / 2) < facts.weight) ||
+            weight >= LONGEST_RUN * usual || bytes >= LARGEST_EXPANSION;
         if (facts.must_start || (facts.may_start && is_due))
             return number;
         weight += facts.weight;
@@ -215,12 +222,12 @@ static int encode(const struct cutter *cutter, struct part *part, struct buffer 
     return buffer_append(&cutter->root->parts, part, sizeof(*part));
 }
 
-static int write_kind(const struct cutter *cutter, enum part_kind kind, uint32_t count,
-                      struct error *error)
+static int write_run(const struct cutter *cutter, enum part_kind kind, uint32_t first,
+                     uint32_t count, bool is_section, struct error *error)
 {
     const struct part_sink *sink = &cutter->options->sink;
-    for (uint32_t first = 0, end; first < count; first = end) {
-        end = find_end(cutter, kind, first, count);
+    for (uint32_t end; first < count; first = end) {
+        end = find_end(cutter, kind, first, count, is_section);
         log_progress("publishing: %zu parts", root_part_count(cutter->root));
         struct part part = {
             .kind = kind, .starts[AMOUNT_RECORDS] = first, .amounts[AMOUNT_RECORDS] = end - first};
@@ -231,6 +238,59 @@ static int write_kind(const struct cutter *cutter, enum part_kind kind, uint32_t
         TRY(sink->put(sink->context, part.hash, buffer_slice(&columns), error));
     }
     return 0;
+}
+
+static int keep_run(const struct cutter *cutter, const struct spliced_section *section,
+                    enum section_run run, struct error *error)
+{
+    const struct part_sink *sink = &cutter->options->sink;
+    const struct index *from = section->kept.from;
+    struct part_positions parts = section_parts(from->root, section->kept.section, run);
+    for (size_t position = parts.first; position < parts.end; position++) {
+        log_progress("publishing: %zu parts", root_part_count(cutter->root));
+        const struct part *part = root_part(from->root, position);
+        int result = splice_add_part(section, part, cutter->root);
+        if (result < 0)
+            return error_system(error, result, "the root of the index");
+        TRY(sink->keep(sink->context, from, part, error));
+    }
+    return 0;
+}
+
+/* Objects are cut with no regard to sections, since a listing takes as long as all of them. */
+static int write_kind(const struct cutter *cutter, enum part_kind kind, uint32_t count,
+                      struct error *error)
+{
+    uint32_t done = 0;
+    for (enum section_run run = RUN_NODES; run < RUN_COUNT; run++) {
+        for (size_t i = 0; section_run_kind(run) == kind && i < splice_count(&cutter->splice);
+             i++) {
+            const struct spliced_section *section = splice_at(&cutter->splice, i);
+            struct record_run built = section->built[run];
+            if (section->final.runs[run].count == 0)
+                continue;
+            TRY(write_run(cutter, kind, done, built.first, false, error));
+            done = record_run_end(built);
+            TRY(section->kept.from ? keep_run(cutter, section, run, error)
+                                   : write_run(cutter, kind, built.first, done, true, error));
+        }
+    }
+    return write_run(cutter, kind, done, count, false, error);
+}
+
+static int start_cutter(struct cutter *cutter, struct error *error)
+{
+    const struct parts_options *options = cutter->options;
+    int result = renumber_objects(cutter);
+    if (result == 0 && options->plan)
+        result = splice_start(&cutter->splice, &cutter->from, options->plan, options->usual_nodes,
+                              options->scratch_directory);
+    if (result == -EBADMSG)
+        return error_set(error, result,
+                         "the index is damaged: a section does not fit its archives");
+    if (result == -E2BIG)
+        return error_set(error, result, "more than %d entries", INDEX_ENTRY_LIMIT);
+    return result < 0 ? error_system(error, result, "%s", options->scratch_directory) : 0;
 }
 
 static void describe_version(const struct index *whole, uint64_t *fields)
@@ -259,9 +319,7 @@ int parts_write(const struct index *whole, const struct parts_options *options, 
 {
     AUTO(cutter_release)
     struct cutter cutter = {.from.whole = whole, .options = options, .root = root};
-    int result = renumber_objects(&cutter);
-    if (result < 0)
-        return error_system(error, result, "%s", options->scratch_directory);
+    TRY(start_cutter(&cutter, error));
 
     const struct index_blob *layout = &whole->file.samples[INDEX_SAMPLE_LAYOUT];
     const struct index_sample_layout *samples = sample_layout_header(layout);
@@ -278,8 +336,12 @@ int parts_write(const struct index *whole, const struct parts_options *options, 
     TRY(write_kind(&cutter, PART_PLACES, samples->count, error));
     TRY(write_kind(&cutter, PART_DIR_HEADERS, index_dir_header_count(whole), error));
     TRY(write_kind(&cutter, PART_BLOCKS, (uint32_t)index_block_count(whole), error));
+    int result = splice_finish(&cutter.splice, &cutter.from, root);
+    if (result < 0)
+        return error_system(error, result, "the root of the index");
     root->fields[FIELD_PART_COUNT] = root_part_count(root);
     root->fields[FIELD_DIRECTORY_COUNT] = root_directory_count(root);
-    root->fields[FIELD_SHARD_COUNT] = samples->shard_count;
+    root->fields[FIELD_SHARD_COUNT] = root->shards.size / sizeof(struct index_sample_shard);
+    root->fields[FIELD_SECTION_COUNT] = root_section_count(root);
     return 0;
 }

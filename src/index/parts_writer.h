@@ -2,12 +2,14 @@
  * so a change to a dataset changes only the parts around it. */
 #pragma once
 
-#include "index/index.h"
-#include "index/root.h"
+#include "index/sections.h"
 
 struct part_sink {
     /* `columns` is not yet compressed, and lasts for the call. */
     int (*put)(void *context, struct wide_hash hash, struct slice columns, struct error *error);
+    /* A part of a section that is kept. Its columns are to be had from that earlier version. */
+    int (*keep)(void *context, const struct index *from, const struct part *part,
+                struct error *error);
     void *context;
 };
 
@@ -15,6 +17,7 @@ struct parts_options {
     const char *scratch_directory;
     uint64_t usual_nodes; /* in a part; at least 2 */
     struct part_sink sink;
+    struct section_plan *plan; /* NULL: no sections */
 };
 
 /* How many nodes a part should have. `earlier` is the choice for the version before, or 0. */

@@ -89,9 +89,7 @@ uint64_t removals_count_in(const struct index *index)
 static int decode(const struct part_fetch *fetch, uint64_t count, struct removals *removals,
                   struct error *error)
 {
-    if (fetch->result < 0)
-        return fetch->cause ? error_set(error, fetch->result, "%s", fetch->cause)
-                            : error_no_memory(error);
+    TRY(part_fetch_result(fetch, error));
     struct column_reader reader;
     column_reader_start(&reader, buffer_slice(&fetch->columns));
     for (uint64_t i = 0; i < count; i++) {
@@ -123,8 +121,7 @@ int removals_read(const struct index *index, struct removals *removals, struct e
         for (size_t i = 0; i < count; i++) {
             if (result == 0)
                 result = decode(&fetches[i], parts[i].amounts[AMOUNT_RECORDS], removals, error);
-            buffer_release(&fetches[i].columns);
-            free(fetches[i].cause);
+            part_fetch_release(&fetches[i]);
         }
     }
     return result;

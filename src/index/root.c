@@ -26,6 +26,7 @@ void root_release(struct root *root)
     buffer_release(&root->parts);
     buffer_release(&root->directories);
     buffer_release(&root->shards);
+    buffer_release(&root->sections);
     buffer_release(&root->keys);
 }
 
@@ -74,6 +75,22 @@ static void put_directory(struct column_writer *writer, const struct root *root,
     column_put(writer, COLUMN_EXTRA, directory->end - directory->inode);
 }
 
+static void put_sections(struct column_writer *writer, const struct root *root)
+{
+    const struct section *sections = (const struct section *)root->sections.data;
+    for (size_t i = 0; i < root->sections.size / sizeof(*sections); i++) {
+        for (unsigned run = 0; run < RUN_COUNT; run++) {
+            int64_t last_end = i > 0 ? record_run_end(sections[i - 1].runs[run]) : 0;
+            column_put_signed(writer, COLUMN_OFFSET, sections[i].runs[run].first - last_end);
+            column_put(writer, COLUMN_SPAN, sections[i].runs[run].count);
+        }
+        column_put_hash(writer, sections[i].id);
+        column_put(writer, COLUMN_SPAN, sections[i].file_count);
+        column_put(writer, COLUMN_EXTRA, sections[i].file_bytes);
+        column_put(writer, COLUMN_SPAN, sections[i].checksum_count);
+    }
+}
+
 int root_encode(const struct root *root, struct buffer *columns)
 {
     AUTO(column_writer_release) struct column_writer writer = {0};
@@ -89,6 +106,7 @@ int root_encode(const struct root *root, struct buffer *columns)
         column_put_delta(&writer, COLUMN_SHARD_HIGHEST, shards[i].highest_file);
         column_put_delta(&writer, COLUMN_SHARD_END, shards[i].end);
     }
+    put_sections(&writer, root);
     return column_writer_finish(&writer, columns);
 }
 
@@ -180,6 +198,24 @@ static int get_shards(struct column_reader *reader, struct root *root)
     return 0;
 }
 
+static int get_sections(struct column_reader *reader, struct root *root)
+{
+    struct section section = {0};
+    column_require(reader, root->fields[FIELD_SECTION_COUNT] <= root_part_count(root));
+    for (uint64_t i = 0; i < root->fields[FIELD_SECTION_COUNT] && !reader->has_failed; i++) {
+        for (struct record_run *run = section.runs; run < section.runs + RUN_COUNT; run++) {
+            run->first = record_run_end(*run) + (uint32_t)column_get_signed(reader, COLUMN_OFFSET);
+            run->count = (uint32_t)column_get(reader, COLUMN_SPAN, INDEX_ENTRY_LIMIT);
+        }
+        section.id = column_get_hash(reader);
+        section.file_count = column_get(reader, COLUMN_SPAN, INDEX_ENTRY_LIMIT);
+        section.file_bytes = column_get(reader, COLUMN_EXTRA, UINT64_MAX);
+        section.checksum_count = column_get(reader, COLUMN_SPAN, INDEX_ENTRY_LIMIT);
+        TRY(buffer_append(&root->sections, &section, sizeof(section)));
+    }
+    return 0;
+}
+
 static void add_up(struct root *root)
 {
     struct part *parts = (struct part *)root->parts.data;
@@ -250,6 +286,7 @@ static int decode(struct slice columns, struct root *root)
     column_require(&reader, root->totals[AMOUNT_BLOCKS] == root->record_counts[PART_BLOCKS]);
     TRY(get_directories(&reader, root));
     TRY(get_shards(&reader, root));
+    TRY(get_sections(&reader, root));
     return reader.has_failed ? -EBADMSG : 0;
 }
 

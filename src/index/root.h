@@ -40,12 +40,33 @@ static inline uint32_t part_end(const struct part *part)
     return (uint32_t)(part->starts[AMOUNT_RECORDS] + part->amounts[AMOUNT_RECORDS]);
 }
 
+struct record_run {
+    uint32_t first;
+    uint32_t count;
+};
+
+static inline uint32_t record_run_end(struct record_run run)
+{
+    return run.first + run.count;
+}
+
+/* See sections.h, which also checks its runs. */
+struct section {
+    struct record_run runs[RUN_COUNT];
+    /* What lies under its folders adds this much to the version's fields. */
+    uint64_t id;
+    uint64_t file_count;
+    uint64_t file_bytes;
+    uint64_t checksum_count;
+};
+
 /* A zeroed struct is an empty one. */
 struct root {
     uint64_t fields[FIELD_COUNT];
     struct buffer parts;       /* struct part, by kind */
     struct buffer directories; /* struct index_node, by `inode`; their paths are in `keys` */
     struct buffer shards;      /* struct index_sample_shard */
+    struct buffer sections;    /* struct section */
     struct buffer keys;        /* a key is a path, with a slash after a directory's */
 
     /* These are set by root_read. Paths are counted from the end of `keys`. */

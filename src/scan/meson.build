@@ -6,6 +6,7 @@ core_sources += files(
   'member_list.c',
   'scan.c',
   'scan_input.c',
+  'section_chooser.c',
   'tar.c',
   'tar_fields.c',
   'zip.c',

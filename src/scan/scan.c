@@ -12,6 +12,7 @@
 #include "scan/archive_queue.h"
 #include "scan/formats.h"
 #include "scan/scan_input.h"
+#include "scan/section_chooser.h"
 
 #define LINKED_RUN_BYTES (8 * MIB)
 /* About what an archive holds in memory while it waits in the queue. */
@@ -39,7 +40,9 @@ struct scan {
     uint64_t damaged_count;
     struct error last_damage;
     struct archive_queue *queue;
-    struct scan_input opened; /* one loose file at a time */
+    struct section_chooser *chooser;
+    struct u64_map above_removals; /* the directories that hold removed names, by path_key */
+    struct scan_input opened;      /* one loose file at a time */
 };
 
 static int add_entry(struct scan *scan, const struct index_entry *entry)
@@ -89,7 +92,7 @@ static int confine(const struct archive *archive, struct slice *name, struct pat
 
 static bool has_own_directory(const struct scan *scan)
 {
-    return scan->options->archives == ARCHIVES_DIRS && scan->source->kind != SOURCE_FILE;
+    return scan_makes_folders(scan->source, scan->options);
 }
 
 static int add_compressed(const struct archive *archive, struct index_object compressed,
@@ -186,12 +189,41 @@ static struct incremental *known_archive(const struct scan *scan, const struct s
     return NULL;
 }
 
+static uint64_t path_key(struct slice path)
+{
+    return hash_bytes(path.data, path.size) | 1ULL << 63;
+}
+
+static int note_removals(struct scan *scan)
+{
+    const struct removals *removals = scan->options->removals;
+    struct slice name;
+    for (size_t cursor = 0; removals && removals_next(removals, &cursor, &name);) {
+        while ((name = path_parent(name)).size > 0)
+            TRY(u64_map_set(&scan->above_removals, path_key(name), 1));
+    }
+    return 0;
+}
+
+/* `known` may be NULL. The previous version has left out what it hands on. */
+static int list_archive(struct scan *scan, const struct source_item *item,
+                        const struct incremental *known)
+{
+    struct listed_item listed = {.kind = LISTED_ARCHIVE};
+    if (known)
+        listed.earlier = incremental_section_of(known, item->path, item->stamp);
+    if (known != scan->earlier[0].incremental || scan->options->rereads_partial)
+        listed.loses_members = u64_map_find(&scan->above_removals, path_key(item->path));
+    return section_chooser_add(scan->chooser, item->path, listed, scan->error);
+}
+
 /* A damaged archive is counted, and does not fail the call. */
 static int add_archive(struct scan *scan, const struct source_item *item)
 {
     if (has_own_directory(scan))
         TRY(add_own_directory(scan, item->path, &item->status));
     struct incremental *known = known_archive(scan, item);
+    TRY(list_archive(scan, item, known));
     if (known) {
         TRY(incremental_take_archive(known, item->path, item->stamp, scan->error));
         return 0;
@@ -360,9 +392,8 @@ static uint64_t prefetch_item(void *context, const struct source_item *item)
     uint64_t size = (uint64_t)item->status.st_size;
     bool is_read_whole = size <= CACHE_BLOCK && scan->options->portable;
     if (size == 0 || scan->options->input_override.find ||
-        (!is_read_whole && likelihood == ARCHIVE_NEVER) ||
-        known_loose_file(scan, item) || known_archive(scan, item) || !is_in_share(scan, item) ||
-        is_wholly_removed(scan, item))
+        (!is_read_whole && likelihood == ARCHIVE_NEVER) || known_loose_file(scan, item) ||
+        known_archive(scan, item) || !is_in_share(scan, item) || is_wholly_removed(scan, item))
         return 0;
     if (likelihood == ARCHIVE_ALWAYS) {
         archive_queue_add(scan->queue, item);
@@ -405,6 +436,9 @@ static int add_item(void *context, const struct source_item *item)
         return found < 0 ? found : add_archive(scan, &archive);
     if (removals_cover(scan->options->removals, item->path))
         return 0;
+    struct listed_item listed = {.kind = S_ISDIR(item->status.st_mode) ? LISTED_DIRECTORY
+                                                                       : LISTED_FILE};
+    TRY(section_chooser_add(scan->chooser, item->path, listed, scan->error));
     if (S_ISREG(item->status.st_mode) && item->status.st_nlink > 1 && !item->named_outright)
         return defer_linked_file(scan, item);
     if (S_ISREG(item->status.st_mode))
@@ -437,6 +471,8 @@ static int run_scan(struct scan *scan, uint64_t *state)
         if (earlier->index && options->rereads_partial)
             incremental_forget_partial(earlier->incremental);
     }
+    if (note_removals(scan) < 0)
+        return error_no_memory(scan->error);
     builder_leave_out(scan->builder, options->removals);
     scan->state = options->removals ? options->removals->digest : 0;
     struct source_visitor visitor = {add_item, scan, options->excluded_directory, prefetch_item};
@@ -448,9 +484,12 @@ static int run_scan(struct scan *scan, uint64_t *state)
         scan->state == index_header(options->previous)->state)
         return SCAN_UNCHANGED;
     TRY(add_linked_files(scan));
+    TRY(section_chooser_finish(scan->chooser, scan->error));
     for (uint32_t i = 0; i <= options->donor_count; i++) {
-        if (scan->earlier[i].incremental)
-            TRY(incremental_add_members(scan->earlier[i].incremental, scan->error));
+        if (!scan->earlier[i].index)
+            continue;
+        TRY(section_chooser_load_rest(scan->chooser, scan->earlier[i].index, scan->error));
+        TRY(incremental_add_members(scan->earlier[i].incremental, scan->error));
     }
     return 0;
 }
@@ -466,6 +505,10 @@ int scan_source(const struct source *source, const struct scan_options *options,
     AUTO(archive_queue_free) struct archive_queue *queue = NULL;
     if (!earlier || archive_queue_create(source, options, &queue) < 0)
         return error_no_memory(error);
+    AUTO(section_chooser_free) struct section_chooser *chooser = NULL;
+    struct section_plan no_sections = {0};
+    TRY(section_chooser_create(options->scratch_directory,
+                               options->plan ? options->plan : &no_sections, &chooser, error));
     struct scan scan = {
         .source = source,
         .options = options,
@@ -474,10 +517,12 @@ int scan_source(const struct source *source, const struct scan_options *options,
         .earlier = earlier,
         .linked_files = linked_files,
         .queue = queue,
+        .chooser = chooser,
     };
     result = run_scan(&scan, state);
     for (uint32_t i = 0; i <= options->donor_count; i++)
         cleanup_incremental_free(&earlier[i].incremental);
+    u64_map_release(&scan.above_removals);
     return result;
 }
 

@@ -48,6 +48,9 @@ struct scan_options {
     struct index *const *donors;
     uint32_t donor_count;
     struct scan_share share;
+    /* If set, it gets the sections of those scans that are kept, whose members the builder is not
+     * given. */
+    struct section_plan *plan;
     const struct removals *removals; /* what to leave out, or NULL; they count in the state */
     bool rereads_partial;            /* some that the earlier scans left out are wanted again */
     bool needs_entries;              /* even if nothing has changed */
@@ -59,6 +62,13 @@ struct scan_options {
     struct caching caching;               /* for a remote source */
     struct input_override input_override; /* or zeroes */
 };
+
+/* Whether each archive is a directory of its own name. */
+static inline bool scan_makes_folders(const struct source *source,
+                                      const struct scan_options *options)
+{
+    return options->archives == ARCHIVES_DIRS && source->kind != SOURCE_FILE;
+}
 
 enum {
     SCAN_UNCHANGED = 1

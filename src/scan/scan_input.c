@@ -77,7 +77,8 @@ void scan_input_close(struct scan_input *opened)
         download_free(TAKE(opened->download));
 }
 
-struct index_object scan_input_describe(const struct scan_input *opened, const struct source *source,
+struct index_object scan_input_describe(const struct scan_input *opened,
+                                        const struct source *source,
                                         const struct scan_options *options,
                                         const struct source_item *item)
 {

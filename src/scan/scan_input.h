@@ -32,7 +32,8 @@ static inline void cleanup_scan_input_close(struct scan_input **opened)
 }
 
 /* `opened` may be NULL unless the scan is portable. The object gets no fingerprint. */
-struct index_object scan_input_describe(const struct scan_input *opened, const struct source *source,
+struct index_object scan_input_describe(const struct scan_input *opened,
+                                        const struct source *source,
                                         const struct scan_options *options,
                                         const struct source_item *item);
 

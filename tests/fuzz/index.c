@@ -251,7 +251,8 @@ static void prepare_parts(void)
         AUTO(buffer_release) struct buffer input = {0};
         AUTO(buffer_release) struct buffer columns = {0};
         AUTO(root_release) struct root root = {0};
-        struct parts_options options = {".", usual_nodes, {add_piece, &input}};
+        struct parts_options options = {
+            ".", usual_nodes, {.put = add_piece, .context = &input}, NULL};
         MUST(parts_write(whole, &options, &root, &failure));
         REQUIRE(root_part_count(&root) + 1 < MOST_PARTS);
         unsigned kinds = 0;

@@ -119,7 +119,8 @@ static ssize_t generate(void *context, uint64_t position, char *output, size_t m
         uint64_t number = (start + done) / store.member_size;
         uint64_t skipped = (start + done) % store.member_size;
         uint64_t sample = range->shard * store.per_shard + number;
-        step = store.member_size - skipped < size - done ? store.member_size - skipped : size - done;
+        step =
+            store.member_size - skipped < size - done ? store.member_size - skipped : size - done;
         if (number >= store.per_shard) {
             memset(output + done, 0, step);
         } else if (step == store.member_size) {

@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import random
-import shutil
 import subprocess
 
 import pytest
@@ -64,7 +63,8 @@ def part_with(root, data):
 
 def epoch(fs, name):
     folder = fs.control / "epochs" / name
-    return [(path.name, path.read_bytes()) for path in [*sorted(folder.iterdir()), folder / "order"]]
+    paths = [*sorted(folder.iterdir()), folder / "order"]
+    return [(path.name, path.read_bytes()) for path in paths]
 
 
 @pytest.mark.parametrize("archives", ["dirs", "merge"])
@@ -162,7 +162,7 @@ def test_a_slow_part_holds_up_only_its_names(mount, served, files):
 def test_a_new_shard_adds_few_parts_and_pruning_frees_the_old(mount, published, files):
     fs = mount(published)
     assert not (fs.root / "s06a.tar").exists() and (fs.root / FIRST).exists()
-    before = identities(parts_in(published))
+    before, outdated = identities(parts_in(published)), part_with(published, files[FIRST])
     added = write_shard(published, "s06a.tar", {"new.jpg": b"new"})
     (published / "s00.tar").unlink()
     mount.reindex(published, "--publish")
@@ -173,12 +173,9 @@ def test_a_new_shard_adds_few_parts_and_pruning_frees_the_old(mount, published, 
     assert fs.tar("#version=1", LAST) == entries(files, [LAST])
 
     output_of(*mount.command("versions", published, "--keep 1", "--publish"))
-    kept = [path.name for path in parts_in(published)]
+    assert not outdated.exists()
     assert mount(published).names() == sorted(
         name for name in files | added if not name.startswith("s00"))
-    shutil.rmtree(published / ".batchfs")
-    mount.reindex(published, "--publish")
-    assert kept == [path.name for path in parts_in(published)]
 
 
 def test_parts_are_published_and_freed_in_a_bucket(mount, bucket, source):

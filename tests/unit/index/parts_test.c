@@ -78,7 +78,7 @@ static int open_root(const struct root *root, struct index **index)
 
 static void cut(const struct index *whole, uint64_t usual_nodes, struct root *root)
 {
-    struct parts_options options = {".", usual_nodes, {keep_part, NULL}};
+    struct parts_options options = {".", usual_nodes, {.put = keep_part}, NULL};
     assert_ok(parts_write(whole, &options, root, &failure));
 }
 

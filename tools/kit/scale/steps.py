@@ -24,7 +24,7 @@ from kit.route import loopback_environment
 
 SAMPLE_SIZE = 16  # With no filler, the server and Layout agree on every byte.
 RANKS = 64
-WINDOW = "2G"
+EPOCH = f"seed=1,size=1000,window=2G,world={RANKS},rank=0"
 BATCHES = 50
 
 Costs = dict[str, float]
@@ -69,7 +69,7 @@ class Run:
 
     def epoch(self) -> Costs:
         def read(mount: Mount) -> int:
-            shards = mount.control("epochs") / f"seed=1,size=1000,window={WINDOW},world={RANKS},rank=0"
+            shards = mount.control("epochs") / EPOCH
             return timed_read(self.store.programs.reader, "shards", shards,
                               sorted(os.listdir(bytes(shards))), sample_size=SAMPLE_SIZE).samples
 

@@ -51,6 +51,20 @@ def test_benchmark_of_getbatch_gives_figures(temporary: Path) -> None:
     assert len(re.findall(r"GetBatch vs GETs, warm.*\| (met|missed) ", report)) == 4
 
 
+def test_benchmark_of_publishing_gives_figures(temporary: Path) -> None:
+    report = output_of(*using(temporary, *BENCH, "--rounds", "1", "--delay", "1", "publish"))
+    assert len(re.findall(r"\| (met|missed) ", report.decode())) == 6
+
+
+def test_run_at_scale_goes_on_where_it_stopped(tmp_path: Path, temporary: Path) -> None:
+    command = using(temporary, REPOSITORY / "tools/scale", "--batchfs", BATCHFS, "--shards", "4",
+                    "--per-shard", "600", "--shares", "2", "--memory", "0",
+                    "--dir", tmp_path / "run")
+    assert output_of(*command, "--seconds", "0") == b""
+    report = output_of(*command).decode()
+    assert re.search(r"\| 2 shares +\| 2,400 .*\| one more shard +\| 3,000 ", report, re.S)
+
+
 def test_delay_proxy_holds_and_counts_requests(tmp_path: Path, source: Path) -> None:
     data = write_files(source, {"big": content("big", 3 * MIB)})["big"]
     with (web_server(tmp_path / "nginx", source) as web,
