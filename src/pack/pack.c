@@ -19,16 +19,24 @@ enum {
     RECIPE_FORMAT = 1,
 };
 
-/* Those of the index that a mount of the source would use, if that is on this machine. */
-static int read_local_removals(const struct source_set *sources, struct removals *removals,
+/* Names are removed from one archive mode's tree, so a source that has some on this machine is
+ * packed in that mode, unless the user names another. */
+static int take_local_removals(struct source_set *sources, struct removals *removals,
                                struct error *error)
 {
-    AUTO(version_dir_close) struct version_dir *dir = NULL;
-    if (!sources->index_directory || sources->options.version)
+    struct source_set_options *options = &sources->options;
+    if (!sources->index_directory || options->version)
         return 0;
-    TRY(locate_private(sources, sources->submounts[0].source, sources->options.archives, &dir,
-                       error));
-    return version_dir_read_removals(dir, removals, error);
+    for (enum archive_mode mode = 0; mode < ARCHIVE_MODE_COUNT && removals->count == 0; mode++) {
+        if (options->archives_given && mode != options->archives)
+            continue;
+        AUTO(version_dir_close) struct version_dir *dir = NULL;
+        TRY(locate_private(sources, sources->submounts[0].source, mode, &dir, error));
+        TRY(version_dir_read_removals(dir, removals, error));
+        if (removals->count > 0)
+            options->archives = mode;
+    }
+    return 0;
 }
 
 /* The source gets an index of its own for the occasion, unless the user names one. */
@@ -37,13 +45,14 @@ static int open_source(struct source_set *sources, const struct destination *des
 {
     struct source_set_options *options = &sources->options;
     AUTO(removals_release) struct removals removals = {0};
-    TRY(read_local_removals(sources, &removals, error));
+    TRY(take_local_removals(sources, &removals, error));
     struct update update = {.removals = removals.count > 0 ? &removals : NULL};
     if (!options->index_directory && !options->version) {
         free(sources->index_directory);
         sources->index_directory = strdup(destination->scratch);
     }
-    if (!options->archives_given && sources->submounts[0].source->kind == SOURCE_DIRECTORY)
+    if (!options->archives_given && removals.count == 0 &&
+        sources->submounts[0].source->kind == SOURCE_DIRECTORY)
         options->archives = ARCHIVES_FILES;
     options->reads_permissions = true;
     cache_distrust_disk(sources->cache);

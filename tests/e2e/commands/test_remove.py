@@ -159,9 +159,10 @@ def test_removing_what_verify_names_reads_no_data_and_mends_the_dataset(mount, b
 
 def test_joined_shares_and_packs_leave_the_names_out(mount, source, tmp_path):
     loose = write_files(source, samples("{}.jpg", 4, 10))
-    mount.remove(source, ["0.jpg"])
+    loose |= write_shard(source, "b.tar", PAIRS)
+    mount.remove(source, ["0.jpg", "b.tar/0.cls"])
     output_of(*mount.command("pack", source), tmp_path / "packed")
-    mount(tmp_path / "packed").assert_serves(without(loose, "0.jpg"))
+    mount(tmp_path / "packed").assert_serves(without(loose, "0.jpg", "b.tar/0.cls"))
 
     files = loose | write_shard(source, "a.tar", PAIRS)
     mount.remove(source, ["a.tar/1.cls"], "--publish")
@@ -169,7 +170,7 @@ def test_joined_shares_and_packs_leave_the_names_out(mount, source, tmp_path):
     for share in range(2):
         output_of(*mount.index_command(source, "--publish", f"--part {share}/2"))
     mount.reindex(source, "--publish", f"index={tmp_path}/elsewhere")
-    mount(source).assert_serves(without(files, "0.jpg", "a.tar/1.cls"))
+    mount(source).assert_serves(without(files, "0.jpg", "b.tar/0.cls", "a.tar/1.cls"))
 
 
 def test_many_names_are_kept_in_several_parts(mount, source):
