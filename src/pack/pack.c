@@ -160,9 +160,10 @@ static int publish(const struct destination *destination, struct pack_index *pac
                    struct dataset *dataset, const struct layout *layout,
                    const struct written *written, struct error *error)
 {
-    struct index_task *task = &pack->editor.task;
+    struct editor editor = pack->editor;
+    struct index_task *task = &editor.task;
     struct source *source = task->source_set->submounts[0].source;
-    const struct index *earlier = pack->editor.newest.index;
+    const struct index *earlier = editor.newest.index;
     if (earlier)
         TRY(version_dir_restrict(task->dir, source, error));
 
@@ -188,7 +189,7 @@ static int publish(const struct destination *destination, struct pack_index *pac
     struct virtual_shard virtual_shard = {.dataset = dataset, .layout = layout};
     if (destination->bucket)
         task->input_override = virtual_shard_input_override(&virtual_shard);
-    return earlier ? editor_add(&pack->editor, &pack->made, error)
+    return earlier ? editor_add(&editor, &pack->made, error)
                    : indexer_scan(task, &pack->made, error);
 }
 

@@ -95,7 +95,8 @@ def test_manifest_names_files_samples_and_directories(mount, source):
     whole = ["#select=samples", "a.tar/0.jpg", "a.tar/1", "b.tar/", "via/e", "./#odd"]
     assert mount.remove(source, whole) == mount.remove(source, whole)
     assert mount.removed(source) == [
-        "./#odd", "a.tar/0.cls", "a.tar/0.jpg", "a.tar/1.cls", "a.tar/1.jpg", "b.tar", "d/e", "link"]
+        "./#odd", "a.tar/0.cls", "a.tar/0.jpg", "a.tar/1.cls", "a.tar/1.jpg", "b.tar", "d/e",
+        "link"]
     write_files(source, {"d/e/new": b"3", "b.tar": b"no longer an archive"})
     mount.reindex(source)
     request = json.dumps({"in": [{"objname": "a.tar", "archpath": "2.cls"}]})
@@ -105,7 +106,8 @@ def test_manifest_names_files_samples_and_directories(mount, source):
     assert "a directory above it" in refusal(mount, source, ["d/e/f"], "--undo")
     assert "was not removed" in refusal(mount, source, ["a.tar/2.jpg"], "--undo")
     mount.remove(source, ["#select=samples", "a.tar/1", "d"], "--undo")
-    assert mount(source).names() == ["a.tar/1.cls", "a.tar/1.jpg", "a.tar/2.jpg", "d/e/f", "d/e/new"]
+    assert mount(source).names() == ["a.tar/1.cls", "a.tar/1.jpg", "a.tar/2.jpg", "d/e/f",
+                                     "d/e/new"]
 
 
 def test_unknown_names_are_all_named_and_change_nothing(mount, source):
@@ -195,7 +197,7 @@ def test_a_damaged_version_lets_no_name_back_in(mount, source, files, lost):
     assert b" checksums " in output_of(*mount.command("versions", source, "--keep 1", "--publish"))
 
 
-def test_a_local_version_with_removals_is_in_a_format_that_the_release_refuses(mount, source, files):
+def test_a_local_removal_is_in_a_format_that_the_release_refuses(mount, source, files):
     mount.remove(source, ["big"])
     assert [path.read_bytes()[-16] for path in mount.index_files()] == [1, 2]
     assert {path.stat().st_mode & 0o77 for path in mount.index.glob("*/parts/*")} == {0}

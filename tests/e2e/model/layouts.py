@@ -123,7 +123,7 @@ class Copy(Private):
 
 
 class Pack(Copy):
-    """Made by `batchfs pack`. To publish is to copy a new pack over the old, until that is edited."""
+    """Made by `batchfs pack`. To publish is to copy a new pack over an unedited one."""
 
     is_pack = True
 

@@ -79,7 +79,7 @@ class Model:
         self.versions[number] = Version(number, objects, self.removed)
 
     def edited(self, number, added=()):
-        """The new version has the newest one's objects as they were indexed, whatever came since."""
+        """It has the newest version's objects as they were indexed, whatever came since."""
         objects = self.newest.objects | {name: self.source[name] for name in added}
         self.versions[number] = Version(number, objects, self.removed)
 

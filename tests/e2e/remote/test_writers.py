@@ -91,11 +91,13 @@ def test_publish_keeps_out_remove_and_keep_on_a_server_with_no_conditions(mount,
     with bucket.proxy.fault(faults.status(501, "NotImplemented"), when=is_conditional_write):
         # The third version has the parts of the first, which --keep 1 would delete.
         with held_at(bucket, "PUT", ".index", *undo) as winner:
-            assert BUSY in failure_of(*mount.command("versions", bucket.url, "--keep 1", *elsewhere))
+            keep = mount.command("versions", bucket.url, "--keep 1", *elsewhere)
+            assert BUSY in failure_of(*keep)
         assert winner.returncode == 0
         keep = mount.command("versions", bucket.url, "--keep 1", "--publish")
         with held_at(bucket, "DELETE", "/parts/", *keep) as winner:
-            assert BUSY in failure_of(*mount.command("remove", bucket.url, *elsewhere), stdin=b"1.jpg")
+            remove = mount.command("remove", bucket.url, *elsewhere)
+            assert BUSY in failure_of(*remove, stdin=b"1.jpg")
         assert winner.returncode == 0
     mount(bucket.url, f"index={tmp_path}/fresh").assert_serves(files)
 

@@ -1,6 +1,6 @@
 """A dataset in which each version rewrites one shard, keeping its names, sizes and offsets, so that
-only the bytes tell a stale sample from a fresh one. Every fourth version is made by `batchfs remove`
-instead. Each shard also has a member that was removed at the start, and must stay out."""
+only the bytes tell a stale sample from a fresh one. Every fourth version is made by
+`batchfs remove` instead. Each shard also has a member that was removed first, and must stay out."""
 
 import random
 import struct
