@@ -5,6 +5,7 @@ core_sources += files(
   'lease.c',
   'locate.c',
   'open_versions.c',
+  'part_downloads.c',
   'part_fetcher.c',
   'part_publisher.c',
   'private_copy.c',

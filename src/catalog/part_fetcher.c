@@ -4,8 +4,11 @@
 #include <stdio.h>
 #include <sys/mman.h>
 
+#include "base/cancel.h"
 #include "base/file.h"
 #include "base/number.h"
+#include "catalog/part_downloads.h"
+#include "cluster/peer_parts.h"
 #include "index/part_store.h"
 
 #define STORE_NAME "parts.lmdb"
@@ -27,11 +30,13 @@ struct part_fetcher {
     char *index_directory;
     uint64_t store_capacity;
     uint64_t largest_in_memory;
+    struct part_downloads downloads;
 };
 
 static void free_fetcher(struct part_source *base)
 {
     struct part_fetcher *fetcher = (struct part_fetcher *)base;
+    part_downloads_release(&fetcher->downloads);
     cleanup_close(&fetcher->root_fd);
     free(fetcher->directory);
     free(fetcher->label);
@@ -102,54 +107,123 @@ static void fetch_local(struct part_source *base, struct part_fetch *fetches, si
     }
 }
 
-/* Asks for those whose result is -EAGAIN, and leaves it so for a wrong answer that has tries left.
- */
-static void download(const struct part_fetcher *fetcher, struct part_fetch *fetches, size_t count,
-                     bool is_last_try)
-{
-    AUTO(free) struct request *requests = calloc(count, sizeof(*requests));
-    AUTO(free) struct stored_part *arrived = calloc(count, sizeof(*arrived));
-    size_t request_count = 0;
-    for (size_t i = 0; i < count && requests && arrived; i++) {
-        char *path = fetches[i].result == -EAGAIN ? path_of(fetcher, &fetches[i]) : NULL;
-        if (!path)
-            continue;
-        requests[request_count] = source_request(fetcher->remote, REQUEST_WHOLE, path);
-        requests[request_count++].target = &fetches[i];
-    }
-    request_run_all(requests, request_count, INT64_MAX);
+/* A fetch from a remote source is unsettled while its result is -EAGAIN. */
+struct remote_fetch {
+    struct part_fetcher *fetcher;
+    struct part_fetch *fetches;
+    size_t count;
+    int64_t deadline_ms;
+    struct part_download **downloads; /* by fetch */
+    struct buffer arrived;            /* struct stored_part: what has yet to be kept */
+};
 
-    size_t arrived_count = 0;
-    for (size_t i = 0; i < request_count; i++) {
-        struct part_fetch *fetch = requests[i].target;
-        struct slice stored = buffer_slice(&requests[i].reply);
-        int result = requests[i].result < 0 ? requests[i].result : part_fetch_accept(fetch, stored);
-        if (result == 0)
-            arrived[arrived_count++] = (struct stored_part){fetch->hash, stored};
-        if (result != -EBADMSG || is_last_try)
-            settle(fetcher, fetch, result, request_cause(&requests[i]));
+/* It leaves out what a peer owns, if it is given any. */
+static void start_downloads(const struct remote_fetch *remote, struct peers *peers)
+{
+    struct part_fetcher *fetcher = remote->fetcher;
+    for (size_t i = 0; i < remote->count; i++) {
+        const struct part_fetch *fetch = &remote->fetches[i];
+        if (fetch->result == -EAGAIN && !remote->downloads[i] &&
+            !(peers && peer_parts_is_foreign(peers, fetch)))
+            remote->downloads[i] = part_downloads_join(&fetcher->downloads, fetcher->remote,
+                                                       path_of(fetcher, fetch), fetch->hash);
     }
-    if (fetcher->store_path && arrived_count > 0)
-        part_store_put(fetcher->store_path, fetcher->store_capacity, arrived, arrived_count);
-    for (size_t i = 0; i < request_count; i++) {
-        free((char *)requests[i].path);
-        request_release(&requests[i]);
+}
+
+static void note_arrival(struct remote_fetch *remote, const struct part_fetch *fetch)
+{
+    struct stored_part part = {fetch->hash, buffer_slice(&fetch->stored)};
+    buffer_append(&remote->arrived, &part, sizeof(part));
+}
+
+static void ask_peers(struct remote_fetch *remote, struct peers *peers)
+{
+    AUTO(free) struct part_fetch **asked = calloc(remote->count, sizeof(void *));
+    size_t count = 0;
+    for (size_t i = 0; asked && i < remote->count; i++) {
+        if (remote->fetches[i].result == -EAGAIN && !remote->downloads[i])
+            asked[count++] = &remote->fetches[i];
+    }
+    peer_parts_fetch(peers, asked, count);
+    for (size_t i = 0; i < count; i++) {
+        if (asked[i]->result == 0)
+            note_arrival(remote, asked[i]);
+    }
+}
+
+/* A wrong answer that has tries left stays unsettled. */
+static void take_download(struct remote_fetch *remote, struct part_fetch *fetch,
+                          struct part_download *download, bool is_last_try)
+{
+    int result = part_downloads_wait(&remote->fetcher->downloads, download, remote->deadline_ms);
+    if (result < 0) {
+        fetch->result = result;
+        return;
+    }
+    const struct request *request = &download->request;
+    result = request->result < 0 ? request->result
+                                 : part_fetch_accept(fetch, buffer_slice(&request->reply));
+    if (result == 0 && !atomic_flag_test_and_set(&download->is_kept))
+        note_arrival(remote, fetch);
+    if (result != -EBADMSG || is_last_try)
+        settle(remote->fetcher, fetch, result, request_cause(request));
+}
+
+/* The parts are kept before their downloads go, so that a later call finds the one or the other. */
+static void finish_downloads(struct remote_fetch *remote, bool is_last_try)
+{
+    struct part_fetcher *fetcher = remote->fetcher;
+    for (size_t i = 0; i < remote->count; i++) {
+        if (remote->downloads[i])
+            take_download(remote, &remote->fetches[i], remote->downloads[i], is_last_try);
+    }
+    if (fetcher->store_path && remote->arrived.size > 0)
+        part_store_put(fetcher->store_path, fetcher->store_capacity,
+                       (const struct stored_part *)remote->arrived.data,
+                       remote->arrived.size / sizeof(struct stored_part));
+    buffer_release(&remote->arrived);
+    for (size_t i = 0; i < remote->count; i++) {
+        int result = remote->fetches[i].result;
+        if (remote->downloads[i])
+            part_downloads_leave(&fetcher->downloads, TAKE(remote->downloads[i]),
+                                 result != -EINTR && result != -ETIMEDOUT);
+    }
+}
+
+static void get_remote(struct part_fetcher *fetcher, struct peers *peers,
+                       struct part_fetch *fetches, size_t count, int64_t deadline_ms)
+{
+    AUTO(free) struct part_download **downloads = calloc(count, sizeof(void *));
+    struct remote_fetch remote = {fetcher,     fetches,   downloads ? count : 0,
+                                  deadline_ms, downloads, {0}};
+    for (size_t i = 0; i < count; i++)
+        fetches[i].result = -EAGAIN;
+    if (fetcher->store_path)
+        part_store_get(fetcher->store_path, fetches, count);
+    if (peers) {
+        start_downloads(&remote, peers);
+        ask_peers(&remote, peers);
+    }
+    for (int tries = 1; tries <= TRIES; tries++) {
+        if (!cancel_is_requested())
+            start_downloads(&remote, NULL);
+        finish_downloads(&remote, tries == TRIES);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (fetches[i].result == -EAGAIN)
+            fetches[i].result = cancel_is_requested() ? -EINTR : -ENOMEM;
     }
 }
 
 static void fetch_remote(struct part_source *base, struct part_fetch *fetches, size_t count)
 {
-    const struct part_fetcher *fetcher = (const struct part_fetcher *)base;
-    for (size_t i = 0; i < count; i++)
-        fetches[i].result = -EAGAIN;
-    if (fetcher->store_path)
-        part_store_get(fetcher->store_path, fetches, count);
-    for (int tries = 1; tries <= TRIES; tries++)
-        download(fetcher, fetches, count, tries == TRIES);
-    for (size_t i = 0; i < count; i++) {
-        if (fetches[i].result == -EAGAIN)
-            fetches[i].result = -ENOMEM;
-    }
+    get_remote((struct part_fetcher *)base, base->peers, fetches, count, INT64_MAX);
+}
+
+static void give_remote(struct part_source *base, struct part_fetch *fetches, size_t count,
+                        int64_t deadline_ms)
+{
+    get_remote((struct part_fetcher *)base, NULL, fetches, count, deadline_ms);
 }
 
 static int fill_fetcher(struct part_fetcher *fetcher, const struct part_location *location)
@@ -184,7 +258,11 @@ int part_fetcher_open(int fd, const char *path, const struct part_location *loca
     if (!fetcher)
         return error_no_memory(error);
     *fetcher = (struct part_fetcher){
-        .base = {location->remote ? fetch_remote : fetch_local, open_scratch, free_fetcher},
+        .base = {.fetch = location->remote ? fetch_remote : fetch_local,
+                 .open_scratch = open_scratch,
+                 .free = free_fetcher,
+                 .give = location->remote ? give_remote : NULL},
+        .downloads = PART_DOWNLOADS_INITIALIZER,
         .remote = location->remote,
         .root_fd = AT_FDCWD,
         .largest_in_memory = location->is_one_of_many ? 0 : LARGEST_IN_MEMORY,

@@ -87,8 +87,10 @@ static int make_stored(struct waiting_part *part, struct buffer *stored, struct 
                                                                           : 0;
     AUTO(part_fetch_release)
     struct part_fetch fetch = {
-        .hash = part->original->hash, .size = part->original->size, .stored = stored};
+        .hash = part->original->hash, .size = part->original->size};
     index_fetch_parts(part->from, &fetch, 1);
+    *stored = fetch.stored;
+    fetch.stored = (struct buffer){0};
     part->is_lost = fetch.result == -EBADMSG;
     return part_fetch_result(&fetch, error);
 }

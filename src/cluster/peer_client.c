@@ -5,11 +5,6 @@
 
 #define USUAL_BYTES (2 * MIB)
 
-enum {
-    /* A peer whose own source takes longer is passed over. A round is half of its timeout. */
-    MOST_ROUNDS = 10
-};
-
 static_assert((int)PEER_FETCH_MOST_ENTRIES <= PEER_MOST_RANGES, "any one fetch fits a request");
 
 /* One request to a peer, for a list of fetches. */
@@ -73,7 +68,7 @@ static void finish_rpc(struct request *request)
             fault = "its answer is damaged";
         fetch->is_filled = status == PEER_GIVEN;
         struct peer_fetch **list =
-            status == PEER_PENDING && rpc->round < MOST_ROUNDS ? &pending : &over;
+            status == PEER_PENDING && rpc->round < PEER_MOST_ROUNDS ? &pending : &over;
         next = fetch->next;
         fetch->next = *list;
         *list = fetch;

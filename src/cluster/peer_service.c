@@ -4,10 +4,6 @@
 #include "cache/caching_reader.h"
 #include "cluster/peer_format.h"
 
-enum {
-    LONGEST_WAIT_MS = 10 * 1000
-};
-
 struct peer_request {
     struct peer_header header;
     size_t count;
@@ -73,8 +69,7 @@ static enum peer_status read_known(struct reader *reader, const struct peer_requ
 {
     if (request->read_count == 0)
         return PEER_REFUSED;
-    int64_t deadline_ms =
-        clock_us() / 1000 + MIN(request->header.wait_ms, (uint32_t)LONGEST_WAIT_MS);
+    int64_t deadline_ms = peer_deadline_ms(request->header);
     int result = caching_reader_read_for_peer(reader, request->reads, request->stamps,
                                               request->read_count, deadline_ms);
     if (result == 0)

@@ -8,6 +8,7 @@
 
 #define PEER_HEALTH_PATH "v1/health"
 #define PEER_RANGES_PATH "v1/peer/ranges"
+#define PEER_PARTS_PATH "v1/peer/parts"
 
 struct peers;
 

@@ -142,6 +142,9 @@ int dataset_create(const struct source_set *source_set, size_t first_submount,
                          "the index is damaged: it names a source that is not there");
     if (needs_whole_index(created, use))
         TRY(index_load_all(version.index, error));
+    /* Only from now on, since peers that start together do not listen until they have a dataset. */
+    if (use == DATASET_SERVE && version.index->root)
+        index_part_source(version.index)->peers = source_set->peers;
     if (bitset_start(&created->damaged, index_node_count(version.index)) < 0 ||
         !(created->verified = verified_files_create()) || create_reader(created, use) < 0)
         return error_no_memory(error);

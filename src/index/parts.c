@@ -23,7 +23,7 @@
 
 enum {
     PARTS_AT_ONCE = 256,
-    CLAIM_MS = 1000,
+    CLAIM_MS = 100,
     /* A failure answers for its part this long, so that a batch does not meet it name by name. */
     FAILURE_MS = 1000,
     WORD_BITS = 64,
@@ -65,7 +65,8 @@ int part_fetch_accept(struct part_fetch *fetch, struct slice stored)
     struct wide_hash hash = hash_wide(fetch->columns.data, fetch->columns.size);
     if (hash.low != fetch->hash.low || hash.high != fetch->hash.high)
         return -EBADMSG;
-    return fetch->stored ? buffer_append(fetch->stored, stored.data, stored.size) : 0;
+    fetch->stored.size = 0;
+    return buffer_append(&fetch->stored, stored.data, stored.size);
 }
 
 int part_fetch_result(const struct part_fetch *fetch, struct error *error)
@@ -78,6 +79,7 @@ int part_fetch_result(const struct part_fetch *fetch, struct error *error)
 
 void part_fetch_release(struct part_fetch *fetch)
 {
+    buffer_release(&fetch->stored);
     buffer_release(&fetch->columns);
     free(TAKE(fetch->cause));
 }
@@ -229,6 +231,11 @@ int index_open_root(int fd, const char *path, struct part_source *source, struct
 void index_fetch_parts(const struct index *index, struct part_fetch *fetches, size_t count)
 {
     index->loader->source->fetch(index->loader->source, fetches, count);
+}
+
+struct part_source *index_part_source(const struct index *index)
+{
+    return index->loader->source;
 }
 
 void part_loader_free(struct part_loader *loader)
@@ -469,7 +476,7 @@ static bool expand_and_claim(const struct load *load, struct claim *claim)
         const struct part *part = root_part(&loader->root, position);
         claim->positions[claim->count] = position;
         claim->fetches[claim->count++] =
-            (struct part_fetch){.hash = part->hash, .size = part->size};
+            (struct part_fetch){.hash = part->hash, .size = part->size, .position = position};
     }
     return is_unsettled;
 }

@@ -11,8 +11,9 @@
 struct part_fetch {
     struct wide_hash hash;
     uint64_t size;
-    struct buffer *stored; /* if set, it also gets the part as it came */
+    size_t position; /* in the root */
 
+    struct buffer stored; /* as it was published */
     struct buffer columns;
     int result;
     char *cause; /* of a failure; NULL when memory ran out */
@@ -34,14 +35,22 @@ struct part_source {
     /* Returns the descriptor of an empty, private file, which may grow to `size` bytes. */
     int (*open_scratch)(struct part_source *source, uint64_t size);
     void (*free)(struct part_source *source);
+    /* Fetches for a peer, and so asks none. What has not come by then fails with -ETIMEDOUT. NULL
+     * if the parts are not shared. */
+    void (*give)(struct part_source *source, struct part_fetch *fetches, size_t count,
+                 int64_t deadline_ms);
+    struct peers *peers; /* that `fetch` may ask, or NULL */
 };
 
 /* Reads only the root. It takes `source`, even when it fails, and is otherwise as index_open. */
 int index_open_root(int fd, const char *path, struct part_source *source, struct index **index,
                     struct error *error);
 
-/* For parts of a kind that is not loaded into the index. The caller frees what each fetch gets. */
+/* For parts of a kind that is not loaded into the index. The caller releases each fetch. */
 void index_fetch_parts(const struct index *index, struct part_fetch *fetches, size_t count);
+
+/* Of an index in format 2. */
+struct part_source *index_part_source(const struct index *index);
 
 /* For index_close. */
 void part_loader_free(struct part_loader *loader);

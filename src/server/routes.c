@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "catalog/versions.h"
 #include "cluster/peer_format.h"
+#include "cluster/peer_parts.h"
 #include "cluster/peer_service.h"
 #include "cluster/peers.h"
 #include "metrics/stats.h"
@@ -19,6 +20,12 @@ static int answer_peer(struct http_request *request, struct error *error)
     set_type(&request->reply, "application/octet-stream");
     return peer_service_answer(request->dataset->cached, request->body, &request->reply.text,
                                error);
+}
+
+static int answer_parts(struct http_request *request, struct error *error)
+{
+    set_type(&request->reply, "application/octet-stream");
+    return peer_parts_answer(request->dataset->index, request->body, &request->reply.text, error);
 }
 
 static int answer_health(struct http_request *request, struct error *error)
@@ -52,6 +59,9 @@ static const struct http_route routes[] = {
     {"/" PEER_RANGES_PATH, "POST",
      .body_limit = sizeof(struct peer_header) + PEER_MOST_RANGES * sizeof(struct peer_range),
      .answer = answer_peer},
+    {"/" PEER_PARTS_PATH, "POST",
+     .body_limit = sizeof(struct peer_header) + PEER_MOST_PARTS * sizeof(struct peer_part),
+     .answer = answer_parts},
     {"/" PEER_HEALTH_PATH, "GET, HEAD", .answer = answer_health},
     {"/health", "GET, HEAD", .answer = answer_health},
     {"/metrics", "GET, HEAD", .answer = answer_metrics},

@@ -314,7 +314,8 @@ static void use_some(struct index *index)
 
 static void run_parts(struct slice input)
 {
-    static struct part_source source = {fetch_pieces, open_scratch, free_nothing};
+    static struct part_source source = {
+        .fetch = fetch_pieces, .open_scratch = open_scratch, .free = free_nothing};
     struct slice last = input;
     for (size_t i = 0; i < MOST_PARTS; i++) {
         uint16_t size;

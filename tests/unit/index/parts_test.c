@@ -66,7 +66,8 @@ static void free_nothing(struct part_source *source)
 
 static int open_root(const struct root *root, struct index **index)
 {
-    static struct part_source source = {fetch_parts, open_scratch, free_nothing};
+    static struct part_source source = {
+        .fetch = fetch_parts, .open_scratch = open_scratch, .free = free_nothing};
     AUTO(buffer_release) struct buffer columns = {0};
     AUTO(buffer_release) struct buffer file = {0};
     assert_ok(root_encode(root, &columns));
