@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import stat
 from collections.abc import Iterator
 
 _LONGEST_RECORD = 4100
@@ -20,6 +21,24 @@ def find_mount(path: str) -> tuple[str, str]:
             raise OSError(errno.EINVAL, "not inside a batchfs mount", path)
         mountpoint = os.path.dirname(mountpoint)
     return mountpoint, real[len(mountpoint):].lstrip("/")
+
+
+def exists(path: str) -> bool:
+    return _mode_of(path) != 0
+
+
+def is_directory(path: str) -> bool:
+    return stat.S_ISDIR(_mode_of(path))
+
+
+def _mode_of(path: str) -> int:
+    """0 if nothing is there. os.path would also say that of a name that the mount cannot look up."""
+    try:
+        return os.stat(path).st_mode
+    except OSError as error:
+        if error.errno == errno.EIO:
+            raise
+        return 0
 
 
 def shown_version(mountpoint: str) -> str:

@@ -411,6 +411,15 @@ static int local_prefetch(struct reader *base, const struct read_range *ranges, 
     return 0;
 }
 
+static int local_evict(struct reader *base, const struct read_range *ranges, size_t count,
+                       struct error *error)
+{
+    (void)error;
+    for (size_t i = 0; i < count; i++)
+        local_validator_distrust(&((struct local_reader *)base)->validator, ranges[i].object);
+    return 0;
+}
+
 /* Past the page cache, a client gets its bytes sooner through the mount. */
 static bool local_locate(struct reader *base, const struct read_range *range, struct place *place)
 {
@@ -470,6 +479,7 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
         .wait = local_wait,
         .cancel = local_cancel,
         .prefetch = local_prefetch,
+        .evict = local_evict,
         .locate = local_locate,
         .is_cold = local_is_cold,
         .forget = local_forget,
@@ -493,6 +503,7 @@ int local_reader_create(struct object_catalog catalog, enum io_engine engine, bo
     created->lacks_odirect = !created->engine.ring || ignores_changes;
     page_cache_trial_start(&created->trial, catalog, memory_limit());
     created->ignores_changes = ignores_changes;
+    created->validator.trusts_checksums = !ignores_changes;
     if (local_validator_start(&created->validator, catalog) < 0) {
         local_free(&created->base);
         return -ENOMEM;

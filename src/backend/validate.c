@@ -28,6 +28,8 @@ struct verdict {
     _Atomic uint64_t refused;
     _Atomic uint64_t inode_id; /* of the accepted file */
     atomic_bool is_settled;    /* that file has been seen since local_validator_forget */
+    atomic_bool is_unsampled;  /* it was taken on trust */
+    atomic_bool is_distrusted; /* no file is taken so any more */
 };
 
 int local_validator_start(struct local_validator *validator, struct object_catalog catalog)
@@ -54,6 +56,15 @@ void local_validator_forget(struct local_validator *validator)
     }
 }
 
+void local_validator_distrust(struct local_validator *validator, uint32_t number)
+{
+    struct verdict *verdict = &validator->verdicts[number];
+    if (!verdict->is_unsampled)
+        return;
+    verdict->is_distrusted = true;
+    verdict->accepted = 0;
+}
+
 /* Whether a copy may take the place of the file that was accepted before. */
 static bool may_replace(const struct verdict *verdict, const struct object *object,
                         uint64_t inode_id)
@@ -64,7 +75,15 @@ static bool may_replace(const struct verdict *verdict, const struct object *obje
     return !verdict->is_settled && !was_rewritten;
 }
 
-static int judge_file(const struct verdict *verdict, const struct object *object, int fd,
+/* A small file's fingerprint is the very read that follows, and a compressed one is read whole. */
+static bool may_trust(const struct verdict *verdict, const struct object *object, uint64_t inode_id)
+{
+    return object->is_checked && !object->is_compressed && verdict->accepted == 0 &&
+           !verdict->is_distrusted && signature_sampling(object->size).count > 1 &&
+           !signature_was_rewritten(object->inode_id, inode_id);
+}
+
+static int judge_file(struct verdict *verdict, bool trusts, const struct object *object, int fd,
                       const struct stat *status, uint64_t inode_id)
 {
     enum match match =
@@ -74,6 +93,9 @@ static int judge_file(const struct verdict *verdict, const struct object *object
     if (match == MATCH_NONE || !S_ISREG(status->st_mode) || status->st_nlink == 0 ||
         !may_replace(verdict, object, inode_id))
         return -ESTALE;
+    verdict->is_unsampled = trusts && may_trust(verdict, object, inode_id);
+    if (verdict->is_unsampled)
+        return 0;
     uint64_t fingerprint;
     TRY(signature_fingerprint(fd, object->size, &fingerprint));
     return fingerprint == object->fingerprint ? 0 : -ESTALE;
@@ -90,7 +112,7 @@ static int accept_stamp(struct local_validator *validator, uint32_t number,
     if (stamp == verdict->refused)
         return -ESTALE;
     uint64_t inode_id = stamp == object->stamp ? object->inode_id : signature_inode_id(fd);
-    int result = judge_file(verdict, object, fd, status, inode_id);
+    int result = judge_file(verdict, validator->trusts_checksums, object, fd, status, inode_id);
     if (result == 0 && catalog->admits && !catalog->admits(catalog->context, number))
         result = -ESTALE;
     if (result == 0) {

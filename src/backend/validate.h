@@ -9,15 +9,20 @@
 #include "backend/reader.h"
 
 /* Remembers the copies that it has accepted, whose stamps must then not move. Another copy may take
- * one's place after local_validator_forget, or at any time if checksums guard its bytes. */
+ * one's place after local_validator_forget, or at any time if checksums guard its bytes.
+ * With those, the first copy of a large object is also taken on trust, until some bytes are wrong.
+ */
 struct local_validator {
     struct object_catalog catalog;
+    bool trusts_checksums;    /* the caller sets it */
     struct verdict *verdicts; /* by object */
 };
 
 int local_validator_start(struct local_validator *validator, struct object_catalog catalog);
 void local_validator_end(struct local_validator *validator);
 void local_validator_forget(struct local_validator *validator);
+/* A copy that was taken on trust is held to its fingerprint at its next check. */
+void local_validator_distrust(struct local_validator *validator, uint32_t number);
 
 /* Fails with -ESTALE when the file at `fd`, of that `status`, has changed, and -ENOENT when it was
  * deleted. */

@@ -23,7 +23,7 @@ struct binding {
     _Atomic(struct pinned_etag *) pin; /* a copy's */
     atomic_bool is_unpinned;
     atomic_bool is_distrusted; /* it was unsampled, and from now on needs a pin */
-    atomic_bool was_sampled; /* it has been sampled since object_versions_clear_stale */
+    atomic_bool was_sampled;   /* it has been sampled since object_versions_clear_stale */
     _Atomic uint8_t state;
 };
 
@@ -157,7 +157,7 @@ static void bind_if_known(struct object_versions *versions, uint32_t number)
         bind_unpinned(versions, binding, &object, BY_FINGERPRINT);
     else if (disk && recall_pin(disk, &object, &pin))
         bind_copy(versions, number, &pin, false);
-    else if (object.is_checked && source_is_remote(object.source) && !versions->ignores_changes)
+    else if (object.is_checked && !versions->ignores_changes)
         bind_unpinned(versions, binding, &object, BY_CHECKSUMS);
 }
 

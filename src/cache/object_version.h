@@ -3,7 +3,7 @@
  *
  *   - An object is usually bound by the stamp that the index has.
  *   - A small copy of a published one is fetched whole, and held to its fingerprint then.
- *   - A larger remote copy whose bytes checksums guard is taken on trust, until some are wrong.
+ *   - A larger copy whose bytes checksums guard is taken on trust, until some are wrong.
  *   - Any other copy is sampled once. Its stamp is then pinned, in the disk tier too, so that a
  *     later mount needs no store to find its records.
  *   - When a fetch finds that stamp gone, the object is sampled again. The new copy is taken if

@@ -11,7 +11,7 @@ import PIL.Image
 from torchvision import datasets
 
 import batchfs
-from batchfs._listing import find_mount, shown_version
+from batchfs._listing import exists, find_mount, is_directory, shown_version
 from batchfs._shared import SharedStrings
 from batchfs.torch._dataset import BatchedDataset, NamedBytes
 from batchfs.torch._keys import OrderCheck, indices_by
@@ -70,7 +70,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
             content = self.read(inside) if inside else None
         except batchfs.SampleNotFoundError:
             # The mount follows no link that leads out of it, but the kernel does.
-            if not os.path.exists(path):
+            if not exists(path):
                 raise
             content = None
         with open(path, "rb") if content is None else NamedBytes(content, path) as file:
@@ -149,7 +149,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
 
     def _files_in(self, directory: str) -> Iterator[str]:
         """What os.walk finds when it follows links."""
-        if not os.path.isdir(directory):
+        if not is_directory(directory):
             return
         real = os.path.realpath(directory)
         if os.path.commonpath([real, self.client.mountpoint]) != self.client.mountpoint:
@@ -160,7 +160,7 @@ class ImageFolder(BatchedDataset, datasets.ImageFolder):
         directory = os.path.join(directory, "")
         yield from (directory + path[skipped:] for path in self.client.paths(real))
         for link in [directory + path[skipped:] for path in self.client.links(real)]:
-            yield from self._files_in(link) if os.path.isdir(link) else [link]
+            yield from self._files_in(link) if is_directory(link) else [link]
 
 
 def _directory_then_name(path: str) -> tuple[str, str, str]:

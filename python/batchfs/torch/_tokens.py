@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import bisect
+import errno
 import fnmatch
 import io
 import itertools
@@ -14,7 +15,7 @@ import numpy
 import torch
 
 import batchfs
-from batchfs._listing import find_mount
+from batchfs._listing import exists, find_mount, is_directory
 from batchfs._manifest import Path
 from batchfs.torch._dataset import BatchedDataset
 from batchfs.torch._keys import listed_names
@@ -87,12 +88,12 @@ class TokenWindows(BatchedDataset):
         mountpoint, path = _locate(name)
         if mountpoint != self.client.mountpoint:
             raise ValueError(f"{name} is not inside {self.client.mountpoint}, as the first file is")
-        if "*" in path and not os.path.exists(name):
+        if "*" in path and not exists(name):
             directory = os.path.dirname(path.partition("*")[0])
             parts = [part.replace("[", "[[]").replace("?", "[?]") for part in path.split("/")]
             found = [each for each in self._below(directory) if each.count("/") == len(parts) - 1
                      and all(map(fnmatch.fnmatchcase, each.split("/"), parts))]
-        elif os.path.isdir(name) or not os.path.exists(name) and not self._is_file(path):
+        elif is_directory(name) or not exists(name) and not self._is_file(path):
             found = [each for each in self._below(path) if each.endswith(_SUFFIXES)]
         else:
             return [path]
@@ -104,12 +105,14 @@ class TokenWindows(BatchedDataset):
     def _is_file(self, path: str) -> bool:
         try:
             return self.client._size_of(path) >= 0
-        except batchfs.SampleError:
+        except batchfs.SampleError as error:
+            if error.errno == errno.EIO:
+                raise
             return False
 
     def _below(self, directory: str) -> list[str]:
         names = [*self.client.paths(directory)]
-        if os.path.isdir(os.path.join(self.client.mountpoint, directory)):
+        if is_directory(os.path.join(self.client.mountpoint, directory)):
             names += filter(self._is_file, self.client.links(directory))
         return sorted(names, key=os.fsencode)
 
@@ -131,7 +134,7 @@ class TokenWindows(BatchedDataset):
 
 def _locate(name: str) -> tuple[str, str]:
     """As find_mount, but a link to a file keeps its own name."""
-    if os.path.isdir(name):
+    if is_directory(name):
         return find_mount(name)
     mountpoint, directory = find_mount(os.path.dirname(name) or ".")
     return mountpoint, os.path.join(directory, os.path.basename(name)).rstrip("/")

@@ -1,16 +1,24 @@
 """A published index is a root and parts, which are fetched as they are needed."""
 
+import contextlib
 import errno
 import json
 import os
 import random
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import xxhash
 
 from support import faults
-from support.data import directory, hard_link, member, members, write_shard, write_tar
+from support.cluster import (
+    ANY_PORT, LONG_PEER_TIMEOUT, MOSS, address_of, batch_of, client_of, peers, reserved,
+)
+from support.data import (
+    MIB, content, directory, flip_bit, hard_link, member, members, write_shard, write_tar,
+)
+from support.library import connected, run_python
 from support.programs import BATCHFS, TIMEOUT, failure_of, output_of, wait_until
 from support.proxy import traffic
 from support.streams import CONTINUE, entries, fails_with, manifest, tar_entries
@@ -55,7 +63,7 @@ def is_part(request):
 
 
 def part_with(root, data):
-    """The part of nodes that holds a file, which is the one that holds its checksum."""
+    """The part that holds the checksum of a file, or of a block."""
     checksum = xxhash.xxh3_64_digest(data)[::-1]
     [part] = [path for path in parts_in(root) if checksum in output_of("zstd", "-dc", path)]
     return part
@@ -119,13 +127,35 @@ def test_every_route_loads_for_itself(mount, published, files):
     assert fs.errors() == ""
 
 
+def assert_clients_get_eio(fs, files):
+    server = client_of(fs)
+    assert server.refusal(MOSS, batch_of(FIRST, MIDDLE))[0] == 502
+    assert server.raw(FIRST, LAST) == [files[FIRST], files[LAST]]
+    with connected(fs.root) as library:
+        with fails_with("EIO"):
+            library.get([FIRST, MIDDLE])
+        assert library.get([LAST]) == [files[LAST]]
+    assert run_python("""
+        from batchfs._listing import exists
+        root, lost, sound = sys.argv[1:]
+        for client in batchfs.open(root), batchfs.open(root, direct=False):
+            for use in lambda: client.get([lost]), lambda: exists(f"{root}/{lost}"):
+                try:
+                    use()
+                except OSError as error:
+                    print(error.errno, isinstance(error, FileNotFoundError))
+            assert client.get([sound])
+        """, fs.root, MIDDLE, LAST).decode().splitlines() == [f"{errno.EIO} False"] * 4
+
+
 @pytest.mark.parametrize("harm", ["missing", "damaged"])
 def test_a_bad_part_fails_only_its_names_until_it_is_published_again(mount, published, files, harm):
     part = part_with(published, files[MIDDLE])
     part.unlink() if harm == "missing" else part.write_bytes(part.read_bytes()[:-1])
-    fs = mount(published)
+    fs = mount(published, ANY_PORT)
     with fails_with("EIO"):
         (fs.root / MIDDLE).stat()
+    assert_clients_get_eio(fs, files)
     with fails_with("EIO"):
         os.listdir(fs.root / "s06.tar")
     with fails_with("EIO"):
@@ -157,6 +187,85 @@ def test_a_slow_part_holds_up_only_its_names(mount, served, files):
             waiting.wait(TIMEOUT)
         assert fs.refusal(manifest(CONTINUE, MIDDLE)) == "EIO"
     wait_until(lambda: fs.refusal(manifest(MIDDLE)) is None, "the part is tried again")
+
+
+@pytest.mark.parametrize("archives", ["dirs", "merge"])
+def test_a_slow_part_holds_up_no_part_that_was_asked_for_with_it(mount, site, source, files, archives):
+    mount.reindex(source, "--publish", f"archives={archives}")
+    site.upload(source)
+    name = part_with(source, files[MIDDLE]).name
+    path = {each: each if archives == "dirs" else os.path.basename(each) for each in files}
+    fs = mount(site.url, ANY_PORT, "hedge=off")
+    with ThreadPoolExecutor() as pool:
+        with site.proxy.fault(faults.hold, when=lambda request: name in request.path) as held:
+            waiting = [pool.submit(fs.raw, path[FIRST], path[MIDDLE], path[LAST]),
+                       pool.submit(client_of(fs).raw, path[MIDDLE]),
+                       pool.submit((fs.root / path[MIDDLE]).read_bytes)]
+            wait_until(lambda: held, "the part is asked for")
+            assert (fs.root / path[FIRST]).read_bytes() == files[FIRST]
+            assert client_of(fs).raw(path[LAST]) == fs.raw(path[LAST]) == [files[LAST]]
+            with connected(fs.root) as library:
+                assert library.get([path[LAST]]) == [files[LAST]]
+            assert [each.result() for each in waiting if each.done()] == []
+        assert [each.result(TIMEOUT) for each in waiting] == [
+            [files[FIRST], files[MIDDLE], files[LAST]], [files[MIDDLE]], files[MIDDLE]]
+    assert len(held) == 1
+
+
+def test_a_range_is_checked_by_its_whole_file_if_its_part_of_blocks_is_lost(mount, source, files):
+    large = content("large", MIB)
+    write_shard(source, "large.tar", {"a": large, "b": large[::-1]})
+    mount.reindex(source, "--publish")
+    part_with(source, large[:MIB // 4]).unlink()
+    shard = source / "large.tar"
+    (source / "new").write_bytes(flip_bit(shard.read_bytes(), 2 * MIB - 100_000))
+    (source / "new").rename(shard)
+    fs = mount(source)
+    assert fs.raw("large.tar/a\t5\t9") == [large[5:14]]
+    assert fs.failure(manifest("large.tar/b\t5\t9")) == "EIO"
+
+
+@pytest.mark.concurrent
+def test_peers_fetch_each_part_once_between_them(mount, served, files, tmp_path):
+    with contextlib.ExitStack() as stack:
+        addresses = [stack.enter_context(reserved()) for _ in range(4)]
+        nodes = [mount(served.url, f"listen={address}", peers(*addresses), LONG_PEER_TIMEOUT,
+                       "hedge=off", f"index={tmp_path}/node{number}")
+                 for number, address in enumerate(addresses)]
+        list(map(client_of, nodes))
+        with (served.proxy.recording(is_part) as fetched, ThreadPoolExecutor() as pool,
+              served.proxy.fault(faults.delay(0.15), when=is_part)):
+            assert list(pool.map(lambda fs: fs.names(), nodes)) == [sorted(files)] * 4
+    assert len(fetched) == len({request.path for request in fetched}) > 10
+
+
+@pytest.mark.parametrize("fault, is_blamed", [
+    (faults.rewrite(lambda body: flip_bit(body, len(body) - 20)), True),
+    (faults.rewrite(lambda body: body[:-1]), True),
+    (faults.no_answer("stall"), True),
+    (faults.status(404), False),
+], ids=["damaged", "short", "silent", "an earlier release"])
+def test_a_part_that_a_peer_fails_to_give_comes_from_the_store(
+    mount, served, files, proxies, tmp_path, fault, is_blamed
+):
+    front = proxies(client_of(mount(served.url, ANY_PORT)).port)
+    fs = mount(served.url, peers(address_of(front)), f"index={tmp_path}/own")
+    with front.fault(fault, when=lambda request: request.path.endswith("/parts")) as struck:
+        assert (fs.root / MIDDLE).read_bytes() == files[MIDDLE]
+    assert struck and ("is skipped" in fs.log()) == is_blamed
+
+
+def test_a_peer_waits_for_a_slow_store_and_gives_only_its_own_parts(mount, served, files, tmp_path):
+    owner = client_of(mount(served.url, ANY_PORT, "hedge=off"))
+    fs = mount(served.url, peers(owner.address), f"index={tmp_path}/own")
+    with served.proxy.fault(faults.delay(0.8), when=is_part) as fetched:
+        assert (fs.root / MIDDLE).read_bytes() == files[MIDDLE]
+    assert len(fetched) == 2 and "is skipped" not in fs.log()
+
+    header, refused = b"BFP1" + bytes(4), (2).to_bytes(8, "little")
+    assert owner.get("/v1/peer/parts", header + bytes(24), "POST") == refused
+    assert owner.refusal("/v1/peer/parts", header + bytes(23), "POST")[0] == 400
+    assert owner.refusal("/v1/peer/parts", header + bytes(24 * 257), "POST")[0] == 413
 
 
 def test_a_new_shard_adds_few_parts_and_pruning_frees_the_old(mount, published, files):

@@ -116,6 +116,7 @@ def test_copy_with_other_bytes_of_the_same_size_is_stale(mount, source, files, p
 
     fs = mount(copy)
     for name in ("train/b.tar/sub/b9.jpg", "cat/1.jpg", "big"):
+        assert fs.failure(manifest(name)) == "ESTALE"
         assert fs.refusal(manifest(name)) == "ESTALE"
         with fails_with("ESTALE"):
             (fs.root / name).read_bytes()

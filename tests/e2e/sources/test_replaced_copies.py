@@ -70,6 +70,31 @@ def test_checksums_take_a_copy_in_at_once(mount, source, files, options):
     fs.assert_serves(files)
 
 
+def test_with_checksums_a_copy_is_not_sampled(mount, source, files, options):
+    """The first of a fingerprint's pieces has a tar's first header, which no read needs."""
+    publish(mount, source, True)
+    copy = copy_of(source, "copy")
+    write_file(copy / "a.tar", flip_bit((copy / "a.tar").read_bytes(), 0))
+    assert_reads(mount(copy, *options), files)
+    assert mount(copy, "checksums=off").refusal(manifest("a.tar/a.tar1")) == "ESTALE"
+
+
+def test_with_checksums_an_object_may_be_moved_away_and_back(mount, source, files, options):
+    publish(mount, source, True)
+    fs = mount(source, *options)
+    for _ in "before its first use", "after it":
+        for name in OBJECTS:
+            (source / name).rename(source.parent / "away")
+            (source.parent / "away").rename(source / name)
+        assert_reads(fs, files)
+
+    fs = mount(source, *options)
+    (source / "a.tar").rename(source.parent / "away")
+    assert fs.failure(manifest("a.tar/a.tar1")) == "ESTALE"
+    (source.parent / "away").rename(source / "a.tar")
+    assert_reads(fs, files)
+
+
 @CHECKSUMS
 def test_direct_reads_go_on_from_the_copy(mount, source, files, checked):
     publish(mount, source, checked)
