@@ -7,6 +7,7 @@ program_sources += files(
   'epochs.c',
   'error_cache.c',
   'generation.c',
+  'handshake.c',
   'interrupt.c',
   'invalidator.c',
   'list.c',

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "fuse/dispatch.h"
+#include "fuse/handshake.h"
 #include "fuse/refresh.h"
 #include "fuse/workers.h"
 #include "metrics/stats.h"
@@ -106,7 +107,9 @@ int mount_create(struct dataset *dataset, const char *mountpoint,
         return error_system(error, result, "%s", mountpoint);
 
     TRY(attach(created, dataset->submounts[0].source->name, mountpoint, error));
-    result = refresher_start(&created->filesystem, &created->filesystem.refresher);
+    result = handshake_run(created->filesystem.session);
+    if (result == 0)
+        result = refresher_start(&created->filesystem, &created->filesystem.refresher);
     if (result < 0)
         return error_system(error, result, "%s", mountpoint);
     *mount = TAKE(created);
