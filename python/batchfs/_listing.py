@@ -32,7 +32,7 @@ def is_directory(path: str) -> bool:
 
 
 def _mode_of(path: str) -> int:
-    """0 if nothing is there. os.path would also say that of a name that the mount cannot look up."""
+    """0 if nothing is there. os.path says the same of a name that the mount cannot look up."""
     try:
         return os.stat(path).st_mode
     except OSError as error:

@@ -190,7 +190,7 @@ def test_a_slow_part_holds_up_only_its_names(mount, served, files):
 
 
 @pytest.mark.parametrize("archives", ["dirs", "merge"])
-def test_a_slow_part_holds_up_no_part_that_was_asked_for_with_it(mount, site, source, files, archives):
+def test_a_slow_part_holds_up_no_other_in_its_batch_or_folder(mount, site, source, files, archives):
     mount.reindex(source, "--publish", f"archives={archives}")
     site.upload(source)
     name = part_with(source, files[MIDDLE]).name
