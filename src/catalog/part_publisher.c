@@ -86,8 +86,7 @@ static int make_stored(struct waiting_part *part, struct buffer *stored, struct 
         return columns_compress(buffer_slice(&part->columns), stored) < 0 ? error_no_memory(error)
                                                                           : 0;
     AUTO(part_fetch_release)
-    struct part_fetch fetch = {
-        .hash = part->original->hash, .size = part->original->size};
+    struct part_fetch fetch = {.hash = part->original->hash, .size = part->original->size};
     index_fetch_parts(part->from, &fetch, 1);
     *stored = fetch.stored;
     fetch.stored = (struct buffer){0};
