@@ -175,6 +175,30 @@ def test_joined_shares_and_packs_leave_the_names_out(mount, source, tmp_path):
     mount(source).assert_serves(without(files, "0.jpg", "b.tar/0.cls", "a.tar/1.cls"))
 
 
+def test_shards_whose_parts_are_kept_agree_with_a_fresh_scan(mount, source, tmp_path):
+    def check(gone):
+        copy = shutil.copytree(source, tmp_path / f"copy{len(mount.versions(source))}",
+                               ignore=shutil.ignore_patterns(".batchfs"))
+        _, scanned = mount.remove(copy, gone, "--replace", "--publish")
+        assert scanned == mount.versions(source)[-1][1]
+        assert mount(source).names() == sorted(without(files, *gone))
+
+    files, gone = {}, ["0.tar/007", "2.tar/599"]
+    for shard in range(4):
+        files |= write_shard(source, f"{shard}.tar", samples("{:03}", 600, shard))
+    mount.remove(source, gone, "--publish")
+    check(gone)
+    files |= write_shard(source, "1a.tar", samples("{:03}", 600, 9))
+    files |= write_shard(source, "2.tar", samples("{:03}", 700, 9))
+    for share in range(2):
+        output_of(*mount.index_command(source, "--publish", f"--part {share}/2"))
+    mount.reindex(source, "--publish")
+    check(gone)
+    mount.remove(source, [gone[1], "3.tar/000"], "--replace", "--publish")
+    check([gone[1], "3.tar/000"])
+    output_of(*mount.command("verify", source))
+
+
 def test_many_names_are_kept_in_several_parts(mount, source):
     files = samples("{:05}", 20_000, 0)
     write_files(source, {"a.tar": tar_of(*members(files))})

@@ -18,7 +18,7 @@ from support.data import (
     write_shard,
 )
 from support.library import connected
-from support.programs import BATCHFS, output_of, run
+from support.programs import BATCHFS, output_of, run, wait_until
 from support.proxy import traffic
 from support.stores import UNCACHED, assert_reads, size_of
 from support.streams import fails_with, request as json_request
@@ -322,7 +322,9 @@ def test_checksums_are_not_made_of_what_a_mount_cached(mount, site, tmp_path):
 def test_resumed_pack_takes_no_checksum_from_a_damaged_shard(mount, source, tmp_path):
     files = write_files(source, samples("{}", 3, 400 * KIB) | {"last": content("last", 3 * MIB)})
     pack = BATCHFS, "pack", source, tmp_path / "packed", "--shard-size", "500K"
-    assert run("prlimit", f"--fsize={2 * MIB}", *pack).returncode != 0
+    # The thread that meets the limit can end the run before any other has finished a shard.
+    wait_until(lambda: run("prlimit", f"--fsize={2 * MIB}", *pack).returncode != 0
+               and any((tmp_path / "packed").glob("shard-*.tar")), "a shard is finished")
     [kept, *_] = sorted((tmp_path / "packed").glob("shard-*.tar"))
     [name] = [name for name, data in files.items() if data in kept.read_bytes()]
     damage(kept, files[name])

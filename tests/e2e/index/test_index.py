@@ -8,7 +8,7 @@ import time
 import pytest
 
 from support.data import (
-    END_MARKER, MANY, MIB, header, member, path_of_length, write_file, write_shard,
+    END_MARKER, MANY, MIB, flip_bit, header, member, path_of_length, write_file, write_shard,
 )
 from support.programs import (
     BATCHFS, ENVIRONMENT, LAST_STEPS, TIMEOUT, anonymous_memory, failure_of, killed_at, kills_of,
@@ -91,7 +91,9 @@ def test_kill_at_the_last_step_leaves_the_old_index(mount, source, files, calls)
 
 
 def with_name_changed(index):
-    assert b"a13.jpg" in index
+    """A root is compressed, so no name shows in it."""
+    if b"a13.jpg" not in index:
+        return flip_bit(index, len(index) // 2)
     return index.replace(b"a13.jpg", b"a13.jpX")
 
 
@@ -100,7 +102,8 @@ DAMAGES = {
     "cut in half": lambda index: index[:len(index) // 2],
     "zeroed": lambda index: bytes(len(index)),
     "start overwritten": lambda index: b"\xa5" * 8192 + index[8192:],
-    "all but the start overwritten": lambda index: index[:8192].ljust(len(index), b"\xa5"),
+    "all but the start overwritten": lambda index: (
+        index[:min(8192, len(index) // 2)].ljust(len(index), b"\xa5")),
     "one name changed": with_name_changed,
 }
 
