@@ -17,7 +17,7 @@
 enum {
     PARTS_AT_ONCE = 512,
     /* Each part waits for a store's answer, or for a sync. */
-    THREADS = 32,
+    THREADS = 128,
 };
 
 struct waiting_part {

@@ -21,6 +21,9 @@ enum {
     DIRECTORY_SHARE = 8,
     /* A reader that needs a few archives seldom needs those beside them. */
     ARCHIVE_WEIGHT = 4,
+    /* An archive of this many nodes is a section however large parts are, so that a join of shares,
+     * whose archives alternate, need not expand it. */
+    SURE_SECTION_NODES = 4096,
 };
 
 struct cutter {
@@ -283,7 +286,8 @@ static int start_cutter(struct cutter *cutter, struct error *error)
     const struct parts_options *options = cutter->options;
     int result = renumber_objects(cutter);
     if (result == 0 && options->plan)
-        result = splice_start(&cutter->splice, &cutter->from, options->plan, options->usual_nodes,
+        result = splice_start(&cutter->splice, &cutter->from, options->plan,
+                              MIN(options->usual_nodes, (uint64_t)SURE_SECTION_NODES),
                               options->scratch_directory);
     if (result == -EBADMSG)
         return error_set(error, result,

@@ -6,7 +6,7 @@
 
 enum {
     /* Most of their time goes in waiting for the store. */
-    MOST_THREADS = 48,
+    MOST_THREADS = 64,
 };
 
 struct job {

@@ -19,32 +19,40 @@ struct reading {
     const struct scan_options *options;
     struct archive_contents *contents;
     struct error *error;
-    struct scan_input opened;
+    struct scan_input *opened;
     struct input *hashed; /* what the members' offsets count in, if they are to be hashed */
     uint64_t member_count;
     struct buffer block;
     struct buffer checksums;
 };
 
-static void reading_free(struct reading *reading)
+static void reading_release(struct reading *reading)
 {
-    scan_input_close(&reading->opened);
+    scan_input_close(reading->opened);
     buffer_release(&reading->block);
     buffer_release(&reading->checksums);
-    free(reading);
 }
-DEFINE_CLEANUP(struct reading, reading_free)
+DEFINE_RELEASE(struct reading, reading_release)
 
 /* Returns 0 at the archive's end, which the scan is about to report, and 1 otherwise. */
-static int read_block(struct reading *reading, const struct index_entry *member, uint64_t done)
+static int read_block(struct reading *reading, const struct index_entry *member, uint64_t done,
+                      struct slice *block)
 {
-    size_t size = MIN(member->size - done, (uint64_t)INDEX_BLOCK_BYTES);
+    uint64_t offset = member->offset + done;
+    block->size = MIN(member->size - done, (uint64_t)INDEX_BLOCK_BYTES);
+    block->data = reading->contents->codec == CODEC_NONE
+                      ? download_peek(reading->opened->download, offset, block->size)
+                      : NULL;
+    if (block->data)
+        return 1;
     reading->block.size = 0;
-    if (!buffer_extend(&reading->block, size))
+    char *copy = buffer_extend(&reading->block, block->size);
+    if (!copy)
         return error_no_memory(reading->error);
-    ssize_t count = reading->hashed->read_at(reading->hashed, reading->block.data, size,
-                                             member->offset + done, reading->error);
-    return count < 0 ? (int)count : (size_t)count == size;
+    block->data = copy;
+    ssize_t count =
+        reading->hashed->read_at(reading->hashed, copy, block->size, offset, reading->error);
+    return count < 0 ? (int)count : (size_t)count == block->size;
 }
 
 /* The checksums grow with what is read, since a damaged header may give any size. */
@@ -58,15 +66,16 @@ static int hash_member(struct reading *reading, struct index_entry *member)
         return error_no_memory(reading->error);
     uint64_t done = 0;
     do {
-        int result = read_block(reading, member, done);
+        struct slice block;
+        int result = read_block(reading, member, done, &block);
         if (result <= 0)
             return result;
-        uint64_t hash = hash_bytes(reading->block.data, reading->block.size);
+        uint64_t hash = hash_bytes(block.data, block.size);
         if (buffer_append(checksums, &hash, sizeof(hash)) < 0)
             return error_no_memory(reading->error);
         if (whole)
-            hash_stream_add(whole, reading->block.data, reading->block.size);
-        done += reading->block.size;
+            hash_stream_add(whole, block.data, block.size);
+        done += block.size;
     } while (done < member->size);
     if (whole)
         *(uint64_t *)checksums->data = hash_stream_value(whole);
@@ -79,7 +88,7 @@ static int keep_member(void *context, struct index_entry *member,
 {
     struct reading *reading = context;
     const char *scratch = reading->options->scratch_directory;
-    if (++reading->member_count % PROGRESS_STEP == 0 && reading->opened.fd >= 0)
+    if (++reading->member_count % PROGRESS_STEP == 0 && reading->opened->fd >= 0)
         log_progress("indexing: %" PRIu64 " entries of an archive", reading->member_count);
     if (reading->hashed && S_ISREG(member->mode) && member->layout == INDEX_CONTIGUOUS)
         TRY(hash_member(reading, member));
@@ -90,10 +99,10 @@ static int keep_member(void *context, struct index_entry *member,
 static int expand_members(struct reading *reading, const struct archive_format *format,
                           const struct member_visitor *visitor)
 {
-    struct input *file = reading->opened.input;
+    struct input *file = reading->opened->input;
     AUTO(decoder_free) struct decoder *decoder = NULL;
     TRY(decoder_create(reading->contents->codec, file, 0, file->size, &decoder, reading->error));
-    reading->hashed = reading->opened.download ? decoder_input(decoder) : NULL;
+    reading->hashed = reading->opened->download ? decoder_input(decoder) : NULL;
     TRY(format->scan(decoder_input(decoder), NULL, visitor, reading->error));
     reading->contents->expanded_size = decoder_position(decoder);
     return 0;
@@ -120,7 +129,7 @@ static int read_compressed(struct reading *reading, const struct archive_format 
 static int read_members(struct reading *reading, const struct source *source,
                         const struct source_item *item)
 {
-    struct scan_input *opened = &reading->opened;
+    struct scan_input *opened = reading->opened;
     struct member_visitor visitor = {
         .visit = keep_member,
         .context = reading,
@@ -148,7 +157,7 @@ static int read_all(struct reading *reading, const struct source *source,
                     const struct source_item *item)
 {
     const struct scan_options *options = reading->options;
-    struct scan_input *opened = &reading->opened;
+    struct scan_input *opened = reading->opened;
     struct index_object *object = &reading->contents->object;
     bool reads_all = options->wants_checksums && format_by_name(item->path)->is_sequential;
     TRY((reads_all ? scan_input_open_whole : scan_input_open)(opened, source, options, item,
@@ -171,13 +180,15 @@ int archive_read(const struct source *source, const struct scan_options *options
                  const struct source_item *item, struct archive_contents *contents,
                  struct error *error)
 {
-    AUTO(reading_free) struct reading *reading = malloc(sizeof(*reading));
-    if (!reading)
+    AUTO(free) struct scan_input *opened = malloc(sizeof(*opened));
+    if (!opened)
         return error_no_memory(error);
-    *reading = (struct reading){.options = options, .contents = contents, .error = error};
-    int result = read_all(reading, source, item);
+    AUTO(reading_release)
+    struct reading reading = {
+        .options = options, .contents = contents, .error = error, .opened = opened};
+    int result = read_all(&reading, source, item);
     /* A store's failure has the path already. */
-    if (result < 0 && (result == -EBADMSG || scan_input_failure(&reading->opened) == 0))
+    if (result < 0 && (result == -EBADMSG || scan_input_failure(opened) == 0))
         error_prepend(error, "%s", item->path.data);
     return result;
 }

@@ -9,8 +9,7 @@
 
 enum {
     /* All downloads share this many windows, so that a lone one goes as fast as many. */
-    SHARED_WINDOWS = 48,
-    FEWEST_WINDOWS = 2,
+    SHARED_WINDOWS = 64,
     MOST_WINDOWS = 16,
     /* One bad answer is not taken for a change. */
     TRIES = 2,
@@ -73,7 +72,7 @@ static void ask(struct download *download, uint64_t number, void *memory)
 static int ask_ahead(struct download *download)
 {
     unsigned share = SHARED_WINDOWS / download_count;
-    uint64_t end = download->first + MIN(MAX(share, (unsigned)FEWEST_WINDOWS), MOST_WINDOWS + 0U);
+    uint64_t end = download->first + MIN(MAX(share, 1U), (unsigned)MOST_WINDOWS);
     for (; download->end < end && download->end * WINDOW_BYTES < download->base.size;
          download->end++) {
         void *memory = malloc(MIN(download->base.size, WINDOW_BYTES));
@@ -216,6 +215,15 @@ void download_free(struct download *download)
 struct input *download_input(struct download *download)
 {
     return &download->base;
+}
+
+const char *download_peek(struct download *download, uint64_t offset, size_t size)
+{
+    const struct request *window = &window_at(download, download->first)->request;
+    if (!download->has_first || offset < window->offset ||
+        !range_fits(offset - window->offset, size, window->size))
+        return NULL;
+    return (const char *)window->target + (offset - window->offset);
 }
 
 int download_failure(const struct download *download)

@@ -16,5 +16,8 @@ DEFINE_CLEANUP(struct download, download_free)
 /* The pieces of the object's fingerprint are kept as they go by, and can be read again for free. */
 struct input *download_input(struct download *download);
 
+/* Those bytes with no copy, if they are at hand in one piece; or NULL. They last until a read. */
+const char *download_peek(struct download *download, uint64_t offset, size_t size);
+
 /* The latest failure of a read, or 0. */
 int download_failure(const struct download *download);

@@ -2,7 +2,8 @@
 
 The store generates its shards, on the same processors as its clients. Samples have 10 KiB, and
 every index has checksums. Publishing is the whole command, on a machine with no index and no cache.
-The download is one GET for each shard on 32 connections, and keeps nothing.
+The download is one GET for each shard, and keeps nothing. It runs on 32 connections, as the other
+baselines do, and on 64, which is how many shards batchfs reads at once.
 
 A refresh is counted until the mount has listed all its files, and so is the first mount beside it.
 The local shards are warm.
@@ -11,7 +12,8 @@ The local shards are warm.
 import shutil
 import subprocess
 import time
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
 from tarfile import BLOCKSIZE
 
 from kit.bench.figure import AtMost, Figure
@@ -34,7 +36,8 @@ Cost = tuple[float, float, float]  # Seconds, KiB written, and KiB that a mount 
 def measure(bench: Workbench) -> list[Figure]:
     figures = []
     for delay_ms in bench.delays_ms:
-        figures += [_against_download(bench, per_shard, delay_ms) for per_shard in (25, 100)]
+        for per_shard in 25, 100:
+            figures += _against_download(bench, per_shard, delay_ms)
         figures += _one_more_in_store(bench, delay_ms)
     return [*figures, _one_more_locally(bench)]
 
@@ -51,25 +54,28 @@ def _publish(bench: Workbench, store: Generator) -> float:
         return time.perf_counter() - start
 
 
-def _against_download(bench: Workbench, per_shard: int, delay_ms: int) -> Figure:
+def _against_download(bench: Workbench, per_shard: int, delay_ms: int) -> list[Figure]:
     layout = _layout(bench, DOWNLOADED_SHARDS, per_shard)
     size = per_shard * member_size(layout.size) + 2 * BLOCKSIZE
     ranges = [b"%b/0-%d" % (shard_name(shard), size - 1) for shard in range(layout.file_count)]
 
-    def turn(publishes: bool) -> float:
+    def download(store: Generator, connections: int) -> float:
+        return run_client(bench.programs.helper("fetcher"), "ranges", f"{store.endpoint}/{BUCKET}",
+                          ranges, (size, connections, ANY_NUMBER), loopback_environment()).seconds
+
+    def turn(work: Callable[[Generator], float]) -> float:
         with (temporary_folder(bench.scratch) as folder,
               generating(bench.programs, folder, layout, delay_ms) as store):
-            if publishes:
-                return _publish(bench, store)
-            return run_client(bench.programs.helper("fetcher"), "ranges",
-                              f"{store.endpoint}/{BUCKET}", ranges, (size, CONNECTIONS, ANY_NUMBER),
-                              loopback_environment()).seconds
+            return work(store)
 
-    publishing, downloading = bench.interleave(lambda: turn(True), lambda: turn(False),
-                                               warm_up=False)
-    return Figure(f"publishing {layout.file_count:,} shards of {size / 1e6:.2g} MB vs downloading "
-                  f"them, {delay_ms} ms away", "s", publishing, downloading,
-                  AtMost(1.25) if delay_ms > 0 else None)
+    counts = CONNECTIONS, 2 * CONNECTIONS
+    publishing, *downloads = bench.interleave(
+        partial(turn, partial(_publish, bench)),
+        *(partial(turn, partial(download, connections=count)) for count in counts), warm_up=False)
+    title = f"publishing {layout.file_count:,} shards of {size / 1e6:.2g} MB, {delay_ms} ms away"
+    return [Figure(f"{title}, vs {count} downloads at once", "s", publishing, downloading,
+                   AtMost(1.25) if delay_ms > 0 else None)
+            for count, downloading in zip(counts, downloads)]
 
 
 def _one_more_in_store(bench: Workbench, delay_ms: int) -> list[Figure]:
@@ -109,14 +115,13 @@ def _one_more_locally(bench: Workbench) -> Figure:
 
 
 def _local_round(bench: Workbench, shards: Dataset) -> tuple[float, float]:
-    with temporary_folder(bench.scratch) as folder:
-        source = folder / "shards"
-        shutil.copytree(shards.folder, source, copy_function=_link)
-        command = [*bench.index_command(Dataset(shards.layout, source), folder), "--publish"]
-        full = seconds_to_run(command)
-        shutil.copy(shards.files()[0], source / shard_name(shards.layout.file_count).decode())
-        return full, seconds_to_run(command)
-
-
-def _link(original: str, copy: str) -> None:
-    Path(copy).symlink_to(original)
+    extra = shards.folder / shard_name(shards.layout.file_count).decode()
+    with temporary_folder(bench.scratch) as index:
+        command = [*bench.index_command(shards, index), "--publish"]
+        try:
+            full = seconds_to_run(command)
+            shutil.copy(shards.files()[0], extra)
+            return full, seconds_to_run(command)
+        finally:
+            extra.unlink(missing_ok=True)
+            shutil.rmtree(shards.folder / ".batchfs", ignore_errors=True)

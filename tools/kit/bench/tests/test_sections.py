@@ -53,7 +53,7 @@ def test_benchmark_of_getbatch_gives_figures(temporary: Path) -> None:
 
 def test_benchmark_of_publishing_gives_figures(temporary: Path) -> None:
     report = output_of(*using(temporary, *BENCH, "--rounds", "1", "--delay", "1", "publish"))
-    assert len(re.findall(r"\| (met|missed) ", report.decode())) == 6
+    assert len(re.findall(r"\| (met|missed) ", report.decode())) == 8
 
 
 def test_run_at_scale_goes_on_where_it_stopped(tmp_path: Path, temporary: Path) -> None:
