@@ -251,9 +251,11 @@ static void prepare_parts(void)
         AUTO(buffer_release) struct buffer input = {0};
         AUTO(buffer_release) struct buffer columns = {0};
         AUTO(root_release) struct root root = {0};
+        struct section_plan plan = {.has_sections = true};
         struct parts_options options = {
-            ".", usual_nodes, {.put = add_piece, .context = &input}, NULL};
+            ".", usual_nodes, {.put = add_piece, .context = &input}, &plan};
         MUST(parts_write(whole, &options, &root, &failure));
+        REQUIRE(usual_nodes > 2 || root_section_count(&root) > 0);
         REQUIRE(root_part_count(&root) + 1 < MOST_PARTS);
         unsigned kinds = 0;
         for (size_t i = 0; i < root_part_count(&root); i++) {
@@ -312,6 +314,49 @@ static void use_some(struct index *index)
     }
 }
 
+static int keep_nothing(void *context, const struct index *from, const struct part *part,
+                        struct error *error)
+{
+    (void)context;
+    (void)from;
+    (void)part;
+    (void)error;
+    return 0;
+}
+
+/* Makes a version of the first section alone, as a publisher that keeps it would. */
+static void keep_section(const struct index *index)
+{
+    if (root_section_count(index->root) == 0 || !accepted(sections_load_outside(index, &failure)))
+        return;
+    struct kept_section kept = {index, root_section(index->root, 0)};
+    AUTO(builder_free) struct builder *builder = NULL;
+    AUTO(incremental_free) struct incremental *incremental = NULL;
+    MUST(builder_create(".", &builder, &failure));
+    MUST(incremental_create(index, builder, &incremental, &failure));
+    struct record_run objects = kept.section->runs[RUN_OBJECTS];
+    for (uint32_t number = objects.first; number < record_run_end(objects); number++) {
+        struct index_entry folder = {.path = slice_of(index_object_path(index, number)),
+                                     .mode = S_IFDIR,
+                                     .origin = INDEX_NONE,
+                                     .object = INDEX_NONE};
+        uint64_t stamp = index_object(index, number)->file.stamp;
+        if (incremental_take_archive(incremental, folder.path, stamp, &failure) == 1 &&
+            !accepted(builder_add(builder, &folder, &failure)))
+            return;
+    }
+    AUTO(index_close) struct index *built = NULL;
+    MUST(builder_seal(builder, 0, &failure));
+    MUST(builder_view(builder, &built, &failure));
+    AUTO(buffer_release) struct buffer output = {0};
+    AUTO(root_release) struct root root = {0};
+    struct section_plan plan = {.has_sections = true,
+                                .kept = {.data = (char *)&kept, .size = sizeof(kept)}};
+    struct parts_options options = {".", 2, {add_piece, keep_nothing, &output}, &plan};
+    if (parts_write(built, &options, &root, &failure) == 0)
+        MUST(root_encode(&root, &output));
+}
+
 static void run_parts(struct slice input)
 {
     static struct part_source source = {
@@ -332,6 +377,7 @@ static void run_parts(struct slice input)
     if (!accepted(index_open_root(fd, INPUT_PATH, &source, &index, &failure)))
         return;
     use_some(index);
+    keep_section(index);
     AUTO(removals_release) struct removals removals = {0};
     if (accepted(removals_read(index, &removals, &failure)))
         REQUIRE(removals.count <= removals_count_in(index));
