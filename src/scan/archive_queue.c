@@ -3,11 +3,7 @@
 #include "base/cancel.h"
 #include "base/lock.h"
 #include "base/thread.h"
-
-enum {
-    /* Most of their time goes in waiting for the store. */
-    MOST_THREADS = 64,
-};
+#include "scan/download.h"
 
 struct job {
     STAILQ_ENTRY(job) link;
@@ -31,7 +27,7 @@ struct archive_queue {
     struct job *unstarted; /* the first such, or NULL */
     size_t unfinished_count;
     size_t thread_count;
-    pthread_t threads[MOST_THREADS];
+    pthread_t threads[MOST_DOWNLOADS];
 };
 
 int archive_queue_create(const struct source *source, const struct scan_options *options,
@@ -99,7 +95,8 @@ static void *work(void *context)
 void archive_queue_add(struct archive_queue *queue, const struct source_item *item)
 {
     LOCKED(&queue->mutex);
-    if (queue->thread_count <= queue->unfinished_count && queue->thread_count < MOST_THREADS &&
+    if (queue->thread_count <= queue->unfinished_count &&
+        queue->thread_count < downloads_at_once() &&
         thread_start(&queue->threads[queue->thread_count], work, queue) == 0)
         queue->thread_count++;
     struct job *job =

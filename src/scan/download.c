@@ -2,14 +2,15 @@
 
 #include "base/cancel.h"
 #include "base/lock.h"
+#include "base/memory_limit.h"
 #include "base/out_range.h"
 #include "io/file_signature.h"
 
 #define WINDOW_BYTES (2 * MIB)
 
 enum {
-    /* All downloads share this many windows, so that a lone one goes as fast as many. */
-    SHARED_WINDOWS = 64,
+    FEWEST_DOWNLOADS = 4,
+    MEMORY_SHARE = 16, /* for the windows */
     MOST_WINDOWS = 16,
     /* One bad answer is not taken for a change. */
     TRIES = 2,
@@ -38,6 +39,12 @@ struct download {
     uint64_t sampled_until;
     char pieces[];
 };
+
+unsigned downloads_at_once(void)
+{
+    uint64_t count = memory_limit() / MEMORY_SHARE / WINDOW_BYTES;
+    return (unsigned)MIN(MAX(count, (uint64_t)FEWEST_DOWNLOADS), (uint64_t)MOST_DOWNLOADS);
+}
 
 static struct window *window_at(struct download *download, uint64_t number)
 {
@@ -71,7 +78,7 @@ static void ask(struct download *download, uint64_t number, void *memory)
 
 static int ask_ahead(struct download *download)
 {
-    unsigned share = SHARED_WINDOWS / download_count;
+    unsigned share = downloads_at_once() / download_count;
     uint64_t end = download->first + MIN(MAX(share, 1U), (unsigned)MOST_WINDOWS);
     for (; download->end < end && download->end * WINDOW_BYTES < download->base.size;
          download->end++) {

@@ -7,6 +7,14 @@
 
 struct download;
 
+enum {
+    MOST_DOWNLOADS = 64
+};
+
+/* How many are worth running at once, and fit in memory. They share as many windows between them,
+ * so that a lone one goes as fast as many. */
+unsigned downloads_at_once(void);
+
 /* The object's texts must last until it is freed. A read fails with -ESTALE if the object has
  * changed, and otherwise with its path in the message. */
 int download_create(const struct object *object, struct download **download);

@@ -1,1 +1,1 @@
-"""What tools/bench, tools/cluster and tools/demo share."""
+"""What tools/bench, tools/cluster, tools/scale and tools/demo share."""
