@@ -145,7 +145,8 @@ static void close_edge(const struct checked_read *check, struct edge *edge)
         free(edge->range.data);
         return;
     }
-    uint64_t taken = edge->record->bytes_taken += edge_share(edge, wanted.start, wanted.end);
+    uint64_t added = edge_share(edge, wanted.start, wanted.end);
+    uint64_t taken = atomic_fetch_add(&edge->record->bytes_taken, added) + added;
     verified_files_release(
         check->dataset->verified, edge->record,
         edge->is_checked && taken < edge_share(edge, piece.read_hint.start, piece.read_hint.end));
