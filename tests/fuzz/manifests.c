@@ -117,8 +117,8 @@ static void run_epoch(struct slice input)
     char data[200];
     uint64_t size = epoch_order_size(epoch);
     size_t count = MIN(size, sizeof(data));
-    REQUIRE(epoch_order_read(file, data, sizeof(data), 0) == count);
-    REQUIRE(epoch_order_read(file, data, sizeof(data), size - count) == count);
+    REQUIRE(epoch_order_read(file, data, sizeof(data), 0, &failure) == (ssize_t)count);
+    REQUIRE(epoch_order_read(file, data, sizeof(data), size - count, &failure) == (ssize_t)count);
     epoch_order_close(file);
     epoch_free(epoch);
 }
