@@ -37,8 +37,8 @@ class Wanted(NamedTuple):
 class Client:
     """A mount's connections. Each is made at its first use, and lasts through later steps."""
 
-    def __init__(self, mount, cleanup):
-        self.mount, self._cleanup = mount, cleanup
+    def __init__(self, mount, has_cache, cleanup):
+        self.mount, self.has_cache, self._cleanup = mount, has_cache, cleanup
 
     @functools.cached_property
     def http(self):
@@ -247,8 +247,9 @@ def samples_in(shards, choose):
                 yield Wanted(path), payload
 
 
-def some_window(choose):
-    return f"window=512K,block={choose.choice([8, 64, 256])}K"
+def some_window(client, choose):
+    """The settings. A mount with no cache to hold a window may refuse one."""
+    return [f"window=512K,block={choose.choice([8, 64, 256])}K"] * client.has_cache
 
 
 def epoch_shards(client, wanted, choose):
@@ -258,7 +259,7 @@ def epoch_shards(client, wanted, choose):
 
 def resumed_window(client, wanted, choose):
     """One rank reads the first samples, and several share the rest."""
-    epoch = epoch_of(client, wanted, choose, some_window(choose))
+    epoch = epoch_of(client, wanted, choose, *some_window(client, choose))
     done, world = choose.randint(1, len(wanted)), choose.randint(1, 3)
     yield from samples_in([epoch(f"size={done}") / "000000.tar"], choose)
     for rank in range(world):
@@ -273,13 +274,13 @@ def mixed_shards(client, wanted, choose):
         folders = ["."] * len(wanted)
     mix = "+".join(f"{folder}:{folders.count(folder)}" for folder in sorted(set(folders)))
     epoch = epoch_of(client, wanted, choose, f"mix={mix},count={len(wanted)},size=3",
-                     *[some_window(choose)] * choose.randrange(2))
+                     *some_window(client, choose) * choose.randrange(2))
     return samples_in(sorted(epoch().iterdir()), choose)
 
 
 def order_file(client, wanted, choose):
     """As EpochSampler and a DataLoader read."""
-    epoch = epoch_of(client, wanted, choose, "size=1", some_window(choose))
+    epoch = epoch_of(client, wanted, choose, "size=1", *some_window(client, choose))
     by_path, size = sorted(wanted), choose.randint(1, 4)
     with open(epoch() / "order", "rb", buffering=0) as order:
         assert struct.unpack("<4sIQ", order.read(16)) == (b"BFO1", 1, len(wanted))

@@ -61,7 +61,8 @@ class World:
         options += [f"cache={self.folder / 'cache'}"] * self.store.names_cache
         options += [f"version={number}"] * bool(number)
         self.mount = self.mounter(self.layout.source(), *options)
-        self.client = Client(self.mount, self._while_mounted)
+        has_cache = not {"cache_size=0", "ram_size=0"} <= set(options)
+        self.client = Client(self.mount, has_cache, self._while_mounted)
         self.model.disturbed.clear()
         self.model.mounted_at(self.model.versions[number] if number else self.model.newest)
 
