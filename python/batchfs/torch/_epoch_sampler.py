@@ -110,8 +110,8 @@ class EpochSampler(Sampler):
             self._is_spent = self._has_set_epoch
             self._is_resuming = self._has_unused_iterator = False
             return iter(())
-        # A loaded state holds until an iterator ends, since a DataLoader with workers makes two, and
-        # a program may look at one batch before its loop.
+        # A loaded state holds until an iterator ends, since a DataLoader with workers makes two,
+        # and a program may look at one batch before its loop.
         self._move_to(self.epoch, self._start if self._is_resuming else 0)
         self._has_unused_iterator = True
         return self._batches()

@@ -119,7 +119,8 @@ def test_uploaded_shard_is_sampled_only_once_a_checksum_fails(mount, store, sour
     mount.reindex(source, "--publish")
     store.upload(source)
     other = archive_of("tar", {name: data[::-1] for name, data in files.items()})
-    store.put({"a.tar": {"none": shard, "other bytes": other, "longer": shard + bytes(512)}[change]})
+    uploads = {"none": shard, "other bytes": other, "longer": shard + bytes(512)}
+    store.put({"a.tar": uploads[change]})
     fs = mount(store.url, *UNCACHED)
     if change == "none":
         with store.proxy.recording(lambda request: request.path.endswith("/a.tar")) as seen:
