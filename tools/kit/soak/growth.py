@@ -8,6 +8,8 @@ from kit.table import number
 HEADER = ["", "peak of the second quarter", "median of the last quarter", "allowed"]
 # In a shorter run the cache's windows, of 64 MiB each, are still filling after the second quarter.
 SETTLED_SECONDS = 300
+# The pools of connections empty when a server restarts, and refill by the load of the moment.
+POOL_SWING = 128
 
 
 @dataclass
@@ -37,4 +39,4 @@ class Series:
 def series_for(name: str, seconds: float) -> list[Series]:
     """In the order of Node.usage."""
     return [Series(f"{name}: memory, MiB", 32 if seconds >= SETTLED_SECONDS else 96),
-            Series(f"{name}: descriptors", 32), Series(f"{name}: open files", 4)]
+            Series(f"{name}: descriptors", POOL_SWING), Series(f"{name}: open files", 4)]
