@@ -21,7 +21,6 @@ def check_reads(world, choose, tally):
     model = world.model
     paths = sorted(model.mounted.samples)
     require(world.mount.version()[0] == model.mounted.number, "the mount shows another version")
-    require(world.mount.names() == paths, f"the mount lists {world.mount.names()}, not {paths}")
 
     may_fail = model.may_fail()
     sound = [path for path in paths if path not in may_fail]
@@ -39,6 +38,8 @@ def check_reads(world, choose, tally):
             batches += [[Wanted(path)] for path in some_of(suspects, 5, choose)]
         for wanted in filter(None, batches):
             check_batch(world, route, wanted, choose, tally)
+    # This comes last, since it loads all of the index.
+    require(world.mount.names() == paths, f"the mount lists {world.mount.names()}, not {paths}")
     check_another_version(world, choose, tally)
 
 

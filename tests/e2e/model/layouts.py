@@ -3,10 +3,13 @@
 import shutil
 
 from model import formats
-from model.stores import IN_PLACE
-from support.data import write_file, write_files
+from model.stores import BY_RENAME, IN_PLACE
+from support.data import directory, tar_of, write_file, write_files
 from support.programs import BATCHFS, output_of
 from support.trees import files_in
+
+# Empty directories that lie between the samples' names, so that those are in different parts.
+SPACERS = [f"{number:03}" for number in range(700)]
 
 
 class Private:
@@ -30,6 +33,8 @@ class Private:
             format = choose.choice(fitting)
             name = f"{number}{format.suffix}"
             self.world.write(name, formats.random_object(choose, name, format), IN_PLACE)
+        for name in ("0.x.tar", "1.x.tar") * self.world.has_parts:
+            self._put_spacers(name, tar_of(*map(directory, SPACERS)))
         self.publish(choose)
 
     def source(self):
@@ -53,6 +58,9 @@ class Private:
 
     def _indexed_source(self):
         return self.source()
+
+    def _put_spacers(self, name, shard):
+        self.world.store.put(name, shard, BY_RENAME)
 
     def _is_pattern(self):
         return not self.world.store.is_listable and not self.is_published
@@ -105,6 +113,10 @@ class Copy(Private):
 
     def _indexed_source(self):
         return self._origin
+
+    def _put_spacers(self, name, shard):
+        super()._put_spacers(name, shard)
+        write_file(self._origin / name, shard)
 
     def _update_origin(self):
         for name, stored in self.world.model.source.items():
@@ -161,6 +173,9 @@ class Pack(Copy):
         loose, old = self.world.folder / "loose", set(self._origin.glob("*.tar"))
         shutil.rmtree(loose, ignore_errors=True)
         write_files(loose, samples)
+        for name in SPACERS * (self.world.has_parts and not flags):
+            for parent in "2.d", "5.d":
+                (loose / parent / name).mkdir(parents=True)
         output_of(BATCHFS, "pack", loose, self._origin, "--shard-size", "2M", *flags)
         shards = sorted(set(self._origin.glob("*.tar")) - old)
         for path in shards:

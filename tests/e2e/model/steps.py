@@ -221,6 +221,18 @@ def answer_badly(world, choose):
     return ", then ".join([*done, f"the store {answer.what} for {name}, after {skipped} good ones"])
 
 
+def answer_badly_for_parts(world, choose):
+    """To a mount that has none of them yet."""
+    world.unmount()
+    for path in world.folder.glob("*/*/parts.lmdb"):
+        path.unlink()
+    world.start()
+    answer = choose.choice([answer for answer in BAD_ANSWERS if answer.is_survived])
+    world.until_read.enter_context(world.store.proxy.fault(
+        answer.fault, answer.times, lambda request: "/parts/" in request.path))
+    return f"remount with no parts, and then the store {answer.what} for them"
+
+
 def sizes_of(item):
     sizes = sorted(map(len, item.samples.values()))
     listed = ", ".join(map(str, sizes)) if len(sizes) < 9 else f"up to {sizes[-1]}"
@@ -253,6 +265,7 @@ def weights(world):
         damage_cache: 1,
         kill: 1,
         answer_badly: 5 * bool(world.store.proxy),
+        answer_badly_for_parts: 3 * (world.has_parts and bool(world.store.proxy)),
         remove: 3 * (world.is_edited and len(model.newest.samples) > 4),
         restore: 1 * (is_sound and bool(model.removed)),
         append: 3 * (world.is_edited and layout.is_pack),

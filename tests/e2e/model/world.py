@@ -43,6 +43,11 @@ class World:
         self.description = f"{store}, {layout}, {checksums}, -o {','.join(self.options)}"
 
     @property
+    def has_parts(self):
+        """Whether a mount starts with only the root of its index."""
+        return self.is_edited and self.layout.is_published
+
+    @property
     def checks_crcs(self):
         """Without room to expand a whole shard, only the read that reaches its end meets a CRC."""
         return ROOMY in self.options

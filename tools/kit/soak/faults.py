@@ -53,6 +53,11 @@ class Injector:
                 noise = self.random.randbytes(self.random.choice([1, 100]))
                 _write_if_room(file.fileno(), self.random.choice([moved, noise]), place)
 
+    def lose_parts(self) -> None:
+        """The node has to get them again, from its peers or the store."""
+        for path in self.random.choice(self.testbed.nodes).index.glob("*/parts.lmdb"):
+            path.unlink(missing_ok=True)
+
     def fill_cache_disk(self) -> None:
         """A cache that has all of its blocks would never notice, so each loses some first."""
         for node in self.testbed.nodes:
@@ -102,6 +107,7 @@ def all_faults() -> list[Fault]:
             Fault("store restarts", Injector.restart_store, 30),
             Fault("peers killed", Injector.kill_peer, 8),
             Fault("caches damaged", Injector.damage_cache, 1),
+            Fault("index parts lost", Injector.lose_parts, 3),
             Fault("cache disk fillings", Injector.fill_cache_disk, 10),
             Fault("dataset changes", Injector.change_dataset, 10)]
 

@@ -28,10 +28,11 @@ class Node:
         self.name = folder.name
         self.root = root
         self.log = folder / "log"
+        self.index = folder / "index"
         self.cache_file = cache / "batchfs.blocks"
         self.environment = {**SANITIZERS, **route.environment}
         self.batchfs = route.programs.batchfs
-        option_list = ",".join([f"index={folder / 'index'}", f"cache={cache}", *options])
+        option_list = ",".join([f"index={self.index}", f"cache={cache}", *options])
         role = ["mount", SOURCE, str(root), "-f"] if root else ["serve", SOURCE]
         self.command = [str(self.batchfs), *role, "-o", option_list]
         self.lock = threading.Lock()
