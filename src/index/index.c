@@ -54,13 +54,13 @@ const struct index_node *index_root_directory(const struct index *index, uint32_
     return root_directory(index->root, position);
 }
 
-/* The table in which that key would be. It has no slots if its part is not loaded. */
-static struct index_table table_for(const struct index *index, struct slice key)
+/* The table of that part of nodes, or the only one of format 1. It has no slots if it is not
+ * loaded. */
+static struct index_table table_of(const struct index *index, size_t position)
 {
     if (!index->root)
         return (struct index_table){.count = index_header(index)->array_sizes[INDEX_TABLE] /
                                              sizeof(struct index_slot)};
-    size_t position = root_part_of_key(index->root, key);
     return bitset_has(&index->loaded_parts, (uint32_t)position)
                ? part_table(index->root, root_part(index->root, position))
                : (struct index_table){0};
@@ -98,11 +98,17 @@ static uint32_t next_candidate(const struct index *index, struct probe *probe)
     return INDEX_NONE;
 }
 
+/* A table has only nodes that are in the array, so this spares index_node's look at that. */
+static const struct index_node *candidate_at(const struct index *index, uint32_t number)
+{
+    return index_file_at(&index->file, INDEX_NODES, number * sizeof(struct index_node));
+}
+
 static uint32_t confirm(const struct index *index, struct slice path, struct probe *probe,
                         uint32_t candidate)
 {
     for (; candidate != INDEX_NONE; candidate = next_candidate(index, probe)) {
-        const struct index_node *node = index_node(index, candidate);
+        const struct index_node *node = candidate_at(index, candidate);
         if (node->mode != 0 && slice_equal(index_path(index, node), path))
             break;
     }
@@ -120,7 +126,7 @@ static uint32_t find_directory(const struct index *index, struct slice path)
     uint32_t number = root_find_directory(index->root, key);
     if (number != INDEX_NONE)
         return number;
-    struct probe probe = start_probe(table_for(index, key), path);
+    struct probe probe = start_probe(table_of(index, root_part_of_key(index->root, key)), path);
     return confirm(index, path, &probe, next_candidate(index, &probe));
 }
 
@@ -128,22 +134,27 @@ void index_find_group(const struct index *index, const struct slice *paths, size
                       uint32_t *numbers)
 {
     struct probe probes[INDEX_FIND_GROUP];
+    size_t parts[INDEX_FIND_GROUP];
+    if (index->root)
+        root_parts_of_keys(index->root, paths, count, parts);
     for (size_t i = 0; i < count; i++) {
-        probes[i] = start_probe(table_for(index, paths[i]), paths[i]);
+        probes[i] = start_probe(table_of(index, index->root ? parts[i] : 0), paths[i]);
         __builtin_prefetch(slot_of(index, &probes[i]));
     }
     for (size_t i = 0; i < count; i++) {
         numbers[i] = next_candidate(index, &probes[i]);
         if (numbers[i] == INDEX_NONE)
             continue;
-        const struct index_node *node = index_node(index, numbers[i]);
+        const struct index_node *node = candidate_at(index, numbers[i]);
+        if (index->root)
+            __builtin_prefetch(&index->expanded_nodes.words[numbers[i] / 64]);
         __builtin_prefetch(node);
         __builtin_prefetch((const char *)(node + 1) - 1);
     }
     for (size_t i = 0; i < count; i++) {
         if (numbers[i] == INDEX_NONE)
             continue;
-        struct slice path = index_path(index, index_node(index, numbers[i]));
+        struct slice path = index_path(index, candidate_at(index, numbers[i]));
         __builtin_prefetch(path.data);
         __builtin_prefetch(path.data + path.size);
     }

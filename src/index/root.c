@@ -28,6 +28,7 @@ void root_release(struct root *root)
     buffer_release(&root->shards);
     buffer_release(&root->sections);
     buffer_release(&root->keys);
+    free(TAKE(root->node_keys));
 }
 
 int root_add_key(struct root *root, struct slice path, uint16_t mode, uint64_t *offset)
@@ -267,6 +268,19 @@ static bool part_is_valid(const struct root *root, size_t position)
     return range_fits(part->base, part->span, root->record_counts[PART_OBJECTS]);
 }
 
+static size_t node_part_count(const struct root *root)
+{
+    return root->kind_starts[PART_NODES + 1] - root->kind_starts[PART_NODES];
+}
+
+static int list_node_keys(struct root *root)
+{
+    root->node_keys = calloc(node_part_count(root), sizeof(*root->node_keys));
+    for (size_t i = 0; root->node_keys && i < node_part_count(root); i++)
+        root->node_keys[i] = key_of_part(root, root_part(root, root->kind_starts[PART_NODES] + i));
+    return root->node_keys ? 0 : -ENOMEM;
+}
+
 /* Fails with -ENOTSUP for an unknown feature, and -E2BIG for more than this batchfs can hold. */
 static int decode(struct slice columns, struct root *root)
 {
@@ -287,7 +301,7 @@ static int decode(struct slice columns, struct root *root)
     TRY(get_directories(&reader, root));
     TRY(get_shards(&reader, root));
     TRY(get_sections(&reader, root));
-    return reader.has_failed ? -EBADMSG : 0;
+    return reader.has_failed ? -EBADMSG : list_node_keys(root);
 }
 
 static int read_columns(int fd, const char *path, struct root *root, struct buffer *columns,
@@ -341,17 +355,33 @@ size_t root_part_at(const struct root *root, enum part_kind kind, enum part_amou
                                 root->kind_starts[kind + 1] - first, number);
 }
 
+/* All take each step together, and with no branch on a comparison's outcome. */
+void root_parts_of_keys(const struct root *root, const struct slice *keys, size_t count,
+                        size_t *positions)
+{
+    memset(positions, 0, count * sizeof(*positions));
+    for (size_t left = node_part_count(root), half; (half = left / 2) > 0; left -= half) {
+        for (size_t i = 0; i < count; i++)
+            __builtin_prefetch(root->node_keys[positions[i] + half].data);
+        for (size_t i = 0; i < count; i++) {
+            struct slice key = root->node_keys[positions[i] + half];
+            int order =
+                memcmp(key.data, keys[i].data ? keys[i].data : "", MIN(key.size, keys[i].size));
+            positions[i] += half * (order < (key.size <= keys[i].size));
+        }
+    }
+    for (size_t i = 0; i < count; i++) {
+        positions[i] += root->kind_starts[PART_NODES];
+        __builtin_prefetch(root_part(root, positions[i])->amounts);
+        __builtin_prefetch(root_part(root, positions[i])->starts);
+    }
+}
+
 size_t root_part_of_key(const struct root *root, struct slice key)
 {
-    size_t low = root->kind_starts[PART_NODES];
-    for (size_t past = root->kind_starts[PART_NODES + 1]; past - low > 1;) {
-        size_t middle = low + (past - low) / 2;
-        if (slice_compare(key_of_part(root, root_part(root, middle)), key) <= 0)
-            low = middle;
-        else
-            past = middle;
-    }
-    return low;
+    size_t position;
+    root_parts_of_keys(root, &key, 1, &position);
+    return position;
 }
 
 size_t root_directory_from(const struct root *root, uint32_t number)

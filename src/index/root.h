@@ -74,6 +74,7 @@ struct root {
     size_t kind_starts[PART_KIND_COUNT + 1]; /* positions in `parts` */
     uint64_t record_counts[PART_KIND_COUNT];
     uint64_t totals[AMOUNT_COUNT];
+    struct slice *node_keys; /* of the parts of nodes, close together for searching */
 };
 
 void root_release(struct root *root);
@@ -126,6 +127,10 @@ size_t root_part_at(const struct root *root, enum part_kind kind, enum part_amou
 
 /* The position of the part of nodes in which that key would be. */
 size_t root_part_of_key(const struct root *root, struct slice key);
+
+/* The same for several, with their cache misses overlapped. */
+void root_parts_of_keys(const struct root *root, const struct slice *keys, size_t count,
+                        size_t *positions);
 
 /* The position of the first directory that is node `number` or a later one. */
 size_t root_directory_from(const struct root *root, uint32_t number);

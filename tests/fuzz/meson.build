@@ -7,6 +7,7 @@ executable(
   'index.c',
   'main.c',
   'manifests.c',
+  'peer_parts.c',
   'peers.c',
   'records.c',
   'requests.c',
