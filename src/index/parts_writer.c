@@ -175,14 +175,14 @@ static uint32_t find_end(const struct cutter *cutter, enum part_kind kind, uint3
                          uint32_t count, bool is_section)
 {
     uint64_t usual = cutter->options->usual_nodes * kinds[kind].factor;
+    uint64_t half = MAX(usual / 2, (uint64_t)1);
     uint64_t weight = 0;
     uint64_t bytes = 0;
     for (uint32_t number = first; number < count; number++) {
         struct record_facts facts = kinds[kind].facts(cutter, first, number);
-        bool leaves_enough = !is_section || count - number >= usual / 2;
-        bool is_due =
-            (weight >= usual / 2 && leaves_enough && facts.hash % (usual / 2) < facts.weight) ||
-            weight >= LONGEST_RUN * usual || bytes >= LARGEST_EXPANSION;
+        bool leaves_enough = !is_section || count - number >= half;
+        bool is_due = (weight >= half && leaves_enough && facts.hash % half < facts.weight) ||
+                      weight >= LONGEST_RUN * usual || bytes >= LARGEST_EXPANSION;
         if (facts.must_start || (facts.may_start && is_due))
             return number;
         weight += facts.weight;

@@ -40,5 +40,5 @@ def render(costs: Mapping[str, Costs], layout: Layout) -> str:
 
 
 def _together(shares: list[Costs]) -> Costs:
-    return {key: (max if key == "memory_mib" else sum)(share[key] for share in shares)
-            for key in shares[0]}
+    sums = {key: sum(share[key] for share in shares) for key in shares[0]}
+    return {**sums, "memory_mib": max(share["memory_mib"] for share in shares)}
