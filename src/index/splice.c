@@ -224,6 +224,19 @@ static bool ends_group(const struct folder *group, const struct folder *last, ui
            (hash % (least_nodes / 2) < last->nodes.count || group->nodes.count >= 4 * least_nodes);
 }
 
+/* Moves `*next` past the group, which ends before `kept` at the latest. That may be NULL. */
+static struct folder take_group(const struct folder **next, const struct folder *end,
+                                const struct kept_section *kept, uint64_t least_nodes)
+{
+    struct folder group = *(*next)++;
+    while (*next < end && !ends_group(&group, *next - 1, least_nodes) &&
+           (*next)->nodes.count < least_nodes && !(kept && starts_at(kept, *next)) &&
+           extend(&group, *next))
+        ++*next;
+    return group;
+}
+
+/* A share makes no groups, since they would leave scraps between them in the join. */
 static int find_sections(struct splice *splice, const struct renumbered_index *from,
                          struct section_plan *plan, uint64_t least_nodes)
 {
@@ -233,18 +246,17 @@ static int find_sections(struct splice *splice, const struct renumbered_index *f
     const struct folder *end = next + folders.size / sizeof(*next);
     size_t done = 0;
     int result = 0;
-    for (struct folder group = {0}; next < end && result == 0;) {
-        if (done < kept_count(plan) && starts_at(kept_at(plan, done), next)) {
-            result = add_kept(splice, from, kept_at(plan, done), &next, end);
+    while (next < end && result == 0) {
+        const struct kept_section *kept = done < kept_count(plan) ? kept_at(plan, done) : NULL;
+        if (kept && starts_at(kept, next)) {
+            result = add_kept(splice, from, kept, &next, end);
             done += result == 0;
             continue;
         }
-        if (group.nodes.count == 0 || next->nodes.count >= least_nodes || !extend(&group, next))
-            group = *next;
-        if (ends_group(&group, next++, least_nodes)) {
+        struct folder group =
+            plan->share_count > 1 ? *next++ : take_group(&next, end, kept, least_nodes);
+        if (group.nodes.count >= least_nodes)
             result = add_new(splice, from, &group);
-            group = (struct folder){0};
-        }
     }
     if (result == -ENOMEM || done == kept_count(plan))
         return result;
