@@ -125,7 +125,7 @@ static void explain_window(const struct probes *probes)
     bool has_job = reads_in(&probes->job) >= FEWEST_TO_JUDGE;
     const struct mount_stats *work = has_job ? &probes->job : &probes->trials[TEST_FIRST].work;
     if (!pays_for_each_sample(work)) {
-        if (has_job && pays_for_each_sample(&probes->trials[TEST_FIRST].work))
+        if (has_job)
             print_item("The running job makes few requests. The rates here are of an exact "
                        "shuffle, which makes more, and so they understate what the job can get.");
         return;
@@ -156,7 +156,9 @@ static void explain_requests(const struct probes *probes)
     if (is_of_small_objects(probes))
         print_item("Each sample is an object, and costs a request of its own. " PACK
                    " makes shards, which a cache fills from in large requests.");
-    if (!probes_dataset_fits(probes) && fetched > 3 * first->bytes)
+    /* What a running job fetches meanwhile is counted too. */
+    if (!probes_dataset_fits(probes) && fetched > 3 * first->bytes &&
+        reads_in(&probes->job) < FEWEST_TO_JUDGE)
         print_item("The mount fetched %.0f times the bytes that were read, and cannot keep "
                    "them. Mount with `-o fetch=samples`.",
                    ratio(fetched, first->bytes));
