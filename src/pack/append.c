@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/log.h"
+#include "pack/compare.h"
 
 #define LATEST_APPEND RESERVED_NAME "/append"
 #define NO_SHARD UINT64_MAX
@@ -47,9 +48,10 @@ static int drop_spent_marker(struct destination *destination, const struct index
 }
 
 int append_check(struct destination *destination, const struct editor *pack,
-                 const struct index *source, const char *recipe, struct pack_summary *summary,
+                 struct dataset *dataset, const char *recipe, struct pack_summary *summary,
                  struct error *error)
 {
+    const struct index *source = dataset->index;
     const struct index *packed = pack->newest.index;
     uint32_t examples[MOST_NAMED];
     uint64_t duplicate_count = 0;
@@ -80,7 +82,7 @@ int append_check(struct destination *destination, const struct editor *pack,
     if (duplicate_count == 0)
         return has_new;
     if (!has_new && destination_holds(destination, LATEST_APPEND, recipe))
-        return 0;
+        return compare_with_pack(dataset, destination, packed, &pack->removals, error);
     for (uint64_t i = 0; i < MIN(duplicate_count, (uint64_t)MOST_NAMED); i++)
         log_line("%.*s: is in the pack already",
                  SLICE_ARG(index_path(source, index_node(source, examples[i]))));

@@ -5,10 +5,11 @@
 #include "catalog/editor.h"
 #include "pack/destination.h"
 
-/* Counts the files of `source` that are to be added, and returns 1 if there is anything to add.
- * Names that the pack has fail it with -EEXIST, unless its latest append had this very recipe. */
+/* Counts the files of `dataset` that are to be added, and returns 1 if there is anything to add.
+ * Names that the pack has fail it with -EEXIST, unless its latest append had this very recipe
+ * and these very bytes. */
 int append_check(struct destination *destination, const struct editor *pack,
-                 const struct index *source, const char *recipe, struct pack_summary *summary,
+                 struct dataset *dataset, const char *recipe, struct pack_summary *summary,
                  struct error *error);
 
 /* Gives the number of the first new shard. Those of an unfinished append are kept if it had the

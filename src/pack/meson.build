@@ -1,6 +1,7 @@
 core_sources += files(
   'append.c',
   'bucket.c',
+  'compare.c',
   'destination.c',
   'directory.c',
   'layout.c',

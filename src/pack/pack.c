@@ -10,6 +10,7 @@
 #include "dataset/scrub.h"
 #include "index/parts.h"
 #include "pack/append.h"
+#include "pack/compare.h"
 #include "pack/shard_modes.h"
 #include "pack/virtual_shard.h"
 #include "pack/writer.h"
@@ -222,7 +223,7 @@ static int append(struct dataset *dataset, struct layout *layout, struct destina
                   struct pack_index *pack, const char *recipe, struct pack_summary *summary,
                   struct error *error)
 {
-    int has_new = append_check(destination, &pack->editor, dataset->index, recipe, summary, error);
+    int has_new = append_check(destination, &pack->editor, dataset, recipe, summary, error);
     TRY(has_new);
     if (!has_new) {
         log_line("%s: has all of it already, so no version is made", destination->path);
@@ -233,6 +234,23 @@ static int append(struct dataset *dataset, struct layout *layout, struct destina
                      &layout->first_number, error));
     TRY(write_pack(dataset, layout, destination, pack, error));
     return destination->operations->write(destination, APPENDING_MARKER, NULL, error);
+}
+
+/* It takes no lock, since the pack may be read-only. */
+static int compare_with_finished(struct dataset *dataset, const struct destination *destination,
+                                 struct version_dir *dir, struct error *error)
+{
+    AUTO(index_close) struct index *packed = NULL;
+    AUTO(removals_release) struct removals removals = {0};
+    uint32_t newest = 0;
+    if (dir->remote)
+        TRY(remote_versions_read_lists(&dir->remote, 1, error));
+    TRY(version_dir_newest(dir, &newest, error));
+    if (newest == 0)
+        return error_set(error, -ENOENT, "%s: its index is gone", destination->path);
+    TRY(version_dir_load_version(dir, newest, &packed, error));
+    TRY(removals_read(packed, &removals, error));
+    return compare_with_pack(dataset, destination, packed, &removals, error);
 }
 
 int pack_dataset(const char *source, const struct source_set_options *source_options,
@@ -267,7 +285,7 @@ int pack_dataset(const char *source, const struct source_set_options *source_opt
         (struct pack_summary){header->file_count, header->file_bytes, layout_shard_count(&layout)};
     TRY(destination_begin(destination, recipe, header->state, error));
     if (destination->is_finished)
-        return 0;
+        return compare_with_finished(dataset, destination, pack.editor.task.dir, error);
     TRY(write_pack(dataset, &layout, destination, &pack, error));
     return destination->operations->finish(destination, recipe, error);
 }

@@ -1,5 +1,7 @@
 """`batchfs pack --append` adds shards to a finished pack, as a new version."""
 
+import os
+
 import pytest
 
 from support import faults
@@ -66,6 +68,22 @@ def test_duplicates_are_named_and_removed_names_stay_out(mount, packer, tmp_path
     mount(packed).assert_serves(kept | NEW)
     mount.remove(packed, ["cat/1.jpg"], "--undo", "--publish")
     mount(packed).assert_serves(kept | NEW | {"cat/1.jpg": OLD["cat/1.jpg"]})
+
+
+@pytest.mark.parametrize("flags", [(), ("--append",)], ids=["pack", "append"])
+def test_other_bytes_under_the_same_names_sizes_and_times_are_refused(packer, tmp_path, flags):
+    packed = tmp_path / "packed"
+    if flags:
+        output_of(*packer(OLD, packed))
+    first, other = (packer({"same": b"1", "f": data}, packed, *flags) for data in (b"aaa", b"bbb"))
+    for path in tmp_path.glob("tree*/*"):
+        os.utime(path, (1000, 1000))
+    output_of(*first)
+    before = files_in(packed)
+    said = failure_of(*other)
+    assert "f: is in the pack with other bytes" in said and "same:" not in said
+    output_of(*first)
+    assert files_in(packed) == before
 
 
 def test_append_can_be_killed_at_any_point(mount, packer, tmp_path):
