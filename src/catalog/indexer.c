@@ -168,6 +168,28 @@ static int scan_past_damage(const struct index_task *task, struct scan_options o
     }
 }
 
+/* Only release 0.1.0 published in format 1, and it took no removed names along. */
+static const struct version_dir *holder_of_removals(const struct index_task *task, uint32_t number,
+                                                    const struct index *newest)
+{
+    bool is_first = number == 0 || (newest && !newest->root);
+    return task->predecessor && (is_first || task->dir->is_share) ? task->predecessor : task->dir;
+}
+
+/* Whether a share may have left out names that have been let in since. */
+static bool shares_lack_names(const struct index_task *task, const struct index *previous,
+                              const struct removals *removals)
+{
+    struct error ignored;
+    if (task->dir->is_share)
+        return previous && removals_exceed(previous, removals, &ignored) != 0;
+    for (uint32_t i = 0; i < task->donor_count; i++) {
+        if (removals_exceed(task->donors[i], removals, &ignored) != 0)
+            return true;
+    }
+    return false;
+}
+
 static int scan_locked(const struct index_task *task, struct version *version, struct error *error)
 {
     struct version_dir *dir = task->dir;
@@ -176,8 +198,8 @@ static int scan_locked(const struct index_task *task, struct version *version, s
     TRY(open_newest(dir, &newest, &previous, error));
     AUTO(removals_release) struct removals inherited = {0};
     if (!task->removals)
-        TRY(version_dir_read_removals(newest == 0 && task->predecessor ? task->predecessor : dir,
-                                      &inherited, error));
+        TRY(version_dir_read_removals(holder_of_removals(task, newest, previous), &inherited,
+                                      error));
     bool had_checksums = previous && index_has_checksums(previous);
     bool has_checksums =
         task->checksums == CHECKSUMS_AS_BEFORE ? had_checksums : task->checksums == CHECKSUMS_ON;
@@ -191,7 +213,7 @@ static int scan_locked(const struct index_task *task, struct version *version, s
         .donor_count = task->donor_count,
         .share = task->share,
         .removals = task->removals ? task->removals : &inherited,
-        .rereads_partial = task->removals != NULL,
+        .rereads_partial = task->removals || shares_lack_names(task, previous, &inherited),
         .needs_entries = has_checksums != had_checksums,
         .wants_checksums = has_checksums,
         .portable = dir->is_published,
@@ -219,10 +241,11 @@ static int scan_share(struct index_task task, struct version *version, struct er
 {
     AUTO(index_close) struct index *published = NULL;
     AUTO(version_dir_close) struct version_dir *own = NULL;
-    TRY(open_newest(task.dir, &(uint32_t){0}, &published, error));
+    uint32_t newest = 0;
+    TRY(open_newest(task.dir, &newest, &published, error));
     TRY(version_dir_open_share(task.dir, task.share, &own, error));
+    task.predecessor = holder_of_removals(&task, newest, published);
     task.dir = own;
-    task.predecessor = NULL;
     task.donors = &published;
     task.donor_count = published != NULL;
     return indexer_scan(&task, version, error);

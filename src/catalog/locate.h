@@ -10,6 +10,13 @@ enum locate_use {
     LOCATE_PUBLISH,           /* the published one, even if that is still empty */
 };
 
+/* As archives= spells it. */
+static inline const char *archive_mode_name(enum archive_mode mode)
+{
+    static const char *const names[ARCHIVE_MODE_COUNT] = {"dirs", "merge", "files"};
+    return names[mode];
+}
+
 /* The directory that one submount uses, and its archive mode. */
 int locate_submount(const struct source_set *source_set, size_t submount, enum locate_use use,
                     struct version_dir **dir, enum archive_mode *archives, struct error *error);

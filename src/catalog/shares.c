@@ -5,6 +5,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "catalog/locate.h"
 #include "index/parts.h"
 
 struct survey {
@@ -55,6 +56,50 @@ static int survey_shares(const struct version_dir *dir, struct survey *survey, s
     take_fd(&fd);
     for (const struct dirent *entry; (entry = readdir(reserved));)
         note_name(survey, slice_of(entry->d_name));
+    return 0;
+}
+
+unsigned shares_find_modes(const struct source_set *source_set, const struct source *source)
+{
+    unsigned modes = 0;
+    if (source_is_remote(source) && !source->backend->list)
+        return 0;
+    for (enum archive_mode mode = 0; mode < ARCHIVE_MODE_COUNT; mode++) {
+        AUTO(version_dir_close) struct version_dir *dir = NULL;
+        struct survey survey = {0};
+        struct error ignored;
+        if (locate_published(source_set, source, mode, &dir, &ignored) < 0 ||
+            survey_shares(dir, &survey, &ignored) < 0)
+            break;
+        modes |= (unsigned)(survey.count > 0) << mode;
+    }
+    return modes;
+}
+
+int shares_adopt_archives(struct source_set *source_set, struct error *error)
+{
+    struct source_set_options *options = &source_set->options;
+    const struct source *source = source_set->submounts[0].source;
+    unsigned modes = shares_find_modes(source_set, source);
+    bool is_free = !options->archives_given;
+    if (is_free && (modes & (modes - 1)))
+        return error_set(error, -EEXIST,
+                         "%s: has shares for several values of archives=; choose one with -o",
+                         source->name);
+    for (enum archive_mode mode = 0; mode < ARCHIVE_MODE_COUNT; mode++) {
+        if (!(modes & 1U << mode))
+            continue;
+        if (is_free && source_set->submount_count == 1) {
+            if (mode != options->archives)
+                log_line("%s: joining its shares, which have archives=%s", source->name,
+                         archive_mode_name(mode));
+            options->archives = mode;
+            options->archives_given = true;
+        } else if (mode != options->archives) {
+            log_line("%s: its shares with archives=%s are not joined; that takes -o archives=%s",
+                     source->name, archive_mode_name(mode), archive_mode_name(mode));
+        }
+    }
     return 0;
 }
 

@@ -87,6 +87,36 @@ static int publish(struct index_task task, struct version *version, struct error
     return indexer_publish(&task, version, error);
 }
 
+size_t versions_count_unpublished_removals(const struct source_set *source_set, size_t submount,
+                                           const struct version_dir *dir,
+                                           enum archive_mode archives)
+{
+    AUTO(version_dir_close) struct version_dir *private = NULL;
+    AUTO(removals_release) struct removals removals = {0};
+    AUTO(index_close) struct index *published = NULL;
+    struct error ignored;
+    uint32_t newest = 0;
+    if (!dir->is_published ||
+        locate_private(source_set, source_set->submounts[submount].source, archives, &private,
+                       &ignored) < 0 ||
+        version_dir_read_removals(private, &removals, &ignored) < 0 || removals.count == 0 ||
+        version_dir_newest(dir, &newest, &ignored) < 0 ||
+        version_dir_open_version_cached(dir, newest, &published, &ignored) < 0)
+        return 0;
+    return published->root ? 0 : removals.count;
+}
+
+static void warn_of_unpublished_removals(const struct index_task *task)
+{
+    size_t count = versions_count_unpublished_removals(task->source_set, task->submount, task->dir,
+                                                       task->archives);
+    if (count > 0)
+        log_line(
+            "%s: release 0.1.0 published it with names that were removed on this machine: %zu; "
+            "`batchfs index --publish` keeps them out again",
+            task->source_set->submounts[task->submount].source->name, count);
+}
+
 static int open_submount(const struct source_set *source_set, size_t submount,
                          enum scanning scanning, struct update update, struct version *version,
                          enum archive_mode *archives, struct error *error)
@@ -113,6 +143,8 @@ static int open_submount(const struct source_set *source_set, size_t submount,
         return indexer_scan(&task, version, error);
 
     TRY(open_number(dir, newest, scanning != SCAN_NEVER, version, error));
+    if (!version->index->root)
+        warn_of_unpublished_removals(&task);
     bool has_checksums = index_has_checksums(version->index);
     if (update.checksums != (has_checksums ? CHECKSUMS_OFF : CHECKSUMS_ON))
         return 0;
@@ -160,7 +192,6 @@ static bool is_indexed(const struct source_set *source_set)
 
 int versions_adopt_archives(struct source_set *source_set, struct error *error)
 {
-    static const char *const names[ARCHIVE_MODE_COUNT] = {"dirs", "merge", "files"};
     if (is_indexed(source_set))
         return -ENOENT;
     struct source_set_options *options = &source_set->options;
@@ -179,11 +210,11 @@ int versions_adopt_archives(struct source_set *source_set, struct error *error)
     if (count > 1)
         return error_set(error, -ENOENT,
                          "%s: is indexed with archives=%s and with archives=%s; choose one with -o",
-                         name, names[found[0]], names[found[1]]);
+                         name, archive_mode_name(found[0]), archive_mode_name(found[1]));
     if (options->archives_given)
         return error_set(error, -ENOENT, "%s: is indexed with archives=%s, not with archives=%s",
-                         name, names[found[0]], names[asked]);
-    log_line("%s: using its only index, which has archives=%s", name, names[found[0]]);
+                         name, archive_mode_name(found[0]), archive_mode_name(asked));
+    log_line("%s: using its only index, which has archives=%s", name, archive_mode_name(found[0]));
     options->archives = found[0];
     return 0;
 }

@@ -37,6 +37,11 @@ int versions_renew(struct dataset *current, const struct version_name *wanted,
 int versions_open_beside(const struct dataset *current, const struct version_name *wanted,
                          struct dataset **dataset, struct error *error);
 
+/* How many names were removed on this machine before release 0.1.0 published `dir` without them. */
+size_t versions_count_unpublished_removals(const struct source_set *source_set, size_t submount,
+                                           const struct version_dir *dir,
+                                           enum archive_mode archives);
+
 /* Returns 1 if versions_update would give something else. It lists sources, and reads none. */
 int versions_is_behind(const struct dataset *dataset, const atomic_bool *cancelled,
                        struct error *error);

@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/number.h"
 #include "base/timer.h"
+#include "catalog/shares.h"
 #include "catalog/versions.h"
 
 enum {
@@ -111,8 +112,14 @@ static void warn_of_unused_checksums(const struct dataset *dataset)
 {
     const struct source *source = dataset->submounts[0].source;
     AUTO(free) char *published = file_join(source->root, RESERVED_NAME);
-    if (dataset->source_set->submount_count == 1 && !dataset->version.is_published &&
-        !index_has_checksums(dataset->index) && published && access(published, F_OK) == 0)
+    if (dataset->source_set->submount_count > 1 || dataset->version.is_published ||
+        index_has_checksums(dataset->index) || !published || access(published, F_OK) < 0)
+        return;
+    if (shares_find_modes(dataset->source_set, source) != 0)
+        log_line("%s: has shares that `batchfs index --publish` has yet to join, so this machine's "
+                 "own index is used, without checksums",
+                 source->root);
+    else
         log_line("%s: the index that is published there is for another SOURCE or archives=, so "
                  "samples are not checked against it",
                  source->root);

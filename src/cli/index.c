@@ -1,4 +1,5 @@
 #include "base/log.h"
+#include "catalog/shares.h"
 #include "catalog/versions.h"
 #include "cli/command.h"
 
@@ -33,6 +34,8 @@ static int run_index(const struct arguments *arguments, struct error *error)
                         error));
     if (update.checksums == CHECKSUMS_ON)
         cache_distrust_disk(source_set->cache);
+    if (update.publish && update.share.count == 0)
+        TRY(shares_adopt_archives(source_set, error));
     TRY(versions_update(source_set, update, &version, error));
     const struct index_header *header = index_header(version.index);
     if (update.share.count > 0)

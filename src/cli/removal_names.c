@@ -75,8 +75,10 @@ struct choice {
     const struct manifest *manifest;
     const struct removals *before;
     struct removals chosen;
-    struct removals keys;  /* of the samples that the manifest touches */
-    struct removals known; /* those of them that the dataset has, or had */
+    struct removals keys;        /* of the samples that the manifest touches */
+    struct removals known;       /* those of them that the dataset has, or had */
+    struct removals former_keys; /* of the manifest's names that were removed before */
+    struct removals unless_keys; /* directories whose names may be samples' keys too */
     struct unknown_entries unknown;
     struct error *error;
 };
@@ -86,6 +88,8 @@ static void choice_release(struct choice *choice)
     removals_release(&choice->chosen);
     removals_release(&choice->keys);
     removals_release(&choice->known);
+    removals_release(&choice->former_keys);
+    removals_release(&choice->unless_keys);
 }
 DEFINE_RELEASE(struct choice, choice_release)
 
@@ -142,10 +146,21 @@ static bool find_entry(const struct choice *choice, const struct manifest_entry 
     return find_spelling(choice, resolve_backslashes(slice_trim(spelling), slashed), name);
 }
 
-static bool is_directory(const struct index *index, struct slice path)
+/* What a batch takes for a file of a sample (batch/selection.c). */
+static bool is_sample_file(const struct dataset *dataset, const struct index_node *node)
 {
-    uint32_t number = index_find(index, path);
-    return number != INDEX_NONE && S_ISDIR(index_node(index, number)->mode);
+    return S_ISREG(node->mode) ||
+           (S_ISLNK(node->mode) &&
+            resolve_directory(dataset, NULL, index_path(dataset->index, node), &(uint32_t){0},
+                              &(struct error){0}) < 0);
+}
+
+/* A line that ends with a slash or a dot can only mean a directory. */
+static bool may_name_sample(const struct manifest *manifest, const struct manifest_entry *entry)
+{
+    struct slice base = path_base(entry->member_size > 0 ? manifest_member(manifest, entry)
+                                                         : manifest_path(manifest, entry));
+    return base.size > 0 && !slice_is(base, ".");
 }
 
 static int choose_entry(struct choice *choice, const struct manifest_entry *entry)
@@ -155,11 +170,36 @@ static int choose_entry(struct choice *choice, const struct manifest_entry *entr
         return 0;
     struct slice name = path_slice(&found);
     bool is_named = is_or_was_there(choice, &found);
-    if (is_named)
-        TRY(add_name(&choice->chosen, name, choice->error));
-    bool is_key = path_sample(name).size == name.size;
-    if ((is_named || is_key) && !is_directory(choice->dataset->index, name))
-        TRY(add_name(&choice->keys, path_sample(name), choice->error));
+    const struct index *index = choice->dataset->index;
+    uint32_t number = index_find(index, name);
+    bool is_file =
+        number != INDEX_NONE && is_sample_file(choice->dataset, index_node(index, number));
+    bool is_key = path_sample(name).size == name.size && may_name_sample(choice->manifest, entry);
+    bool selects_samples = choice->manifest->selects_samples;
+    if (is_named) {
+        bool is_in_doubt = selects_samples && is_key && !is_file && number != INDEX_NONE;
+        TRY(add_name(is_in_doubt ? &choice->unless_keys : &choice->chosen, name, choice->error));
+    }
+    if (is_file || (is_key && (selects_samples || !is_named)))
+        return add_name(&choice->keys, path_sample(name), choice->error);
+    /* A name that is gone may have been a shard's, so it takes no neighbour with it. */
+    return is_named && number == INDEX_NONE && may_name_sample(choice->manifest, entry)
+               ? add_name(&choice->former_keys, path_sample(name), choice->error)
+               : 0;
+}
+
+/* As in a batch, a sample comes before a directory of the same name. */
+static int choose_directories(struct choice *choice)
+{
+    struct slice name;
+    for (size_t cursor = 0; removals_next(&choice->unless_keys, &cursor, &name);) {
+        if (!removals_has(&choice->known, name))
+            TRY(add_name(&choice->chosen, name, choice->error));
+        else if (!removals_cover(&choice->chosen, name))
+            log_line("%.*s: is taken as a sample's key, so the directory stays; a slash after the "
+                     "name means the directory",
+                     SLICE_ARG(name));
+    }
     return 0;
 }
 
@@ -174,11 +214,12 @@ static int visit_samples(struct choice *choice)
     for (uint32_t number = 0; number < index_node_count(index); number++) {
         const struct index_node *node = index_node(index, number);
         path = index_path(index, node);
-        if (node->mode == 0 || S_ISDIR(node->mode) ||
-            !removals_has(&choice->keys, path_sample(path)))
+        bool is_touched = removals_has(&choice->keys, path_sample(path));
+        if ((!is_touched && !removals_has(&choice->former_keys, path_sample(path))) ||
+            !is_sample_file(choice->dataset, node))
             continue;
         TRY(add_name(&choice->known, path_sample(path), choice->error));
-        if (takes_all)
+        if (takes_all && is_touched)
             TRY(add_name(&choice->chosen, path, choice->error));
         else if (!removals_cover(&choice->chosen, path) && left_count++ == 0)
             example = path;
@@ -189,8 +230,8 @@ static int visit_samples(struct choice *choice)
     }
     if (left_count > 0)
         log_line("%.*s: stays, as its sample is not named whole; files like it: %" PRIu64
-                 "; the line #select=samples removes whole samples",
-                 SLICE_ARG(example), left_count);
+                 "; the line #select=samples and the key %.*s remove it whole",
+                 SLICE_ARG(example), left_count, SLICE_ARG(path_sample(example)));
     return 0;
 }
 
@@ -223,6 +264,7 @@ int removal_names_add(const struct dataset *dataset, const struct manifest *mani
     for (size_t i = 0; i < manifest_count(manifest); i++)
         TRY(choose_entry(&choice, manifest_entry(manifest, i)));
     TRY(visit_samples(&choice));
+    TRY(choose_directories(&choice));
     for (size_t i = 0; i < manifest_count(manifest); i++)
         check_entry(&choice, manifest_entry(manifest, i));
     TRY(conclude(&choice.unknown, error));
@@ -236,23 +278,37 @@ int removal_names_add(const struct dataset *dataset, const struct manifest *mani
 
 /* Undoing. */
 
-int removal_names_undo(const struct manifest *manifest, const struct removals *removals,
-                       struct removals *kept, struct error *error)
+static bool find_removed(const struct choice *choice, const struct manifest_entry *entry,
+                         struct path *name)
 {
+    return (choice->dataset && !has_range(entry) && find_entry(choice, entry, name)) ||
+           tidy_entry(choice->manifest, entry, name);
+}
+
+int removal_names_undo(const struct dataset *dataset, const struct manifest *manifest,
+                       const struct removals *removals, struct removals *kept, struct error *error)
+{
+    const struct choice choice = {.dataset = dataset, .manifest = manifest, .before = removals};
+    AUTO(removals_release) struct removals removed_keys = {0};
     AUTO(removals_release) struct removals wanted = {0};
     AUTO(removals_release) struct removals keys = {0};
     AUTO(removals_release) struct removals found = {0};
     struct path name;
+    struct slice removed;
+    for (size_t cursor = 0;
+         manifest->selects_samples && removals_next(removals, &cursor, &removed);)
+        TRY(add_name(&removed_keys, path_sample(removed), error));
     for (size_t i = 0; i < manifest_count(manifest); i++) {
-        if (!tidy_entry(manifest, manifest_entry(manifest, i), &name))
+        const struct manifest_entry *entry = manifest_entry(manifest, i);
+        if (!find_removed(&choice, entry, &name))
             continue;
         struct slice key = path_sample(path_slice(&name));
-        TRY(add_name(&wanted, path_slice(&name), error));
-        if (manifest->selects_samples &&
-            (key.size == name.size || removals_has(removals, path_slice(&name))))
+        bool may_be_sample = manifest->selects_samples && may_name_sample(manifest, entry);
+        if (!may_be_sample || !removals_has(&removed_keys, path_slice(&name)))
+            TRY(add_name(&wanted, path_slice(&name), error));
+        if (may_be_sample && (key.size == name.size || removals_has(removals, path_slice(&name))))
             TRY(add_name(&keys, key, error));
     }
-    struct slice removed;
     for (size_t cursor = 0; removals_next(removals, &cursor, &removed);) {
         bool is_of_sample = removals_has(&keys, path_sample(removed));
         if (is_of_sample)
@@ -267,7 +323,7 @@ int removal_names_undo(const struct manifest *manifest, const struct removals *r
     struct unknown_entries unknown = {.manifest = manifest};
     for (size_t i = 0; i < manifest_count(manifest); i++) {
         const struct manifest_entry *entry = manifest_entry(manifest, i);
-        bool is_tidy = tidy_entry(manifest, entry, &name);
+        bool is_tidy = find_removed(&choice, entry, &name);
         if (is_tidy && removals_cover(kept, path_slice(&name)))
             report_unknown(&unknown, entry, "a directory above it was removed; name that");
         else if (!is_tidy || (!removals_has(&found, path_slice(&name)) &&

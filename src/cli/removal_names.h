@@ -11,9 +11,10 @@
 int removal_names_add(const struct dataset *dataset, const struct manifest *manifest,
                       struct removals *removals, struct error *error);
 
-/* Fills `kept` with the `removals` that the manifest does not name. */
-int removal_names_undo(const struct manifest *manifest, const struct removals *removals,
-                       struct removals *kept, struct error *error);
+/* Fills `kept` with the `removals` that the manifest does not name. Links are followed in
+ * `dataset`, unless that is NULL. */
+int removal_names_undo(const struct dataset *dataset, const struct manifest *manifest,
+                       const struct removals *removals, struct removals *kept, struct error *error);
 
 /* Adds the manifest's names as they are, whether or not there are such files. */
 int removal_names_take(const struct manifest *manifest, struct removals *removals,

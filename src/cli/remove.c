@@ -40,7 +40,8 @@ static int list_removals(struct source_set *source_set, struct error *error)
     return 0;
 }
 
-/* A source that has no index of the wanted kind gets one first. */
+/* A source that has no index of the wanted kind gets one first, and so does one whose
+ * published index has yet to take this machine's removed names. */
 static int find_versions(struct source_set *source_set, unsigned given, struct index_task *task,
                          struct error *error)
 {
@@ -57,7 +58,10 @@ static int find_versions(struct source_set *source_set, unsigned given, struct i
         return error_set(error, -EINVAL, "%s: its index is published, so remove needs --publish",
                          source_set->submounts[0].source->name);
     TRY(version_dir_newest(dir, &newest, error));
-    if (newest == 0 && !(given & FLAG_REPLACE)) {
+    bool is_behind =
+        newest == 0 ||
+        (publishes && versions_count_unpublished_removals(source_set, 0, dir, task->archives) > 0);
+    if (is_behind && !(given & FLAG_REPLACE)) {
         struct update update = {.publish = publishes,
                                 .checksums = publishes ? CHECKSUMS_ON : CHECKSUMS_AS_BEFORE};
         struct version first;
@@ -89,21 +93,34 @@ static int remove_names(const struct index_task *task, const struct manifest *ma
     return result;
 }
 
+/* A damaged version is no obstacle, but its links cannot be followed. */
+static int undo_names(const struct index_task *task, uint32_t number,
+                      const struct manifest *manifest, struct removals *kept, struct error *error)
+{
+    AUTO(removals_release) struct removals before = {0};
+    AUTO(dataset_unref) struct dataset *dataset = NULL;
+    struct version newest = {.number = number, .is_published = task->dir->is_published};
+    TRY(version_dir_read_removals(task->dir, &before, error));
+    int result = version_dir_load_version(task->dir, number, &newest.index, error);
+    if (result == 0)
+        result = dataset_create(task->source_set, 0, newest, DATASET_INSPECT, &dataset, error);
+    if (result < 0 && result != -EBADMSG)
+        return result;
+    return removal_names_undo(dataset, manifest, &before, kept, error);
+}
+
 /* What comes back is in no index, so it takes a scan. */
 static int restore_names(struct index_task task, const struct manifest *manifest, bool replaces,
                          struct version *version, struct error *error)
 {
-    AUTO(removals_release) struct removals before = {0};
     AUTO(removals_release) struct removals after = {0};
     AUTO(index_close) struct index *newest = NULL;
     uint32_t number = 0;
     TRY(version_dir_lock(task.dir, error));
     TRY(locate_refuse_unfinished_append(task.source_set->submounts[0].source, error));
-    if (!replaces)
-        TRY(version_dir_read_removals(task.dir, &before, error));
-    TRY(replaces ? removal_names_take(manifest, &after, error)
-                 : removal_names_undo(manifest, &before, &after, error));
     TRY(version_dir_newest(task.dir, &number, error));
+    TRY(replaces ? removal_names_take(manifest, &after, error)
+                 : undo_names(&task, number, manifest, &after, error));
     if (number > 0)
         version_dir_open_version(task.dir, number, &newest, &(struct error){0});
     bool has_checksums = newest ? index_has_checksums(newest) : task.dir->is_published;

@@ -20,7 +20,7 @@ static uint64_t key_for(const struct removals *removals, struct slice name, bool
 {
     for (uint64_t key = hash_bytes(name.data, name.size) | 1ULL << 63;;
          key = (key + 1) | 1ULL << 63) {
-        uint64_t place = u64_map_find(&removals->offsets, key);
+        uint64_t place = removals->names.data ? u64_map_find(&removals->offsets, key) : 0;
         *is_found = place != 0;
         if (place == 0 || slice_is(name, removals->names.data + place - 1))
             return key;
@@ -125,6 +125,18 @@ int removals_read(const struct index *index, struct removals *removals, struct e
         }
     }
     return result;
+}
+
+int removals_exceed(const struct index *index, const struct removals *removals, struct error *error)
+{
+    AUTO(removals_release) struct removals own = {0};
+    TRY(removals_read(index, &own, error));
+    struct slice name;
+    for (size_t cursor = 0; removals_next(&own, &cursor, &name);) {
+        if (!removals_cover(removals, name))
+            return 1;
+    }
+    return 0;
 }
 
 static int sort_names(const struct removals *removals, const char *directory,

@@ -33,6 +33,10 @@ uint64_t removals_count_in(const struct index *index);
 /* Adds the version's names, in byte order. It fails as a load does (parts.h). */
 int removals_read(const struct index *index, struct removals *removals, struct error *error);
 
+/* Returns 1 if the version keeps out a name that `removals` do not cover. */
+int removals_exceed(const struct index *index, const struct removals *removals,
+                    struct error *error);
+
 /* Adds their parts to a root that has all its others. `removals` may be NULL. */
 int removals_write(const struct removals *removals, const struct parts_options *options,
                    struct root *root, struct error *error);

@@ -92,7 +92,7 @@ def test_manifest_names_files_samples_and_directories(mount, source):
     os.symlink("d", source / "via")
     result = run(*mount.command("remove", source), stdin=b"./a.tar/0.jpg\nlink\n")
     assert result.returncode == 0 and "a.tar/0.cls: stays" in result.stderr
-    whole = ["#select=samples", "a.tar/0.jpg", "a.tar/1", "b.tar/", "via/e", "./#odd"]
+    whole = ["#select=samples", "a.tar/0.cls", "a.tar/1", "b.tar/", "via/e", "./#odd"]
     assert mount.remove(source, whole) == mount.remove(source, whole)
     assert mount.removed(source) == [
         "./#odd", "a.tar/0.cls", "a.tar/0.jpg", "a.tar/1.cls", "a.tar/1.jpg", "b.tar", "d/e",
@@ -108,6 +108,52 @@ def test_manifest_names_files_samples_and_directories(mount, source):
     mount.remove(source, ["#select=samples", "a.tar/1", "d"], "--undo")
     assert mount(source).names() == ["a.tar/1.cls", "a.tar/1.jpg", "a.tar/2.jpg", "d/e/f",
                                      "d/e/new"]
+
+
+def test_a_key_means_what_it_does_in_a_batch(mount, source):
+    sample = write_files(source, {"ep.json": b"1", "ep.mp4": b"2"})
+    rest = write_files(source, {"ep/0.jpg": b"3", "b.json": b"4", "d.json": b"5"})
+    write_files(source, {"d/x": b"6"})
+    write_shard(source, "b.tar", PAIRS)
+    os.symlink("ep", source / "ep.link")
+    assert mount(source).raw("#select=samples", "ep") == list(sample.values())
+    lines = ["#select=samples", "ep", "b.tar", "d/"]
+    assert mount.remove(source, lines) == mount.remove(source, lines)
+    assert mount.removed(source) == ["b.tar", "d", *sample]
+    mount(source).assert_serves(rest)
+
+    mount.remove(source, ["ep.link/0.jpg"])
+    mount.remove(source, ["#select=samples", "ep"], "--undo")
+    assert mount.removed(source) == ["b.tar", "d", "ep/0.jpg"]
+    mount.remove(source, ["ep.link/0.jpg"], "--undo")
+    assert mount.removed(source) == ["b.tar", "d"]
+
+
+@pytest.mark.parametrize("is_published", [False, True])
+def test_shares_read_nothing_that_is_removed_and_lose_nothing_that_is_undone(
+    mount, source, is_published
+):
+    flags = ["--publish"] * is_published
+    files = write_shard(source, "a.tar", PAIRS)
+    write_shard(source, "b.tar", PAIRS)
+    mount.remove(source, ["a.tar/0.jpg", "b.tar"], *flags)
+    os.truncate(source / "b.tar", 700)
+    for share in range(2):
+        output_of(*mount.index_command(source, "--publish", f"--part {share}/2"))
+    mount.remove(source, ["a.tar/0.jpg"], "--undo", *flags)
+    mount.reindex(source, "--publish")
+    mount(source).assert_serves(files)
+
+
+def test_a_join_takes_the_archives_of_its_shares(mount, source):
+    write_shard(source, "a.tar", PAIRS)
+    for share in range(2):
+        output_of(*mount.index_command(source, "archives=merge", "--publish", f"--part {share}/2"))
+    said = run(*mount.index_command(source, "archives=files", "--publish")).stderr
+    assert "shares with archives=merge are not joined" in said
+    mount.reindex(source, "--publish")
+    assert not list(source.glob(".batchfs/*-of-2"))
+    mount(source).assert_serves(PAIRS)
 
 
 def test_unknown_names_are_all_named_and_change_nothing(mount, source):

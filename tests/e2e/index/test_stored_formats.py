@@ -1,11 +1,12 @@
 """What earlier releases stored still opens whole. tests/formats/ holds a sample of each format."""
 
+import shutil
 import socket
 
 import pytest
 
 from support.data import write_files
-from support.programs import REPOSITORY, output_of
+from support.programs import REPOSITORY, output_of, run
 from support.trees import extract, files_in, snapshot
 
 FORMATS = REPOSITORY / "tests/formats"
@@ -37,6 +38,34 @@ def test_sample_opens_whole(mount, sample, name):
 def test_sample_in_several_parts_opens_whole(mount, tmp_path):
     sample = extract(FORMATS / "format-2.tar.xz", tmp_path / "sample")
     mount(sample / "parted").assert_serves(files_in(sample / "expected/parted"))
+
+
+def test_sample_keeps_its_removed_names_out(mount, tmp_path):
+    sample = extract(FORMATS / "format-2.tar.xz", tmp_path / "sample")
+    dataset, files = sample / "removed", files_in(sample / "expected/removed")
+    mount(dataset).assert_serves(files)
+    assert mount.removed(dataset) == ["0.tar/xaaa", "1.tar"]
+    mount(dataset, "version=1").assert_serves(files_in(sample / "expected/parted"))
+    files |= write_files(dataset, {"added": b"new"})
+    assert mount.reindex(dataset, "--publish")[0] == 3
+    mount(dataset).assert_serves(files)
+
+
+@pytest.mark.parametrize("then", ["index", "remove"])
+def test_names_that_the_first_release_published_go_out_again(mount, tmp_path, then):
+    dataset = extract(FORMATS / "format-1.tar.xz", tmp_path / "sample") / "published"
+    shutil.move(dataset / ".batchfs", tmp_path / "aside")
+    mount.remove(dataset, ["cat/1.txt"])
+    shutil.move(tmp_path / "aside", dataset / ".batchfs")
+    assert "removed on this machine: 1" in run(*mount.index_command(dataset)).stderr
+    if then == "index":
+        mount.reindex(dataset, "--publish")
+    else:
+        mount.remove(dataset, [], "--publish")
+    assert mount.removed(dataset) == ["cat/1.txt"] and "cat/1.txt" not in mount(dataset).names()
+    mount.remove(dataset, ["cat/1.txt"], "--undo", "--publish")
+    mount.reindex(dataset, "--publish")
+    assert mount.removed(dataset) == []
 
 
 def test_kept_index_and_cache_serve_with_no_store(mount, sample):
