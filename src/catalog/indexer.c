@@ -119,6 +119,43 @@ int indexer_commit(const struct index_task *task, struct builder *builder,
     return commit(task->dir, builder, (struct part_origins){previous, &plan}, version, error);
 }
 
+/* A version's id covers the fingerprints, but not the shards' names or ETags. */
+static bool is_same_shard(const struct index *packed, uint32_t packed_number,
+                          const struct index *scanned, uint32_t scanned_number)
+{
+    const struct index_object *was = index_object(packed, packed_number);
+    const struct index_object *is = index_object(scanned, scanned_number);
+    return was->codec == 0 && is->codec == 0 && was->flags == is->flags && was->size == is->size &&
+           (!(is->flags & INDEX_OBJECT_REMOTE) || was->file.stamp == is->file.stamp) &&
+           strcmp(index_object_path(packed, packed_number),
+                  index_object_path(scanned, scanned_number)) == 0;
+}
+
+/* A pack's own versions record nothing of this machine, so only a finished scan tells whether one
+ * still holds. Returns 1 if it does. */
+static int repeats_pack(const struct scan_options *options, const struct builder *builder,
+                        struct error *error)
+{
+    const struct index *packed = options->previous;
+    if (!packed || options->archives != ARCHIVES_MERGE || options->needs_entries ||
+        !options->wants_checksums || index_header(packed)->state != options->removals->digest)
+        return 0;
+    AUTO(index_close) struct index *scanned = NULL;
+    TRY(builder_view(builder, &scanned, error));
+    if (index_node_count(scanned) != index_node_count(packed) ||
+        index_object_count(scanned) != index_object_count(packed))
+        return 0;
+    for (uint32_t number = INDEX_ROOT + 1; number < index_node_count(packed); number++) {
+        const struct index_node *was = index_node(packed, number);
+        const struct index_node *is = index_node(scanned, number);
+        if (was->mode != is->mode || was->uid != is->uid || was->gid != is->gid ||
+            (S_ISREG(is->mode) && (was->offset != is->offset ||
+                                   !is_same_shard(packed, was->object, scanned, is->object))))
+            return 0;
+    }
+    return index_header(scanned)->id == index_header(packed)->id;
+}
+
 /* Returns SCAN_UNCHANGED if the previous version will do. That is when all its parts are read, so
  * that publishing again finds those that are lost. */
 static int try_scan(const struct index_task *task, const struct scan_options *options,
@@ -145,6 +182,9 @@ static int try_scan(const struct index_task *task, const struct scan_options *op
     TRY(builder_seal(builder, state, error));
     if (options->wants_checksums)
         TRY(add_checksums(task, options, builder, error));
+    int repeats = repeats_pack(options, builder, error);
+    if (repeats != 0)
+        return repeats < 0 ? repeats : SCAN_UNCHANGED;
     return commit(dir, builder, (struct part_origins){options->previous, plan}, version, error);
 }
 

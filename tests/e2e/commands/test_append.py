@@ -86,6 +86,16 @@ def test_other_bytes_under_the_same_names_sizes_and_times_are_refused(packer, tm
     assert files_in(packed) == before
 
 
+def test_publishing_an_unchanged_pack_makes_no_version(mount, packer, tmp_path):
+    packed = tmp_path / "packed"
+    output_of(*packer(OLD, packed))
+    assert mount.reindex(packed, "--publish")[0] == 1
+    output_of(*packer(NEW, packed, "--append"))
+    assert mount.remove(packed, ["cat/1.jpg"], "--publish") == mount.reindex(packed, "--publish")
+    write_files(packed, {"notes": b"1"})
+    assert mount.reindex(packed, "--publish")[0] == 4
+
+
 def test_append_can_be_killed_at_any_point(mount, packer, tmp_path):
     packed = tmp_path / "packed"
     output_of(*packer(OLD, packed))

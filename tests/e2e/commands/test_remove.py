@@ -149,6 +149,7 @@ def test_a_join_takes_the_archives_of_its_shares(mount, source):
     write_shard(source, "a.tar", PAIRS)
     for share in range(2):
         output_of(*mount.index_command(source, "archives=merge", "--publish", f"--part {share}/2"))
+    assert "has yet to join" in mount(source).log()
     said = run(*mount.index_command(source, "archives=files", "--publish")).stderr
     assert "shares with archives=merge are not joined" in said
     mount.reindex(source, "--publish")
