@@ -89,13 +89,13 @@ bool slice_to_integer(struct slice text, int64_t *value)
 
 bool slice_to_size(struct slice text, int64_t *size)
 {
-    static const char units[] = "KMGT";
+    static const char units[] = {'K', 'M', 'G', 'T'};
     size_t digits = 0;
     while (digits < text.size && isdigit((unsigned char)text.data[digits]))
         digits++;
     struct slice rest = slice_after(text, digits);
     const char *unit =
-        rest.size > 0 ? memchr(units, toupper((unsigned char)*rest.data), strlen(units)) : NULL;
+        rest.size > 0 ? memchr(units, toupper((unsigned char)*rest.data), sizeof(units)) : NULL;
     int shift = unit ? 10 * (int)(unit - units + 1) : 0;
     rest = slice_after(rest, unit != NULL);
     bool well_ended = rest.size == 0 || slice_is(rest, "B") || (unit && slice_is(rest, "iB"));

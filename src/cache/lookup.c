@@ -130,10 +130,10 @@ bool lookup_only_on_disk(struct cache *cache, struct block_read *block)
 
 void lookup_expect(struct lookup_ctx *ctx, struct working_set *set)
 {
-    AUTO(working_set_unref) struct working_set *earlier = NULL;
     LOCKED(&cache_ram(ctx->cache)->mutex);
-    earlier = ctx->expected;
+    struct working_set *earlier = ctx->expected;
     ctx->expected = working_set_ref(set);
+    working_set_unref(earlier);
     ctx->expected_until = cache_policy(ctx->cache)->now + (set ? set->file_bytes : 0);
 }
 

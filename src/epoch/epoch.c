@@ -376,7 +376,7 @@ int epoch_shard_open(struct epoch *epoch, uint32_t number, pid_t reader,
     struct plan *plan = NULL;
     TRY(plan_shard(epoch, number, SIZE_MAX, samples, ctx, &plan, error));
     stream_open(&opened->stream, plan);
-    if (epoch->window) {
+    if (samples) {
         int result = charge_set(&opened->charge, samples->size);
         if (result < 0)
             return charge_refuse(&opened->charge, result, error);

@@ -75,7 +75,8 @@ int order_create(const struct epoch_spec *spec, struct sample_set *const *sets,
         if (settings->window > 0 && source->size > 0)
             start_window(created, source, mix_part(spec, i, settings->window));
     }
-    if (created->lazy_index && !(created->loaded = calloc(LOADED_SLOTS, sizeof(uint64_t)))) {
+    if (created->lazy_index &&
+        !(created->loaded = calloc(LOADED_SLOTS, sizeof(*created->loaded)))) {
         order_free(created);
         return -ENOMEM;
     }

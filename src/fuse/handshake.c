@@ -28,7 +28,9 @@ static ssize_t catch_reply(struct fuse_session *session, const struct fuse_buf *
         return -errno;
     AUTO(close) int read_end = ends[0];
     AUTO(close) int write_end = ends[1];
-    if (dup3(write_end, fd, O_CLOEXEC) < 0)
+    /* The first call shows the copy to ThreadSanitizer, which does not follow fcntl, and would then
+     * no longer see that a reply comes before the kernel's next request. */
+    if (dup3(fd, device, O_CLOEXEC) < 0 || dup3(write_end, fd, O_CLOEXEC) < 0)
         return -errno;
     fuse_session_process_buf(session, request);
     ssize_t size = dup3(device, fd, O_CLOEXEC) < 0 ? -1 : read(read_end, reply, sizeof(*reply));
