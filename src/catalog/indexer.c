@@ -2,6 +2,7 @@
 
 #include "base/hash.h"
 #include "base/log.h"
+#include "catalog/checksum_guard.h"
 #include "catalog/shares.h"
 #include "dataset/scrub.h"
 #include "index/block_checksums.h"
@@ -94,6 +95,29 @@ static int keep_hash(void *context, uint32_t number, int result, uint64_t hash, 
     return 0;
 }
 
+/* A version that is too damaged to build on may still have most of its checksums. */
+static int guard_checksums(const struct index_task *task, const struct scan_options *options,
+                           const struct hasher *hasher, struct error *error)
+{
+    if (!task->dir->is_published || task->accepts_changes || task->anonymous_root)
+        return 0;
+    struct checksum_guard guard = {.published = options->previous,
+                                   .rereads_unchanged = options->rereads_partial};
+    if (task->share.count > 0) {
+        guard.published = task->donor_count > 0 ? task->donors[0] : NULL;
+    } else {
+        guard.shares = task->donors;
+        guard.share_count = task->donor_count;
+    }
+    AUTO(index_close) struct index *damaged = NULL;
+    uint32_t newest = 0;
+    if (!guard.published && task->share.count == 0)
+        TRY(version_dir_newest(task->dir, &newest, error));
+    if (newest > 0 && version_dir_open_version(task->dir, newest, &damaged, error) == 0)
+        guard.published = damaged;
+    return checksum_guard_check(&guard, hasher->index, hasher->checksums, error);
+}
+
 /* Files that the scan did not hash are read through the index that is being made. */
 static int add_checksums(const struct index_task *task, const struct scan_options *options,
                          struct builder *builder, struct error *error)
@@ -107,7 +131,8 @@ static int add_checksums(const struct index_task *task, const struct scan_option
         .index = dataset->index, .known = task->known, .options = options, .builder = builder};
     TRY(builder_add_checksums(builder, &hasher.checksums, error));
     struct scrubber scrubber = {"checksums", needs_hashing, blocks_of, keep_hash, &hasher};
-    return scrub_files(dataset, task->dir->directory, &scrubber, error);
+    TRY(scrub_files(dataset, task->dir->directory, &scrubber, error));
+    return guard_checksums(task, options, &hasher, error);
 }
 
 int indexer_commit(const struct index_task *task, struct builder *builder,

@@ -25,6 +25,7 @@ struct index_task {
     struct version_dir *dir;
     enum archive_mode archives;
     enum checksum_choice checksums;
+    bool accepts_changes;              /* a published checksum may change with no sign of an edit */
     struct known_checksums known;      /* besides those of the version before; or zeroes */
     const struct stat *anonymous_root; /* see scan_options */
     struct input_override input_override;

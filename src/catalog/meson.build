@@ -1,4 +1,5 @@
 core_sources += files(
+  'checksum_guard.c',
   'editor.c',
   'index_mode.c',
   'indexer.c',

@@ -7,6 +7,7 @@
 #include "base/cancel.h"
 #include "base/file.h"
 #include "base/number.h"
+#include "base/u64_map.h"
 #include "catalog/part_downloads.h"
 #include "cluster/peer_parts.h"
 #include "index/part_store.h"
@@ -17,7 +18,8 @@
 
 enum {
     /* One bad answer is not taken for damage. */
-    TRIES = 2
+    TRIES = 2,
+    SAMPLED_PARTS = 16,
 };
 
 struct part_fetcher {
@@ -280,4 +282,69 @@ int part_fetcher_open(int fd, const char *path, const struct part_location *loca
         TRY(index_load_all(opened, error));
     *index = TAKE(opened);
     return 0;
+}
+
+static bool is_absent(const struct index *index, const struct part *part)
+{
+    const struct part_fetcher *fetcher = (const struct part_fetcher *)index_part_source(index);
+    AUTO(free) char *path = path_of(fetcher, &(struct part_fetch){.hash = part->hash});
+    return path && faccessat(fetcher->root_fd, path, F_OK, 0) < 0 && errno == ENOENT;
+}
+
+bool part_fetcher_lacks_most(const struct index *index)
+{
+    size_t total = root_part_count(index->root);
+    size_t count = MIN(total, (size_t)SAMPLED_PARTS);
+    size_t absent = 0;
+    for (size_t i = 0; i < count; i++)
+        absent += is_absent(index, root_part(index->root, i * total / count));
+    return 2 * absent > count;
+}
+
+/* Each place keeps the last name of those that fall to it. */
+static void keep_if_late(struct part_fetch *sample, const struct part *part)
+{
+    struct part_fetch *place = &sample[part->hash.low % SAMPLED_PARTS];
+    if (part->hash.high >= place->hash.high)
+        *place = (struct part_fetch){.hash = part->hash, .size = part->size};
+}
+
+static bool lacks_sampled(const struct index *index, struct part_fetch *sample)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < SAMPLED_PARTS; i++) {
+        if (sample[i].size > 0)
+            sample[count++] = sample[i];
+    }
+    if (count > 0)
+        index_fetch_parts(index, sample, count);
+    bool lacks = false;
+    for (size_t i = 0; i < count; i++) {
+        lacks |= sample[i].result == -EBADMSG;
+        part_fetch_release(&sample[i]);
+    }
+    return lacks;
+}
+
+bool part_fetcher_lacks_any(const struct index *index, const struct root *known)
+{
+    const struct part_fetcher *fetcher = (const struct part_fetcher *)index_part_source(index);
+    struct u64_map passed = {0};
+    for (size_t i = 0; known && i < root_part_count(known); i++) {
+        if (u64_map_set(&passed, root_part(known, i)->hash.low | 1, 1) < 0)
+            break;
+    }
+    struct part_fetch sample[SAMPLED_PARTS] = {0};
+    bool lacks = false;
+    for (size_t i = 0; i < root_part_count(index->root) && !lacks; i++) {
+        const struct part *part = root_part(index->root, i);
+        if (u64_map_find(&passed, part->hash.low | 1))
+            continue;
+        if (fetcher->remote)
+            keep_if_late(sample, part);
+        else
+            lacks = is_absent(index, part);
+    }
+    u64_map_release(&passed);
+    return lacks || lacks_sampled(index, sample);
 }

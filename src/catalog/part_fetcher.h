@@ -18,3 +18,12 @@ struct part_location {
 /* A version with only one part of nodes is loaded at once, and so needs nothing more afterwards. */
 int part_fetcher_open(int fd, const char *path, const struct part_location *location,
                       struct index **index, struct error *error);
+
+/* These tell whether a version's parts have arrived, and fetch few or none. */
+
+/* Looks at a few of the parts of a local version. */
+bool part_fetcher_lacks_most(const struct index *index);
+
+/* Passes over the parts that `known` has too, which may be NULL. Of a remote version it tries only
+ * those whose names come last, as they do in a copy. */
+bool part_fetcher_lacks_any(const struct index *index, const struct root *known);

@@ -98,7 +98,7 @@ void remote_versions_recall_list(struct remote_versions *remote)
     AUTO(close) int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     AUTO(buffer_release) struct buffer text = {0};
     remote->entries.size = 0;
-    if (fd >= 0 && file_read_all(fd, &text, 256 * MIB) == 0)
+    if (fd >= 0 && file_read_all(fd, &text, VERSION_LIST_LIMIT) == 0)
         version_list_parse(buffer_slice(&text), &remote->entries);
 }
 
@@ -138,6 +138,7 @@ static int download_to(const struct remote_versions *remote, const struct versio
     struct path path = published_path(remote, entry->number);
     struct download download = {.fd = fd};
     uint64_t chunk = MIN(MAX(entry->size / CHUNKS_AT_ONCE + 1, SMALLEST_CHUNK), LARGEST_CHUNK);
+    time_t mtime = 0;
     int result = 0;
     for (uint64_t offset = 0; offset < entry->size && result == 0 && download.failure == 0;) {
         struct request requests[CHUNKS_AT_ONCE];
@@ -151,9 +152,12 @@ static int download_to(const struct remote_versions *remote, const struct versio
             requests[count].target = &download;
         }
         request_run_all(requests, count, INT64_MAX);
-        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = requests[0].mtime}});
+        mtime = MAX(mtime, requests[0].mtime);
         for (size_t i = 0; i < count; i++) {
-            if (requests[i].result < 0)
+            if (requests[i].result == -ENOENT)
+                result = error_set(error, -EBADMSG, "%s/%s: " VERSION_MISSING, remote->source->root,
+                                   path.data);
+            else if (requests[i].result < 0)
                 result =
                     error_set(error, requests[i].result == -ESTALE ? -EBADMSG : requests[i].result,
                               "%s/%s: %s", remote->source->root, path.data,
@@ -163,6 +167,7 @@ static int download_to(const struct remote_versions *remote, const struct versio
         }
     }
     log_progress_end();
+    futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, {.tv_sec = mtime}});
     return download.failure < 0 ? error_system(error, download.failure, "%s", remote->directory)
                                 : result;
 }

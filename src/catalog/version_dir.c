@@ -19,7 +19,6 @@
 
 #define UNFINISHED_NAME "unfinished"
 #define LOCK_NAME "lock"
-/* Says that versions here keep names out, which a damaged one cannot say itself. */
 #define REMOVALS_MARKER "has-removals"
 
 /* version_dir_open leaves room for the longest name. */
@@ -208,6 +207,29 @@ static int compare_versions(const void *a, const void *b)
     return COMPARE(*(const uint32_t *)a, *(const uint32_t *)b);
 }
 
+/* The last entry of a local source's list of versions, or zeroes. The list may be missing or
+ * behind, but it is never written before a version that it names. */
+static struct version_list_entry last_listed(const struct version_dir *dir)
+{
+    if (!is_shared(dir) || dir->is_share)
+        return (struct version_list_entry){0};
+    AUTO(buffer_release) struct buffer text = {0};
+    AUTO(buffer_release) struct buffer entries = {0};
+    struct file_path path = path_of(dir, VERSION_LIST_NAME);
+    AUTO(close)
+    int fd = openat(dir->root_fd, path.text + dir->root_size,
+                    O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (fd < 0 || file_read_all(fd, &text, VERSION_LIST_LIMIT) < 0 ||
+        version_list_parse(buffer_slice(&text), &entries) < 0 || entries.size == 0)
+        return (struct version_list_entry){0};
+    return *version_list_at(&entries, version_list_count(&entries) - 1);
+}
+
+static uint32_t last_of(const struct buffer *versions)
+{
+    return versions->size > 0 ? ((const uint32_t *)(versions->data + versions->size))[-1] : 0;
+}
+
 int version_dir_list(const struct version_dir *dir, struct buffer *versions, struct error *error)
 {
     for (size_t i = 0; dir->remote && i < version_list_count(&dir->remote->entries); i++) {
@@ -237,6 +259,10 @@ int version_dir_list(const struct version_dir *dir, struct buffer *versions, str
     if (versions->size > 0)
         qsort(versions->data, versions->size / sizeof(uint32_t), sizeof(uint32_t),
               compare_versions);
+    /* A newest version that is lost still counts, or the one before would pass for it. */
+    uint32_t listed = last_listed(dir).number;
+    if (listed > last_of(versions) && buffer_append(versions, &listed, sizeof(listed)) < 0)
+        return error_no_memory(error);
     return 0;
 }
 
@@ -244,7 +270,7 @@ int version_dir_newest(const struct version_dir *dir, uint32_t *version, struct 
 {
     AUTO(buffer_release) struct buffer versions = {0};
     TRY(version_dir_list(dir, &versions, error));
-    *version = versions.size > 0 ? ((const uint32_t *)(versions.data + versions.size))[-1] : 0;
+    *version = last_of(&versions);
     return 0;
 }
 
@@ -291,8 +317,12 @@ static int open_version(const struct version_dir *dir, uint32_t version, bool ke
                         struct index **index, struct error *error)
 {
     struct file_path path = version_path(dir, version);
-    if (!dir->remote)
-        return open_file(dir, path.text, keeps_copy, index, error);
+    if (!dir->remote) {
+        int result = open_file(dir, path.text, keeps_copy, index, error);
+        if (result == -ENOENT && version == last_listed(dir).number)
+            return error_set(error, -EBADMSG, "%s: " VERSION_MISSING, path.text);
+        return result;
+    }
     /* It may be only our copy that is damaged. */
     int result = -EBADMSG;
     for (int tries = access(path.text, F_OK) == 0 ? 2 : 1; tries > 0 && result == -EBADMSG;
@@ -315,6 +345,20 @@ int version_dir_open_version_cached(const struct version_dir *dir, uint32_t vers
                                     struct index **index, struct error *error)
 {
     return open_version(dir, version, true, index, error);
+}
+
+/* A copy in the order of the names brings the list last. In another order, only the lack of most
+ * parts tells it from a version that has lost some. */
+int version_dir_check_copied(const struct version_dir *dir, uint32_t version,
+                             const struct index *index, struct error *error)
+{
+    if (!is_shared(dir) || !index->root)
+        return 0;
+    struct version_list_entry listed = last_listed(dir);
+    bool is_listed = listed.number == version && listed.digest == index_digest(index);
+    if (is_listed ? !part_fetcher_lacks_most(index) : !part_fetcher_lacks_any(index, NULL))
+        return 0;
+    return error_set(error, -EBADMSG, "%s: " VERSION_HALF_COPIED, version_path(dir, version).text);
 }
 
 int version_dir_load_version(const struct version_dir *dir, uint32_t version, struct index **index,
@@ -345,7 +389,7 @@ static struct path removals_marker(const struct version_dir *dir)
     return path;
 }
 
-static bool has_removals_marker(const struct version_dir *dir)
+bool version_dir_has_removals(const struct version_dir *dir)
 {
     struct path path = removals_marker(dir);
     return dir->remote ? dir->remote->source->backend->exists(dir->remote->source, path.data)
@@ -392,7 +436,7 @@ int version_dir_read_removals(const struct version_dir *dir, struct removals *re
     if (newest == 0 || (!dir->remote && is_in_format_1(dir, newest)))
         return 0;
     int result = version_dir_open_version(dir, newest, &index, error);
-    if (result == -EBADMSG && !has_removals_marker(dir))
+    if (result == -EBADMSG && !version_dir_has_removals(dir))
         return 0;
     if (result == 0)
         result = removals_read(index, removals, error);
@@ -405,7 +449,8 @@ int version_dir_read_removals(const struct version_dir *dir, struct removals *re
                      cause.message);
 }
 
-/* For whoever reads a copy of the dataset over HTTP. A damaged version is left out. */
+/* For whoever reads a copy of the dataset over HTTP. A damaged version is left out, unless it
+ * is the newest. */
 static int write_version_list(const struct version_dir *dir, struct error *error)
 {
     AUTO(buffer_release) struct buffer versions = {0};
@@ -417,8 +462,10 @@ static int write_version_list(const struct version_dir *dir, struct error *error
         uint32_t number = ((const uint32_t *)versions.data)[i];
         struct file_path path = version_path(dir, number);
         struct version_list_entry entry;
-        if (version_list_describe(dir->root_fd, path.text + dir->root_size, number, &entry) == 0 &&
-            buffer_append(&entries, &entry, sizeof(entry)) < 0)
+        if (version_list_describe(dir->root_fd, path.text + dir->root_size, number, &entry) < 0)
+            entry =
+                number == last_of(&versions) ? last_listed(dir) : (struct version_list_entry){0};
+        if (entry.number == number && buffer_append(&entries, &entry, sizeof(entry)) < 0)
             return error_no_memory(error);
     }
     if (versions.size == 0)
@@ -479,7 +526,7 @@ int version_dir_restrict(struct version_dir *dir, const struct source *source, s
         struct file_path path = version_path(dir, ((const uint32_t *)versions.data)[i]);
         int result = index_mode_restrict(dir->directory_fd, path_base(slice_of(path.text)).data,
                                          dir->readers);
-        if (result < 0)
+        if (result < 0 && result != -ENOENT)
             log_line("%s: cannot be closed: %s", path.text, strerror(-result));
     }
     struct part_destination parts = parts_of(dir);

@@ -65,6 +65,15 @@ int version_dir_load_version(const struct version_dir *dir, uint32_t version, st
 int version_dir_open_to_extend(const struct version_dir *dir, uint32_t version,
                                struct index **index, struct error *error);
 
+#define VERSION_HALF_COPIED "parts of the index are missing, as if it were only half copied"
+
+/* Fails with -EBADMSG if the newest version in a local source has yet to get its parts. */
+int version_dir_check_copied(const struct version_dir *dir, uint32_t version,
+                             const struct index *index, struct error *error);
+
+/* Whether versions here keep names out, which a damaged one cannot say itself. */
+bool version_dir_has_removals(const struct version_dir *dir);
+
 /* Adds the names that the newest version keeps out. It fails rather than lose any. */
 int version_dir_read_removals(const struct version_dir *dir, struct removals *removals,
                               struct error *error);

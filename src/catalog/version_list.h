@@ -10,6 +10,8 @@
 #include "base/buffer.h"
 
 #define VERSION_LIST_NAME "versions"
+#define VERSION_LIST_LIMIT ((size_t)256 << 20)
+#define VERSION_MISSING "missing, though the list of versions has it"
 #define INDEX_FILE_NAME "%" PRIu32 ".index"
 
 struct version_list_entry {

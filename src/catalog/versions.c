@@ -5,12 +5,28 @@
 #include "base/number.h"
 #include "catalog/indexer.h"
 #include "catalog/locate.h"
+#include "catalog/part_fetcher.h"
+#include "index/parts.h"
 
 enum scanning {
     SCAN_NEVER,
     SCAN_IF_UNINDEXED,
     SCAN_ALWAYS,
 };
+
+/* For a version that is damaged. */
+static int advise(const struct version_dir *dir, struct error *error)
+{
+    struct error cause = *error;
+    const char *flag = dir->is_published ? " --publish" : "";
+    if (version_dir_has_removals(dir))
+        return error_set(error, -EBADMSG,
+                         "%s; `batchfs remove --replace%s`, given all the names that were removed, "
+                         "makes a new version",
+                         cause.message, flag);
+    return error_set(error, -EBADMSG, "%s; `batchfs index%s` makes a new version", cause.message,
+                     flag);
+}
 
 /* Without `may_cache`, it is the stored file that is read and judged, and not a copy from before.
  */
@@ -20,11 +36,26 @@ static int open_number(const struct version_dir *dir, uint32_t number, bool may_
     *version = (struct version){.number = number, .is_published = dir->is_published};
     int result = may_cache ? version_dir_open_version_cached(dir, number, &version->index, error)
                            : version_dir_open_version(dir, number, &version->index, error);
-    if (result != -EBADMSG)
-        return result;
-    struct error cause = *error;
-    return error_set(error, result, "%s; `batchfs index%s` makes a new version", cause.message,
-                     dir->is_published ? " --publish" : "");
+    return result == -EBADMSG ? advise(dir, error) : result;
+}
+
+/* Parts of objects hold stamps, so publishing a copy cannot put a lost one back. It makes a next
+ * version instead, whose id shows that it has the same files with the same bytes. */
+static void replace_if_repaired(const struct version_dir *dir, uint32_t next,
+                                struct version *version)
+{
+    const struct index *index = version->index;
+    AUTO(index_close) struct index *twin = NULL;
+    struct error error;
+    if (!dir->is_published || !index->root || !index_has_checksums(index) ||
+        version_dir_open_version_cached(dir, next, &twin, &error) < 0 ||
+        index_header(twin)->id != index_header(index)->id ||
+        index_load_objects(index, 0, UINT32_MAX, &error) != -EBADMSG)
+        return;
+    log_line("%s; version %" PRIu32 " has the same id, and stands in for version %" PRIu32,
+             error.message, next, version->number);
+    index_close(version->index);
+    version->index = TAKE(twin);
 }
 
 /* Returns 1 if the version has that id. One that is damaged, or has just been deleted, has none. */
@@ -59,8 +90,10 @@ static int open_named(const struct source_set *source_set, const struct version_
         if (numbers[i] != wanted->number)
             continue;
         if (!wanted->has_id)
-            return open_number(dir, numbers[i], may_cache, version, error);
-        found = open_if_id(dir, numbers[i], wanted, may_cache, version, error);
+            TRY(open_number(dir, numbers[i], may_cache, version, error));
+        found = wanted->has_id ? open_if_id(dir, numbers[i], wanted, may_cache, version, error) : 1;
+        if (found > 0 && may_cache && i + 1 < count)
+            replace_if_repaired(dir, numbers[i + 1], version);
     }
     for (size_t i = count; wanted->has_id && found == 0 && i-- > 0;)
         found = open_if_id(dir, numbers[i], wanted, may_cache, version, error);
@@ -125,6 +158,7 @@ static int open_submount(const struct source_set *source_set, size_t submount,
     struct index_task task = {.source_set = source_set,
                               .submount = submount,
                               .checksums = update.checksums,
+                              .accepts_changes = update.accepts_changes,
                               .share = update.share,
                               .removals = submount == 0 ? update.removals : NULL};
     AUTO(version_dir_close) struct version_dir *dir = NULL;
@@ -145,6 +179,11 @@ static int open_submount(const struct source_set *source_set, size_t submount,
     TRY(open_number(dir, newest, scanning != SCAN_NEVER, version, error));
     if (!version->index->root)
         warn_of_unpublished_removals(&task);
+    if (scanning != SCAN_NEVER &&
+        version_dir_check_copied(dir, newest, version->index, error) < 0) {
+        index_close(TAKE(version->index));
+        return advise(dir, error);
+    }
     bool has_checksums = index_has_checksums(version->index);
     if (update.checksums != (has_checksums ? CHECKSUMS_OFF : CHECKSUMS_ON))
         return 0;
@@ -301,6 +340,12 @@ int versions_renew(struct dataset *current, const struct version_name *wanted,
     AUTO(source_set_free_copy) struct source_set *source_set = NULL;
     TRY(source_set_reopen(current->source_set, &source_set, error));
     TRY(open_for_refresh(source_set, wanted, &version, error));
+    if (version.is_published && version.index->root &&
+        part_fetcher_lacks_any(version.index, current->index->root)) {
+        index_close(version.index);
+        return error_set(error, -EBADMSG, "%s: version %" PRIu32 ": " VERSION_HALF_COPIED,
+                         source_set->submounts[0].source->name, version.number);
+    }
     if (current->version.is_pinned && !wanted)
         log_line("version %" PRIu32 " was pinned, and this refresh ends that",
                  current->version.number);

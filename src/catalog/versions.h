@@ -17,6 +17,7 @@ int versions_adopt_archives(struct source_set *source_set, struct error *error);
 
 struct update {
     bool publish;
+    bool accepts_changes; /* as in an index_task */
     enum checksum_choice checksums;
     struct scan_share share;         /* to publish, of a set with one source */
     const struct removals *removals; /* for the first source, as in an index_task */

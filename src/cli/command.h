@@ -25,6 +25,7 @@ enum flag {
     FLAG_LIST = 1 << 15,
     FLAG_UNDO = 1 << 16,
     FLAG_REPLACE = 1 << 17,
+    FLAG_ACCEPT_CHANGES = 1 << 18,
 };
 
 struct arguments {

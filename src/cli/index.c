@@ -16,6 +16,8 @@ static int check_index(const struct arguments *arguments, struct error *error)
         return error_set(error, -EINVAL, "index: give --checksum or --no-checksum, not both");
     if (arguments->given & FLAG_PART && !(arguments->given & FLAG_PUBLISH))
         return error_set(error, -EINVAL, "index: --part needs --publish");
+    if (arguments->given & FLAG_ACCEPT_CHANGES && !(arguments->given & FLAG_PUBLISH))
+        return error_set(error, -EINVAL, "index: --accept-changes needs --publish");
     if (arguments->given & FLAG_PART && arguments->options.source_set.extra_count > 0)
         return error_set(error, -EINVAL, "index: --part takes one source, with no mount=");
     return 0;
@@ -27,6 +29,7 @@ static int run_index(const struct arguments *arguments, struct error *error)
     struct update update = {
         .publish = arguments->given & FLAG_PUBLISH,
         .checksums = choose_checksums(arguments->given),
+        .accepts_changes = arguments->given & FLAG_ACCEPT_CHANGES,
         .share = arguments->share,
     };
     struct version version;
@@ -51,16 +54,19 @@ static int run_index(const struct arguments *arguments, struct error *error)
 
 const struct command index_command = {
     .name = "index",
-    .usage = "SOURCE [-o OPTIONS] [--publish [--part K/N]] [--checksum | --no-checksum]",
+    .usage = "SOURCE [-o OPTIONS] [--publish [--part K/N] [--accept-changes]] [--checksum | "
+             "--no-checksum]",
     .summary = "Index a dataset; a change makes a new version.",
     .details =
         "Only shards that have changed are read again.\n\n"
         "  --publish                  store the index beside the data, for other machines\n"
         "  --part K/N                 index the Kth of N shares, for a later --publish to join\n"
+        "  --accept-changes           publish files that look damaged as they now are\n"
         "  --checksum                 record each sample's XXH3, as --publish does\n"
         "  --no-checksum              record none, so that no sample has to be read\n",
     .required_operands = 1,
-    .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_PART | FLAG_CHECKSUM | FLAG_NO_CHECKSUM,
+    .flags = FLAG_OPTIONS | FLAG_PUBLISH | FLAG_PART | FLAG_CHECKSUM | FLAG_NO_CHECKSUM |
+             FLAG_ACCEPT_CHANGES,
     .option_use = FOR_INDEX,
     .check = check_index,
     .run = run_index,

@@ -35,6 +35,7 @@ static const struct option long_flags[] = {
     {"list", no_argument, NULL, FIRST_LONG *FLAG_LIST},
     {"undo", no_argument, NULL, FIRST_LONG *FLAG_UNDO},
     {"replace", no_argument, NULL, FIRST_LONG *FLAG_REPLACE},
+    {"accept-changes", no_argument, NULL, FIRST_LONG *FLAG_ACCEPT_CHANGES},
     {0},
 };
 

@@ -102,10 +102,10 @@ static int accept_headers(struct response *response, struct request *request, ui
             "the server adds Content-Encoding: %s, so these are not the stored bytes",
             response->encoding);
     TRY(identify(response, request, size));
-    if (request->kind == REQUEST_PROBE) {
+    if (request->kind == REQUEST_PROBE || request->offset == 0)
         request->mtime = MAX(curl_getdate(response->modified, NULL), 0);
+    if (request->kind == REQUEST_PROBE)
         return response->status == STATUS_PARTIAL ? 0 : RESPONSE_IS_ENOUGH;
-    }
     if (response->status == STATUS_PARTIAL &&
         (response->position != start || response->end > request->offset + request->size))
         return request_fail(request, -EIO,
