@@ -6,6 +6,12 @@
 #include "base/lock.h"
 #include "io/file_signature.h"
 
+enum {
+    SEARCH_REST_MS = 1000,
+    SEARCH_LIMIT_MS = 2000,
+    MOST_SEARCH_STEPS = 1 << 20,
+};
+
 enum object_state {
     STATE_VALID,
     STATE_SUSPECT, /* a fetch found it changed, but it may be another good copy */
@@ -43,6 +49,8 @@ struct object_versions {
     pthread_cond_t sampled;
     bool is_sampling;
     _Atomic uint64_t suspicions;
+    _Atomic int64_t next_search_ms; /* for objects that were gone */
+    uint32_t search_cursor;
     struct binding objects[];
 };
 
@@ -195,6 +203,16 @@ static int accept_copy(struct object_versions *versions, uint32_t number, const 
     return 0;
 }
 
+static int check_state(const struct object_versions *versions, uint32_t object, struct error *error)
+{
+    enum object_state state = versions->objects[object].state;
+    if (state == STATE_VALID || state == STATE_SUSPECT)
+        return 0;
+    return error_set(error, -ESTALE, "%s: %s since it was indexed",
+                     object_versions_object(versions, object).path,
+                     state == STATE_GONE ? "gone" : "changed");
+}
+
 static int record_failure(struct object_versions *versions, uint32_t object, int failure,
                           const char *cause, struct error *error)
 {
@@ -202,10 +220,13 @@ static int record_failure(struct object_versions *versions, uint32_t object, int
     if (failure != -ESTALE && failure != -ENOENT)
         return error_set(error, failure == -EINTR ? -EINTR : -EIO, "%s: %s", described.path,
                          cause ? cause : "out of memory");
+    if (failure == -ENOENT)
+        atomic_compare_exchange_strong(&versions->next_search_ms, &(int64_t){0},
+                                       clock_ms() + SEARCH_REST_MS);
     versions->objects[object].state = failure == -ENOENT ? STATE_GONE : STATE_CHANGED;
     if (validate_may_be_copy(&described))
         save_pin(versions, &described, &(struct validator){0});
-    return object_versions_check(versions, object, error);
+    return check_state(versions, object, error);
 }
 
 static int sample_group(struct object_versions *versions, const uint32_t *objects, size_t count,
@@ -248,6 +269,13 @@ static int begin_sampling(struct object_versions *versions, int64_t deadline_ms)
     return 0;
 }
 
+static void end_sampling(struct object_versions *versions)
+{
+    LOCKED(&versions->mutex);
+    versions->is_sampling = false;
+    pthread_cond_broadcast(&versions->sampled);
+}
+
 int object_versions_sample(struct object_versions *versions, const uint32_t *objects, size_t count,
                            size_t needed, int64_t deadline_ms, struct error *error)
 {
@@ -259,10 +287,8 @@ int object_versions_sample(struct object_versions *versions, const uint32_t *obj
         result = sample_group(versions, objects + done, MIN(count - done, (size_t)VALIDATE_AT_ONCE),
                               needed - MIN(needed, done), deadline_ms, error);
     for (size_t i = 0; i < needed && result == 0; i++)
-        result = object_versions_check(versions, objects[i], error);
-    LOCKED(&versions->mutex);
-    versions->is_sampling = false;
-    pthread_cond_broadcast(&versions->sampled);
+        result = check_state(versions, objects[i], error);
+    end_sampling(versions);
     return result;
 }
 
@@ -291,14 +317,59 @@ void object_versions_clear_stale(struct object_versions *versions)
     }
 }
 
+static bool may_return(const struct object_versions *versions, uint32_t number)
+{
+    if (versions->objects[number].state != STATE_GONE || versions->ignores_changes)
+        return false;
+    struct object object = object_versions_object(versions, number);
+    return object.is_checked && source_is_remote(object.source);
+}
+
+/* Others that are gone take turns to come along, since they get no search of their own. */
+static size_t choose_gone(struct object_versions *versions, uint32_t wanted, uint32_t *numbers)
+{
+    size_t count = 0;
+    numbers[count++] = wanted;
+    uint32_t steps = MIN(versions->catalog.count, (uint32_t)MOST_SEARCH_STEPS);
+    for (; steps > 0 && count < VALIDATE_AT_ONCE; steps--) {
+        uint32_t number = versions->search_cursor++ % versions->catalog.count;
+        if (number != wanted && may_return(versions, number))
+            numbers[count++] = number;
+    }
+    return count;
+}
+
+/* They stay gone meanwhile, so that no batch starts on one and then fails. */
+static void search_for_gone(struct object_versions *versions, uint32_t wanted)
+{
+    int64_t deadline_ms = clock_ms() + SEARCH_LIMIT_MS;
+    int64_t due_ms = versions->next_search_ms;
+    if (clock_ms() < due_ms ||
+        !atomic_compare_exchange_strong(&versions->next_search_ms, &due_ms, deadline_ms) ||
+        begin_sampling(versions, deadline_ms) < 0)
+        return;
+    uint32_t numbers[VALIDATE_AT_ONCE];
+    struct copy copies[VALIDATE_AT_ONCE];
+    size_t count = choose_gone(versions, wanted, numbers);
+    for (size_t i = 0; i < count; i++)
+        copies[i] = (struct copy){.object = object_versions_object(versions, numbers[i])};
+    validate_copies(copies, count, deadline_ms);
+    for (size_t i = 0; i < count; i++) {
+        if (copies[i].result == 0)
+            accept_copy(versions, numbers[i], &copies[i]);
+        else if (copies[i].result == -ESTALE)
+            versions->objects[numbers[i]].state = STATE_CHANGED;
+        free(copies[i].cause);
+    }
+    versions->next_search_ms = copies[0].result == 0 ? 0 : clock_ms() + SEARCH_REST_MS;
+    end_sampling(versions);
+}
+
 int object_versions_check(struct object_versions *versions, uint32_t object, struct error *error)
 {
-    enum object_state state = versions->objects[object].state;
-    if (state == STATE_VALID || state == STATE_SUSPECT)
-        return 0;
-    return error_set(error, -ESTALE, "%s: %s since it was indexed",
-                     object_versions_object(versions, object).path,
-                     state == STATE_GONE ? "gone" : "changed");
+    if (may_return(versions, object))
+        search_for_gone(versions, object);
+    return check_state(versions, object, error);
 }
 
 int object_versions_report(struct object_versions *versions, uint32_t object, int failure,

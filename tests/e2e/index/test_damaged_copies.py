@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 from support.data import KIB, damage, samples, write_file, write_shard
-from support.programs import BATCHFS, failure_of, output_of
+from support.programs import BATCHFS, failure_of, output_of, wait_until
+from support.streams import manifest
 
 LARGE = samples("{}.jpg", 40, 20 * KIB)
 ROTTEN = "21.jpg"
@@ -49,7 +50,7 @@ def test_publishing_does_not_adopt_damage(mount, source, holder):
 
     damage(source / holder, LARGE[ROTTEN])
     mount.reindex(source, "--publish")
-    assert mount.versions(source)[-1] == mount.versions(copy)[-1]
+    assert mount(source).raw(name) == mount(copy).raw(name) != [LARGE[ROTTEN]]
 
 
 def test_undoing_a_removal_does_not_adopt_damage_in_a_pack(mount, source, tmp_path):
@@ -57,11 +58,11 @@ def test_undoing_a_removal_does_not_adopt_damage_in_a_pack(mount, source, tmp_pa
     pack = tmp_path / "pack"
     output_of(*mount.command("pack", source), pack)
     rot(pack / "shard-000000.tar", LARGE[ROTTEN])
-    mount.remove(pack, ["a.tar/1.jpg"], "--publish")
+    mount.remove(pack, ["1.jpg"], "--publish")
     undo = mount.command("remove", pack, "--undo", "--publish")
-    assert f"{ROTTEN}: differs" in failure_of(*undo, stdin=b"a.tar/1.jpg\n")
-    mount.remove(pack, [f"a.tar/{ROTTEN}"], "--publish")
-    output_of(*undo, stdin=b"a.tar/1.jpg\n")
+    assert f"{ROTTEN}: differs" in failure_of(*undo, stdin=b"1.jpg\n")
+    mount.remove(pack, [ROTTEN], "--publish")
+    output_of(*undo, stdin=b"1.jpg\n")
 
 
 def test_a_lost_newest_version_is_not_passed_over(mount, source):
@@ -116,3 +117,20 @@ def test_a_version_in_a_store_has_its_date(mount, source, bucket):
     mount.reindex(source, "--publish")
     bucket.upload(source)
     assert b" 1970-" not in output_of(*mount.command("versions", bucket.url))
+
+
+def test_an_object_that_is_put_back_needs_no_refresh(mount, source, bucket):
+    write_shard(source, "a.tar", LARGE)
+    mount.reindex(source, "--publish")
+    bucket.upload(source)
+    fs = mount(bucket.url)
+    bucket.delete("a.tar")
+    name = f"a.tar/{ROTTEN}"
+    with pytest.raises(OSError):
+        (fs.root / name).read_bytes()
+    with bucket.proxy.recording(lambda request: "a.tar" in request.path) as asked:
+        assert {fs.refusal(manifest(name)) for _ in range(40)} == {"ESTALE"}
+    assert len(asked) < 10
+    bucket.upload(source)
+    wait_until(lambda: fs.refusal(manifest(name)) is None, "the object is found again")
+    assert fs.raw(name) == [LARGE[ROTTEN]]
