@@ -45,7 +45,8 @@ struct validator object_versions_validator(struct object_versions *versions, uin
 /* For a refresh: forgets which objects were found changed. */
 void object_versions_clear_stale(struct object_versions *versions);
 
-/* Fails with -ESTALE for an object that was found changed. */
+/* Fails with -ESTALE for an object that was found changed. With checksums, it first asks a store
+ * for one that was gone, unless that was tried in vain within the last second. */
 int object_versions_check(struct object_versions *versions, uint32_t object, struct error *error);
 
 /* Puts a request's failure in a reader's terms, and remembers a change. */

@@ -86,6 +86,10 @@ static enum verdict judge_container(const struct comparison *comparison, uint32_
     enum writing writing = compare_writing(comparison, path, before, now);
     if (writing == WRITING_OTHER)
         return looks_same ? VERDICT_DOUBT : VERDICT_EDIT;
+    /* It is the very file, and was touched: reproducible builds put the time back. */
+    if (before->file.inode_id != 0 && before->file.inode_id == now->file.inode_id &&
+        before->file.stamp != now->file.stamp)
+        return VERDICT_DOUBT;
     return writing == WRITING_SAME || looks_same ? VERDICT_DAMAGE : VERDICT_DOUBT;
 }
 

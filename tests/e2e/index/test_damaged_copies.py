@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from support.data import KIB, damage, samples, write_file, write_shard
+from support.data import KIB, damage, samples, write_file, write_files, write_shard
 from support.programs import BATCHFS, failure_of, output_of, wait_until
 from support.streams import manifest
 
@@ -54,7 +54,7 @@ def test_publishing_does_not_adopt_damage(mount, source, holder):
 
 
 def test_undoing_a_removal_does_not_adopt_damage_in_a_pack(mount, source, tmp_path):
-    write_shard(source, "a.tar", LARGE)
+    write_files(source, LARGE)
     pack = tmp_path / "pack"
     output_of(*mount.command("pack", source), pack)
     rot(pack / "shard-000000.tar", LARGE[ROTTEN])
