@@ -65,7 +65,8 @@ int version_dir_load_version(const struct version_dir *dir, uint32_t version, st
 int version_dir_open_to_extend(const struct version_dir *dir, uint32_t version,
                                struct index **index, struct error *error);
 
-#define VERSION_HALF_COPIED "parts of the index are missing, as if it were only half copied"
+#define VERSION_HALF_COPIED                                                                        \
+    "parts of the index are missing: if it is only half copied, let the copy finish"
 
 /* Fails with -EBADMSG if the newest version in a local source has yet to get its parts. */
 int version_dir_check_copied(const struct version_dir *dir, uint32_t version,
