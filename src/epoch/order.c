@@ -236,6 +236,11 @@ static int want_sample(const struct order *order, uint64_t index, struct index_w
     return result;
 }
 
+bool order_is_lazy(const struct order *order)
+{
+    return order->lazy_index != NULL;
+}
+
 bool order_is_loaded(const struct order *order, uint64_t index)
 {
     AUTO(index_wants_release) struct index_wants wants = {.index = order->lazy_index};

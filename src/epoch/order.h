@@ -44,6 +44,7 @@ struct order_sample {
 /* Loads what an index in parts has of these of the rank's samples, and fails as index/parts.h says.
  */
 int order_load(const struct order *order, uint64_t first, uint64_t past, struct error *error);
+bool order_is_lazy(const struct order *order); /* whether anything ever has to be loaded */
 bool order_is_loaded(const struct order *order, uint64_t index);
 
 /* This rank's `index`th sample, which must be below order_count, and be loaded. */

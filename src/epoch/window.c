@@ -45,6 +45,7 @@ struct window {
     uint64_t window_samples;
     uint64_t ahead_samples;
     struct timer timer;
+    struct timer index_timer;
     LIST_ENTRY(window) link;
     atomic_bool was_read;
 
@@ -58,7 +59,9 @@ struct window {
     uint64_t cursor_samples; /* their lengths together */
     uint64_t furthest;       /* the end of the last cursor in the order */
     uint64_t frontier;       /* as a cursor's `scheduled`, for what lies beyond that */
-    int64_t full_until_ms;   /* the tiers had no room, and no block has gone since */
+    uint64_t load_first;     /* the samples whose parts of the index are yet to be loaded */
+    uint64_t load_past;
+    int64_t full_until_ms; /* the tiers had no room, and no block has gone since */
     /* What has been held, less twice what has been read of it. A reader that jumps about would
      * otherwise fetch a block for each sample. */
     int64_t debt;
@@ -142,6 +145,34 @@ static int64_t release_if_idle(void *context)
     return window->is_watched ? LINGER_MS / 2 : TIMER_NEVER;
 }
 
+/* A block cannot be fetched before its part of the index, and no reader waits for a later one's. A
+ * part that fails here is asked for again by whoever needs it. */
+static int64_t load_index_ahead(void *context)
+{
+    struct window *window = context;
+    if (timer_may_block() < 0)
+        return FULL_MS;
+    pthread_mutex_lock(&window->mutex);
+    uint64_t first = window->load_first;
+    uint64_t past = window->load_first = window->load_past;
+    pthread_mutex_unlock(&window->mutex);
+    struct error ignored;
+    order_load(window->order, first, past, &ignored);
+    return TIMER_NEVER;
+}
+
+/* It stays half as far again ahead as the blocks, and moves in long steps. */
+static void want_index_ahead(struct window *window, uint64_t next)
+{
+    uint64_t count = order_count(window->order);
+    if (!order_is_lazy(window->order) ||
+        window->load_past >= MIN(next + window->ahead_samples * 3 / 2, count))
+        return;
+    window->load_past = MIN(next + 2 * window->ahead_samples, count);
+    window->load_first = MAX(window->load_first, next);
+    timer_expedite(&window->index_timer, 0);
+}
+
 static int check_room(uint64_t bytes, uint64_t room, struct error *error)
 {
     if (bytes <= room)
@@ -189,8 +220,12 @@ int window_create(struct dataset *dataset, const struct order *order, struct win
     };
     TAILQ_INIT(&created->by_use);
     int result = timer_start(&created->timer, TIMER_NEVER, release_if_idle, created);
-    if (result < 0)
+    if (result == 0)
+        result = timer_start(&created->index_timer, TIMER_NEVER, load_index_ahead, created);
+    if (result < 0) {
+        timer_stop(&created->timer);
         return error_system(error, result, "starting a timer");
+    }
     LOCKED(&windows.mutex);
     LIST_INSERT_HEAD(&windows.list, created, link);
     *window = TAKE(created);
@@ -205,6 +240,7 @@ void window_free(struct window *window)
     LIST_REMOVE(window, link);
     pthread_mutex_unlock(&windows.mutex);
     timer_stop(&window->timer);
+    timer_stop(&window->index_timer);
     drop_idle(window, 0);
     u64_map_release(&window->records);
     free(window);
@@ -340,6 +376,7 @@ void window_cursor_expect(struct window_cursor *cursor, uint64_t first, uint64_t
     uint64_t started = 0;
     LOCKED(&window->mutex);
     window->active_ms = clock_ms();
+    want_index_ahead(window, past);
     cursor->scheduled = MAX(cursor->scheduled, first);
     while (cursor->scheduled < past && !cancel_is_requested()) {
         uint64_t sample = cursor->scheduled;

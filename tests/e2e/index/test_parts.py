@@ -176,6 +176,17 @@ def test_a_bad_part_fails_only_its_names_until_it_is_published_again(mount, publ
     assert (fs.root / MIDDLE).read_bytes() == files[MIDDLE]
 
 
+def test_a_window_loads_its_parts_ahead_of_the_reader(mount, served, files):
+    fs = mount(served.url, "ram_size=64M")
+    start = len(served.proxy.requests)
+    with open(fs.control / "epochs/seed=3,size=1,window=64K,block=64K/000000.tar", "rb") as first:
+        first.read()
+        wanted = {part_with(served.folder, files[name]).name for name in (FIRST, MIDDLE, LAST)}
+        wait_until(lambda: wanted <= {os.path.basename(request.path)
+                                      for request in served.proxy.requests[start:]},
+                   "the parts of later shards come")
+
+
 def test_a_slow_part_holds_up_only_its_names(mount, served, files):
     name = part_with(served.folder, files[MIDDLE]).name
     fs = mount(served.url, "timeout=2")
