@@ -19,6 +19,7 @@
 #define WATCH_SHARE 0.1 /* of the time */
 
 enum {
+    LOOKS_AT_IDLE_MOUNT = 3,
     MOST_LOOKS_AT_JOB = 10,
     ENOUGH_READS_OF_JOB = 512,
     COPY_FILE_LIMIT = 4096,
@@ -259,12 +260,13 @@ static int watch_job(struct prober *prober, struct error *error)
         return 0;
     /* A job's requests come before its reads, and in bursts, so a glimpse of it would mislead. */
     const double *totals = probes->job.totals;
-    for (int looks = 0; looks < MOST_LOOKS_AT_JOB; looks++) {
+    for (int looks = 1; looks <= MOST_LOOKS_AT_JOB; looks++) {
         poll(NULL, 0, (int)(1000 * WATCH_SHARE * prober->seconds));
         TRY(mount_stats_read(prober->workload.mountpoint, &later, error));
         probes->job = mount_stats_since(&probes->mount, &later);
         double reads = totals[TOTAL_SAMPLES] + totals[TOTAL_FILES];
-        if (reads + totals[TOTAL_SOURCE_REQUESTS] == 0 || reads >= ENOUGH_READS_OF_JOB)
+        bool is_idle = reads + totals[TOTAL_SOURCE_REQUESTS] + totals[TOTAL_SOURCE_BYTES] == 0;
+        if ((is_idle && looks >= LOOKS_AT_IDLE_MOUNT) || reads >= ENOUGH_READS_OF_JOB)
             break;
     }
     return 0;

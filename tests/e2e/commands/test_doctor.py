@@ -248,7 +248,7 @@ def test_job_that_pays_a_request_a_sample_is_given_a_window_that_ends_that(docto
     fs = mount_cold(mount, source, "ram_size=5M", "cache_size=0", "hedge=off")
     site.proxy.settle()
     with forked(read_for_ever, fs, ""):
-        _, verdict = doctor(fs, seconds=1.5)
+        _, verdict = doctor(fs, seconds=4)
     assert "The running job pays a request a sample" in verdict
     [setting] = re.findall(r"`(window=\w+)`", verdict)
     assert "as this test did, pays a request a sample" in doctor(fs, seconds=0.3)[1]
@@ -259,7 +259,7 @@ def test_job_that_pays_a_request_a_sample_is_given_a_window_that_ends_that(docto
         assert dict(entry for path in shards for entry in tar_entries(path.read_bytes())) == files
     assert len(requests) < len(files) / 10
     with forked(read_for_ever, fs, f",{setting}"):
-        _, verdict = doctor(fs, seconds=1.5)
+        _, verdict = doctor(fs, seconds=4)
     assert "The running job makes few requests" in verdict and "window=" not in verdict
 
 
