@@ -4,6 +4,8 @@ import re
 import shutil
 import subprocess
 
+import pytest
+
 from support.checkout import clone_of_working_tree
 from support.data import samples, write_shard
 from support.machine import new_machine
@@ -82,6 +84,7 @@ def check_package(machine, package):
     assert not list(machine.path("/usr").glob("*bin/*batchfs"))
 
 
+@pytest.mark.heavy
 def test_clone_installs_and_serves_by_package_and_by_meson(tmp_path):
     """One test, so that one build serves both."""
     clone = clone_of_working_tree(tmp_path)

@@ -26,6 +26,7 @@ def fs(mount, source):
 
 
 @tries("entries in a manifest", mebibytes=2048)
+@pytest.mark.heavy
 def test_entry_limit_is_16_million(fs):
     at_limit = manifest(RAW) + b"a\n" * ENTRY_LIMIT
     with fs.ctl() as ctl:
@@ -35,6 +36,7 @@ def test_entry_limit_is_16_million(fs):
 
 
 @tries("bytes in a manifest", mebibytes=3072)
+@pytest.mark.heavy
 def test_manifest_over_1_gib_fails_whole_and_the_descriptor_recovers(fs):
     comment = b"#" * (MIB - 1) + b"\n"
     with fs.ctl() as ctl:

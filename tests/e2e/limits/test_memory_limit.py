@@ -123,6 +123,7 @@ def test_users_leave_room_for_root_whatever_their_quota(start):
             exchange(ctl, b"a")
 
 
+@pytest.mark.heavy
 def test_what_grows_when_it_is_parsed_is_refused(start):
     fs = start()
     assert_over_quota(fs, b"a\n" * 8_000_000)

@@ -172,6 +172,7 @@ def test_read_ahead(share, source):
 
 
 @tries("open control files and shards")
+@pytest.mark.heavy
 def test_open_control_files(share):
     fs, users = share()
     counts = FORK.Queue()
@@ -193,6 +194,7 @@ def test_open_control_files(share):
 
 
 @tries("named batches", mebibytes=384)
+@pytest.mark.heavy
 def test_named_batches(share):
     fs, users = share()
 

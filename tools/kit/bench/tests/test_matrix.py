@@ -29,6 +29,8 @@ from kit.programs import Missing
 from support.data import MIB, content, write_files
 from support.programs import BATCHFS, REPOSITORY, output_of, run
 
+pytestmark = pytest.mark.heavy
+
 BENCH = REPOSITORY / "tools/bench"
 TINY = (BENCH, "--batchfs", BATCHFS, "--scale", "0.002", "--seconds", "0.02", "--rounds", "1")
 WARM, COLD = Cell("warm", 10240, 1), Cell("cold", 10240, 8)

@@ -22,6 +22,8 @@ from support.daemon import Mounter
 from support.data import MIB, content, write_files
 from support.programs import BATCHFS, REPOSITORY, TIMEOUT, output_of, using, wait_until
 
+pytestmark = pytest.mark.heavy
+
 BENCH = (REPOSITORY / "tools/bench", "--batchfs", BATCHFS, "--scale", "0.002")
 
 
