@@ -132,8 +132,11 @@ class _Reader:
         with io.FileIO(epoch / f"{shard:06}.tar") as file:
             members = _members(self._drain(file))
         self.stats.batches += 1
+        names: list[str] = []
+        for path in map(dataset.path_of, samples):
+            names.append(f"./{path}" if names[-1:] == [path] else path)  # It follows itself.
         return lambda version: members == [
-            (dataset.path_of(sample), dataset.content_of(sample, version)) for sample in samples]
+            (name, dataset.content_of(sample, version)) for name, sample in zip(names, samples)]
 
     def _batch(self, form: str, samples: list[int], *options: str, ending: str = "") -> Judge:
         """The manifest leaves `ending` off each path."""
