@@ -147,6 +147,7 @@ static int download_to(const struct remote_versions *remote, const struct versio
         for (; count < CHUNKS_AT_ONCE && offset < entry->size; offset += chunk, count++) {
             requests[count] = source_request(remote->source, REQUEST_RANGE, path.data);
             requests[count].offset = offset;
+            requests[count].wants_mtime = offset == 0;
             requests[count].size = MIN(chunk, entry->size - offset);
             requests[count].receive = write_received;
             requests[count].target = &download;

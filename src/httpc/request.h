@@ -75,10 +75,11 @@ struct request {
      * condition that failed. -ENOSYS: not implemented. -EHOSTDOWN: no good answer in time. */
     int result;
     bool is_page; /* it looks like a directory's index page */
+    bool wants_mtime;
     char *cause;
     struct validator found;
     uint64_t inode_id; /* of a local file */
-    time_t mtime;      /* of a probe */
+    time_t mtime;      /* of a probe, or where wanted: the date is slow to parse */
 
     struct buffer reply;
 

@@ -102,7 +102,7 @@ static int accept_headers(struct response *response, struct request *request, ui
             "the server adds Content-Encoding: %s, so these are not the stored bytes",
             response->encoding);
     TRY(identify(response, request, size));
-    if (request->kind == REQUEST_PROBE || request->offset == 0)
+    if (request->kind == REQUEST_PROBE || request->wants_mtime)
         request->mtime = MAX(curl_getdate(response->modified, NULL), 0);
     if (request->kind == REQUEST_PROBE)
         return response->status == STATUS_PARTIAL ? 0 : RESPONSE_IS_ENOUGH;
