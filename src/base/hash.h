@@ -1,6 +1,7 @@
 /* XXH3. Its values are stored in indexes, so the function never changes. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -17,6 +18,11 @@ struct wide_hash {
 };
 
 struct wide_hash hash_wide(const void *data, size_t size);
+
+static inline bool wide_hash_equal(struct wide_hash left, struct wide_hash right)
+{
+    return left.low == right.low && left.high == right.high;
+}
 
 /* hash_bytes for data that arrives in pieces, wherever they split. NULL when memory runs out. */
 struct hash_stream *hash_stream_create(void);

@@ -604,8 +604,7 @@ static bool has_name(const struct caching_reader *reader, uint32_t number, objec
         return false;
     struct object object = object_of(reader, number);
     struct wide_hash own = name_of(&object);
-    return object.is_file && caching_takes(&reader->caching, &object) && own.low == name.low &&
-           own.high == name.high;
+    return object.is_file && caching_takes(&reader->caching, &object) && wide_hash_equal(own, name);
 }
 
 /* The table is made only if a peer turns out to number its objects differently. */

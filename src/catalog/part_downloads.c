@@ -45,7 +45,7 @@ static void finish(struct request *request)
 static struct part_download *find(struct part_downloads *downloads, struct wide_hash hash)
 {
     struct part_download *download = LIST_FIRST(&downloads->listed);
-    while (download && (download->hash.low != hash.low || download->hash.high != hash.high))
+    while (download && !wide_hash_equal(download->hash, hash))
         download = LIST_NEXT(download, link);
     if (!download || !download->is_done || download->request.result == 0)
         return download;

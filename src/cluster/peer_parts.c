@@ -117,7 +117,7 @@ void peer_parts_fetch(struct peers *peers, struct part_fetch *const *fetches, si
 
 static bool has_name(const struct part *part, struct wide_hash name)
 {
-    return part->hash.low == name.low && part->hash.high == name.high;
+    return wide_hash_equal(part->hash, name);
 }
 
 /* A sender with another version has the part at another position. */

@@ -63,7 +63,7 @@ int part_fetch_accept(struct part_fetch *fetch, struct slice stored)
     fetch->columns.size = 0;
     TRY(codec_expand_frame(stored, fetch->size, &fetch->columns));
     struct wide_hash hash = hash_wide(fetch->columns.data, fetch->columns.size);
-    if (hash.low != fetch->hash.low || hash.high != fetch->hash.high)
+    if (!wide_hash_equal(hash, fetch->hash))
         return -EBADMSG;
     fetch->stored.size = 0;
     return buffer_append(&fetch->stored, stored.data, stored.size);
